@@ -1,0 +1,64 @@
+"""Latentia fits models with hidden variables by expectation-maximization."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from latentia.data.batch import Batch
+    from latentia.engine.api import em
+    from latentia.engine.checking import check_model
+    from latentia.engine.discrete import Bound, DiscreteModel, elbo
+    from latentia.engine.model import Model
+    from latentia.engine.result import ObjectiveDecreased, Result, Status
+    from latentia.estimators.gaussian_mixture import GaussianMixture
+    from latentia.estimators.kmeans import KMeans
+    from latentia.estimators.mixture import Mixture
+    from latentia.families.structures import COVARIANCE_TYPES
+    from latentia.inference.selection import Selection, select
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "COVARIANCE_TYPES",
+    "Batch",
+    "Bound",
+    "DiscreteModel",
+    "GaussianMixture",
+    "KMeans",
+    "Mixture",
+    "Model",
+    "ObjectiveDecreased",
+    "Result",
+    "Selection",
+    "Status",
+    "check_model",
+    "elbo",
+    "em",
+    "select",
+]
+
+# Names are imported on first use, so that `latentia --help` loads neither Numba nor scikit-learn.
+_HOMES = {
+    "data.batch": ["Batch"],
+    "engine.api": ["em"],
+    "engine.checking": ["check_model"],
+    "engine.discrete": ["Bound", "DiscreteModel", "elbo"],
+    "engine.model": ["Model"],
+    "engine.result": ["ObjectiveDecreased", "Result", "Status"],
+    "estimators.gaussian_mixture": ["GaussianMixture"],
+    "estimators.kmeans": ["KMeans"],
+    "estimators.mixture": ["Mixture"],
+    "families.structures": ["COVARIANCE_TYPES"],
+    "inference.selection": ["Selection", "select"],
+}
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _HOMES.items():
+        if name in names:
+            return getattr(importlib.import_module(f"latentia.{module}"), name)
+    raise AttributeError(f"module 'latentia' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return list(__all__)

@@ -1,0 +1,1 @@
+"""Batches, the column schema, and tables as sources of batches."""

@@ -1,0 +1,93 @@
+"""A batch of rows: what a model sees of the data."""
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, TypeVar, cast
+
+import numpy as np
+import scipy.sparse
+
+from latentia.data.types import Array
+
+T = TypeVar("T")
+
+
+class Batch:
+    """Rows of data with their weights.
+
+    Attributes:
+        X: The cells, one row each. NaN is a missing cell.
+        weights: How many copies each row counts as. Ones unless given.
+        labels: Known classes, -1 where unknown; or None.
+        scratch: Per-row state that only saves work. It is private to one start, and may be
+            dropped between passes.
+    """
+
+    __slots__ = ("X", "_cache", "labels", "scratch", "weights")
+    _PER_ROW = ("weights", "labels")
+
+    def __init__(self, X: Any, weights: Any = None, *, labels: Any = None) -> None:
+        self.X: Any = X
+        self.weights: Array = np.ones(_count_rows(X)) if weights is None else weights
+        self.labels: Array | None = labels
+        self.scratch: dict[str, Any] = {}
+        self._cache: dict[Hashable, Any] = {}
+
+    def __len__(self) -> int:
+        return len(self.weights)
+
+    def __getitem__(self, rows: slice | Array) -> "Batch":
+        return Batch(frozen(self.X[rows]), **{name: part[rows] for name, part in self._parts()})
+
+    def _parts(self) -> list[tuple[str, Array]]:
+        parts = ((name, getattr(self, name)) for name in self._PER_ROW)
+        return [(name, part) for name, part in parts if part is not None]
+
+
+def _count_rows(X: Any) -> int:
+    return int(X.shape[0]) if hasattr(X, "shape") else len(X)
+
+
+def frozen(X: T) -> T:
+    """A read-only view: no model can change the user's data, and kernels compile for one type."""
+    if not isinstance(X, np.ndarray) or not X.flags.writeable:
+        return X
+    view = X.view()
+    view.flags.writeable = False
+    return view
+
+
+def cached(batch: Batch, key: Hashable, compute: Callable[[Batch], T]) -> T:
+    """Something that depends on the batch's rows alone, computed once for all starts."""
+    if key not in batch._cache:
+        batch._cache[key] = compute(batch)
+    return cast(T, batch._cache[key])
+
+
+def with_own_scratch(batch: Batch) -> Batch:
+    twin = Batch(batch.X, **dict(batch._parts()))
+    twin._cache = batch._cache
+    return twin
+
+
+def reweighted(batch: Batch, weights: Array) -> Batch:
+    return Batch(batch.X, **{**dict(batch._parts()), "weights": weights})
+
+
+def concatenate(batches: Sequence[Batch]) -> Batch:
+    stack = scipy.sparse.vstack if scipy.sparse.issparse(batches[0].X) else np.concatenate
+    names = [name for name, _ in batches[0]._parts()]
+    parts = {name: np.concatenate([getattr(b, name) for b in batches]) for name in names}
+    return Batch(frozen(stack([batch.X for batch in batches])), **parts)
+
+
+def split(batch: Batch, count: int) -> list[Batch]:
+    """About `count` views of nearly equal size."""
+    size = -(-len(batch) // (count * 128)) * 128  # whole blocks for the kernels
+    return [batch[first : first + size] for first in range(0, len(batch), size)]
+
+
+def sample(batch: Batch, size: int, rng: np.random.Generator) -> Batch:
+    """`size` rows from all over the batch, or the batch itself if it is not much larger."""
+    if len(batch) <= 2 * size:
+        return batch
+    return batch[np.sort(rng.choice(len(batch), size, replace=False, shuffle=False))]

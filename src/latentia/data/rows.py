@@ -1,0 +1,77 @@
+"""Arguments with one value a row: weights, known labels and partitions."""
+
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from latentia.data.names import CellError
+from latentia.data.schema import Level, distinct_levels
+from latentia.data.tables import Table, to_arrow
+from latentia.data.types import Array
+
+
+def named_columns(*arguments: Any) -> set[str]:
+    """The per-row arguments that are columns of the table, and so are not modelled."""
+    return {argument for argument in arguments if isinstance(argument, str)}
+
+
+def per_row(table: Table, values: Any, name: str) -> Any:
+    """A column of the table by its name, or the user's own values, as an Arrow array."""
+    if isinstance(values, str):
+        return table.column(table.position(values))
+    if not isinstance(values, list | pa.Array | pa.ChunkedArray) and not hasattr(values, "dtype"):
+        values = np.asarray(values)
+    shape = (len(values),) if isinstance(values, pa.Array | pa.ChunkedArray) else np.shape(values)
+    if shape != (table.n_rows,):
+        raise ValueError(f"{name} has shape {shape}, but the table has {table.n_rows} rows")
+    return to_arrow(values)
+
+
+def row_numbers(table: Table, values: Any, name: str) -> Array:
+    """One finite number for each row."""
+    if isinstance(values, str):
+        name, numbers = values, table.numbers(table.position(values))
+    else:
+        numbers = Table(pa.table({name: per_row(table, values, name)})).numbers(0)
+    if not np.isfinite(numbers).all():
+        row = int(np.isfinite(numbers).argmin())
+        raise CellError(name, row, f"{numbers[row]} is missing or infinite, and a number is needed")
+    return np.array(numbers, np.float64)
+
+
+def row_weights(table: Table, weights: Any) -> Array:
+    if weights is None:
+        return np.ones(table.n_rows)
+    if isinstance(weights, Real):
+        weights = np.full(table.n_rows, weights)
+    numbers = row_numbers(table, weights, "sample_weight")
+    if numbers.min() < 0:
+        name, row = weights if isinstance(weights, str) else "sample_weight", int(numbers.argmin())
+        raise CellError(name, row, f"the weight {numbers[row]:g} is negative")
+    if not numbers.any():
+        raise ValueError("every weight is zero; at least one row needs a weight above zero")
+    return numbers
+
+
+def row_classes(table: Table, values: Any, name: str, k: int) -> tuple[Array, list[Level] | None]:
+    """Each row's class, -1 if unknown; and the classes' names, unless they are numbered from 0.
+
+    Names are in the order of a categorical's own levels, and otherwise sorted.
+    """
+    column = per_row(table, values, name)
+    levels = distinct_levels(column)
+    known = [level for level in levels if level not in (-1, "-1")]
+    numbered = all(not isinstance(level, str) and level in range(k) for level in known)
+    if len(known) > k:
+        raise ValueError(f"{name} has {len(known)} classes, but the model has {k} components")
+    if not known:
+        return np.full(table.n_rows, -1), None
+    if numbered:
+        return np.array(column.cast(pa.int64()).fill_null(-1).to_numpy()), None
+    declared = table.declared_levels(values)
+    known.sort(key=lambda level: declared.index(level) if level in declared else len(declared))
+    codes = pc.index_in(column, pa.array(known, column.type))
+    return np.array(codes.fill_null(-1).to_numpy(), np.int64), known

@@ -1,0 +1,152 @@
+"""The columns that a model was fitted on, and how any later table becomes a matrix of them."""
+
+import warnings
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import scipy.sparse
+
+from latentia.data.batch import frozen
+from latentia.data.names import CellError, quoted
+from latentia.data.tables import Table
+from latentia.data.types import Array
+
+Level = str | int | float | bool
+
+MAX_LEVELS = 10_000  # of one category; more is an identifier or free text
+_LARGEST = 1e150  # the square of anything larger overflows
+
+
+class Column(NamedTuple):
+    """A column of numbers, or with `levels` a category, coded by position among them."""
+
+    name: str
+    levels: tuple[Level, ...] | None = None
+
+
+@dataclass(frozen=True)
+class Schema:
+    columns: tuple[Column, ...]
+    named: bool
+
+    @property
+    def names(self) -> list[str]:
+        return [column.name for column in self.columns]
+
+    @classmethod
+    def learn(
+        cls,
+        table: Table,
+        leave_out: Collection[str] = (),
+        is_category: Callable[[int], bool] = lambda position: False,
+        counted: Array | None = None,
+    ) -> "Schema":
+        """Levels come from the rows where `counted` is true, or from all."""
+        columns = [
+            Column(name, _levels(table, i, counted) if is_category(i) else None)
+            for i, name in enumerate(table.names)
+            if name not in leave_out
+        ]
+        if not columns:
+            raise ValueError("no column is left to fit")
+        return cls(tuple(columns), table.named)
+
+    def locate(self, table: Table, owner: str) -> list[int]:
+        """Where each column is in the table: by name if both have names, otherwise in order."""
+        if self.named and table.named:
+            present = set(table.names)
+            if absent := [name for name in self.names if name not in present]:
+                raise ValueError(f"the table lacks {quoted(absent)}, which the fit used")
+            return [table.position(name) for name in self.names]
+        found, expected = len(table.names), len(self.columns)
+        if found != expected:
+            raise ValueError(
+                f"X has {found} features, but {owner} is expecting {expected} features as input"
+            )
+        return list(range(expected))
+
+    def encode(self, table: Table, owner: str = "the model", *, warn: bool = True) -> Any:
+        """A read-only, C-contiguous float matrix (CSR for sparse input), copied only if need be."""
+        positions, unseen = self.locate(table, owner), dict[str, list[Level]]()
+        numeric = all(column.levels is None for column in self.columns)
+        if numeric and table.cells is not None:
+            X = table.cells
+        else:
+            single = numeric and table.is_single(positions)
+            X = np.empty((table.n_rows, len(positions)), np.float32 if single else np.float64)
+            for a, (column, position) in enumerate(zip(self.columns, positions, strict=True)):
+                if column.levels is None:
+                    X[:, a] = table.numbers(position)
+                else:
+                    X[:, a], unseen[column.name] = _codes(table.column(position), column.levels)
+        if warn and any(unseen.values()):
+            found = "; ".join(f'{quoted(v)} in column "{name}"' for name, v in unseen.items() if v)
+            warnings.warn(f"levels not seen in fitting count as missing: {found}", stacklevel=4)
+        self._check_finite(X)
+        return frozen(X)
+
+    def _check_finite(self, X: Any) -> None:
+        sparse = scipy.sparse.issparse(X)
+        cells = X.data if sparse else X.reshape(-1)
+        if not cells.size:
+            return
+        low, high = float(np.fmin.reduce(cells)), float(np.fmax.reduce(cells))
+        if low < -_LARGEST or high > _LARGEST:
+            problem = "is infinity or too large to square; a missing cell is NaN or empty"
+            self.refuse(X, np.abs(cells) > np.float64(_LARGEST), problem)
+        if sparse and np.isnan(cells.sum()):
+            self.refuse(
+                X, np.isnan(cells), "is in a sparse matrix, which cannot have missing cells"
+            )
+
+    def refuse(self, X: Any, bad: Array, problem: str, columns: Sequence[int] = ()) -> None:
+        """Raise for the first cell that is `bad`, if any is. X may hold only some `columns`."""
+        if not bad.any():
+            return
+        at = int(bad.argmax())
+        if scipy.sparse.issparse(X):
+            row, a, value = np.searchsorted(X.indptr, at, "right") - 1, X.indices[at], X.data[at]
+        else:
+            row, a = divmod(at, X.shape[1])
+            value = X[row, a]
+        name = self.columns[columns[a] if len(columns) else a].name
+        raise CellError(name, int(row), f"{value:g} {problem}")
+
+
+def level_key(level: Level) -> str:
+    """What identifies a level, so that 1, 1.0 and "1" are one level in tables of any origin."""
+    return str(int(level)) if isinstance(level, float) and level.is_integer() else str(level)
+
+
+def distinct_levels(column: Any) -> list[Level]:
+    """The values of an Arrow array, sorted, as plain Python values."""
+    values = pc.unique(column).drop_null().to_pylist()
+    return sorted(value if isinstance(value, Level) else str(value) for value in values)
+
+
+def _levels(table: Table, position: int, counted: Array | None) -> tuple[Level, ...]:
+    column, name = table.column(position), table.names[position]
+    if pa.types.is_nested(column.type):
+        raise ValueError(f'column "{name}" holds {column.type}, not single values')
+    levels = distinct_levels(column if counted is None else column.filter(counted))
+    if len(levels) > MAX_LEVELS:
+        raise ValueError(
+            f'column "{name}" has {len(levels):,} levels and the limit is {MAX_LEVELS:,}; '
+            "leave it out if it is an identifier"
+        )
+    return tuple(dict.fromkeys(levels))
+
+
+def _codes(column: Any, levels: Sequence[Level]) -> tuple[Array, list[Level]]:
+    """Each cell's position among `levels`, NaN for none; and the values that are not there."""
+    if column.null_count == len(column):
+        return np.full(len(column), np.nan), []
+    known, coded = {level_key(v): i for i, v in enumerate(levels)}, column.dictionary_encode()
+    values = coded.dictionary.to_pylist()
+    codes = np.array([known.get(level_key(value), np.nan) for value in values] + [np.nan])
+    unseen = [value for value in values if level_key(value) not in known]
+    return codes[coded.indices.fill_null(len(values)).to_numpy()], unseen

@@ -1,0 +1,167 @@
+"""Arrays, sparse matrices and data frames, seen alike as named columns."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import scipy.sparse
+from sklearn.utils import check_array
+
+from latentia.data.names import CellError, quoted, unknown
+from latentia.data.types import Array
+
+
+class Table:
+    """The user's input. Columns without names of their own are called x0, x1 and so on.
+
+    Attributes:
+        native: The input itself.
+        cells: Its numbers as one array or CSR matrix, if it came as such; otherwise None.
+    """
+
+    def __init__(self, X: Any, *, text: bool = False) -> None:
+        """`text` allows an array to hold strings, as a frame always may."""
+        self.native = X
+        self.cells: Any = None
+        self.named = False
+        self.backend: str | None = None  # the library of a frame
+        self._columns: list[Any] = []
+        if nw.dependencies.is_into_dataframe(X):
+            self._read_frame(X)
+        elif text and (columns := _text_columns(X)):
+            self._columns, self.n_rows = columns, len(columns[0])
+        else:
+            self.cells = _numbers(X)
+            self.n_rows = self.cells.shape[0]
+        width = len(self._columns) if self.cells is None else self.cells.shape[1]
+        if not self.named:
+            self.names = [f"x{i}" for i in range(width)]
+        self._index = {name: i for i, name in enumerate(self.names)}
+        if self.n_rows == 0 or width == 0:
+            raise ValueError(f"the table has no {'rows' if width else 'columns'}")
+
+    def _read_frame(self, X: Any) -> None:
+        names = list(X.column_names if isinstance(X, pa.Table) else X.columns)
+        if repeated := [name for name, count in Counter(names).items() if count > 1]:
+            raise ValueError(f"more than one column is named {quoted(repeated)}; rename them")
+        frame = nw.from_native(X, eager_only=True)
+        self._columns, self.n_rows = [frame.get_column(name) for name in names], len(frame)
+        self.backend = frame.implementation.name.lower()
+        self.named = any(isinstance(name, str) for name in names)
+        self.names = [str(name) for name in names]
+
+    def position(self, name: str) -> int:
+        if name not in self._index:
+            raise unknown("column", name, self.names)
+        return self._index[name]
+
+    def column(self, position: int) -> Any:
+        """One column as an Arrow array of plain values, with NaN as null."""
+        if self.cells is not None:
+            return pa.array(self.cells[:, position], from_pandas=True)
+        return to_arrow(self._columns[position])
+
+    def is_numeric(self, position: int) -> bool:
+        if self.cells is not None:
+            return True
+        declared = getattr(self._columns[position], "dtype", None) in (nw.Categorical, nw.Enum)
+        return not declared and _is_number(self.column(position).type)
+
+    def is_temporal(self, position: int) -> bool:
+        return self.cells is None and bool(pa.types.is_temporal(self.column(position).type))
+
+    def numbers(self, position: int) -> Array:
+        """One column as floats. Booleans are 0 and 1."""
+        if self.cells is not None:
+            return np.asarray(self.cells[:, position])
+        column, name = self.column(position), self.names[position]
+        if _is_number(column.type) or pa.types.is_boolean(column.type):
+            real = pa.float32() if column.type == pa.float32() else pa.float64()
+            return np.asarray(column.cast(real, safe=False).to_numpy(zero_copy_only=False))
+        numbers = np.full(self.n_rows, np.nan)
+        for row, value in enumerate(column.to_pylist()):
+            try:
+                numbers[row] = np.nan if value is None else float(value)
+            except (TypeError, ValueError):
+                hint = "leave the column out, or fit it as a category with Mixture"
+                raise CellError(name, row, f'"{value}" is not a number; {hint}') from None
+        return numbers
+
+    def declared_levels(self, values: Any) -> list[Any]:
+        """The levels of a categorical series, or of a column by name, in their declared order."""
+        if isinstance(values, str) and self.cells is None:
+            values = self._columns[self.position(values)]
+        series = nw.from_native(values, series_only=True, pass_through=True)
+        if isinstance(series, nw.Series) and series.dtype in (nw.Categorical, nw.Enum):
+            return list(series.cat.get_categories().to_list())
+        return []
+
+    def is_single(self, positions: Sequence[int]) -> bool:
+        """Whether these columns all hold float32."""
+        if self.cells is not None:
+            return bool(self.cells.dtype == np.float32)
+        return all(getattr(self._columns[i], "dtype", None) == nw.Float32 for i in positions)
+
+
+def to_arrow(values: Any) -> Any:
+    """A series, an array or a list as an Arrow array of plain values, with NaN as null."""
+    series = nw.from_native(values, series_only=True, pass_through=True)
+    try:
+        if isinstance(series, nw.Series):
+            column = series.to_arrow()
+        else:
+            column = values if isinstance(values, pa.Array) else pa.array(values, from_pandas=True)
+    except (pa.ArrowInvalid, pa.ArrowTypeError):  # objects of several types: all become text
+        cells = series.to_list() if isinstance(series, nw.Series) else list(values)
+        column = pa.array([pa.scalar(cell, from_pandas=True).is_valid for cell in cells])
+        column = pc.if_else(column, pa.array([str(cell) for cell in cells]), None)
+    if pa.types.is_dictionary(column.type):
+        column = _plain_text(column.dictionary).take(column.indices)
+    if pa.types.is_floating(column.type):
+        column = column.cast(pa.float32()) if column.type == pa.float16() else column
+        holes = pc.is_nan(column)
+        column = pc.if_else(holes, None, column) if pc.any(holes).as_py() else column
+    return _plain_text(column)
+
+
+def _plain_text(column: Any) -> Any:
+    return column.cast(pa.large_string()) if pa.types.is_string_view(column.type) else column
+
+
+def _is_number(kind: Any) -> bool:
+    checks = (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal, pa.types.is_null)
+    return any(check(kind) for check in checks)
+
+
+def _text_columns(X: Any) -> list[Any]:
+    """The columns of an array or nested list that holds text or booleans; otherwise none."""
+    cells = np.array(X, dtype=object) if isinstance(X, list) else X
+    if not isinstance(cells, np.ndarray) or cells.ndim != 2 or cells.dtype.kind not in "OUTb":
+        return []
+    if cells.dtype.kind == "O" and not any(isinstance(cell, str | bool) for cell in cells.flat):
+        return []
+    return [column.tolist() for column in cells.T]
+
+
+def _numbers(X: Any) -> Any:
+    if isinstance(X, np.ma.MaskedArray):
+        X = X.astype(np.float64).filled(np.nan)
+    cells = check_array(
+        X,
+        accept_sparse="csr",
+        dtype=[np.float64, np.float32],
+        order="C",
+        ensure_all_finite=False,
+        ensure_min_samples=0,
+    )
+    if scipy.sparse.issparse(cells):
+        cells = scipy.sparse.csr_array(cells)
+        cells.check_format()  # the kernels trust the indices
+        if not cells.has_canonical_format:
+            cells = cells.copy()
+            cells.sum_duplicates()
+    return cells

@@ -1,0 +1,1 @@
+"""EM itself: the loop, solvers, search and executors. It knows no model."""

@@ -1,0 +1,143 @@
+"""The one EM loop."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from latentia.engine.executor import Executor
+from latentia.engine.model import Abilities, Point
+from latentia.engine.result import ObjectiveDecreased, Result, SearchReport, Settings, Status, Step
+from latentia.engine.solvers import make_solver
+from latentia.engine.stopping import GainLeft
+
+LEFT = 1e-3  # nats of total log-likelihood that tol="auto" leaves
+_FALL = 1e-9  # of the objective's size: a larger fall is not rounding
+_HALVINGS = 8  # of a step that overshot, before it is dropped
+_HARD_TAIL = 10  # hard EM has no rate; in a race, this many more gains like the last are assumed
+_RACE = 0.02  # a start gives up when the gain left is this share of its distance to the leader
+
+
+class Climb:
+    """One start on its way up. It can be paused, and continued to a finer tolerance."""
+
+    def __init__(
+        self, abilities: Abilities, executor: Executor, settings: Settings, params: Any
+    ) -> None:
+        self.abilities, self.settings = abilities, settings
+        self.executor = executor.private()
+        self.solver = make_solver(settings.solver, abilities)
+        self.left, self.tolerance = GainLeft(), 0.0
+        self.trace: list[float] = []
+        self.n_passes = 0
+        self.converged = self.finished = False
+        self.point = self.evaluate(params)
+        if not math.isfinite(self.point.objective):
+            raise NotFinite(f"the objective is {self.point.objective} at the starting parameters")
+
+    @property
+    def objective(self) -> float:
+        return self.point.objective
+
+    @property
+    def nat(self) -> float:
+        """One nat in the objective's units.
+
+        Weights that average under 1 are shares, not counts. The objective of hard EM has no
+        scale of its own, so a share of it stands in; on a small table, single rows matter.
+        """
+        if self.abilities.hard:
+            return abs(self.point.objective) * (1e-3 if self.executor.n_rows > 1000 else 1e-6)
+        return min(1.0, self.executor.weight / self.executor.n_rows)
+
+    def evaluate(self, params: Any) -> Point:
+        """The E-step: one pass over the data."""
+        e_step, log_prior = self.abilities.model.e_step, self.abilities.log_prior
+        stats, objective = self.executor.total(lambda batch: e_step(params, batch))
+        self.n_passes += 1
+        return Point(params, stats, float(objective + (log_prior(params) if log_prior else 0.0)))
+
+    def maximize(self, point: Point) -> Any:
+        """The M-step."""
+        refill = self.abilities.refill
+        stats = refill(point, self.executor) if refill else point.stats
+        return self.abilities.model.m_step(point.params, stats)
+
+    def plain_step(self, proposal: Any) -> Point:
+        """Evaluate the M-step's proposal, and hold it to EM's promise."""
+        before, after = self.point, self.evaluate(proposal)
+        noise = self.abilities.rounding * self.executor.weight
+        lowest = before.objective - _FALL * (abs(before.objective) + self.nat) - noise
+        if shorten := self.abilities.shorten:
+            for fraction in [*0.5 ** np.arange(1, _HALVINGS + 1), 0.0]:
+                if after.objective >= lowest:
+                    break
+                after = self.evaluate(shorten(before.params, proposal, fraction))
+        fell = self.abilities.rises and after.objective < lowest
+        if fell or not math.isfinite(after.objective):
+            self._fail(after)
+            return before
+        gain = after.objective - before.objective
+        self.left.after_plain_step(gain if self.abilities.rises else abs(gain), after.objective)
+        return after
+
+    def _fail(self, after: Point) -> None:
+        """End the climb if a collapsed component has used up the digits; otherwise raise."""
+        if self.is_degenerate() or self.abilities.has_collapsed(after.params):
+            self.finished = True
+            return
+        where = (
+            f"from {self.objective:.12g} to {after.objective:.12g} at step {len(self.trace) + 1}"
+        )
+        if not math.isfinite(after.objective):
+            raise NotFinite(f"the objective went {where}; a component may be empty or collapsed")
+        raise ObjectiveDecreased(
+            f"the objective fell {where}. EM cannot do that: check that the M-step raises the "
+            "bound for the statistics that the E-step returns"
+        )
+
+    def run(self, slack: float = 0.0, rival: float = -math.inf, steps: int | None = None) -> None:
+        """Step until the stop that the settings ask for, or for at most `steps` in all.
+
+        A race needs less precision: it also ends when under `slack` nats are left to gain, when
+        what is left is a small part of the way to `rival`, or when a component collapses.
+        """
+        limit, callback = min(self.settings.max_iter, steps or math.inf), self.settings.callback
+        while not self.finished and len(self.trace) < limit:
+            rough = max(slack * self.nat, _RACE * (rival - self.point.objective))
+            if slack and self._is_within(rough):
+                return
+            self.tolerance = max(rough, LEFT * self.nat if self.settings.tol == "auto" else 0.0)
+            before, self.point = self.point, self.solver.step(self)
+            self.trace.append(self.point.objective)
+            if callback:
+                callback(Step(self.point.params, self.point.objective, len(self.trace)))
+            if self._has_converged(before):
+                self.converged = self.finished = True
+
+    def _is_within(self, rough: float) -> bool:
+        if self.abilities.hard:
+            return _HARD_TAIL * self.left.gain < rough
+        collapsed = len(self.trace) > 1 and self.abilities.has_collapsed(self.point.params)
+        return collapsed or self.left.latest < rough
+
+    def _has_converged(self, before: Point) -> bool:
+        tol = self.settings.tol
+        if self.abilities.has_converged:
+            return self.abilities.has_converged(before, self.point)
+        if tol != "auto":
+            return abs(self.left.gain) < tol * self.executor.weight
+        return self.left.estimate <= (0.0 if self.abilities.hard else LEFT * self.nat)
+
+    def is_degenerate(self) -> bool:
+        return bool(self.abilities.is_degenerate(self.point.params, self.point.stats))
+
+    def result(self, search: SearchReport) -> Result[Any]:
+        status = Status.CONVERGED if self.converged else Status.MAX_ITER
+        status = Status.DEGENERATE if self.is_degenerate() else status
+        (params, stats, objective), trace = self.point, np.array(self.trace)
+        return Result(params, objective, trace, status, len(trace), self.n_passes, search, stats)
+
+
+class NotFinite(ValueError):
+    """A start whose objective is NaN or infinite. A search drops it and tries another."""

@@ -1,0 +1,82 @@
+"""Models whose hidden variable has finitely many values, and their evidence lower bound."""
+
+from abc import ABC, abstractmethod
+from typing import Any, Generic, NamedTuple
+
+import numpy as np
+from scipy.special import logsumexp, xlogy
+
+from latentia.data.batch import Batch
+from latentia.data.inputs import as_batch
+from latentia.data.types import Array
+from latentia.engine.model import Params, Stats
+
+
+class DiscreteModel(ABC, Generic[Params, Stats]):
+    """Write the joint density and the statistics, and the E-step follows.
+
+    Set the class attribute `hard = True` to give each row wholly to its likeliest value.
+    """
+
+    hard = False
+
+    @abstractmethod
+    def initialize(self, sample: Batch, rng: np.random.Generator) -> Params:
+        """Starting parameters, from a sample of the rows."""
+
+    @abstractmethod
+    def log_joint(self, params: Params, X: Array) -> Array:
+        """log p(x, z) for each row and each value of z: shape (n, k)."""
+
+    @abstractmethod
+    def statistics(self, X: Array, q: Array) -> Stats:
+        """Sums over rows under the (n, k) posterior `q`, which carries the row weights."""
+
+    @abstractmethod
+    def m_step(self, params: Params, stats: Stats) -> Params:
+        """Parameters that raise the bound, given the statistics of all the rows."""
+
+    def e_step(self, params: Params, batch: Batch) -> tuple[Stats, float]:
+        joint = _log_joint(self, params, batch)
+        top = joint.max(axis=1, keepdims=True)
+        if self.hard:
+            q, scores = np.arange(joint.shape[1]) == joint.argmax(axis=1)[:, None], top
+        else:
+            with np.errstate(invalid="ignore"):  # an impossible row shows in the objective
+                q = np.exp(joint - top)
+            mass = q.sum(axis=1, keepdims=True)
+            q, scores = q / mass, top + np.log(mass)
+        stats = self.statistics(batch.X, q * batch.weights[:, None])
+        return stats, float(batch.weights @ scores[:, 0])
+
+
+def _log_joint(model: DiscreteModel[Any, Any], params: Any, batch: Batch) -> Array:
+    joint = np.asarray(model.log_joint(params, batch.X), np.float64)
+    if joint.ndim != 2 or len(joint) != len(batch):
+        raise ValueError(f"log_joint returned shape {joint.shape}; it must be ({len(batch)}, k)")
+    return joint
+
+
+class Bound(NamedTuple):
+    """`elbo` + `kl` = `log_likelihood`, where `kl` runs from q to the posterior."""
+
+    elbo: float
+    kl: float
+    log_likelihood: float
+
+
+def elbo(model: DiscreteModel[Params, Any], params: Params, X: Any, q: Any) -> Bound:
+    """The evidence lower bound at `params` for any distributions `q`, of shape (n, k)."""
+    batch, q = as_batch(X, keep_weightless=True), np.asarray(q, np.float64)
+    joint = _log_joint(model, params, batch)
+    if q.shape != joint.shape:
+        raise ValueError(f"q has shape {q.shape}, but the model's log joint has {joint.shape}")
+    if not (q >= 0).all() or not np.allclose(q.sum(axis=1), 1):
+        raise ValueError("each row of q must hold probabilities that add up to 1")
+    counted = batch.weights > 0
+    q, joint, weights = q[counted], joint[counted], batch.weights[counted]
+    scores = logsumexp(joint, axis=1)
+    held = np.where(q > 0, joint, 0.0)  # 0 log 0 is 0
+    bound = (q * held - xlogy(q, q)).sum(axis=1)
+    gap = (xlogy(q, q) - q * (held - scores[:, None])).sum(axis=1)
+    return Bound(float(weights @ bound), float(weights @ gap), float(weights @ scores))

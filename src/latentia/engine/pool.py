@@ -1,0 +1,137 @@
+"""Threads that give the same result however many there are."""
+
+import contextvars
+import functools
+import itertools
+import os
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from numbers import Integral
+from typing import Any, Self, TypeVar
+
+import joblib
+import threadpoolctl
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+class Cancelled(BaseException):
+    """Unwinds a thread's work once another thread has failed or been interrupted."""
+
+
+def count_threads(n_jobs: int | None) -> int:
+    """None is every usable core within OMP_NUM_THREADS; -1 is every core, -2 all but one."""
+    if n_jobs is not None and (not isinstance(n_jobs, Integral) or n_jobs == 0):
+        raise ValueError(f"n_jobs must be None or a whole number other than 0, not {n_jobs!r}")
+    if n_jobs is not None:
+        return n_jobs if n_jobs > 0 else max(1, _count_cores(os.getpid()) + 1 + n_jobs)
+    limit = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
+    cores = _count_cores(os.getpid())
+    return min(cores, int(limit)) if limit.isdecimal() and int(limit) else cores
+
+
+@functools.cache
+def _count_cores(process: int) -> int:
+    return int(joblib.cpu_count())
+
+
+class _SerialBlas:
+    """Holds BLAS to one thread while any pool is open: its own threads would change the sums."""
+
+    def __init__(self) -> None:
+        self._controller: Any = None
+        self._limit: Any = None
+        self._reset()
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self._reset)
+
+    def _reset(self) -> None:
+        self._lock, self._users = threading.Lock(), 0
+
+    def acquire(self) -> None:
+        with self._lock:
+            self._controller = self._controller or threadpoolctl.ThreadpoolController()
+            if self._users == 0:
+                self._limit = self._controller.limit(limits=1, user_api="blas")
+            self._users += 1
+
+    def release(self) -> None:
+        with self._lock:
+            self._users -= 1
+            if self._users == 0:
+                self._limit.restore_original_limits()
+
+
+_BLAS = _SerialBlas()
+
+
+class Pool:
+    """The threads of one call. None outlives it, so a later `fork` finds nothing half alive."""
+
+    def __init__(self, n_jobs: int | None = None) -> None:
+        self.size = count_threads(n_jobs)
+        self._helpers: ThreadPoolExecutor | None = None
+        self._busy = self._cancelled = False
+
+    def __enter__(self) -> Self:
+        _BLAS.acquire()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._cancelled = True
+        try:
+            if self._helpers:
+                self._helpers.shutdown()
+        finally:
+            _BLAS.release()
+
+    def map(self, function: Callable[[T], R], items: Sequence[T]) -> list[R]:
+        results: list[R] = []
+        self.feed(function, items, results.append)
+        return results
+
+    def feed(
+        self, function: Callable[[T], R], items: Sequence[T], take: Callable[[R], Any]
+    ) -> None:
+        """Call `take` on each item's result, in the items' order, as soon as its turn comes.
+
+        The caller works too, so Ctrl-C reaches it between two items. Within an item, further
+        calls run on that item's thread.
+        """
+        if self._busy or self.size == 1 or len(items) == 1:
+            for item in items:
+                if self._cancelled:
+                    raise Cancelled
+                take(function(item))
+            return
+        tickets, lock, turn = itertools.count(), threading.Lock(), 0
+        waiting: dict[int, R] = {}
+        failures: list[BaseException] = []
+
+        def work() -> None:
+            nonlocal turn
+            try:
+                while not self._cancelled and (index := next(tickets)) < len(items):
+                    result = function(items[index])
+                    with lock:
+                        waiting[index] = result
+                        while turn in waiting:
+                            take(waiting.pop(turn))
+                            turn += 1
+            except BaseException as failure:
+                failures.append(failure)
+                self._cancelled = True
+
+        self._helpers = self._helpers or ThreadPoolExecutor(self.size - 1, "latentia")
+        self._busy = True
+        count = min(self.size, len(items)) - 1
+        helpers = [self._helpers.submit(contextvars.copy_context().run, work) for _ in range(count)]
+        work()
+        for helper in helpers:
+            if not helper.cancel():
+                helper.result()
+        self._busy = self._cancelled = False
+        if failures:
+            raise failures[0]

@@ -1,0 +1,91 @@
+"""How a fit is asked for, and how it went."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from enum import StrEnum
+from numbers import Integral, Real
+from typing import Any, Generic, Literal, NamedTuple
+
+from latentia.data.names import check_choice
+from latentia.data.types import Array
+from latentia.engine.model import Params
+
+SOLVERS = ("auto", "plain", "squarem")
+
+
+class Status(StrEnum):
+    """How a fit ended."""
+
+    CONVERGED = "converged"
+    MAX_ITER = "max_iter"
+    DEGENERATE = "degenerate"
+
+
+class ObjectiveDecreased(RuntimeError):
+    """An EM step lowered the objective by more than rounding, so a step of the model is wrong."""
+
+
+class SearchReport(NamedTuple):
+    """How many starts were tried, and how many of them, or of the moves, reached the best fit."""
+
+    n_starts: int
+    n_agreeing: int
+
+
+class Step(NamedTuple):
+    """What a callback is told after each step of each start."""
+
+    params: Any
+    objective: float
+    n_iter: int
+
+
+@dataclass(frozen=True)
+class Result(Generic[Params]):
+    """A finished fit.
+
+    Attributes:
+        params: The fitted parameters.
+        objective: Their log-likelihood, plus their log prior if the model has one.
+        trace: The objective after each step of the winning start.
+        status: How that start ended.
+        n_iter: Its steps.
+        n_passes: Its passes over the data.
+        search: How many starts there were, and how many agreed.
+    """
+
+    params: Params
+    objective: float
+    trace: Array
+    status: Status
+    n_iter: int
+    n_passes: int
+    search: SearchReport
+    _stats: Any = field(default=None, repr=False)
+
+
+def check_count(name: str, value: Any, least: int = 1, alternative: str = "") -> None:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise ValueError(f"{name} must be {alternative}a whole number from {least}, not {value!r}")
+
+
+def check_amount(name: str, value: Any, alternative: str = "") -> None:
+    if not isinstance(value, Real) or not 0 <= float(value) < float("inf"):
+        raise ValueError(f"{name} must be {alternative}a number from 0, not {value!r}")
+
+
+@dataclass(frozen=True)
+class Settings:
+    n_init: int | Literal["auto"] = 1
+    solver: str = "auto"
+    tol: float | Literal["auto"] = "auto"
+    max_iter: int = 1000
+    callback: Callable[[Step], Any] | None = None
+
+    def __post_init__(self) -> None:
+        if self.n_init != "auto":
+            check_count("n_init", self.n_init, alternative='"auto" or ')
+        if self.tol != "auto":
+            check_amount("tol", self.tol, alternative='"auto" or ')
+        check_count("max_iter", self.max_iter, least=0)
+        check_choice("solver", self.solver, SOLVERS)

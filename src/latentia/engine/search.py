@@ -1,0 +1,258 @@
+"""The search for the best optimum: race many starts, then improve the winner by moves."""
+
+import itertools
+import math
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from latentia.data.batch import Batch
+from latentia.engine.climb import Climb, NotFinite
+from latentia.engine.executor import Executor
+from latentia.engine.model import Abilities, Point
+from latentia.engine.result import Result, SearchReport, Settings
+
+_SLACK = 0.02  # nats: how closely a racer's optimum is found
+_ASIDE = 10.0  # nats: the same for a stage inside a move
+_SAME = 0.1  # nats: racers that end closer than this have found one optimum
+_RACE_STEPS = 100  # a racer that is still crawling after this many is judged where it stands
+_TOGETHER = 4  # racers run side by side; fixed, so that threads change no decision
+_SHARED_FROM = 3e5  # cycles a pass; below this, threads only queue for Python's lock
+_FINALISTS = 3  # optima of the sample that are tried on all the rows
+_UNCONFIRMED = 8  # times the budget, while no second start has reached the best optimum
+_MOST_AGREEING = 5  # times `Effort.agreeing` ends the starts, however many others disagree
+
+Start = Callable[[], Any]
+
+
+class Ground(NamedTuple):
+    """What a model's moves may use."""
+
+    sample: Batch
+    executor: Executor
+    rng: np.random.Generator
+    climb: Callable[[Any], Point]
+
+
+class Entry(NamedTuple):
+    """Where a racer ended. Entries compare by merit: a sound fit beats any degenerate one."""
+
+    sound: bool
+    objective: float
+    params: Any
+
+
+class Race:
+    """Starts that compete on one table. Only the leader's state is kept."""
+
+    def __init__(self, abilities: Abilities, executor: Executor, settings: Settings) -> None:
+        self.abilities, self.executor, self.settings = abilities, executor, settings
+        self.leader: Climb | None = None
+        self.entries: list[Entry] = []
+        self.target = -math.inf  # an objective from outside the race that it has to beat
+        self._passes: list[int] = []
+        self._best = Entry(False, -math.inf, None)
+        self._failure: Exception | None = None
+        pass_cycles = executor.n_rows * abilities.cost.row
+        self.is_shared = pass_cycles >= _SHARED_FROM
+        self.width = _TOGETHER if self.is_shared and pass_cycles < 30 * _SHARED_FROM else 1
+
+    @property
+    def winner(self) -> Climb:
+        if self.leader is None:
+            raise self._failure or NotFinite("no start could be made")
+        return self.leader
+
+    @property
+    def cycles(self) -> float:
+        return sum(self._passes) * self.executor.n_rows * self.abilities.cost.row
+
+    @property
+    def n_agreeing(self) -> int:
+        return sum(self._ties(entry, self._best) for entry in self.entries)
+
+    def _ties(self, first: Entry, second: Entry) -> bool:
+        near = abs(first.objective - second.objective) <= _SAME * self.winner.nat
+        return near and first.sound == second.sound
+
+    def optima(self) -> list[Any]:
+        """The parameters of the best few distinct optima."""
+        return [entry.params for entry in self._distinct()]
+
+    def _distinct(self) -> list[Entry]:
+        kept: list[Entry] = []
+        for entry in sorted(self.entries, key=lambda entry: entry[:2], reverse=True):
+            if len(kept) < _FINALISTS and not (kept and self._ties(entry, kept[-1])):
+                kept.append(entry)
+        return kept
+
+    def enter(self, starts: Sequence[Start], *, to_the_end: bool = False) -> bool:
+        """Run starts side by side; return whether one found a better optimum."""
+        rival = max(self.target, self._best.objective if self._best.sound else -math.inf)
+
+        def run(start: Start) -> Climb | None:
+            try:
+                climb = Climb(self.abilities, self.executor, self.settings, start())
+                climb.run() if to_the_end else climb.run(_SLACK, rival, _RACE_STEPS)
+                if climb.objective > rival + _SAME * climb.nat and not self.abilities.hard:
+                    climb.run(_SLACK)  # a crawl often ends in a collapse, so see where it leads
+            except (NotFinite, np.linalg.LinAlgError) as failure:
+                self._failure = failure
+                return None
+            return climb
+
+        before = self._best
+        for climb in self.executor.pool.map(run, starts):
+            if climb is not None:
+                self._record(climb)
+        return self._best is not before and not self._ties(self._best, before)
+
+    def _record(self, climb: Climb) -> None:
+        entry = Entry(not climb.is_degenerate(), climb.objective, climb.point.params)
+        self._passes.append(climb.n_passes)
+        self.entries.append(entry)
+        if entry[:2] > self._best[:2]:
+            self._best, self.leader = entry, climb
+        kept = {id(entry) for entry in self._distinct()}
+        self.entries = [e if id(e) in kept else Entry(*e[:2], None) for e in self.entries]
+
+    def improve(self, sample: Batch, rng: np.random.Generator, least: int, most: int) -> None:
+        """Try the model's moves on the leader until enough in a row have failed.
+
+        That is `most`, or `least` once this call has spent the model's budget of cycles.
+        """
+        if self.abilities.moves is None or self.leader is None:
+            return
+        ground = Ground(sample, self.executor, rng, self._climb_aside)
+        limit, improved = self.cycles + self.abilities.effort.cycles, True
+        while improved:
+            moves, failures, improved = (
+                iter(self.abilities.moves(self.leader.point, ground)),
+                0,
+                False,
+            )
+            while not improved and failures < (most if self.cycles < limit else least):
+                together = list(itertools.islice(moves, self.width))
+                if not together:
+                    return
+                improved, failures = self.enter(together), failures + len(together)
+
+    def _climb_aside(self, params: Any) -> Point:
+        """A rough climb outside the race, for a move that passes through another model size."""
+        climb = Climb(self.abilities, self.executor, self.settings, params)
+        climb.run(_ASIDE, steps=_RACE_STEPS)
+        self._passes.append(climb.n_passes)
+        return climb.point
+
+
+class Search:
+    """The search for one model on one table. Large tables are searched on a sample.
+
+    Starts go on until `effort.agreeing` more of them agree on the best optimum than disagree, or
+    until `effort.cycles` are spent, within `effort.min_starts` and `effort.max_starts`. Moves go
+    on until as many have failed in a row as there were starts.
+    """
+
+    def __init__(
+        self,
+        abilities: Abilities,
+        executor: Executor,
+        settings: Settings,
+        rng: np.random.Generator,
+        sample: Batch | None = None,
+    ) -> None:
+        self.abilities, self.executor, self.settings, self.rng = abilities, executor, settings, rng
+        self.sample = sample or executor.sample(abilities.effort.sample_rows, rng)
+        self.is_sampled = len(self.sample) < executor.n_rows
+        arena = (
+            Executor(self.sample, executor.pool, abilities.cost) if self.is_sampled else executor
+        )
+        self.race = Race(abilities, arena, settings)
+        self.n_starts = self._n_own = 0
+        self._is_thorough = False
+
+    def offer(self, starts: Iterable[Start]) -> bool:
+        """Race starts from elsewhere; return whether one found a better optimum."""
+        starts = list(starts)
+        self.n_starts += len(starts)
+        return any([self.race.enter([start]) for start in starts])
+
+    def own_starts(self, count: int) -> list[Start]:
+        varied, first = self.abilities.varied_start, self._n_own
+        self._n_own += count
+        numbered = enumerate(self.rng.spawn(count), first)
+        return [lambda i=i, rng=rng: varied(self.sample, rng, i) for i, rng in numbered]  # type: ignore[misc]
+
+    def explore(self) -> None:
+        race, effort = self.race, self.abilities.effort
+        while not self._has_enough():
+            starts = self.own_starts(min(race.width, effort.max_starts - self._n_own))
+            self.n_starts += len(starts)
+            race.enter(starts)
+        race.improve(self.sample, self.rng, effort.min_moves, max(effort.min_moves, self._n_own))
+        self._is_thorough = True
+
+    def _has_enough(self) -> bool:
+        effort, agreeing = self.abilities.effort, self.race.n_agreeing
+        if not effort.min_starts <= self._n_own < effort.max_starts:
+            return self._n_own >= effort.max_starts
+        lead = 2 * agreeing - self.n_starts
+        unconfirmed = agreeing < 2 and not self.abilities.hard
+        spent = self.race.cycles >= effort.cycles * (_UNCONFIRMED if unconfirmed else 1)
+        return spent or lead >= effort.agreeing or agreeing >= _MOST_AGREEING * effort.agreeing
+
+    def finish(self, target: float = -math.inf) -> Result[Any]:
+        """Take the best optimum to convergence on all the rows.
+
+        A fit that is far below `target` is taken only as far as a race would take it.
+        """
+        final = self.race
+        report = SearchReport(self.n_starts, min(final.n_agreeing, self.n_starts))
+        if self.is_sampled and final.leader is not None:
+            final = Race(self.abilities, self.executor, self.settings)
+            final.target = target
+            for params in self.race.optima()[: None if self._is_thorough else 1]:
+                final.enter([lambda params=params: params])  # type: ignore[misc]
+            if self._is_thorough:
+                least = min(self.abilities.effort.min_moves, _FINALISTS)
+                final.improve(self.sample, self.rng, least, least)
+        winner = final.winner
+        if winner.objective < target:
+            winner.run(_SLACK, target)
+            winner.converged |= len(winner.trace) < self.settings.max_iter
+            return winner.result(report)
+        winner.run()
+        for params in final.optima()[1:] if winner.is_degenerate() else ():
+            other = Climb(self.abilities, self.executor, self.settings, params)
+            other.run()
+            if not other.is_degenerate():
+                return other.result(SearchReport(self.n_starts, 1))
+        return winner.result(report)
+
+
+def solve(
+    abilities: Abilities,
+    executor: Executor,
+    settings: Settings,
+    rng: np.random.Generator,
+    start: Any = None,
+) -> Result[Any]:
+    """Fit from the user's start, from exactly `n_init` starts, or by the search."""
+    if start is not None:
+        climb = Climb(abilities, executor, settings, start)
+        climb.run()
+        return climb.result(SearchReport(1, 1))
+    if settings.n_init == "auto":
+        search = Search(abilities, executor, settings, rng)
+        search.explore()
+        return search.finish()
+    sample, race = (
+        executor.sample(abilities.effort.sample_rows, rng),
+        Race(abilities, executor, settings),
+    )
+    initialize = abilities.model.initialize
+    starts = [lambda own=own: initialize(sample, own) for own in rng.spawn(settings.n_init)]
+    for first in range(0, len(starts), race.width):
+        race.enter(starts[first : first + race.width], to_the_end=True)
+    return race.winner.result(SearchReport(settings.n_init, race.n_agreeing))

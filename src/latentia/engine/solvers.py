@@ -1,0 +1,100 @@
+"""Solvers decide the next parameters. The loop does everything else."""
+
+import math
+from typing import Any, Protocol
+
+import numpy as np
+
+from latentia.data.types import Array
+from latentia.engine import trees
+from latentia.engine.discrete import DiscreteModel
+from latentia.engine.model import Abilities, Point
+from latentia.engine.stopping import GainLeft
+
+
+class Steps(Protocol):
+    """What a solver may ask of the loop."""
+
+    point: Point
+    left: GainLeft
+    tolerance: float
+
+    def evaluate(self, params: Any) -> Point: ...
+    def maximize(self, point: Point) -> Any: ...
+    def plain_step(self, proposal: Any) -> Point: ...
+
+
+class Solver(Protocol):
+    def step(self, loop: Steps) -> Point: ...
+
+
+class Plain:
+    """An M-step, then an E-step."""
+
+    def step(self, loop: Steps) -> Point:
+        return loop.plain_step(loop.maximize(loop.point))
+
+
+class Squarem:
+    """Squared extrapolation (Varadhan and Roland, 2008; their step length S3).
+
+    Three successive EM iterates give a direction and a length. The extrapolated point takes one
+    EM step back into the model, and is accepted only if the objective has then not fallen.
+    """
+
+    _GROWTH = 4.0  # of the cap on the step length, as in the paper's own code
+    _WARM_UP = 2  # plain steps first: the earliest are too far from linear to extrapolate
+
+    def __init__(self, abilities: Abilities) -> None:
+        self._to = abilities.to_coordinates or trees.flatten
+        self._from = abilities.from_coordinates if abilities.to_coordinates else trees.unflatten
+        self._has_collapsed = abilities.has_collapsed
+        self._before: Any = None  # the parameters one plain step before the loop's
+        self._cap, self._waiting = self._GROWTH, self._WARM_UP
+
+    def step(self, loop: Steps) -> Point:
+        proposal, self._waiting = loop.maximize(loop.point), self._waiting - 1
+        nearly_done = loop.left.latest < loop.tolerance  # one more plain step can confirm it
+        if self._waiting < 0 and not nearly_done:
+            with np.errstate(all="ignore"):
+                landed = self._extrapolate(loop, proposal)
+            if landed is not None:
+                self._waiting = 1
+                return landed
+        self._before = loop.point.params
+        return loop.plain_step(proposal)
+
+    def _extrapolate(self, loop: Steps, proposal: Any) -> Point | None:
+        first, second, third = map(self._to, (self._before, loop.point.params, proposal))
+        change = second - first
+        bend = third - second - change
+        length = min(_ratio_of_norms(change, bend), self._cap)
+        if not length > 1.1:  # 1 is two plain steps
+            return None
+        try:
+            far = loop.evaluate(self._from(first + length * (2 * change + length * bend), proposal))
+            landed = loop.evaluate(loop.maximize(far)) if math.isfinite(far.objective) else None
+        except (ValueError, ArithmeticError):  # the point is outside the model
+            landed = None
+        if (
+            landed is None
+            or not loop.point.objective <= landed.objective < math.inf
+            or self._has_collapsed(landed.params)
+        ):
+            self._cap = max(2.0, length / self._GROWTH)
+            return None
+        self._cap *= self._GROWTH if length == self._cap else 1
+        loop.left.after_extrapolation(length, landed.objective - far.objective)
+        return landed
+
+
+def _ratio_of_norms(first: Array, second: Array) -> float:
+    return math.sqrt(first.dot(first) / second.dot(second))
+
+
+def make_solver(name: str, abilities: Abilities) -> Solver:
+    """By default, extrapolate where the EM step that follows is sure to end inside the model."""
+    safe = abilities.to_coordinates is not None or isinstance(abilities.model, DiscreteModel)
+    if abilities.hard or name == "plain" or (name == "auto" and not safe):
+        return Plain()
+    return Squarem(abilities)

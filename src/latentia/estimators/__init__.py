@@ -1,0 +1,1 @@
+"""The scikit-learn face: check input, build a model, call the engine."""

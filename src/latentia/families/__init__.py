@@ -1,0 +1,1 @@
+"""What one component emits: one distribution a file."""

@@ -1,0 +1,1 @@
+"""Hidden structure: what ties the components together."""
