@@ -1,0 +1,116 @@
+"""Blocks: `ROWS` rows of the data, transposed into L1 so that a vector holds one column.
+
+Overruns are ruled out here. Kernels read the user's array only through `gather`, with row numbers
+that exist, and run their vectors over blocks, which are always whole: a short last block repeats
+its last row, with weight zero.
+"""
+
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+
+from latentia.data.types import Array
+from latentia.kernels.compiler import part
+from latentia.kernels.simd import BYTES, address, instruction
+
+ROWS = 128  # a multiple of every wide vector; 16 columns and 16 components fill a 32 KiB L1
+STRIDE = ROWS + 16  # from one column to the next; not a power of two, or they share cache sets
+
+
+@part
+def padded(size: int, multiple: int) -> int:
+    return (size + multiple - 1) // multiple * multiple
+
+
+@part
+def aligned(size: int, dtype: Any) -> Array:
+    """Zeros that start on a cache line, so that no vector straddles two."""
+    room = np.empty(size + 16, dtype)
+    for i in range(room.size):
+        room[i] = 0
+    skip = (-np.intp(room.ctypes.data) & 63) // room.itemsize
+    return room[skip : skip + size]
+
+
+@instruction
+def _transpose(_: Any, X: Any, starts: Any, origin: Any, column: Any, block: Any, at: Any) -> Any:
+    """Move a square of X, one register a side, into the block. `starts` are its rows' offsets."""
+    lanes = BYTES * 8 // block.dtype.bitwidth
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        def read(which: int, index: Any, count: int) -> Any:
+            kind = signature.args[which]
+            pointer = address(context, builder, kind, values[which], index, count)
+            return builder.load(pointer, align=4)
+
+        def zipped(a: Any, b: Any, half: int) -> Any:
+            order = [half * lanes // 2 + i // 2 + i % 2 * lanes for i in range(lanes)]
+            return builder.shuffle_vector(a, b, ir.VectorType(ir.IntType(32), lanes)(order))
+
+        column, at, whole = values[3], values[5], values[3].type
+        centre, rows = read(2, column, lanes), []
+        for i in range(lanes):
+            start = builder.extract_element(read(1, builder.add(at, whole(i)), 1), whole(0))
+            row = read(0, builder.add(start, column), lanes)
+            row = row if X.dtype == block.dtype else builder.fpext(row, centre.type)
+            rows.append(builder.fsub(row, centre))
+        for _ in range(lanes.bit_length() - 1):  # log2(lanes) perfect shuffles transpose a square
+            rows = [zipped(rows[i // 2], rows[(i + lanes) // 2], i % 2) for i in range(lanes)]
+        for a, row in enumerate(rows):
+            index = builder.add(builder.mul(builder.add(column, whole(a)), whole(STRIDE)), at)
+            builder.store(row, address(context, builder, block, values[4], index, lanes), align=4)
+
+    signature = types.void(X, starts, origin, types.intp, block, types.intp)
+    return (signature, emit) if X.is_c_contig and origin.dtype == block.dtype else None
+
+
+@part
+def gather(X: Array, starts: Array, origin: Array, block: Array) -> None:
+    """block[a, i] = X.flat[starts[i] + a] - origin[a], for the `ROWS` row offsets in `starts`."""
+    d, lanes = X.shape[1], BYTES // block.itemsize
+    if d >= lanes:
+        for i in range(0, ROWS, lanes):
+            for a in range(0, d, lanes):  # the last square overlaps the one before it
+                _transpose(X, starts, origin, min(a, d - lanes), block, i)
+    else:
+        cells = X.reshape(X.size)
+        for a in range(d):
+            centre = origin[a]
+            for i in range(ROWS):
+                block[np.uintp(a * STRIDE + i)] = cells[np.uintp(starts[i] + a)] - centre
+
+
+@part
+def gather_run(X: Array, first: int, origin: Array, starts: Array, block: Array) -> int:
+    """Gather the rows from `first` on, and return how many of the block's rows are real."""
+    n, d = X.shape
+    for i in range(ROWS):
+        starts[i] = min(first + i, n - 1) * d
+    gather(X, starts, origin, block)
+    return int(min(ROWS, n - first))
+
+
+@part
+def read_run(values: Array, first: int, count: int, block: Array, at: int) -> None:
+    """Copy `count` values into one line of a block, and zero the rest of the line."""
+    for i in range(count):
+        block[np.uintp(at + i)] = values[np.uintp(first + i)]
+    for i in range(count, ROWS):
+        block[np.uintp(at + i)] = 0.0
+
+
+@part
+def read_table(table: Array, first: int, count: int, block: Array) -> None:
+    """Copy part of a (k, n) table into a block."""
+    for j in range(table.shape[0]):
+        read_run(table[j], first, count, block, j * STRIDE)
+
+
+@part
+def write_table(block: Array, first: int, count: int, table: Array) -> None:
+    """Copy a block back into a (k, n) table."""
+    for j in range(table.shape[0]):
+        for i in range(count):
+            table[j, np.uintp(first + i)] = block[np.uintp(j * STRIDE + i)]

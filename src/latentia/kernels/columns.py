@@ -1,0 +1,44 @@
+"""One pass that describes each column."""
+
+import numpy as np
+
+from latentia.data.types import Array
+from latentia.kernels.blocks import ROWS, STRIDE, aligned, gather_run, read_run
+from latentia.kernels.compiler import kernel
+from latentia.kernels.simd import LANES, fma, if_less, larger, load, smaller, store
+
+
+@kernel
+def describe(X: Array, weights: Array, origin: Array) -> Array:
+    """(6, d, lanes), about `origin`: weight seen, holes, sum, sum of squares, least, greatest."""
+    n, d = X.shape
+    starts, block = aligned(ROWS, np.intp), aligned(d * STRIDE, np.float64)
+    row_weights, found, line = (
+        aligned(ROWS, np.float64),
+        aligned(6 * d * LANES, np.float64),
+        d * LANES,
+    )
+    for at in range(line):
+        found[4 * line + at], found[5 * line + at] = np.inf, -np.inf
+    for first in range(0, n, ROWS):
+        count = gather_run(X, first, origin, starts, block)
+        read_run(weights, first, count, row_weights, np.intp(0))
+        for a in range(d):
+            at = a * LANES
+            seen, holes = load(found, at), load(found, line + at)
+            sums, squares = load(found, 2 * line + at), load(found, 3 * line + at)
+            least, greatest = load(found, 4 * line + at), load(found, 5 * line + at)
+            for i in range(0, ROWS, LANES):
+                x, weight = load(block, a * STRIDE + i), load(row_weights, i)
+                least, greatest = smaller(x, least), larger(x, greatest)
+                seen = seen + if_less(x, np.inf, weight, 0.0)
+                holes = holes + if_less(x, np.inf, 0.0, weight)
+                x = if_less(x, np.inf, x, 0.0)
+                sums, squares = fma(weight, x, sums), fma(weight * x, x, squares)
+            store(found, at, seen)
+            store(found, line + at, holes)
+            store(found, 2 * line + at, sums)
+            store(found, 3 * line + at, squares)
+            store(found, 4 * line + at, least)
+            store(found, 5 * line + at, greatest)
+    return found.reshape(6, d, LANES)

@@ -1,0 +1,105 @@
+"""Passes of Gaussian components over complete rows.
+
+X is C-contiguous, float32 or float64; all arithmetic is float64. `origin` is any point inside the
+data, taken off each row as it is read. Moments are about `means`.
+"""
+
+import numpy as np
+
+from latentia.data.types import Array
+from latentia.kernels.blocks import (
+    ROWS,
+    STRIDE,
+    aligned,
+    gather_run,
+    read_run,
+    read_table,
+    write_table,
+)
+from latentia.kernels.compiler import kernel
+from latentia.kernels.mahalanobis import distance_block, whitened_origin
+from latentia.kernels.moments import (
+    Moments,
+    add_posteriors,
+    new_block,
+    new_queue,
+    new_workspace,
+    unpack,
+)
+from latentia.kernels.posterior import normalize_block
+
+
+@kernel
+def mixture_pass(
+    X: Array, weights: Array, origin: Array, means: Array, whiten: Array, constants: Array
+) -> tuple[Moments, float]:
+    """A whole E-step, fused: densities, posteriors and moments never leave the cache."""
+    (n, d), k = X.shape, means.shape[0]
+    starts, block, joint = aligned(ROWS, np.intp), new_block(d), aligned(k * STRIDE, np.float64)
+    row_weights, scores = aligned(ROWS, np.float64), aligned(ROWS, np.float64)
+    offsets = whitened_origin(origin, means, whiten)
+    workspace, queue = new_workspace(origin, means, whiten), new_queue(k, d)
+    objective = 0.0
+    for first in range(0, n, ROWS):
+        count = gather_run(X, first, origin, starts, block)
+        read_run(weights, first, count, row_weights, np.intp(0))
+        for j in range(k):
+            distance_block(block, offsets, whiten, j, -0.5, constants[j], joint)
+        objective += normalize_block(joint, k, row_weights, scores)
+        add_posteriors(X, origin, starts, block, joint, first + ROWS >= n, whiten, workspace, queue)
+    return unpack(workspace, whiten), objective
+
+
+@kernel
+def mixture_posterior(
+    X: Array, origin: Array, means: Array, whiten: Array, constants: Array
+) -> tuple[Array, Array]:
+    """The (k, n) posteriors and each row's log-likelihood."""
+    (n, d), k = X.shape, means.shape[0]
+    starts, block, joint = aligned(ROWS, np.intp), new_block(d), aligned(k * STRIDE, np.float64)
+    ones, row_scores = block[d * STRIDE :], aligned(ROWS, np.float64)
+    offsets = whitened_origin(origin, means, whiten)
+    posterior, scores = np.empty((k, n)), np.empty(n)
+    for first in range(0, n, ROWS):
+        count = gather_run(X, first, origin, starts, block)
+        for j in range(k):
+            distance_block(block, offsets, whiten, j, -0.5, constants[j], joint)
+        normalize_block(joint, k, ones, row_scores)
+        write_table(joint, first, count, posterior)
+        for i in range(count):
+            scores[first + i] = row_scores[i]
+    return posterior, scores
+
+
+@kernel
+def add_distances(
+    X: Array,
+    origin: Array,
+    means: Array,
+    whiten: Array,
+    factor: float,
+    constants: Array,
+    table: Array,
+) -> None:
+    """table[j, i] += constants[j] + factor * the squared distance from row i to component j."""
+    (n, d), k = X.shape, means.shape[0]
+    starts, block, out = aligned(ROWS, np.intp), new_block(d), aligned(k * STRIDE, np.float64)
+    offsets = whitened_origin(origin, means, whiten)
+    for first in range(0, n, ROWS):
+        count = gather_run(X, first, origin, starts, block)
+        for j in range(k):
+            distance_block(block, offsets, whiten, j, factor, constants[j], out)
+            for i in range(count):
+                table[j, np.uintp(first + i)] += out[np.uintp(j * STRIDE + i)]
+
+
+@kernel
+def weighted_moments(X: Array, table: Array, origin: Array, means: Array, whiten: Array) -> Moments:
+    """Moments under a (k, n) table of weights. `whiten` gives only the shape of the second."""
+    (n, d), k = X.shape, means.shape[0]
+    starts, block, lines = aligned(ROWS, np.intp), new_block(d), aligned(k * STRIDE, np.float64)
+    workspace, queue = new_workspace(origin, means, whiten), new_queue(k, d)
+    for first in range(0, n, ROWS):
+        read_table(table, first, gather_run(X, first, origin, starts, block), lines)
+        add_posteriors(X, origin, starts, block, lines, first + ROWS >= n, whiten, workspace, queue)
+    return unpack(workspace, whiten)

@@ -1,0 +1,228 @@
+"""Passes of Gaussian components over rows with missing cells.
+
+Given its other cells, a row's holes M are Gaussian with precision P[M, M], where P is the
+component's. So a row costs one inverse of the size of its holes, with a component in each lane, and
+nothing is kept for each pattern. With the conditional means put in the holes, the kernels for
+complete rows do the rest: p(seen) = p(seen, means) / p(means | seen).
+"""
+
+import math
+
+import numpy as np
+
+from latentia.data.types import Array
+from latentia.kernels.blocks import ROWS, STRIDE, aligned, gather_run, padded, read_table
+from latentia.kernels.compiler import kernel, part
+from latentia.kernels.mahalanobis import distance_block, whitened_origin
+from latentia.kernels.moments import Moments, add_block, new_block, new_workspace, unpack
+from latentia.kernels.simd import LANES, fma, lanes_less, load, log, lowest_bit, splat, store
+
+_HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
+
+# Precisions and centred means with the component last; then the block's holes: each row's count
+# and columns, and each hole's place in the block and conditional means; then working space.
+Holes = tuple[Array, Array, Array, Array, Array, Array, Array, Array]
+
+
+@part
+def _new_holes(origin: Array, means: Array, whiten: Array) -> Holes:
+    k, d = means.shape
+    width, entries = padded(k, np.intp(LANES)), d if whiten.ndim == 2 else d * d
+    precisions, centres = aligned(entries * width, np.float64), aligned(d * width, np.float64)
+    for lane in range(width):
+        j = min(lane, k - 1)
+        for a in range(d):
+            centres[a * width + lane] = means[j, a] - origin[a]
+            if whiten.ndim == 2:
+                precisions[a * width + lane] = whiten[j, a] * whiten[j, a]
+            else:
+                for b in range(a + 1):
+                    value = 0.0
+                    for c in range(a, d):
+                        value += whiten[j, c, a] * whiten[j, c, b]
+                    precisions[(a * d + b) * width + lane] = value
+                    precisions[(b * d + a) * width + lane] = value
+    counts, columns = np.empty(ROWS, np.intp), np.empty(ROWS * d, np.intp)
+    places, fills = np.empty(ROWS * d, np.intp), np.empty(ROWS * d * width)
+    inverse, vectors = aligned(entries * LANES, np.float64), aligned(2 * d * LANES, np.float64)
+    return precisions, centres, counts, columns, places, fills, inverse, vectors
+
+
+@part
+def _invert(inverse: Array, m: int) -> object:
+    """Invert m by m positive definite matrices in place, one a lane; return log determinants."""
+    log_determinant = splat(0.0)
+    for p in range(m):
+        pivot = load(inverse, (p * m + p) * LANES)
+        log_determinant, reciprocal = log_determinant + log(pivot), 1.0 / pivot
+        store(inverse, (p * m + p) * LANES, splat(1.0))
+        for c in range(p * m, p * m + m):
+            store(inverse, c * LANES, load(inverse, c * LANES) * reciprocal)
+        for r in range(m):
+            if r != p:
+                factor = 0.0 - load(inverse, (r * m + p) * LANES)
+                store(inverse, (r * m + p) * LANES, splat(0.0))
+                for c in range(m):
+                    at = (r * m + c) * LANES
+                    store(
+                        inverse,
+                        at,
+                        fma(factor, load(inverse, (p * m + c) * LANES), load(inverse, at)),
+                    )
+    return log_determinant
+
+
+@part
+def _condition(block: Array, whiten: Array, holes: Holes, by_row: Array, covariances: Array) -> int:
+    """Find the block's holes and their conditional means; return how many there are.
+
+    `by_row` has a line of components for each row. If `covariances` is empty, the lines receive
+    -log p(means | seen). Otherwise they weigh the conditional covariances, which are added to it.
+    """
+    precisions, centres, counts, columns, places, fills, inverse, vectors = holes
+    d = whiten.shape[1]
+    width, found = padded(whiten.shape[0], np.intp(LANES)), 0
+    for i in range(ROWS):
+        counts[i] = 0
+    for a in range(d):
+        for first in range(0, ROWS, LANES):
+            bits = lanes_less(load(block, a * STRIDE + first), np.inf) ^ (2**LANES - 1)
+            while bits:
+                row = np.uintp(first + lowest_bit(bits))
+                columns[np.uintp(np.intp(row) * d + counts[row])] = a
+                counts[row], bits = counts[row] + 1, bits & (bits - 1)
+    for i in range(ROWS):
+        m, own = counts[i], i * d
+        for h in range(m):
+            places[np.uintp(found + h)] = columns[np.uintp(own + h)] * STRIDE + i
+        for lane in range(0, width, LANES):
+            log_determinant, weight = splat(0.0), load(by_row, i * width + lane)
+            if whiten.ndim == 2:
+                for h in range(m):
+                    at = columns[np.uintp(own + h)] * width + lane
+                    store(fills, (found + h) * width + lane, load(centres, at))
+                    if covariances.size:
+                        store(
+                            covariances, at, load(covariances, at) + weight / load(precisions, at)
+                        )
+                    else:
+                        log_determinant = log_determinant + log(load(precisions, at))
+            elif m:
+                for b in range(d):
+                    store(
+                        vectors,
+                        b * LANES,
+                        load(centres, b * width + lane) - block[np.uintp(b * STRIDE + i)],
+                    )
+                for h in range(m):
+                    store(vectors, columns[np.uintp(own + h)] * LANES, splat(0.0))
+                for h in range(m):
+                    line, pull = columns[np.uintp(own + h)] * d * width + lane, splat(0.0)
+                    for b in range(d):
+                        pull = fma(
+                            load(precisions, line + b * width), load(vectors, b * LANES), pull
+                        )
+                    store(vectors, (d + h) * LANES, pull)
+                    for g in range(m):
+                        at = line + columns[np.uintp(own + g)] * width
+                        store(inverse, (h * m + g) * LANES, load(precisions, at))
+                log_determinant = _invert(inverse, m)
+                for h in range(m):
+                    a = columns[np.uintp(own + h)]
+                    mean = load(centres, a * width + lane)
+                    for g in range(m):
+                        covariance = load(inverse, (h * m + g) * LANES)
+                        mean = fma(covariance, load(vectors, (d + g) * LANES), mean)
+                        if covariances.size:
+                            at = (a * d + columns[np.uintp(own + g)]) * width + lane
+                            store(covariances, at, fma(weight, covariance, load(covariances, at)))
+                    store(fills, (found + h) * width + lane, mean)
+            store(by_row, i * width + lane, fma(log_determinant, -0.5, m * _HALF_LOG_TWO_PI))
+        found += m
+    return found
+
+
+@part
+def _fill(block: Array, holes: Holes, found: int, j: int, width: int) -> None:
+    places, fills = holes[4], holes[5]
+    for h in range(found):
+        block[np.uintp(places[h])] = fills[np.uintp(h * width + j)]
+
+
+@kernel
+def add_distances(
+    X: Array,
+    origin: Array,
+    means: Array,
+    whiten: Array,
+    factor: float,
+    constants: Array,
+    table: Array,
+    corrections: Array,
+) -> None:
+    """As for complete rows, over the cells that are there.
+
+    What turns a complete row's log density into the marginal one is added to `corrections`.
+    """
+    (n, d), k = X.shape, means.shape[0]
+    starts, block, out = aligned(ROWS, np.intp), new_block(d), aligned(k * STRIDE, np.float64)
+    offsets, holes = whitened_origin(origin, means, whiten), _new_holes(origin, means, whiten)
+    width = padded(k, np.intp(LANES))
+    by_row = aligned(ROWS * width, np.float64)
+    for first in range(0, n, ROWS):
+        count = gather_run(X, first, origin, starts, block)
+        found = _condition(block, whiten, holes, by_row, by_row[:0])
+        for j in range(k):
+            _fill(block, holes, found, j, width)
+            distance_block(block, offsets, whiten, j, factor, constants[j], out)
+            for i in range(count):
+                table[j, np.uintp(first + i)] += out[np.uintp(j * STRIDE + i)]
+                corrections[j, np.uintp(first + i)] += by_row[np.uintp(i * width + j)]
+
+
+@kernel
+def weighted_moments(
+    X: Array, table: Array, posterior: Array, origin: Array, means: Array, whiten: Array
+) -> Moments:
+    """Expected moments: conditional means weighed by `table`, their covariances by `posterior`."""
+    (n, d), k = X.shape, means.shape[0]
+    starts, block, lines = aligned(ROWS, np.intp), new_block(d), aligned(k * STRIDE, np.float64)
+    workspace, holes = new_workspace(origin, means, whiten), _new_holes(origin, means, whiten)
+    width = padded(k, np.intp(LANES))
+    by_row, covariances = aligned(ROWS * width, np.float64), aligned(holes[0].size, np.float64)
+    for first in range(0, n, ROWS):
+        count = gather_run(X, first, origin, starts, block)
+        read_table(table, first, count, lines)
+        for j in range(k):
+            for i in range(ROWS):
+                weight = posterior[j, np.uintp(first + i)] if i < count else 0.0
+                by_row[np.uintp(i * width + j)] = weight
+        found = _condition(block, whiten, holes, by_row, covariances)
+        for j in range(k):
+            _fill(block, holes, found, j, width)
+            add_block(block, lines, j * STRIDE, j, whiten, workspace)
+    moments = unpack(workspace, whiten)
+    second = moments[2].reshape(moments[2].size)
+    for j in range(k):
+        for entry in range(second.size // k):
+            second[j * (second.size // k) + entry] += covariances[entry * width + j]
+    return moments
+
+
+@kernel
+def impute(X: Array, posterior: Array, origin: Array, means: Array, whiten: Array) -> Array:
+    """Each hole's expected value under the posterior; other cells are left at `origin`."""
+    (n, d), k = X.shape, means.shape[0]
+    starts, block, holes = aligned(ROWS, np.intp), new_block(d), _new_holes(origin, means, whiten)
+    width, filled = padded(k, np.intp(LANES)), np.empty((n, d))
+    by_row = aligned(ROWS * width, np.float64)
+    for first in range(0, n, ROWS):
+        count = gather_run(X, first, origin, starts, block)
+        for i in range(count):
+            for a in range(d):
+                filled[first + i, a] = origin[a]
+        for h in range(_condition(block, whiten, holes, by_row, by_row[:0])):
+            a, i = divmod(holes[4][h], STRIDE)
+            for j in range(k if i < count else 0):
+                filled[first + i, a] += posterior[j, first + i] * holes[5][h * width + j]
+    return filled

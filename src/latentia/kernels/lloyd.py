@@ -1,0 +1,170 @@
+"""The E-step of k-means. NaN is a missing cell and adds nothing to a distance.
+
+A pass measures only the rows whose label may have changed (Hamerly, 2010), and updates the sums
+only for those whose label did.
+"""
+
+import numpy as np
+
+from latentia.data.types import Array
+from latentia.kernels.blocks import ROWS, aligned
+from latentia.kernels.compiler import kernel, part, summing_part
+from latentia.kernels.nearest import measure_row, new_ranking, rank_rows
+
+# The columns of `sums` after a cluster's d first moments and its d masses of missing cells.
+MASS, INERTIA, _COUNT, _PEAK, _DRIFT, EXTRA = range(6)
+
+_REFRESH = 1e-4  # sums are rebuilt once a cluster's inertia has cancelled four digits
+
+
+@summing_part
+def _add_row(X: Array, i: int, weight: float, centres: Array, j: int, sums: Array) -> None:
+    d, square = X.shape[1], 0.0
+    for a in range(d):
+        difference = X[i, a] - centres[j, a]
+        difference = difference if difference == difference else 0.0
+        sums[j, a] += weight * difference
+        square += difference * difference
+    sums[j, 2 * d + MASS] += weight
+    sums[j, 2 * d + INERTIA] += weight * square
+    sums[j, 2 * d + _COUNT] += np.sign(weight)
+
+
+@part
+def _add_holes(X: Array, i: int, weight: float, j: int, sums: Array) -> None:
+    d = X.shape[1]
+    for a in range(d):
+        sums[j, d + a] += weight if np.isnan(X[i, a]) else 0.0
+
+
+@part
+def _follow_centres(centres: Array, previous: Array, sums: Array) -> None:
+    """Re-express the sums about the new centres, and add each cluster's loss of margin to its drift.
+
+    A row's margin, the distance to its second centre less that to its first, shrinks by at most
+    the move of its own centre plus the largest move of another.
+    """
+    k, d = centres.shape
+    moves, largest, second = np.empty(k), 0.0, 0.0
+    for j in range(k):
+        square = 0.0
+        for a in range(d):
+            move, mass = centres[j, a] - previous[j, a], sums[j, 2 * d + MASS] - sums[j, d + a]
+            sums[j, 2 * d + INERTIA] += move * (mass * move - 2 * sums[j, a])
+            sums[j, a] -= mass * move
+            previous[j, a] = centres[j, a]
+            square += move * move
+        moves[j] = np.sqrt(square)
+        largest, second = max(largest, moves[j]), max(second, min(largest, moves[j]))
+    for j in range(k):
+        loss = moves[j] + (second if moves[j] == largest else largest)
+        sums[j, 2 * d + _DRIFT] = (sums[j, 2 * d + _DRIFT] + loss) * (1 + 1e-14)
+
+
+@part
+def _has_cancelled(sums: Array, d: int) -> bool:
+    """Whether some cluster's running sums have lost too many digits. If so, all are cleared."""
+    cancelled = False
+    for j in range(sums.shape[0]):
+        inertia, peak = sums[j, 2 * d + INERTIA], sums[j, 2 * d + _PEAK]
+        emptied = sums[j, 2 * d + _COUNT] == 0 and sums[j, 2 * d + MASS] != 0
+        cancelled |= emptied or inertia < _REFRESH * peak
+        sums[j, 2 * d + _PEAK] = max(peak, inertia)
+    for j in range(sums.shape[0] if cancelled else 0):
+        for a in range(2 * d + _DRIFT):
+            sums[j, a] = 0.0
+    return cancelled
+
+
+@kernel
+def lloyd_pass(
+    X: Array,
+    weights: Array,
+    holes: bool,
+    centres: Array,
+    previous: Array,
+    sums: Array,
+    labels: Array,
+    margins: Array,
+) -> int:
+    """Bring the last four arrays up to date with `centres`; return how many labels changed.
+
+    They start as a copy of the centres, zeros of shape (k, 2 d + EXTRA), labels of -1 and margins
+    of -inf. margins[i] is the drift of row i's cluster at which its label comes into doubt.
+    """
+    (n, d), k = X.shape, centres.shape[0]
+    _follow_centres(centres, previous, sums)
+    ranking, drift = new_ranking(X, centres), aligned(k + 1, np.float64)
+    for j in range(k):
+        drift[j + 1] = sums[j, 2 * d + _DRIFT]
+    rows, starts = aligned(2 * ROWS, np.intp), aligned(ROWS, np.intp)
+    found, bounds = aligned(ROWS, np.intp), aligned(2 * ROWS, np.float64)
+    changed = waiting = 0
+    for first in range(0, n, ROWS):
+        for i in range(first, min(first + ROWS, n)):
+            rows[np.uintp(waiting)] = i
+            waiting += margins[np.uintp(i)] <= drift[np.uintp(labels[np.uintp(i)] + 1)]
+        while waiting >= ROWS or (waiting > 0 and first + ROWS >= n):
+            count = min(waiting, ROWS)
+            waiting -= count
+            for at in range(count):
+                starts[at] = rows[np.uintp(waiting + at)] * d
+            rank_rows(X, starts, count, k, ranking, found, bounds)
+            for at in range(count):
+                i, new = np.uintp(rows[np.uintp(waiting + at)]), found[at]
+                margins[i] = bounds[ROWS + at] - bounds[at] + drift[np.uintp(new + 1)]
+                if new != labels[i]:
+                    if labels[i] >= 0:
+                        _add_row(X, i, -weights[i], centres, np.uintp(labels[i]), sums)
+                        if holes:
+                            _add_holes(X, i, -weights[i], np.uintp(labels[i]), sums)
+                    _add_row(X, i, weights[i], centres, np.uintp(new), sums)
+                    if holes:
+                        _add_holes(X, i, weights[i], np.uintp(new), sums)
+                    labels[i], changed = new, changed + 1
+    if _has_cancelled(sums, d):
+        for row in range(n):
+            _add_row(X, np.uintp(row), weights[row], centres, np.uintp(labels[row]), sums)
+            if holes:
+                _add_holes(X, np.uintp(row), weights[row], np.uintp(labels[row]), sums)
+        _has_cancelled(sums, d)
+    return changed
+
+
+@summing_part
+def _squared_distance(X: Array, i: int, centres: Array, j: int) -> float:
+    square = 0.0
+    for a in range(X.shape[1]):
+        difference = X[i, a] - centres[j, a]
+        square += difference * difference if difference == difference else 0.0
+    return square
+
+
+@kernel
+def assign(X: Array, centres: Array) -> tuple[Array, Array, Array]:
+    """Each row's centre, its squared distance, and nearly that to the second nearest."""
+    (n, d), k = X.shape, centres.shape[0]
+    ranking, starts = new_ranking(X, centres), aligned(ROWS, np.intp)
+    found, bounds = aligned(ROWS, np.intp), aligned(2 * ROWS, np.float64)
+    labels, nearest, second = np.empty(n, np.int32), np.empty(n), np.empty(n)
+    for first in range(0, n, ROWS):
+        count = min(ROWS, n - first)
+        for at in range(count):
+            starts[at] = (first + at) * d
+        rank_rows(X, starts, count, k, ranking, found, bounds)
+        for at in range(count):
+            i = np.uintp(first + at)
+            labels[i], second[i] = found[at], bounds[ROWS + at] * bounds[ROWS + at]
+            nearest[i] = _squared_distance(X, i, centres, np.uintp(found[at]))
+    return labels, nearest, second
+
+
+@kernel
+def distances(X: Array, centres: Array) -> Array:
+    """The (n, k) squared distances, by differences in float64."""
+    ranking, table = new_ranking(X, centres), np.empty((X.shape[0], centres.shape[0]))
+    for i in range(X.shape[0]):
+        line = measure_row(X, i, ranking)
+        for j in range(centres.shape[0]):
+            table[i, j] = line[j]
+    return table

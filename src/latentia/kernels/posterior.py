@@ -1,0 +1,64 @@
+"""From log joints to posteriors. Tables are (components, rows)."""
+
+import numpy as np
+
+from latentia.data.types import Array
+from latentia.kernels.blocks import ROWS, STRIDE, aligned, read_run, read_table, write_table
+from latentia.kernels.compiler import kernel, part
+from latentia.kernels.simd import (
+    WIDE,
+    exp,
+    fma,
+    if_less,
+    larger,
+    load_wide,
+    log,
+    splat_wide,
+    store,
+    total,
+)
+
+NEGLIGIBLE = -40.0  # a posterior under exp(-40) = 4e-18 of a row's largest is exactly zero
+LOWEST = -1e300  # the log joint of a row so far away that its distance overflows
+
+
+@part
+def normalize_block(joint: Array, k: int, weights: Array, scores: Array) -> float:
+    """Turn log joints into posteriors times `weights`, in place; return the weighted sum of scores.
+
+    `scores` receives each row's log-likelihood.
+    """
+    objective = splat_wide(0.0)
+    for i in range(0, ROWS, WIDE):
+        top, mass = splat_wide(LOWEST), splat_wide(0.0)
+        for j in range(k):
+            top = larger(load_wide(joint, j * STRIDE + i), top)
+        for j in range(k):
+            below = larger(load_wide(joint, j * STRIDE + i), LOWEST) - top
+            share = if_less(below, NEGLIGIBLE, 0.0, exp(below))
+            store(joint, j * STRIDE + i, share)
+            mass = mass + share
+        weight, score = load_wide(weights, i), top + log(mass)
+        factor = weight / mass
+        for j in range(k):
+            store(joint, j * STRIDE + i, load_wide(joint, j * STRIDE + i) * factor)
+        store(scores, i, score)
+        objective = fma(weight, score, objective)
+    return float(total(objective))
+
+
+@kernel
+def normalize(joint: Array, weights: Array) -> Array:
+    """Turn a table of log joints into posteriors times `weights`; return the log-likelihoods."""
+    k, n = joint.shape
+    block, row_weights = aligned(k * STRIDE, np.float64), aligned(ROWS, np.float64)
+    row_scores, scores = aligned(ROWS, np.float64), np.empty(n)
+    for first in range(0, n, ROWS):
+        count = min(ROWS, n - first)
+        read_table(joint, first, count, block)
+        read_run(weights, first, count, row_weights, np.intp(0))
+        normalize_block(block, k, row_weights, row_scores)
+        write_table(block, first, count, joint)
+        for i in range(count):
+            scores[first + i] = row_scores[i]
+    return scores

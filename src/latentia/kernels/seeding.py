@@ -1,0 +1,71 @@
+"""Greedy k-means++ (Arthur and Vassilvitskii, 2007): of a few draws, keep the most useful."""
+
+import numpy as np
+
+from latentia.data.types import Array
+from latentia.kernels.blocks import ROWS, STRIDE, aligned, gather_run, padded, read_run
+from latentia.kernels.compiler import kernel, part
+from latentia.kernels.simd import WIDE, fma, load_wide, smaller, splat_wide, store, total
+
+
+@part
+def _draw(weights: Array, closest: Array, shares: Array, fraction: float) -> int:
+    """The row at `fraction` of the total of weight times distance; `shares` sums it by block."""
+    left = 0.0
+    for share in shares:
+        left += share * fraction
+    block = 0
+    while block < shares.size - 1 and left >= shares[block]:
+        left, block = left - shares[block], block + 1
+    row, last = block * ROWS, min(block * ROWS + ROWS, weights.size) - 1
+    while row < last and left >= weights[row] * closest[row]:
+        left, row = left - weights[row] * closest[row], row + 1
+    return row
+
+
+@kernel
+def add_seeds(X: Array, weights: Array, draws: Array, closest: Array) -> Array:
+    """Choose one row of complete data for each line of `draws`, which are uniform in [0, 1).
+
+    `closest` holds each row's squared distance to the seeds so far, and is kept up to date.
+    """
+    (n, d), (seeds, trials) = X.shape, draws.shape
+    size = padded(n, np.intp(ROWS))
+    blocks = size // ROWS
+    starts, block = aligned(ROWS, np.intp), aligned(d * STRIDE, np.float64)
+    origin, row_weights = aligned(d, np.float64), aligned(ROWS, np.float64)
+    current, candidates = aligned(ROWS, np.float64), aligned(trials, np.intp)
+    distances, shares = aligned(trials * size, np.float64), aligned(trials * blocks, np.float64)
+    chosen, best = np.empty(seeds, np.intp), 0
+    for i in range(n):
+        shares[i // ROWS] += weights[i] * closest[i]
+    for seed in range(seeds):
+        kept = shares[best * blocks : (best + 1) * blocks]
+        for t in range(trials):
+            candidates[t] = _draw(weights, closest, kept, draws[seed, t])
+        for first in range(0, n, ROWS):
+            count = gather_run(X, first, origin, starts, block)
+            read_run(weights, first, count, row_weights, np.intp(0))
+            read_run(closest, first, count, current, np.intp(0))
+            for t in range(trials):
+                share, row = splat_wide(0.0), np.uintp(candidates[t])
+                for i in range(0, ROWS, WIDE):
+                    squares = splat_wide(0.0)
+                    for a in range(d):
+                        difference = load_wide(block, a * STRIDE + i) - X[row, a]
+                        squares = fma(difference, difference, squares)
+                    squares = smaller(squares, load_wide(current, i))
+                    store(distances, t * size + first + i, squares)
+                    share = fma(squares, load_wide(row_weights, i), share)
+                shares[t * blocks + first // ROWS] = total(share)
+        least = np.inf
+        for t in range(trials):
+            potential = 0.0
+            for b in range(blocks):
+                potential += shares[t * blocks + b]
+            if potential < least:
+                best, least = t, potential
+        chosen[seed] = candidates[best]
+        for i in range(n):
+            closest[i] = distances[np.uintp(best * size + i)]
+    return chosen

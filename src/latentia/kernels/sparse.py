@@ -1,0 +1,74 @@
+"""Products of sparse rows with a few components, one component in each lane.
+
+Rows are in CSR form, and every index is below the number of features. `values` is None where all
+are 1, as for the levels of a category. Tables are (components, rows).
+"""
+
+import numpy as np
+
+from latentia.data.types import Array
+from latentia.kernels.blocks import aligned
+from latentia.kernels.compiler import kernel
+from latentia.kernels.simd import LANES, fma, load, splat, store
+
+_ROWS = 16  # rows whose lanes are moved to or from the table together
+
+
+@kernel
+def add_products(
+    starts: Array, indices: Array, values: Array | None, coefficients: Array, table: Array
+) -> None:
+    """table += coefficients @ rows.T, for (k, features) coefficients."""
+    (k, features), n = coefficients.shape, table.shape[1]
+    by_feature, sums = aligned(features * LANES, np.float64), aligned(_ROWS * LANES, np.float64)
+    for lane in range(0, k, LANES):
+        for j in range(min(LANES, k - lane)):
+            for feature in range(features):
+                by_feature[feature * LANES + j] = coefficients[lane + j, feature]
+        for first in range(0, n, _ROWS):
+            count = min(_ROWS, n - first)
+            for i in range(count):
+                product = splat(0.0)
+                for at in range(starts[first + i], starts[first + i + 1]):
+                    line = load(by_feature, indices[np.uintp(at)] * LANES)
+                    if values is None:
+                        product = product + line
+                    else:
+                        product = fma(line, values[np.uintp(at)], product)
+                store(sums, i * LANES, product)
+            for j in range(min(LANES, k - lane)):
+                for i in range(count):
+                    table[lane + j, np.uintp(first + i)] += sums[i * LANES + j]
+
+
+@kernel
+def weighted_sums(
+    starts: Array, indices: Array, values: Array | None, table: Array, features: int
+) -> Array:
+    """table @ rows: each feature's (k, features) total under each component's weights."""
+    k, n = table.shape
+    totals = np.empty((k, features))
+    weights = aligned(_ROWS * LANES, np.float64)
+    for lane in range(0, k, LANES):
+        by_feature = aligned(features * LANES, np.float64)
+        for first in range(0, n, _ROWS):
+            count = min(_ROWS, n - first)
+            for j in range(min(LANES, k - lane)):
+                for i in range(count):
+                    weights[i * LANES + j] = table[lane + j, np.uintp(first + i)]
+            for i in range(count):
+                weight = load(weights, i * LANES)
+                for at in range(starts[first + i], starts[first + i + 1]):
+                    line = indices[np.uintp(at)] * LANES
+                    if values is None:
+                        store(by_feature, line, load(by_feature, line) + weight)
+                    else:
+                        store(
+                            by_feature,
+                            line,
+                            fma(weight, values[np.uintp(at)], load(by_feature, line)),
+                        )
+        for j in range(min(LANES, k - lane)):
+            for feature in range(features):
+                totals[lane + j, feature] = by_feature[feature * LANES + j]
+    return totals
