@@ -1,0 +1,89 @@
+"""A user's starting values for the components, complete or not."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from latentia.data.names import check_choice
+from latentia.engine.executor import Executor
+from latentia.estimators.base import checked_array
+from latentia.families.emissions import Components, Emissions
+from latentia.models.components import ComponentModel, one_hot
+
+ATTRIBUTES = ("distributions_", "means_", "covariances_")  # the last two are the Gaussian block's
+
+
+class GivenComponents:
+    """Fields of the families' distributions, from a dict by fitted attribute."""
+
+    def __init__(self, emissions: Emissions, given: Mapping[str, Any]) -> None:
+        self.emissions = emissions
+        self.fields: dict[str, dict[str, Any]] = {}
+        for name, value in dict(given.get("distributions_", {})).items():
+            self.fields[name] = dict(value._asdict() if hasattr(value, "_asdict") else value)
+        for attribute in ATTRIBUTES[1:]:
+            if attribute in given:
+                self.fields.setdefault("gaussian", {})[attribute[:-1]] = given[attribute]
+        self.is_complete = self.is_anchored = False
+        if self.fields:
+            self._check(
+                {
+                    family.name: family.export(family.pooled(1))._fields
+                    for family in emissions.families
+                }
+            )
+
+    def _check(self, known: Mapping[str, tuple[str, ...]]) -> None:
+        for name, fields in self.fields.items():
+            check_choice("family in start", name, known)
+            for field in fields:
+                check_choice(f"part of the {name} distribution", field, known[name])
+        self.is_complete = all(
+            {*known[name]} - {"levels"} <= {*self.fields.get(name, ())} for name in known
+        )
+        self.is_anchored = any(
+            {*fields} - {"covariances", "scales", "df"} for fields in self.fields.values()
+        )
+
+    def pin(self, components: Components) -> Components:
+        pinned = []
+        for family, own, free in zip(
+            self.emissions.families, components, self.emissions.is_free, strict=True
+        ):
+            if fields := self.fields.get(family.name):
+                shown = family.export(own)
+                values = {
+                    name: _like(f"the starting {name}", fields[name], getattr(shown, name))
+                    for name in fields
+                }
+                own = family.restore(shown._replace(**values))
+                own = family.conform(own) if free else own
+            pinned.append(own)
+        return tuple(pinned)
+
+
+def _like(name: str, value: Any, like: Any) -> Any:
+    if isinstance(like, dict):
+        if set(value) != set(like):
+            raise ValueError(
+                f"{name} must be a dict with an entry for each of the family's columns"
+            )
+        return {
+            column: _like(f'{name} of "{column}"', value[column], like[column]) for column in like
+        }
+    if isinstance(like, tuple) and tuple(value) != like:
+        raise ValueError(f"{name} are {tuple(value)}, but the table has {like}")
+    return like if isinstance(like, tuple) else checked_array(name, value, like.shape)
+
+
+def from_partition(model: ComponentModel[Any], groups: Executor) -> Any:
+    """The M-step of a partition, which is in the batches' labels."""
+    origin = model.pooled()
+
+    def statistics(batch: Any) -> Any:
+        return model.start_statistics(
+            origin, batch, one_hot(np.asarray(batch.labels), model.k), smooth=False
+        )
+
+    return model.first_step(origin, groups.total(statistics))

@@ -1,0 +1,152 @@
+"""The protocol of a family: what one component emits in some of the columns."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any, ClassVar, Generic, TypeVar
+
+import numpy as np
+
+from latentia.data.schema import Column
+from latentia.data.types import Array
+from latentia.families.profile import Profile
+from latentia.families.redundancy import Redundancy
+
+P = TypeVar("P")
+
+TINY = 1e-300  # stands in for 0 under a logarithm, so that no row is impossible in every component
+FEW_ROWS, THIN = 5, 1e-4  # rows for each dimension, and share of the variance: see `is_degenerate`
+
+
+@dataclass(frozen=True)
+class Block:
+    """The columns that one family models, and the user's options for them."""
+
+    columns: tuple[Column, ...]
+    profile: Profile
+    redundancy: Redundancy
+    covariance_type: str = "VVV"
+    reg_covar: float = 0.0
+    fixed: frozenset[str] = frozenset()
+
+
+class Family(ABC, Generic[P]):
+    """X is (n, d) with NaN for a missing cell, and `data` is `prepare(X)`.
+
+    Tables of log densities and posteriors are (k, n); posteriors carry the rows' weights.
+    Parameters are a named tuple whose arrays all have the component first.
+    """
+
+    name: ClassVar[str]
+    support: ClassVar[str] = "a number"  # completes "... is not "
+    is_correlated: ClassVar[bool] = False  # so it has no density on redundant columns
+    is_discrete: ClassVar[bool] = False
+    takes_sparse: ClassVar[bool] = False
+    takes_newton_steps: ClassVar[bool] = False  # so `shorten` may be needed
+    smoothing: ClassVar[float] = 0.0  # share of each row that a start spreads over all components
+
+    def __init__(self, block: Block) -> None:
+        self.block, self.profile, self.d = block, block.profile, len(block.columns)
+        self.row_cycles = 2.0 * self.d  # for each component
+        self.rounding = 0.0  # nats a row that cancellation in the density may cost
+
+    @staticmethod
+    def outside(cells: Array) -> Array | None:
+        """Which cells are outside the support, or None if no number is."""
+        return None
+
+    @abstractmethod
+    def prepare(self, X: Any) -> Any:
+        """The form of a batch that the passes read. It is computed once."""
+
+    @abstractmethod
+    def pooled(self, k: int) -> P:
+        """k equal components that roughly fit the whole table."""
+
+    @abstractmethod
+    def add_log_density(self, params: P, data: Any, joint: Array) -> None: ...
+
+    @abstractmethod
+    def statistics(self, params: P, data: Any, posterior: Array) -> Any: ...
+
+    @abstractmethod
+    def m_step(self, params: P, stats: Any) -> P: ...
+
+    @abstractmethod
+    def n_parameters(self, k: int) -> int: ...
+
+    @abstractmethod
+    def sample(self, params: P, z: Array, rng: np.random.Generator) -> Array:
+        """One row from each of the components `z`."""
+
+    @abstractmethod
+    def means(self, params: P) -> Array:
+        """(k, d) typical values of the columns."""
+
+    def first_step(self, params: P, stats: Any) -> P:
+        """The M-step of a start, where `params` are only the origin of the statistics."""
+        return self.m_step(params, stats)
+
+    def to_coordinates(self, params: P) -> Array:
+        """Unconstrained and unit-free. The default suits parameters that are all positive."""
+        return np.log(np.concatenate(params, axis=None) + TINY)  # type: ignore[call-overload,no-any-return]
+
+    def from_coordinates(self, vector: Array, like: P) -> P:
+        parts: Any = like
+        return type(parts)(*np.exp(vector).reshape(len(parts), *parts[0].shape))  # type: ignore[no-any-return]
+
+    def shorten(self, params: P, proposal: P, fraction: float) -> P:
+        """The proposal with its Newton step cut to `fraction`."""
+        return proposal
+
+    def has_collapsed(self, params: P) -> bool:
+        """Whether a component sits on repeated values, where the likelihood has no bound."""
+        return False
+
+    def is_degenerate(self, params: P, rows: Array) -> bool:
+        """Whether a component has collapsed, or is THIN on FEW_ROWS: a fit of chance alone."""
+        return self.has_collapsed(params)
+
+    def impute(self, params: P, X: Array, posterior: Array) -> Array:
+        """(n, d) values for the holes of X; those for its other cells are not used."""
+        return np.asarray(posterior.T @ self.means(params))
+
+    def embed(self, X: Any) -> Any:
+        """Rows as points, dense or sparse, that are close when one component could emit both."""
+        spread = np.where(self.profile.spread > 0, self.profile.spread, 1.0)
+        return np.nan_to_num((X - self.profile.mean) / spread)
+
+    def background(self, X: Any) -> Array:
+        """Each row's log density under a uniform distribution over the columns' ranges."""
+        ranges = self.profile.high - self.profile.low + self.is_discrete
+        return np.asarray(~np.isnan(X) @ -np.log(np.where(ranges > 0, ranges, 1.0)))
+
+    def sample_background(self, n: int, rng: np.random.Generator) -> Array:
+        X = rng.uniform(self.profile.low, self.profile.high + self.is_discrete, (n, self.d))
+        return np.floor(X) if self.is_discrete else X
+
+    def export(self, params: P) -> Any:
+        """The parameters as users see them."""
+        return params
+
+    def restore(self, distribution: Any) -> P:
+        """The inverse of `export`. Raises `ValueError` for values outside the family."""
+        parts = [np.array(part, np.float64) for part in distribution]
+        if not all((part >= 0).all() and np.isfinite(part).all() for part in parts):
+            raise ValueError(
+                f"the parameters of the {self.name} family must be finite and positive"
+            )
+        return type(distribution)(*parts)  # type: ignore[no-any-return]
+
+    def conform(self, params: P) -> P:
+        """The nearest parameters that obey the family's constraints, for a user's start."""
+        return params
+
+
+def ratio(top: Array, bottom: Array, otherwise: Array) -> Array:
+    """top / bottom, and `otherwise` for a component that has seen nothing of a column."""
+    return np.divide(top, bottom, out=otherwise.copy(), where=bottom > 1e-200)  # type: ignore[no-any-return]
+
+
+def newton_step(gradient: Array, curvature: Array) -> Array:
+    """A step uphill in a logarithm, of at most one e-fold and a half."""
+    return np.clip(gradient / np.maximum(-curvature, np.abs(gradient) / 1.5 + TINY), -1.5, 1.5)  # type: ignore[no-any-return]

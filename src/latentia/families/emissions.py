@@ -1,0 +1,150 @@
+"""All that a component emits: blocks of columns, one family each, independent of each other."""
+
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+
+from latentia.data.batch import Batch, cached, frozen
+from latentia.data.types import Array
+from latentia.families.base import Family
+from latentia.families.structures import NEED_ONE_UNIT
+
+Components = tuple[Any, ...]  # the parameters of each family
+
+
+class Emissions:
+    """The methods of a family, over several. `held` names families that keep their parameters."""
+
+    def __init__(
+        self, families: Sequence[Family[Any]], columns: Sequence[Array], held: Collection[str] = ()
+    ) -> None:
+        self.families, self.columns = list(families), list(columns)
+        self.d = sum(len(own) for own in columns)
+        self.is_free = [family.name not in held for family in families]
+        self.row_cycles = sum(family.row_cycles for family in families)
+        self.rounding = sum(family.rounding for family in families)
+        self.takes_newton_steps = any(family.takes_newton_steps for family in families)
+        self.key = tuple(  # what the prepared form of a batch depends on
+            (family.name, own.tobytes(), family.block.redundancy.kept.tobytes())
+            for family, own in zip(families, columns, strict=True)
+        )
+
+    @property
+    def embedding_key(self) -> Hashable:
+        return self.key, self.families[0].block.covariance_type in NEED_ONE_UNIT
+
+    def split(self, X: Any) -> list[Any]:
+        if len(self.families) == 1 and self.d == X.shape[1]:
+            return [X]
+        return [frozen(X.take(own, axis=1)) for own in self.columns]
+
+    def prepare(self, batch: Batch) -> list[Any]:
+        return cached(batch, self.key, self._prepare)
+
+    def _prepare(self, batch: Batch) -> list[Any]:
+        return [family.prepare(X) for family, X in self._each(self.split(batch.X))]
+
+    def _each(self, *others: Sequence[Any]) -> Iterator[Any]:
+        return zip(self.families, *others, strict=True)
+
+    def pooled(self, k: int) -> Components:
+        return tuple(family.pooled(k) for family in self.families)
+
+    def add_log_density(self, params: Components, batch: Batch, joint: Array) -> None:
+        for family, own, data in self._each(params, self.prepare(batch)):
+            family.add_log_density(own, data, joint)
+
+    def statistics(self, params: Components, batch: Batch, posterior: Array) -> tuple[Any, ...]:
+        each = self._each(params, self.prepare(batch))
+        return tuple([family.statistics(own, data, posterior) for family, own, data in each])
+
+    def m_step(self, params: Components, stats: tuple[Any, ...]) -> Components:
+        each = self._each(params, stats, self.is_free)
+        return tuple(
+            [family.m_step(own, sums) if free else own for family, own, sums, free in each]
+        )
+
+    def start_statistics(
+        self, origin: Components, batch: Batch, posterior: Array, *, smooth: bool
+    ) -> tuple[Any, ...]:
+        """Statistics for a start; `smooth` keeps it off the zeros that EM cannot leave."""
+        stats = []
+        for family, own, data in self._each(origin, self.prepare(batch)):
+            share = family.smoothing if smooth else 0.0
+            blurred = (
+                (1 - share) * posterior + share * posterior.mean(axis=0) if share else posterior
+            )
+            stats.append(family.statistics(own, data, blurred))
+        return tuple(stats)
+
+    def first_step(self, origin: Components, stats: tuple[Any, ...]) -> Components:
+        return tuple(
+            family.first_step(own, sums) for family, own, sums in self._each(origin, stats)
+        )
+
+    def shorten(self, params: Components, proposal: Components, fraction: float) -> Components:
+        each = self._each(params, proposal)
+        return tuple(family.shorten(own, proposed, fraction) for family, own, proposed in each)
+
+    def n_parameters(self, k: int) -> int:
+        return sum(family.n_parameters(k) for family, free in self._each(self.is_free) if free)
+
+    def to_coordinates(self, params: Components) -> list[Array]:
+        each = self._each(params, self.is_free)
+        return [family.to_coordinates(own) for family, own, free in each if free]
+
+    def from_coordinates(self, vector: Array, like: Components) -> Components:
+        params = []
+        for family, own, free in self._each(like, self.is_free):
+            size = 0 if not free else None if len(like) == 1 else family.to_coordinates(own).size
+            params.append(family.from_coordinates(vector[:size], own) if free else own)
+            vector = vector[size:]
+        return tuple(params)
+
+    def has_collapsed(self, params: Components) -> bool:
+        each = self._each(params, self.is_free)
+        return any([free and family.has_collapsed(own) for family, own, free in each])  # noqa: C419
+
+    def is_degenerate(self, params: Components, rows: Array) -> bool:
+        each = self._each(params, self.is_free)
+        return any(free and family.is_degenerate(own, rows) for family, own, free in each)
+
+    def _join(self, blocks: Sequence[Array]) -> Array:
+        whole = np.empty((len(blocks[0]), self.d))
+        for own, block in zip(self.columns, blocks, strict=True):
+            whole[:, own] = block
+        return whole
+
+    def means(self, params: Components) -> Array:
+        return self._join([family.means(own) for family, own in self._each(params)])
+
+    def sample(self, params: Components, z: Array, rng: np.random.Generator) -> Array:
+        return self._join([family.sample(own, z, rng) for family, own in self._each(params)])
+
+    def impute(self, params: Components, X: Array, posterior: Array) -> Array:
+        each = self._each(params, self.split(X))
+        filled = self._join([family.impute(own, cells, posterior) for family, own, cells in each])
+        return np.where(np.isnan(X), filled, X)
+
+    def embed(self, X: Any) -> Any:
+        blocks = [family.embed(cells) for family, cells in self._each(self.split(X))]
+        if any(scipy.sparse.issparse(block) for block in blocks):
+            return scipy.sparse.hstack([scipy.sparse.csr_array(block) for block in blocks], "csr")
+        return np.hstack(blocks)
+
+    def background(self, batch: Batch) -> Array:
+        def uniform(batch: Batch) -> Any:
+            return sum(family.background(X) for family, X in self._each(self.split(batch.X)))
+
+        return np.asarray(cached(batch, ("background", self.key), uniform))
+
+    def sample_background(self, n: int, rng: np.random.Generator) -> Array:
+        return self._join([family.sample_background(n, rng) for family in self.families])
+
+    def export(self, params: Components) -> dict[str, Any]:
+        return {family.name: family.export(own) for family, own in self._each(params)}
+
+    def restore(self, distributions: Mapping[str, Any]) -> Components:
+        return tuple(family.restore(distributions[family.name]) for family in self.families)

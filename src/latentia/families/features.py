@@ -1,0 +1,54 @@
+"""Rows as sparse features, for families whose log density is linear in them."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.sparse
+
+from latentia.data.types import Array
+from latentia.kernels import sparse
+
+
+class Features(NamedTuple):
+    """CSR rows; `values` is None if all are 1."""
+
+    starts: Array
+    indices: Array
+    values: Array | None
+    width: int
+
+    @classmethod
+    def indicators(cls, codes: Array, width: int) -> "Features":
+        """A 1 at each of a row's codes, which are below `width`, or NaN for none."""
+        seen = ~np.isnan(codes)
+        starts = np.concatenate([[0], np.cumsum(seen.sum(axis=1))])
+        return cls(starts, codes[seen].astype(np.int32), None, width)
+
+    @classmethod
+    def of(cls, matrix: Any) -> "Features":
+        rows = scipy.sparse.csr_array(matrix)
+        values = np.require(rows.data, np.float64, "CW")
+        indices = np.require(rows.indices, np.int32, "CW")
+        return cls(rows.indptr.astype(np.int64), indices, values, rows.shape[1])
+
+    def add_products(self, coefficients: Array, joint: Array) -> None:
+        coefficients = np.ascontiguousarray(coefficients)
+        sparse.add_products(self.starts, self.indices, self.values, coefficients, joint)
+
+    def weighted_sums(self, posterior: Array) -> Array:
+        return sparse.weighted_sums(self.starts, self.indices, self.values, posterior, self.width)
+
+    def matrix(self) -> Any:
+        values = np.ones(len(self.indices)) if self.values is None else self.values
+        shape = len(self.starts) - 1, self.width
+        return scipy.sparse.csr_array((values, self.indices, self.starts), shape=shape)
+
+
+def not_counts(cells: Array) -> Array:
+    return np.asarray((cells < 0) | (cells > np.floor(cells)))
+
+
+def embed_counts(X: Array) -> Array:
+    """Standardized square roots, which give small and large counts a like spread."""
+    roots = np.ma.masked_invalid(np.sqrt(X))
+    return np.asarray(((roots - roots.mean(axis=0)) / roots.std(axis=0)).filled(0.0))

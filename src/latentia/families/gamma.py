@@ -1,0 +1,81 @@
+"""Independent positive amounts, such as durations and costs: mean = shape * scale."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.special import digamma, gammaln, zeta
+
+from latentia.data.types import Array
+from latentia.families.base import FEW_ROWS, THIN, Block, Family, ratio
+
+_LARGEST_SHAPE = 1e7  # a deviation of 0.03% of the mean; beyond, the density's terms cancel
+
+
+class GammaDistribution(NamedTuple):
+    shapes: Array  # (k, d)
+    scales: Array  # (k, d)
+
+
+Params = GammaDistribution
+
+
+class Gamma(Family[Params]):
+    name = "gamma"
+    support = "above 0"
+
+    def __init__(self, block: Block) -> None:
+        super().__init__(block)
+        self.unit, self.rounding = self.profile.mean, 1e-14 * _LARGEST_SHAPE * self.d
+
+    @staticmethod
+    def outside(cells: Array) -> Array:
+        return cells <= 0
+
+    def prepare(self, X: Array) -> tuple[Array, Array]:
+        """Features (seen, log x, x) in units of the mean, and the term with no parameter in it."""
+        seen, x = ~np.isnan(X), np.nan_to_num(X / self.unit, nan=1.0)
+        logs = np.log(x)
+        return np.hstack([seen, logs, x * seen]), -logs.sum(axis=1) - seen @ np.log(self.unit)
+
+    def pooled(self, k: int) -> Params:
+        return Params(np.ones((k, self.d)), np.tile(self.unit, (k, 1)))
+
+    def add_log_density(self, params: Params, data: Any, joint: Array) -> None:
+        shapes, rates = params.shapes, self.unit / params.scales
+        coefficients = np.hstack([shapes * np.log(rates) - gammaln(shapes), shapes, -rates])
+        joint += coefficients @ data[0].T + data[1]
+
+    def statistics(self, params: Params, data: Any, posterior: Array) -> Any:
+        return posterior @ data[0]
+
+    def m_step(self, params: Params, stats: Array) -> Params:
+        """Solves log shape - digamma(shape) = log mean - mean log, by Minka's (2002) iteration."""
+        weight, logs, sums = np.hsplit(stats, 3)
+        means = ratio(sums, weight, self.means(params) / self.unit)
+        gap = np.log(means) - ratio(logs, weight, np.log(means) - 0.5)
+        gap = np.maximum(gap, 0.5 / _LARGEST_SHAPE)
+        shapes = (3 - gap + np.sqrt((gap - 3) ** 2 + 24 * gap)) / (12 * gap)
+        for _ in range(3):  # the guess is within 1.5%, and each round squares the error
+            excess = np.log(shapes) - digamma(shapes) - gap
+            shapes = 1 / (1 / shapes + excess / (shapes - shapes**2 * zeta(2, shapes)))
+        return Params(shapes, means * self.unit / shapes)
+
+    def n_parameters(self, k: int) -> int:
+        return k * int(2 * (self.profile.spread > 0).sum())
+
+    def has_collapsed(self, params: Params) -> bool:
+        return bool(((params.shapes > 0.99 * _LARGEST_SHAPE) & (self.profile.spread > 0)).any())
+
+    def is_degenerate(self, params: Params, rows: Array) -> bool:
+        thin = (params.shapes > 1 / THIN) & (self.profile.spread > 0)
+        return self.has_collapsed(params) or bool(thin[rows < 2 * FEW_ROWS].any())
+
+    def means(self, params: Params) -> Array:
+        return np.asarray(params.shapes * params.scales)
+
+    def sample(self, params: Params, z: Array, rng: np.random.Generator) -> Array:
+        return np.maximum(rng.gamma(params.shapes[z], params.scales[z]), np.finfo(float).tiny)
+
+    def embed(self, X: Array) -> Array:
+        logs = np.ma.masked_invalid(np.log(X))
+        return np.asarray(((logs - logs.mean(axis=0)) / logs.std(axis=0)).filled(0.0))

@@ -1,0 +1,192 @@
+"""Correlated normal columns, under any of the 14 covariance structures."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from latentia.data.batch import frozen
+from latentia.data.types import Array
+from latentia.families.base import FEW_ROWS, THIN, Block, Family
+from latentia.families.covariance import Covariances, Shapes
+from latentia.kernels import covariances as algebra
+from latentia.kernels import gaussian, holes
+from latentia.kernels.axes import VARIABLE
+from latentia.kernels.moments import Moments
+
+
+class GaussianDistribution(NamedTuple):
+    means: Array  # (k, d)
+    covariances: Array  # (k, d, d)
+
+
+class Params(NamedTuple):
+    """Of the columns that are not redundant."""
+
+    means: Array
+    shapes: Shapes
+
+
+class Rows(NamedTuple):
+    X: Array
+    has_holes: bool
+
+
+class Gaussian(Family[Params]):
+    name = "gaussian"
+    is_correlated = True
+
+    def __init__(self, block: Block) -> None:
+        super().__init__(block)
+        self.redundancy = block.redundancy
+        self.profile = block.profile.of(block.redundancy.kept)
+        self.origin, self.d = self.profile.mean, len(self.profile.mean)
+        self.covariances = Covariances(block.covariance_type, self.profile.spread, block.reg_covar)
+        self.structure, self.scale = self.covariances.structure, self.covariances.scale
+        self.may_have_holes = bool(self.profile.missing.any())
+        products = 2.5 * self.d if self.structure.is_diagonal else self.d * (self.d + 6)
+        self.row_cycles = products / 6 * (3 if self.may_have_holes else 1)
+        self._moves, self._reshapes = (part not in block.fixed for part in ("means", "covariances"))
+
+    def _kept(self, X: Array) -> Array:
+        return X.take(self.redundancy.kept, axis=1) if self.redundancy.dropped.size else X
+
+    def prepare(self, X: Array) -> Rows:
+        X = frozen(self._kept(X))
+        return Rows(X, bool(X.size and np.isnan(X.max())))
+
+    def pooled(self, k: int) -> Params:
+        return Params(np.tile(self.origin, (k, 1)), self.covariances.pooled(k))
+
+    def mixture_pass(
+        self, params: Params, X: Array, weights: Array, log_prior: Array
+    ) -> tuple[Moments, float]:
+        """The whole E-step of a mixture of this family alone, on complete rows."""
+        whiten, constants = params.shapes.whiten, params.shapes.constants + log_prior
+        return gaussian.mixture_pass(X, weights, self.origin, params.means, whiten, constants)
+
+    def mixture_posterior(self, params: Params, X: Array, log_prior: Array) -> tuple[Array, Array]:
+        whiten, constants = params.shapes.whiten, params.shapes.constants + log_prior
+        return gaussian.mixture_posterior(X, self.origin, params.means, whiten, constants)
+
+    def add_distances(
+        self,
+        params: Params,
+        data: Rows,
+        factor: float,
+        constants: Array,
+        table: Array,
+        joint: Array,
+    ) -> None:
+        """table += constants + factor * squared distances; joint += the correction for holes."""
+        shared = data.X, self.origin, params.means, params.shapes.whiten, factor, constants, table
+        holes.add_distances(*shared, joint) if data.has_holes else gaussian.add_distances(*shared)
+
+    def add_log_density(self, params: Params, data: Rows, joint: Array) -> None:
+        self.add_distances(params, data, -0.5, params.shapes.constants, joint, joint)
+
+    def moments(self, params: Params, data: Rows, weights: Array, posterior: Array) -> Moments:
+        about = self.origin, params.means, params.shapes.whiten
+        if data.has_holes:
+            return holes.weighted_moments(data.X, weights, posterior, *about)
+        return gaussian.weighted_moments(data.X, weights, *about)
+
+    def statistics(self, params: Params, data: Rows, posterior: Array) -> Moments:
+        return self.moments(params, data, posterior, posterior)
+
+    def estimate(self, params: Params, stats: Moments) -> tuple[Array, Array]:
+        previous = params.shapes.covariances
+        return algebra.estimate(*stats, params.means, previous, self.scale, self._moves)
+
+    def m_step(self, params: Params, stats: Moments) -> Params:
+        means, scatter = self.estimate(params, stats)
+        if not self._reshapes:
+            return Params(means, params.shapes)
+        return Params(means, self.covariances.improve(scatter, stats[0], params.shapes))
+
+    def first_step(self, params: Params, stats: Moments) -> Params:
+        means, scatter = self.estimate(params, stats)
+        return Params(means, self.covariances.improve(scatter, stats[0], None))
+
+    def n_parameters(self, k: int) -> int:
+        return self._moves * k * self.d + self._reshapes * self.structure.count(k, self.d)
+
+    def to_coordinates(self, params: Params) -> Array:
+        return algebra.to_coordinates(params.means, params.shapes.whiten, self.origin, self.scale)
+
+    def from_coordinates(self, vector: Array, like: Params) -> Params:
+        means, scaled = algebra.from_coordinates(
+            vector, like.shapes.whiten, self.origin, self.scale
+        )
+        shapes = self.covariances.project(scaled, like.shapes) if self._reshapes else like.shapes
+        return Params(means if self._moves else like.means, shapes)
+
+    def has_collapsed(self, params: Params) -> bool:
+        return self._reshapes and self.covariances.has_collapsed(params.shapes)
+
+    def is_degenerate(self, params: Params, rows: Array) -> bool:
+        """Collapsed, or a variance of its own that rests on too few rows to be more than chance."""
+        if not self._reshapes or VARIABLE not in (self.structure.volume, self.structure.shape):
+            return self.has_collapsed(params)
+        own = self.d if self.structure.axes == self.structure.shape == VARIABLE else 1
+        if self.has_collapsed(params) or (self.d and (rows < own + 0.5).any()):
+            return True
+        suspect = (rows < FEW_ROWS * (own + 1)) & (params.shapes.thinness < THIN)
+        return bool(
+            suspect.any() and self.covariances.smallest(params.shapes)[suspect].min() < THIN
+        )
+
+    def means(self, params: Params) -> Array:
+        return self.redundancy.widen(params.means)
+
+    def noise(self, params: Params, z: Array, rng: np.random.Generator) -> Array:
+        noise, covariances = rng.standard_normal((len(z), self.d)), params.shapes.covariances
+        for j, covariance in enumerate(covariances):
+            if covariance.ndim == 1:
+                noise[z == j] *= np.sqrt(covariance)
+            else:
+                noise[z == j] = noise[z == j] @ np.linalg.cholesky(covariance).T
+        return noise
+
+    def sample(self, params: Params, z: Array, rng: np.random.Generator) -> Array:
+        return self.redundancy.widen(params.means[z] + self.noise(params, z, rng))
+
+    def impute(self, params: Params, X: Array, posterior: Array) -> Array:
+        X = self.prepare(X).X
+        filled = holes.impute(X, posterior, self.origin, params.means, params.shapes.whiten)
+        return self.redundancy.widen(np.where(np.isnan(X), filled, X))
+
+    def embed(self, X: Array) -> Array:
+        return np.nan_to_num((self._kept(X) - self.origin) / self.scale)  # type: ignore[no-any-return]
+
+    def background(self, X: Array) -> Array:
+        return super().background(self._kept(X))
+
+    def sample_background(self, n: int, rng: np.random.Generator) -> Array:
+        return self.redundancy.widen(super().sample_background(n, rng))
+
+    def export(self, params: Params, *, compact: bool = False) -> Any:
+        """`compact` leaves diagonal covariances as (k, d)."""
+        covariances, widen = params.shapes.covariances, self.redundancy.widen
+        if covariances.ndim == 2 and compact:
+            squared = self.redundancy._replace(slopes=self.redundancy.slopes**2)
+            return GaussianDistribution(self.means(params), squared.widen(covariances, shift=False))
+        if covariances.ndim == 2:
+            covariances = covariances[:, :, None] * np.eye(self.d)
+        covariances = widen(widen(covariances, shift=False).transpose(0, 2, 1), shift=False)
+        return GaussianDistribution(self.means(params), np.ascontiguousarray(covariances))
+
+    def restore(self, distribution: Any) -> Params:
+        kept, covariances = self.redundancy.kept, np.asarray(distribution.covariances, np.float64)
+        means = np.asarray(distribution.means, np.float64).take(kept, axis=1)
+        if not np.isfinite(means).all():
+            raise ValueError("means must be finite")
+        for axis in range(1, covariances.ndim):
+            covariances = covariances.take(kept, axis=axis)
+        return Params(means, self.covariances.restore(covariances))
+
+    def conform(self, params: Params) -> Params:
+        if not self._reshapes:
+            return params
+        return Params(
+            params.means, self.covariances.project(self.covariances.scaled(params.shapes))
+        )

@@ -1,0 +1,123 @@
+"""Counts that share out each row's total, such as the words of a document.
+
+The total is taken as given. So in a row with holes, the cells that are there share out their own
+total, and EM treats the draws that fell in the holes as hidden.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.sparse
+from scipy.special import gammaln
+
+from latentia.data.types import Array
+from latentia.families.base import TINY, Block, Family, ratio
+from latentia.families.features import Features, not_counts
+
+
+class MultinomialDistribution(NamedTuple):
+    probabilities: Array  # (k, d)
+
+
+Params = MultinomialDistribution
+
+
+class Rows(NamedTuple):
+    counts: Features
+    totals: Array
+    ways: Array  # the log multinomial coefficients
+    holes: Features | None
+
+
+class Multinomial(Family[Params]):
+    name = "multinomial"
+    support = "a count: a whole number from 0"
+    takes_sparse = True
+    is_discrete = True
+    smoothing = 0.1  # EM can never leave a probability of zero
+    outside = staticmethod(not_counts)
+
+    def __init__(self, block: Block) -> None:
+        super().__init__(block)
+        self.total = float(self.profile.mean.sum())
+        self.row_cycles, self.rounding = 0.6 * min(self.d, self.total), 1e-14 * self.total
+
+    def prepare(self, X: Any) -> Rows:
+        holes = None
+        if not scipy.sparse.issparse(X) and np.isnan(X).any():
+            X, holes = np.nan_to_num(X), Features.of(np.isnan(X))
+        counts = Features.of(X)
+        totals = counts.matrix().sum(axis=1)
+        repeats = counts._replace(values=gammaln(counts.matrix().data + 1)).matrix().sum(axis=1)
+        return Rows(counts, totals, gammaln(totals + 1) - repeats, holes)
+
+    def pooled(self, k: int) -> Params:
+        return Params(np.full((k, self.d), 1 / self.d))
+
+    def _share_seen(self, params: Params, holes: Features) -> Array:
+        unseen = np.zeros((len(params.probabilities), len(holes.starts) - 1))
+        holes.add_products(params.probabilities, unseen)
+        return np.maximum(1 - unseen, 1e-12)
+
+    def add_log_density(self, params: Params, data: Rows, joint: Array) -> None:
+        data.counts.add_products(np.log(params.probabilities + TINY), joint)
+        joint += data.ways
+        if data.holes is not None:
+            joint -= data.totals * np.log(self._share_seen(params, data.holes))
+
+    def statistics(self, params: Params, data: Rows, posterior: Array) -> Array:
+        counts = data.counts.weighted_sums(posterior)
+        if data.holes is not None:
+            draws = posterior * data.totals / self._share_seen(params, data.holes)
+            counts += params.probabilities * data.holes.weighted_sums(draws)
+        return counts
+
+    def m_step(self, params: Params, stats: Array) -> Params:
+        return Params(ratio(stats, stats.sum(axis=1, keepdims=True), params.probabilities))
+
+    def n_parameters(self, k: int) -> int:
+        return k * max(int((self.profile.high > 0).sum()) - 1, 0)
+
+    def to_coordinates(self, params: Params) -> Array:
+        return np.sqrt(params.probabilities).ravel()
+
+    def from_coordinates(self, vector: Array, like: Params) -> Params:
+        return self.m_step(like, vector.reshape(like.probabilities.shape) ** 2)
+
+    def means(self, params: Params) -> Array:
+        """For a row of the average total."""
+        return params.probabilities * self.total
+
+    def sample(self, params: Params, z: Array, rng: np.random.Generator) -> Array:
+        return rng.multinomial(max(1, round(self.total)), params.probabilities[z]).astype(
+            np.float64
+        )
+
+    def impute(self, params: Params, X: Array, posterior: Array) -> Array:
+        rows = self.prepare(X)
+        if rows.holes is None:
+            return X
+        draws = np.where(
+            rows.totals > 0, rows.totals / self._share_seen(params, rows.holes), self.total
+        )
+        return np.asarray((posterior * draws).T @ params.probabilities)
+
+    def embed(self, X: Any) -> Any:
+        """Square roots of the shares, whose distances are Hellinger's."""
+        rows = self.prepare(X)
+        return (rows.counts.matrix() / np.maximum(rows.totals, 1)[:, None]).tocsr().sqrt() * 3
+
+    def background(self, X: Any) -> Array:
+        """Every way to share out the row's total is equally likely."""
+        rows = self.prepare(X)
+        cells = np.maximum(self.d - (0 if rows.holes is None else np.diff(rows.holes.starts)), 1)
+        return np.asarray(gammaln(rows.totals + 1) + gammaln(cells) - gammaln(rows.totals + cells))
+
+    def sample_background(self, n: int, rng: np.random.Generator) -> Array:
+        return self.sample(Params(rng.dirichlet(np.ones(self.d), n)), np.arange(n), rng)
+
+    def restore(self, distribution: Any) -> Params:
+        params = super().restore(distribution)
+        if not np.allclose(params.probabilities.sum(axis=1), 1):
+            raise ValueError("each component's multinomial probabilities must add up to 1")
+        return params

@@ -1,0 +1,107 @@
+"""Independent counts that vary more than Poisson ones: variance = mean + mean^2 / size."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.special import betaln, digamma, zeta
+
+from latentia.data.types import Array
+from latentia.families.base import TINY, Block, Family, newton_step, ratio
+from latentia.families.features import Features, embed_counts, not_counts
+
+_SIZE_RANGE = 1e-4, 1e6  # above, it is a Poisson and the gradient has no digits left
+
+
+class NegativeBinomialDistribution(NamedTuple):
+    means: Array  # (k, d)
+    sizes: Array  # (k, d)
+
+
+Params = NegativeBinomialDistribution
+
+
+class Counts(NamedTuple):
+    """Counts repeat, so the special functions are taken once for each distinct one."""
+
+    rows: Features  # which distinct counts each row has
+    counts: Array
+    columns: Array  # the column of each
+
+
+class NegativeBinomial(Family[Params]):
+    name = "negative_binomial"
+    support = "a count: a whole number from 0"
+    is_discrete = True
+    smoothing = 0.01  # EM can never leave a mean of zero
+    takes_newton_steps = True
+    outside = staticmethod(not_counts)
+
+    def __init__(self, block: Block) -> None:
+        super().__init__(block)
+        self.rounding = 1e-14 * float((self.profile.high + _SIZE_RANGE[1]).sum())
+
+    def prepare(self, X: Array) -> Counts:
+        distinct = [np.unique(column[~np.isnan(column)]) for column in X.T]
+        sizes = np.array([len(counts) for counts in distinct])
+        places = np.column_stack(
+            [np.searchsorted(*pair) for pair in zip(distinct, X.T, strict=True)]
+        )
+        codes = np.where(np.isnan(X), np.nan, places + np.cumsum(sizes) - sizes)
+        counts, columns = (
+            np.concatenate(distinct, dtype=np.float64),
+            np.arange(self.d).repeat(sizes),
+        )
+        return Counts(Features.indicators(codes, len(counts)), counts, columns)
+
+    def pooled(self, k: int) -> Params:
+        return Params(np.tile(self.profile.mean, (k, 1)), np.full((k, self.d), 5.0))
+
+    def add_log_density(self, params: Params, data: Counts, joint: Array) -> None:
+        x, means, sizes = data.counts, params.means[:, data.columns], params.sizes[:, data.columns]
+        ways = -betaln(sizes, x + 1) - np.log(sizes + x)
+        chances = x * np.log(means / (means + sizes) + TINY) - sizes * np.log1p(means / sizes)
+        data.rows.add_products(ways + chances, joint)
+
+    def statistics(self, params: Params, data: Counts, posterior: Array) -> Array:
+        """(4, k, d): weight, counts, and two derivatives of log gamma(count + size) / gamma(size)."""
+        x, sizes = data.counts, params.sizes[:, data.columns]
+        first, second = digamma(x + sizes) - digamma(sizes), zeta(2, x + sizes) - zeta(2, sizes)
+        terms = np.stack(np.broadcast_arrays(1.0, x, first, second)) * data.rows.weighted_sums(
+            posterior
+        )
+        totals = np.zeros((4, len(posterior), self.d))
+        present, firsts = np.unique(data.columns, return_index=True)
+        totals[:, :, present] = np.add.reduceat(terms, firsts, axis=2)
+        return totals
+
+    def m_step(self, params: Params, stats: Array) -> Params:
+        """The best mean is the average whatever the size; the size takes a Newton step in its log."""
+        (weight, counts, first, second), sizes = stats, params.sizes
+        means = ratio(counts, weight, params.means)
+        gradient = sizes * (first - weight * np.log1p(means / sizes))
+        curvature = gradient + sizes**2 * second + weight * sizes * means / (sizes + means)
+        return Params(
+            means, np.clip(sizes * np.exp(newton_step(gradient, curvature)), *_SIZE_RANGE)
+        )
+
+    def shorten(self, params: Params, proposal: Params, fraction: float) -> Params:
+        return proposal._replace(sizes=params.sizes * (proposal.sizes / params.sizes) ** fraction)
+
+    def from_coordinates(self, vector: Array, like: Params) -> Params:
+        return self.conform(super().from_coordinates(vector, like))
+
+    def conform(self, params: Params) -> Params:
+        return params._replace(sizes=np.clip(params.sizes, *_SIZE_RANGE))
+
+    def n_parameters(self, k: int) -> int:
+        return 2 * k * self.d
+
+    def means(self, params: Params) -> Array:
+        return params.means
+
+    def sample(self, params: Params, z: Array, rng: np.random.Generator) -> Array:
+        rates = rng.gamma(params.sizes[z], (params.means / params.sizes)[z])
+        return rng.poisson(rates).astype(np.float64)
+
+    def embed(self, X: Any) -> Array:
+        return embed_counts(X)

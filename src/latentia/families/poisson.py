@@ -1,0 +1,58 @@
+"""Independent counts, one rate for each component and column."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.special import gammaln
+
+from latentia.data.types import Array
+from latentia.families.base import TINY, Block, Family, ratio
+from latentia.families.features import embed_counts, not_counts
+
+
+class PoissonDistribution(NamedTuple):
+    rates: Array  # (k, d)
+
+
+Params = PoissonDistribution
+
+
+class Poisson(Family[Params]):
+    name = "poisson"
+    support = "a count: a whole number from 0"
+    is_discrete = True
+    smoothing = 0.01  # EM can never leave a rate of zero
+    outside = staticmethod(not_counts)
+
+    def __init__(self, block: Block) -> None:
+        super().__init__(block)
+        self.rounding = 1e-14 * float(self.profile.high.sum())
+
+    def prepare(self, X: Array) -> tuple[Array, Array]:
+        """Features (counts, then whether each is seen), and the term with no parameter in it."""
+        counts = np.nan_to_num(X.astype(np.float64))
+        return np.hstack([counts, ~np.isnan(X)]), -gammaln(counts + 1).sum(axis=1)
+
+    def pooled(self, k: int) -> Params:
+        return Params(np.tile(self.profile.mean, (k, 1)))
+
+    def add_log_density(self, params: Params, data: Any, joint: Array) -> None:
+        joint += np.hstack([np.log(params.rates + TINY), -params.rates]) @ data[0].T + data[1]
+
+    def statistics(self, params: Params, data: Any, posterior: Array) -> Any:
+        return posterior @ data[0]
+
+    def m_step(self, params: Params, stats: Array) -> Params:
+        return Params(ratio(stats[:, : self.d], stats[:, self.d :], params.rates))
+
+    def n_parameters(self, k: int) -> int:
+        return k * self.d
+
+    def means(self, params: Params) -> Array:
+        return params.rates
+
+    def sample(self, params: Params, z: Array, rng: np.random.Generator) -> Array:
+        return rng.poisson(params.rates[z]).astype(np.float64)
+
+    def embed(self, X: Array) -> Array:
+        return embed_counts(X)

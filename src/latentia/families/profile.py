@@ -1,0 +1,66 @@
+"""What a first pass learns about the columns."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import scipy.sparse
+
+from latentia.data.batch import Batch
+from latentia.data.names import quoted
+from latentia.data.types import Array
+from latentia.engine.executor import Executor
+from latentia.kernels.columns import describe
+
+SAMPLE_ROWS = 1024  # enough for a median and quartiles
+_WIDEST = 1000  # quartile ranges: a deviation beyond this is one wild cell, not the column's scale
+
+
+class Profile(NamedTuple):
+    """One value for each column, over the cells that are there."""
+
+    mean: Array
+    deviation: Array
+    spread: Array  # the deviation, unless wild cells inflate it: the unit of floors and starts
+    low: Array
+    high: Array
+    missing: Array  # the share of weight with no cell
+
+    def of(self, columns: Array) -> "Profile":
+        return Profile(*(values[columns] for values in self))
+
+
+def survey(executor: Executor, names: Sequence[str]) -> Profile:
+    sample = executor.sample(SAMPLE_ROWS, np.random.default_rng(0)).X
+    if scipy.sparse.issparse(sample):
+        origin = quartile_range = np.zeros(sample.shape[1])
+        found = np.stack(executor.map(_describe_sparse), axis=-1)
+    else:
+        lower, origin, upper = _quartiles(sample)
+        quartile_range = upper - lower
+        found = np.concatenate(executor.map(lambda b: describe(b.X, b.weights, origin)), axis=-1)
+    seen, holes, sums, squares = found[:4].sum(axis=-1)
+    if empty := [name for name, weight in zip(names, seen, strict=True) if weight == 0]:
+        raise ValueError(f"column {quoted(empty)} is empty; leave it out")
+    low, high = found[4].min(axis=-1), found[5].max(axis=-1)
+    deviation = np.sqrt(np.maximum(squares / seen - (sums / seen) ** 2, 0.0))
+    if tiny := [name for name, gap in zip(names, high - low, strict=True) if 0 < gap < 1e-140]:
+        raise ValueError(f"column {quoted(tiny)} varies too little to square; change its unit")
+    deviation[high == low] = 0.0
+    spread = np.minimum(deviation, np.where(quartile_range > 0, _WIDEST * quartile_range, np.inf))
+    missing = holes / (seen + holes)
+    return Profile(origin + sums / seen, deviation, spread, origin + low, origin + high, missing)
+
+
+def _quartiles(X: Array) -> Array:
+    """Cells at the quartiles of each column; zeros for a column that has none here."""
+    ordered = np.sort(X, axis=0)  # NaN goes last
+    places = np.arange(1, 4)[:, None] * (~np.isnan(ordered)).sum(axis=0) // 4
+    return np.nan_to_num(np.take_along_axis(ordered, places, axis=0).astype(np.float64))
+
+
+def _describe_sparse(batch: Batch) -> Array:
+    X, weights = batch.X, batch.weights
+    seen, holes = np.full(X.shape[1], weights.sum()), np.zeros(X.shape[1])
+    low, high = (np.ravel(end.toarray()) for end in (X.min(axis=0), X.max(axis=0)))
+    return np.stack([seen, holes, weights @ X, weights @ X.power(2), low, high])

@@ -1,0 +1,85 @@
+"""The 14 covariance structures. A code says whether volume, shape and axes are Equal across the
+components, Variable, or the Identity."""
+
+from typing import Any, Final
+
+import numpy as np
+
+from latentia.data.names import check_choice
+from latentia.data.types import Array
+from latentia.kernels import axes as solve
+from latentia.kernels.axes import EQUAL, FLOOR, IDENTITY, VARIABLE
+
+COVARIANCE_TYPES: Final = (
+    *("EII", "VII", "EEI", "VEI", "EVI", "VVI", "EEE"),
+    *("VEE", "EVE", "VVE", "EEV", "VEV", "EVV", "VVV"),
+)
+ALIASES: Final = {"full": "VVV", "tied": "EEE", "diag": "VVI", "spherical": "VII"}
+NEED_ONE_UNIT: Final = ("EII", "VII", "EVE", "VVE", "EEV", "VEV")
+
+_LETTERS = {"I": IDENTITY, "E": EQUAL, "V": VARIABLE}
+_SWEEPS = 3  # of the shared axes in one M-step; the next step goes on from there
+_ALL_SWEEPS = 200
+_CONDITION = 1e-14  # the least eigenvalue over the largest that a Cholesky factor survives
+
+
+def code_of(covariance_type: Any) -> str:
+    check_choice("covariance type", covariance_type, [*ALIASES, *COVARIANCE_TYPES])
+    return ALIASES.get(covariance_type) or str(covariance_type)
+
+
+class Structure:
+    """Maps the components' scatter matrices to the likeliest covariances of one structure."""
+
+    def __init__(self, code: str) -> None:
+        self.code = code
+        self.volume, self.shape, self.axes = (_LETTERS[letter] for letter in code)
+        self.is_diagonal = self.axes == IDENTITY
+        self.has_closed_form = code in ("VVV", "EEE")
+        self.is_exact = self.has_closed_form or code in ("EII", "VII", "EEI", "VVI")
+
+    def count(self, k: int, d: int) -> int:
+        """Free parameters in all the covariances."""
+        sizes = ((self.volume, 1), (self.shape, d - 1), (self.axes, d * (d - 1) // 2))
+        return sum((0, 1, k)[letter] * size for letter, size in sizes) if d else 0
+
+    def fit(self, scatter: Array, mass: Array, near: Array | None, *, exact: bool = False) -> Array:
+        """`near` are covariances of the structure, whose axes are a good place to begin.
+
+        The two closed forms skip the floor, which needs eigenvalues: `floored` applies it.
+        """
+        if self.is_diagonal:
+            return solve.constrain(scatter, mass, self.volume, self.shape)
+        if self.code == "VVV":
+            return scatter
+        if self.code == "EEE":
+            pooled = np.empty_like(scatter)
+            pooled.reshape(len(mass), -1)[:] = mass / mass.sum() @ scatter.reshape(len(mass), -1)
+            return pooled
+        if self.axes == VARIABLE:
+            variances, axes = np.linalg.eigh(scatter)
+            return _compose(axes, solve.constrain(variances, mass, self.volume, self.shape))
+        if near is not None:
+            # Unequal weights keep the sum's eigenvalues apart, so it has the same axes as its terms.
+            blend = np.sqrt(np.arange(2.0, len(mass) + 2)) @ near.reshape(len(mass), -1)
+            sweeps = _ALL_SWEEPS if exact else _SWEEPS
+            return _compose(*self._turn(scatter, mass, blend.reshape(near.shape[1:]), sweeps))
+        guesses = [np.tensordot(mass, scatter, 1), *scatter[np.argsort(-mass)[:3]]]
+        fits = [self._turn(scatter, mass, guess, 10 * _SWEEPS) for guess in guesses]
+        return _compose(*min(fits, key=lambda fit: mass @ np.log(fit[1]).sum(axis=1)))
+
+    def _turn(self, scatter: Array, mass: Array, guess: Array, sweeps: int) -> tuple[Array, Array]:
+        axes = np.linalg.eigh(guess)[1]
+        turned = axes.T @ scatter @ axes
+        return axes, solve.common_axes(turned, axes, mass, self.volume, self.shape, sweeps)
+
+
+def floored(covariances: Array) -> Array:
+    """The nearest covariances with no eigenvalue under the floor."""
+    variances, axes = np.linalg.eigh(covariances)
+    return _compose(axes, np.maximum(variances, np.maximum(FLOOR, _CONDITION * variances[:, -1:])))
+
+
+def _compose(axes: Array, variances: Array) -> Array:
+    roots = axes * np.sqrt(variances)[:, None, :]
+    return np.asarray(roots @ roots.transpose(0, 2, 1))

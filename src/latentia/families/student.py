@@ -1,0 +1,138 @@
+"""Correlated columns with heavy tails: a Gaussian whose precision is scaled by a hidden gamma."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.special import digamma, gammaln, zeta
+
+from latentia.data.types import Array
+from latentia.families import gaussian
+from latentia.families.base import Block, Family, newton_step, ratio
+
+_DF_RANGE = 0.5, 1e4  # below, tied values have unbounded density; above, it is a Gaussian
+_FIRST_DF = 8.0
+
+
+class StudentDistribution(NamedTuple):
+    means: Array  # (k, d) centres
+    scales: Array  # (k, d, d); the covariances are df / (df - 2) times these
+    df: Array  # (k,) degrees of freedom
+
+
+class Params(NamedTuple):
+    core: gaussian.Params
+    df: Array
+
+
+class Student(Family[Params]):
+    name = "student"
+    is_correlated = takes_newton_steps = True
+
+    def __init__(self, block: Block) -> None:
+        super().__init__(block)
+        self.core = gaussian.Gaussian(block)
+        self.row_cycles, self.rounding = 2 * self.core.row_cycles + 60, 1e-10
+
+    def prepare(self, X: Array) -> tuple[gaussian.Rows, Array]:
+        """The rows, and how many cells each has."""
+        rows = self.core.prepare(X)
+        return rows, (~np.isnan(rows.X)).sum(axis=1)
+
+    def pooled(self, k: int) -> Params:
+        return Params(self.core.pooled(k), np.full(k, _FIRST_DF))
+
+    def _distances(self, params: Params, rows: gaussian.Rows, joint: Array) -> Array:
+        distances = np.zeros(joint.shape)
+        self.core.add_distances(params.core, rows, 1.0, np.zeros(len(joint)), distances, joint)
+        return np.minimum(distances, 1e300, out=distances)
+
+    def add_log_density(self, params: Params, data: Any, joint: Array) -> None:
+        (rows, seen), half, cells = data, params.df[:, None] / 2, np.arange(self.core.d + 1) / 2
+        constants = gammaln(half + cells) - gammaln(half) - cells * np.log(half)
+        distances = self._distances(params, rows, joint)
+        joint += (constants + params.core.shapes.constants[:, None])[:, seen]
+        joint -= (half + seen / 2) * np.log1p(distances / (2 * half))
+
+    def statistics(self, params: Params, data: Any, posterior: Array) -> Any:
+        """Moments weighed by the hidden scales, and two derivatives of the likelihood in df."""
+        (rows, seen), df, cells = data, params.df[:, None], np.arange(self.core.d + 1)
+        distances = self._distances(params, rows, np.zeros(posterior.shape))
+        inverse = 1 / (df + distances)
+        scales = (df + seen) * inverse
+        first = (digamma((df + cells) / 2) - digamma(df / 2) + 1)[:, seen]
+        first -= np.log1p(distances / df) + scales
+        second = ((zeta(2, (df + cells) / 2) - zeta(2, df / 2)) / 2 + 1 / df)[:, seen]
+        second += (scales - 2) * inverse
+        moments = self.core.moments(params.core, rows, posterior * scales, posterior)
+        slopes = (np.einsum("ji,ji->j", posterior, terms) / 2 for terms in (first, second))
+        return moments, posterior.sum(axis=1), *slopes
+
+    def _fit_core(self, params: Params, stats: Any, previous: Any) -> gaussian.Params:
+        moments, mass = stats[:2]
+        means, scatter = self.core.estimate(params.core, moments)
+        scatter *= ratio(moments[0], mass, np.ones(len(mass))).reshape(
+            -1, *[1] * (scatter.ndim - 1)
+        )
+        return gaussian.Params(means, self.core.covariances.improve(scatter, mass, previous))
+
+    def m_step(self, params: Params, stats: Any) -> Params:
+        df, gradient = params.df, params.df * stats[2]
+        df = np.clip(df * np.exp(newton_step(gradient, df**2 * stats[3] + gradient)), *_DF_RANGE)
+        return Params(self._fit_core(params, stats, params.core.shapes), df)
+
+    def first_step(self, params: Params, stats: Any) -> Params:
+        return Params(self._fit_core(params, stats, None), params.df)
+
+    def shorten(self, params: Params, proposal: Params, fraction: float) -> Params:
+        return proposal._replace(df=params.df * (proposal.df / params.df) ** fraction)
+
+    def n_parameters(self, k: int) -> int:
+        return self.core.n_parameters(k) + k * bool(self.core.d)
+
+    def to_coordinates(self, params: Params) -> Array:
+        return np.concatenate([np.log(params.df), self.core.to_coordinates(params.core)])
+
+    def from_coordinates(self, vector: Array, like: Params) -> Params:
+        k = len(like.df)
+        df = np.clip(np.exp(vector[:k]), *_DF_RANGE)
+        return Params(self.core.from_coordinates(vector[k:], like.core), df)
+
+    def has_collapsed(self, params: Params) -> bool:
+        return self.core.has_collapsed(params.core)
+
+    def is_degenerate(self, params: Params, rows: Array) -> bool:
+        return self.core.is_degenerate(params.core, rows)
+
+    def means(self, params: Params) -> Array:
+        return self.core.means(params.core)
+
+    def sample(self, params: Params, z: Array, rng: np.random.Generator) -> Array:
+        stretch = np.sqrt(params.df[z] / rng.chisquare(params.df[z]))[:, None]
+        noise = stretch * self.core.noise(params.core, z, rng)
+        return self.core.redundancy.widen(params.core.means[z] + noise)
+
+    def impute(self, params: Params, X: Array, posterior: Array) -> Array:
+        return self.core.impute(params.core, X, posterior)
+
+    def embed(self, X: Array) -> Array:
+        """Far rows are drawn in, so that a start does not give each of them a component."""
+        return np.asarray(2 * np.arcsinh(self.core.embed(X) / 2))
+
+    def background(self, X: Array) -> Array:
+        return self.core.background(X)
+
+    def sample_background(self, n: int, rng: np.random.Generator) -> Array:
+        return self.core.sample_background(n, rng)
+
+    def export(self, params: Params) -> StudentDistribution:
+        means, scales = self.core.export(params.core)
+        return StudentDistribution(means, scales, params.df)
+
+    def restore(self, distribution: Any) -> Params:
+        df = np.array(distribution.df, np.float64)
+        if not ((df > 0) & np.isfinite(df)).all():
+            raise ValueError("degrees of freedom must be finite and positive")
+        return Params(self.core.restore(gaussian.GaussianDistribution(*distribution[:2])), df)
+
+    def conform(self, params: Params) -> Params:
+        return Params(self.core.conform(params.core), np.clip(params.df, *_DF_RANGE))

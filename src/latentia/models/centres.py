@@ -1,0 +1,94 @@
+"""Rows against centres, whether the rows are dense or sparse."""
+
+import math
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+
+from latentia.data.batch import Batch, frozen
+from latentia.data.types import Array
+from latentia.families.features import Features
+from latentia.kernels import lloyd
+from latentia.kernels.seeding import add_seeds
+
+_SEEDING_CELLS = (
+    3e8  # of rows * columns * trials in one call of the kernel, so that Ctrl-C is heard
+)
+
+
+def assign(X: Any, centres: Array) -> tuple[Array, Array, Array]:
+    """Each row's centre, its squared distance, and nearly that to the second nearest."""
+    if not scipy.sparse.issparse(X):
+        return lloyd.assign(X, centres)
+    table, rows = squared_distances(X, centres), np.arange(X.shape[0])
+    labels = table.argmin(axis=1).astype(np.int32)
+    nearest = table[rows, labels]
+    table[rows, labels] = np.inf
+    return labels, nearest, table.min(axis=1)
+
+
+def squared_distances(X: Any, centres: Array) -> Array:
+    """(n, k), over the cells that each row has."""
+    if not scipy.sparse.issparse(X):
+        return lloyd.distances(X, centres)
+    table = np.add.outer((centres**2).sum(axis=1), X.astype(np.float64).power(2).sum(axis=1))
+    Features.of(X).add_products(-2 * centres, table)
+    return np.maximum(table, 0, out=table).T
+
+
+def sums_by_label(X: Any, weights: Array, labels: Array, k: int) -> Array:
+    """(k, d) weighted sums of complete rows."""
+    members = scipy.sparse.csr_array((weights, (labels, np.arange(len(labels)))), (k, len(labels)))
+    return dense(members @ X)
+
+
+def dense(rows: Any) -> Array:
+    return np.array(rows.toarray() if scipy.sparse.issparse(rows) else rows, np.float64, order="C")
+
+
+def unit_rows(X: Any) -> Any:
+    """Each row over its length, holes aside. A row of zeros stays as it is."""
+    if scipy.sparse.issparse(X):
+        lengths = np.sqrt(X.astype(np.float64).power(2).sum(axis=1))
+        X = X.copy()
+        X.data /= np.where(lengths > 0, lengths, 1).repeat(np.diff(X.indptr))
+        return X
+    seen = np.nan_to_num(X) if np.isnan(X.max()) else X
+    lengths = np.sqrt(np.einsum("ia,ia->i", seen, seen, dtype=np.float64))
+    return frozen(np.divide(X, np.where(lengths > 0, lengths, 1)[:, None], dtype=X.dtype))
+
+
+def filled(X: Any) -> Any:
+    """Holes at their columns' means. Only seeds are chosen this way; the fit never fills a cell."""
+    if scipy.sparse.issparse(X) or not np.isnan(X.max()):
+        return X
+    holes = np.isnan(X)
+    means = np.nansum(X, axis=0) / np.maximum((~holes).sum(axis=0), 1)
+    return frozen(np.where(holes, means.astype(X.dtype), X))
+
+
+def random_rows(batch: Batch, k: int, rng: np.random.Generator) -> Array:
+    chances = batch.weights / batch.weights.sum()
+    return dense(filled(batch.X)[rng.choice(len(batch), k, replace=k > len(batch), p=chances)])
+
+
+def seed(batch: Batch, k: int, rng: np.random.Generator) -> Array:
+    """Greedy k-means++."""
+    X, weights = filled(batch.X), batch.weights
+    cumulative = weights.cumsum()
+    chosen = [int(np.searchsorted(cumulative, rng.random() * cumulative[-1]))]
+    closest = assign(X, dense(X[chosen]))[1]
+    draws = rng.random((k - 1, 2 + int(math.log(k))))
+    if scipy.sparse.issparse(X):
+        for fractions in draws:
+            cumulative = (weights * closest).cumsum()
+            rows = np.searchsorted(cumulative, fractions * cumulative[-1])
+            trials = np.minimum(squared_distances(X, dense(X[rows])), closest[:, None])
+            best = (weights @ trials).argmin()
+            closest, chosen = trials[:, best], [*chosen, int(rows[best])]
+    else:
+        step = math.ceil(_SEEDING_CELLS / (X.size * draws.shape[1] + 1))
+        for first in range(0, k - 1, step):
+            chosen += add_seeds(X, weights, draws[first : first + step], closest).tolist()
+    return dense(X[chosen])

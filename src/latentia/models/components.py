@@ -1,0 +1,149 @@
+"""What all models of k discrete components share: their starts and their moves."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Iterator
+from functools import partial
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+import scipy.optimize
+
+from latentia.data.batch import Batch, cached, concatenate
+from latentia.data.types import Array
+from latentia.engine.model import Effort, Point
+from latentia.engine.search import Ground
+from latentia.models import partitions
+from latentia.models.partitions import Space
+from latentia.models.regrouping import Regrouping
+
+P = TypeVar("P")
+
+INIT_PARAMS = ("auto", "random", *partitions.NAMED)
+_WORST_ROWS = 64  # rows that the fit explains least, which join the sample for moves on all rows
+
+
+class ComponentModel(ABC, Generic[P]):
+    """A start is a posterior over a sample, followed by an M-step.
+
+    Attributes:
+        k: The components, not counting a background for outliers.
+        pin: Puts the parts of a start that the user gave into any parameters.
+        is_anchored: Whether those parts say where the components are, so that moves would undo them.
+    """
+
+    def __init__(self, k: int, n_parameters: int, init_params: str = "auto") -> None:
+        self.k, self.init_params = k, init_params
+        self.pin: Callable[[P], P] = lambda params: params
+        self.is_anchored = False
+        self._effort = Effort(max(4096, min(8 * n_parameters, 500 * k), 100 * k))
+        if k == 1:
+            self._effort = self._effort._replace(min_starts=1, max_starts=1)
+
+    @abstractmethod
+    def posterior(self, params: P, batch: Batch) -> tuple[Array, Array]:
+        """The (k, n) probabilities of the components, and each row's log-likelihood."""
+
+    @abstractmethod
+    def pooled(self) -> P:
+        """Parameters whose components all roughly fit the whole table."""
+
+    @abstractmethod
+    def start_statistics(self, origin: P, batch: Batch, q: Array, *, smooth: bool) -> Any:
+        """The statistics of a batch under a given posterior, about `origin`."""
+
+    @abstractmethod
+    def first_step(self, origin: P, stats: Any) -> P:
+        """The M-step on such statistics."""
+
+    @abstractmethod
+    def embedding(self) -> tuple[Hashable, Callable[[Batch], Any]]:
+        """A function from a batch to unit-free points, and a key for what it depends on."""
+
+    def space(self, sample: Batch) -> Space:
+        key, embed = self.embedding()
+        return cached(sample, ("space", key), lambda batch: Space(embed(batch), batch.weights))
+
+    def from_posterior(self, sample: Batch, q: Array) -> P:
+        if sample.labels is not None:
+            q = _obey(q, sample.labels, self.k)
+        origin = self.pooled()
+        return self.pin(
+            self.first_step(origin, self.start_statistics(origin, sample, q, smooth=True))
+        )
+
+    def partition(
+        self, method: partitions.Partition, space: Space, rng: np.random.Generator
+    ) -> Array:
+        if self.k == 1:
+            return np.ones((1, len(space.points)))
+        return one_hot(method(space, self.k, rng), self.k)
+
+    def initialize(self, sample: Batch, rng: np.random.Generator) -> P:
+        return self._start(sample, rng, partitions.k_means, first=True)
+
+    def _varied_start(self, sample: Batch, rng: np.random.Generator, index: int) -> P:
+        return self._start(sample, rng, partitions.varied(index), first=index == 0)
+
+    def _start(
+        self, sample: Batch, rng: np.random.Generator, method: partitions.Partition, *, first: bool
+    ) -> P:
+        if first and self.is_anchored:
+            q = self.posterior(self.pin(self.pooled()), sample)[0]
+            return self.from_posterior(sample, one_hot(q.argmax(axis=0), len(q)))
+        if self.init_params == "random":
+            q = rng.random((self.k, len(sample)))
+            return self.from_posterior(sample, q / q.sum(axis=0))
+        space, known = self.space(sample), sample.labels
+        if first and known is not None and len(np.unique(known[known >= 0])) == self.k:
+            means = Space(space.points[known >= 0], space.weights[known >= 0]).means(
+                known[known >= 0], self.k
+            )
+            return self.from_posterior(sample, one_hot(space.nearest(means), self.k))
+        method = partitions.NAMED.get(self.init_params, method)
+        return self.from_posterior(sample, self.partition(method, space, rng))
+
+    def _moves(self, point: Point, ground: Ground) -> Iterator[Callable[[], P]]:
+        if self.k == 1 or self.is_anchored:
+            return
+        sample = ground.sample
+        if len(sample) < ground.executor.n_rows:
+            sample = self.with_worst_rows(point.params, ground)
+        q, scores = self.posterior(point.params, sample)
+        for regroup in Regrouping(self.space(sample), q[: self.k]).moves(scores, ground.rng):
+            yield lambda regroup=regroup: self.from_posterior(sample, regroup())  # type: ignore[misc]
+
+    def with_worst_rows(self, params: P, ground: Ground) -> Batch:
+        """A rare group can miss the sample, but not the rows that the fit explains least."""
+        worst = ground.executor.largest(
+            lambda b: -self.posterior(params, b)[1], _WORST_ROWS, -np.inf
+        )
+        return concatenate([ground.sample, worst])
+
+    def borrowed_starts(self, sample: Batch, q: Array, count: int) -> list[Callable[[], P]]:
+        """Starts from the posterior of another model, of any size, on the same sample."""
+        regrouping = Regrouping(self.space(sample), q)
+
+        def start(attempt: int) -> P:
+            return self.from_posterior(sample, regrouping.resized(self.k, attempt))
+
+        return [partial(start, i) for i in range(1 if len(q) == self.k else min(count, len(q)))]
+
+
+def one_hot(labels: Array, k: int) -> Array:
+    return np.asarray(labels == np.arange(k)[:, None], np.float64)
+
+
+def _obey(q: Array, labels: Array, k: int) -> Array:
+    """Renumber the components to agree with the known labels, and give those rows to their class."""
+    known = np.flatnonzero(labels >= 0)
+    classes = one_hot(labels[known], len(q))
+    order = scipy.optimize.linear_sum_assignment(classes[:k] @ q[:k, known].T, maximize=True)[1]
+    q = q[[*order, *range(k, len(q))]]
+    q[:, known] = classes
+    return q
+
+
+def confine(joint: Array, labels: Array | None) -> None:
+    """Rule out every component but its own for each row whose class is known."""
+    if labels is not None:
+        joint[(labels >= 0) & (labels != np.arange(len(joint))[:, None])] = -np.inf

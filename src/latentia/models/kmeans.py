@@ -1,0 +1,209 @@
+"""K-means: hard EM for equal-weight Gaussians of one fixed spherical variance."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.optimize
+import scipy.sparse
+
+from latentia.data.batch import Batch, cached, frozen
+from latentia.data.types import Array
+from latentia.engine.executor import Executor
+from latentia.engine.model import Cost, Effort, Point
+from latentia.engine.search import Ground
+from latentia.kernels.lloyd import EXTRA, INERTIA, MASS, lloyd_pass
+from latentia.models import centres as geometry
+
+Seeding = Callable[[Batch, int, np.random.Generator], Array]
+
+_BREATH = 5  # centres added and removed by the first move, as Fritzke (2020) suggests
+
+
+class Sums(NamedTuple):
+    """For each cluster, about its centre."""
+
+    table: Array  # (k, 2 d + 2): first moments, weight missing in each column, weight, inertia
+    changed: int  # rows whose label differs from the last pass's
+
+    @property
+    def mass(self) -> Array:
+        return self.table[:, MASS - 2]
+
+    @property
+    def inertia(self) -> Array:
+        return self.table[:, INERTIA - 2]
+
+
+class KMeansModel:
+    """The parameters are the (k, d) centres, and the objective is minus the inertia.
+
+    With `cosine`, rows have length 1 and centres are kept so; squared distances are then twice
+    the cosine distances.
+    """
+
+    hard = True
+
+    def __init__(
+        self,
+        k: int,
+        data: Batch,
+        *,
+        seeding: Seeding = geometry.seed,
+        cosine: bool = False,
+        shift: float = 0.0,
+        fixed: bool = False,
+    ) -> None:
+        """`shift` is the total squared move of the centres at which the fit has converged."""
+        self.k, self.d = k, data.X.shape[1]
+        self.seeding, self.cosine, self.shift, self.fixed = seeding, cosine, shift, fixed
+        self._labelled = data.labels is not None
+        if scipy.sparse.issparse(data.X):
+            self._cost = Cost(100 + k * (10 + data.X.nnz / len(data) / 4), 1e6 + 30 * k * self.d)
+        else:  # bounds spare most rows, so a pass is counted at a fraction of its full price
+            self._cost = Cost(4 + k * (self.d + 6) * data.X.itemsize / 200, 2e5 + 40 * k * self.d)
+        self._effort = Effort(max(8192, 64 * k), 1, max_starts=100, min_moves=5, cycles=3e6)
+
+    def initialize(self, sample: Batch, rng: np.random.Generator) -> Array:
+        centres = self.seeding(sample, self.k, rng)
+        if sample.labels is not None and (known := sample.labels >= 0).any():
+            table = geometry.squared_distances(frozen(sample.X[known]), centres)
+            costs = geometry.sums_by_label(
+                table, sample.weights[known], sample.labels[known], self.k
+            )
+            centres = centres[scipy.optimize.linear_sum_assignment(costs)[1]]
+        return self.conform(centres)
+
+    def conform(self, centres: Array) -> Array:
+        return geometry.dense(geometry.unit_rows(centres) if self.cosine else centres)
+
+    def e_step(self, params: Array, batch: Batch) -> tuple[Sums, float]:
+        sums = self._dense_step if isinstance(batch.X, np.ndarray) else self._sparse_step
+        found = sums(params, batch)
+        return found, -sum(found.inertia.tolist())
+
+    def _dense_step(self, centres: Array, batch: Batch) -> Sums:
+        if not batch.scratch:
+            table = np.zeros((len(centres), 2 * self.d + EXTRA))
+            labels, margins = np.full(len(batch), -1, np.int32), np.full(len(batch), -np.inf)
+            if batch.labels is not None:  # these rows are counted once and never in doubt
+                known = batch.labels >= 0
+                labels[known], margins[known] = batch.labels[known], np.inf
+                table[:, : 2 * self.d + 2] = self.sums_of(centres, batch[known], labels[known])
+                table[:, 2 * self.d + 2] = np.bincount(labels[known], minlength=len(centres))
+            batch.scratch["state"] = centres.copy(), table, labels, margins
+        holes = cached(batch, "holes", lambda batch: bool(np.isnan(batch.X.max())))
+        state = batch.scratch["state"]
+        changed = lloyd_pass(batch.X, batch.weights, holes, centres, *state)
+        return Sums(state[1][:, : 2 * self.d + 2].copy(), changed)
+
+    def _sparse_step(self, centres: Array, batch: Batch) -> Sums:
+        table = geometry.squared_distances(batch.X, centres)
+        labels = table.argmin(axis=1)
+        if batch.labels is not None:
+            labels = np.where(batch.labels >= 0, batch.labels, labels)
+        changed = int((labels != batch.scratch.get("labels", -1)).sum())
+        batch.scratch["labels"] = labels
+        squares = table[np.arange(len(batch)), labels]
+        return Sums(self.sums_of(centres, batch, labels, squares), changed)
+
+    def sums_of(self, centres: Array, batch: Batch, labels: Array, squares: Any = None) -> Array:
+        """The table of `Sums` for given labels. Sparse rows bring their squared distances."""
+        k, weights = len(centres), batch.weights
+        mass, absent = np.bincount(labels, weights, k)[:, None], np.zeros((k, self.d))
+        if scipy.sparse.issparse(batch.X):
+            first = geometry.sums_by_label(batch.X, weights, labels, k) - mass * centres
+            squares = np.zeros(len(batch)) if squares is None else squares
+        else:
+            differences = np.nan_to_num(batch.X - centres[labels], copy=False)
+            first = geometry.sums_by_label(differences, weights, labels, k)
+            absent = geometry.sums_by_label(np.isnan(batch.X), weights, labels, k)
+            squares = np.einsum("ia,ia->i", differences, differences)
+        return np.hstack([first, absent, mass, np.bincount(labels, weights * squares, k)[:, None]])
+
+    def m_step(self, params: Array, stats: Sums) -> Array:
+        if self.fixed:
+            return params
+        first, mass = stats.table[:, : self.d], stats.mass[:, None]
+        seen = mass - stats.table[:, self.d : 2 * self.d]
+        if self.cosine:  # a hole is expected at the centre's value, which keeps the step monotone
+            sums = first + mass * params
+            lengths = np.linalg.norm(sums, axis=1, keepdims=True)
+            return np.divide(sums, lengths, out=params.copy(), where=lengths > 1e-12 * mass)  # type: ignore[no-any-return]
+        return params + np.divide(first, seen, out=np.zeros(params.shape), where=seen > 1e-9 * mass)  # type: ignore[no-any-return]
+
+    def has_converged(self, before: Point, after: Point) -> bool:
+        if before.stats.changed == 0 or before.objective == after.objective:
+            return True
+        return bool(self.shift) and ((after.params - before.params) ** 2).sum() <= self.shift
+
+    def is_degenerate(self, params: Array, stats: Sums) -> bool:
+        return not self.fixed and not stats.mass.all()
+
+    def _refill(self, point: Point, executor: Executor) -> Sums:
+        """Give each empty cluster one of the rows that are farthest from their centres."""
+        centres, stats = point.params, point.stats
+        if self.fixed or stats.mass.all():
+            return stats  # type: ignore[no-any-return]
+        empty = np.flatnonzero(stats.mass == 0)
+        far = _farthest(executor, centres, len(empty), 1e-24 * float((centres**2).max()))
+        rows = Batch(frozen(geometry.dense(far.X)), far.weights)
+        leaving = self.sums_of(centres, rows, geometry.assign(rows.X, centres)[0])
+        joining = self.sums_of(centres, rows, empty[: len(rows)])
+        return Sums(stats.table - leaving + joining, stats.changed)
+
+    def _moves(self, point: Point, ground: Ground) -> Iterator[Callable[[], Array]]:
+        """Breathing k-means (Fritzke, 2020), with ever fewer centres, then with random ones."""
+        if self._labelled or self.k == 1 or point.objective == 0:
+            return
+        count, attempt = min(self.k, max(_BREATH, self.k // 16)), 0
+        while True:
+            yield partial(self._breathe, point, ground, count, attempt, ground.rng.spawn(1)[0])
+            count, attempt = max(1, count * 2 // 3), attempt + 1
+
+    def _breathe(
+        self, point: Point, ground: Ground, count: int, attempt: int, rng: np.random.Generator
+    ) -> Array:
+        """Add centres where the error is, let all settle, and remove the least useful."""
+        centres, stats = point.params, point.stats
+        if attempt == 2:  # a small, far group shows in its rows, not in its cluster's total
+            extra = geometry.dense(_farthest(ground.executor, centres, count, 0.0).X)
+            extra = np.where(np.isnan(extra), centres.mean(axis=0), extra)
+        elif attempt < _BREATH:
+            worst = np.argsort(-stats.inertia)[:count]
+            radius = np.sqrt(-point.objective / stats.mass.sum() / self.d)
+            extra = centres[worst] + 0.01 * radius * rng.standard_normal((count, self.d))
+        else:
+            extra = geometry.random_rows(ground.sample, int(rng.integers(1, 4)), rng)
+        grown = ground.climb(self.conform(np.vstack([centres, extra]))).params
+        return np.delete(grown, _least_useful(ground.executor, grown, len(extra)), axis=0)
+
+
+def _farthest(executor: Executor, centres: Array, count: int, least: float) -> Batch:
+    """The rows farthest from their centres, farthest first, if they are beyond `least`."""
+
+    def distances(batch: Batch) -> Array:
+        squares = geometry.assign(batch.X, centres)[1]
+        return squares if batch.labels is None else np.where(batch.labels < 0, squares, 0.0)
+
+    return executor.largest(distances, count, least)
+
+
+def _least_useful(executor: Executor, centres: Array, count: int) -> list[int]:
+    """The centres whose loss would cost least; the neighbour of one that goes must stay."""
+
+    def utility(batch: Batch) -> Array:
+        labels, nearest, second = geometry.assign(batch.X, centres)
+        return np.bincount(labels, batch.weights * (second - nearest), len(centres))
+
+    removed: list[int] = []
+    staying: set[int] = set()
+    for j in np.argsort(executor.total(utility)).tolist():
+        if j not in staying and len(removed) < count:
+            removed.append(j)
+            distances = ((centres - centres[j]) ** 2).sum(axis=1)
+            distances[removed] = np.inf
+            if len(staying) + count < len(centres):
+                staying.add(int(distances.argmin()))
+    return removed
