@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from latentia.data.batch import Batch
+    from latentia.data.files.reader import read
     from latentia.engine.api import em
     from latentia.engine.checking import check_model
     from latentia.engine.discrete import Bound, DiscreteModel, elbo
@@ -13,8 +14,10 @@ if TYPE_CHECKING:
     from latentia.estimators.gaussian_mixture import GaussianMixture
     from latentia.estimators.kmeans import KMeans
     from latentia.estimators.mixture import Mixture
+    from latentia.estimators.saving import load
     from latentia.families.structures import COVARIANCE_TYPES
     from latentia.inference.selection import Selection, select
+    from latentia.report.summary import summary
 
 __version__ = "0.1.0"
 
@@ -34,12 +37,16 @@ __all__ = [
     "check_model",
     "elbo",
     "em",
+    "load",
+    "read",
     "select",
+    "summary",
 ]
 
 # Names are imported on first use, so that `latentia --help` loads neither Numba nor scikit-learn.
 _HOMES = {
     "data.batch": ["Batch"],
+    "data.files.reader": ["read"],
     "engine.api": ["em"],
     "engine.checking": ["check_model"],
     "engine.discrete": ["Bound", "DiscreteModel", "elbo"],
@@ -48,8 +55,10 @@ _HOMES = {
     "estimators.gaussian_mixture": ["GaussianMixture"],
     "estimators.kmeans": ["KMeans"],
     "estimators.mixture": ["Mixture"],
+    "estimators.saving": ["load"],
     "families.structures": ["COVARIANCE_TYPES"],
     "inference.selection": ["Selection", "select"],
+    "report.summary": ["summary"],
 }
 
 

@@ -73,6 +73,10 @@ def reweighted(batch: Batch, weights: Array) -> Batch:
     return Batch(batch.X, **{**dict(batch._parts()), "weights": weights})
 
 
+def with_cells(batch: Batch, X: Any) -> Batch:
+    return Batch(frozen(X), **dict(batch._parts()))
+
+
 def concatenate(batches: Sequence[Batch]) -> Batch:
     stack = scipy.sparse.vstack if scipy.sparse.issparse(batches[0].X) else np.concatenate
     names = [name for name, _ in batches[0]._parts()]

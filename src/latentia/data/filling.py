@@ -17,10 +17,10 @@ def with_holes_filled(table: Table, schema: Schema, values: Array) -> Any:
         return np.where(np.isnan(table.cells), values.astype(table.cells.dtype), table.cells)
     frame = nw.from_native(table.native, eager_only=True, pass_through=True)
     is_frame = isinstance(frame, nw.DataFrame)
-    filled = (
+    filled: Any = (
         frame.clone()
         if is_frame
-        else np.array(table.native, dtype=table.cells is None and object or None)
+        else np.array(table.native, object if table.cells is None else None)
     )
     for a, position in enumerate(schema.locate(table, "the model")):
         column, found = schema.columns[a], table.column(position)
@@ -38,7 +38,7 @@ def with_holes_filled(table: Table, schema: Schema, values: Array) -> Any:
 def _decode(column: Column, values: Array, found: Any = None) -> list[Any]:
     """Numbers, or levels spelt as the table spells them."""
     if column.levels is None:
-        return values.tolist()  # type: ignore[no-any-return]
+        return list(values.tolist())
     own = {level_key(level): level for level in ([] if found is None else distinct_levels(found))}
     levels = [own.get(level_key(level), level) for level in column.levels]
     return [levels[code] for code in values.astype(int).tolist()]

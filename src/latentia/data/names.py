@@ -7,10 +7,10 @@ from typing import Any
 _LISTED = 12  # names that one message lists
 
 
-def quoted(names: Iterable[Any]) -> str:
+def quoted(names: Iterable[Any], most: int = _LISTED) -> str:
     names = list(names)
-    more = f" and {len(names) - _LISTED} more" if len(names) > _LISTED else ""
-    return ", ".join(f'"{name}"' for name in names[:_LISTED]) + more
+    more = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(f'"{name}"' for name in names[:most]) + more
 
 
 def unknown(kind: str, name: Any, choices: Collection[str]) -> ValueError:

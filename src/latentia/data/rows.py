@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from latentia.data.names import CellError
+from latentia.data.names import CellError, quoted
 from latentia.data.schema import Level, distinct_levels
 from latentia.data.tables import Table, to_arrow
 from latentia.data.types import Array
@@ -56,10 +56,13 @@ def row_weights(table: Table, weights: Any) -> Array:
     return numbers
 
 
-def row_classes(table: Table, values: Any, name: str, k: int) -> tuple[Array, list[Level] | None]:
+def row_classes(
+    table: Table, values: Any, name: str, k: int, classes: list[Level] | None = None
+) -> tuple[Array, list[Level] | None]:
     """Each row's class, -1 if unknown; and the classes' names, unless they are numbered from 0.
 
     Names are in the order of a categorical's own levels, and otherwise sorted.
+    `classes` are those of an earlier fit.
     """
     column = per_row(table, values, name)
     levels = distinct_levels(column)
@@ -69,6 +72,12 @@ def row_classes(table: Table, values: Any, name: str, k: int) -> tuple[Array, li
         raise ValueError(f"{name} has {len(known)} classes, but the model has {k} components")
     if not known:
         return np.full(table.n_rows, -1), None
+    if classes:
+        if strange := [level for level in known if level not in classes]:
+            raise ValueError(f"{name} has {quoted(strange)}, which the fit did not")
+        return np.array(
+            pc.index_in(column, pa.array(classes, column.type)).fill_null(-1).to_numpy(), np.int64
+        ), classes
     if numbered:
         return np.array(column.cast(pa.int64()).fill_null(-1).to_numpy()), None
     declared = table.declared_levels(values)

@@ -99,11 +99,9 @@ class Schema:
             problem = "is infinity or too large to square; a missing cell is NaN or empty"
             self.refuse(X, np.abs(cells) > np.float64(_LARGEST), problem)
         if sparse and np.isnan(cells.sum()):
-            self.refuse(
-                X, np.isnan(cells), "is in a sparse matrix, which cannot have missing cells"
-            )
+            self.refuse(X, np.isnan(cells), "is NaN, which a sparse matrix cannot hold")
 
-    def refuse(self, X: Any, bad: Array, problem: str, columns: Sequence[int] = ()) -> None:
+    def refuse(self, X: Any, bad: Array, problem: str, columns: Any = ()) -> None:
         """Raise for the first cell that is `bad`, if any is. X may hold only some `columns`."""
         if not bad.any():
             return
@@ -114,7 +112,9 @@ class Schema:
             row, a = divmod(at, X.shape[1])
             value = X[row, a]
         name = self.columns[columns[a] if len(columns) else a].name
-        raise CellError(name, int(row), f"{value:g} {problem}")
+        raise CellError(
+            name, int(row), f"{'the cell' if np.isnan(value) else f'{value:.15g}'} {problem}"
+        )
 
 
 def level_key(level: Level) -> str:

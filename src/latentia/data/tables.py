@@ -149,7 +149,7 @@ def _text_columns(X: Any) -> list[Any]:
 
 def _numbers(X: Any) -> Any:
     if isinstance(X, np.ma.MaskedArray):
-        X = X.astype(np.float64).filled(np.nan)
+        X = np.ma.filled(X.astype(np.float64), np.nan)
     cells = check_array(
         X,
         accept_sparse="csr",

@@ -172,11 +172,12 @@ class Search:
         self.n_starts = self._n_own = 0
         self._is_thorough = False
 
-    def offer(self, starts: Iterable[Start]) -> bool:
-        """Race starts from elsewhere; return whether one found a better optimum."""
+    def offer(self, starts: Iterable[Start]) -> None:
+        """Race starts from elsewhere."""
         starts = list(starts)
         self.n_starts += len(starts)
-        return any([self.race.enter([start]) for start in starts])
+        for start in starts:
+            self.race.enter([start])
 
     def own_starts(self, count: int) -> list[Start]:
         varied, first = self.abilities.varied_start, self._n_own
@@ -213,7 +214,7 @@ class Search:
             final = Race(self.abilities, self.executor, self.settings)
             final.target = target
             for params in self.race.optima()[: None if self._is_thorough else 1]:
-                final.enter([lambda params=params: params])  # type: ignore[misc]
+                final.enter([lambda params=params: params])
             if self._is_thorough:
                 least = min(self.abilities.effort.min_moves, _FINALISTS)
                 final.improve(self.sample, self.rng, least, least)

@@ -1,5 +1,6 @@
 """What every estimator shares: reading input, calling the engine, and reporting how it went."""
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Hashable, Mapping
 from dataclasses import dataclass
@@ -24,6 +25,7 @@ from latentia.engine.pool import Pool
 from latentia.engine.result import Result, Settings, Status, Step, check_count
 from latentia.engine.search import solve
 from latentia.estimators import progress
+from latentia.estimators.checks import checked_array
 from latentia.families.profile import Profile, survey
 
 
@@ -64,6 +66,8 @@ class Estimator(BaseEstimator, ABC):  # type: ignore[misc]
 
     _size_parameter = "n_components"
     _takes_text = _takes_sparse = False
+    # Private state that is saved beside the fitted attributes. The names are part of the format.
+    _kept: tuple[str, ...] = ("_schema", "_weight", "_classes", "_notes")
     _degenerate = (
         "every start ended with a component collapsed onto repeated values or a few rows, so the "
         "likelihood means little; try fewer components or a simpler covariance type"
@@ -114,16 +118,20 @@ class Estimator(BaseEstimator, ABC):  # type: ignore[misc]
         with Pool(self.n_jobs) as pool, progress.steps(self.verbose, "Fitting") as callback:
             settings, problem = self._settings(callback), self._checked_problem(data, start, pool)
             abilities = Abilities(problem.model)
-            executor = Executor(data.counted, pool, abilities.cost)
+            executor = Executor(self._training_rows(data, pool), pool, abilities.cost)
             result = solve(
                 abilities, executor, settings, generator(self.random_state), problem.start
             )
             self._adopt(data, problem, result, pool)
-        self._warn(result)
+        self._warn(problem, result)
         return self
 
     def _settings(self, callback: Callable[[Step], Any] | None = None) -> Settings:
         return Settings(self.n_init, self.solver, self.tol, self.max_iter, callback)
+
+    def _training_rows(self, data: Dataset, pool: Pool) -> Batch:
+        """What the model's E-step reads."""
+        return data.counted
 
     @property
     def _k(self) -> int:
@@ -168,7 +176,7 @@ class Estimator(BaseEstimator, ABC):  # type: ignore[misc]
     def _dataset(self, table: Table, schema: Schema, rows: Batch, classes: Any = None) -> Dataset:
         counted = without_weightless(rows)
         if isinstance(counted.X, np.ndarray) and np.isnan(counted.X[:, 0].max()):
-            informative = ~np.isnan(counted.X).all(axis=1)
+            informative: Any = ~np.isnan(counted.X).all(axis=1)
             informative |= False if counted.labels is None else counted.labels >= 0
             counted = counted[informative] if 0 < informative.sum() < len(counted) else counted
         return Dataset(table, schema, rows, counted, float(rows.weights.sum()), classes)
@@ -210,10 +218,12 @@ class Estimator(BaseEstimator, ABC):  # type: ignore[misc]
         return fixed
 
     def _adopt(self, data: Dataset, problem: Problem, result: Result[Any], pool: Pool) -> None:
+        for name in [name for name in vars(self) if name.endswith("_")]:
+            delattr(self, name)
         self._schema: Schema = data.schema
         self._weight, self._classes = data.weight, data.classes
+        self._notes: dict[str, Any] = {}  # the command line's decisions, for `latentia show`
         self.n_features_in_ = len(data.schema.columns)
-        vars(self).pop("feature_names_in_", None)
         if data.schema.named:
             self.feature_names_in_ = np.array(data.schema.names, dtype=object)
         self.trace_, self.status_, self.search_ = result.trace, result.status, result.search
@@ -221,15 +231,37 @@ class Estimator(BaseEstimator, ABC):  # type: ignore[misc]
         self.n_iter_, self.n_passes_ = result.n_iter, result.n_passes
         self._publish(data, problem, result, pool)
 
-    def _warn(self, result: Result[Any]) -> None:
+    def _warn(self, problem: Problem, result: Result[Any]) -> None:
         warn_about(result, self._degenerate)
 
-    def _rows(self, X: Any, sample_weight: Any = None) -> Batch:
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the fitted model to one file, which `latentia.load` opens in any later release."""
+        from latentia.estimators.saving import save
+
+        check_is_fitted(self)
+        save(self, path)
+
+    def _check_state(self) -> None:
+        """Raise unless loaded attributes agree with each other. Kernels trust their shapes."""
+        self._settings()
+        checked_array("the trace", self.trace_, (self.n_iter_,))
+        checked_array("the counts", [self._weight, self.n_parameters_, *self.search_], (4,))
+        sound = (
+            isinstance(self._schema, Schema) and isinstance(self._notes, dict) and self._weight > 0
+        )
+        if not sound or not isinstance(self.status_, Status) or len(self._classes or ()) > self._k:
+            raise ValueError("the description of the fit is not valid")
+
+    def _rows(self, X: Any, y: Any = None, sample_weight: Any = None, labels: Any = None) -> Batch:
         """New data in the fitted columns."""
         check_is_fitted(self)
         table = self._table(X)
+        if labels is not None:
+            labels = row_classes(table, labels, "labels", self._k, self._classes)[0]
         return Batch(
-            self._schema.encode(table, type(self).__name__), row_weights(table, sample_weight)
+            self._schema.encode(table, type(self).__name__),
+            row_weights(table, sample_weight),
+            labels=labels,
         )
 
     def _map_rows(self, rows: Batch, cost: Cost, function: Callable[[Batch], Array]) -> Array:
@@ -240,34 +272,3 @@ class Estimator(BaseEstimator, ABC):  # type: ignore[misc]
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan, tags.input_tags.sparse = True, self._takes_sparse
         return tags
-
-
-def checked_array(name: str, value: Any, shape: tuple[int, ...]) -> Array:
-    array = np.array(
-        value.toarray() if scipy.sparse.issparse(value) else value, np.float64, order="C"
-    )
-    if array.shape != shape:
-        raise ValueError(f"{name} must have shape {shape}, not {array.shape}")
-    if not np.isfinite(array).all():
-        raise ValueError(f"{name} must be finite")
-    return array
-
-
-def checked_shares(name: str, value: Any, shape: tuple[int, ...]) -> Array:
-    shares = checked_array(name, value, shape)
-    totals = shares.sum(axis=-1, keepdims=True)
-    if shares.min() < 0 or not np.allclose(totals, 1):
-        raise ValueError(f"{name} must be probabilities that add up to 1")
-    return shares if np.abs(totals - 1).max() < 1e-14 else shares / totals
-
-
-def given_parts(start: Any, choices: Collection[str]) -> dict[str, Any]:
-    """The starting values in `start`, if it is a dict."""
-    parts = dict(start) if isinstance(start, Mapping) else {}
-    for name in parts:
-        check_choice("attribute in start", name, choices)
-    return parts
-
-
-def is_partition(start: Any) -> bool:
-    return start is not None and not isinstance(start, Mapping)

@@ -10,18 +10,21 @@ from latentia.data.types import Array
 from latentia.engine.api import Seed
 from latentia.engine.pool import Pool
 from latentia.engine.result import Result, check_amount
-from latentia.estimators.base import Dataset, Problem, checked_array, given_parts
+from latentia.estimators.base import Dataset, Problem
+from latentia.estimators.checks import checked_array, given_parts
+from latentia.estimators.components import Clustering
 from latentia.estimators.layout import Layout
-from latentia.estimators.mixtures import BaseMixture
+from latentia.estimators.mixing import Mixing
 from latentia.families.gaussian import Gaussian, GaussianDistribution
 from latentia.families.structures import code_of
 from latentia.models.components import INIT_PARAMS
 from latentia.models.mixture import MixtureModel, Params
+from latentia.models.priors import Proportions
 
 _PARTS = ("weights_", "means_", "covariances_")
 
 
-class GaussianMixture(BaseMixture):
+class GaussianMixture(Mixing, Clustering):
     """A mixture of Gaussians. Missing cells are hidden variables.
 
     Args:
@@ -104,8 +107,8 @@ class GaussianMixture(BaseMixture):
     ) -> MixtureModel:
         check_choice("init_params", self.init_params, INIT_PARAMS)
         emissions = layout.emissions(code_of(self.covariance_type), self.reg_covar, fixed)
-        options.update(fixed_weights="weights_" in fixed, init_params=self.init_params)
-        return MixtureModel(self._k, emissions, **options)
+        prior = Proportions(self._k, fixed="weights_" in fixed)
+        return MixtureModel(self._k, emissions, prior, init_params=self.init_params, **options)
 
     def _given(self, data: Dataset, start: Any) -> tuple[dict[str, Any], tuple[str, ...]]:
         own = {
@@ -147,6 +150,7 @@ class GaussianMixture(BaseMixture):
         }
 
     def _export(self, model: MixtureModel, params: Params) -> None:
+        super()._export(model, params)
         family, kind = model.emissions.families[0], self.covariance_type
         assert isinstance(family, Gaussian)
         compact, kept = kind in ("diag", "spherical"), family.redundancy.kept

@@ -6,25 +6,18 @@ from typing import Any, Literal
 import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
 
-from latentia.data.batch import Batch
+from latentia.data.batch import Batch, cached, with_cells
 from latentia.data.filling import with_holes_filled
 from latentia.data.names import check_choice
-from latentia.data.schema import Schema
-from latentia.data.tables import Table
 from latentia.data.types import Array
 from latentia.engine.api import Seed
 from latentia.engine.executor import Executor
 from latentia.engine.model import Cost
 from latentia.engine.pool import Pool
 from latentia.engine.result import Result
-from latentia.estimators.base import (
-    Dataset,
-    Estimator,
-    Problem,
-    checked_array,
-    given_parts,
-    is_partition,
-)
+from latentia.estimators.base import Dataset, Estimator, Problem
+from latentia.estimators.checks import checked_array, given_parts, is_partition
+from latentia.families.profile import Profile
 from latentia.models import centres as geometry
 from latentia.models.kmeans import KMeansModel, Seeding, Sums
 
@@ -47,6 +40,8 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
         copy_x: Accepted for scikit-learn's sake. The input is never changed.
         algorithm: "lloyd" or "elkan". Both give the same answer here, by the same kernel.
         metric: "euclidean", or "cosine" to cluster rows by their direction.
+        standardize: Measure distances, and so the inertia, in each column's deviations. The
+            centres stay in the table's units.
         solver: "auto" or "plain". Hard EM cannot be extrapolated.
         warm_start: Start from the last fit's centres.
         n_jobs: Threads; by default every core. The result does not depend on it.
@@ -60,6 +55,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
 
     _size_parameter = "n_clusters"
     _takes_sparse = True
+    _kept = (*Estimator._kept, "_profile", "_sizes")
     _degenerate = "some clusters are empty: the table has fewer distinct rows than n_clusters"
 
     def __init__(
@@ -75,6 +71,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
         copy_x: bool = True,
         algorithm: str = "lloyd",
         metric: str = "euclidean",
+        standardize: bool = False,
         solver: str = "auto",
         warm_start: bool = False,
         n_jobs: int | None = None,
@@ -90,51 +87,59 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
         self.copy_x = copy_x
         self.algorithm = algorithm
         self.metric = metric
+        self.standardize = standardize
         self.solver = solver
         self.warm_start = warm_start
         self.n_jobs = n_jobs
         self.fixed = fixed
 
-    def _reading_key(self) -> str:
-        return self.metric
+    def _scale(self, profile: Profile) -> Array | float:
+        return np.where(profile.deviation > 0, profile.deviation, 1.0) if self.standardize else 1.0
 
-    def _measured(self, rows: Batch) -> Batch:
+    def _measured(self, rows: Batch, profile: Profile) -> Batch:
+        """The rows in the space where distances are Euclidean."""
         check_choice("metric", self.metric, ("euclidean", "cosine"))
-        if self.metric == "euclidean":
-            return rows
-        return Batch(geometry.unit_rows(rows.X), rows.weights, labels=rows.labels)
+        X = rows.X
+        if self.standardize:
+            X = (X / self._scale(profile)).astype(X.dtype, copy=False)
+            X = X if isinstance(X, np.ndarray) else X.tocsr()
+        X = geometry.unit_rows(X) if self.metric == "cosine" else X
+        return rows if X is rows.X else with_cells(rows, X)
 
-    def _dataset(self, table: Table, schema: Schema, rows: Batch, classes: Any = None) -> Dataset:
-        return super()._dataset(table, schema, self._measured(rows), classes)
+    def _training_rows(self, data: Dataset, pool: Pool) -> Batch:
+        profile, key = data.profile(pool), ("measured", self.metric, self.standardize)
+        return cached(data.counted, key, lambda rows: self._measured(rows, profile)[:])
 
     def _pose(self, data: Dataset, start: Any, pool: Pool) -> Problem:
         check_choice("algorithm", self.algorithm, ("lloyd", "elkan"))
-        k, profile = self._k, data.profile(pool)
-        given = given_parts(start, [_CENTRES])
+        k, profile, rows = self._k, data.profile(pool), self._training_rows(data, pool)
+        given, scale = given_parts(start, [_CENTRES]), self._scale(profile)
         if self._is_warm and start is None:
             given = {_CENTRES: self.cluster_centers_}
         elif not isinstance(self.init, str) and not callable(self.init) and start is None:
             given = {_CENTRES: self.init}
-        shift = 0.0 if self.tol == "auto" else self.tol * float(np.mean(profile.deviation**2))
+        cosine, seeding, d = self.metric == "cosine", self._seeding(), len(profile.mean)
+        variance = 1 / d if cosine else float(np.mean((profile.deviation / scale) ** 2))
+        shift = 0.0 if self.tol == "auto" else self.tol * variance
         fixed = bool(self._fixed([_CENTRES], {_CENTRES: start} if is_partition(start) else given))
-        cosine, seeding = self.metric == "cosine", self._seeding()
-        model = KMeansModel(
-            k, data.counted, seeding=seeding, cosine=cosine, shift=shift, fixed=fixed
+        model, centres = (
+            KMeansModel(k, rows, seeding=seeding, cosine=cosine, shift=shift, fixed=fixed),
+            None,
         )
         if is_partition(start):
-            origin, mover = (
-                np.tile(profile.mean, (k, 1)),
-                KMeansModel(k, data.counted, cosine=cosine),
+            groups = Executor(
+                self._measured(self._partition(data, start), profile), pool, Cost(30.0 * d)
             )
-            executor = Executor(self._partition(data, start), pool, Cost(30.0 * model.d))
-            table = executor.total(
+            origin = model.conform(np.tile(profile.mean / scale, (k, 1)))
+            table = groups.total(
                 lambda batch: model.sums_of(origin, batch, np.asarray(batch.labels))
             )
-            given = {_CENTRES: mover.m_step(origin, Sums(table, 0))}
-        if not given:
-            return Problem(model, keeps_order=callable(self.init))
-        centres = checked_array("the starting centres", given[_CENTRES], (k, model.d))
-        return Problem(model, model.conform(centres), keeps_order=True)
+            centres = KMeansModel(k, rows, cosine=cosine).m_step(origin, Sums(table, 0))
+        elif given:
+            centres = model.conform(
+                checked_array("the starting centres", given[_CENTRES], (k, d)) / scale
+            )
+        return Problem(model, centres, centres is not None or callable(self.init))
 
     def _seeding(self) -> Seeding:
         def by_user(sample: Batch, k: int, rng: np.random.Generator) -> Array:
@@ -149,29 +154,44 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
         return by_user
 
     def _publish(self, data: Dataset, problem: Problem, result: Result[Any], pool: Pool) -> None:
-        rows, centres = data.everything, result.params.astype(data.everything.X.dtype)
+        self._profile = profile = data.profile(pool)
+        centres = (result.params * self._scale(profile)).astype(data.counted.X.dtype)
         if not problem.keeps_order:
             centres = centres[np.argsort(-result._stats.mass, kind="stable")]
-        exact = geometry.dense(centres)
+        self.cluster_centers_: Array = centres
+        exact = self._centres()
 
-        def label(batch: Batch) -> tuple[Array, Array]:
-            labels, squares, _ = geometry.assign(batch.X, exact)
+        def label(batch: Batch) -> tuple[Array, Array, float]:
+            X = self._measured(batch, profile).X
+            labels, squares, _ = geometry.assign(X, exact)
             if batch.labels is not None:
                 labels = np.where(batch.labels >= 0, batch.labels, labels).astype(np.int32)
-                table = geometry.squared_distances(batch.X, exact)
-                squares = table[np.arange(len(batch)), labels]
-            sums = [np.bincount(labels, batch.weights * part, len(exact)) for part in (1, squares)]
-            return labels, np.array(sums)
+                squares = geometry.squared_distances(X, exact)[np.arange(len(batch)), labels]
+            return (
+                labels,
+                np.bincount(labels, batch.weights, len(exact)),
+                float(squares @ batch.weights),
+            )
 
-        labels, sums = zip(*Executor(rows, pool, problem.model._cost).map(label), strict=True)
-        self._sizes, self._inertias = np.sum(sums, axis=0) * [[1], [self._unit]]
-        self._profile = data.profile(pool)
-        self.cluster_centers_: Array = centres
-        self.labels_, self.inertia_ = np.concatenate(labels), float(self._inertias.sum())
-        self.trace_ = result.trace * self._unit
+        labels, sizes, inertias = zip(
+            *Executor(data.everything, pool, problem.model._cost).map(label), strict=True
+        )
+        self.labels_, self._sizes = np.concatenate(labels), np.sum(sizes, axis=0)
+        self.inertia_, self.trace_ = self._unit * float(sum(inertias)), self._unit * result.trace
         self.n_parameters_ = (
             0 if self.fixed else centres.size - len(centres) * (self.metric == "cosine")
         )
+
+    def _centres(self) -> Array:
+        shape = self._n_features_out, len(self._schema.columns)
+        return checked_array(_CENTRES, self.cluster_centers_, shape) / self._scale(self._profile)
+
+    def _check_state(self) -> None:
+        super()._check_state()
+        checked_array(
+            "the profile", self._profile, (len(Profile._fields), len(self._schema.columns))
+        )
+        checked_array("the sizes", [*self._sizes, self.inertia_], (len(self._centres()) + 1,))
 
     @property
     def _unit(self) -> float:
@@ -183,11 +203,11 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
         return len(self.cluster_centers_)
 
     def _against_centres(self, rows: Batch, function: Any) -> Array:
-        centres = checked_array(
-            _CENTRES, self.cluster_centers_, (self._n_features_out, rows.X.shape[1])
-        )
+        centres, profile = self._centres(), self._profile
         cost = KMeansModel(len(centres), rows)._cost
-        return self._map_rows(rows, cost, lambda batch: function(self._measured(batch).X, centres))
+        return self._map_rows(
+            rows, cost, lambda batch: function(self._measured(batch, profile).X, centres)
+        )
 
     def predict(self, X: Any) -> Array:
         """The nearest centre of each row."""
@@ -216,7 +236,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Minus the inertia of these rows."""
-        rows = self._rows(X, sample_weight)
+        rows = self._rows(X, y, sample_weight)
         squares = self._against_centres(rows, lambda *pair: geometry.assign(*pair)[1])
         return -self._unit * float(squares @ rows.weights)
 

@@ -1,7 +1,7 @@
 """Which family models which columns, and what the first pass learnt about them."""
 
 import warnings
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,19 +9,20 @@ import numpy as np
 import scipy.sparse
 
 from latentia.data.batch import Batch, cached
-from latentia.data.names import check_choice
+from latentia.data.names import quoted
 from latentia.data.schema import Schema
-from latentia.data.tables import Table
 from latentia.data.types import Array
 from latentia.engine.pool import Pool
 from latentia.estimators.base import Dataset
+from latentia.estimators.checks import checked_array
+from latentia.estimators.choosing import PREDICTOR, check_sparse
 from latentia.families.base import Block
 from latentia.families.catalogue import FAMILIES
+from latentia.families.design import Design
 from latentia.families.emissions import Emissions
 from latentia.families.profile import Profile
 from latentia.families.redundancy import Redundancy, find_redundancy
-
-Families = str | Mapping[str | int, str] | None
+from latentia.families.structures import NEED_ONE_UNIT
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,7 @@ class Layout:
     families: tuple[str, ...]  # of each column
     profile: Profile
     redundancies: dict[str, Redundancy]  # by family
+    design: Design | None = None  # of the predictors
 
     @classmethod
     def learn(
@@ -46,7 +48,14 @@ class Layout:
                 redundancies[name] = Redundancy.none(len(own))
                 if reduce and FAMILIES[name].is_correlated:
                     redundancies[name] = find_redundancy(data.scan(pool), own, profile.of(own))
-            return cls(data.schema, families, profile, redundancies)
+            design, predictors = None, np.flatnonzero(np.array(families) == PREDICTOR)
+            if len(predictors) == len(families):
+                raise ValueError("every column is a covariate, so none is left to fit")
+            if predictors.size:
+                design = Design.learn(
+                    data.scan(pool), data.schema.columns, predictors, profile.mean
+                )
+            return cls(data.schema, families, profile, redundancies, design)
 
         return cached(data.counted, ("layout", families, reduce), learn)
 
@@ -55,23 +64,45 @@ class Layout:
         return _blocks(self.families)
 
     def emissions(
-        self, code: str, reg_covar: float = 0.0, fixed: Collection[str] = ()
+        self,
+        code: str,
+        reg_covar: float = 0.0,
+        fixed: Collection[str] = (),
+        *,
+        standardize: bool = False,
     ) -> Emissions:
         """`fixed` holds fitted attributes: the Gaussian block's two, or all the distributions."""
         parts, blocks = frozenset(name.removesuffix("_") for name in fixed), self.blocks
-        families = []
+        one_unit, families = code in NEED_ONE_UNIT and not standardize, []
         for name, own in blocks.items():
-            columns, held = (
-                tuple(self.schema.columns[a] for a in own),
-                parts if name == "gaussian" else frozenset(),
+            columns = tuple(self.schema.columns[a] for a in own)
+            held = parts if name == "gaussian" else frozenset()
+            options = code, one_unit, reg_covar, held
+            families.append(
+                FAMILIES[name](
+                    Block(columns, self.profile.of(own), self.redundancies[name], *options)
+                )
             )
-            block = Block(
-                columns, self.profile.of(own), self.redundancies[name], code, reg_covar, held
-            )
-            families.append(FAMILIES[name](block))
-        return Emissions(
-            families, list(blocks.values()), blocks if "distributions" in parts else ()
-        )
+        held_families = blocks if "distributions" in parts else ()
+        return Emissions(families, list(blocks.values()), held_families)
+
+    def check(self, schema: Schema) -> None:
+        """Raise unless the parts of a loaded layout agree."""
+        d = len(schema.columns)
+        checked_array("the profile", self.profile, (len(Profile._fields), d))
+        if self.schema != schema or len(self.families) != d:
+            raise ValueError("the layout is not of the schema's columns")
+        for name, own in self.blocks.items():
+            kept, dropped, intercepts, slopes = self.redundancies[name]
+            checked_array("the slopes", slopes, (len(intercepts), len(kept)))
+            if sorted([*kept, *dropped]) != list(range(len(own))) or len(dropped) != len(
+                intercepts
+            ):
+                raise ValueError("the redundant columns are not among the family's")
+            if any((schema.columns[a].levels is None) == (name == "categorical") for a in own):
+                raise ValueError("only categorical columns have levels")
+        if self.design is not None:
+            self.design.matrix(np.zeros((1, d)))
 
     def warn(self) -> None:
         names = np.array(self.schema.names, dtype=object)
@@ -86,56 +117,17 @@ class Layout:
                 f"columns with no news are left out of the likelihood: {'; '.join(notes[:10])}"
             )
             warnings.warn(message + more, stacklevel=5)
+        if self.design and self.design.collinear:
+            terms = quoted(self.design.collinear)
+            message = (
+                f"{terms}: constant, or collinear with earlier predictors, so the coefficient is 0"
+            )
+            warnings.warn(message, stacklevel=5)
 
 
 def _blocks(families: tuple[str, ...]) -> dict[str, Array]:
     names = np.array(families)
     return {name: np.flatnonzero(names == name) for name in FAMILIES if name in set(families)}
-
-
-def chosen_families(families: Families, names: list[str]) -> dict[str, str]:
-    """The user's choice of a family, by column name. Columns may be given by position."""
-    if families is not None and not isinstance(families, str | Mapping):
-        raise ValueError(f"families must be a name or a dict from column to name, not {families!r}")
-    pairs = dict.fromkeys(names, families) if isinstance(families, str) else families or {}
-    known, chosen = set(names), {}
-    for column, family in pairs.items():
-        by_position = isinstance(column, int | np.integer) and 0 <= column < len(names)
-        name = names[int(column)] if by_position else column
-        if name not in known:
-            check_choice("column", name, names)
-        check_choice("family", family, FAMILIES)
-        chosen[str(name)] = family
-    return chosen
-
-
-def learn_schema(table: Table, families: Families, leave_out: set[str], weights: Array) -> Schema:
-    chosen = chosen_families(families, table.names)
-    if scipy.sparse.issparse(table.cells):
-        check_sparse([chosen.get(name, "gaussian") for name in table.names])
-
-    def is_category(position: int) -> bool:
-        family = chosen.get(table.names[position])
-        if family is None and table.is_temporal(position):
-            name = table.names[position]
-            raise ValueError(
-                f'column "{name}" holds dates or times; leave it out, or turn it into numbers'
-            )
-        return family == "categorical" if family else not table.is_numeric(position)
-
-    return Schema.learn(table, leave_out, is_category, None if weights.all() else weights > 0)
-
-
-def families_of(schema: Schema, chosen: Mapping[str, str]) -> tuple[str, ...]:
-    by_type = {True: "gaussian", False: "categorical"}
-    return tuple(
-        chosen.get(column.name, by_type[column.levels is None]) for column in schema.columns
-    )
-
-
-def check_sparse(families: Collection[str]) -> None:
-    if not all(FAMILIES[name].takes_sparse for name in set(families)):
-        raise TypeError('sparse input needs families="multinomial"; otherwise pass X.toarray()')
 
 
 def check_support(schema: Schema, families: tuple[str, ...], rows: Batch) -> None:
@@ -144,6 +136,10 @@ def check_support(schema: Schema, families: tuple[str, ...], rows: Batch) -> Non
     sparse = scipy.sparse.issparse(X)
     if sparse:
         check_sparse(families)
+    if PREDICTOR in families:
+        own = np.flatnonzero(np.array(families) == PREDICTOR)
+        holes = np.isnan(X[:, own]) & (rows.weights[:, None] > 0)
+        schema.refuse(X[:, own], holes, "is missing or new, and a predictor cannot be", own)
     for name, own in _blocks(families).items():
         family = FAMILIES[name]
         if family.outside(np.zeros(0)) is not None:

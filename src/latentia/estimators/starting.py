@@ -7,7 +7,7 @@ import numpy as np
 
 from latentia.data.names import check_choice
 from latentia.engine.executor import Executor
-from latentia.estimators.base import checked_array
+from latentia.estimators.checks import checked_array
 from latentia.families.emissions import Components, Emissions
 from latentia.models.components import ComponentModel, one_hot
 

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar, Generic, TypeVar, cast
 
 import numpy as np
 
@@ -25,6 +25,7 @@ class Block:
     profile: Profile
     redundancy: Redundancy
     covariance_type: str = "VVV"
+    one_unit: bool = False  # whether the structure holds in the data's own units
     reg_covar: float = 0.0
     fixed: frozenset[str] = frozenset()
 
@@ -37,6 +38,7 @@ class Family(ABC, Generic[P]):
     """
 
     name: ClassVar[str]
+    distribution: ClassVar[type]  # the named tuple that users see
     support: ClassVar[str] = "a number"  # completes "... is not "
     is_correlated: ClassVar[bool] = False  # so it has no density on redundant columns
     is_discrete: ClassVar[bool] = False
@@ -82,9 +84,17 @@ class Family(ABC, Generic[P]):
     def means(self, params: P) -> Array:
         """(k, d) typical values of the columns."""
 
+    def deviations(self, params: P) -> Array:
+        """(k, d) standard deviations, or NaN where they mean nothing."""
+        return np.full(self.means(params).shape, np.nan)
+
     def first_step(self, params: P, stats: Any) -> P:
         """The M-step of a start, where `params` are only the origin of the statistics."""
         return self.m_step(params, stats)
+
+    def sample_like(self, params: P, X: Array, z: Array, rng: np.random.Generator) -> Array:
+        """The same as `sample`, keeping whatever the family takes as given in the rows of X."""
+        return self.sample(params, z, rng)
 
     def to_coordinates(self, params: P) -> Array:
         """Unconstrained and unit-free. The default suits parameters that are all positive."""
@@ -92,7 +102,7 @@ class Family(ABC, Generic[P]):
 
     def from_coordinates(self, vector: Array, like: P) -> P:
         parts: Any = like
-        return type(parts)(*np.exp(vector).reshape(len(parts), *parts[0].shape))  # type: ignore[no-any-return]
+        return cast(P, type(parts)(*np.exp(vector).reshape(len(parts), *parts[0].shape)))
 
     def shorten(self, params: P, proposal: P, fraction: float) -> P:
         """The proposal with its Newton step cut to `fraction`."""
@@ -135,7 +145,7 @@ class Family(ABC, Generic[P]):
             raise ValueError(
                 f"the parameters of the {self.name} family must be finite and positive"
             )
-        return type(distribution)(*parts)  # type: ignore[no-any-return]
+        return cast(P, type(distribution)(*parts))
 
     def conform(self, params: P) -> P:
         """The nearest parameters that obey the family's constraints, for a user's start."""
@@ -144,9 +154,9 @@ class Family(ABC, Generic[P]):
 
 def ratio(top: Array, bottom: Array, otherwise: Array) -> Array:
     """top / bottom, and `otherwise` for a component that has seen nothing of a column."""
-    return np.divide(top, bottom, out=otherwise.copy(), where=bottom > 1e-200)  # type: ignore[no-any-return]
+    return np.divide(top, bottom, out=otherwise.copy(), where=bottom > 1e-200)
 
 
 def newton_step(gradient: Array, curvature: Array) -> Array:
     """A step uphill in a logarithm, of at most one e-fold and a half."""
-    return np.clip(gradient / np.maximum(-curvature, np.abs(gradient) / 1.5 + TINY), -1.5, 1.5)  # type: ignore[no-any-return]
+    return np.clip(gradient / np.maximum(-curvature, np.abs(gradient) / 1.5 + TINY), -1.5, 1.5)

@@ -21,6 +21,7 @@ class Params(NamedTuple):
 
 class Categorical(Family[Params]):
     name = "categorical"
+    distribution = CategoricalDistribution
     is_discrete = True
     smoothing = 0.1  # EM can never leave a probability of zero
 

@@ -6,7 +6,7 @@ import numpy as np
 import scipy.linalg
 
 from latentia.data.types import Array
-from latentia.families.structures import NEED_ONE_UNIT, Structure, floored
+from latentia.families.structures import Structure, floored
 from latentia.kernels.axes import FLOOR
 from latentia.kernels.covariances import factorize
 
@@ -24,13 +24,13 @@ class Shapes(NamedTuple):
 class Covariances:
     """Works on scatter in units of `scale`, which is what makes floors and steps unit-free."""
 
-    def __init__(self, code: str, spread: Array, reg_covar: float) -> None:
+    def __init__(self, code: str, spread: Array, reg_covar: float, one_unit: bool) -> None:
         d = len(spread)
         self.structure = Structure(
             code if d > 1 else code[0] + "II"
         )  # one column has only a volume
         self.spread = np.where(spread > 0, spread, np.sqrt(reg_covar))
-        self.scale = np.full(d, self.spread.min()) if code in NEED_ONE_UNIT and d else self.spread
+        self.scale = np.full(d, self.spread.min()) if one_unit and d else self.spread
         diagonal = self.structure.is_diagonal
         self._units = self.scale**2 if diagonal else np.outer(self.scale, self.scale)
         self._ridge = None
@@ -108,7 +108,7 @@ class Covariances:
         return np.linalg.eigvalsh(shapes.covariances / np.outer(self.spread, self.spread))[:, 0]
 
     def has_collapsed(self, shapes: Shapes) -> bool:
-        return (
+        return bool(
             min(shapes.thinness.tolist()) <= _AT_FLOOR and self.smallest(shapes).min() <= _AT_FLOOR
         )
 

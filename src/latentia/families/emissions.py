@@ -8,8 +8,8 @@ import scipy.sparse
 
 from latentia.data.batch import Batch, cached, frozen
 from latentia.data.types import Array
+from latentia.engine.trees import leaves
 from latentia.families.base import Family
-from latentia.families.structures import NEED_ONE_UNIT
 
 Components = tuple[Any, ...]  # the parameters of each family
 
@@ -33,7 +33,7 @@ class Emissions:
 
     @property
     def embedding_key(self) -> Hashable:
-        return self.key, self.families[0].block.covariance_type in NEED_ONE_UNIT
+        return self.key, self.families[0].block.one_unit
 
     def split(self, X: Any) -> list[Any]:
         if len(self.families) == 1 and self.d == X.shape[1]:
@@ -111,8 +111,12 @@ class Emissions:
         each = self._each(params, self.is_free)
         return any(free and family.is_degenerate(own, rows) for family, own, free in each)
 
-    def _join(self, blocks: Sequence[Array]) -> Array:
-        whole = np.empty((len(blocks[0]), self.d))
+    def _join(self, blocks: Sequence[Array], like: Array | None = None) -> Array:
+        """The families' columns in their places; any others as in `like`."""
+        width = max(int(own.max()) for own in self.columns) + 1
+        whole = (
+            np.full((len(blocks[0]), width), np.nan) if like is None else like.astype(np.float64)
+        )
         for own, block in zip(self.columns, blocks, strict=True):
             whole[:, own] = block
         return whole
@@ -120,12 +124,23 @@ class Emissions:
     def means(self, params: Components) -> Array:
         return self._join([family.means(own) for family, own in self._each(params)])
 
-    def sample(self, params: Components, z: Array, rng: np.random.Generator) -> Array:
-        return self._join([family.sample(own, z, rng) for family, own in self._each(params)])
+    def deviations(self, params: Components) -> Array:
+        return self._join([family.deviations(own) for family, own in self._each(params)])
+
+    def sample(self, params: Components, like: Array, z: Array, rng: np.random.Generator) -> Array:
+        """A row from each of the components `z`, where -1 is the background, with `like`'s holes."""
+        each, blocks = self._each(params, self.split(like)), []
+        for family, own, cells in each:
+            blocks.append(family.sample_like(own, cells, np.maximum(z, 0), rng))
+            if (stray := z < 0).any():
+                blocks[-1][stray] = family.sample_background(int(stray.sum()), rng)
+        return np.where(np.isnan(like), np.nan, self._join(blocks, like))
 
     def impute(self, params: Components, X: Array, posterior: Array) -> Array:
         each = self._each(params, self.split(X))
-        filled = self._join([family.impute(own, cells, posterior) for family, own, cells in each])
+        filled = self._join(
+            [family.impute(own, cells, posterior) for family, own, cells in each], X
+        )
         return np.where(np.isnan(X), filled, X)
 
     def embed(self, X: Any) -> Any:
@@ -140,11 +155,12 @@ class Emissions:
 
         return np.asarray(cached(batch, ("background", self.key), uniform))
 
-    def sample_background(self, n: int, rng: np.random.Generator) -> Array:
-        return self._join([family.sample_background(n, rng) for family in self.families])
-
     def export(self, params: Components) -> dict[str, Any]:
         return {family.name: family.export(own) for family, own in self._each(params)}
 
-    def restore(self, distributions: Mapping[str, Any]) -> Components:
-        return tuple(family.restore(distributions[family.name]) for family in self.families)
+    def restore(self, distributions: Mapping[str, Any], like: Components) -> Components:
+        """Kernels trust the shapes of parameters, so those are held to `like`'s."""
+        params = tuple(family.restore(distributions[family.name]) for family in self.families)
+        if [leaf.shape for leaf in leaves(params)] != [leaf.shape for leaf in leaves(like)]:
+            raise ValueError("the fitted parameters do not have the model's shape; fit again")
+        return params

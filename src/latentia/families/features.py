@@ -27,8 +27,8 @@ class Features(NamedTuple):
     @classmethod
     def of(cls, matrix: Any) -> "Features":
         rows = scipy.sparse.csr_array(matrix)
-        values = np.require(rows.data, np.float64, "CW")
-        indices = np.require(rows.indices, np.int32, "CW")
+        values = np.require(rows.data, np.float64, ["C", "W"])
+        indices = np.require(rows.indices, np.int32, ["C", "W"])
         return cls(rows.indptr.astype(np.int64), indices, values, rows.shape[1])
 
     def add_products(self, coefficients: Array, joint: Array) -> None:

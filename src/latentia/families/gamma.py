@@ -21,6 +21,7 @@ Params = GammaDistribution
 
 class Gamma(Family[Params]):
     name = "gamma"
+    distribution = GammaDistribution
     support = "above 0"
 
     def __init__(self, block: Block) -> None:
@@ -72,6 +73,9 @@ class Gamma(Family[Params]):
 
     def means(self, params: Params) -> Array:
         return np.asarray(params.shapes * params.scales)
+
+    def deviations(self, params: Params) -> Array:
+        return np.asarray(np.sqrt(params.shapes) * params.scales)
 
     def sample(self, params: Params, z: Array, rng: np.random.Generator) -> Array:
         return np.maximum(rng.gamma(params.shapes[z], params.scales[z]), np.finfo(float).tiny)

@@ -33,6 +33,7 @@ class Rows(NamedTuple):
 
 class Gaussian(Family[Params]):
     name = "gaussian"
+    distribution = GaussianDistribution
     is_correlated = True
 
     def __init__(self, block: Block) -> None:
@@ -40,7 +41,9 @@ class Gaussian(Family[Params]):
         self.redundancy = block.redundancy
         self.profile = block.profile.of(block.redundancy.kept)
         self.origin, self.d = self.profile.mean, len(self.profile.mean)
-        self.covariances = Covariances(block.covariance_type, self.profile.spread, block.reg_covar)
+        self.covariances = Covariances(
+            block.covariance_type, self.profile.spread, block.reg_covar, block.one_unit
+        )
         self.structure, self.scale = self.covariances.structure, self.covariances.scale
         self.may_have_holes = bool(self.profile.missing.any())
         products = 2.5 * self.d if self.structure.is_diagonal else self.d * (self.d + 6)
@@ -138,6 +141,12 @@ class Gaussian(Family[Params]):
     def means(self, params: Params) -> Array:
         return self.redundancy.widen(params.means)
 
+    def deviations(self, params: Params) -> Array:
+        covariances = self.export(params, compact=True).covariances
+        return np.asarray(
+            np.sqrt(covariances if covariances.ndim == 2 else np.einsum("jaa->ja", covariances))
+        )
+
     def noise(self, params: Params, z: Array, rng: np.random.Generator) -> Array:
         noise, covariances = rng.standard_normal((len(z), self.d)), params.shapes.covariances
         for j, covariance in enumerate(covariances):
@@ -156,7 +165,7 @@ class Gaussian(Family[Params]):
         return self.redundancy.widen(np.where(np.isnan(X), filled, X))
 
     def embed(self, X: Array) -> Array:
-        return np.nan_to_num((self._kept(X) - self.origin) / self.scale)  # type: ignore[no-any-return]
+        return np.asarray(np.nan_to_num((self._kept(X) - self.origin) / self.scale))
 
     def background(self, X: Array) -> Array:
         return super().background(self._kept(X))

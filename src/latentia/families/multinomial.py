@@ -31,6 +31,7 @@ class Rows(NamedTuple):
 
 class Multinomial(Family[Params]):
     name = "multinomial"
+    distribution = MultinomialDistribution
     support = "a count: a whole number from 0"
     takes_sparse = True
     is_discrete = True
@@ -88,8 +89,19 @@ class Multinomial(Family[Params]):
         """For a row of the average total."""
         return params.probabilities * self.total
 
+    def deviations(self, params: Params) -> Array:
+        return np.asarray(np.sqrt(self.means(params) * (1 - params.probabilities)))
+
     def sample(self, params: Params, z: Array, rng: np.random.Generator) -> Array:
         return rng.multinomial(max(1, round(self.total)), params.probabilities[z]).astype(
+            np.float64
+        )
+
+    def sample_like(self, params: Params, X: Array, z: Array, rng: np.random.Generator) -> Array:
+        if not (totals := np.nansum(X, axis=1).astype(np.int64)).any():
+            return self.sample(params, z, rng)
+        chances = np.where(np.isnan(X), 0.0, params.probabilities[z]) + TINY
+        return rng.multinomial(totals, chances / chances.sum(axis=1, keepdims=True)).astype(
             np.float64
         )
 

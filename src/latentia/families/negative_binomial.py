@@ -30,6 +30,7 @@ class Counts(NamedTuple):
 
 class NegativeBinomial(Family[Params]):
     name = "negative_binomial"
+    distribution = NegativeBinomialDistribution
     support = "a count: a whole number from 0"
     is_discrete = True
     smoothing = 0.01  # EM can never leave a mean of zero
@@ -98,6 +99,9 @@ class NegativeBinomial(Family[Params]):
 
     def means(self, params: Params) -> Array:
         return params.means
+
+    def deviations(self, params: Params) -> Array:
+        return np.asarray(np.sqrt(params.means + params.means**2 / params.sizes))
 
     def sample(self, params: Params, z: Array, rng: np.random.Generator) -> Array:
         rates = rng.gamma(params.sizes[z], (params.means / params.sizes)[z])

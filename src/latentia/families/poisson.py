@@ -19,6 +19,7 @@ Params = PoissonDistribution
 
 class Poisson(Family[Params]):
     name = "poisson"
+    distribution = PoissonDistribution
     support = "a count: a whole number from 0"
     is_discrete = True
     smoothing = 0.01  # EM can never leave a rate of zero
@@ -50,6 +51,9 @@ class Poisson(Family[Params]):
 
     def means(self, params: Params) -> Array:
         return params.rates
+
+    def deviations(self, params: Params) -> Array:
+        return np.sqrt(params.rates)
 
     def sample(self, params: Params, z: Array, rng: np.random.Generator) -> Array:
         return rng.poisson(params.rates[z]).astype(np.float64)

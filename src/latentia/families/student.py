@@ -26,6 +26,7 @@ class Params(NamedTuple):
 
 class Student(Family[Params]):
     name = "student"
+    distribution = StudentDistribution
     is_correlated = takes_newton_steps = True
 
     def __init__(self, block: Block) -> None:
@@ -105,6 +106,10 @@ class Student(Family[Params]):
 
     def means(self, params: Params) -> Array:
         return self.core.means(params.core)
+
+    def deviations(self, params: Params) -> Array:
+        """The scales, since the deviations of heavy tails can be infinite."""
+        return self.core.deviations(params.core)
 
     def sample(self, params: Params, z: Array, rng: np.random.Generator) -> Array:
         stretch = np.sqrt(params.df[z] / rng.chisquare(params.df[z]))[:, None]

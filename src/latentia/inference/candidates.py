@@ -16,7 +16,8 @@ from latentia.engine.pool import Pool
 from latentia.engine.result import ObjectiveDecreased, Result, Status
 from latentia.engine.search import Search, solve
 from latentia.estimators.base import Dataset, Estimator, Problem
-from latentia.estimators.mixtures import assignments, criteria
+from latentia.estimators.components import assignments
+from latentia.estimators.likelihood import criteria
 from latentia.models.components import ComponentModel
 
 _CLOSE = 10.0  # of the criterion: odds of 150 to 1 by BIC; a nearer candidate gets the full search
@@ -63,6 +64,11 @@ class Candidate:
         if self._lent is None or self._lent[0] is not params:
             self._lent = params, self.model.posterior(params, self.search.sample)[0]
         return self._lent[1]
+
+    def explore(self) -> None:
+        assert self.search
+        self.search.race.target = -math.inf
+        self.search.explore()
 
     def estimate(self, criterion: str) -> float:
         """The criterion as far as the search has come, scaled from the sample to all the rows."""
@@ -170,7 +176,9 @@ class Field:
         alone = []
         for c, own in zip(posed, rng.spawn(len(posed)), strict=True):
             abilities, settings = Abilities(c.model), c.estimator._settings()
-            executor = Executor(c.data.counted, self.pool, abilities.cost)
+            executor = Executor(
+                c.estimator._training_rows(c.data, self.pool), self.pool, abilities.cost
+            )
             if (
                 isinstance(c.model, ComponentModel)
                 and settings.n_init == "auto"
@@ -246,8 +254,7 @@ class Field:
                 return
             self.show("searching the best", 60 + 20 * done / _CONTENDERS[1])
             before, candidate.is_explored = candidate.estimate(self.criterion), True
-            candidate.search.race.target = -math.inf
-            candidate.attempt(lambda c: c.search and c.search.explore())
+            candidate.attempt(Candidate.explore)
             if candidate.estimate(self.criterion) < before - 1:
                 near = [
                     c

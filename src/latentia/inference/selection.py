@@ -72,7 +72,7 @@ def select(
             X, y, fit_params, estimator.random_state
         )
         best = ranked[0].adopt(pool)
-    best._warn(ranked[0].result)
+    best._warn(ranked[0].problem, ranked[0].result)
     size = estimator._size_parameter
     _warn_at_edge(size, getattr(best, size), axes.get(size, []))
     return Selection(best, [candidate.row for candidate in ranked], criterion)

@@ -12,7 +12,7 @@ from llvmlite import ir
 from numba import types
 
 from latentia.data.types import Array
-from latentia.kernels.compiler import part
+from latentia.kernels.compiler import part, signed, unsigned
 from latentia.kernels.simd import BYTES, address, instruction
 
 ROWS = 128  # a multiple of every wide vector; 16 columns and 16 components fill a 32 KiB L1
@@ -30,7 +30,7 @@ def aligned(size: int, dtype: Any) -> Array:
     room = np.empty(size + 16, dtype)
     for i in range(room.size):
         room[i] = 0
-    skip = (-np.intp(room.ctypes.data) & 63) // room.itemsize
+    skip = (-signed(room.ctypes.data) & 63) // room.itemsize
     return room[skip : skip + size]
 
 
@@ -79,7 +79,7 @@ def gather(X: Array, starts: Array, origin: Array, block: Array) -> None:
         for a in range(d):
             centre = origin[a]
             for i in range(ROWS):
-                block[np.uintp(a * STRIDE + i)] = cells[np.uintp(starts[i] + a)] - centre
+                block[unsigned(a * STRIDE + i)] = cells[unsigned(starts[i] + a)] - centre
 
 
 @part
@@ -96,9 +96,9 @@ def gather_run(X: Array, first: int, origin: Array, starts: Array, block: Array)
 def read_run(values: Array, first: int, count: int, block: Array, at: int) -> None:
     """Copy `count` values into one line of a block, and zero the rest of the line."""
     for i in range(count):
-        block[np.uintp(at + i)] = values[np.uintp(first + i)]
+        block[unsigned(at + i)] = values[unsigned(first + i)]
     for i in range(count, ROWS):
-        block[np.uintp(at + i)] = 0.0
+        block[unsigned(at + i)] = 0.0
 
 
 @part
@@ -113,4 +113,4 @@ def write_table(block: Array, first: int, count: int, table: Array) -> None:
     """Copy a block back into a (k, n) table."""
     for j in range(table.shape[0]):
         for i in range(count):
-            table[j, np.uintp(first + i)] = block[np.uintp(j * STRIDE + i)]
+            table[j, unsigned(first + i)] = block[unsigned(j * STRIDE + i)]

@@ -4,7 +4,7 @@ import numpy as np
 
 from latentia.data.types import Array
 from latentia.kernels.blocks import ROWS, STRIDE, aligned, gather_run, read_run
-from latentia.kernels.compiler import kernel
+from latentia.kernels.compiler import kernel, signed
 from latentia.kernels.simd import LANES, fma, if_less, larger, load, smaller, store
 
 
@@ -22,7 +22,7 @@ def describe(X: Array, weights: Array, origin: Array) -> Array:
         found[4 * line + at], found[5 * line + at] = np.inf, -np.inf
     for first in range(0, n, ROWS):
         count = gather_run(X, first, origin, starts, block)
-        read_run(weights, first, count, row_weights, np.intp(0))
+        read_run(weights, first, count, row_weights, signed(0))
         for a in range(d):
             at = a * LANES
             seen, holes = load(found, at), load(found, line + at)

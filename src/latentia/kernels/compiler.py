@@ -5,6 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
+import numpy as np
 from numba import njit
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -13,6 +14,11 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 # of the whole package in the cache entry's name makes any change here a miss.
 _SOURCES = sorted(Path(__file__).parent.glob("*.py"))
 _DIGEST = hashlib.sha256(b"".join(path.read_bytes() for path in _SOURCES)).hexdigest()[:8]
+
+# An unsigned index skips the test for a negative one, which would keep a loop from vectorizing.
+unsigned = cast(Callable[[Any], int], np.uintp)
+# A constant argument passed through this does not get a compiled copy of the callee to itself.
+signed = cast(Callable[[Any], int], np.intp)
 
 # Sums may be reordered and fused, which lets plain loops vectorize. NaN keeps its meaning.
 _REORDER = {"reassoc", "contract"}

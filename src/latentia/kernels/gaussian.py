@@ -16,7 +16,7 @@ from latentia.kernels.blocks import (
     read_table,
     write_table,
 )
-from latentia.kernels.compiler import kernel
+from latentia.kernels.compiler import kernel, signed, unsigned
 from latentia.kernels.mahalanobis import distance_block, whitened_origin
 from latentia.kernels.moments import (
     Moments,
@@ -42,7 +42,7 @@ def mixture_pass(
     objective = 0.0
     for first in range(0, n, ROWS):
         count = gather_run(X, first, origin, starts, block)
-        read_run(weights, first, count, row_weights, np.intp(0))
+        read_run(weights, first, count, row_weights, signed(0))
         for j in range(k):
             distance_block(block, offsets, whiten, j, -0.5, constants[j], joint)
         objective += normalize_block(joint, k, row_weights, scores)
@@ -90,7 +90,7 @@ def add_distances(
         for j in range(k):
             distance_block(block, offsets, whiten, j, factor, constants[j], out)
             for i in range(count):
-                table[j, np.uintp(first + i)] += out[np.uintp(j * STRIDE + i)]
+                table[j, unsigned(first + i)] += out[unsigned(j * STRIDE + i)]
 
 
 @kernel

@@ -12,7 +12,7 @@ import numpy as np
 
 from latentia.data.types import Array
 from latentia.kernels.blocks import ROWS, STRIDE, aligned, gather_run, padded, read_table
-from latentia.kernels.compiler import kernel, part
+from latentia.kernels.compiler import kernel, part, signed, unsigned
 from latentia.kernels.mahalanobis import distance_block, whitened_origin
 from latentia.kernels.moments import Moments, add_block, new_block, new_workspace, unpack
 from latentia.kernels.simd import LANES, fma, lanes_less, load, log, lowest_bit, splat, store
@@ -27,7 +27,7 @@ Holes = tuple[Array, Array, Array, Array, Array, Array, Array, Array]
 @part
 def _new_holes(origin: Array, means: Array, whiten: Array) -> Holes:
     k, d = means.shape
-    width, entries = padded(k, np.intp(LANES)), d if whiten.ndim == 2 else d * d
+    width, entries = padded(k, signed(LANES)), d if whiten.ndim == 2 else d * d
     precisions, centres = aligned(entries * width, np.float64), aligned(d * width, np.float64)
     for lane in range(width):
         j = min(lane, k - 1)
@@ -81,25 +81,25 @@ def _condition(block: Array, whiten: Array, holes: Holes, by_row: Array, covaria
     """
     precisions, centres, counts, columns, places, fills, inverse, vectors = holes
     d = whiten.shape[1]
-    width, found = padded(whiten.shape[0], np.intp(LANES)), 0
+    width, found = padded(whiten.shape[0], signed(LANES)), 0
     for i in range(ROWS):
         counts[i] = 0
     for a in range(d):
         for first in range(0, ROWS, LANES):
             bits = lanes_less(load(block, a * STRIDE + first), np.inf) ^ (2**LANES - 1)
             while bits:
-                row = np.uintp(first + lowest_bit(bits))
-                columns[np.uintp(np.intp(row) * d + counts[row])] = a
+                row = unsigned(first + lowest_bit(bits))
+                columns[unsigned(signed(row) * d + counts[row])] = a
                 counts[row], bits = counts[row] + 1, bits & (bits - 1)
     for i in range(ROWS):
         m, own = counts[i], i * d
         for h in range(m):
-            places[np.uintp(found + h)] = columns[np.uintp(own + h)] * STRIDE + i
+            places[unsigned(found + h)] = columns[unsigned(own + h)] * STRIDE + i
         for lane in range(0, width, LANES):
             log_determinant, weight = splat(0.0), load(by_row, i * width + lane)
             if whiten.ndim == 2:
                 for h in range(m):
-                    at = columns[np.uintp(own + h)] * width + lane
+                    at = columns[unsigned(own + h)] * width + lane
                     store(fills, (found + h) * width + lane, load(centres, at))
                     if covariances.size:
                         store(
@@ -112,29 +112,29 @@ def _condition(block: Array, whiten: Array, holes: Holes, by_row: Array, covaria
                     store(
                         vectors,
                         b * LANES,
-                        load(centres, b * width + lane) - block[np.uintp(b * STRIDE + i)],
+                        load(centres, b * width + lane) - block[unsigned(b * STRIDE + i)],
                     )
                 for h in range(m):
-                    store(vectors, columns[np.uintp(own + h)] * LANES, splat(0.0))
+                    store(vectors, columns[unsigned(own + h)] * LANES, splat(0.0))
                 for h in range(m):
-                    line, pull = columns[np.uintp(own + h)] * d * width + lane, splat(0.0)
+                    line, pull = columns[unsigned(own + h)] * d * width + lane, splat(0.0)
                     for b in range(d):
                         pull = fma(
                             load(precisions, line + b * width), load(vectors, b * LANES), pull
                         )
                     store(vectors, (d + h) * LANES, pull)
                     for g in range(m):
-                        at = line + columns[np.uintp(own + g)] * width
+                        at = line + columns[unsigned(own + g)] * width
                         store(inverse, (h * m + g) * LANES, load(precisions, at))
                 log_determinant = _invert(inverse, m)
                 for h in range(m):
-                    a = columns[np.uintp(own + h)]
+                    a = columns[unsigned(own + h)]
                     mean = load(centres, a * width + lane)
                     for g in range(m):
                         covariance = load(inverse, (h * m + g) * LANES)
                         mean = fma(covariance, load(vectors, (d + g) * LANES), mean)
                         if covariances.size:
-                            at = (a * d + columns[np.uintp(own + g)]) * width + lane
+                            at = (a * d + columns[unsigned(own + g)]) * width + lane
                             store(covariances, at, fma(weight, covariance, load(covariances, at)))
                     store(fills, (found + h) * width + lane, mean)
             store(by_row, i * width + lane, fma(log_determinant, -0.5, m * _HALF_LOG_TWO_PI))
@@ -146,7 +146,7 @@ def _condition(block: Array, whiten: Array, holes: Holes, by_row: Array, covaria
 def _fill(block: Array, holes: Holes, found: int, j: int, width: int) -> None:
     places, fills = holes[4], holes[5]
     for h in range(found):
-        block[np.uintp(places[h])] = fills[np.uintp(h * width + j)]
+        block[unsigned(places[h])] = fills[unsigned(h * width + j)]
 
 
 @kernel
@@ -167,7 +167,7 @@ def add_distances(
     (n, d), k = X.shape, means.shape[0]
     starts, block, out = aligned(ROWS, np.intp), new_block(d), aligned(k * STRIDE, np.float64)
     offsets, holes = whitened_origin(origin, means, whiten), _new_holes(origin, means, whiten)
-    width = padded(k, np.intp(LANES))
+    width = padded(k, signed(LANES))
     by_row = aligned(ROWS * width, np.float64)
     for first in range(0, n, ROWS):
         count = gather_run(X, first, origin, starts, block)
@@ -176,8 +176,8 @@ def add_distances(
             _fill(block, holes, found, j, width)
             distance_block(block, offsets, whiten, j, factor, constants[j], out)
             for i in range(count):
-                table[j, np.uintp(first + i)] += out[np.uintp(j * STRIDE + i)]
-                corrections[j, np.uintp(first + i)] += by_row[np.uintp(i * width + j)]
+                table[j, unsigned(first + i)] += out[unsigned(j * STRIDE + i)]
+                corrections[j, unsigned(first + i)] += by_row[unsigned(i * width + j)]
 
 
 @kernel
@@ -188,15 +188,15 @@ def weighted_moments(
     (n, d), k = X.shape, means.shape[0]
     starts, block, lines = aligned(ROWS, np.intp), new_block(d), aligned(k * STRIDE, np.float64)
     workspace, holes = new_workspace(origin, means, whiten), _new_holes(origin, means, whiten)
-    width = padded(k, np.intp(LANES))
+    width = padded(k, signed(LANES))
     by_row, covariances = aligned(ROWS * width, np.float64), aligned(holes[0].size, np.float64)
     for first in range(0, n, ROWS):
         count = gather_run(X, first, origin, starts, block)
         read_table(table, first, count, lines)
         for j in range(k):
             for i in range(ROWS):
-                weight = posterior[j, np.uintp(first + i)] if i < count else 0.0
-                by_row[np.uintp(i * width + j)] = weight
+                weight = posterior[j, unsigned(first + i)] if i < count else 0.0
+                by_row[unsigned(i * width + j)] = weight
         found = _condition(block, whiten, holes, by_row, covariances)
         for j in range(k):
             _fill(block, holes, found, j, width)
@@ -214,7 +214,7 @@ def impute(X: Array, posterior: Array, origin: Array, means: Array, whiten: Arra
     """Each hole's expected value under the posterior; other cells are left at `origin`."""
     (n, d), k = X.shape, means.shape[0]
     starts, block, holes = aligned(ROWS, np.intp), new_block(d), _new_holes(origin, means, whiten)
-    width, filled = padded(k, np.intp(LANES)), np.empty((n, d))
+    width, filled = padded(k, signed(LANES)), np.empty((n, d))
     by_row = aligned(ROWS * width, np.float64)
     for first in range(0, n, ROWS):
         count = gather_run(X, first, origin, starts, block)

@@ -8,7 +8,7 @@ import numpy as np
 
 from latentia.data.types import Array
 from latentia.kernels.blocks import ROWS, aligned
-from latentia.kernels.compiler import kernel, part, summing_part
+from latentia.kernels.compiler import kernel, part, summing_part, unsigned
 from latentia.kernels.nearest import measure_row, new_ranking, rank_rows
 
 # The columns of `sums` after a cluster's d first moments and its d masses of missing cells.
@@ -102,31 +102,31 @@ def lloyd_pass(
     changed = waiting = 0
     for first in range(0, n, ROWS):
         for i in range(first, min(first + ROWS, n)):
-            rows[np.uintp(waiting)] = i
-            waiting += margins[np.uintp(i)] <= drift[np.uintp(labels[np.uintp(i)] + 1)]
+            rows[unsigned(waiting)] = i
+            waiting += margins[unsigned(i)] <= drift[unsigned(labels[unsigned(i)] + 1)]
         while waiting >= ROWS or (waiting > 0 and first + ROWS >= n):
             count = min(waiting, ROWS)
             waiting -= count
             for at in range(count):
-                starts[at] = rows[np.uintp(waiting + at)] * d
+                starts[at] = rows[unsigned(waiting + at)] * d
             rank_rows(X, starts, count, k, ranking, found, bounds)
             for at in range(count):
-                i, new = np.uintp(rows[np.uintp(waiting + at)]), found[at]
-                margins[i] = bounds[ROWS + at] - bounds[at] + drift[np.uintp(new + 1)]
+                i, new = unsigned(rows[unsigned(waiting + at)]), found[at]
+                margins[i] = bounds[ROWS + at] - bounds[at] + drift[unsigned(new + 1)]
                 if new != labels[i]:
                     if labels[i] >= 0:
-                        _add_row(X, i, -weights[i], centres, np.uintp(labels[i]), sums)
+                        _add_row(X, i, -weights[i], centres, unsigned(labels[i]), sums)
                         if holes:
-                            _add_holes(X, i, -weights[i], np.uintp(labels[i]), sums)
-                    _add_row(X, i, weights[i], centres, np.uintp(new), sums)
+                            _add_holes(X, i, -weights[i], unsigned(labels[i]), sums)
+                    _add_row(X, i, weights[i], centres, unsigned(new), sums)
                     if holes:
-                        _add_holes(X, i, weights[i], np.uintp(new), sums)
+                        _add_holes(X, i, weights[i], unsigned(new), sums)
                     labels[i], changed = new, changed + 1
     if _has_cancelled(sums, d):
         for row in range(n):
-            _add_row(X, np.uintp(row), weights[row], centres, np.uintp(labels[row]), sums)
+            _add_row(X, unsigned(row), weights[row], centres, unsigned(labels[row]), sums)
             if holes:
-                _add_holes(X, np.uintp(row), weights[row], np.uintp(labels[row]), sums)
+                _add_holes(X, unsigned(row), weights[row], unsigned(labels[row]), sums)
         _has_cancelled(sums, d)
     return changed
 
@@ -153,9 +153,9 @@ def assign(X: Array, centres: Array) -> tuple[Array, Array, Array]:
             starts[at] = (first + at) * d
         rank_rows(X, starts, count, k, ranking, found, bounds)
         for at in range(count):
-            i = np.uintp(first + at)
+            i = unsigned(first + at)
             labels[i], second[i] = found[at], bounds[ROWS + at] * bounds[ROWS + at]
-            nearest[i] = _squared_distance(X, i, centres, np.uintp(found[at]))
+            nearest[i] = _squared_distance(X, i, centres, unsigned(found[at]))
     return labels, nearest, second
 
 

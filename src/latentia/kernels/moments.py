@@ -8,7 +8,7 @@ import numpy as np
 
 from latentia.data.types import Array
 from latentia.kernels.blocks import ROWS, STRIDE, aligned, gather, padded
-from latentia.kernels.compiler import part
+from latentia.kernels.compiler import part, signed, unsigned
 from latentia.kernels.simd import (
     LANES,
     WIDE,
@@ -33,7 +33,7 @@ _QUEUE_FROM = 8  # columns; with fewer, gathering a row costs more than its prod
 @part
 def new_block(d: int) -> Array:
     """A block with the line of ones, padded to whole tiles."""
-    block = aligned(padded(d + 1, np.intp(3)) * STRIDE, np.float64)
+    block = aligned(padded(d + 1, signed(3)) * STRIDE, np.float64)
     for i in range(ROWS):
         block[d * STRIDE + i] = 1.0
     return block
@@ -42,7 +42,7 @@ def new_block(d: int) -> Array:
 @part
 def new_workspace(origin: Array, means: Array, whiten: Array) -> Workspace:
     k, d = means.shape
-    size = padded(d + 1, np.intp(3))
+    size = padded(d + 1, signed(3))
     centres = aligned(k * size, np.float64)
     for j in range(k):
         for a in range(d):
@@ -61,7 +61,7 @@ def add_block(
     """
     sums, centres, centred, weighted = workspace
     d = whiten.shape[1]
-    size, zero = padded(d + 1, np.intp(3)), splat(0.0)
+    size, zero = padded(d + 1, signed(3)), splat(0.0)
     for a in range(0, size, 3):
         m0, m1, m2 = centres[j * size + a], centres[j * size + a + 1], centres[j * size + a + 2]
         u0 = u1 = u2 = v0 = v1 = v2 = w0 = w1 = w2 = zero
@@ -107,16 +107,16 @@ def add_block(
 
 @part
 def _add_three(sums: Array, at: int, first: float, second: float, third: float) -> None:
-    sums[np.uintp(at)] += first
-    sums[np.uintp(at + 1)] += second
-    sums[np.uintp(at + 2)] += third
+    sums[unsigned(at)] += first
+    sums[unsigned(at + 1)] += second
+    sums[unsigned(at + 2)] += third
 
 
 @part
 def unpack(workspace: Workspace, whiten: Array) -> Moments:
     sums = workspace[0]
     k, d = whiten.shape[0], whiten.shape[1]
-    size = padded(d + 1, np.intp(3))
+    size = padded(d + 1, signed(3))
     mass, first, second = np.empty(k), np.empty((k, d)), np.empty(whiten.shape)
     for j in range(k):
         line = 2 * j * size if whiten.ndim == 2 else (j * size + d) * size
@@ -170,8 +170,8 @@ def add_posteriors(
                 bits = lanes_less(0.0, load_wide(posterior, j * STRIDE + i))
                 while bits:
                     row = i + lowest_bit(bits)
-                    waiting[np.uintp(line + count)] = starts[np.uintp(row)]
-                    weights[np.uintp(line + count)] = posterior[np.uintp(j * STRIDE + row)]
+                    waiting[unsigned(line + count)] = starts[unsigned(row)]
+                    weights[unsigned(line + count)] = posterior[unsigned(j * STRIDE + row)]
                     count, bits = count + 1, bits & (bits - 1)
         while count >= ROWS or (last and count > 0):
             for i in range(count, ROWS):

@@ -9,7 +9,7 @@ import numpy as np
 
 from latentia.data.types import Array
 from latentia.kernels.blocks import ROWS, STRIDE, aligned, gather, padded
-from latentia.kernels.compiler import part
+from latentia.kernels.compiler import part, signed, unsigned
 from latentia.kernels.simd import (
     WIDE,
     WIDE_BYTES,
@@ -30,7 +30,7 @@ Ranking = tuple[Array, Array, Array, Array, Array, Array]
 @part
 def new_ranking(X: Array, centres: Array) -> Ranking:
     k, d = centres.shape
-    tiled, wide = padded(k, np.intp(4)), padded(k, np.intp(WIDE))
+    tiled, wide = padded(k, signed(4)), padded(k, signed(WIDE))
     origin, doubled = aligned(d, X.dtype), aligned(tiled * d, X.dtype)
     norms, columns = aligned(tiled, X.dtype), aligned(d * wide, np.float64)
     for j in range(k):
@@ -61,13 +61,13 @@ def _rank_block(d: int, ranking: Ranking) -> None:
         best = second = splat_wide(real(np.inf))
         index = square = splat_wide(real(0))
         for j in range(0, norms.size, 4):
-            p, q = splat_wide(norms[np.uintp(j)]), splat_wide(norms[np.uintp(j + 1)])
-            r, s = splat_wide(norms[np.uintp(j + 2)]), splat_wide(norms[np.uintp(j + 3)])
+            p, q = splat_wide(norms[unsigned(j)]), splat_wide(norms[unsigned(j + 1)])
+            r, s = splat_wide(norms[unsigned(j + 2)]), splat_wide(norms[unsigned(j + 3)])
             for a in range(d):
                 x, at = load_wide(block, a * STRIDE + i), j * d + a
-                p, q = fma(doubled[np.uintp(at)], x, p), fma(doubled[np.uintp(at + d)], x, q)
-                r = fma(doubled[np.uintp(at + 2 * d)], x, r)
-                s = fma(doubled[np.uintp(at + 3 * d)], x, s)
+                p, q = fma(doubled[unsigned(at)], x, p), fma(doubled[unsigned(at + d)], x, q)
+                r = fma(doubled[unsigned(at + 2 * d)], x, r)
+                s = fma(doubled[unsigned(at + 3 * d)], x, s)
             second, index = smaller(larger(p, best), second), if_less(p, best, j, index)
             best = smaller(p, best)
             second, index = smaller(larger(q, best), second), if_less(q, best, j + 1, index)
@@ -125,9 +125,9 @@ def rank_rows(
     gather(X, starts, ranking[0], block)
     _rank_block(d, ranking)
     for i in range(ROWS):
-        labels[i] = block[np.uintp(d * STRIDE + i)]
-        bounds[i] = block[np.uintp((d + 1) * STRIDE + i)]
-        bounds[ROWS + i] = block[np.uintp((d + 2) * STRIDE + i)]
+        labels[i] = block[unsigned(d * STRIDE + i)]
+        bounds[i] = block[unsigned((d + 1) * STRIDE + i)]
+        bounds[ROWS + i] = block[unsigned((d + 2) * STRIDE + i)]
     for i in range(count):
         if not bounds[i] < bounds[ROWS + i] < np.inf:
             labels[i], bounds[i], bounds[ROWS + i] = _rank_exactly(X, starts[i] // d, k, ranking)

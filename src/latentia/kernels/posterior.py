@@ -4,7 +4,7 @@ import numpy as np
 
 from latentia.data.types import Array
 from latentia.kernels.blocks import ROWS, STRIDE, aligned, read_run, read_table, write_table
-from latentia.kernels.compiler import kernel, part
+from latentia.kernels.compiler import kernel, part, signed
 from latentia.kernels.simd import (
     WIDE,
     exp,
@@ -56,9 +56,25 @@ def normalize(joint: Array, weights: Array) -> Array:
     for first in range(0, n, ROWS):
         count = min(ROWS, n - first)
         read_table(joint, first, count, block)
-        read_run(weights, first, count, row_weights, np.intp(0))
+        read_run(weights, first, count, row_weights, signed(0))
         normalize_block(block, k, row_weights, row_scores)
         write_table(block, first, count, joint)
         for i in range(count):
             scores[first + i] = row_scores[i]
     return scores
+
+
+@kernel
+def likeliest(table: Array) -> Array:
+    """The argmax down each column of a table, which NumPy would find by a transposed copy."""
+    k, n = table.shape
+    labels, best = np.empty(n, np.intp), np.empty(n)
+    for i in range(n):
+        labels[i], best[i] = 0, table[0, i]
+    for j in range(1, k):
+        for i in range(n):
+            labels[i], best[i] = (
+                j if table[j, i] > best[i] else labels[i],
+                max(best[i], table[j, i]),
+            )
+    return labels

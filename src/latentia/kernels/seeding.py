@@ -4,7 +4,7 @@ import numpy as np
 
 from latentia.data.types import Array
 from latentia.kernels.blocks import ROWS, STRIDE, aligned, gather_run, padded, read_run
-from latentia.kernels.compiler import kernel, part
+from latentia.kernels.compiler import kernel, part, signed, unsigned
 from latentia.kernels.simd import WIDE, fma, load_wide, smaller, splat_wide, store, total
 
 
@@ -30,7 +30,7 @@ def add_seeds(X: Array, weights: Array, draws: Array, closest: Array) -> Array:
     `closest` holds each row's squared distance to the seeds so far, and is kept up to date.
     """
     (n, d), (seeds, trials) = X.shape, draws.shape
-    size = padded(n, np.intp(ROWS))
+    size = padded(n, signed(ROWS))
     blocks = size // ROWS
     starts, block = aligned(ROWS, np.intp), aligned(d * STRIDE, np.float64)
     origin, row_weights = aligned(d, np.float64), aligned(ROWS, np.float64)
@@ -45,10 +45,10 @@ def add_seeds(X: Array, weights: Array, draws: Array, closest: Array) -> Array:
             candidates[t] = _draw(weights, closest, kept, draws[seed, t])
         for first in range(0, n, ROWS):
             count = gather_run(X, first, origin, starts, block)
-            read_run(weights, first, count, row_weights, np.intp(0))
-            read_run(closest, first, count, current, np.intp(0))
+            read_run(weights, first, count, row_weights, signed(0))
+            read_run(closest, first, count, current, signed(0))
             for t in range(trials):
-                share, row = splat_wide(0.0), np.uintp(candidates[t])
+                share, row = splat_wide(0.0), unsigned(candidates[t])
                 for i in range(0, ROWS, WIDE):
                     squares = splat_wide(0.0)
                     for a in range(d):
@@ -67,5 +67,5 @@ def add_seeds(X: Array, weights: Array, draws: Array, closest: Array) -> Array:
                 best, least = t, potential
         chosen[seed] = candidates[best]
         for i in range(n):
-            closest[i] = distances[np.uintp(best * size + i)]
+            closest[i] = distances[unsigned(best * size + i)]
     return chosen

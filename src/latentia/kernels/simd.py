@@ -10,7 +10,7 @@ import math
 import operator
 import platform
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import llvmlite.binding
 from llvmlite import ir
@@ -55,7 +55,7 @@ register_model(Vector)(_VectorModel)
 
 def instruction(definition: Callable[..., Any]) -> Callable[..., Any]:
     """Numba's `intrinsic`: `definition` takes types and returns a signature and an emitter."""
-    return intrinsic(definition)  # type: ignore[no-any-return]
+    return cast(Callable[..., Any], intrinsic(definition))
 
 
 def address(context: Any, builder: Any, kind: Any, array: Any, index: Any, lanes: int) -> Any:
@@ -124,7 +124,9 @@ def _loader(size: int) -> Callable[..., Any]:
         lanes = size * 8 // array.dtype.bitwidth
 
         def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-            return builder.load(address(context, builder, array, *values, lanes), align=4)
+            return builder.load(
+                address(context, builder, array, values[0], values[1], lanes), align=4
+            )
 
         return (Vector(array.dtype, lanes)(array, types.intp), emit) if array.is_c_contig else None
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from latentia.data.types import Array
 from latentia.kernels.blocks import aligned
-from latentia.kernels.compiler import kernel
+from latentia.kernels.compiler import kernel, unsigned
 from latentia.kernels.simd import LANES, fma, load, splat, store
 
 _ROWS = 16  # rows whose lanes are moved to or from the table together
@@ -30,15 +30,15 @@ def add_products(
             for i in range(count):
                 product = splat(0.0)
                 for at in range(starts[first + i], starts[first + i + 1]):
-                    line = load(by_feature, indices[np.uintp(at)] * LANES)
+                    line = load(by_feature, indices[unsigned(at)] * LANES)
                     if values is None:
                         product = product + line
                     else:
-                        product = fma(line, values[np.uintp(at)], product)
+                        product = fma(line, values[unsigned(at)], product)
                 store(sums, i * LANES, product)
             for j in range(min(LANES, k - lane)):
                 for i in range(count):
-                    table[lane + j, np.uintp(first + i)] += sums[i * LANES + j]
+                    table[lane + j, unsigned(first + i)] += sums[i * LANES + j]
 
 
 @kernel
@@ -55,18 +55,18 @@ def weighted_sums(
             count = min(_ROWS, n - first)
             for j in range(min(LANES, k - lane)):
                 for i in range(count):
-                    weights[i * LANES + j] = table[lane + j, np.uintp(first + i)]
+                    weights[i * LANES + j] = table[lane + j, unsigned(first + i)]
             for i in range(count):
                 weight = load(weights, i * LANES)
                 for at in range(starts[first + i], starts[first + i + 1]):
-                    line = indices[np.uintp(at)] * LANES
+                    line = indices[unsigned(at)] * LANES
                     if values is None:
                         store(by_feature, line, load(by_feature, line) + weight)
                     else:
                         store(
                             by_feature,
                             line,
-                            fma(weight, values[np.uintp(at)], load(by_feature, line)),
+                            fma(weight, values[unsigned(at)], load(by_feature, line)),
                         )
         for j in range(min(LANES, k - lane)):
             for feature in range(features):

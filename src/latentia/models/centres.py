@@ -34,7 +34,7 @@ def squared_distances(X: Any, centres: Array) -> Array:
         return lloyd.distances(X, centres)
     table = np.add.outer((centres**2).sum(axis=1), X.astype(np.float64).power(2).sum(axis=1))
     Features.of(X).add_products(-2 * centres, table)
-    return np.maximum(table, 0, out=table).T
+    return np.asarray(np.maximum(table, 0, out=table).T)
 
 
 def sums_by_label(X: Any, weights: Array, labels: Array, k: int) -> Array:

@@ -1,18 +1,21 @@
 """What all models of k discrete components share: their starts and their moves."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, Generic, TypeVar
 
 import numpy as np
 import scipy.optimize
 
-from latentia.data.batch import Batch, cached, concatenate
+from latentia.data.batch import Batch, cached, concatenate, with_cells
 from latentia.data.types import Array
 from latentia.engine.model import Effort, Point
 from latentia.engine.search import Ground
+from latentia.engine.trees import map_leaves
+from latentia.families.emissions import Components, Emissions
 from latentia.models import partitions
+from latentia.models.centres import dense
 from latentia.models.partitions import Space
 from latentia.models.regrouping import Regrouping
 
@@ -25,17 +28,32 @@ _WORST_ROWS = 64  # rows that the fit explains least, which join the sample for 
 class ComponentModel(ABC, Generic[P]):
     """A start is a posterior over a sample, followed by an M-step.
 
+    Parameters have a `prior` and `components`, and statistics have each component's `mass`.
+
     Attributes:
-        k: The components, not counting a background for outliers.
+        k: The components. `size` also counts a background for outliers.
         pin: Puts the parts of a start that the user gave into any parameters.
         is_anchored: Whether those parts say where the components are, so that moves would undo them.
     """
 
-    def __init__(self, k: int, n_parameters: int, init_params: str = "auto") -> None:
-        self.k, self.init_params = k, init_params
+    def __init__(
+        self,
+        k: int,
+        emissions: Emissions,
+        n_prior: int,
+        *,
+        init_params: str = "auto",
+        row_weight: float = 1.0,
+    ) -> None:
+        """`row_weight` is the weight that counts as one row when judging degeneracy."""
+        self.k = self.size = k
+        self.emissions, self.init_params, self.row_weight = emissions, init_params, row_weight
+        self.n_parameters = n_prior + emissions.n_parameters(k)
         self.pin: Callable[[P], P] = lambda params: params
         self.is_anchored = False
-        self._effort = Effort(max(4096, min(8 * n_parameters, 500 * k), 100 * k))
+        self._rises = not emissions.families[0].block.reg_covar
+        self._rounding = emissions.rounding
+        self._effort = Effort(max(4096, min(8 * self.n_parameters, 500 * k), 100 * k))
         if k == 1:
             self._effort = self._effort._replace(min_starts=1, max_starts=1)
 
@@ -56,12 +74,33 @@ class ComponentModel(ABC, Generic[P]):
         """The M-step on such statistics."""
 
     @abstractmethod
-    def embedding(self) -> tuple[Hashable, Callable[[Batch], Any]]:
-        """A function from a batch to unit-free points, and a key for what it depends on."""
+    def reordered(self, params: P, order: Array) -> P: ...
+
+    @abstractmethod
+    def draw_components(self, params: P, like: Batch, rng: np.random.Generator) -> Array:
+        """A component for each row of `like`; -1 is the background."""
+
+    def ranking(self, params: P, shares: Array) -> Array:
+        """What the components are numbered by, largest first."""
+        return shares
+
+    def emit(self, params: Any, like: Batch, z: Array, rng: np.random.Generator) -> Batch:
+        """New rows from these components, with the holes and the predictors of `like`."""
+        return with_cells(like, self.emissions.sample(params.components, dense(like.X), z, rng))
+
+    def _has_collapsed(self, params: Any) -> bool:
+        return self.emissions.has_collapsed(params.components)
+
+    def is_degenerate(self, params: Any, stats: Any) -> bool:
+        return self.emissions.is_degenerate(
+            params.components, stats.mass[: self.k] / self.row_weight
+        )
 
     def space(self, sample: Batch) -> Space:
-        key, embed = self.embedding()
-        return cached(sample, ("space", key), lambda batch: Space(embed(batch), batch.weights))
+        key = "space", self.emissions.embedding_key
+        return cached(
+            sample, key, lambda batch: Space(self.emissions.embed(batch.X), batch.weights)
+        )
 
     def from_posterior(self, sample: Batch, q: Array) -> P:
         if sample.labels is not None:
@@ -147,3 +186,7 @@ def confine(joint: Array, labels: Array | None) -> None:
     """Rule out every component but its own for each row whose class is known."""
     if labels is not None:
         joint[(labels >= 0) & (labels != np.arange(len(joint))[:, None])] = -np.inf
+
+
+def reordered(components: Components, order: Array) -> Components:
+    return tuple(map_leaves(lambda leaf: leaf[order], components))

@@ -130,8 +130,12 @@ class KMeansModel:
         if self.cosine:  # a hole is expected at the centre's value, which keeps the step monotone
             sums = first + mass * params
             lengths = np.linalg.norm(sums, axis=1, keepdims=True)
-            return np.divide(sums, lengths, out=params.copy(), where=lengths > 1e-12 * mass)  # type: ignore[no-any-return]
-        return params + np.divide(first, seen, out=np.zeros(params.shape), where=seen > 1e-9 * mass)  # type: ignore[no-any-return]
+            return np.asarray(
+                np.divide(sums, lengths, out=params.copy(), where=lengths > 1e-12 * mass)
+            )
+        return np.asarray(
+            params + np.divide(first, seen, out=np.zeros(params.shape), where=seen > 1e-9 * mass)
+        )
 
     def has_converged(self, before: Point, after: Point) -> bool:
         if before.stats.changed == 0 or before.objective == after.objective:
@@ -145,7 +149,7 @@ class KMeansModel:
         """Give each empty cluster one of the rows that are farthest from their centres."""
         centres, stats = point.params, point.stats
         if self.fixed or stats.mass.all():
-            return stats  # type: ignore[no-any-return]
+            return Sums(*stats)
         empty = np.flatnonzero(stats.mass == 0)
         far = _farthest(executor, centres, len(empty), 1e-24 * float((centres**2).max()))
         rows = Batch(frozen(geometry.dense(far.X)), far.weights)
@@ -177,7 +181,9 @@ class KMeansModel:
         else:
             extra = geometry.random_rows(ground.sample, int(rng.integers(1, 4)), rng)
         grown = ground.climb(self.conform(np.vstack([centres, extra]))).params
-        return np.delete(grown, _least_useful(ground.executor, grown, len(extra)), axis=0)
+        return np.asarray(
+            np.delete(grown, _least_useful(ground.executor, grown, len(extra)), axis=0)
+        )
 
 
 def _farthest(executor: Executor, centres: Array, count: int, least: float) -> Batch:

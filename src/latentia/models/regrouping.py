@@ -35,7 +35,7 @@ class Regrouping:
     @functools.cached_property
     def splits(self) -> list[int]:
         """Components, likeliest first: those that a cut in half helps more than it would a normal."""
-        return np.argsort([-self._cut(share)[1] for share in self.q]).tolist()  # type: ignore[no-any-return]
+        return sorted(range(len(self.q)), key=lambda j: -self._cut(self.q[j])[1])
 
     def _cut(self, share: Array, rng: np.random.Generator | None = None) -> tuple[Array, float]:
         """Which rows lie on one side along the principal axis, or a random one; and the gain."""

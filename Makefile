@@ -1,0 +1,38 @@
+# `make demo` and `make test` need only Python 3.11 to 3.13 and make.
+PYTHON ?= python3
+BIN := .venv/bin
+MEASURES := bill_length_mm,bill_depth_mm,flipper_length_mm,body_mass_g
+
+.PHONY: demo test lint benchmarks
+
+demo: .venv/.installed
+	mkdir -p build
+	$(BIN)/latentia fit examples/penguins.csv --columns $(MEASURES) -k 3 --covariance full \
+		--compare species --report build/penguins.html
+	@echo "The report is in build/penguins.html"
+
+# The second run has narrow vectors, and a bounds check on every load and store.
+test: .venv/.installed-dev
+	$(BIN)/pytest -q
+	NUMBA_CPU_NAME=generic NUMBA_BOUNDSCHECK=1 NUMBA_CACHE_DIR=build/checked-kernels \
+		$(BIN)/pytest -q tests/kernels
+
+lint: .venv/.installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+benchmarks: .venv/.installed-benchmarks
+	$(BIN)/python -m benchmarks
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/.installed: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable .
+	touch $@
+
+.venv/.installed-%: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable '.[$*]'
+	touch $@

@@ -1,0 +1,25 @@
+import argparse
+from pathlib import Path
+
+from benchmarks import quality, speed, tables
+
+SUITES = {
+    suite.__name__: suite
+    for suite in (
+        *(speed.gaussian, speed.kmeans),
+        *(quality.centres, quality.optima, quality.defaults, quality.selection),
+        *(tables.classes, tables.holes),
+    )
+}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser("python -m benchmarks", description="Race the peers.")
+    parser.add_argument("suites", nargs="*", help=f"any of {', '.join(SUITES)}; all by default")
+    parser.add_argument("--quick", action="store_true", help="leave out pomegranate and faiss")
+    parser.add_argument("--clusters", type=Path, help="a folder of CSV files, the label last")
+    parser.add_argument("--reference", type=Path, help="a folder with cases.json and data/")
+    options = parser.parse_args()
+    if unknown := set(options.suites) - set(SUITES):
+        parser.error(f"no such suite: {', '.join(unknown)}")
+    for name in options.suites or SUITES:
+        SUITES[name](options)

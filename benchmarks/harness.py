@@ -1,0 +1,87 @@
+"""Each contender runs alone in a fresh process, under a memory cap and a timeout."""
+
+import importlib.util
+import multiprocessing
+import os
+import resource
+import sys
+import time
+import warnings
+
+import numpy as np
+
+MEMORY_CAP = 16 * 2**30
+TIMEOUT = 900
+
+
+def isolated(function, *arguments, environment=None):
+    """The function's result, or None if it failed, which is reported on standard error."""
+    before = dict(os.environ)
+    for name in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
+        os.environ.pop(name, None)
+    os.environ.update(environment or {})
+    context = multiprocessing.get_context("spawn")
+    receiver, sender = context.Pipe(duplex=False)
+    process = context.Process(target=_serve, args=(sender, function, arguments))
+    process.start()
+    sender.close()
+    os.environ.clear()
+    os.environ.update(before)
+    try:
+        if receiver.poll(TIMEOUT):
+            return receiver.recv()
+        print(f"{function.__name__}{arguments} ran past {TIMEOUT} s", file=sys.stderr)
+    except EOFError:
+        print(f"{function.__name__}{arguments} failed", file=sys.stderr)
+    finally:
+        process.join(5)
+        process.kill()
+    return None
+
+
+def _serve(sender, function, arguments):
+    resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_CAP, MEMORY_CAP))
+    warnings.simplefilter("ignore")
+    sender.send(function(*arguments))
+
+
+def timed(call, seconds=3.0, most=7):
+    """The best time of a call that is repeated for about `seconds`, twice at least; its result."""
+    times = []
+    while len(times) < 2 or (len(times) < most and sum(times[1:]) < seconds):
+        start = time.perf_counter()
+        result = call()
+        times.append(time.perf_counter() - start)
+    return min(times), result
+
+
+def installed(package):
+    return importlib.util.find_spec(package) is not None
+
+
+def clusters(n, d, k, *, apart=4.0, dtype="float64", seed=0):
+    """Unit Gaussians whose centres are typically `apart` deviations from each other."""
+    rng = np.random.default_rng(seed)
+    centres = rng.normal(size=(k, d)) * apart / np.sqrt(2 * d)
+    z = rng.integers(k, size=n)
+    return (centres[z] + rng.normal(size=(n, d))).astype(dtype), z
+
+
+def ratio(peer, ours):
+    return "-" if peer is None or ours is None else f"{peer[0] / ours[0]:.1f}x"
+
+
+def seconds(result):
+    return "-" if result is None else f"{result[0]:.3f}"
+
+
+def gap(peer, ours):
+    """The relative difference of two answers."""
+    return "-" if peer is None or ours is None else f"{abs(peer[1] / ours[1] - 1):.0e}"
+
+
+def table(title, header, rows):
+    """Print Markdown, a row as soon as it is measured."""
+    print(f"\n### {title}\n\n| {' | '.join(header)} |\n|{'---|' * len(header)}", flush=True)
+    for row in rows:
+        print(f"| {' | '.join(map(str, row))} |", flush=True)

@@ -1,0 +1,225 @@
+"""The flags. The work is imported only once they are read, so that `--help` is quick."""
+
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from latentia.cli.guard import guarded
+from latentia.cli.request import ModelName, Request, parse_sizes
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+
+
+def option(metavar: str, text: str, *names: str, **details: Any) -> Any:
+    return typer.Option(*names, metavar=metavar, help=text, show_default=False, **details)
+
+
+Files = Annotated[
+    list[str],
+    typer.Argument(
+        metavar="FILE...", help='CSV, TSV, Parquet, xlsx or .npy; "-" is standard input.'
+    ),
+]
+Saved = Annotated[Path, typer.Argument(metavar="MODEL", help="A file from fit --save.")]
+Output = Annotated[
+    Path | None,
+    option("FILE", "Write the table with the result, as CSV or Parquet.", "--output", "-o"),
+]
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON object instead of text.")]
+Sheet = Annotated[str | None, option("NAME", "A workbook's sheet, by name or number.")]
+Encoding = Annotated[str, option("NAME", "That of a text file, if it is not UTF-8.")]
+Separator = Annotated[str | None, option("CHAR", 'Between cells: a character, "tab" or "space".')]
+Decimal = Annotated[str | None, option("MARK", 'The decimal mark: "." or ",".')]
+Header = Annotated[int | None, option("LINE", "The line with the names; 0 for none.", min=0)]
+
+
+def _reading(context: typer.Context) -> dict[str, Any]:
+    return {
+        name: context.params[name]
+        for name in ("sheet", "encoding", "separator", "decimal", "header")
+    }
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"latentia {version('latentia')}")
+        raise typer.Exit
+
+
+@app.callback()
+def latentia(
+    version: Annotated[
+        bool,
+        typer.Option(
+            "--version", callback=_print_version, is_eager=True, help="Show the version and exit."
+        ),
+    ] = False,
+) -> None:
+    """Find the hidden structure in a table, by expectation-maximization.
+
+    \b
+    Examples:
+      latentia fit penguins.csv
+      latentia fit penguins.csv -k 3 --save model.lt --report report.html
+      latentia predict model.lt new.csv --output groups.csv
+    """
+
+
+@app.command()
+def fit(
+    context: typer.Context,
+    files: Files,
+    model: Annotated[
+        ModelName, typer.Option(case_sensitive=False, help="What to fit.")
+    ] = ModelName.MIXTURE,
+    k: Annotated[
+        str | None, option("N|A..B", "How many groups. By default BIC chooses from 1..9.", "-k")
+    ] = None,
+    covariance: Annotated[
+        str | None,
+        option("NAME", "full, tied, diag, spherical, or EII to VVV. By default BIC chooses."),
+    ] = None,
+    columns: Annotated[list[str] | None, option("A,B", "Fit these columns only.")] = None,
+    ignore: Annotated[list[str] | None, option("A,B", "Leave these columns out.")] = None,
+    family: Annotated[
+        list[str] | None,
+        option(
+            "COLUMN=NAME",
+            "gaussian, student, categorical, poisson, negative_binomial, gamma or multinomial.",
+        ),
+    ] = None,
+    weights: Annotated[str | None, option("COLUMN", "How many copies each row counts as.")] = None,
+    labels: Annotated[str | None, option("COLUMN", "Known classes; empty where unknown.")] = None,
+    compare: Annotated[
+        str | None, option("COLUMN", "Leave it out, and cross-tabulate it with the result.")
+    ] = None,
+    outliers: Annotated[
+        bool, typer.Option("--outliers", help="Let rows belong to no group.")
+    ] = False,
+    no_standardize: Annotated[
+        bool,
+        typer.Option("--no-standardize", help="Keep the units where the model depends on them."),
+    ] = False,
+    seed: Annotated[int, option("N", "Of the random starts; 0 by default.", min=0)] = 0,
+    output: Output = None,
+    save: Annotated[Path | None, option("MODEL", "Save the model.")] = None,
+    report: Annotated[
+        Path | None, option("PAGE.html", "Write a report that works offline.")
+    ] = None,
+    as_json: Json = False,
+    sheet: Sheet = None,
+    encoding: Encoding = "utf-8",
+    separator: Separator = None,
+    decimal: Decimal = None,
+    header: Header = None,
+) -> None:
+    """Fit a model to a table, and say what was found.
+
+    \b
+    Examples:
+      latentia fit penguins.csv
+      latentia fit penguins.csv -k 3 --ignore year --compare species
+      latentia fit visits.xlsx --family visits=poisson --output groups.csv
+      latentia fit points.parquet --model kmeans -k 20
+    """
+    roles = {"weights": weights, "labels": labels, "compare": compare}
+    request = Request(
+        files=files,
+        model=model,
+        sizes=parse_sizes(k),
+        covariance=covariance,
+        columns=columns or [],
+        ignore=ignore or [],
+        families=family or [],
+        roles={role: name for role, name in roles.items() if name is not None},
+        outliers=outliers,
+        standardize=not no_standardize,
+        seed=seed,
+        output=output,
+        save=save,
+        report=report,
+        as_json=as_json,
+    )
+    with guarded() as messages:
+        from latentia.cli.fitting import run
+
+        run(request, _reading(context), messages)
+
+
+@app.command()
+def predict(
+    context: typer.Context,
+    saved: Saved,
+    files: Files,
+    output: Output = None,
+    sheet: Sheet = None,
+    encoding: Encoding = "utf-8",
+    separator: Separator = None,
+    decimal: Decimal = None,
+    header: Header = None,
+) -> None:
+    """Give each row of a table its group under a saved model.
+
+    \b
+    Example:
+      latentia predict model.lt new.csv --output groups.csv
+    """
+    with guarded() as messages:
+        from latentia.cli import applying
+
+        applying.predict(saved, files, output, _reading(context), messages)
+
+
+@app.command()
+def impute(
+    context: typer.Context,
+    saved: Saved,
+    files: Files,
+    output: Output = None,
+    sheet: Sheet = None,
+    encoding: Encoding = "utf-8",
+    separator: Separator = None,
+    decimal: Decimal = None,
+    header: Header = None,
+) -> None:
+    """Fill the empty cells of a table from a saved model.
+
+    \b
+    Example:
+      latentia impute model.lt survey.csv --output filled.csv
+    """
+    with guarded() as messages:
+        from latentia.cli import applying
+
+        applying.impute(saved, files, output, _reading(context), messages)
+
+
+@app.command()
+def show(saved: Saved, as_json: Json = False) -> None:
+    """Describe a saved model.
+
+    \b
+    Example:
+      latentia show model.lt
+    """
+    with guarded():
+        from latentia.cli import applying
+
+        applying.show(saved, as_json)
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if hasattr(stream, "reconfigure"):  # a name that the terminal cannot show is no failure
+            stream.reconfigure(errors="backslashreplace")
+    app(prog_name="latentia")

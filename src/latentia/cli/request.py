@@ -1,0 +1,65 @@
+"""What the user asked for, checked before any heavy import."""
+
+import re
+from dataclasses import dataclass, field
+from enum import StrEnum
+from pathlib import Path
+
+import typer
+
+
+class ModelName(StrEnum):
+    MIXTURE = "mixture"
+    KMEANS = "kmeans"
+
+
+@dataclass(frozen=True)
+class Request:
+    files: list[str]
+    model: ModelName = ModelName.MIXTURE
+    sizes: range | None = None
+    covariance: str | None = None
+    columns: list[str] = field(default_factory=list)
+    ignore: list[str] = field(default_factory=list)
+    families: list[str] = field(default_factory=list)
+    roles: dict[str, str] = field(default_factory=dict)  # a column for each flag such as "weights"
+    outliers: bool = False
+    standardize: bool = True
+    seed: int = 0
+    output: Path | None = None
+    save: Path | None = None
+    report: Path | None = None
+    as_json: bool = False
+
+    def __post_init__(self) -> None:
+        if self.model is ModelName.KMEANS and (self.sizes is None or len(self.sizes) > 1):
+            raise typer.BadParameter(
+                "k-means has no BIC to choose by; pass one number", param_hint="-k"
+            )
+        given = {"covariance": self.covariance, "family": self.families, "outliers": self.outliers}
+        for flag in [flag for flag, value in (given | self.roles).items() if value]:
+            if flag not in _FLAGS[self.model]:
+                raise typer.BadParameter(
+                    f"--model {self.model} does not take it", param_hint=f"--{flag}"
+                )
+        for pair in self.families:
+            if "=" not in pair:
+                raise typer.BadParameter(f'"{pair}" is not COLUMN=NAME', param_hint="--family")
+
+
+_FLAGS = {
+    ModelName.MIXTURE: {"covariance", "family", "outliers", "weights", "labels", "compare"},
+    ModelName.KMEANS: {"weights", "labels", "compare"},
+}
+_MOST_SIZES = 1000
+
+
+def parse_sizes(text: str | None) -> range | None:
+    if text is None:
+        return None
+    match = re.fullmatch(r"\s*([0-9]{1,9})\s*(?:(?:\.\.|-|:)\s*([0-9]{1,9}))?\s*", text)
+    sizes = range(int(match[1]), int(match[2] or match[1]) + 1) if match else range(0)
+    if not sizes or sizes[0] < 1 or len(sizes) > _MOST_SIZES:
+        problem = f'"{text}" is not a number from 1, such as 3, or a range of up to {_MOST_SIZES}, such as 1..9'
+        raise typer.BadParameter(problem, param_hint="-k")
+    return sizes

@@ -1,0 +1,64 @@
+"""How people write numbers, dates and missing values. Patterns suit both `re` and Arrow's RE2."""
+
+import re
+
+# In any column. "NA" is missing even where it could be a code.
+MISSING = frozenset(
+    {
+        "",
+        "na",
+        "n/a",
+        "n.a.",
+        "nan",
+        "-nan",
+        "null",
+        "#n/a",
+        "#na",
+        "<na>",
+        "\\n",
+        "?",
+        ".",
+        "-",
+        "--",
+    }
+    | {"\u2013", "\u2014", "#null!", "#div/0!", "#value!", "#num!", "#ref!", "(null)", "(blank)"}
+)
+# Only among numbers: in a column of text these are answers.
+MISSING_NUMBER = MISSING | {"none", "nil", "missing", "unknown", "n.d.", "nd", "..", "...", "---"}
+
+GAPS = " \u00a0\u202f\u2009'\u2019"  # between thousands, whatever the decimal mark
+UNITS = "$\u20ac\u00a3\u00a5\u20b9%"
+
+
+def number(decimal: str) -> str:
+    """A whole cell that is a number with this decimal mark."""
+    group, unit = f"[{',' if decimal == '.' else '.'}{GAPS}]", f"(?:[{GAPS}]?[{UNITS}][{GAPS}]?)?"
+    whole = rf"(?:[1-9][0-9]{{0,2}}(?:{group}[0-9]{{2,3}})*{group}[0-9]{{3}}|[0-9]+)"
+    digits = rf"(?:{whole}(?:[{decimal}][0-9]*)?|[{decimal}][0-9]+)(?:[eE][-+\u2212]?[0-9]+)?"
+    digits = digits.replace("\\u2212", "\u2212")
+    sign, amount = "[-+\u2212]?", f"{unit}{digits}{unit}"
+    return (
+        rf"^(?:{sign}{amount}|{unit}{sign}{digits}|\({amount}\)|{amount}-|{sign}(?i:inf|infinity))$"
+    )
+
+
+NUMBERS = {mark: re.compile(number(mark)) for mark in ".,"}
+
+_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_TIME = (
+    r"\d{1,2}:\d\d(?::\d\d(?:[.,]\d+)?)?(?:\s?[ap]\.?m\.?)?(?:\s?(?:z|[a-z]{3}|[-+]\d\d:?\d\d))?"
+)
+_DAYS = (
+    r"\d{4}([-/.])\d{1,2}\1\d{1,2}",
+    r"\d{1,2}([-/.]) ?\d{1,2}\2 ?(?:\d\d|\d{4})",
+    r"\d{4}[-/](?:0[1-9]|1[0-2])|(?:0?[1-9]|1[0-2])/\d{4}",
+    rf"(?:\d{{1,2}}(?:st|nd|rd|th|\.)?[- /]?)?{_MONTH},?[- /]?\d{{2,4}}",
+    rf"{_MONTH} \d{{1,2}}(?:st|nd|rd|th)?,? \d{{4}}|\d{{1,2}}[- ]{_MONTH}",
+)
+DATE = re.compile(
+    rf"(?:[a-z]{{3,9}},? )??(?:{'|'.join(_DAYS)})(?:(?:t|,? +){_TIME})?|{_TIME}", re.I
+)
+
+
+def is_number(cell: str) -> bool:
+    return any(pattern.match(cell) for pattern in NUMBERS.values())

@@ -1,0 +1,199 @@
+"""What the estimators of k discrete components share."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+from scipy.special import xlogy
+from sklearn.utils.validation import check_is_fitted
+
+from latentia.data.batch import Batch
+from latentia.data.filling import with_holes_filled
+from latentia.data.types import Array
+from latentia.engine.executor import Executor
+from latentia.engine.pool import Pool
+from latentia.engine.result import Result
+from latentia.estimators.base import Dataset, Problem
+from latentia.estimators.checks import checked_array, is_partition
+from latentia.estimators.layout import Layout, check_support
+from latentia.estimators.likelihood import LikelihoodEstimator
+from latentia.estimators.starting import GivenComponents, from_partition
+from latentia.kernels.posterior import likeliest
+from latentia.models.components import ComponentModel
+
+_CERTAINTY_ROWS = 2048  # of a large table, for the summary's figures on assignments
+
+
+def assignments(q: Array, weights: Array) -> Array:
+    """(4, k), over the rows that each component wins: weight, and weighted certainty, doubt, entropy."""
+    best, top = q.argmax(axis=0), q.max(axis=0)
+    terms = 1.0, top, -np.log(top), -xlogy(q, q).sum(axis=0)
+    return np.array([np.bincount(best, weights * term, len(q)) for term in terms])
+
+
+class ComponentEstimator(LikelihoodEstimator):
+    """Fitted attributes are the only state: every prediction rebuilds the model from them.
+
+    Parameters have two parts: a prior, such as the weights, and the components.
+    """
+
+    _kept = (*LikelihoodEstimator._kept, "_layout", "_assignments", "_shares")
+    _layout: Layout
+
+    @abstractmethod
+    def _learn_layout(self, data: Dataset, pool: Pool) -> Layout: ...
+
+    @abstractmethod
+    def _model(
+        self, layout: Layout, fixed: frozenset[str] = frozenset(), **options: Any
+    ) -> Any: ...
+
+    @abstractmethod
+    def _given(self, data: Dataset, start: Any) -> tuple[dict[str, Any], tuple[str, ...]]:
+        """Starting values by fitted attribute, and the attributes that can be fixed."""
+
+    @abstractmethod
+    def _prior(self, model: Any, given: Mapping[str, Any], otherwise: Any) -> Any:
+        """The prior from values by attribute, with what they leave out taken from `otherwise`."""
+
+    @abstractmethod
+    def _export(self, model: Any, params: Any) -> None:
+        """Set the fitted attributes that hold the parameters."""
+
+    @abstractmethod
+    def _distributions(self) -> Mapping[str, Any]: ...
+
+    @property
+    @abstractmethod
+    def _prior_attributes(self) -> tuple[str, ...]: ...
+
+    def _pose(self, data: Dataset, start: Any, pool: Pool) -> Problem:
+        layout = self._learn_layout(data, pool)
+        given, fixable = self._given(data, start)
+        fixed = self._fixed(fixable, dict.fromkeys(fixable) if is_partition(start) else given)
+        model = self._model(layout, fixed, row_weight=data.row_weight)
+        if is_partition(start):
+            groups = Executor(self._partition(data, start), pool, model._cost)
+            return Problem(model, from_partition(self._model(layout), groups), keeps_order=True)
+        if not given:
+            return Problem(model)
+        components = GivenComponents(model.emissions, given)
+        if "distributions_" in fixed and not components.is_complete:
+            raise ValueError('"distributions_" is fixed, so start must give every part of it')
+
+        def pin(params: Any) -> Any:
+            return type(params)(
+                self._prior(model, given, params.prior), components.pin(params.components)
+            )
+
+        model.pin, model.is_anchored, pinned = pin, components.is_anchored, pin(model.pooled())
+        is_complete = components.is_complete and given.keys() >= set(self._prior_attributes)
+        return Problem(model, pinned if is_complete else None, keeps_order=True)
+
+    def _publish(self, data: Dataset, problem: Problem, result: Result[Any], pool: Pool) -> None:
+        model: ComponentModel[Any] = problem.model
+        params, shares = result.params, result._stats.mass / result._stats.mass.sum()
+        if not problem.keeps_order:
+            order = np.argsort(-model.ranking(params, shares)[: model.k], kind="stable")
+            params, shares[: model.k] = model.reordered(params, order), shares[order]
+        self._layout, self._shares = self._learn_layout(data, pool), shares
+        self.log_likelihood_, self.n_parameters_ = result.objective, model.n_parameters
+        self._export(model, params)
+        sample = data.scan(pool).sample(_CERTAINTY_ROWS, np.random.default_rng(0))
+        self._assignments = assignments(model.posterior(params, sample)[0], sample.weights)
+
+    def _warn(self, problem: Problem, result: Result[Any]) -> None:
+        self._layout.warn()
+        super()._warn(problem, result)
+
+    def _fitted(self) -> tuple[Any, Any]:
+        check_is_fitted(self)
+        model = self._model(self._layout)
+        like, given = model.pooled(), {name: getattr(self, name) for name in self._prior_attributes}
+        components = model.emissions.restore(self._distributions(), like.components)
+        return model, type(like)(self._prior(model, given, like.prior), components)
+
+    def _check_state(self) -> None:
+        super()._check_state()
+        self._layout.check(self._schema)
+        size = self._fitted()[0].size
+        checked_array("the shares", self._shares, (size,))
+        checked_array("the assignments", self._assignments, (4, size))
+
+    def _rows(self, X: Any, y: Any = None, sample_weight: Any = None, labels: Any = None) -> Batch:
+        rows = super()._rows(X, y, sample_weight, labels)
+        check_support(self._schema, self._layout.families, rows)
+        return rows
+
+    def _from_posterior(
+        self, rows: Batch, function: Callable[[Array, Array, Batch], Array]
+    ) -> Array:
+        """Join a function of each batch's (k, n) posterior and log-likelihoods."""
+        model, params = self._fitted()
+
+        def apply(batch: Batch) -> Array:
+            q, scores = model.posterior(params, batch)
+            return function(q, scores, batch)
+
+        return self._map_rows(rows, model._cost, apply)
+
+    def _totals(self, rows: Batch) -> tuple[float, float]:
+        def totals(q: Array, scores: Array, batch: Batch) -> Array:
+            return np.array([[scores @ batch.weights, -np.log(q.max(axis=0)) @ batch.weights]])
+
+        log_likelihood, doubt = self._from_posterior(rows, totals).sum(axis=0).tolist()
+        return log_likelihood, doubt
+
+    def _assign(self, rows: Batch) -> tuple[Array, Array]:
+        """Each row's likeliest component, -1 for the background, and its probability."""
+        found = self._from_posterior(
+            rows, lambda q, *_: np.column_stack([q.argmax(axis=0), q.max(axis=0)])
+        )
+        return np.where(found[:, 0] == self._k, -1, found[:, 0]).astype(np.intp), found[:, 1]
+
+    def score_samples(self, X: Any, y: Any = None, **per_row: Any) -> Array:
+        """Each row's log-likelihood."""
+        return self._from_posterior(self._rows(X, y, **per_row), lambda _, scores, __: scores)
+
+    def icl(self, X: Any, y: Any = None, sample_weight: Any = None, **per_row: Any) -> float:
+        """BIC plus a penalty for rows that are hard to assign; lower is better."""
+        return self._criteria(self._rows(X, y, sample_weight, **per_row))["icl"]
+
+
+class Clustering(ComponentEstimator):
+    """Components that emit the whole row, so that rows can be assigned and their holes filled."""
+
+    def predict(self, X: Any, **per_row: Any) -> Array:
+        """The likeliest component of each row; -1 for the background of outliers."""
+        labels = self._from_posterior(self._rows(X, **per_row), lambda q, *_: likeliest(q))
+        labels[labels == self._k] = -1
+        return labels
+
+    def fit_predict(
+        self, X: Any, y: Any = None, sample_weight: Any = None, *, start: Any = None, **per_row: Any
+    ) -> Array:
+        return self.fit(X, y, sample_weight, start=start, **per_row).predict(X, **per_row)
+
+    def predict_proba(self, X: Any, **per_row: Any) -> Array:
+        """The (n, k) posterior probabilities of the components."""
+        return self._from_posterior(self._rows(X, **per_row), lambda q, *_: q.T)
+
+    def impute(self, X: Any, **per_row: Any) -> Any:
+        """The same kind of table, with each hole at its expected value or its likeliest level."""
+        rows, (model, params) = self._rows(X, **per_row), self._fitted()
+        if not isinstance(rows.X, np.ndarray):
+            return X.copy()
+
+        def fill(batch: Batch) -> Array:
+            q = model.posterior(params, batch)[0][: model.k] + 1e-200  # the background says nothing
+            return np.asarray(model.emissions.impute(params.components, batch.X, q / q.sum(axis=0)))
+
+        return with_holes_filled(
+            self._table(X), self._schema, self._map_rows(rows, model._cost, fill)
+        )
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.estimator_type = "density_estimator"
+        return tags

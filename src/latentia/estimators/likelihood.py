@@ -1,0 +1,48 @@
+"""What every estimator with a likelihood shares: its score and its information criteria."""
+
+import math
+from abc import abstractmethod
+from typing import Any
+
+from latentia.data.batch import Batch
+from latentia.estimators.base import Estimator
+
+
+def criteria(
+    log_likelihood: float, n_parameters: int, weight: float, doubt: float = 0.0
+) -> dict[str, float]:
+    """`doubt` is minus the weighted sum of each row's largest log posterior."""
+    bic = n_parameters * math.log(weight) - 2 * log_likelihood
+    return {"aic": 2 * n_parameters - 2 * log_likelihood, "bic": bic, "icl": bic + 2 * doubt}
+
+
+class LikelihoodEstimator(Estimator):
+    """In these methods `per_row` is whatever else `fit` takes for each row, such as `labels`."""
+
+    log_likelihood_: float
+    n_parameters_: int
+
+    @abstractmethod
+    def _fitted(self) -> tuple[Any, Any]:
+        """The model and its parameters, rebuilt from the fitted attributes."""
+
+    @abstractmethod
+    def _totals(self, rows: Batch) -> tuple[float, float]:
+        """The weighted log-likelihood of these rows, and the doubt about their components."""
+
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None, **per_row: Any) -> float:
+        """The mean log-likelihood of a row."""
+        rows = self._rows(X, y, sample_weight, **per_row)
+        return self._totals(rows)[0] / float(rows.weights.sum())
+
+    def _criteria(self, rows: Batch) -> dict[str, float]:
+        log_likelihood, doubt = self._totals(rows)
+        return criteria(log_likelihood, self.n_parameters_, float(rows.weights.sum()), doubt)
+
+    def bic(self, X: Any, y: Any = None, sample_weight: Any = None, **per_row: Any) -> float:
+        """The Bayesian information criterion; lower is better."""
+        return self._criteria(self._rows(X, y, sample_weight, **per_row))["bic"]
+
+    def aic(self, X: Any, y: Any = None, sample_weight: Any = None, **per_row: Any) -> float:
+        """Akaike's information criterion; lower is better."""
+        return self._criteria(self._rows(X, y, sample_weight, **per_row))["aic"]

@@ -1,0 +1,74 @@
+"""A selection in words: the top of its table, and when a simpler fit would do."""
+
+from typing import Any
+
+from latentia.inference.selection import Selection
+from latentia.report.text import Section, count, number, percent
+
+_SHOWN = 6
+_MOST = 0.8  # of the gain in the criterion over the smallest size
+_SMALL = 0.05  # of the rows
+
+
+def sound_rows(selection: Selection) -> list[dict[str, Any]]:
+    return [row for row in selection.table if row["status"] not in ("failed", "degenerate")]
+
+
+def best_by_size(selection: Selection) -> dict[int, dict[str, Any]]:
+    best: dict[int, dict[str, Any]] = {}
+    for row in sound_rows(selection):
+        best.setdefault(row.get("n_components", selection.best.n_components), row)
+    return dict(sorted(best.items()))
+
+
+def simpler(selection: Selection) -> str | None:
+    """On real tables BIC often keeps adding groups that only mend the shape of larger ones."""
+    sizes, k, name = best_by_size(selection), selection.best.n_components, selection.criterion
+    if k not in sizes or len(sizes) < 3 or "smallest_class" not in sizes[k]:
+        return None
+    first = sizes[min(sizes)][name]
+    gain = first - sizes[k][name]
+    enough = next((size for size, row in sizes.items() if first - row[name] >= _MOST * gain), k)
+    if enough >= k or not (
+        sizes[k]["smallest_class"] < _SMALL or k == max(sizes) or k >= enough + 2
+    ):
+        return None
+    row = sizes[enough]
+    flags = f"-k {enough}" + (
+        f" --covariance {row['covariance_type']}" if "covariance_type" in row else ""
+    )
+    return (
+        f"{name.upper()} keeps adding groups, down to one with {percent(sizes[k]['smallest_class'])} of the rows. "
+        f"Such groups often only refine larger ones: {enough} groups already give "
+        f"{percent((first - row[name]) / gain)} of the gain. For that simpler fit, pass {flags}."
+    )
+
+
+def ranking(selection: Selection) -> Section:
+    name, table = selection.criterion, selection.table
+    columns: dict[str, tuple[str, Any]] = {
+        "n_components": ("k", str),
+        "covariance_type": ("covariance", str),
+        "log_likelihood": ("log-likelihood", lambda value: f"{value:.2f}"),
+        "n_parameters": ("parameters", str),
+        name: (name.upper(), lambda value: f"{value:.2f}"),
+        "entropy": ("entropy", lambda value: number(value, 1.0)),
+        "smallest_class": ("smallest group", percent),
+        "status": ("status", str),
+    }
+    keys = [key for key in columns if key in table[0]]
+    rows = [
+        [columns[key][1](row[key]) for key in keys] for row in table[:_SHOWN] if not row["error"]
+    ]
+    lost = len(table) - len(sound_rows(selection))
+    tried = count(len(table), "candidate") + (
+        f", of which {lost} failed or were degenerate" if lost else ""
+    )
+    notes = [f"The best of {tried}. A lower {name.upper()} is better.", simpler(selection)]
+    return Section(
+        f"Choice by {name.upper()}",
+        [columns[key][0] for key in keys],
+        rows,
+        list(filter(None, notes)),
+        left=(),
+    )
