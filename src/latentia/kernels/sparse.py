@@ -31,7 +31,7 @@ def add_products(
                 product = splat(0.0)
                 for at in range(starts[first + i], starts[first + i + 1]):
                     line = load(by_feature, indices[unsigned(at)] * LANES)
-                    if values is None:
+                    if values is None:  # noqa: SIM108 (Numba prunes only a statement)
                         product = product + line
                     else:
                         product = fma(line, values[unsigned(at)], product)
