@@ -11,9 +11,12 @@ if TYPE_CHECKING:
     from latentia.engine.discrete import Bound, DiscreteModel, elbo
     from latentia.engine.model import Model
     from latentia.engine.result import ObjectiveDecreased, Result, Status
+    from latentia.estimators.factor_analysis import FactorAnalysis
     from latentia.estimators.gaussian_mixture import GaussianMixture
+    from latentia.estimators.hmm import HMM
     from latentia.estimators.kmeans import KMeans
     from latentia.estimators.mixture import Mixture
+    from latentia.estimators.regression_mixture import RegressionMixture
     from latentia.estimators.saving import load
     from latentia.families.structures import COVARIANCE_TYPES
     from latentia.inference.selection import Selection, select
@@ -23,14 +26,17 @@ __version__ = "0.1.0"
 
 __all__ = [
     "COVARIANCE_TYPES",
+    "HMM",
     "Batch",
     "Bound",
     "DiscreteModel",
+    "FactorAnalysis",
     "GaussianMixture",
     "KMeans",
     "Mixture",
     "Model",
     "ObjectiveDecreased",
+    "RegressionMixture",
     "Result",
     "Selection",
     "Status",
@@ -55,6 +61,9 @@ _HOMES = {
     "estimators.gaussian_mixture": ["GaussianMixture"],
     "estimators.kmeans": ["KMeans"],
     "estimators.mixture": ["Mixture"],
+    "estimators.hmm": ["HMM"],
+    "estimators.factor_analysis": ["FactorAnalysis"],
+    "estimators.regression_mixture": ["RegressionMixture"],
     "estimators.saving": ["load"],
     "families.structures": ["COVARIANCE_TYPES"],
     "inference.selection": ["Selection", "select"],

@@ -1,5 +1,6 @@
 """A batch of rows: what a model sees of the data."""
 
+import itertools
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, TypeVar, cast
 
@@ -18,17 +19,21 @@ class Batch:
         X: The cells, one row each. NaN is a missing cell.
         weights: How many copies each row counts as. Ones unless given.
         labels: Known classes, -1 where unknown; or None.
+        heads: For sequences, true at the first row of each; or None. No batch cuts a sequence.
         scratch: Per-row state that only saves work. It is private to one start, and may be
             dropped between passes.
     """
 
-    __slots__ = ("X", "_cache", "labels", "scratch", "weights")
-    _PER_ROW = ("weights", "labels")
+    __slots__ = ("X", "_cache", "heads", "labels", "scratch", "weights")
+    _PER_ROW = ("weights", "labels", "heads")
 
-    def __init__(self, X: Any, weights: Any = None, *, labels: Any = None) -> None:
+    def __init__(
+        self, X: Any, weights: Any = None, *, labels: Any = None, heads: Any = None
+    ) -> None:
         self.X: Any = X
         self.weights: Array = np.ones(_count_rows(X)) if weights is None else weights
         self.labels: Array | None = labels
+        self.heads: Array | None = heads
         self.scratch: dict[str, Any] = {}
         self._cache: dict[Hashable, Any] = {}
 
@@ -36,7 +41,16 @@ class Batch:
         return len(self.weights)
 
     def __getitem__(self, rows: slice | Array) -> "Batch":
-        return Batch(frozen(self.X[rows]), **{name: part[rows] for name, part in self._parts()})
+        """In sequences, a row begins a new one if the row before it is left out."""
+        parts = {name: part[rows] for name, part in self._parts()}
+        if self.heads is not None:
+            places = (
+                np.arange(*rows.indices(len(self)))
+                if isinstance(rows, slice)
+                else np.arange(len(self))[rows]
+            )
+            parts["heads"] = parts["heads"] | (np.diff(places, prepend=-2) != 1)
+        return Batch(frozen(self.X[rows]), **parts)
 
     def _parts(self) -> list[tuple[str, Array]]:
         parts = ((name, getattr(self, name)) for name in self._PER_ROW)
@@ -84,14 +98,38 @@ def concatenate(batches: Sequence[Batch]) -> Batch:
     return Batch(frozen(stack([batch.X for batch in batches])), **parts)
 
 
+def sequence_ends(batch: Batch) -> Array:
+    """Where each sequence begins, and then the number of rows."""
+    return cached(
+        batch, "ends", lambda rows: np.append(np.flatnonzero(np.asarray(rows.heads)), len(rows))
+    )
+
+
 def split(batch: Batch, count: int) -> list[Batch]:
     """About `count` views of nearly equal size."""
     size = -(-len(batch) // (count * 128)) * 128  # whole blocks for the kernels
-    return [batch[first : first + size] for first in range(0, len(batch), size)]
+    cuts = np.append(np.arange(0, len(batch), size), len(batch))
+    if batch.heads is not None:
+        cuts = np.unique(sequence_ends(batch)[np.searchsorted(sequence_ends(batch), cuts)])
+    return [batch[first:last] for first, last in itertools.pairwise(cuts.tolist())]
 
 
 def sample(batch: Batch, size: int, rng: np.random.Generator) -> Batch:
     """`size` rows from all over the batch, or the batch itself if it is not much larger."""
     if len(batch) <= 2 * size:
         return batch
+    if batch.heads is not None:
+        return batch[_stretches(sequence_ends(batch), size, rng)]
     return batch[np.sort(rng.choice(len(batch), size, replace=False, shuffle=False))]
+
+
+def _stretches(ends: Array, size: int, rng: np.random.Generator) -> Array:
+    """About `size` rows in whole sequences, or in stretches of the long ones."""
+    cuts = (
+        ends
+        if np.diff(ends).max() <= size // 8
+        else np.union1d(ends, np.arange(0, ends[-1], size // 32 + 1))
+    )
+    order = rng.permutation(len(cuts) - 1)
+    chosen = np.sort(order[: np.searchsorted(np.diff(cuts)[order].cumsum(), size) + 1])
+    return np.concatenate([np.arange(cuts[s], cuts[s + 1]) for s in chosen])

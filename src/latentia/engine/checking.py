@@ -38,13 +38,14 @@ def _check_sums(
     def expect(rows: Batch) -> Any:
         return model.e_step(params, batches.with_own_scratch(rows))
 
-    if len(batch) > 1:
-        cut = max(1, len(batch) // 3)
+    ends = np.arange(len(batch) + 1) if batch.heads is None else batches.sequence_ends(batch)
+    if len(ends) > 2:
+        cut = ends[max(1, len(ends) // 3)]
         parts = expect(batch[:cut]), expect(batch[cut:])
         _compare("the results of two batches do not add up to that of both", expect(batch), *parts)
-    copies = rng.integers(2, 5, len(batch))
+    copies = rng.integers(2, 5, len(ends) - 1).repeat(np.diff(ends))
     weighted = batches.reweighted(batch, batch.weights * copies)
-    copied = batch[np.arange(len(batch)).repeat(copies)]
+    copied = batches.concatenate([batch[copies > i] for i in range(copies.max())])
     _compare("a weight does not count as that many copies", expect(weighted), expect(copied))
 
 

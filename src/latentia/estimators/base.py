@@ -11,8 +11,8 @@ import scipy.sparse
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from latentia.data.batch import Batch, cached
-from latentia.data.inputs import without_weightless
+from latentia.data.batch import Batch, cached, frozen
+from latentia.data.inputs import informative
 from latentia.data.names import check_choice
 from latentia.data.rows import named_columns, row_classes, row_weights
 from latentia.data.schema import Level, Schema
@@ -152,6 +152,19 @@ class Estimator(BaseEstimator, ABC):  # type: ignore[misc]
             raise TypeError(f"{type(self).__name__} does not take sparse input; pass X.toarray()")
         return table
 
+    def _arrange(self, table: Table, y: Any, sample_weight: Any) -> dict[str, Any]:
+        """The rows' weights, and what else the model has for each row: `heads` or `targets`."""
+        return {"weights": row_weights(table, sample_weight)}
+
+    def _batch(
+        self, table: Table, schema: Schema, parts: dict[str, Any], *, warn: bool = True
+    ) -> Batch:
+        cells, targets = (
+            schema.encode(table, type(self).__name__, warn=warn),
+            parts.pop("targets", None),
+        )
+        return Batch(cells if targets is None else frozen(np.hstack([cells, targets])), **parts)
+
     def _read(
         self,
         X: Any,
@@ -159,27 +172,21 @@ class Estimator(BaseEstimator, ABC):  # type: ignore[misc]
         sample_weight: Any = None,
         labels: Any = None,
         start: Any = None,
+        **per_row: Any,
     ) -> Dataset:
-        table = self._table(X)
-        weights, classes = row_weights(table, sample_weight), None
-        if self._is_warm:
-            schema = self._schema
-        else:
-            schema = self._learn_schema(table, named_columns(sample_weight, labels, start), weights)
+        table, classes = self._table(X), None
+        parts = self._arrange(table, y, sample_weight, **per_row)
+        leave_out = named_columns(y, sample_weight, labels, start, *per_row.values())
+        schema = (
+            self._schema
+            if self._is_warm
+            else self._learn_schema(table, leave_out, parts["weights"])
+        )
         if labels is not None:
             labels, classes = row_classes(table, labels, "labels", self._k)
-            labels = labels if labels.max() >= 0 else None
-        cells = schema.encode(table, type(self).__name__, warn=self._is_warm)
-        everything = Batch(cells, weights, labels=labels)
-        return self._dataset(table, schema, everything, classes)
-
-    def _dataset(self, table: Table, schema: Schema, rows: Batch, classes: Any = None) -> Dataset:
-        counted = without_weightless(rows)
-        if isinstance(counted.X, np.ndarray) and np.isnan(counted.X[:, 0].max()):
-            informative: Any = ~np.isnan(counted.X).all(axis=1)
-            informative |= False if counted.labels is None else counted.labels >= 0
-            counted = counted[informative] if 0 < informative.sum() < len(counted) else counted
-        return Dataset(table, schema, rows, counted, float(rows.weights.sum()), classes)
+            parts["labels"] = labels if labels.max() >= 0 else None
+        rows = self._batch(table, schema, parts, warn=self._is_warm)
+        return Dataset(table, schema, rows, informative(rows), float(rows.weights.sum()), classes)
 
     @property
     def _is_warm(self) -> bool:
@@ -200,7 +207,7 @@ class Estimator(BaseEstimator, ABC):  # type: ignore[misc]
         if names and data.classes and set(names) == set(data.classes):
             groups = np.array([*map(data.classes.index, names), -1])[groups]
         rows = data.everything
-        placed = Batch(rows.X, rows.weights, labels=groups)
+        placed = Batch(rows.X, rows.weights, labels=groups, heads=rows.heads)
         if not (usable := (groups >= 0) & (rows.weights > 0)).all():
             placed = placed[usable]
         if (found := len(np.unique(groups[usable]))) < self._k:
@@ -252,17 +259,16 @@ class Estimator(BaseEstimator, ABC):  # type: ignore[misc]
         if not sound or not isinstance(self.status_, Status) or len(self._classes or ()) > self._k:
             raise ValueError("the description of the fit is not valid")
 
-    def _rows(self, X: Any, y: Any = None, sample_weight: Any = None, labels: Any = None) -> Batch:
+    def _rows(
+        self, X: Any, y: Any = None, sample_weight: Any = None, labels: Any = None, **per_row: Any
+    ) -> Batch:
         """New data in the fitted columns."""
         check_is_fitted(self)
         table = self._table(X)
+        parts = self._arrange(table, y, sample_weight, **per_row)
         if labels is not None:
-            labels = row_classes(table, labels, "labels", self._k, self._classes)[0]
-        return Batch(
-            self._schema.encode(table, type(self).__name__),
-            row_weights(table, sample_weight),
-            labels=labels,
-        )
+            parts["labels"] = row_classes(table, labels, "labels", self._k, self._classes)[0]
+        return self._batch(table, self._schema, parts)
 
     def _map_rows(self, rows: Batch, cost: Cost, function: Callable[[Batch], Array]) -> Array:
         with Pool(self.n_jobs) as pool:

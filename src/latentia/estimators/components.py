@@ -1,7 +1,7 @@
 """What the estimators of k discrete components share."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -46,7 +46,7 @@ class ComponentEstimator(LikelihoodEstimator):
 
     @abstractmethod
     def _model(
-        self, layout: Layout, fixed: frozenset[str] = frozenset(), **options: Any
+        self, layout: Layout, given: Mapping[str, Any], fixed: Collection[str] = (), **options: Any
     ) -> Any: ...
 
     @abstractmethod
@@ -72,10 +72,11 @@ class ComponentEstimator(LikelihoodEstimator):
         layout = self._learn_layout(data, pool)
         given, fixable = self._given(data, start)
         fixed = self._fixed(fixable, dict.fromkeys(fixable) if is_partition(start) else given)
-        model = self._model(layout, fixed, row_weight=data.row_weight)
+        model = self._model(layout, given, fixed, row_weight=data.row_weight)
+        self._check_possible(data, model, pool)
         if is_partition(start):
             groups = Executor(self._partition(data, start), pool, model._cost)
-            return Problem(model, from_partition(self._model(layout), groups), keeps_order=True)
+            return Problem(model, from_partition(self._model(layout, {}), groups), keeps_order=True)
         if not given:
             return Problem(model)
         components = GivenComponents(model.emissions, given)
@@ -90,6 +91,9 @@ class ComponentEstimator(LikelihoodEstimator):
         model.pin, model.is_anchored, pinned = pin, components.is_anchored, pin(model.pooled())
         is_complete = components.is_complete and given.keys() >= set(self._prior_attributes)
         return Problem(model, pinned if is_complete else None, keeps_order=True)
+
+    def _check_possible(self, data: Dataset, model: Any, pool: Pool) -> None:
+        """Raise if the model cannot have made the rows' labels."""
 
     def _publish(self, data: Dataset, problem: Problem, result: Result[Any], pool: Pool) -> None:
         model: ComponentModel[Any] = problem.model
@@ -109,7 +113,7 @@ class ComponentEstimator(LikelihoodEstimator):
 
     def _fitted(self) -> tuple[Any, Any]:
         check_is_fitted(self)
-        model = self._model(self._layout)
+        model = self._model(self._layout, {})
         like, given = model.pooled(), {name: getattr(self, name) for name in self._prior_attributes}
         components = model.emissions.restore(self._distributions(), like.components)
         return model, type(like)(self._prior(model, given, like.prior), components)
@@ -121,8 +125,10 @@ class ComponentEstimator(LikelihoodEstimator):
         checked_array("the shares", self._shares, (size,))
         checked_array("the assignments", self._assignments, (4, size))
 
-    def _rows(self, X: Any, y: Any = None, sample_weight: Any = None, labels: Any = None) -> Batch:
-        rows = super()._rows(X, y, sample_weight, labels)
+    def _rows(
+        self, X: Any, y: Any = None, sample_weight: Any = None, labels: Any = None, **per_row: Any
+    ) -> Batch:
+        rows = super()._rows(X, y, sample_weight, labels, **per_row)
         check_support(self._schema, self._layout.families, rows)
         return rows
 

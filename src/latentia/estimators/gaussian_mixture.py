@@ -1,6 +1,6 @@
 """`GaussianMixture`."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any, Literal
 
 import numpy as np
@@ -103,7 +103,7 @@ class GaussianMixture(Mixing, Clustering):
         return Layout.learn(data, families, pool, reduce=not self.reg_covar)
 
     def _model(
-        self, layout: Layout, fixed: frozenset[str] = frozenset(), **options: Any
+        self, layout: Layout, given: Mapping[str, Any], fixed: Collection[str] = (), **options: Any
     ) -> MixtureModel:
         check_choice("init_params", self.init_params, INIT_PARAMS)
         emissions = layout.emissions(code_of(self.covariance_type), self.reg_covar, fixed)

@@ -34,6 +34,7 @@ class Layout:
     profile: Profile
     redundancies: dict[str, Redundancy]  # by family
     design: Design | None = None  # of the predictors
+    target: Profile | None = None  # of a regression's target and trials
 
     @classmethod
     def learn(

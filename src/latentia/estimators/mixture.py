@@ -1,6 +1,6 @@
 """`Mixture`."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, Literal
 
 from latentia.data.filling import as_table
@@ -85,11 +85,11 @@ class Mixture(Mixing, MixedColumns):
         self.fixed = fixed
 
     def _model(
-        self, layout: Layout, fixed: frozenset[str] = frozenset(), **options: Any
+        self, layout: Layout, given: Mapping[str, Any], fixed: Collection[str] = (), **options: Any
     ) -> MixtureModel:
         if self.outliers not in (False, True):
             raise ValueError(f"outliers must be True or False, not {self.outliers!r}")
-        size, held = self._k + bool(self.outliers), fixed & set(self._prior_attributes)
+        size, held = self._k + bool(self.outliers), set(fixed) & set(self._prior_attributes)
         if held and len(held) < len(self._prior_attributes):
             raise ValueError(
                 "the covariates' coefficients and intercepts can only be fixed together"

@@ -15,10 +15,13 @@ from latentia.data.files.formats import Source, read_npy
 from latentia.data.files.writing import replacing
 from latentia.data.schema import Column, Schema
 from latentia.engine.result import SearchReport, Status
+from latentia.estimators.factor_analysis import FactorAnalysis
 from latentia.estimators.gaussian_mixture import GaussianMixture
+from latentia.estimators.hmm import HMM
 from latentia.estimators.kmeans import KMeans
 from latentia.estimators.layout import Layout
 from latentia.estimators.mixture import Mixture
+from latentia.estimators.regression_mixture import RegressionMixture
 from latentia.families.catalogue import FAMILIES
 from latentia.families.design import Design
 from latentia.families.profile import Profile
@@ -30,7 +33,10 @@ _MAX_DESCRIPTION = 2**28
 _DESCRIPTION = "model.json"
 
 # Nothing else is ever built from a file. These names and their fields are part of the format.
-ESTIMATORS: dict[str, Any] = {kind.__name__: kind for kind in (KMeans, GaussianMixture, Mixture)}
+ESTIMATORS: dict[str, Any] = {
+    kind.__name__: kind
+    for kind in (KMeans, GaussianMixture, Mixture, HMM, FactorAnalysis, RegressionMixture)
+}
 _RECORDS: dict[str, Any] = {
     kind.__name__: kind
     for kind in (

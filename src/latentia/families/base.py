@@ -84,6 +84,10 @@ class Family(ABC, Generic[P]):
     def means(self, params: P) -> Array:
         """(k, d) typical values of the columns."""
 
+    def start_statistics(self, params: P, data: Any, posterior: Array) -> Any:
+        """The statistics that `first_step` takes."""
+        return self.statistics(params, data, posterior)
+
     def deviations(self, params: P) -> Array:
         """(k, d) standard deviations, or NaN where they mean nothing."""
         return np.full(self.means(params).shape, np.nan)

@@ -12,7 +12,7 @@ from latentia.engine.executor import Executor
 
 MAX_TERMS = 2000  # times the components: a Newton step costs the cube of this
 _EXPLAINED = 1e-10  # of a term's variance: with less left over by earlier terms, it is collinear
-_LONGEST_STEP = 8.0  # in a standardized coefficient; a quadratic is no guide beyond
+LONGEST_STEP = 8.0  # in a standardized coefficient; a quadratic is no guide beyond
 _FLAT = 0.03  # information under which a direction is unbounded: its error is 6 deviations
 
 
@@ -110,12 +110,10 @@ class Design(NamedTuple):
         return terms or (["the intercept"] if loads.any() else [])
 
 
-def newton_direction(information: Array, gradient: Array) -> Array:
+def newton_direction(information: Array, gradient: Array, longest: float) -> Array:
     """The Newton step for (..., p, p) and (..., p), kept finite where the information is singular."""
     ridge = 1e-12 * np.einsum("...aa->...", information)[..., None, None] + 1e-200
     step = np.linalg.solve(information + ridge * np.eye(gradient.shape[-1]), gradient[..., None])[
         ..., 0
     ]
-    return np.asarray(
-        step / np.maximum(1.0, np.abs(step).max(axis=-1, keepdims=True) / _LONGEST_STEP)
-    )
+    return np.asarray(step / np.maximum(1.0, np.abs(step).max(axis=-1, keepdims=True) / longest))

@@ -76,7 +76,7 @@ class Emissions:
             blurred = (
                 (1 - share) * posterior + share * posterior.mean(axis=0) if share else posterior
             )
-            stats.append(family.statistics(own, data, blurred))
+            stats.append(family.start_statistics(own, data, blurred))
         return tuple(stats)
 
     def first_step(self, origin: Components, stats: tuple[Any, ...]) -> Components:
@@ -87,6 +87,11 @@ class Emissions:
     def shorten(self, params: Components, proposal: Components, fraction: float) -> Components:
         each = self._each(params, proposal)
         return tuple(family.shorten(own, proposed, fraction) for family, own, proposed in each)
+
+    def bound(self, params: Components, about: Components, stats: tuple[Any, ...]) -> float:
+        return float(
+            sum(family.bound(*parts) for family, *parts in self._each(params, about, stats))
+        )
 
     def n_parameters(self, k: int) -> int:
         return sum(family.n_parameters(k) for family, free in self._each(self.is_free) if free)

@@ -53,6 +53,8 @@ class ComponentModel(ABC, Generic[P]):
         self.is_anchored = False
         self._rises = not emissions.families[0].block.reg_covar
         self._rounding = emissions.rounding
+        if emissions.takes_newton_steps:
+            self.shorten = self._shorten
         self._effort = Effort(max(4096, min(8 * self.n_parameters, 500 * k), 100 * k))
         if k == 1:
             self._effort = self._effort._replace(min_starts=1, max_starts=1)
@@ -79,6 +81,39 @@ class ComponentModel(ABC, Generic[P]):
     @abstractmethod
     def draw_components(self, params: P, like: Batch, rng: np.random.Generator) -> Array:
         """A component for each row of `like`; -1 is the background."""
+
+    @abstractmethod
+    def prior_coordinates(self, prior: Array) -> Array: ...
+
+    @abstractmethod
+    def prior_from(self, vector: Array, like: Array) -> Array: ...
+
+    @abstractmethod
+    def prior_bound(self, prior: Array, about: Array, stats: Any) -> float: ...
+
+    def to_coordinates(self, params: Any) -> Array:
+        return np.concatenate(
+            [
+                self.prior_coordinates(params.prior),
+                *self.emissions.to_coordinates(params.components),
+            ]
+        )
+
+    def from_coordinates(self, vector: Array, like: Any) -> Any:
+        prior = self.prior_from(vector[: like.prior.size], like.prior)
+        return type(like)(
+            prior, self.emissions.from_coordinates(vector[like.prior.size :], like.components)
+        )
+
+    def bound(self, params: Any, about: Any, stats: Any) -> float:
+        """The ELBO for the E-step at `about`, but for a constant. Its slope there is the score."""
+        emitted = self.emissions.bound(params.components, about.components, stats.components)
+        return self.prior_bound(params.prior, about.prior, stats) + emitted
+
+    def _shorten(self, params: Any, proposal: Any, fraction: float) -> Any:
+        return proposal._replace(
+            components=self.emissions.shorten(params.components, proposal.components, fraction)
+        )
 
     def ranking(self, params: P, shares: Array) -> Array:
         """What the components are numbered by, largest first."""

@@ -43,7 +43,7 @@ class MixtureModel(ComponentModel[Params]):
         )
         row = 10 + prior.row_cycles + k * (4 + emissions.row_cycles)
         self._cost = Cost(row, 1e5 + 64 * k * emissions.row_cycles)
-        if emissions.takes_newton_steps or varies:
+        if varies:
             self.shorten = self._shorten
         if self.outliers and k == 1:
             self._effort = self._effort._replace(min_starts=4, max_starts=4)
@@ -89,19 +89,18 @@ class MixtureModel(ComponentModel[Params]):
         prior = self.prior.m_step(params.prior, stats.mass, stats.prior)
         return Params(prior, self.emissions.m_step(params.components, stats.components))
 
+    def prior_coordinates(self, prior: Array) -> Array:
+        return self.prior.to_coordinates(prior)
+
+    def prior_from(self, vector: Array, like: Array) -> Array:
+        return self.prior.from_coordinates(vector, like)
+
+    def prior_bound(self, prior: Array, about: Array, stats: Stats) -> float:
+        return self.prior.bound(prior, about, stats.mass, stats.prior)
+
     def _shorten(self, params: Params, proposal: Params, fraction: float) -> Params:
-        components = self.emissions.shorten(params.components, proposal.components, fraction)
-        return Params(self.prior.shorten(params.prior, proposal.prior, fraction), components)
-
-    def to_coordinates(self, params: Params) -> Array:
-        prior = self.prior.to_coordinates(params.prior)
-        return np.concatenate([prior, *self.emissions.to_coordinates(params.components)])
-
-    def from_coordinates(self, vector: Array, like: Params) -> Params:
-        prior = self.prior.from_coordinates(vector[: like.prior.size], like.prior)
-        return Params(
-            prior, self.emissions.from_coordinates(vector[like.prior.size :], like.components)
-        )
+        shorter: Params = super()._shorten(params, proposal, fraction)
+        return shorter._replace(prior=self.prior.shorten(params.prior, proposal.prior, fraction))
 
     def pooled(self) -> Params:
         return Params(self.prior.from_mass(np.ones(self.size)), self.emissions.pooled(self.k))

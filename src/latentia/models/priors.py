@@ -7,7 +7,7 @@ import numpy as np
 from latentia.data.batch import Batch, cached
 from latentia.data.types import Array
 from latentia.families.base import TINY
-from latentia.families.design import MAX_TERMS, Design, newton_direction
+from latentia.families.design import LONGEST_STEP, MAX_TERMS, Design, newton_direction
 
 
 class Proportions:
@@ -33,6 +33,9 @@ class Proportions:
 
     def shorten(self, params: Array, proposal: Array, fraction: float) -> Array:
         return proposal
+
+    def bound(self, params: Array, about: Array, mass: Array, stats: Any) -> float:
+        return float(mass @ np.log(params + TINY))
 
     def to_coordinates(self, params: Array) -> Array:
         """Square roots, in which a weight that tends to zero does not run off."""
@@ -79,7 +82,7 @@ class Logit(Proportions):
     def m_step(self, params: Array, mass: Array, stats: Any) -> Array:
         if self.fixed or self.size == 1:
             return params
-        step = newton_direction(stats[1], stats[0])
+        step = newton_direction(stats[1], stats[0], LONGEST_STEP)
         return params + np.concatenate([np.zeros(self.design.width), step]).reshape(params.shape)
 
     def from_mass(self, mass: Array) -> Array:
@@ -89,6 +92,10 @@ class Logit(Proportions):
 
     def shorten(self, params: Array, proposal: Array, fraction: float) -> Array:
         return np.asarray(params + fraction * (proposal - params))
+
+    def bound(self, params: Array, about: Array, mass: Array, stats: Any) -> float:
+        step = (params - about)[1:].ravel()
+        return float(step @ (stats[0] - 0.5 * stats[1] @ step))
 
     def to_coordinates(self, params: Array) -> Array:
         return params.ravel()

@@ -1,0 +1,257 @@
+"""`FactorAnalysis`."""
+
+import warnings
+from collections.abc import Callable, Collection, Mapping
+from typing import Any, Literal
+
+import numpy as np
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils.validation import check_is_fitted
+
+from latentia.data.batch import Batch
+from latentia.data.filling import with_holes_filled
+from latentia.data.names import check_choice, quoted
+from latentia.data.types import Array
+from latentia.engine.api import Seed, generator
+from latentia.engine.pool import Pool
+from latentia.engine.result import Result, check_count
+from latentia.estimators.base import Dataset, Problem
+from latentia.estimators.checks import checked_array, given_parts, is_partition
+from latentia.estimators.likelihood import LikelihoodEstimator
+from latentia.families.profile import Profile
+from latentia.models.factors import FactorModel, Params, Posterior, condensed
+from latentia.models.rotations import ROTATIONS, rotate
+
+_PARTS = ("components_", "noise_variance_", "mean_")
+
+
+class FactorAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMixin, LikelihoodEstimator):  # type: ignore[misc]
+    """A few hidden normal factors that explain the correlations among many columns.
+
+    Args:
+        n_components: How many factors.
+        noise_type: "diagonal" gives each column its own noise. "isotropic" gives all the same,
+            which is probabilistic PCA.
+        rotation: None, "varimax" or "oblimin".
+        standardize: For isotropic noise: hold it equal on standardized columns.
+        n_init: "auto" runs starts until they agree; a number runs exactly that many.
+        solver: "auto" or "squarem" to extrapolate, or "plain".
+        tol: "auto" stops when about 0.001 of total log-likelihood is left to gain. A number is the
+            least gain a row in one step, and 0 runs exactly `max_iter` steps.
+        max_iter: The most steps for one start.
+        random_state: The seed of the starts and of `sample`.
+        warm_start: Start from the last fit.
+        n_jobs: Threads; by default every core. The result does not depend on it.
+        verbose: 1 shows a progress bar.
+        fixed: Those of "components_", "noise_variance_" and "mean_" that keep their starting values.
+
+    Attributes:
+        components_: (k, d) loadings, in the table's units.
+        noise_variance_: (d,).
+        mean_: (d,).
+        factor_correlation_: (k, k); the identity unless the rotation is "oblimin".
+        log_likelihood_: The total over the training rows.
+    """
+
+    components_: Array
+    noise_variance_: Array
+    mean_: Array
+    factor_correlation_: Array
+    _kept = (*LikelihoodEstimator._kept, "_profile")
+
+    def __init__(
+        self,
+        n_components: int = 1,
+        *,
+        noise_type: str = "diagonal",
+        rotation: str | None = None,
+        standardize: bool = False,
+        n_init: int | Literal["auto"] = "auto",
+        solver: str = "auto",
+        tol: float | Literal["auto"] = "auto",
+        max_iter: int = 1000,
+        random_state: Seed = None,
+        warm_start: bool = False,
+        n_jobs: int | None = None,
+        verbose: int = 0,
+        fixed: Collection[str] = (),
+    ) -> None:
+        self.n_components = n_components
+        self.noise_type = noise_type
+        self.rotation = rotation
+        self.standardize = standardize
+        self.n_init = n_init
+        self.solver = solver
+        self.tol = tol
+        self.max_iter = max_iter
+        self.random_state = random_state
+        self.warm_start = warm_start
+        self.n_jobs = n_jobs
+        self.verbose = verbose
+        self.fixed = fixed
+
+    def _model(self, profile: Profile, fixed: frozenset[str] = frozenset()) -> FactorModel:
+        check_choice("noise type", self.noise_type, ("diagonal", "isotropic"))
+        if self.rotation is not None:
+            check_choice("rotation", self.rotation, ROTATIONS)
+        return FactorModel(
+            self._k,
+            profile,
+            isotropic=self.noise_type == "isotropic",
+            standardize=self.standardize,
+            fixed=fixed,
+        )
+
+    def _training_rows(self, data: Dataset, pool: Pool) -> Batch:
+        return condensed(data.counted, data.scan(pool), data.profile(pool))
+
+    def _pose(self, data: Dataset, start: Any, pool: Pool) -> Problem:
+        if is_partition(start) or data.counted.labels is not None:
+            raise ValueError(
+                "factors are not classes: there are no labels, and start must be a dict"
+            )
+        given = (self._parts() if self._is_warm else {}) | given_parts(start, _PARTS)
+        model, d = (
+            self._model(data.profile(pool), self._fixed(_PARTS, given)),
+            len(data.schema.columns),
+        )
+        model.pin = lambda params: self._params(model, given, d, params)
+        pinned = model.pin(model.blank())
+        return Problem(model, pinned if len(given) == len(_PARTS) else None)
+
+    def _parts(self) -> dict[str, Array]:
+        """The fitted attributes, with loadings on factors that are not correlated."""
+        parts = {name: getattr(self, name) for name in _PARTS}
+        return parts | {"components_": self._root().T @ self.components_}
+
+    def _root(self) -> Array:
+        k = len(self.components_)
+        return np.linalg.cholesky(
+            checked_array("factor_correlation_", self.factor_correlation_, (k, k))
+        )
+
+    def _params(
+        self, model: FactorModel, given: Mapping[str, Any], d: int, otherwise: Any
+    ) -> Params:
+        def part(name: str, shape: tuple[int, ...]) -> Array:
+            value = np.full(d, given[name]) if np.ndim(given[name]) == 0 else given[name]
+            return checked_array(name, value, shape)[..., model.kept]
+
+        mean = (
+            (part("mean_", (d,)) - model.origin) / model.scale
+            if "mean_" in given
+            else otherwise.mean
+        )
+        loadings = (
+            (part("components_", (model.k, d)) / model.scale).T
+            if "components_" in given
+            else otherwise.loadings
+        )
+        noise = (
+            part("noise_variance_", (d,)) / model.scale**2
+            if "noise_variance_" in given
+            else otherwise.noise
+        )
+        if noise.min() <= 0 or (model.isotropic and not np.allclose(noise, noise[0], atol=0)):
+            raise ValueError(
+                "noise_variance_ must be positive, and the same in each column if isotropic"
+            )
+        return Params(mean, loadings, noise, noise)
+
+    def _shown(self, model: FactorModel, params: Params) -> dict[str, Array]:
+        """The fitted attributes for these parameters."""
+        profile, units = self._profile, (self._profile.deviation[model.kept] / model.scale)[:, None]
+        loadings, correlations = params.loadings, np.eye(model.k)
+        if "components_" not in model.fixed:
+            loadings, correlations = rotate(
+                loadings / units, params.noise / units[:, 0] ** 2, self.rotation
+            )
+            loadings = loadings * units
+        components, noise = np.zeros((model.k, len(profile.mean))), np.zeros(len(profile.mean))
+        components[:, model.kept], noise[model.kept] = (
+            loadings.T * model.scale,
+            params.noise * model.scale**2,
+        )
+        mean = model.expected_rows(params, np.zeros((1, model.k)), profile.mean)[0]
+        return {
+            "components_": components,
+            "noise_variance_": noise,
+            "mean_": mean,
+            "factor_correlation_": correlations,
+        }
+
+    def _publish(self, data: Dataset, problem: Problem, result: Result[Any], pool: Pool) -> None:
+        self._profile = data.profile(pool)
+        vars(self).update(self._shown(problem.model, result.params))
+        self.log_likelihood_, self.n_parameters_ = result.objective, problem.model.n_parameters
+
+    def _warn(self, problem: Problem, result: Result[Any]) -> None:
+        super()._warn(problem, result)
+        model, names = problem.model, np.array(self._schema.names, dtype=object)
+        if model.d < len(names):
+            warnings.warn(
+                f"constant columns are left out of the likelihood: {quoted(np.delete(names, model.kept))}",
+                stacklevel=4,
+            )
+        if model.n_parameters > (known := model.d * (model.d + 3) // 2):
+            message = f"{model.n_parameters} parameters, but {model.d} columns can identify only {known}; use fewer factors"
+            warnings.warn(f"the model is not identified: it has {message}", stacklevel=4)
+        elif (taken := model.heywood(result.params)).size:
+            warnings.warn(
+                f"Heywood case: the factors leave no noise in {quoted(names[taken])}. There may be too many "
+                "factors, too few rows, or a column that repeats others",
+                stacklevel=4,
+            )
+
+    def _fitted(self) -> tuple[FactorModel, Params]:
+        check_is_fitted(self)
+        model = self._model(self._profile)
+        return model, self._params(model, self._parts(), len(self._schema.columns), None)
+
+    def _check_state(self) -> None:
+        super()._check_state()
+        checked_array(
+            "the profile", self._profile, (len(Profile._fields), len(self._schema.columns))
+        )
+        self._fitted()
+
+    def _inferred(self, rows: Batch, function: Callable[[Posterior], Array]) -> Array:
+        model, params = self._fitted()
+        return self._map_rows(rows, model._cost, lambda batch: function(model.infer(params, batch)))
+
+    def _totals(self, rows: Batch) -> tuple[float, float]:
+        return float(self._inferred(rows, lambda found: found.scores) @ rows.weights), 0.0
+
+    @property
+    def _n_features_out(self) -> int:
+        return len(self.components_)
+
+    def transform(self, X: Any) -> Array:
+        """The (n, k) factor scores: each factor's expected value, given the cells that a row has."""
+        return self._inferred(self._rows(X), lambda found: found.means) @ self._root().T
+
+    def score_samples(self, X: Any) -> Array:
+        """Each row's log-likelihood."""
+        return self._inferred(self._rows(X), lambda found: found.scores)
+
+    def impute(self, X: Any) -> Any:
+        """The same kind of table, with each hole at its expected value."""
+        model, params = self._fitted()
+        values = self._inferred(
+            self._rows(X), lambda found: model.expected_rows(params, found.means, self.mean_)
+        )
+        return with_holes_filled(self._table(X), self._schema, values)
+
+    def sample(self, n_samples: int = 1) -> tuple[Array, Array]:
+        """New rows and their factors."""
+        check_count("n_samples", n_samples)
+        (model, params), rng = self._fitted(), generator(self.random_state)
+        like = Batch(np.tile(self.mean_, (n_samples, 1)))
+        z = model.draw_components(params, like, rng)
+        return np.array(model.emit(params, like, z, rng).X), z @ self._root().T
+
+    def get_covariance(self) -> Array:
+        """The (d, d) covariance of the columns under the model."""
+        check_is_fitted(self)
+        loadings = self._parts()["components_"]
+        return np.asarray(loadings.T @ loadings + np.diag(self.noise_variance_))

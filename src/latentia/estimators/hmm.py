@@ -1,0 +1,224 @@
+"""`HMM`."""
+
+from collections.abc import Collection, Mapping
+from typing import Any, Literal, NamedTuple, Self
+
+import numpy as np
+
+from latentia.data.batch import Batch, sequence_ends
+from latentia.data.filling import as_table
+from latentia.data.sequences import heads_of, sequence_heads, sequence_weights
+from latentia.data.tables import Table
+from latentia.data.types import Array
+from latentia.engine.api import Seed, generator
+from latentia.engine.pool import Pool
+from latentia.engine.result import check_count
+from latentia.estimators.base import Dataset
+from latentia.estimators.checks import checked_shares
+from latentia.estimators.choosing import Families
+from latentia.estimators.columns import MixedColumns
+from latentia.estimators.layout import Layout
+from latentia.models.markov import MarkovModel, Params
+
+
+class Forecast(NamedTuple):
+    """`steps` rows for each sequence, one sequence after another."""
+
+    probabilities: Array  # of the states
+    values: Any  # expected values and likeliest levels, as the kind of table that was fitted
+
+
+class HMM(MixedColumns):
+    """A hidden Markov model, fitted by Baum-Welch. Rows are in the order of time.
+
+    Every method that takes X also takes `lengths`, one for each sequence, or `sequences`, an id for
+    each row. With neither, X is one sequence. Weights are for whole sequences.
+
+    Args:
+        n_components: How many states.
+        families: As for `Mixture`.
+        covariance_type: The structure of the Gaussian block, and of the Student block.
+        standardize: As for `Mixture`.
+        n_init: "auto" searches for the best optimum; a number runs exactly that many starts.
+        solver: "auto" or "squarem" to extrapolate, or "plain".
+        tol: "auto" stops when about 0.001 of total log-likelihood is left to gain. A number is the
+            least gain a row in one step, and 0 runs exactly `max_iter` steps.
+        max_iter: The most steps for one start.
+        random_state: The seed of the starts and of `sample`.
+        warm_start: Start from the last fit.
+        n_jobs: Threads; by default every core. The result does not depend on it.
+        verbose: 1 shows a progress bar.
+        fixed: Those of "startprob_", "transmat_" and "distributions_" that keep their starting
+            values; "means_" and "covariances_" hold those of the Gaussian block alone.
+
+    Attributes:
+        startprob_: (k,) probabilities of a sequence's first state.
+        transmat_: (k, k) probabilities of going from a line's state to a column's.
+        families_: Each column's family, by name.
+        distributions_: Each family's parameters in the table's units, by name.
+        log_likelihood_: The total over the training sequences.
+    """
+
+    _prior_attributes = ("startprob_", "transmat_")
+    _kept = (*MixedColumns._kept, "_allowed")
+
+    def __init__(
+        self,
+        n_components: int = 2,
+        *,
+        families: Families = None,
+        covariance_type: str = "full",
+        standardize: bool = False,
+        n_init: int | Literal["auto"] = "auto",
+        solver: str = "auto",
+        tol: float | Literal["auto"] = "auto",
+        max_iter: int = 1000,
+        random_state: Seed = None,
+        warm_start: bool = False,
+        n_jobs: int | None = None,
+        verbose: int = 0,
+        fixed: Collection[str] = (),
+    ) -> None:
+        self.n_components = n_components
+        self.families = families
+        self.covariance_type = covariance_type
+        self.standardize = standardize
+        self.n_init = n_init
+        self.solver = solver
+        self.tol = tol
+        self.max_iter = max_iter
+        self.random_state = random_state
+        self.warm_start = warm_start
+        self.n_jobs = n_jobs
+        self.verbose = verbose
+        self.fixed = fixed
+
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        *,
+        lengths: Any = None,
+        sequences: Any = None,
+        labels: Any = None,
+        start: Any = None,
+    ) -> Self:
+        """Fit the model.
+
+        Args:
+            X: An array or a data frame. NaN or null is a missing cell.
+            y: Not used.
+            sample_weight: How many copies each sequence counts as.
+            lengths: The rows in each sequence.
+            sequences: An id for each row, or the name of a column of them.
+            labels: Known states, -1 or missing where unknown.
+            start: A state for each row, or a dict of starting values by fitted attribute. Zeros
+                in "transmat_" and "startprob_" stay zero.
+        """
+        per_row = {"lengths": lengths, "sequences": sequences, "labels": labels}
+        return self._fit(self._read(X, y, sample_weight, start=start, **per_row), start)
+
+    def _arrange(
+        self, table: Table, y: Any, sample_weight: Any, lengths: Any = None, sequences: Any = None
+    ) -> dict[str, Any]:
+        if y is not None and len(np.asarray(y)) != table.n_rows:
+            raise ValueError(
+                "the second argument is y, which is not used; pass the lengths by name, as lengths="
+            )
+        heads = sequence_heads(table, lengths, sequences)
+        return {"heads": heads, "weights": sequence_weights(table, sample_weight, heads)}
+
+    def _model(
+        self, layout: Layout, given: Mapping[str, Any], fixed: Collection[str] = (), **options: Any
+    ) -> MarkovModel:
+        k = self._k
+        allowed = self._prior(None, given, np.ones((k + 1, k))) > 0
+        free = np.array([*["transmat_" not in fixed] * k, "startprob_" not in fixed])
+        return MarkovModel(k, self._emissions(layout, fixed), allowed, free, **options)
+
+    def _given(self, data: Dataset, start: Any) -> tuple[dict[str, Any], tuple[str, ...]]:
+        given, parts = super()._given(data, start)
+        if self._is_warm and start is None and self._allowed.shape == (self._k + 1, self._k):
+            prior = np.where(
+                self._allowed, np.vstack([self.transmat_, self.startprob_]) + 1e-300, 0.0
+            )
+            given |= {
+                "transmat_": prior[:-1],
+                "startprob_": prior[-1],
+            }  # a fitted zero is still a parameter
+        return given, parts
+
+    def _prior(self, model: Any, given: Mapping[str, Any], otherwise: Array) -> Array:
+        prior, k = otherwise.copy(), self._k
+        if "transmat_" in given:
+            prior[:-1] = checked_shares("each line of transmat_", given["transmat_"], (k, k))
+        if "startprob_" in given:
+            prior[-1] = checked_shares("startprob_", given["startprob_"], (k,))
+        return prior
+
+    def _export(self, model: MarkovModel, params: Params) -> None:
+        self.transmat_, self.startprob_ = params.prior[:-1].copy(), params.prior[-1].copy()
+        self._allowed: Array = model.allowed
+        self._export_components(model, params)
+
+    def _check_possible(self, data: Dataset, model: Any, pool: Pool) -> None:
+        labels, heads = data.counted.labels, np.asarray(data.counted.heads)
+        if labels is None or model.allowed.all():
+            return
+        reachable = model.allowed[-1]
+        for row, (label, is_head) in enumerate(zip(labels.tolist(), heads.tolist(), strict=True)):
+            reachable = model.allowed[-1] if is_head else model.allowed[:-1][reachable].any(axis=0)
+            reachable = reachable if label < 0 else reachable & (np.arange(model.k) == label)
+            if not reachable.any():
+                raise ValueError(
+                    f"labels, row {row}: the zeros in the start leave no way to reach state {label}"
+                )
+
+    def _path(self, rows: Batch) -> Array:
+        model, params = self._fitted()
+        return self._map_rows(rows, model._cost, lambda batch: model.likeliest_path(params, batch))
+
+    def _assign(self, rows: Batch) -> tuple[Array, Array]:
+        path = self._path(rows)
+        return path, self._from_posterior(rows, lambda q, *_: q.T)[np.arange(len(path)), path]
+
+    def predict(self, X: Any, **per_row: Any) -> Array:
+        """The likeliest path of states, by Viterbi's algorithm."""
+        return self._path(self._rows(X, **per_row))
+
+    def _filtered(self, rows: Batch) -> Array:
+        model, params = self._fitted()
+        return self._map_rows(
+            rows, model._cost, lambda batch: model.posterior(params, batch, filtered=True)[0].T
+        )
+
+    def filter(self, X: Any, **per_row: Any) -> Array:
+        """The (n, k) probabilities of the states, given each row and those before it alone."""
+        return self._filtered(self._rows(X, **per_row))
+
+    def forecast(self, X: Any, steps: int = 1, **per_row: Any) -> Forecast:
+        """The `steps` rows that follow each sequence."""
+        check_count("steps", steps)
+        rows, (model, params) = self._rows(X, **per_row), self._fitted()
+        chances = [self._filtered(rows)[sequence_ends(rows)[1:] - 1]]
+        for _ in range(steps):
+            chances.append(chances[-1] @ self.transmat_)
+        q = np.stack(chances[1:], axis=1).reshape(-1, model.k)
+        unseen = np.full((len(q), self.n_features_in_), np.nan)
+        values = model.emissions.impute(params.components, unseen, np.ascontiguousarray(q.T))
+        return Forecast(q, as_table(self._schema, values, self._backend))
+
+    def sample(self, n_samples: int = 1, *, lengths: Any = None) -> tuple[Any, Array]:
+        """New rows, as the kind of table that was fitted, and their states."""
+        check_count("n_samples", n_samples)
+        n = n_samples if lengths is None or n_samples > 1 else int(np.sum(lengths))
+        like = Batch(
+            np.zeros((n, self.n_features_in_)),
+            heads=heads_of([n] if lengths is None else lengths, n),
+        )
+        (model, params), rng = self._fitted(), generator(self.random_state)
+        z = model.draw_components(params, like, rng)
+        return as_table(
+            self._schema, np.array(model.emit(params, like, z, rng).X), self._backend
+        ), z

@@ -1,0 +1,277 @@
+"""`RegressionMixture`."""
+
+import warnings
+from collections.abc import Collection, Mapping
+from typing import Any, Literal, Self
+
+import numpy as np
+from sklearn.base import RegressorMixin
+from sklearn.utils import column_or_1d
+
+from latentia.data.batch import Batch, cached
+from latentia.data.names import CellError, check_choice, quoted
+from latentia.data.rows import row_numbers
+from latentia.data.schema import Schema
+from latentia.data.tables import Table
+from latentia.data.types import Array
+from latentia.engine.api import Seed
+from latentia.engine.pool import Pool
+from latentia.engine.result import Result
+from latentia.estimators.base import Dataset, Problem
+from latentia.estimators.checks import given_parts
+from latentia.estimators.choosing import PREDICTOR, learn_schema
+from latentia.estimators.layout import Layout, check_support
+from latentia.estimators.mixing import Mixing
+from latentia.families.base import Block
+from latentia.families.design import Design
+from latentia.families.emissions import Emissions
+from latentia.families.features import not_counts
+from latentia.families.profile import survey
+from latentia.families.redundancy import Redundancy
+from latentia.families.regression import KINDS, Regression, RegressionDistribution
+from latentia.models.mixture import MixtureModel, Params
+from latentia.models.priors import Proportions
+from latentia.models.regression import RegressionModel
+
+_PARTS = ("coef_", "intercept_", "scale_")
+
+
+class RegressionMixture(RegressorMixin, Mixing):  # type: ignore[misc]
+    """Hidden groups that each have their own regression of y on X.
+
+    Text, categories and booleans among the predictors become one term for each level but the first.
+
+    Args:
+        n_components: How many regressions.
+        family: "gaussian", "poisson" (log link) or "binomial" (logit link).
+        n_init: "auto" searches for the best optimum; a number runs exactly that many starts.
+        solver: "auto" or "squarem" to extrapolate, or "plain".
+        tol: "auto" stops when about 0.001 of total log-likelihood is left to gain. A number is the
+            least gain a row in one step, and 0 runs exactly `max_iter` steps.
+        max_iter: The most steps for one start.
+        random_state: The seed of the starts.
+        warm_start: Start from the last fit.
+        n_jobs: Threads; by default every core. The result does not depend on it.
+        verbose: 1 shows a progress bar.
+        fixed: "weights_", or all of "coef_", "intercept_" and "scale_", keep their starting values.
+
+    Attributes:
+        weights_: (k,), falling unless a start or labels set the order.
+        coef_: (k, terms), in the table's units; 0 for a collinear term.
+        term_names_: The names of the terms.
+        intercept_: (k,).
+        scale_: (k,) deviations of the errors; 1 unless the family is Gaussian.
+        log_likelihood_: The total over the training rows, of y given X.
+    """
+
+    _takes_text = True
+
+    def __init__(
+        self,
+        n_components: int = 2,
+        *,
+        family: str = "gaussian",
+        n_init: int | Literal["auto"] = "auto",
+        solver: str = "auto",
+        tol: float | Literal["auto"] = "auto",
+        max_iter: int = 1000,
+        random_state: Seed = None,
+        warm_start: bool = False,
+        n_jobs: int | None = None,
+        verbose: int = 0,
+        fixed: Collection[str] = (),
+    ) -> None:
+        self.n_components = n_components
+        self.family = family
+        self.n_init = n_init
+        self.solver = solver
+        self.tol = tol
+        self.max_iter = max_iter
+        self.random_state = random_state
+        self.warm_start = warm_start
+        self.n_jobs = n_jobs
+        self.verbose = verbose
+        self.fixed = fixed
+
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        *,
+        trials: Any = None,
+        labels: Any = None,
+        start: Any = None,
+    ) -> Self:
+        """Fit the model.
+
+        Args:
+            X: The predictors, with no missing cells.
+            y: The target; for a binomial, the successes.
+            sample_weight: How many copies each row counts as.
+            trials: For a binomial, one number or one for each row. By default 1.
+            labels: Known groups, -1 or missing where unknown.
+            start: A partition, one label a row, or a dict of starting values by fitted attribute.
+
+        With a frame, an argument with one value a row may be a column's name.
+        """
+        return self._fit(
+            self._read(X, y, sample_weight, labels=labels, start=start, trials=trials), start
+        )
+
+    def _reading_key(self) -> str:
+        return self.family
+
+    def _learn_schema(self, table: Table, leave_out: set[str], weights: Array) -> Schema:
+        return learn_schema(table, {}, leave_out, weights)
+
+    def _arrange(
+        self, table: Table, y: Any, sample_weight: Any, trials: Any = None
+    ) -> dict[str, Any]:
+        check_choice("family", self.family, KINDS)
+        if y is None:
+            raise ValueError(
+                f"{type(self).__name__} requires y to be passed, but the target y is None"
+            )
+        if trials is not None and self.family != "binomial":
+            raise ValueError('trials are only for family="binomial"')
+        if not isinstance(y, str) and np.ndim(np.asarray(y)) == 2:
+            y = column_or_1d(y, warn=True)
+        names = [
+            value if isinstance(value, str) else name
+            for name, value in (("y", y), ("trials", trials))
+        ]
+        trials = 1 if trials is None else trials
+        trials = (
+            np.full(table.n_rows, trials) if isinstance(trials, int | float | np.number) else trials
+        )
+        targets = np.column_stack(
+            [row_numbers(table, y, "y"), row_numbers(table, trials, "trials")]
+        )
+        faults = [(1, not_counts(targets[:, 1]), "is not a count of trials")]
+        if self.family != "gaussian":
+            faults.append(
+                (0, not_counts(targets[:, 0]), f"is not a count, as the {self.family} family needs")
+            )
+        if self.family == "binomial":
+            faults.append(
+                (0, targets[:, 0] > targets[:, 1], "is more successes than trials; pass trials=")
+            )
+        for a, bad, problem in faults:
+            if bad.any():
+                raise CellError(
+                    names[a], int(bad.argmax()), f"{targets[bad.argmax(), a]:g} {problem}"
+                )
+        return super()._arrange(table, None, sample_weight) | {"targets": targets}
+
+    def _learn_layout(self, data: Dataset, pool: Pool) -> Layout:
+        def learn(_: Batch) -> Layout:
+            d, scan = len(data.schema.columns), data.scan(pool)
+            check_support(data.schema, (PREDICTOR,) * d, data.everything)
+            profile = survey(scan, [*data.schema.names, "y", "trials"])
+            design = Design.learn(scan, data.schema.columns, np.arange(d), profile.mean)
+            return Layout(
+                data.schema,
+                (PREDICTOR,) * d,
+                profile.of(np.arange(d)),
+                {},
+                design,
+                profile.of(np.arange(d, d + 2)),
+            )
+
+        return cached(data.counted, "regression", learn)
+
+    def _model(
+        self, layout: Layout, given: Mapping[str, Any], fixed: Collection[str] = (), **options: Any
+    ) -> MixtureModel:
+        check_choice("family", self.family, KINDS)
+        held = set(fixed) & set(_PARTS)
+        if held and held < set(_PARTS[: 2 + (self.family == "gaussian")]):
+            raise ValueError(
+                "the regressions can only be fixed whole: coef_, intercept_ and a Gaussian's scale_"
+            )
+        assert layout.design
+        assert layout.target
+        family = Regression(
+            Block((), layout.target, Redundancy.none(0)), layout.design, self.family
+        )
+        emissions = Emissions(
+            [family], [np.arange(len(layout.families) + 2)], [family.name] if held else ()
+        )
+        return RegressionModel(
+            self._k, emissions, Proportions(self._k, fixed="weights_" in fixed), **options
+        )
+
+    def _given(self, data: Dataset, start: Any) -> tuple[dict[str, Any], tuple[str, ...]]:
+        parts = "weights_", *_PARTS
+        given = {name: getattr(self, name) for name in parts if self._is_warm} | given_parts(
+            start, parts
+        )
+        if fields := {name[:-1]: given[name] for name in _PARTS if name in given}:
+            unscaled = {} if self.family == "gaussian" else {"scale": np.ones(self._k)}
+            given["distributions_"] = {Regression.name: fields | unscaled}
+        return given, parts
+
+    def _distributions(self) -> dict[str, Any]:
+        return {Regression.name: RegressionDistribution(*(getattr(self, name) for name in _PARTS))}
+
+    def _export(self, model: MixtureModel, params: Params) -> None:
+        super()._export(model, params)
+        self.coef_, self.intercept_, self.scale_ = model.emissions.export(params.components)[
+            Regression.name
+        ]
+        self.term_names_ = list(self._layout.design.names if self._layout.design else ())
+
+    def _warn(self, problem: Problem, result: Result[Any]) -> None:
+        super()._warn(problem, result)
+        model, design = problem.model, self._layout.design
+        if self.family == "gaussian" or design is None or not model.emissions.is_free[0]:
+            return
+        information = result._stats.components[0].information / model.row_weight
+        if terms := dict.fromkeys(
+            term for block in information for term in design.separating(block)
+        ):
+            warnings.warn(
+                f"perfect separation: within a group, {quoted(terms)} decides the target in some rows, so a "
+                "coefficient has no finite best value; those shown are where the fit stopped",
+                stacklevel=4,
+            )
+        if (
+            self.family == "binomial"
+            and model.k > 1
+            and self._layout.target
+            and self._layout.target.high[1] < 2 * model.k - 1
+        ):
+            message = f"{model.k} binomials need {2 * model.k - 1} trials a row, or else only the predictors tell them apart"
+            warnings.warn(f"the model may not be identified: {message}", stacklevel=4)
+
+    def _component_means(self, rows: Batch) -> Array:
+        model, params = self._fitted()
+        family = model.emissions.families[0]
+
+        def means(batch: Batch) -> Array:
+            return np.asarray(family.expected(params.components[0], family.prepare(batch.X)).T)
+
+        return np.asarray(family.centre + family.unit * self._map_rows(rows, model._cost, means))
+
+    def predict(self, X: Any, *, trials: Any = None) -> Array:
+        """The expected target of each row, over all the groups. For one trial, a probability."""
+        rows = self._rows(X, np.zeros(self._table(X).n_rows), trials=trials)
+        return np.asarray(self._component_means(rows) @ self.weights_)
+
+    def posterior(self, X: Any, y: Any, **per_row: Any) -> Array:
+        """The (n, k) probabilities of the groups, given each row's target."""
+        return self._from_posterior(self._rows(X, y, **per_row), lambda q, *_: q.T)
+
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None, **per_row: Any) -> float:
+        """R squared of `predict`."""
+        from sklearn.metrics import r2_score
+
+        rows = self._rows(X, y, sample_weight, **per_row)
+        return float(
+            r2_score(
+                rows.X[:, -2],
+                self._component_means(rows) @ self.weights_,
+                sample_weight=rows.weights,
+            )
+        )

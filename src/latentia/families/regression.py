@@ -1,0 +1,223 @@
+"""A target given predictors: a generalized linear model with its canonical link.
+
+The rows hold the predictors, then the target, then the trials of a binomial.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.special import expit, gammaln
+
+from latentia.data.types import Array
+from latentia.families.base import FEW_ROWS, THIN, Block, Family, ratio
+from latentia.families.design import LONGEST_STEP, Design, newton_direction
+from latentia.kernels.axes import FLOOR
+
+KINDS = ("gaussian", "poisson", "binomial")
+_LARGEST_LOG = 300.0  # of a rate; beyond, its square overflows
+
+
+class RegressionDistribution(NamedTuple):
+    coef: Array  # (k, terms)
+    intercept: Array
+    scale: Array  # the deviation of a Gaussian's errors; otherwise 1
+
+
+class Params(NamedTuple):
+    """On the standardized design, and for a Gaussian the standardized target."""
+
+    coefficients: Array
+    variances: Array
+
+
+class Rows(NamedTuple):
+    design: Array
+    y: Array
+    trials: Array
+    constants: Array  # the term of the log density with no parameter in it
+
+
+class Stats(NamedTuple):
+    mass: Array
+    gradient: Array  # (k, p)
+    information: Array  # (k, p, p)
+    squares: Array  # of the residuals
+
+
+class Regression(Family[Params]):
+    """The block's profile is that of the target and the trials."""
+
+    name = "regression"
+    distribution = RegressionDistribution
+    takes_newton_steps = True
+
+    def __init__(self, block: Block, design: Design, kind: str) -> None:
+        super().__init__(block)
+        self.design, self.kind, self.is_gaussian = design, kind, kind == "gaussian"
+        self.centre = float(self.profile.mean[0]) if self.is_gaussian else 0.0
+        self.unit = float(self.profile.spread[0] or 1.0) if self.is_gaussian else 1.0
+        self.row_cycles = 60 + design.width * (4 + design.width / 4)
+        self.rounding = 0.0 if self.is_gaussian else 1e-14 * float(self.profile.high.max())
+
+    def prepare(self, X: Array) -> Rows:
+        y, trials = (
+            (X[:, -2].astype(np.float64) - self.centre) / self.unit,
+            X[:, -1].astype(np.float64),
+        )
+        if self.is_gaussian:
+            constants = np.full(len(y), -0.5 * np.log(2 * np.pi * self.unit**2))
+        else:
+            constants = -gammaln(y + 1) + (
+                gammaln(trials + 1) - gammaln(trials - y + 1) if self.kind == "binomial" else 0
+            )
+        return Rows(self.design.matrix(X), y, trials, constants)
+
+    def pooled(self, k: int) -> Params:
+        return Params(np.zeros((k, self.design.width)), np.ones(k))
+
+    def expected(self, params: Params, data: Rows) -> Array:
+        """The (k, n) means of the target, in the units of `data`."""
+        linear = params.coefficients @ data.design.T
+        if self.kind == "binomial":
+            return np.asarray(data.trials * expit(linear))
+        return np.asarray(linear if self.is_gaussian else np.exp(np.minimum(linear, _LARGEST_LOG)))
+
+    def add_log_density(self, params: Params, data: Rows, joint: Array) -> None:
+        linear, variances = params.coefficients @ data.design.T, params.variances[:, None]
+        if self.is_gaussian:
+            joint -= 0.5 * ((data.y - linear) ** 2 / variances + np.log(variances))
+        elif self.kind == "poisson":
+            joint += data.y * linear - np.exp(np.minimum(linear, _LARGEST_LOG))
+        else:
+            joint += data.y * linear - data.trials * np.logaddexp(0, linear)
+        joint += data.constants
+
+    def _sums(self, data: Rows, posterior: Array, residuals: Array, curvature: Any) -> Stats:
+        information = np.stack(
+            [(data.design.T * line) @ data.design for line in posterior * curvature]
+        )
+        weighted = posterior * residuals
+        return Stats(
+            posterior.sum(axis=1),
+            weighted @ data.design,
+            information,
+            np.einsum("ji,ji->j", weighted, residuals),
+        )
+
+    def _curvature(self, means: Array, data: Rows) -> Any:
+        if self.kind == "binomial":
+            return means * (1 - means / np.maximum(data.trials, 1))
+        return 1.0 if self.is_gaussian else means
+
+    def statistics(self, params: Params, data: Rows, posterior: Array) -> Stats:
+        means = self.expected(params, data)
+        return self._sums(data, posterior, data.y - means, self._curvature(means, data))
+
+    def start_statistics(self, params: Params, data: Rows, posterior: Array) -> Stats:
+        """Least squares on the link of the target, drawn in from its bounds."""
+        if self.is_gaussian:
+            return self.statistics(params, data, posterior)
+        hits, misses = data.y + 0.5, data.trials - data.y + 0.5 if self.kind == "binomial" else 1.0
+        curvature = hits * misses / (hits + misses) if self.kind == "binomial" else hits
+        return self._sums(
+            data,
+            posterior,
+            np.broadcast_to(curvature * np.log(hits / misses), posterior.shape),
+            curvature,
+        )
+
+    def _step(self, params: Params, stats: Stats, longest: float) -> Params:
+        step = newton_direction(stats.information, stats.gradient, longest)
+        if not self.is_gaussian:
+            return Params(params.coefficients + step, params.variances)
+        variances = ratio(
+            stats.squares - (step * stats.gradient).sum(axis=1), stats.mass, params.variances
+        )
+        return Params(params.coefficients + step, np.maximum(variances, FLOOR))
+
+    def first_step(self, params: Params, stats: Stats) -> Params:
+        return self._step(params, stats, np.inf if self.is_gaussian else 4 * LONGEST_STEP)
+
+    def m_step(self, params: Params, stats: Stats) -> Params:
+        return self._step(params, stats, np.inf if self.is_gaussian else LONGEST_STEP)
+
+    def shorten(self, params: Params, proposal: Params, fraction: float) -> Params:
+        return Params(
+            *(old + fraction * (new - old) for old, new in zip(params, proposal, strict=True))
+        )
+
+    def bound(self, params: Params, about: Params, stats: Stats) -> float:
+        step = params.coefficients - about.coefficients
+        gain = (
+            step * (stats.gradient - 0.5 * (stats.information @ step[:, :, None])[:, :, 0])
+        ).sum(axis=1)
+        if not self.is_gaussian:
+            return float(gain.sum())
+        return float(
+            (
+                (gain - stats.squares / 2) / params.variances
+                - stats.mass * np.log(params.variances) / 2
+            ).sum()
+        )
+
+    def n_parameters(self, k: int) -> int:
+        return k * (self.design.width + self.is_gaussian)
+
+    def to_coordinates(self, params: Params) -> Array:
+        return np.concatenate([np.log(params.variances), params.coefficients.ravel()])
+
+    def from_coordinates(self, vector: Array, like: Params) -> Params:
+        k = len(like.variances)
+        variances = np.maximum(np.exp(vector[:k]), FLOOR) if self.is_gaussian else like.variances
+        return Params(vector[k:].reshape(k, -1), variances)
+
+    def has_collapsed(self, params: Params) -> bool:
+        return bool(params.variances.min() <= FLOOR)
+
+    def is_degenerate(self, params: Params, rows: Array) -> bool:
+        p = self.design.width
+        chance = (rows < p + 0.5) | ((rows < FEW_ROWS * (p + 1)) & (params.variances < THIN))
+        return self.is_gaussian and (self.has_collapsed(params) or bool(chance.any()))
+
+    def means(self, params: Params) -> Array:
+        raise TypeError("a regression has no means without its predictors")
+
+    def sample(self, params: Params, z: Array, rng: np.random.Generator) -> Array:
+        raise TypeError("a regression cannot make up rows without their predictors")
+
+    def sample_like(self, params: Params, X: Array, z: Array, rng: np.random.Generator) -> Array:
+        data, rows = self.prepare(X), X.astype(np.float64)
+        means = self.expected(params, data)[z, np.arange(len(z))]
+        if self.is_gaussian:
+            rows[:, -2] = self.centre + self.unit * rng.normal(means, np.sqrt(params.variances[z]))
+        elif self.kind == "poisson":
+            rows[:, -2] = rng.poisson(np.minimum(means, 1e18))
+        else:
+            rows[:, -2] = rng.binomial(
+                data.trials.astype(np.int64), means / np.maximum(data.trials, 1)
+            )
+        return rows
+
+    def embed(self, X: Array) -> Array:
+        """The predictors, which together count as one column, and last the target on its link's scale."""
+        data = self.prepare(X)
+        link = data.y if self.is_gaussian else np.log(data.y + 0.5)
+        link = link - np.log(data.trials - data.y + 0.5) if self.kind == "binomial" else link
+        predictors = data.design[:, :-1] / np.sqrt(self.design.width)
+        return np.column_stack([predictors, (link - link.mean()) / (link.std() or 1.0)])
+
+    def export(self, params: Params) -> RegressionDistribution:
+        slopes, intercepts = self.design.export(params.coefficients * self.unit)
+        return RegressionDistribution(
+            slopes, intercepts + self.centre, np.sqrt(params.variances) * self.unit
+        )
+
+    def restore(self, distribution: Any) -> Params:
+        slopes, intercepts, scale = (np.array(part, np.float64) for part in distribution)
+        if (
+            not all(np.isfinite(part).all() for part in (slopes, intercepts, scale))
+            or scale.min() <= 0
+        ):
+            raise ValueError("coefficients must be finite, and scales positive")
+        variances = (scale / self.unit) ** 2 if self.is_gaussian else np.ones(len(scale))
+        return Params(self.design.restore(slopes, intercepts - self.centre) / self.unit, variances)

@@ -1,0 +1,166 @@
+"""A hidden Markov model: each row's component depends on that of the row before."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.ndimage
+
+from latentia.data.batch import Batch, cached, sequence_ends
+from latentia.data.types import Array
+from latentia.engine.model import Cost
+from latentia.families.base import ratio
+from latentia.families.emissions import Components, Emissions
+from latentia.kernels.chains import forward_backward
+from latentia.kernels.logarithms import viterbi, walk
+from latentia.models import partitions
+from latentia.models.components import ComponentModel, confine, one_hot, reordered
+from latentia.models.partitions import Space
+
+_SMOOTHING = 0.1  # of each line of a start's transitions is spread evenly: EM never leaves a zero
+_WINDOW = 9  # rows that are averaged for the starts that look at neighbours in time
+
+
+class Params(NamedTuple):
+    prior: Array  # (k + 1, k): the transitions from each state, then the starting probabilities
+    components: Components
+
+
+class Stats(NamedTuple):
+    mass: Array
+    components: tuple[Any, ...]
+    prior: Array  # expected counts, shaped as the prior
+
+
+class MarkovModel(ComponentModel[Params]):
+    def __init__(
+        self, k: int, emissions: Emissions, allowed: Array, free: Array, **options: Any
+    ) -> None:
+        """`allowed` marks the entries of the prior that are not zero, and `free` its fitted lines."""
+        super().__init__(k, emissions, int((allowed.sum(axis=1) - 1) @ free), **options)
+        self.allowed, self.free = allowed, free[:, None]
+        self._cost = Cost(
+            100 + k * (10 + k / 2 + emissions.row_cycles), 2e5 + 64 * k * emissions.row_cycles
+        )
+        if not allowed.all():  # a stretch from the middle of a sequence would break such a chain
+            self._effort = self._effort._replace(sample_rows=2**62)
+
+    def _log_emissions(self, params: Params, batch: Batch) -> Array:
+        table = np.zeros((self.k, len(batch)))
+        self.emissions.add_log_density(params.components, batch, table)
+        confine(table, batch.labels)
+        return table
+
+    def _pass(
+        self, params: Params, batch: Batch, weights: Array, *, filtered: bool = False
+    ) -> tuple[Array, Array, Array]:
+        table, ends, (start, moves) = (
+            self._log_emissions(params, batch),
+            sequence_ends(batch),
+            _parts(params),
+        )
+        return table, *forward_backward(table, ends, weights, start, moves, filtered)
+
+    def e_step(self, params: Params, batch: Batch) -> tuple[Stats, float]:
+        q, scores, moves = self._pass(params, batch, batch.weights)
+        counts = np.vstack([moves, q[:, sequence_ends(batch)[:-1]].sum(axis=1)])
+        stats = self.emissions.statistics(params.components, batch, q)
+        return Stats(counts.sum(axis=0), stats, counts), float(scores @ batch.weights)
+
+    def posterior(
+        self, params: Params, batch: Batch, *, filtered: bool = False
+    ) -> tuple[Array, Array]:
+        return self._pass(params, batch, np.ones(len(batch)), filtered=filtered)[:2]
+
+    def likeliest_path(self, params: Params, batch: Batch) -> Array:
+        return viterbi(self._log_emissions(params, batch), sequence_ends(batch), *_parts(params))
+
+    def _normalized(self, counts: Array, otherwise: Array) -> Array:
+        """A state that is never left keeps the transitions that it had."""
+        return ratio(counts, counts.sum(axis=1, keepdims=True) * self.free, otherwise)
+
+    def m_step(self, params: Params, stats: Stats) -> Params:
+        components = self.emissions.m_step(params.components, stats.components)
+        return Params(self._normalized(stats.prior, params.prior), components)
+
+    def prior_bound(self, prior: Array, about: Array, stats: Stats) -> float:
+        return float(np.sum(stats.prior * np.log(prior + 1e-300)))
+
+    def prior_coordinates(self, prior: Array) -> Array:
+        """Square roots, in which zeros stay zero."""
+        return np.sqrt(prior).ravel()
+
+    def prior_from(self, vector: Array, like: Array) -> Array:
+        return self._normalized(vector.reshape(like.shape) ** 2 * self.allowed, like)
+
+    def pooled(self) -> Params:
+        return Params(
+            self.allowed / self.allowed.sum(axis=1, keepdims=True), self.emissions.pooled(self.k)
+        )
+
+    def start_statistics(self, origin: Params, batch: Batch, q: Array, *, smooth: bool) -> Stats:
+        heads, weighted = np.asarray(batch.heads), q * batch.weights
+        counts = np.vstack([q[:, :-1] @ (weighted * ~heads)[:, 1:].T, weighted @ heads])
+        if smooth:
+            counts += (
+                counts.mean(axis=1, keepdims=True)
+                * np.append(np.full(self.k, _SMOOTHING), 1.0)[:, None]
+            )
+        stats = self.emissions.start_statistics(origin.components, batch, weighted, smooth=smooth)
+        return Stats(weighted.sum(axis=1), stats, counts)
+
+    def first_step(self, origin: Params, stats: Stats) -> Params:
+        components = self.emissions.first_step(origin.components, stats.components)
+        return Params(self._normalized(stats.prior * self.allowed, origin.prior), components)
+
+    def from_posterior(self, sample: Batch, q: Array) -> Params:
+        """Where some transitions are ruled out, states are numbered as they come in time."""
+        if not self.allowed.all():
+            q = q[np.argsort(q @ _progress(sample) / (q.sum(axis=1) + 1e-300))]
+        return super().from_posterior(sample, q)
+
+    def _varied_start(self, sample: Batch, rng: np.random.Generator, index: int) -> Params:
+        """Every third start groups rows by their neighbourhoods in time: level, spread or place."""
+        if index % 3 != 1:
+            return super()._varied_start(sample, rng, index - (index + 1) // 3)
+        if index == 1 and not self.allowed.all():
+            return self.from_posterior(
+                sample, one_hot((_progress(sample) * self.k).astype(int), self.k)
+            )
+        space = cached(sample, ("in time", self.emissions.embedding_key), self._neighbourhoods)
+        q = self.partition(partitions.varied(index // 3), space, rng)
+        if not self.allowed.all() and index % 2:  # the order in time may not be that of the numbers
+            return super().from_posterior(sample, rng.permutation(q))
+        return self.from_posterior(sample, q)
+
+    def _neighbourhoods(self, sample: Batch) -> Space:
+        points = self.space(sample).points
+        levels = scipy.ndimage.uniform_filter1d(points, _WINDOW, axis=0)
+        spreads = scipy.ndimage.uniform_filter1d(np.abs(points - levels), _WINDOW, axis=0)
+        return Space(np.hstack([levels, 2 * spreads]), sample.weights)
+
+    def draw_components(self, params: Params, like: Batch, rng: np.random.Generator) -> Array:
+        return walk(np.array(like.heads), rng.random(len(like)), params.prior.cumsum(axis=1))
+
+    def reordered(self, params: Params, order: Array) -> Params:
+        prior = np.ascontiguousarray(params.prior[np.append(order, self.k)][:, order])
+        return Params(prior, reordered(params.components, order))
+
+
+def _parts(params: Params) -> tuple[Array, Array]:
+    return params.prior[-1], params.prior[:-1]
+
+
+def _progress(batch: Batch) -> Array:
+    """How far through its sequence each row is, in [0, 1)."""
+    ends = sequence_ends(batch)
+    lengths = np.diff(ends)
+    return np.asarray((np.arange(len(batch)) - ends[:-1].repeat(lengths)) / lengths.repeat(lengths))
+
+
+def long_run_shares(start: Array, transitions: Array) -> Array:
+    """The limit of the time spent in each state. The lazy chain has the same one, and no period."""
+    lazy = (transitions + np.eye(len(start))) / 2
+    for _ in range(60):
+        lazy = lazy @ lazy
+        lazy /= lazy.sum(axis=1, keepdims=True)
+    return np.asarray(start @ lazy)

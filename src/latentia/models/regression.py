@@ -1,0 +1,26 @@
+"""A mixture of regressions. It differs from any other mixture only in its starts."""
+
+import numpy as np
+
+from latentia.data.types import Array
+from latentia.models import partitions
+from latentia.models.mixture import MixtureModel
+from latentia.models.partitions import Space
+
+
+class RegressionModel(MixtureModel):
+    def partition(
+        self, method: partitions.Partition, space: Space, rng: np.random.Generator
+    ) -> Array:
+        """Lines can cross, and clusters of points cannot, so most starts go by residuals."""
+        return super().partition(method if rng.random() < 0.3 else _by_lines, space, rng)
+
+
+def _by_lines(space: Space, k: int, rng: np.random.Generator) -> Array:
+    """Planes through a few random rows each; a narrow one wins only the rows that lie on it."""
+    n, p = space.points.shape
+    design, y = np.column_stack([space.points[:, :-1], np.ones(n)]), space.points[:, -1]
+    picks = [rng.integers(n, size=p + int(rng.integers(p + 1))) for _ in range(k)]
+    planes = np.array([np.linalg.lstsq(design[rows], y[rows])[0] for rows in picks])
+    widths = np.exp(rng.normal(size=(k, 1)) * rng.random() * 2)
+    return np.asarray((np.abs(y - planes @ design.T) / widths).argmin(axis=0))

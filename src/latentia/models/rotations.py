@@ -1,0 +1,78 @@
+"""Turning factors so that each column loads on few of them. The likelihood does not change."""
+
+import numpy as np
+
+from latentia.data.types import Array
+
+ROTATIONS = ("varimax", "oblimin")
+_ROUNDS, _SETTLED = 2000, 1e-9
+
+
+def rotate(loadings: Array, noise: Array, name: str | None) -> tuple[Array, Array]:
+    """(d, k) loadings of standardized columns, turned; and the factors' correlations.
+
+    Unrotated factors are the principal axes of loadings / sqrt(noise). Rotated ones are in order
+    of their sums of squares. Each factor's largest loading is positive.
+    """
+    k, correlations = loadings.shape[1], np.eye(loadings.shape[1])
+    loadings = (
+        loadings @ np.linalg.svd(loadings / np.sqrt(noise)[:, None], full_matrices=False)[2].T
+    )
+    loadings = loadings * _signs(loadings)
+    if name and k > 1:
+        loadings = _varimax(loadings)
+        if name == "oblimin":
+            loadings, correlations = _quartimin(loadings)
+        order = np.argsort(-(loadings**2).sum(axis=0), kind="stable")
+        loadings, correlations = loadings[:, order], correlations[np.ix_(order, order)]
+    signs = _signs(loadings)
+    return loadings * signs, correlations * np.outer(signs, signs)
+
+
+def _signs(loadings: Array) -> Array:
+    return np.where(
+        loadings[np.abs(loadings).argmax(axis=0), np.arange(loadings.shape[1])] < 0, -1.0, 1.0
+    )
+
+
+def _varimax(loadings: Array) -> Array:
+    """Kaiser (1958), with his normalization of the rows."""
+    rows = loadings / np.maximum(np.linalg.norm(loadings, axis=1, keepdims=True), 1e-12)
+    turn = np.eye(rows.shape[1])
+    for _ in range(_ROUNDS):
+        turned = rows @ turn
+        gradient = rows.T @ (turned**3 - turned * (turned**2).mean(axis=0))
+        left, _, right = np.linalg.svd(
+            gradient + 0.5 * len(rows) / len(turn) * turn
+        )  # damped, or it can cycle
+        turn, before = left @ right, turn
+        if np.abs(turn - before).max() < _SETTLED:
+            break
+    return np.asarray(loadings @ turn)
+
+
+def _quartimin(loadings: Array) -> tuple[Array, Array]:
+    """Direct oblimin with gamma 0, by gradient projection (Jennrich, 2002)."""
+
+    def evaluate(turn: Array) -> tuple[float, Array, Array]:
+        inverse = np.linalg.inv(turn)
+        pattern = loadings @ inverse.T
+        others = (pattern**2).sum(axis=1, keepdims=True) - pattern**2
+        gradient = -(pattern.T @ (pattern * others) @ inverse).T
+        return (
+            float((pattern**2 * others).sum() / 4),
+            gradient - turn * (turn * gradient).sum(axis=0),
+            pattern,
+        )
+
+    turn, step = np.eye(loadings.shape[1]), 1.0
+    value, slope, pattern = evaluate(turn)
+    for _ in range(_ROUNDS):
+        trial = turn - step * slope
+        trial /= np.linalg.norm(trial, axis=0)
+        found = evaluate(trial)
+        if value - found[0] > 0.5 * step * (slope**2).sum():
+            turn, (value, slope, pattern), step = trial, found, 2 * step
+        elif (step := step / 2) * np.abs(slope).max() < _SETTLED:
+            break
+    return pattern, turn.T @ turn
