@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from latentia.estimators.regression_mixture import RegressionMixture
     from latentia.estimators.saving import load
     from latentia.families.structures import COVARIANCE_TYPES
+    from latentia.inference.bootstrap import likelihood_ratio_test
+    from latentia.inference.errors import standard_errors
     from latentia.inference.selection import Selection, select
     from latentia.report.summary import summary
 
@@ -43,9 +45,11 @@ __all__ = [
     "check_model",
     "elbo",
     "em",
+    "likelihood_ratio_test",
     "load",
     "read",
     "select",
+    "standard_errors",
     "summary",
 ]
 
@@ -66,6 +70,8 @@ _HOMES = {
     "estimators.regression_mixture": ["RegressionMixture"],
     "estimators.saving": ["load"],
     "families.structures": ["COVARIANCE_TYPES"],
+    "inference.bootstrap": ["likelihood_ratio_test"],
+    "inference.errors": ["standard_errors"],
     "inference.selection": ["Selection", "select"],
     "report.summary": ["summary"],
 }

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from latentia.cli.guard import guarded
-from latentia.cli.request import ModelName, Request, parse_sizes
+from latentia.cli.request import ModelName, Noise, Request, Rotation, parse_sizes
 
 app = typer.Typer(
     add_completion=False,
@@ -83,7 +83,8 @@ def fit(
         ModelName, typer.Option(case_sensitive=False, help="What to fit.")
     ] = ModelName.MIXTURE,
     k: Annotated[
-        str | None, option("N|A..B", "How many groups. By default BIC chooses from 1..9.", "-k")
+        str | None,
+        option("N|A..B", "How many groups, states or factors. By default BIC chooses.", "-k"),
     ] = None,
     covariance: Annotated[
         str | None,
@@ -103,6 +104,27 @@ def fit(
     compare: Annotated[
         str | None, option("COLUMN", "Leave it out, and cross-tabulate it with the result.")
     ] = None,
+    covariates: Annotated[
+        list[str] | None, option("A,B", "Columns that predict the group and are not modelled.")
+    ] = None,
+    sequence: Annotated[
+        str | None, option("COLUMN", "For hmm: which sequence each row is of.")
+    ] = None,
+    target: Annotated[
+        str | None, option("COLUMN", "For regression: what to predict. --family sets its family.")
+    ] = None,
+    trials: Annotated[
+        str | None, option("COLUMN", "For a binomial target: the trials of each row.")
+    ] = None,
+    rotation: Annotated[
+        Rotation | None, typer.Option(case_sensitive=False, help="For factor; varimax by default.")
+    ] = None,
+    noise: Annotated[
+        Noise | None, typer.Option(case_sensitive=False, help="For factor; isotropic is PCA.")
+    ] = None,
+    standard_errors: Annotated[
+        bool, typer.Option("--standard-errors", help="Add standard errors and intervals.")
+    ] = False,
     outliers: Annotated[
         bool, typer.Option("--outliers", help="Let rows belong to no group.")
     ] = False,
@@ -131,8 +153,11 @@ def fit(
       latentia fit penguins.csv -k 3 --ignore year --compare species
       latentia fit visits.xlsx --family visits=poisson --output groups.csv
       latentia fit points.parquet --model kmeans -k 20
+      latentia fit sensors.csv --model hmm --sequence machine
+      latentia fit prices.csv --model regression --target price --standard-errors
     """
     roles = {"weights": weights, "labels": labels, "compare": compare}
+    roles |= {"sequence": sequence, "target": target, "trials": trials}
     request = Request(
         files=files,
         model=model,
@@ -142,6 +167,10 @@ def fit(
         ignore=ignore or [],
         families=family or [],
         roles={role: name for role, name in roles.items() if name is not None},
+        covariates=covariates or [],
+        rotation=rotation,
+        noise=noise,
+        standard_errors=standard_errors,
         outliers=outliers,
         standardize=not no_standardize,
         seed=seed,

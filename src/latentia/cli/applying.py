@@ -6,8 +6,9 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from latentia.cli import columns, results
+from latentia.cli import columns, models, results
 from latentia.cli.guard import Messages
+from latentia.cli.request import ModelName
 from latentia.data.files.cells import Options
 from latentia.data.files.meaning import folded, is_text
 from latentia.data.files.reader import Reading, understand
@@ -19,10 +20,13 @@ from latentia.report import summary
 
 def _open(
     saved: Path, files: list[str], output: Path | None, flags: dict[str, Any], messages: Messages
-) -> tuple[Any, Reading, list[str], Any]:
-    """The model, the files, their names for the model's columns, and those columns as it knows them."""
+) -> tuple[Any, Reading, list[str], Any, dict[str, str]]:
+    """The model, the files, their names for its columns, those columns, and the per-row arguments."""
     results.check_outputs({"--output": output}, [saved, *files])
-    fitted, reading = load(saved), understand(files, Options(**flags))
+    fitted = load(saved)
+    roles = fitted._notes.get("roles", {})
+    is_series = models.name_of(fitted) is ModelName.HMM and "sequence" not in roles
+    reading = understand(files, Options(**flags), keep_blank=is_series)
     messages.row_numbers, schema = results.row_numbers(reading), fitted._schema
     found = [columns.find(name, reading.meanings) for name in schema.names]
     if (
@@ -41,7 +45,18 @@ def _open(
         _respelt(values, column)
         for values, column in zip(table.columns, schema.columns, strict=True)
     ]
-    return fitted, reading, names, pa.table(cells, names=schema.names)
+    table, per_row = pa.table(cells, names=schema.names), {}
+    for role in roles.keys() & {"sequence", "target", "trials"}:
+        if name := columns.find(roles[role], reading.meanings):
+            table = table.append_column(
+                name, reading.table([name], [name] * (role == "sequence"))[0]
+            )
+            per_row |= models.per_row({role: name})
+        elif role != "target":
+            messages.warn(
+                f'the table has no column "{roles[role]}", which the fit used for --{role}'
+            )
+    return fitted, reading, names, table, per_row
 
 
 def _respelt(values: Any, column: Column) -> Any:
@@ -60,18 +75,22 @@ def _respelt(values: Any, column: Column) -> Any:
 def predict(
     saved: Path, files: list[str], output: Path | None, flags: dict[str, Any], messages: Messages
 ) -> None:
-    fitted, reading, _, table = _open(saved, files, output, flags, messages)
+    fitted, reading, _, table, per_row = _open(saved, files, output, flags, messages)
     results.write(
-        reading, reading.cells.columns, results.predictions(fitted, table), output, messages
+        reading, reading.cells.columns, models.predictions(fitted, table, per_row), output, messages
     )
 
 
 def impute(
     saved: Path, files: list[str], output: Path | None, flags: dict[str, Any], messages: Messages
 ) -> None:
-    fitted, reading, names, table = _open(saved, files, output, flags, messages)
-    cells, filled = list(reading.cells.columns), fitted.impute(table)
-    for name, before, after in zip(names, table.columns, filled.columns, strict=True):
+    fitted, reading, names, table, per_row = _open(saved, files, output, flags, messages)
+    if not hasattr(fitted, "impute"):
+        raise ValueError(
+            "a regression does not model its predictors, so it cannot fill them; use predict"
+        )
+    cells, filled = list(reading.cells.columns), fitted.impute(table, **per_row)
+    for name, before, after in zip(names, table.columns, filled.columns, strict=False):
         a = reading.cells.names.index(name)
         holes, values = (
             results.spread_out(reading, part) for part in (before.is_null(nan_is_null=True), after)

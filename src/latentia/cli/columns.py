@@ -5,14 +5,17 @@ from dataclasses import dataclass
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import typer
 
 from latentia.cli import screening
-from latentia.cli.request import ModelName, Request
-from latentia.data.files.meaning import folded
+from latentia.cli.request import Request
+from latentia.data.files.meaning import Meaning, folded
 from latentia.data.files.reader import Reading
 from latentia.data.names import quoted, unknown
+from latentia.estimators.choosing import PREDICTOR
 from latentia.families.catalogue import FAMILIES
+from latentia.families.regression import KINDS
 from latentia.report.text import Section, count
 
 _LISTED = 40  # columns that are shown one a line
@@ -44,16 +47,50 @@ def resolve_lists(lists: Iterable[str], names: Collection[str], flag: str) -> li
 
 @dataclass(frozen=True)
 class Decisions:
-    families: dict[str, str]  # the columns that are fitted
+    families: dict[
+        str, str
+    ]  # the columns that are fitted; a predictor has `PREDICTOR` for a family
     ignored: dict[str, str]  # the rest, each with its reason
     roles: dict[str, str]  # by flag
+    as_levels: list[str]  # predictors that are categories by the user's word
+
+    @property
+    def predictors(self) -> list[str]:
+        return [name for name, family in self.families.items() if family == PREDICTOR]
 
     def table(self, reading: Reading) -> Any:
         """The fitted columns, and those that the fit needs besides."""
-        categories = [name for name, family in self.families.items() if family == "categorical"]
         needed = [name for role, name in self.roles.items() if role != "compare"]
-        text = [*categories, *(name for role, name in self.roles.items() if role != "weights")]
-        return reading.table(list(dict.fromkeys([*self.families, *needed])), text)
+        text = [
+            name for name, family in self.families.items() if family == "categorical"
+        ] + self.as_levels
+        text += [name for role, name in self.roles.items() if role in ("labels", "sequence")]
+        table = reading.table(list(dict.fromkeys([*self.families, *needed])), text)
+        for name in self.as_levels:
+            table = table.set_column(
+                table.column_names.index(name), name, pc.dictionary_encode(table[name])
+            )
+        return table
+
+
+def _chosen_families(
+    request: Request, names: Collection[str], target: str | None
+) -> dict[str, str]:
+    chosen = {}
+    for pair in request.families:
+        columns, _, family = pair.rpartition("=")
+        for name in resolve_lists([columns], names, "--family"):
+            choices = FAMILIES if target is None else KINDS if name == target else ["categorical"]
+            chosen[name] = resolve(
+                family.replace("-", "_"), choices, f'family for "{name}":', "--family"
+            )
+    return chosen
+
+
+def _target_family(meaning: Meaning, roles: dict[str, str]) -> str:
+    """Counts are not guessed: a whole number may as well be a measurement."""
+    values = set(pc.unique(meaning.values).drop_null()[:3].to_pylist())
+    return "binomial" if "trials" in roles or values == {0, 1} else "gaussian"
 
 
 def decide(reading: Reading, request: Request) -> Decisions:
@@ -62,18 +99,13 @@ def decide(reading: Reading, request: Request) -> Decisions:
         role: resolve(name, names, "column", f"--{role}") for role, name in request.roles.items()
     }
     only = resolve_lists(request.columns, names, "--columns")
-    dropped = resolve_lists(request.ignore, names, "--ignore")
-    chosen: dict[str, str] = {}
-    for pair in request.families:
-        columns, _, family = pair.rpartition("=")
-        family = resolve(family.replace("-", "_"), FAMILIES, "family", "--family")
-        chosen |= dict.fromkeys(resolve_lists([columns], names, "--family"), family)
-    taken = {name: f"used by --{role}" for role, name in roles.items()} | dict.fromkeys(
-        dropped, "named in --ignore"
-    )
+    covariates = resolve_lists(request.covariates, names, "--covariates")
+    chosen = _chosen_families(request, names, target := roles.get("target"))
+    taken = {name: f"used by --{role}" for role, name in roles.items()}
+    taken |= dict.fromkeys(resolve_lists(request.ignore, names, "--ignore"), "named in --ignore")
     families, ignored = {}, {}
     for a, (name, meaning) in enumerate(names.items()):
-        is_asked = name in only or name in chosen
+        is_asked = name in only or name in chosen or name in covariates
         reason = taken.get(name) or ("not in --columns" if only and not is_asked else None)
         if not reason and not is_asked:
             reason = screening.reason_to_ignore(
@@ -84,24 +116,31 @@ def decide(reading: Reading, request: Request) -> Decisions:
             or pa.types.is_boolean(meaning.values.type)
             or meaning.fault
         )
-        if not reason and request.model is ModelName.KMEANS and not is_numeric:
+        if not reason and request.model.needs_numbers and not is_numeric:
             if is_asked:
                 raise ValueError(
-                    f'column "{name}" is not numbers, and --model {request.model} takes nothing else'
+                    f'column "{name}" is not numbers, which --model {request.model} needs'
                 )
             reason = f"not numbers, which --model {request.model} needs"
-        if reason:
+        if name == target:
+            families[name] = chosen.get(name) or _target_family(meaning, roles)
+        elif reason:
             ignored[name] = reason
-        elif request.model is ModelName.KMEANS or (meaning.fault and name not in chosen):
+        elif target or name in covariates:
+            families[name] = PREDICTOR
+        elif request.model.needs_numbers or (meaning.fault and name not in chosen):
             families[name] = "gaussian"
         else:
             families[name] = chosen.get(name) or screening.family_for(meaning.values)
-    if not families:
+    if not families.keys() - {target}:
         why = "; ".join(f'"{name}" is {reason}' for name, reason in list(ignored.items())[:8])
         raise ValueError(
             f"no column is left to fit in {count(len(reading.rows), 'row')}: {why}. Name some with --columns"
         )
-    return Decisions(families, ignored, roles)
+    as_levels = [
+        name for name in chosen if families.get(name) == PREDICTOR and chosen[name] == "categorical"
+    ]
+    return Decisions(families, ignored, roles, as_levels)
 
 
 def describe(

@@ -14,7 +14,7 @@ from latentia.report.text import Section, count
 _SHOWN = 30  # levels
 
 
-def compare(name: str, column: Any, clusters: Any) -> tuple[float, Section]:
+def compare(name: str, column: Any, clusters: Any, noun: str) -> tuple[float, Section]:
     """The adjusted Rand index (Hubert and Arabie, 1985), and the cross-table."""
     column, clusters = to_arrow(column), to_arrow(clusters)
     known = column.is_valid()
@@ -43,9 +43,9 @@ def compare(name: str, column: Any, clusters: Any) -> tuple[float, Section]:
         if column.null_count
         else []
     )
-    header = [name, *(group if isinstance(group, str) else f"group {group}" for group in groups)]
+    header = [name, *(group if isinstance(group, str) else f"{noun} {group}" for group in groups)]
     lines = [[str(levels[i]), *(f"{n:,}" for n in table[i])] for i in shown]
-    return index, Section(f"Groups against {name}", header, lines, notes)
+    return index, Section(f"{noun.capitalize()}s against {name}", header, lines, notes)
 
 
 def _coded(column: Any) -> tuple[list[Any], Array]:

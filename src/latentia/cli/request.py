@@ -11,6 +11,24 @@ import typer
 class ModelName(StrEnum):
     MIXTURE = "mixture"
     KMEANS = "kmeans"
+    HMM = "hmm"
+    FACTOR = "factor"
+    REGRESSION = "regression"
+
+    @property
+    def needs_numbers(self) -> bool:
+        return self in (ModelName.KMEANS, ModelName.FACTOR)
+
+
+class Rotation(StrEnum):
+    VARIMAX = "varimax"
+    OBLIMIN = "oblimin"
+    NONE = "none"
+
+
+class Noise(StrEnum):
+    DIAGONAL = "diagonal"
+    ISOTROPIC = "isotropic"
 
 
 @dataclass(frozen=True)
@@ -23,6 +41,10 @@ class Request:
     ignore: list[str] = field(default_factory=list)
     families: list[str] = field(default_factory=list)
     roles: dict[str, str] = field(default_factory=dict)  # a column for each flag such as "weights"
+    covariates: list[str] = field(default_factory=list)
+    rotation: Rotation | None = None
+    noise: Noise | None = None
+    standard_errors: bool = False
     outliers: bool = False
     standardize: bool = True
     seed: int = 0
@@ -37,6 +59,12 @@ class Request:
                 "k-means has no BIC to choose by; pass one number", param_hint="-k"
             )
         given = {"covariance": self.covariance, "family": self.families, "outliers": self.outliers}
+        given |= {"covariates": self.covariates, "rotation": self.rotation, "noise": self.noise}
+        given["standard-errors"] = self.standard_errors
+        if self.model is ModelName.REGRESSION and "target" not in self.roles:
+            raise typer.BadParameter(
+                "--model regression needs a column to predict", param_hint="--target"
+            )
         for flag in [flag for flag, value in (given | self.roles).items() if value]:
             if flag not in _FLAGS[self.model]:
                 raise typer.BadParameter(
@@ -47,9 +75,14 @@ class Request:
                 raise typer.BadParameter(f'"{pair}" is not COLUMN=NAME', param_hint="--family")
 
 
+_GROUPED = {"weights", "labels", "compare"}
 _FLAGS = {
-    ModelName.MIXTURE: {"covariance", "family", "outliers", "weights", "labels", "compare"},
-    ModelName.KMEANS: {"weights", "labels", "compare"},
+    ModelName.MIXTURE: _GROUPED
+    | {"standard-errors", "family", "covariance", "outliers", "covariates"},
+    ModelName.KMEANS: _GROUPED,
+    ModelName.HMM: _GROUPED | {"standard-errors", "family", "covariance", "sequence"},
+    ModelName.FACTOR: {"standard-errors", "weights", "rotation", "noise"},
+    ModelName.REGRESSION: _GROUPED | {"standard-errors", "family", "target", "trials"},
 }
 _MOST_SIZES = 1000
 
@@ -60,6 +93,8 @@ def parse_sizes(text: str | None) -> range | None:
     match = re.fullmatch(r"\s*([0-9]{1,9})\s*(?:(?:\.\.|-|:)\s*([0-9]{1,9}))?\s*", text)
     sizes = range(int(match[1]), int(match[2] or match[1]) + 1) if match else range(0)
     if not sizes or sizes[0] < 1 or len(sizes) > _MOST_SIZES:
-        problem = f'"{text}" is not a number from 1, such as 3, or a range of up to {_MOST_SIZES}, such as 1..9'
+        problem = (
+            f'"{text}" is not a size such as 3, or a range of up to {_MOST_SIZES} such as 1..9'
+        )
         raise typer.BadParameter(problem, param_hint="-k")
     return sizes

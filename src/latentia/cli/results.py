@@ -13,14 +13,24 @@ import pyarrow.compute as pc
 import typer
 
 from latentia.cli.guard import Messages
+from latentia.cli.models import name_of
 from latentia.data.files.formats import PARQUET
 from latentia.data.files.meaning import is_text
 from latentia.data.files.reader import Reading
 from latentia.data.files.writing import TABLE_ENDINGS, check_writable, write_table, write_text
 from latentia.data.types import Array
+from latentia.estimators.factor_analysis import FactorAnalysis
 from latentia.estimators.kmeans import KMeans
 from latentia.estimators.likelihood import criteria
-from latentia.report.groups import group_names, groups_of
+from latentia.report import factors
+from latentia.report.groups import groups_of
+
+_ATTRIBUTES = (
+    *("weights_", "distributions_", "means_", "covariances_", "startprob_", "transmat_"),
+    *("covariate_names_", "covariate_coef_", "covariate_intercept_"),
+    *("term_names_", "coef_", "intercept_", "scale_"),
+    *("components_", "noise_variance_", "mean_", "factor_correlation_"),
+)
 
 
 def check_outputs(outputs: Mapping[str, Path | None], inputs: Iterable[str | Path]) -> None:
@@ -40,21 +50,6 @@ def check_outputs(outputs: Mapping[str, Path | None], inputs: Iterable[str | Pat
                 raise ValueError(f"{flag} {path} would replace {use}; choose another path")
         check_writable(path)
         taken[path] = f"the file of {flag}"
-
-
-def predictions(fitted: Any, table: Any, **known: Any) -> dict[str, Any]:
-    """The columns that `--output` adds. Rows whose class is known keep it."""
-    if isinstance(fitted, KMeans):
-        labels, chances = fitted.labels_ if known else fitted.predict(table), None
-    else:
-        labels, chances = fitted._assign(fitted._rows(table, **known))
-    k = len(groups_of(fitted).names)
-    names = (
-        pa.array([*group_names(fitted, k), "-1"]).take(labels % (k + 1))
-        if fitted._classes
-        else labels
-    )
-    return {"cluster": names} | ({} if chances is None else {"probability": np.round(chances, 6)})
 
 
 def spread_out(reading: Reading, values: Any) -> Any:
@@ -114,32 +109,40 @@ def write(
     )
     if not is_parquet and next(formulas, None) is not None:
         messages.warn(
-            f"{path} has cells that start with = or @, as the input did; import them into a spreadsheet as text"
+            f"{path} has cells that start with = or @, like the input; a spreadsheet must open them as text"
         )
 
 
 def as_data(fitted: Any) -> dict[str, Any]:
     """The fields of `--json` that a saved model holds."""
-    is_kmeans, groups = isinstance(fitted, KMeans), groups_of(fitted)
     found: dict[str, Any] = {
-        "model": "kmeans" if is_kmeans else "mixture",
+        "model": str(name_of(fitted)),
         "n_rows": fitted._notes.get("n_rows", fitted._weight),
         "columns": fitted_families(fitted),
         "ignored": fitted._notes.get("ignored", {}),
-        "n_components": len(groups.names),
+        "n_components": fitted._k,
     }
-    if is_kmeans:
+    if isinstance(fitted, KMeans):
         found |= {
             "inertia": fitted.inertia_,
             "bic": None,
-            "weights": groups.shares,
+            "weights": groups_of(fitted).shares,
             "centres": fitted.cluster_centers_,
         }
     else:
-        scores = criteria(fitted.log_likelihood_, fitted.n_parameters_, fitted._weight, 0.0)
-        found |= {"covariance": fitted.covariance_type, "log_likelihood": fitted.log_likelihood_}
-        found |= {"bic": scores["bic"], "aic": scores["aic"], "weights": fitted.weights_}
-        found["distributions"] = fitted._distributions()
+        scores = criteria(fitted.log_likelihood_, fitted.n_parameters_, fitted._weight)
+        found |= {
+            "log_likelihood": fitted.log_likelihood_,
+            "bic": scores["bic"],
+            "aic": scores["aic"],
+        }
+        found["weights"] = (
+            factors.shares(fitted) if isinstance(fitted, FactorAnalysis) else fitted._shares
+        )
+        found |= {name[:-1]: getattr(fitted, name) for name in _ATTRIBUTES if hasattr(fitted, name)}
+        found |= (
+            {"covariance": fitted.covariance_type} if hasattr(fitted, "covariance_type") else {}
+        )
     found |= {
         "n_parameters": fitted.n_parameters_,
         "status": str(fitted.status_),
@@ -149,7 +152,12 @@ def as_data(fitted: Any) -> dict[str, Any]:
 
 
 def fitted_families(fitted: Any) -> dict[str, str]:
-    return getattr(fitted, "families_", None) or dict.fromkeys(fitted._schema.names, "gaussian")
+    if not hasattr(fitted, "_layout"):
+        return dict.fromkeys(fitted._schema.names, "gaussian")
+    target = fitted._notes.get("roles", {}).get("target")
+    return dict(zip(fitted._schema.names, fitted._layout.families, strict=True)) | (
+        {target: fitted.family} if target else {}
+    )
 
 
 def print_json(data: Mapping[str, Any]) -> None:

@@ -185,13 +185,18 @@ class Search:
         numbered = enumerate(self.rng.spawn(count), first)
         return [lambda i=i, rng=rng: varied(self.sample, rng, i) for i, rng in numbered]  # type: ignore[misc]
 
-    def explore(self) -> None:
+    def explore(self, most_moves: int | None = None) -> None:
         race, effort = self.race, self.abilities.effort
         while not self._has_enough():
             starts = self.own_starts(min(race.width, effort.max_starts - self._n_own))
             self.n_starts += len(starts)
             race.enter(starts)
-        race.improve(self.sample, self.rng, effort.min_moves, max(effort.min_moves, self._n_own))
+        race.improve(
+            self.sample,
+            self.rng,
+            effort.min_moves,
+            most_moves or max(effort.min_moves, self._n_own),
+        )
         self._is_thorough = True
 
     def _has_enough(self) -> bool:

@@ -33,7 +33,7 @@ from latentia.families.profile import Profile, survey
 class Dataset:
     """A table as a fit sees it."""
 
-    table: Table
+    table: Any  # the `Table`, or None for simulated rows
     schema: Schema
     everything: Batch  # every row, in order
     counted: Batch  # the rows that carry weight
@@ -139,6 +139,10 @@ class Estimator(BaseEstimator, ABC):  # type: ignore[misc]
         check_count(self._size_parameter, k)
         return int(k)
 
+    @property
+    def _held(self) -> frozenset[str]:
+        return frozenset([self.fixed] if isinstance(self.fixed, str) else self.fixed or ())
+
     def _reading_key(self) -> Hashable:
         """The parameters that `_read` depends on, when there are no labels."""
         return None
@@ -215,8 +219,7 @@ class Estimator(BaseEstimator, ABC):  # type: ignore[misc]
         return placed
 
     def _fixed(self, choices: Collection[str], given: Mapping[str, Any]) -> frozenset[str]:
-        fixed = frozenset([self.fixed] if isinstance(self.fixed, str) else self.fixed)
-        for name in fixed:
+        for name in (fixed := self._held):
             check_choice("attribute in fixed", name, choices)
             if name not in given:
                 raise ValueError(

@@ -53,7 +53,13 @@ class MixedColumns(Clustering):
 
     def _learn_layout(self, data: Dataset, pool: Pool) -> Layout:
         return Layout.learn(
-            data, families_of(data.schema, self._chosen(data.table.names)), pool, reduce=True
+            data,
+            families_of(
+                data.schema,
+                self._chosen(data.schema.names if data.table is None else data.table.names),
+            ),
+            pool,
+            reduce=True,
         )
 
     def _emissions(self, layout: Layout, fixed: Collection[str]) -> Emissions:

@@ -1,5 +1,6 @@
 """What the estimators of k discrete components share."""
 
+import warnings
 from abc import abstractmethod
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
@@ -40,6 +41,7 @@ class ComponentEstimator(LikelihoodEstimator):
 
     _kept = (*LikelihoodEstimator._kept, "_layout", "_assignments", "_shares")
     _layout: Layout
+    _component_attributes: tuple[str, ...] = ("distributions_",)
 
     @abstractmethod
     def _learn_layout(self, data: Dataset, pool: Pool) -> Layout: ...
@@ -109,6 +111,16 @@ class ComponentEstimator(LikelihoodEstimator):
 
     def _warn(self, problem: Problem, result: Result[Any]) -> None:
         self._layout.warn()
+        if (
+            known := problem.model.capacity(
+                self._layout.capacity(self._weight / problem.model.row_weight)
+            )
+        ) < self.n_parameters_:
+            warnings.warn(
+                f"the model is not identified: it has {self.n_parameters_:,} parameters, but this "
+                f"table can settle at most {known:,.0f}; use fewer components",
+                stacklevel=4,
+            )
         super()._warn(problem, result)
 
     def _fitted(self) -> tuple[Any, Any]:
@@ -117,6 +129,23 @@ class ComponentEstimator(LikelihoodEstimator):
         like, given = model.pooled(), {name: getattr(self, name) for name in self._prior_attributes}
         components = model.emissions.restore(self._distributions(), like.components)
         return model, type(like)(self._prior(model, given, like.prior), components)
+
+    def _structure(self) -> dict[str, Any]:
+        """Values by attribute whose zeros are those that the fit held."""
+        return {}
+
+    def _estimated(self) -> tuple[Any, Any]:
+        params = self._fitted()[1]
+        return self._model(self._layout, self._structure(), self._held), params
+
+    def _shown(self, model: Any, params: Any) -> dict[str, Any]:
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self))
+        twin._export(model, params)
+        return {
+            name: getattr(twin, name)
+            for name in (*self._prior_attributes, *self._component_attributes)
+        }
 
     def _check_state(self) -> None:
         super()._check_state()

@@ -208,6 +208,14 @@ class FactorAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Likeliho
         model = self._model(self._profile)
         return model, self._params(model, self._parts(), len(self._schema.columns), None)
 
+    def _estimated(self) -> tuple[FactorModel, Params]:
+        params = self._fitted()[1]
+        return self._model(self._profile, self._held), params
+
+    def _sufficient(self, rows: Batch, pool: Pool) -> Batch:
+        data = Dataset(None, self._schema, rows, rows, float(rows.weights.sum()))
+        return self._training_rows(data, pool)
+
     def _check_state(self) -> None:
         super()._check_state()
         checked_array(

@@ -58,6 +58,8 @@ class GaussianMixture(Mixing, Clustering):
         lower_bound_: The same for each row, and `lower_bounds_` after each step.
     """
 
+    _component_attributes = _PARTS[1:]
+
     def __init__(
         self,
         n_components: int = 1,

@@ -157,6 +157,10 @@ class HMM(MixedColumns):
             prior[-1] = checked_shares("startprob_", given["startprob_"], (k,))
         return prior
 
+    def _structure(self) -> dict[str, Any]:
+        even = self._allowed / self._allowed.sum(axis=1, keepdims=True)
+        return {"transmat_": even[:-1], "startprob_": even[-1]}
+
     def _export(self, model: MarkovModel, params: Params) -> None:
         self.transmat_, self.startprob_ = params.prior[:-1].copy(), params.prior[-1].copy()
         self._allowed: Array = model.allowed

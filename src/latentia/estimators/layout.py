@@ -1,5 +1,6 @@
 """Which family models which columns, and what the first pass learnt about them."""
 
+import math
 import warnings
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -63,6 +64,14 @@ class Layout:
     @property
     def blocks(self) -> dict[str, Array]:
         return _blocks(self.families)
+
+    def capacity(self, n_rows: float) -> tuple[float, float]:
+        """Bounds on the free parameters: the cells that are there, and the patterns that a row can show."""
+        modelled = [a for a, family in enumerate(self.families) if family != PREDICTOR]
+        cells = n_rows * max(1.0, float((1 - self.profile.missing[modelled]).sum()))
+        levels = [column.levels for column in self.schema.columns]
+        patterns = math.prod(float(len(own)) if own else math.inf for own in levels)
+        return cells, patterns - 1
 
     def emissions(
         self,

@@ -5,6 +5,7 @@ from abc import abstractmethod
 from typing import Any
 
 from latentia.data.batch import Batch
+from latentia.engine.pool import Pool
 from latentia.estimators.base import Estimator
 
 
@@ -25,6 +26,18 @@ class LikelihoodEstimator(Estimator):
     @abstractmethod
     def _fitted(self) -> tuple[Any, Any]:
         """The model and its parameters, rebuilt from the fitted attributes."""
+
+    @abstractmethod
+    def _estimated(self) -> tuple[Any, Any]:
+        """The same, with the model holding whatever the fit held."""
+
+    @abstractmethod
+    def _shown(self, model: Any, params: Any) -> dict[str, Any]:
+        """The fitted attributes that these parameters would give."""
+
+    def _sufficient(self, rows: Batch, pool: Pool) -> Batch:
+        """Rows with the same likelihood, for any parameters."""
+        return rows
 
     @abstractmethod
     def _totals(self, rows: Batch) -> tuple[float, float]:

@@ -65,6 +65,7 @@ class RegressionMixture(RegressorMixin, Mixing):  # type: ignore[misc]
     """
 
     _takes_text = True
+    _component_attributes = _PARTS
 
     def __init__(
         self,

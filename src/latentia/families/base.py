@@ -77,6 +77,13 @@ class Family(ABC, Generic[P]):
     def n_parameters(self, k: int) -> int: ...
 
     @abstractmethod
+    def bound(self, params: P, about: P, stats: Any) -> float:
+        """The expected log density, but for a constant, from the statistics taken at `about`.
+
+        Standard errors need only its slope at `about` to be exact.
+        """
+
+    @abstractmethod
     def sample(self, params: P, z: Array, rng: np.random.Generator) -> Array:
         """One row from each of the components `z`."""
 

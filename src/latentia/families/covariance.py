@@ -56,7 +56,9 @@ class Covariances:
         fitted = self._factorize(self.structure.fit(scatter, mass, self.scaled(previous)))
         scatter = scatter * self._units
         return (
-            fitted if _bound(fitted, scatter, mass) >= _bound(previous, scatter, mass) else previous
+            fitted
+            if gaussian_bound(fitted, scatter, mass) >= gaussian_bound(previous, scatter, mass)
+            else previous
         )
 
     def project(self, scaled: Array, near: Shapes | None = None) -> Shapes:
@@ -113,7 +115,7 @@ class Covariances:
         )
 
 
-def _bound(shapes: Shapes, scatter: Array, mass: Array) -> float:
+def gaussian_bound(shapes: Shapes, scatter: Array, mass: Array) -> float:
     """The part of the bound that depends on the covariances."""
     whiten = shapes.whiten
     terms = (whiten * scatter if whiten.ndim == 2 else whiten @ scatter) * whiten

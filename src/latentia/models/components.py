@@ -119,6 +119,10 @@ class ComponentModel(ABC, Generic[P]):
         """What the components are numbered by, largest first."""
         return shares
 
+    def capacity(self, bounds: tuple[float, float]) -> float:
+        """The most parameters that can be identified, given the table's cells and its rows' patterns."""
+        return min(bounds)
+
     def emit(self, params: Any, like: Batch, z: Array, rng: np.random.Generator) -> Batch:
         """New rows from these components, with the holes and the predictors of `like`."""
         return with_cells(like, self.emissions.sample(params.components, dense(like.X), z, rng))

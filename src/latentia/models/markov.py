@@ -74,6 +74,10 @@ class MarkovModel(ComponentModel[Params]):
     def likeliest_path(self, params: Params, batch: Batch) -> Array:
         return viterbi(self._log_emissions(params, batch), sequence_ends(batch), *_parts(params))
 
+    def capacity(self, bounds: tuple[float, float]) -> float:
+        """Runs of rows show more patterns than one row can."""
+        return bounds[0]
+
     def _normalized(self, counts: Array, otherwise: Array) -> Array:
         """A state that is never left keeps the transitions that it had."""
         return ratio(counts, counts.sum(axis=1, keepdims=True) * self.free, otherwise)

@@ -1,13 +1,15 @@
 """A selection in words: the top of its table, and when a simpler fit would do."""
 
+import math
 from typing import Any
 
 from latentia.inference.selection import Selection
+from latentia.report.groups import noun_of
 from latentia.report.text import Section, count, number, percent
 
 _SHOWN = 6
 _MOST = 0.8  # of the gain in the criterion over the smallest size
-_SMALL = 0.05  # of the rows
+_SMALL = 0.1  # of the rows
 
 
 def sound_rows(selection: Selection) -> list[dict[str, Any]]:
@@ -24,23 +26,20 @@ def best_by_size(selection: Selection) -> dict[int, dict[str, Any]]:
 def simpler(selection: Selection) -> str | None:
     """On real tables BIC often keeps adding groups that only mend the shape of larger ones."""
     sizes, k, name = best_by_size(selection), selection.best.n_components, selection.criterion
-    if k not in sizes or len(sizes) < 3 or "smallest_class" not in sizes[k]:
+    if k not in sizes or len(sizes) < 3 or math.isnan(smallest := sizes[k]["smallest_class"]):
         return None
-    first = sizes[min(sizes)][name]
+    first, nouns = sizes[min(sizes)][name], f"{noun_of(selection.best)}s"
     gain = first - sizes[k][name]
     enough = next((size for size, row in sizes.items() if first - row[name] >= _MOST * gain), k)
-    if enough >= k or not (
-        sizes[k]["smallest_class"] < _SMALL or k == max(sizes) or k >= enough + 2
-    ):
+    if enough >= k or not (smallest < _SMALL or k == max(sizes)):
         return None
     row = sizes[enough]
-    flags = f"-k {enough}" + (
-        f" --covariance {row['covariance_type']}" if "covariance_type" in row else ""
-    )
+    structure = f" --covariance {row['covariance_type']}" if "covariance_type" in row else ""
     return (
-        f"{name.upper()} keeps adding groups, down to one with {percent(sizes[k]['smallest_class'])} of the rows. "
-        f"Such groups often only refine larger ones: {enough} groups already give "
-        f"{percent((first - row[name]) / gain)} of the gain. For that simpler fit, pass {flags}."
+        f"{name.upper()} keeps adding {nouns}, down to one with {percent(smallest)} of the rows. "
+        f"Such small {nouns} often only refine larger ones: {enough} already give "
+        f"{percent((first - row[name]) / gain)} of the gain. "
+        f"For that simpler fit, pass -k {enough}{structure}."
     )
 
 
@@ -51,15 +50,18 @@ def ranking(selection: Selection) -> Section:
         "covariance_type": ("covariance", str),
         "log_likelihood": ("log-likelihood", lambda value: f"{value:.2f}"),
         "n_parameters": ("parameters", str),
-        name: (name.upper(), lambda value: f"{value:.2f}"),
+        **{key: (key.upper(), lambda value: f"{value:.1f}") for key in ("aic", "bic", "icl")},
         "entropy": ("entropy", lambda value: number(value, 1.0)),
-        "smallest_class": ("smallest group", percent),
+        "smallest_class": ("smallest", percent),
+        "n_agreeing": ("agreeing", str),
         "status": ("status", str),
     }
-    keys = [key for key in columns if key in table[0]]
-    rows = [
-        [columns[key][1](row[key]) for key in keys] for row in table[:_SHOWN] if not row["error"]
+    unused = () if hasattr(selection.best, "icl") else ("icl", "entropy", "smallest_class")
+    keys = [key for key in columns if key in table[0] and key not in unused]
+    shown = [
+        row | {"n_agreeing": f"{row['n_agreeing']}/{row['n_starts']}"} for row in table[:_SHOWN]
     ]
+    rows = [[columns[key][1](row[key]) for key in keys] for row in shown if not row["error"]]
     lost = len(table) - len(sound_rows(selection))
     tried = count(len(table), "candidate") + (
         f", of which {lost} failed or were degenerate" if lost else ""

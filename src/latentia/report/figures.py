@@ -13,7 +13,7 @@ from latentia.data.types import Array
 from latentia.estimators.kmeans import KMeans
 from latentia.inference.selection import Selection
 from latentia.report.choice import best_by_size, sound_rows
-from latentia.report.groups import Groups, groups_of
+from latentia.report.groups import Groups, groups_of, noun_of
 from latentia.report.text import plain
 
 # Okabe and Ito's colours, which most colour-blind readers can tell apart, and then three more.
@@ -54,18 +54,19 @@ def colour(j: int) -> str:
     return COLOURS[j % len(COLOURS)] if j >= 0 else _GREY
 
 
-def legend(ax: Axes, handles: Sequence[Any], names: Sequence[str]) -> None:
+def legend(ax: Axes, handles: Sequence[Any], titles: Sequence[str]) -> None:
     if 1 < len(handles) <= 12:
-        shown = [label(f"group {name}" if name.isdecimal() else name, 20) for name in names]
+        shown = [label(title, 20) for title in titles]
+        across = max(1, min(4, 40 // (max(map(len, shown)) + 3)))
+        spacing: dict[str, Any] = {"handletextpad": 0.3, "handlelength": 1, "columnspacing": 1}
         ax.legend(
             handles,
             shown,
-            loc="lower left",
-            bbox_to_anchor=(0, 1),
-            ncols=4,
+            loc="lower right",
+            bbox_to_anchor=(1, 1),
+            ncols=across,
             frameon=False,
-            handletextpad=0.2,
-            columnspacing=1,
+            **spacing,
         )
 
 
@@ -94,7 +95,11 @@ def _clearest_pair(groups: Groups, cells: Array, labels: Array) -> list[int]:
 
 
 def scatter(
-    fitted: Any, X: Any, columns: Sequence[str] | None = None, ax: Axes | None = None
+    fitted: Any,
+    X: Any,
+    columns: Sequence[str] | None = None,
+    ax: Axes | None = None,
+    **per_row: Any,
 ) -> Axes:
     """Rows in two columns, coloured by group, with the ellipses that hold 95% of each Gaussian.
 
@@ -102,7 +107,7 @@ def scatter(
     """
     ax, groups = axes(ax), groups_of(fitted)
     names, places = [t.name for t in groups.traits], [t.position for t in groups.traits]
-    cells, labels = fitted._rows(X).X, fitted.predict(X)
+    cells, labels = fitted._rows(X).X, fitted.predict(X, **per_row)
     rows = np.random.default_rng(0).permutation(len(labels))[:_POINTS]
     cells, labels = (
         np.asarray(cells[rows].toarray() if hasattr(cells, "toarray") else cells[rows])[:, places],
@@ -135,7 +140,7 @@ def scatter(
         ]
         _outline(ax, fitted, groups, pair)
     ax.set(xlabel=label(names[pair[0]]), ylabel=label(names[pair[1]]) if pair[1:] else "rows")
-    legend(ax, handles, [groups.names[j] if j >= 0 else "outliers" for j in shown])
+    legend(ax, handles, [groups.titles[j] if j >= 0 else "outliers" for j in shown])
     return ax
 
 
@@ -197,7 +202,7 @@ def profiles(fitted: Any, ax: Axes | None = None) -> Axes:
     ]
     ax.set_yticks(places, names)
     ax.set(ylim=(len(names) - 0.5, -0.5), xlabel="standard deviations from the average")
-    legend(ax, handles, groups.names)
+    legend(ax, handles, groups.titles)
     return ax
 
 
@@ -221,7 +226,9 @@ def criterion(selection: Selection, ax: Axes | None = None) -> Axes:
         )
     ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     ax.ticklabel_format(axis="y", useOffset=False)
-    ax.set(xlabel="number of groups", ylabel=f"{name.upper()} (lower is better)")
+    ax.set(
+        xlabel=f"number of {noun_of(selection.best)}s", ylabel=f"{name.upper()} (lower is better)"
+    )
     return ax
 
 

@@ -6,7 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from latentia.data.types import Array
+from latentia.estimators.factor_analysis import FactorAnalysis
+from latentia.estimators.hmm import HMM
 from latentia.estimators.kmeans import KMeans
+from latentia.estimators.regression_mixture import RegressionMixture
 from latentia.families.categorical import CategoricalDistribution
 
 
@@ -34,6 +37,11 @@ class Groups:
     names: list[str]
     shares: Array
     traits: list[Trait]
+    noun: str = "group"
+
+    @property
+    def titles(self) -> list[str]:
+        return [f"{self.noun} {name}" if name.isdecimal() else name for name in self.names]
 
     def telling(self, most: int) -> list[Trait]:
         """The columns that differ most between the groups, in the table's order."""
@@ -63,6 +71,8 @@ def group_names(fitted: Any, k: int) -> list[str]:
 
 def groups_of(fitted: Any) -> Groups:
     columns = fitted._schema.columns
+    if isinstance(fitted, RegressionMixture):
+        return Groups(group_names(fitted, len(fitted.weights_)), fitted.weights_, [])
     if isinstance(fitted, KMeans):
         shares, spreads = fitted._sizes / fitted._sizes.sum(), fitted._profile.deviation
         means, deviations, categories = fitted.cluster_centers_.astype(float), None, None
@@ -89,4 +99,14 @@ def groups_of(fitted: Any) -> Groups:
         traits.append(
             Trait(column.name, a, values, within, column.levels, float(spreads[a]), explained)
         )
-    return Groups(group_names(fitted, len(shares)), shares, traits)
+    return Groups(group_names(fitted, len(shares)), shares, traits, noun_of(fitted))
+
+
+def noun_of(fitted: Any) -> str:
+    return (
+        "state"
+        if isinstance(fitted, HMM)
+        else "factor"
+        if isinstance(fitted, FactorAnalysis)
+        else "group"
+    )

@@ -40,7 +40,7 @@ def percent(share: float) -> str:
         "-"
         if math.isnan(share)
         else f"{share:.0%}"
-        if share >= 0.0995 or not share
+        if 0.0995 <= share < 0.99 or share < 5e-4 or share > 0.9995
         else f"{share:.1%}"
     )
 

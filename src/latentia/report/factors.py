@@ -1,0 +1,68 @@
+"""A factor analysis in a summary."""
+
+from typing import Any
+
+import numpy as np
+
+from latentia.data.types import Array
+from latentia.report.text import Section, number, percent
+
+_COLUMNS = 40  # the most that are shown
+
+
+def standardized(fitted: Any) -> tuple[Array, Array]:
+    """(d, k) loadings of columns of variance 1, and the share of each that the factors explain."""
+    common = (fitted._parts()["components_"] ** 2).sum(axis=0)
+    variances = np.where(fitted.noise_variance_ > 0, common + fitted.noise_variance_, 1.0)
+    return (fitted.components_ / np.sqrt(variances)).T, common / variances
+
+
+def telling(fitted: Any) -> Array:
+    """The best explained columns, by the factor that each follows most."""
+    loadings, explained = standardized(fitted)
+    best = np.argsort(-explained, kind="stable")[:_COLUMNS]
+    sizes = np.abs(loadings[best])
+    return best[np.lexsort((-sizes.max(axis=1), sizes.argmax(axis=1)))]
+
+
+def shares(fitted: Any) -> Array:
+    """Of all the standardized variance, by factor."""
+    loadings = standardized(fitted)[0]
+    return np.asarray((loadings * (loadings @ fitted.factor_correlation_)).mean(axis=0))
+
+
+def factor_sections(fitted: Any) -> list[Section]:
+    (loadings, explained), order, names = (
+        standardized(fitted),
+        telling(fitted),
+        fitted._schema.names,
+    )
+    titles, spreads = [f"factor {j}" for j in range(loadings.shape[1])], fitted._profile.deviation
+    rows = [
+        [
+            names[a],
+            *(f"{value:z.2f}" for value in loadings[a]),
+            percent(explained[a]),
+            *(number(v, spreads[a]) for v in (fitted.mean_[a], np.sqrt(fitted.noise_variance_[a]))),
+        ]
+        for a in order
+    ]
+    rows.append(
+        ["share of variance", *map(percent, shares(fitted)), percent(explained.mean()), "", ""]
+    )
+    notes = [
+        "A loading is how many deviations a column moves when its factor moves by one. "
+        '"Explained" is the share of its variance that the factors carry. The mean, and the deviation '
+        "of the noise, are in its own units."
+    ]
+    notes += [f"These are the {len(order)} of {len(names):,} columns that are explained best."] * (
+        len(order) < len(names)
+    )
+    sections = [Section("Loadings", ["", *titles, "explained", "mean", "noise"], rows, notes)]
+    if fitted.rotation == "oblimin" and len(titles) > 1:
+        lines = [
+            [title, *(f"{value:z.2f}" for value in line)]
+            for title, line in zip(titles, fitted.factor_correlation_, strict=True)
+        ]
+        sections.append(Section("Correlations of the factors", ["", *titles], lines))
+    return sections
