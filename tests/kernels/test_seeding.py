@@ -1,0 +1,20 @@
+import numpy as np
+import pytest
+from hypothesis import example, given
+from hypothesis import strategies as st
+from kernels import twins
+from kernels.cases import WIDE_JOB, assert_close, jobs
+
+from latentia.kernels.seeding import add_seeds
+
+
+@pytest.mark.parametrize("dtype", ["f8", "f4"])
+@given(job=jobs, trials=st.integers(1, 5))
+@example(job=WIDE_JOB, trials=3)
+def test_add_seeds(dtype, job, trials):
+    X, weights, _, rng = job.draw(dtype)
+    draws, closest = rng.random((job.k, trials)), twins.distances(X, X[:1])[:, 0].copy()
+    expected = twins.add_seeds(X, weights, draws, closest)
+    chosen = add_seeds(X, weights, draws, closest)
+    np.testing.assert_array_equal(chosen, expected[0])
+    assert_close(closest, expected[1])
