@@ -1,0 +1,54 @@
+import numpy as np
+import pytest
+from engine.models import (
+    ANIMALS,
+    NOTICES,
+    HardMeans,
+    Linkage,
+    Means,
+    Poissons,
+    offering,
+    two_groups,
+)
+
+import latentia as lt
+
+
+@pytest.mark.parametrize(
+    ("model", "data"),
+    [
+        (Linkage(), ANIMALS),
+        (Poissons(), NOTICES),
+        (Means(), two_groups(2000)),
+        (Means(), two_groups().astype(np.float32)),
+        (Means(1), [[1.0]]),
+        (HardMeans(), two_groups()),
+    ],
+)
+def test_a_sound_model_passes(model, data):
+    assert lt.check_model(model, data) is None
+
+
+def mean_objective(means, batch):
+    stats, objective = Means().e_step(means, batch)
+    return stats, objective / len(batch)
+
+
+FAULTS = {
+    "do not add up.*statistic 1": {"statistics": lambda X, q: (q.sum(0), q.T @ X / len(X))},
+    "do not add up.*the objective": {"e_step": mean_objective},
+    "changes shape with the rows": {"statistics": lambda X, q: (q, X)},
+    "differ in structure": {"statistics": lambda X, q: tuple(q)},
+    "tuple, not dict": {"statistics": lambda X, q: {"mass": q.sum(0)}},
+    "tuple, not list": {"statistics": lambda X, q: [q.sum(0), q.T @ X]},
+    "that many copies": {"e_step": lambda means, batch: Means().e_step(means, lt.Batch(batch.X))},
+    "the objective fell": {"m_step": lambda means, stats: 1 + Means().m_step(means, stats)},
+    "went from .* to nan": {"m_step": lambda means, _: means * np.nan},
+    "nan at the starting parameters": {"initialize": lambda *_: np.full((2, 2), np.nan)},
+}
+
+
+@pytest.mark.parametrize("message", FAULTS)
+def test_each_fault_is_named(message):
+    with pytest.raises(AssertionError, match=message):
+        lt.check_model(offering(Means(), **FAULTS[message]), two_groups())
