@@ -1,0 +1,87 @@
+"""The code in the README, the docs and the examples runs, and their links lead somewhere."""
+
+import re
+import runpy
+import shlex
+import shutil
+import sys
+import textwrap
+from urllib.parse import unquote, urlsplit
+
+import pytest
+from support import ROOT
+from typer.testing import CliRunner
+
+from latentia.cli.app import app
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+EXAMPLES = sorted(ROOT.glob("examples/*.py"))
+FENCE = re.compile(r"^ *```(\w*)[^\n]*\n(.*?)^ *```$", re.MULTILINE | re.DOTALL)
+
+
+@pytest.fixture
+def workplace(tmp_path, monkeypatch):
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("MPLBACKEND", "agg")
+
+
+def commands(block):
+    """The arguments of each `latentia` command, up to any pipe or redirection."""
+    for line in block.replace("\\\n", " ").splitlines():
+        if line.startswith("latentia "):
+            yield shlex.split(re.split(r"\s[|>]", line)[0], comments=True)[1:]
+
+
+def prose(page):
+    return FENCE.sub("", page.read_text(encoding="utf-8"))
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", prose(page), re.MULTILINE)
+    return {re.sub(r"[^\w\- ]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+def test_commands_are_read_as_a_shell_reads_them():
+    block = (
+        'make demo\nlatentia fit "a b.csv" \\\n  -k 3  # three\nlatentia show m --json > m.json\n'
+    )
+    assert list(commands(block)) == [["fit", "a b.csv", "-k", "3"], ["show", "m", "--json"]]
+
+
+@pytest.mark.usefixtures("workplace")
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_code_on_a_page_runs(page):
+    text, namespace = page.read_text(encoding="utf-8"), {"__name__": "__main__"}
+    for fence in FENCE.finditer(text):
+        language, block = fence[1], textwrap.dedent(fence[2])
+        if language == "python":
+            above = "\n" * text.count(
+                "\n", 0, fence.start(2)
+            )  # so that errors give the page's line
+            exec(compile(above + block, page, "exec"), namespace)
+        elif language == "sh":
+            for arguments in commands(block):
+                result = CliRunner().invoke(app, arguments, catch_exceptions=False)
+                assert result.exit_code == 0, f"latentia {shlex.join(arguments)}\n{result.output}"
+
+
+@pytest.mark.usefixtures("workplace")
+@pytest.mark.parametrize("example", EXAMPLES, ids=lambda example: example.name)
+def test_an_example_runs_and_prints_or_writes_something(example, tmp_path, monkeypatch, capsys):
+    path, before = f"examples/{example.name}", set(tmp_path.rglob("*"))
+    monkeypatch.setattr(sys, "argv", [path])
+    runpy.run_path(path, run_name="__main__")
+    assert capsys.readouterr().out or set(tmp_path.rglob("*")) > before
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_relative_links_resolve(page):
+    links = re.findall(r"\]\(([^)\s]+)", re.sub(r"`[^`\n]*`", "", prose(page)))
+    for link in map(urlsplit, links):
+        if link.scheme or link.netloc:
+            continue
+        target = page.parent / unquote(link.path) if link.path else page
+        assert target.exists(), f"{page.name} links to {link.path}"
+        if link.fragment and target.suffix == ".md":
+            assert link.fragment in anchors(target), f"{page.name} links to {link.geturl()}"
