@@ -152,3 +152,11 @@ def test_a_collapse_that_uses_up_the_digits_ends_at_the_last_finite_step():
         result = lt.em(model, ANIMALS, start=0.5)
     assert result.params == 0.61
     assert np.isfinite(result.trace).all()
+
+
+def test_a_collapse_within_one_step_is_degenerate_too():
+    """A variance often goes from small to exactly zero, and the objective from finite to NaN."""
+    model = offering(Linkage(), m_step=lambda *_: 0.0, is_degenerate=lambda t, _: t < 1e-8)
+    with np.errstate(divide="ignore"), pytest.warns(ConvergenceWarning, match="degenerate"):
+        result = lt.em(model, ANIMALS, start=0.5)
+    assert (result.status, result.params) == ("degenerate", 0.5)
