@@ -40,11 +40,9 @@ class Messages:
             return str(CellError(error.column, self.row_numbers[error.row], error.problem))
         if isinstance(error, OSError) and error.filename:
             return f"{error.filename}: {error.strerror}"
-        return (
-            "there is not enough memory for this job"
-            if isinstance(error, MemoryError)
-            else str(error)
-        )
+        if isinstance(error, MemoryError):
+            return "there is not enough memory for this job"
+        return str(error)
 
 
 def _announce_compiling(messages: Messages) -> Any:
@@ -75,9 +73,8 @@ def guarded() -> Iterator[Messages]:
                 yield messages
                 sys.stdout.flush()
             except BrokenPipeError:
-                os.dup2(
-                    os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno()
-                )  # or exit flushes again
+                # Python flushes once more as it exits, and would complain.
+                os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
                 raise typer.Exit(141) from None
             except (
                 ValueError,

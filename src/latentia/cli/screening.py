@@ -13,9 +13,13 @@ _FEW = 12  # distinct whole numbers: up to a 0-10 scale, or the months
 _MANY = 100  # levels of a category that a fit can still use
 _HEAD = 5000  # values that are enough to rule out a constant, a counter or a category
 _ID_NAME = re.compile(
-    r"(?:^|[^a-z])(?:id|uuid|guid|key|zip|zipcode|postcode|phone)(?:$|[^a-z])", re.I
+    r"(?:^|_)(?:id|uuid|guid|zipcode|postcode|ssn|isbn|sku|(?:user|customer|patient)id)(?:$|_)"
+    r"|(?:^|_)(?:key|zip|phone|postal|account|serial)(?:_(?:code|number|no))?$"
 )
-_CAMEL_ID = re.compile(r"[a-z](?:Id|ID)$")
+_ROW_NAME = re.compile(r"(?:^|_)(?:number|num|no|nr|index|row|seq)$")
+_DATE_NAME = re.compile(r"(?:^|_)(?:date|datetime|timestamp|dob|created|updated)(?:$|_)|_at$")
+# Dates as a spreadsheet's days (1927 to 2064), as YYYYMMDD, and as Unix seconds and milliseconds.
+_DATE_RANGES = ((1e4, 6e4), (19e6, 21e6), (3e8, 4e9), (3e11, 4e12))
 _INDEX_NAME = re.compile(r"|unnamed: ?\d+|__index_level_\d+__", re.I)
 
 
@@ -48,41 +52,51 @@ def reason_to_ignore(heading: str | None, meaning: Meaning, *, is_first: bool) -
         return "a date or a time"
     if pa.types.is_nested(column.type) or pa.types.is_binary(column.type):
         return "not single values"
-    unnamed = (
-        heading is not None
-        and _INDEX_NAME.fullmatch(heading.strip())
-        and (is_first or heading.strip())
-    )
+    title = (heading or "").strip()
+    unnamed = heading is not None and _INDEX_NAME.fullmatch(title) and (is_first or title)
     if unnamed and pc.count_distinct(column).as_py() == len(column):
         return "an unnamed index"
-    named_id = bool(heading and (_ID_NAME.search(heading) or _CAMEL_ID.search(heading)))
+    name = _snake_case(title)
     if is_number(column):
-        return _judge_numbers(_numbers(column), named_id)
+        return _judge_numbers(_numbers(column), name)
+    named_id = bool(_ID_NAME.search(name))
     if meaning.fault and not named_id:
         return None  # the typo is worth an error
-    return _judge_text(column, named_id)
+    reason = _judge_text(column, named_id)
+    if reason and meaning.note and not named_id:
+        return f"numbers mixed with text ({meaning.note.rpartition('text: ')[2].rstrip('.')})"
+    return reason
 
 
-def _judge_numbers(values: np.ndarray, named_id: bool) -> str | None:
+def _snake_case(heading: str) -> str:
+    return "_".join(re.findall(r"[^\W_]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", heading))).lower()
+
+
+def _judge_numbers(values: np.ndarray, name: str) -> str | None:
     if not values.size:
         return "empty"
-    if values.min() == values.max():
+    low, high = values.min(), values.max()
+    if low == high:
         return "a constant"
+    if _DATE_NAME.search(name) and any(a <= low and high <= b for a, b in _DATE_RANGES):
+        return "a date or a time"
     if not _is_whole(values):
         return None
-    steps = np.diff(values)
-    for step in (1, -1):
-        counting = steps == step
-        restarts = (steps * step < 0) & (
-            values[1:] == (values.min() if step == 1 else values.max())
-        )
-        periodic = (counting | restarts).all() and counting.mean() > 0.6
-        if len(values) > 5 and (counting.mean() >= 0.9 or periodic):
-            return "a counter"
-    if named_id and not _few_distinct(values, _FEW):
+    if len(values) > 5 and (_counts(values, name) or _counts(-values, "")):
+        return "a counter"
+    if _ID_NAME.search(name) and not _few_distinct(values, _FEW):
         return "an identifier"
-    dense = len(values) > 2 * _FEW and np.ptp(values) < 2 * len(values)
+    # Measurements that lie this close together would repeat.
+    dense = len(values) > 2 * _FEW and high - low < 2 * len(values)
     return "an identifier" if dense and len(np.unique(values)) == len(values) else None
+
+
+def _counts(values: np.ndarray, name: str) -> bool:
+    """Whether they go up by one, but for restarts; or just go up, under a name like "row no"."""
+    steps = np.diff(values)
+    counting = steps > 0 if _ROW_NAME.search(name) and steps.all() else steps == 1
+    restarts = (steps <= 0) & (values[1:] == values.min())
+    return bool(counting.mean() >= 0.9 or ((counting | restarts).all() and counting.mean() > 0.55))
 
 
 def _is_whole(values: np.ndarray) -> bool:
@@ -99,16 +113,18 @@ def _judge_text(column: Any, named_id: bool) -> str | None:
     if not is_text(column):
         return None
     words = np.mean([len(value.split()) for value in counts.field("values")[:_MANY].to_pylist()])
-    crowded = distinct > _MANY or (distinct > times.sum() / 2 and distinct > 4)
-    if words >= 4 and (crowded or (times == 1).mean() >= 0.25):
+    mostly_distinct = distinct > max(4, times.sum() / 2)
+    # Long labels of a scale are few, and most rows have one. Remarks are many, or mostly absent.
+    remarks = (times == 1).mean() >= 0.25 and (distinct > 7 or column.null_count > times.sum())
+    if words >= 4 and (mostly_distinct or distinct > _MANY or remarks):
         return "free text"
-    if crowded or (named_id and distinct > _FEW):
+    if mostly_distinct or (named_id and distinct > _FEW):
         return f"an identifier ({distinct:,} distinct values)"
-    return None
+    return f"too many categories ({distinct:,})" if distinct > _MANY else None
 
 
 def family_for(column: Any) -> str:
-    """A Gaussian would collapse onto numbers that take only a few values, so they are categories."""
+    """Numbers that take only a few values are categories: a Gaussian would collapse onto them."""
     if not is_number(column):
         return "categorical"
     values = _numbers(column)

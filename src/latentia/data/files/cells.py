@@ -3,9 +3,13 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+import pyarrow as pa
+import pyarrow.compute as pc
+
 from latentia.data.names import check_choice
 
-MAX_COLUMNS = 20_000
+MAX_COLUMNS = 20_000  # about one for each human gene; more is a table on its side
+BLANKS = " \t\u00a0\x1a"  # the last is how DOS ends a file
 
 
 @dataclass(frozen=True)
@@ -33,6 +37,7 @@ class Cells:
     columns: list[Any]
     separator: str | None = None
     notes: list[str] = field(default_factory=list)  # what was decided that a user should hear of
+    asides: list[int] = field(default_factory=list)  # rows that are not data, such as totals
 
     @property
     def names(self) -> list[str]:
@@ -45,6 +50,14 @@ class Cells:
                 name = f"{first} ({(copy := copy + 1)})"
             names[name] = None
         return list(names)
+
+
+def is_text(column: Any) -> bool:
+    return bool(pa.types.is_string(column.type) or pa.types.is_large_string(column.type))
+
+
+def is_blank(column: Any) -> Any:
+    return pc.equal(pc.binary_length(pc.utf8_trim(column, BLANKS)), 0).fill_null(True)
 
 
 def check_width(width: int) -> None:

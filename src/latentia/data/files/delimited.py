@@ -1,7 +1,8 @@
 """Text tables: find the separator and the header, and let PyArrow parse."""
 
+import codecs
 import csv
-import itertools
+import io
 import re
 from collections import Counter
 from typing import Any
@@ -9,47 +10,50 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.csv
 
-from latentia.data.files.cells import Cells, Options, check_width
-from latentia.data.files.header import HEAD, Start, find_start
+from latentia.data.files.cells import BLANKS, Cells, Options, check_width
+from latentia.data.files.header import HEAD, Start, find_start, given_start
+from latentia.data.files.spellings import REMARK, is_number
 
 # In order of preference: a comma inside a cell is common, and a tab or a semicolon is not.
 _SEPARATORS = "\t;|, "
 _NAMED = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
 _LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n|$)")
+_BADLY_CUT = re.compile(r"[\t;|]|,\S|^[0-9]+ +-?[0-9]+$")  # a cell with another separator in it
+_HEAD_SIZE = 1 << 19  # characters, after which a few lines are enough to go by
 _BLOCK = 1 << 22  # bytes that PyArrow parses at a time; no row may be longer
+Rows = list[list[str]]
 
 
 def read_delimited(content: bytes, options: Options) -> Cells:
     text = _decode(content, options.encoding)
-    lines = [
-        match.group()
-        for match in itertools.islice(_LINE.finditer(text), HEAD + (options.header or 0))
-    ]
-    if not "".join(lines).strip():
-        raise ValueError("it is empty")
+    lines = _first_lines(text, options.header or 0)
     separator = _chosen(options.separator) if options.separator else _find_separator(lines)
-    if separator == " ":
-        text, lines = _single_spaced(text), [_single_spaced(line) for line in lines]
     rows, ends = _split(lines, separator)
-    if not any(cell.strip() for row in rows for cell in row):
+    if not any(map(_is_filled, rows)) or not "".join(lines).strip(_SEPARATORS + "\r\n"):
         raise ValueError("it is empty")
     width = _usual_width(rows)[0]
     check_width(width)
-    start = (
-        find_start(rows, width) if options.header is None else _given_start(ends, options.header)
-    )
-    headings = (
-        None if start.header is None else _fitted(rows[start.header :], width, ends[start.header])
-    )
-    if options.separator is None and _may_be_one_column(rows, start, separator):
-        raise ValueError(
-            "it may be two columns, or one with decimal commas or thousands; "
-            "pass --separator , for two or --separator ';' for one"
-        )
+    start = find_start(rows) if options.header is None else given_start(ends, options.header)
+    headings = None if start.header is None else _headings(rows, start, width, ends[start.header])
+    width = len(headings) if headings else width
     skipped = ends[start.data - 1] if start.data else 0
-    body = pa.py_buffer(text.encode())[len("".join(lines[:skipped]).encode()) :]
-    columns = _parse(body, separator, len(headings) if headings else width, skipped)
-    return Cells(headings, columns, separator)
+    above = "".join(lines[:skipped])
+    if separator == " ":
+        body = memoryview(_single_spaced(text[len(above) :]).encode())
+    elif codecs.lookup(options.encoding).name == "utf-8":  # PyArrow can take the bytes as they are
+        mark = len(codecs.BOM_UTF8) * content.startswith(codecs.BOM_UTF8)
+        body = memoryview(content)[mark + len(above.encode()) :]
+    else:
+        body = memoryview(text[len(above) :].encode())
+    del text
+    if not body:
+        raise ValueError("it has a header but no rows")
+    columns, notes = _parse(body, separator, width), list[str]()
+    if columns is None or _has_open_quote(columns[-1][-1:].to_pylist(), body):
+        evened, notes = _evened(str(body, "utf-8"), separator, width, skipped)
+        if (columns := _parse(memoryview(evened.encode()), separator, width)) is None:
+            raise ValueError("it cannot be read as a table; pass --separator or --header")
+    return Cells(headings, columns, separator, notes)
 
 
 def _decode(content: bytes, encoding: str) -> str:
@@ -61,9 +65,18 @@ def _decode(content: bytes, encoding: str) -> str:
     except UnicodeDecodeError as error:
         line = content.count(b"\n", 0, error.start) + 1
         raise ValueError(f"line {line} is not {encoding} text; {hint}") from None
-    if "\0" in text[:4096]:
+    if text.count("\0", 0, 4096) > len(text[:4096]) / 10:
         raise ValueError(f"it is not {encoding} text; {hint}")
     return text
+
+
+def _first_lines(text: str, header: int) -> list[str]:
+    lines: list[str] = []
+    for match in _LINE.finditer(text):
+        lines.append(match.group())
+        if len(lines) >= header + (HEAD if match.end() < _HEAD_SIZE else 6):
+            break
+    return lines
 
 
 def _chosen(separator: str) -> str:
@@ -83,112 +96,149 @@ def _single_spaced(text: str) -> str:
     return '"'.join(pieces).strip(" ")
 
 
-def _split(lines: list[str], separator: str) -> tuple[list[list[str]], list[int]]:
+def _split(lines: list[str], separator: str) -> tuple[Rows, list[int]]:
     """The first rows, and the line on which each ends."""
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=separator != " ")
+    spaced = map(_single_spaced, lines) if separator == " " else lines
+    reader = csv.reader(spaced, delimiter=separator, skipinitialspace=separator != " ")
     try:
         pairs = [(row, reader.line_num) for row in reader]
     except csv.Error as error:
         raise ValueError(f"line {reader.line_num} cannot be read: {error}") from None
+    for row, _ in pairs:
+        if row[:1] == ["#"] and separator == " ":  # as NumPy marks a header
+            row[:2] = [" ".join(row[:2])]
     return [row for row, _ in pairs], [end for _, end in pairs]
 
 
-def _usual_width(rows: list[list[str]]) -> tuple[int, float]:
+def _is_filled(row: list[str]) -> bool:
+    return any(cell.strip(BLANKS) for cell in row)
+
+
+def _usual_width(rows: Rows) -> tuple[int, float]:
     """The commonest number of cells in the later rows, and the share of them that have it."""
-    widths = [len(row) for row in rows if any(cell.strip() for cell in row)] or [1]
-    widths = widths[len(widths) // 3 :]
+    widths = [len(row) for row in rows if _is_filled(row) and not REMARK.match(row[0])]
+    widths = widths[len(widths) // 3 :] or [len(row) for row in rows if row] or [1]
     count, width = max((count, width) for width, count in Counter(widths).items())
     return width, count / len(widths)
 
 
 def _find_separator(lines: list[str]) -> str:
-    best, best_share = "\t", 0.0  # one column
-    for separator in _SEPARATORS:
-        if separator == " " and best_share:
-            break
-        try:
-            rows, _ = _split(
-                [_single_spaced(s) for s in lines] if separator == " " else lines, separator
-            )
-        except ValueError:  # a row that this separator leaves whole can pass the limit on a cell
-            continue
-        width, share = _usual_width(rows)
-        if width > 1 and share > (0.9 if separator == " " else best_share + 0.2):
-            best, best_share = separator, share
-    quoted_commas = not best_share and any(line.startswith('"') for line in lines)
-    return "," if quoted_commas and _usual_width(_split(lines, ",")[0])[1] == 1 else best
+    merits = {separator: _merit(lines, separator) for separator in _SEPARATORS}
+    if any(merits.values()):
+        return max(merits, key=merits.__getitem__)
+    # One column. Quotes around its commas show that it was saved as comma-separated.
+    with_commas = [line for line in lines if "," in line]
+    return "," if with_commas and all(line[0] == '"' for line in with_commas) else "\t"
 
 
-def _may_be_one_column(rows: list[list[str]], start: Start, separator: str) -> bool:
-    above = [row for row in rows[: start.data] if row]
-    pairs = all(
-        len(row) <= 2 and re.fullmatch(r"-?\d*", "".join(row).strip()) for row in rows[start.data :]
-    )
-    return (
-        separator == "," and pairs and bool(above) and len(above[-1]) == 1 < _usual_width(rows)[0]
-    )
+def _merit(lines: list[str], separator: str) -> float:
+    """How well it cuts the lines into clean cells, above all the header; 0 if it does not."""
+    if not any(separator in line for line in lines):
+        return 0
+    try:
+        rows = list(filter(_is_filled, _split(lines, separator)[0]))
+    except ValueError:  # a row that this separator leaves whole can pass the limit on a cell
+        return 0
+    width, share = _usual_width(rows)
+    if width == 1:
+        return 0
+    first = next(i for i, row in enumerate(rows) if len(row) >= max(2, width - 1))
+    if first and len(rows[first - 1]) == 1 and separator in ", ":
+        # Under one name, "1,5" or "1 500" is one number, and "New York" one place.
+        whole = [separator.join(row) for row in rows[first:]]
+        is_prose = separator == " " and not any(is_number(c) for row in rows for c in row)
+        if is_prose or all(is_number(line) or separator not in line for line in whole):
+            return 0
+    if separator == " " and share < 0.8:
+        return 0
+
+    def clean(rows: Rows) -> float:
+        cells = [cell.strip() for row in rows for cell in row[:20]]
+        return sum(is_number(cell) or not _BADLY_CUT.search(cell) for cell in cells) / len(cells)
+
+    split = sum(len(row) > 1 for row in rows) / len(rows)
+    handicap = _SEPARATORS.index(separator) / 20
+    return 1 + split + clean(rows[first : first + 1]) + clean(rows[-40:]) - handicap
 
 
-def _given_start(ends: list[int], line: int) -> Start:
-    if line > ends[-1]:
-        raise ValueError(f"the header cannot be line {line}: there are only {ends[-1]} lines")
-    row = next(i for i, end in enumerate(ends) if end >= line)
-    return Start(row, row + 1) if line else Start(None, 0)
-
-
-def _fitted(rows: list[list[str]], width: int, line: int) -> list[str]:
-    """The first row as headings, one a column.
+def _headings(rows: Rows, start: Start, width: int, line: int) -> list[str]:
+    """One a column.
 
     R leaves out the heading of its row names, and some programs end only the header, or only the
     rows, with a separator.
     """
-    headings, body = rows[0], [row for row in rows[1:] if len(row) == width]
+    headings = rows[start.data - 1]
+    headings = [headings[0].removeprefix("# "), *headings[1:]] if headings else []
+    body = [row for row in rows[start.data :] if len(row) == width]
     while len(headings) > width and not headings[-1].strip():
         headings = headings[:-1]
-    if len(headings) == width - 1 and not any(row[-1].strip() for row in body):
-        return [*headings, ""]
-    if len(headings) == width - 1 and len({row[0] for row in body}) == len(body):
-        return ["", *headings]
-    if len(headings) != width:
-        raise ValueError(
-            f"the header on line {line} has {len(headings)} cells, but most rows have {width}; "
-            "check the file, or pass --header or --separator"
-        )
-    return headings
+    if len(headings) >= width:
+        check_width(len(headings))
+        return headings
+    if not any(_is_filled(row[len(headings) :]) for row in body):
+        return headings + [""] * (width - len(headings))
+    firsts = [row[0] for row in body]
+    if len(headings) == width - 1 and len(set(firsts)) == len(firsts):
+        counts = [str(i) for i in range(1, len(firsts) + 1)]
+        if firsts == counts or not any(map(is_number, firsts)):
+            return ["", *headings]
+    raise ValueError(
+        f"the header on line {line} has {len(headings)} cells, but most rows have {width}; "
+        "name every column, or pass --header or --separator"
+    )
 
 
-def _parse(body: Any, separator: str, width: int, skipped: int) -> list[Any]:
-    if not body.size:
-        raise ValueError("it has a header but no rows")
-    names, faults = [str(a) for a in range(width)], []
-
-    def on_bad_row(row: Any) -> str:
-        if not row.text.replace(separator, "").strip(" \t\x1a"):
-            return "skip"
-        faults.append(row)
-        return "error"
-
+def _parse(body: memoryview, separator: str, width: int) -> list[Any] | None:
+    """The columns as text, or None if the rows are not all as wide."""
+    names = [str(a) for a in range(width)]
     try:
         table = pyarrow.csv.read_csv(
-            pa.BufferReader(body),
+            pa.BufferReader(pa.py_buffer(body)),
             pyarrow.csv.ReadOptions(column_names=names, block_size=_BLOCK),
             pyarrow.csv.ParseOptions(
-                delimiter=separator, newlines_in_values=True, invalid_row_handler=on_bad_row
+                delimiter=separator, newlines_in_values=True, ignore_empty_lines=width > 1
             ),
             pyarrow.csv.ConvertOptions(
                 column_types=dict.fromkeys(names, pa.string()), check_utf8=False
             ),
         )
-    except pa.ArrowInvalid as error:
-        if not faults:
-            raise ValueError(f"it cannot be read as a table: {error}") from None
-        content = body.to_pybytes()
-        at, row = min((content.find(b"\n" + f.text.encode()), i, f) for i, f in enumerate(faults))[
-            ::2
-        ]
-        line = skipped + 1 + content.count(b"\n", 0, at + 1)
-        raise ValueError(
-            f"line {line} has {row.actual_columns} cells where the others have {width}: "
-            f"{row.text[:60]!r}; mend it, or pass --separator or --header"
-        ) from None
+    except pa.ArrowInvalid:
+        return None
     return list(table.columns)
+
+
+def _has_open_quote(last: list[str], body: memoryview) -> bool:
+    """A quote that is never closed takes the rest of the file into the last cell."""
+    return any("\n" in cell for cell in last) and not bytes(body[-99:]).rstrip().endswith(b'"')
+
+
+def _evened(text: str, separator: str, width: int, skipped: int) -> tuple[str, list[str]]:
+    """The rows, each with `width` cells, and a note if some were short. This is the slow way."""
+    # The extra line is a row of its own, unless a quote is still open.
+    source, evened = io.StringIO(text + "\n\n", newline=""), io.StringIO()
+    reader = csv.reader(source, delimiter=separator, skipinitialspace=separator != " ")
+    writer, short, line = csv.writer(evened, delimiter=separator), [], skipped + 1
+    row: list[str] = []
+    try:
+        for row in reader:
+            start, line = line, skipped + reader.line_num + 1
+            if len(row) != width and _is_filled(row):
+                if REMARK.match(row[0]):
+                    row = [separator.join(row)]
+                elif _is_filled(row[width:]) or separator == " ":
+                    raise ValueError(
+                        f"line {start} has {len(row)} cells where the others have {width}: "
+                        f"{separator.join(row)[:60]!r}; mend it, or pass --separator or --header"
+                    )
+                elif 1 < len(row) < width:
+                    short.append(start)
+            if len(row) == width or _is_filled(row):
+                writer.writerow(row[:width] + [""] * (width - len(row)))
+    except csv.Error:  # a cell without an end
+        row, start = [""], line
+    if row:
+        raise ValueError(f"a quote on line {start} is never closed; close or remove it")
+    if not short:
+        return evened.getvalue(), []
+    note = f"Short rows: {len(short):,}, the first on line {short[0]}. Their ends count as empty."
+    return evened.getvalue(), [note]

@@ -12,12 +12,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from latentia.data.files import spellings
+from latentia.data.files.cells import is_text as is_text
 from latentia.data.files.spellings import MISSING, MISSING_NUMBER, NUMBERS
 from latentia.data.names import CellError
 
-_SAMPLE = 300  # cells, from all over a column, that decide what it is
+SAMPLE = 300  # cells, from all over a column, that decide what it is
 _TYPOS = 0.1  # share of cells; with more that are not numbers, the column is text
 _CODE = re.compile(r"0[0-9]+$|[0-9]{16,}$")  # leading zeros, or more digits than a float holds
+_FULL_WIDTH = "^[-.,0-9\uff0b-\uff19]+$"  # a number from an East Asian keyboard
+_LEVELS = 100_000  # with more distinct values, a column is not worth respelling as categories
 
 
 class Meaning(NamedTuple):
@@ -29,117 +32,143 @@ class Meaning(NamedTuple):
     note: str | None = None
 
 
-def is_text(column: Any) -> bool:
-    return bool(pa.types.is_string(column.type) or pa.types.is_large_string(column.type))
-
-
-def sample_of(column: Any) -> list[str]:
+def sample_of(column: Any, size: int = SAMPLE) -> list[str]:
     """Trimmed cells that are not missing, evenly spaced among those."""
-    for attempt in range(2):
-        rows = np.linspace(0, len(column) - 1, min(len(column), _SAMPLE)).astype(int)
-        cells = [_trim(cell) for cell in column.take(rows).drop_null().to_pylist()]
-        cells = [cell for cell in cells if cell.casefold() not in MISSING]
-        if attempt or len(cells) > len(rows) // 4 or len(rows) == len(column):
-            break
-        column = column.filter(pc.invert(_is_among(_trimmed(column), MISSING)))
-    return cells
+
+    def spaced(column: Any) -> list[str]:
+        rows = np.linspace(0, len(column) - 1, min(len(column), size)).astype(int)
+        # One by one, because `take` would first join the column's chunks.
+        is_long = len(column) > 100 * size
+        picked = pa.array([column[i] for i in rows]) if is_long else column.take(rows)
+        cells = _trimmed(picked.cast(pa.string())).drop_null().to_pylist()
+        return [cell for cell in cells if cell.casefold() not in MISSING]
+
+    cells = spaced(column)
+    if len(cells) > size // 4 or len(column) <= size:
+        return cells
+    return spaced(column.filter(pc.invert(_is_among(_trimmed(column), MISSING))).drop_null())
 
 
-def marks_shown(cells: Sequence[str]) -> Counter[str]:
-    """How many cells can be read with one decimal mark only."""
+def mark_shown(cells: Sequence[str]) -> str | None:
+    """The decimal mark of most of the cells that can be read with one mark only."""
     fits = ([mark for mark, pattern in NUMBERS.items() if pattern.match(cell)] for cell in cells)
-    return Counter(marks[0] for marks in fits if len(marks) == 1)
+    shown = Counter(marks[0] for marks in fits if len(marks) == 1)
+    return shown.most_common(1)[0][0] if shown else None
 
 
 def interpret(
     name: str, column: Any, sample: list[str], mark: str | None, usual: str | None
 ) -> Meaning:
     """`mark` is the user's decimal mark; `usual` is the file's, for a column that shows none."""
-    cells = [cell for cell in sample if cell.casefold() not in MISSING_NUMBER]
-    numbers = sum(map(spellings.is_number, cells))
-    codes = any(map(_CODE.match, cells)) and sum(cell.isdecimal() for cell in cells) == numbers
     if not sample:
         return Meaning(pa.nulls(len(column), pa.float64()))
-    if numbers > len(cells) / 2 and not codes:
-        shown = marks_shown(cells).most_common(1)
-        return _numbers(name, column, cells, mark or (shown[0][0] if shown else None), usual)
+    cells = [cell for cell in sample if cell.casefold() not in MISSING_NUMBER]
+    if _are_numbers(cells):
+        return _numbers(name, column, cells, mark or mark_shown(cells), usual)
+    if unit := _unit_of(cells):
+        bare = pc.replace_substring_regex(_trimmed(column), rf"([0-9])\s?\Q{unit}\E$", r"\1")
+        cells = [cell.removesuffix(unit).strip() for cell in cells]
+        found = _numbers(name, bare, cells, mark or mark_shown(cells), usual)
+        return found._replace(values=tidy(column)) if is_text(found.values) else found
     text = tidy(column)
     if sum(bool(spellings.DATE.fullmatch(cell)) for cell in cells) > 0.8 * len(cells):
-        for kind in (pa.date32(), pa.timestamp("us"), pa.timestamp("us", "UTC")):
-            with contextlib.suppress(pa.ArrowInvalid):  # only ISO dates are safe to convert
-                return Meaning(text.cast(kind), is_date=True)
-        return Meaning(text, is_date=True)
-    if {cell.casefold() for cell in sample} <= {"true", "false"}:
+        kinds = (pa.date32(), pa.timestamp("us"), pa.timestamp("us", "UTC"))
+        return Meaning(_first_cast(text, kinds), is_date=True)  # only ISO dates are safe to convert
+    is_boolean = {cell.casefold() for cell in sample} <= {"true", "false"}
+    return Meaning(_first_cast(text, [pa.bool_()]) if is_boolean else text)
+
+
+def _are_numbers(cells: list[str]) -> bool:
+    numbers = list(filter(spellings.is_number, cells))
+    are_codes = any(map(_CODE.match, numbers)) and all(map(str.isdecimal, numbers))
+    return len(numbers) > len(cells) / 2 and not are_codes
+
+
+def _unit_of(cells: list[str]) -> str | None:
+    """The unit, such as "mm", that follows the number in most cells."""
+    parts = filter(None, (re.fullmatch(r"(.*?[0-9])\s?([^\s0-9.,]\S*)", cell) for cell in cells))
+    units = Counter(part[2] for part in parts if spellings.is_number(part[1]))
+    unit, count = units.most_common(1)[0] if units else ("", 0)
+    is_known = spellings.UNIT.fullmatch(unit) and "\\" not in unit
+    return unit if is_known and count > len(cells) / 2 else None
+
+
+def _first_cast(column: Any, kinds: Sequence[Any]) -> Any:
+    for kind in kinds:
         with contextlib.suppress(pa.ArrowInvalid):
-            return Meaning(text.cast(pa.bool_()))
-    return Meaning(text)
+            return column.cast(kind)
+    return column
 
 
 def _numbers(
     name: str, column: Any, sample: list[str], mark: str | None, usual: str | None
 ) -> Meaning:
-    if (mark or usual) == "." or not any("." in cell or "," in cell for cell in sample):
-        with contextlib.suppress(pa.ArrowInvalid):  # the usual case, with no pattern to match
+    if (mark or usual) == ".":  # the usual cases, with no pattern to match
+        with contextlib.suppress(pa.ArrowInvalid):
+            return Meaning(_typed(column, sample))
+        with contextlib.suppress(pa.ArrowInvalid):
             holes = pc.is_in(column, pa.array(["", "NA"], column.type))
-            plain = pc.if_else(holes, None, column) if pc.any(holes).as_py() else column
-            if (mark or usual) == "." or not pc.any(pc.match_substring(plain, ".")).as_py():
-                return Meaning(_typed(plain, sample))
+            return Meaning(_typed(pc.if_else(holes, None, column), sample))
     cells = _trimmed(column)
     cells = pc.if_else(_is_among(cells, MISSING_NUMBER), None, cells)
-    fits = {
-        m: pc.match_substring_regex(cells, spellings.number(m)) for m in ([mark] if mark else ".,")
-    }
+    fits = {m: pc.match_substring_regex(cells, spellings.number(m)) for m in mark or ".,"}
     if mark is None:
         counts = {m: pc.sum(fit).as_py() for m, fit in fits.items()}
         mark = usual if counts["."] == counts[","] else max(counts, key=counts.__getitem__)
-    if (
-        mark is None
-        and (row := pc.index(pc.match_substring_regex(cells, "[.,]"), True).as_py()) >= 0
-    ):
+    if mark is None and (row := _first(pc.match_substring_regex(cells, "[.,]"))) >= 0:
         problem = f'"{cells[row]}" may have decimals or thousands; pass --decimal . or --decimal ,'
         return Meaning(tidy(column), fault=CellError(name, row, problem))
     mark = mark or "."
-    if (row := pc.index(fits[mark], False).as_py()) >= 0:
-        share, cell = 1 - pc.mean(fits[mark]).as_py(), cells[row].as_py()
-        if (
-            share > _TYPOS
-            and pc.sum(pc.invert(fits[mark])).as_py() > 2
-            and not spellings.is_number(cell)
-        ):
-            note = f'Column "{name}" is read as text: {share:.0%} of its cells, such as "{cell}", are not numbers.'
-            return Meaning(tidy(column), note=note)
-        how = f' with the decimal mark "{mark}"' if spellings.is_number(cell) else ""
-        hint = f'mend or empty the cell, or pass --ignore "{name}" or --family "{name}=categorical"'
-        return Meaning(
-            tidy(column), fault=CellError(name, row, f'"{cell}" is not a number{how}; {hint}')
-        )
+    if pc.any(wrong := pc.invert(fits[mark])).as_py():
+        return _not_numbers(name, cells, wrong, mark)._replace(values=tidy(column))
     grouping = "," if mark == "." else "."
-    cells = pc.replace_substring_regex(cells, f"[{grouping}{spellings.GAPS}{spellings.UNITS}+]", "")
+    cells = pc.replace_substring_regex(cells, f"[{grouping}{spellings.GAPS}{spellings.SIGNS}+]", "")
     cells = pc.replace_substring(pc.replace_substring(cells, mark, "."), "\u2212", "-")
     cells = pc.replace_substring_regex(cells, r"^\((.*)\)$|^(.*)-$", r"-\1\2")
     return Meaning(_typed(cells, sample_of(cells)))
 
 
+def _first(flags: Any) -> int:
+    return int(pc.index(flags, True).as_py())
+
+
+def _not_numbers(name: str, cells: Any, wrong: Any, mark: str) -> Meaning:
+    """A few cells that are not numbers are typos, and many make the column text."""
+    row, share = _first(wrong), pc.mean(wrong).as_py()
+    cell = cells[row].as_py()
+    if spellings.is_number(cell):
+        problem = f'"{cell}" is not a number with the decimal mark "{mark}"; check it and --decimal'
+    elif share > _TYPOS and pc.sum(wrong).as_py() > 2:
+        how = f'{share:.0%} of its cells, such as "{cell}", are not numbers'
+        return Meaning(cells, note=f'Column "{name}" is read as text: {how}.')
+    else:
+        flags = f'--ignore "{name}" or --family "{name}=categorical"'
+        problem = f'"{cell}" is not a number; mend or empty the cell, or pass {flags}'
+    return Meaning(cells, fault=CellError(name, row, problem))
+
+
 def _typed(cells: Any, sample: list[str]) -> Any:
-    """Integers if all are written so, and otherwise floats with NaN as null."""
+    """Integers if all are written so, and otherwise floats."""
     numbers = cells.cast(pa.float64())  # first, because the cast to integers also takes "0x1F"
     if all(cell.lstrip("-").isdecimal() for cell in sample):
         with contextlib.suppress(pa.ArrowInvalid):
             return cells.cast(pa.int64())
+    return without_nan(numbers)
+
+
+def without_nan(numbers: Any) -> Any:
     holes = pc.is_nan(numbers)
     return pc.if_else(holes, None, numbers) if pc.any(holes).as_py() else numbers
 
 
-def _trim(cell: str) -> str:
-    cell = cell.strip()
-    return cell[1:-1].strip() if len(cell) > 1 and cell[0] == cell[-1] == '"' else cell
-
-
 def _trimmed(column: Any) -> Any:
-    """Quotes are still on a cell if a blank stood before them."""
+    """Also without the quotes that stay on a cell if a blank stood before them."""
     cells = pc.utf8_trim_whitespace(column)
     if pc.any(pc.starts_with(cells, '"')).as_py():
         cells = pc.utf8_trim_whitespace(pc.replace_substring_regex(cells, '^"(.*)"$', r"\1"))
+    if not pc.all(pc.string_is_ascii(cells), min_count=0).as_py():
+        is_wide = pc.match_substring_regex(cells, _FULL_WIDTH)
+        cells = pc.if_else(is_wide, pc.utf8_normalize(cells, "NFKC"), cells)
     return cells
 
 
@@ -148,8 +177,8 @@ def _is_among(cells: Any, spellings: frozenset[str]) -> Any:
 
 
 def folded(text: str) -> str:
-    """What is left of a name or a level once case, spacing and Unicode form are set aside."""
-    return unicodedata.normalize("NFC", " ".join(text.split())).casefold()
+    """What is left of a name or a level without case, spacing, Unicode form and a full stop."""
+    return unicodedata.normalize("NFKC", " ".join(text.split())).casefold().removesuffix(".")
 
 
 def tidy(column: Any) -> Any:
@@ -157,16 +186,13 @@ def tidy(column: Any) -> Any:
     cells = _trimmed(column)
     cells = pc.if_else(_is_among(cells, MISSING), None, cells)
     counts = pc.value_counts(cells.drop_null())
-    if len(counts) > 100_000:  # not categories
+    if len(counts) > _LEVELS:
         return cells
     values, best = counts.field("values"), dict[str, str]()
-    written = values.to_pylist()
-    for _, value in sorted(
-        zip((-counts.field("counts").to_numpy()).tolist(), written, strict=True)
-    ):
+    written, times = values.to_pylist(), counts.field("counts").to_pylist()
+    for _, value in sorted(zip((-n for n in times), written, strict=True)):
         best.setdefault(folded(value), value)
     if len(best) == len(written):
         return cells
-    return pa.array([best[folded(value)] for value in written], cells.type).take(
-        pc.index_in(cells, values)
-    )
+    respelt = pa.array([best[folded(value)] for value in written], cells.type)
+    return respelt.take(pc.index_in(cells, values))

@@ -1,25 +1,24 @@
 """`read`: a file as a typed table."""
 
-import functools
 import os
 import warnings
-from collections import Counter
 from collections.abc import Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from latentia.data.files import meaning
-from latentia.data.files.cells import Cells, Options
+from latentia.data.files.cells import Cells, Options, is_blank, is_text
 from latentia.data.files.formats import Source, read_cells
 from latentia.data.files.meaning import Meaning
 from latentia.data.files.spellings import is_number
 from latentia.data.names import check_choice
 from latentia.data.types import Array
+
+_SAMPLED = 100_000  # cells in the samples of all columns, so that a wide table is quick too
 
 
 @dataclass(frozen=True)
@@ -27,7 +26,7 @@ class Reading:
     """Files as they were written, and as they were understood."""
 
     cells: Cells
-    rows: Array  # where the rows that are not blank are among `cells`
+    rows: Array  # where the rows of data are among `cells`: not the blank ones, nor asides
     meanings: dict[str, Meaning]  # of those rows, by column
     decimal: str
 
@@ -41,21 +40,22 @@ class Reading:
 
 def understand(paths: Sequence[Source], options: Options, *, keep_blank: bool = False) -> Reading:
     """`keep_blank` keeps the blank rows within the table, which in a series are missing steps."""
-    cells = _without_margins(read_cells(paths, options))
-    columns, blank = [_plain(column) for column in cells.columns], _blank_rows(cells.columns)
-    if blank.all():
-        raise ValueError("the table has no rows")
-    rows = np.flatnonzero(~blank)
-    rows = np.arange(rows[0], rows[-1] + 1) if keep_blank else rows
-    if len(rows) < len(blank):
-        columns = [column.take(rows) for column in columns]
-    samples = [meaning.sample_of(column) if meaning.is_text(column) else None for column in columns]
+    cells = read_cells(paths, options)
+    columns = [_plain(column) for column in cells.columns]
+    rows = _data_rows(columns, cells.asides, keep_blank)
+    if len(rows) < len(columns[0]):
+        is_run = rows[-1] - rows[0] + 1 == len(rows)
+        columns = [c.slice(rows[0], len(rows)) if is_run else c.take(rows) for c in columns]
+    size = int(np.clip(_SAMPLED // len(columns), 20, meaning.SAMPLE))
+    samples = [meaning.sample_of(column, size) if is_text(column) else None for column in columns]
     usual = options.decimal or _usual_mark([s for s in samples if s], cells.separator)
 
     def interpret(name: str, column: Any, sample: list[str] | None) -> Meaning:
-        if sample is None:
-            return Meaning(column, is_date=pa.types.is_temporal(column.type))
-        return meaning.interpret(name, column, sample, options.decimal, usual)
+        if sample is not None:
+            return meaning.interpret(name, column, sample, options.decimal, usual)
+        if pa.types.is_floating(column.type):
+            return Meaning(meaning.without_nan(column))
+        return Meaning(column, is_date=pa.types.is_temporal(column.type))
 
     with ThreadPoolExecutor(pa.cpu_count()) as threads:
         meanings = list(threads.map(interpret, cells.names, columns, samples))
@@ -63,48 +63,34 @@ def understand(paths: Sequence[Source], options: Options, *, keep_blank: bool = 
 
 
 def _plain(column: Any) -> Any:
+    """In a type that Arrow's functions take."""
     column = column.cast(column.type.value_type) if pa.types.is_dictionary(column.type) else column
+    if pa.types.is_decimal(column.type):  # the direct cast can be off in the last digit
+        return column.cast(pa.string()).cast(pa.float64())
+    if pa.types.is_float16(column.type):
+        return column.cast(pa.float32())
     return column.cast(pa.large_string()) if pa.types.is_string_view(column.type) else column
 
 
-def _is_blank(column: Any) -> Any:
-    return pc.equal(pc.binary_length(pc.utf8_trim(column, " \t\u00a0\x1a")), 0).fill_null(True)
-
-
-def _blank_rows(columns: list[Any]) -> Array:
-    blank = np.full(len(columns[0]), all(map(meaning.is_text, columns)))
+def _data_rows(columns: list[Any], asides: list[int], keep_blank: bool) -> Array:
+    is_out = np.full(len(columns[0]), all(map(is_text, columns)))
     for column in columns:
-        if blank.any():
-            blank &= _is_blank(column).to_numpy(zero_copy_only=False)
-    return blank
-
-
-def _without_margins(cells: Cells) -> Cells:
-    """Columns with neither a heading nor a cell are the margins of a sheet, or a last separator."""
-    headings = cells.headings or [""] * len(cells.columns)
-
-    def is_empty(column: Any) -> bool:
-        return meaning.is_text(column) and all(
-            pc.all(_is_blank(c)).as_py() for c in (column[:10], column)
-        )
-
-    kept = [
-        a for a, column in enumerate(cells.columns) if headings[a].strip() or not is_empty(column)
-    ]
-    if len(kept) in (0, len(headings)):
-        return cells
-    columns = [cells.columns[a] for a in kept]
-    return replace(cells, headings=cells.headings and [headings[a] for a in kept], columns=columns)
+        if not is_out.any():
+            break
+        is_out &= is_blank(column).to_numpy(zero_copy_only=False)
+    is_out[asides] = True
+    rows = np.flatnonzero(~is_out)
+    if not rows.size:
+        raise ValueError("the table has no rows")
+    return np.setdiff1d(np.arange(rows[0], rows[-1] + 1), asides) if keep_blank else rows
 
 
 def _usual_mark(samples: list[list[str]], separator: str | None) -> str | None:
-    """The decimal mark that the file's numbers show. If none does, only semicolons leave doubt."""
-    shown = functools.reduce(
-        Counter.__add__, (meaning.marks_shown(s[:50]) for s in samples[:200]), Counter[str]()
-    )
-    if shown:
-        return shown.most_common(1)[0][0]
-    commas = any("," in cell and is_number(cell) for s in samples for cell in s)
+    """The decimal mark that the file's numbers show, or None if it is in doubt."""
+    numeric = [s for s in samples[:200] if sum(map(is_number, s[:20])) > len(s[:20]) / 2]
+    if shown := set(filter(None, map(meaning.mark_shown, numeric))):
+        return shown.pop() if len(shown) == 1 else None
+    commas = any("," in cell for sample in numeric for cell in sample)
     return None if separator == ";" or (commas and separator != ",") else "."
 
 

@@ -4,38 +4,23 @@ import re
 
 # In any column. "NA" is missing even where it could be a code.
 MISSING = frozenset(
-    {
-        "",
-        "na",
-        "n/a",
-        "n.a.",
-        "nan",
-        "-nan",
-        "null",
-        "#n/a",
-        "#na",
-        "<na>",
-        "\\n",
-        "?",
-        ".",
-        "-",
-        "--",
-    }
-    | {"\u2013", "\u2014", "#null!", "#div/0!", "#value!", "#num!", "#ref!", "(null)", "(blank)"}
+    {"", "na", "n/a", "n.a.", "nan", "-nan", "null", "<na>", "\\n", "(null)", "(blank)"}
+    | {"?", ".", "-", "--", "\u2013", "\u2014"}
+    | {"#n/a", "#na", "#null!", "#div/0!", "#value!", "#num!", "#ref!", "#name?"}
 )
 # Only among numbers: in a column of text these are answers.
 MISSING_NUMBER = MISSING | {"none", "nil", "missing", "unknown", "n.d.", "nd", "..", "...", "---"}
 
 GAPS = " \u00a0\u202f\u2009'\u2019"  # between thousands, whatever the decimal mark
-UNITS = "$\u20ac\u00a3\u00a5\u20b9%"
+SIGNS = "$\u20ac\u00a3\u00a5\u20b9%"
 
 
 def number(decimal: str) -> str:
     """A whole cell that is a number with this decimal mark."""
-    group, unit = f"[{',' if decimal == '.' else '.'}{GAPS}]", f"(?:[{GAPS}]?[{UNITS}][{GAPS}]?)?"
+    group, unit = f"[{',' if decimal == '.' else '.'}{GAPS}]", f"(?:[{GAPS}]?[{SIGNS}][{GAPS}]?)?"
     whole = rf"(?:[1-9][0-9]{{0,2}}(?:{group}[0-9]{{2,3}})*{group}[0-9]{{3}}|[0-9]+)"
-    digits = rf"(?:{whole}(?:[{decimal}][0-9]*)?|[{decimal}][0-9]+)(?:[eE][-+\u2212]?[0-9]+)?"
-    digits = digits.replace("\\u2212", "\u2212")
+    exponent = "(?:[eE][-+\u2212]?[0-9]+)?"
+    digits = rf"(?:{whole}(?:[{decimal}][0-9]*)?|[{decimal}][0-9]+){exponent}"
     sign, amount = "[-+\u2212]?", f"{unit}{digits}{unit}"
     return (
         rf"^(?:{sign}{amount}|{unit}{sign}{digits}|\({amount}\)|{amount}-|{sign}(?i:inf|infinity))$"
@@ -57,6 +42,16 @@ _DAYS = (
 )
 DATE = re.compile(
     rf"(?:[a-z]{{3,9}},? )??(?:{'|'.join(_DAYS)})(?:(?:t|,? +){_TIME})?|{_TIME}", re.I
+)
+
+UNIT = re.compile(
+    r"[kcm\u00b5\u03bcn]?[mglsL](?:[23\u00b2\u00b3])?(?:/\w+)?|\u00b0[CF]?|%|[kM]?(?:Hz|W|Wh|Pa|B)"
+    r"|in|ft|lbs?|oz|mph|h|hrs?|min|sec|days?|years?|yrs?|ppm|kcal|USD|EUR|GBP|[(\[].*[)\]]"
+)
+# How a line of prose above or below a table starts, and the label of a row that sums it up.
+REMARK = re.compile(r"[#*\u00a9]|```|[^\W\d][\w ]{0,30}:(?:\s|$)|\(?\d+ rows?\b")
+TOTAL = re.compile(
+    r"(?:(?:grand |sub-?)?totals?(?: \(.*\))?|sum|mean|average|avg|median|min|max|sd|count):?", re.I
 )
 
 

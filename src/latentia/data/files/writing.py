@@ -2,12 +2,12 @@
 
 import contextlib
 import csv
-import io
 import os
 import secrets
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, BinaryIO
 
 import pyarrow as pa
@@ -80,9 +80,10 @@ def write_text(table: Any, file: Any, separator: str, *, header: bool = True) ->
     """Cells are quoted only where they must be."""
 
     def quoted_as_needed(rows: Any) -> bytes:
-        text = io.StringIO()
-        csv.writer(text, delimiter=separator, lineterminator="\n").writerows(rows)
-        return text.getvalue().encode()
+        # The writer quotes only the line breaks that its own line ending has: so both, at first.
+        lines: list[str] = []
+        csv.writer(SimpleNamespace(write=lines.append), delimiter=separator).writerows(rows)
+        return "".join(line[:-2] + "\n" for line in lines).encode()
 
     file.write(quoted_as_needed([table.column_names]) if header else b"")
     options = pyarrow.csv.WriteOptions(
