@@ -17,15 +17,15 @@ from latentia.data.files.spellings import REMARK, is_number
 # In order of preference: a comma inside a cell is common, and a tab or a semicolon is not.
 _SEPARATORS = "\t;|, "
 _NAMED = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
-_LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n|$)")
+_LINE = re.compile(rb"[^\r\n]*(?:\r\n|\r|\n|$)")
 _BADLY_CUT = re.compile(r"[\t;|]|,\S|^[0-9]+ +-?[0-9]+$")  # a cell with another separator in it
-_HEAD_SIZE = 1 << 19  # characters, after which a few lines are enough to go by
+_HEAD_SIZE = 1 << 19  # bytes, after which a few lines are enough to go by
 _BLOCK = 1 << 22  # bytes that PyArrow parses at a time; no row may be longer
 Rows = list[list[str]]
 
 
 def read_delimited(content: bytes, options: Options) -> Cells:
-    text = _decode(content, options.encoding)
+    text = _as_utf8(content, options.encoding)
     lines = _first_lines(text, options.header or 0)
     separator = _chosen(options.separator) if options.separator else _find_separator(lines)
     rows, ends = _split(lines, separator)
@@ -37,15 +37,9 @@ def read_delimited(content: bytes, options: Options) -> Cells:
     headings = None if start.header is None else _headings(rows, start, width, ends[start.header])
     width = len(headings) if headings else width
     skipped = ends[start.data - 1] if start.data else 0
-    above = "".join(lines[:skipped])
+    body = text[len("".join(lines[:skipped]).encode()) :]
     if separator == " ":
-        body = memoryview(_single_spaced(text[len(above) :]).encode())
-    elif codecs.lookup(options.encoding).name == "utf-8":  # PyArrow can take the bytes as they are
-        mark = len(codecs.BOM_UTF8) * content.startswith(codecs.BOM_UTF8)
-        body = memoryview(content)[mark + len(above.encode()) :]
-    else:
-        body = memoryview(text[len(above) :].encode())
-    del text
+        body = memoryview(_single_spaced(str(body, "utf-8")).encode())
     if not body:
         raise ValueError("it has a header but no rows")
     columns, notes = _parse(body, separator, width), list[str]()
@@ -56,24 +50,29 @@ def read_delimited(content: bytes, options: Options) -> Cells:
     return Cells(headings, columns, separator, notes)
 
 
-def _decode(content: bytes, encoding: str) -> str:
-    hint = "name its encoding with --encoding, such as cp1252 or utf-16"
+def _as_utf8(content: bytes, encoding: str) -> memoryview:
+    """The text as PyArrow takes it. UTF-8 is only checked, piece by piece: a copy would be slow."""
+    hint, at = "name its encoding with --encoding, such as cp1252 or utf-16", 0
     try:
-        text = content.decode(encoding).removeprefix("\ufeff")
+        if codecs.lookup(encoding).name != "utf-8":
+            content = content.decode(encoding).encode()
+        decoder = codecs.getincrementaldecoder("utf-8")()
+        for at in range(0, len(content), _HEAD_SIZE):
+            decoder.decode(content[at : at + _HEAD_SIZE], at + _HEAD_SIZE >= len(content))
     except LookupError:
         raise ValueError(f'"{encoding}" is not an encoding; {hint}') from None
     except UnicodeDecodeError as error:
-        line = content.count(b"\n", 0, error.start) + 1
+        line = content.count(b"\n", 0, at + error.start) + 1
         raise ValueError(f"line {line} is not {encoding} text; {hint}") from None
-    if text.count("\0", 0, 4096) > len(text[:4096]) / 10:
+    if content.count(0, 0, 4096) > len(content[:4096]) / 10:
         raise ValueError(f"it is not {encoding} text; {hint}")
-    return text
+    return memoryview(content)[3 if content.startswith(codecs.BOM_UTF8) else 0 :]
 
 
-def _first_lines(text: str, header: int) -> list[str]:
+def _first_lines(text: memoryview, header: int) -> list[str]:
     lines: list[str] = []
     for match in _LINE.finditer(text):
-        lines.append(match.group())
+        lines.append(match.group().decode())
         if len(lines) >= header + (HEAD if match.end() < _HEAD_SIZE else 6):
             break
     return lines
