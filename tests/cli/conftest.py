@@ -1,10 +1,10 @@
 import shutil
 
 import pytest
+from support import PENGUINS
 from typer.testing import CliRunner
 
 from latentia.cli.app import app
-from support import PENGUINS
 
 
 @pytest.fixture

@@ -5,7 +5,6 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-
 from support import MEASURES, PENGUINS, PENGUINS_BEST, groups, penguins
 
 THREE = "-k 3 --covariance full"
@@ -129,6 +128,12 @@ def test_bad_data_gets_one_line(text, flags, message, run):
     result = run(f"fit t.csv -k 2 --covariance full {flags}", status=1)
     assert message in result.stderr.splitlines()[-1]
     assert not result.stdout
+
+
+def test_a_column_of_lists_is_ignored_or_refused(run, fit):
+    penguins().assign(tags=[[1]] * 342).to_parquet("t.parquet")
+    assert fit(f"t.parquet {THREE}")["ignored"] == {"tags": "not single values"}
+    assert "list" in run(f"fit t.parquet {THREE} --compare tags", status=1).stderr
 
 
 def test_control_characters_never_reach_the_terminal(run):

@@ -6,7 +6,6 @@ import subprocess
 import sys
 
 import pytest
-
 from support import PENGUINS
 
 COMMAND = [sys.executable, "-c", "from latentia.cli.app import main; main()"]

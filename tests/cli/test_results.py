@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+from support import PENGUINS, penguins
 
 from latentia.cli import fitting
-from support import PENGUINS, penguins
 
 THREE = "-k 3 --covariance full"
 
@@ -67,6 +67,11 @@ def test_a_bad_path_is_refused_before_anything_is_read(flags, message, run, monk
     monkeypatch.delattr(fitting, "understand")
     assert message in run(f"fit penguins.csv {flags}", status=1).stderr
     assert Path("penguins.csv").read_bytes() == PENGUINS.read_bytes()
+
+
+def test_a_dash_is_not_taken_for_a_file_name(run):
+    run(f"fit penguins.csv {THREE} -o -", status=2)
+    assert not Path("-").exists()
 
 
 def test_a_full_disk_leaves_the_old_output(run, monkeypatch):

@@ -65,6 +65,8 @@ def _announce_compiling(messages: Messages) -> Any:
 def guarded() -> Iterator[Messages]:
     messages = Messages()
     try:
+        from pyarrow import ArrowException
+
         from latentia.engine.result import ObjectiveDecreased
 
         with warnings.catch_warnings(), _announce_compiling(messages):
@@ -82,6 +84,7 @@ def guarded() -> Iterator[Messages]:
                 MemoryError,
                 ModuleNotFoundError,
                 ObjectiveDecreased,
+                ArrowException,  # a column of a type that the flag cannot use
             ) as error:
                 messages.say(f"error: {messages.explain(error)}")
                 raise typer.Exit(1) from None

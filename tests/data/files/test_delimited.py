@@ -6,11 +6,11 @@ import warnings
 
 import pandas as pd
 import pytest
+from support import PENGUINS
 
 import latentia as lt
 from latentia.data.files.cells import MAX_COLUMNS, Options
 from latentia.data.files.reader import understand
-from support import PENGUINS
 
 CLEAN = PENGUINS.read_text()
 FRAME = pd.read_csv(PENGUINS)
@@ -76,7 +76,7 @@ def test_every_form_gives_the_clean_table(form, read):
 
 
 def test_the_clean_table_is_what_pandas_reads():
-    pd.testing.assert_frame_equal(lt.read(PENGUINS).to_pandas().fillna(0), FRAME.fillna(0))
+    pd.testing.assert_frame_equal(lt.read(PENGUINS).to_pandas(), FRAME)
 
 
 def test_without_a_header_the_columns_are_numbered(read):
@@ -97,7 +97,7 @@ SMALL = [
     ("a,b\nmm,kg\n1,2\n3,4\n5,6\n", {"a": [1, 3, 5], "b": [2, 4, 6]}),
     ("a,b,c\n1,2\n3,4\n5,6,7\n8,9\n", {"a": [1, 3, 5, 8], "b": [2, 4, 6, 9], "c": [None, None, 7, None]}),
     ("u,NA,NA\nv,1,2\nw,3,4\n", {"x0": ["u", "v", "w"], "x1": [None, 1, 3], "x2": [None, 2, 4]}),
-    ("n,2019,2020\nu,5312,4100\nv,7001,3050\n", {"n": ["u", "v"], "2019": [5312, 7001], "2020": [4100, 3050]}),
+    ("2019,2020\n5312,4100\n7001,3050\n", {"2019": [5312, 7001], "2020": [4100, 3050]}),
     ("0,1\n0.5,1.5\n2.5,3.5\n", {"0": [0.5, 2.5], "1": [1.5, 3.5]}),
     (",a\n0,1.5\n1,2.5\n", {"x0": [0, 1], "a": [1.5, 2.5]}),
     ('"a" "b"\n"1" 5 6\n"2" 7 8\n', {"x0": [1, 2], "a": [5, 7], "b": [6, 8]}),
@@ -110,6 +110,10 @@ SMALL = [
     ("pet,size\ncat,big\ndog,big\n", {"pet": ["cat", "dog"], "size": ["big", "big"]}),
     ("who,n\nAl,1\nBo,2\nCy,\n", {"who": ["Al", "Bo", "Cy"], "n": [1, 2, None]}),
     ("g,n\nGood,1\nGood,2\nAverage,3\n", {"g": ["Good", "Good", "Average"], "n": [1, 2, 3]}),
+    ("a,b\n1,2\n# pause\n3,4\n5,6\n", {"a": [1, 3, 5], "b": [2, 4, 6]}),
+    ("| a | b |\n|---|---|\n| 1 | 2 |\n| 3 | 4 |\n", {"a": [1, 3], "b": [2, 4]}),
+    ("a,b\n1,2\n3\n4\n5\n", {"a": [1, 3, 4, 5], "b": [2, None, None, None]}),
+    ("of,x\nmin,1\nmax,2\n", {"of": ["min", "max"], "x": [1, 2]}),
     ("c,n\n#f00,1\n#0f0,2\n", {"c": ["#f00", "#0f0"], "n": [1, 2]}),
 ]  # fmt: skip
 
@@ -127,6 +131,8 @@ def test_small_tables(text, table, read):
         ("a,b\n", "no rows"),
         ("a,b\n1,2\n3,4,5\n6,7\n8,9\n", "line 3 has 3 cells where the others have 2"),
         ("a,b\n1.5,2,3\n2.5,5,6\n", "header on line 1 has 2 cells.*--header"),
+        ("a,b\n1,5,2,5\n3,5,4,5\n", "header on line 1 has 2 cells, but most rows have 4"),
+        ("a,b\n1,2\n3,4\n5,6\n7x,\n", '"7x" is not a number'),
         ("a b c\n" + "1 2 3\n" * 9 + "4   6\n", "line 11 has 2 cells"),
         ("a,b\n" + "1,u\n" * 5 + '2,"v\n3,w\n', "quote on line 7 is never closed"),
         ("a,b\n" + "u,1\n" * 5 + '"v,2\nw,3\n', "quote on line 7 is never closed"),

@@ -10,9 +10,9 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet
 import pytest
+from support import PENGUINS
 
 import latentia as lt
-from support import PENGUINS
 
 FRAME = pd.read_csv(PENGUINS)
 WRITERS = {

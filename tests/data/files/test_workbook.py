@@ -73,5 +73,5 @@ def test_limits_are_checked_before_any_sheet_is_loaded(tmp_path, monkeypatch):
     with pytest.raises(ValueError, match="spans 100,000 rows by 16,384 columns"):
         lt.read(path)
     monkeypatch.setattr(workbook, "MAX_UNPACKED", 1000)
-    with pytest.raises(ValueError, match="unpacks to .* the limit is 1,000"):
+    with pytest.raises(ValueError, match=r"unpacks to .* the limit is 1,000"):
         lt.read(path)

@@ -34,6 +34,8 @@ def read_delimited(content: bytes, options: Options) -> Cells:
     width = _usual_width(rows)[0]
     check_width(width)
     start = find_start(rows) if options.header is None else given_start(ends, options.header)
+    if options.header is None and _is_short_header(rows, start, separator):
+        start = Start(start.data - 1, start.data)
     headings = None if start.header is None else _headings(rows, start, width, ends[start.header])
     width = len(headings) if headings else width
     skipped = ends[start.data - 1] if start.data else 0
@@ -139,6 +141,9 @@ def _merit(lines: list[str], separator: str) -> float:
     except ValueError:  # a row that this separator leaves whole can pass the limit on a cell
         return 0
     width, share = _usual_width(rows)
+    if width == 1:  # unless most rows are short, under names that some row fills
+        are_names = separator != " " and not any(map(is_number, rows[0] if rows else []))
+        width = len(rows[0]) if are_names and any(len(r) == len(rows[0]) for r in rows[1:]) else 1
     if width == 1:
         return 0
     first = next(i for i, row in enumerate(rows) if len(row) >= max(2, width - 1))
@@ -158,6 +163,13 @@ def _merit(lines: list[str], separator: str) -> float:
     split = sum(len(row) > 1 for row in rows) / len(rows)
     handicap = _SEPARATORS.index(separator) / 20
     return 1 + split + clean(rows[first : first + 1]) + clean(rows[-40:]) - handicap
+
+
+def _is_short_header(rows: Rows, start: Start, separator: str) -> bool:
+    """Several words right above the data are its names, even if they are too few for its cells."""
+    above = rows[start.data - 1] if start.header is None and start.data else []
+    are_words = all(cell and " " not in cell and not is_number(cell) for cell in above)
+    return separator != " " and len(above) > 1 and are_words and not REMARK.match(above[0])
 
 
 def _headings(rows: Rows, start: Start, width: int, line: int) -> list[str]:
@@ -222,7 +234,9 @@ def _evened(text: str, separator: str, width: int, skipped: int) -> tuple[str, l
         for row in reader:
             start, line = line, skipped + reader.line_num + 1
             if len(row) != width and _is_filled(row):
-                if REMARK.match(row[0]):
+                if row[0].split()[:1] == ["#"]:
+                    row = []
+                elif REMARK.match(row[0]):
                     row = [separator.join(row)]
                 elif _is_filled(row[width:]) or separator == " ":
                     raise ValueError(

@@ -165,6 +165,8 @@ def with_asides(cells: Cells) -> Cells:
 
 def _is_units(row: Row, below: Sequence[Row], numeric: list[int]) -> bool:
     """Words over the numbers. Over one column, only a known unit: anything else is a typo."""
+    if all(re.fullmatch(":?---+:?", cell) for cell in row):  # the rule under typed names
+        return True
     cells = _present(row, numeric)
     if not cells or not below or any(map(is_number, cells)):
         return False
@@ -178,11 +180,14 @@ def _is_footer(row: Row, body: Sequence[Row], numeric: list[int]) -> bool:
         return False
     if TOTAL.fullmatch(label):  # "Average" may also be a grade, in a row as full as the others
         is_sum = "total" in label.casefold() or a in numeric or _count(row) < len(row)
-        return bool(numeric) and (is_sum or len(set(above)) == len(above))
+        is_kind = bool(above and TOTAL.fullmatch(above[0]))  # a table of such summaries
+        return bool(numeric) and not is_kind and (is_sum or len(set(above)) == len(above))
     if any(other[0] for other in body) and a:
         return False
     words = max((len(cell.split()) for cell in above[: len(above) // 2 + 1]), default=0)
-    is_prose = len(label.split()) > words + 1 or (a in numeric and len(row) > 1)
+    is_prose = len(label.split()) > words + 2 or (
+        a in numeric and len(row) > 1 and label[0].isalpha()
+    )
     has_numbers = any(map(is_number, _present(row, numeric)))
     if _is_remark(row, body):
         return _count(row) < len(row) or not has_numbers or a in numeric

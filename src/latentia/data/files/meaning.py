@@ -178,7 +178,11 @@ def _is_among(cells: Any, spellings: frozenset[str]) -> Any:
 
 def folded(text: str) -> str:
     """What is left of a name or a level without case, spacing, Unicode form and a full stop."""
-    return unicodedata.normalize("NFKC", " ".join(text.split())).casefold().removesuffix(".")
+    return (
+        unicodedata.normalize("NFKC", " ".join(text.strip("\0").split()))
+        .casefold()
+        .removesuffix(".")
+    )
 
 
 def tidy(column: Any) -> Any:
