@@ -40,11 +40,9 @@ class Messages:
             return str(CellError(error.column, self.row_numbers[error.row], error.problem))
         if isinstance(error, OSError) and error.filename:
             return f"{error.filename}: {error.strerror}"
-        return (
-            "there is not enough memory for this job"
-            if isinstance(error, MemoryError)
-            else str(error)
-        )
+        if isinstance(error, MemoryError):
+            return "there is not enough memory for this job"
+        return str(error)
 
 
 def _announce_compiling(messages: Messages) -> Any:
@@ -67,6 +65,8 @@ def _announce_compiling(messages: Messages) -> Any:
 def guarded() -> Iterator[Messages]:
     messages = Messages()
     try:
+        from pyarrow import ArrowException
+
         from latentia.engine.result import ObjectiveDecreased
 
         with warnings.catch_warnings(), _announce_compiling(messages):
@@ -75,9 +75,8 @@ def guarded() -> Iterator[Messages]:
                 yield messages
                 sys.stdout.flush()
             except BrokenPipeError:
-                os.dup2(
-                    os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno()
-                )  # or exit flushes again
+                # Python flushes once more as it exits, and would complain.
+                os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
                 raise typer.Exit(141) from None
             except (
                 ValueError,
@@ -85,6 +84,7 @@ def guarded() -> Iterator[Messages]:
                 MemoryError,
                 ModuleNotFoundError,
                 ObjectiveDecreased,
+                ArrowException,  # a column of a type that the flag cannot use
             ) as error:
                 messages.say(f"error: {messages.explain(error)}")
                 raise typer.Exit(1) from None
