@@ -33,6 +33,11 @@ class Schema:
     columns: tuple[Column, ...]
     named: bool
 
+    def __post_init__(self) -> None:
+        """A schema may come from a file."""
+        if not all(isinstance(column, Column) and _is_sound(column) for column in self.columns):
+            raise ValueError("each column needs a name, and levels that are single values")
+
     @property
     def names(self) -> list[str]:
         return [column.name for column in self.columns]
@@ -82,7 +87,7 @@ class Schema:
                 if column.levels is None:
                     X[:, a] = table.numbers(position)
                 else:
-                    X[:, a], unseen[column.name] = _codes(table.column(position), column.levels)
+                    X[:, a], unseen[column.name] = level_codes(table.column(position), column.levels)
         if warn and any(unseen.values()):
             found = "; ".join(f'{quoted(v)} in column "{name}"' for name, v in unseen.items() if v)
             warnings.warn(f"levels not seen in fitting count as missing: {found}", stacklevel=4)
@@ -117,6 +122,12 @@ class Schema:
         )
 
 
+def _is_sound(column: Column) -> bool:
+    levels = () if column.levels is None else column.levels
+    single = isinstance(levels, tuple) and all(isinstance(level, Level) for level in levels)
+    return single and isinstance(column.name, str)
+
+
 def level_key(level: Level) -> str:
     """What identifies a level, so that 1, 1.0 and "1" are one level in tables of any origin."""
     return str(int(level)) if isinstance(level, float) and level.is_integer() else str(level)
@@ -141,11 +152,14 @@ def _levels(table: Table, position: int, counted: Array | None) -> tuple[Level, 
     return tuple(dict.fromkeys(levels))
 
 
-def _codes(column: Any, levels: Sequence[Level]) -> tuple[Array, list[Level]]:
+def level_codes(column: Any, levels: Sequence[Level]) -> tuple[Array, list[Level]]:
     """Each cell's position among `levels`, NaN for none; and the values that are not there."""
     if column.null_count == len(column):
         return np.full(len(column), np.nan), []
     known, coded = {level_key(v): i for i, v in enumerate(levels)}, column.dictionary_encode()
+    for name, number in (("False", "0"), ("True", "1")):  # a hole often turns booleans into floats
+        if (name in known) != (number in known):
+            known[name] = known[number] = known[name if name in known else number]
     values = coded.dictionary.to_pylist()
     codes = np.array([known.get(level_key(value), np.nan) for value in values] + [np.nan])
     unseen = [value for value in values if level_key(value) not in known]

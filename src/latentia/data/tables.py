@@ -32,6 +32,8 @@ class Table:
         self._columns: list[Any] = []
         if nw.dependencies.is_into_dataframe(X):
             self._read_frame(X)
+        elif nw.dependencies.is_polars_lazyframe(X):
+            raise ValueError("the frame is lazy; pass X.collect()")
         elif text and (columns := _text_columns(X)):
             self._columns, self.n_rows = columns, len(columns[0])
         else:
@@ -46,13 +48,16 @@ class Table:
 
     def _read_frame(self, X: Any) -> None:
         names = list(X.column_names if isinstance(X, pa.Table) else X.columns)
-        if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        if repeated := [name for name, count in Counter(map(str, names)).items() if count > 1]:
             raise ValueError(f"more than one column is named {quoted(repeated)}; rename them")
         frame = nw.from_native(X, eager_only=True)
         self._columns, self.n_rows = [frame.get_column(name) for name in names], len(frame)
         self.backend = frame.implementation.name.lower()
         self.named = any(isinstance(name, str) for name in names)
         self.names = [str(name) for name in names]
+        for name, dtype in zip(names, getattr(X, "dtypes", ()), strict=False):
+            if getattr(dtype, "kind", None) == "c":
+                raise ValueError(f'column "{name}" holds complex numbers, which are not supported')
 
     def position(self, name: str) -> int:
         if name not in self._index:
@@ -97,7 +102,8 @@ class Table:
             values = self._columns[self.position(values)]
         series = nw.from_native(values, series_only=True, pass_through=True)
         if isinstance(series, nw.Series) and series.dtype in (nw.Categorical, nw.Enum):
-            return list(series.cat.get_categories().to_list())
+            levels = series.cat.get_categories().to_list()
+            return [v if isinstance(v, str | int | float) else str(v) for v in levels]
         return []
 
     def is_single(self, positions: Sequence[int]) -> bool:
@@ -115,17 +121,27 @@ def to_arrow(values: Any) -> Any:
             column = series.to_arrow()
         else:
             column = values if isinstance(values, pa.Array) else pa.array(values, from_pandas=True)
-    except (pa.ArrowInvalid, pa.ArrowTypeError):  # objects of several types: all become text
-        cells = series.to_list() if isinstance(series, nw.Series) else list(values)
-        column = pa.array([pa.scalar(cell, from_pandas=True).is_valid for cell in cells])
-        column = pc.if_else(column, pa.array([str(cell) for cell in cells]), None)
+    except (pa.ArrowInvalid, pa.ArrowTypeError):
+        column = _from_objects(series.to_list() if isinstance(series, nw.Series) else list(values))
     if pa.types.is_dictionary(column.type):
-        column = _plain_text(column.dictionary).take(column.indices)
+        levels = column.dictionary
+        if isinstance(levels.type, pa.ExtensionType):  # such as the intervals of `pandas.cut`
+            levels = pa.array([str(level) for level in levels.to_pandas()], pa.string())
+        column = _plain_text(levels).take(column.indices)
     if pa.types.is_floating(column.type):
         column = column.cast(pa.float32()) if column.type == pa.float16() else column
         holes = pc.is_nan(column)
         column = pc.if_else(holes, None, column) if pc.any(holes).as_py() else column
     return _plain_text(column)
+
+
+def _from_objects(cells: list[Any]) -> Any:
+    """Objects of several types all become text."""
+    try:
+        return pa.array(cells, from_pandas=True)
+    except (pa.ArrowInvalid, pa.ArrowTypeError):
+        present = pa.array([pa.scalar(cell, from_pandas=True).is_valid for cell in cells])
+        return pc.if_else(present, pa.array([str(cell) for cell in cells]), None)
 
 
 def _plain_text(column: Any) -> Any:

@@ -11,9 +11,11 @@ from latentia.data.types import Array
 
 
 def checked_array(name: str, value: Any, shape: tuple[int, ...]) -> Array:
-    array = np.array(
-        value.toarray() if scipy.sparse.issparse(value) else value, np.float64, order="C"
-    )
+    cells = value.toarray() if scipy.sparse.issparse(value) else value
+    try:
+        array = np.array(cells, np.float64, order="C")
+    except (TypeError, ValueError):
+        raise ValueError(f"{name} must be an array of numbers, of shape {shape}") from None
     if array.shape != shape:
         raise ValueError(f"{name} must have shape {shape}, not {array.shape}")
     if not np.isfinite(array).all():

@@ -20,8 +20,8 @@ class GivenComponents:
     def __init__(self, emissions: Emissions, given: Mapping[str, Any]) -> None:
         self.emissions = emissions
         self.fields: dict[str, dict[str, Any]] = {}
-        for name, value in dict(given.get("distributions_", {})).items():
-            self.fields[name] = dict(value._asdict() if hasattr(value, "_asdict") else value)
+        for name, value in _parts("distributions_", given.get("distributions_", {})).items():
+            self.fields[name] = _parts(f"the {name} distribution", value)
         for attribute in ATTRIBUTES[1:]:
             if attribute in given:
                 self.fields.setdefault("gaussian", {})[attribute[:-1]] = given[attribute]
@@ -63,9 +63,16 @@ class GivenComponents:
         return tuple(pinned)
 
 
+def _parts(name: str, value: Any) -> dict[str, Any]:
+    parts = value._asdict() if hasattr(value, "_asdict") else value
+    if not isinstance(parts, Mapping):
+        raise ValueError(f"{name} in start must be a dict, not {type(value).__name__}")
+    return dict(parts)
+
+
 def _like(name: str, value: Any, like: Any) -> Any:
     if isinstance(like, dict):
-        if set(value) != set(like):
+        if not isinstance(value, Mapping) or set(value) != set(like):
             raise ValueError(
                 f"{name} must be a dict with an entry for each of the family's columns"
             )

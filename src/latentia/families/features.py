@@ -6,6 +6,7 @@ import numpy as np
 import scipy.sparse
 
 from latentia.data.types import Array
+from latentia.families.profile import Profile
 from latentia.kernels import sparse
 
 
@@ -46,6 +47,12 @@ class Features(NamedTuple):
 
 def not_counts(cells: Array) -> Array:
     return np.asarray((cells < 0) | (cells > np.floor(cells)))
+
+
+def count_means(profile: Profile, k: int) -> int:
+    """The free means of k components. All share that of a constant column; zeros have none."""
+    varies = profile.high > profile.low
+    return int(np.where(varies, k, profile.high > 0).sum())
 
 
 def embed_counts(X: Array) -> Array:

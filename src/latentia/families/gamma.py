@@ -27,6 +27,7 @@ class Gamma(Family[Params]):
     def __init__(self, block: Block) -> None:
         super().__init__(block)
         self.unit, self.rounding = self.profile.mean, 1e-14 * _LARGEST_SHAPE * self.d
+        self.varies = self.profile.spread > 0  # a constant has no density, and is left out
 
     @staticmethod
     def outside(cells: Array) -> Array:
@@ -34,7 +35,8 @@ class Gamma(Family[Params]):
 
     def prepare(self, X: Array) -> tuple[Array, Array]:
         """Features (seen, log x, x) in units of the mean, and the term with no parameter in it."""
-        seen, x = ~np.isnan(X), np.nan_to_num(X / self.unit, nan=1.0)
+        seen = ~np.isnan(X) & self.varies
+        x = np.where(seen, X / self.unit, 1.0)
         logs = np.log(x)
         return np.hstack([seen, logs, x * seen]), -logs.sum(axis=1) - seen @ np.log(self.unit)
 
@@ -54,7 +56,7 @@ class Gamma(Family[Params]):
         weight, logs, sums = np.hsplit(stats, 3)
         means = ratio(sums, weight, self.means(params) / self.unit)
         gap = np.log(means) - ratio(logs, weight, np.log(means) - 0.5)
-        gap = np.maximum(gap, 0.5 / _LARGEST_SHAPE)
+        gap = np.maximum(gap * self.varies, 0.5 / _LARGEST_SHAPE)
         shapes = (3 - gap + np.sqrt((gap - 3) ** 2 + 24 * gap)) / (12 * gap)
         for _ in range(3):  # the guess is within 1.5%, and each round squares the error
             excess = np.log(shapes) - digamma(shapes) - gap
@@ -62,13 +64,13 @@ class Gamma(Family[Params]):
         return Params(shapes, means * self.unit / shapes)
 
     def n_parameters(self, k: int) -> int:
-        return k * int(2 * (self.profile.spread > 0).sum())
+        return k * 2 * int(self.varies.sum())
 
     def has_collapsed(self, params: Params) -> bool:
-        return bool(((params.shapes > 0.99 * _LARGEST_SHAPE) & (self.profile.spread > 0)).any())
+        return bool(((params.shapes > 0.99 * _LARGEST_SHAPE) & self.varies).any())
 
     def is_degenerate(self, params: Params, rows: Array) -> bool:
-        thin = (params.shapes > 1 / THIN) & (self.profile.spread > 0)
+        thin = (params.shapes > 1 / THIN) & self.varies
         return self.has_collapsed(params) or bool(thin[rows < 2 * FEW_ROWS].any())
 
     def means(self, params: Params) -> Array:
@@ -79,6 +81,12 @@ class Gamma(Family[Params]):
 
     def sample(self, params: Params, z: Array, rng: np.random.Generator) -> Array:
         return np.maximum(rng.gamma(params.shapes[z], params.scales[z]), np.finfo(float).tiny)
+
+    def restore(self, distribution: Any) -> Params:
+        params = super().restore(distribution)
+        if not (params.shapes.all() and params.scales.all()):
+            raise ValueError("the shapes and scales of the gamma family must be positive")
+        return params
 
     def embed(self, X: Array) -> Array:
         logs = np.ma.masked_invalid(np.log(X))

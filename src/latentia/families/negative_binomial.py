@@ -7,7 +7,7 @@ from scipy.special import betaln, digamma, zeta
 
 from latentia.data.types import Array
 from latentia.families.base import TINY, Block, Family, newton_step, ratio
-from latentia.families.features import Features, embed_counts, not_counts
+from latentia.families.features import Features, count_means, embed_counts, not_counts
 
 _SIZE_RANGE = 1e-4, 1e6  # above, it is a Poisson and the gradient has no digits left
 
@@ -91,11 +91,17 @@ class NegativeBinomial(Family[Params]):
     def from_coordinates(self, vector: Array, like: Params) -> Params:
         return self.conform(super().from_coordinates(vector, like))
 
+    def restore(self, distribution: Any) -> Params:
+        params = super().restore(distribution)
+        if not params.sizes.all():
+            raise ValueError("the sizes of the negative_binomial family must be positive")
+        return params
+
     def conform(self, params: Params) -> Params:
         return params._replace(sizes=np.clip(params.sizes, *_SIZE_RANGE))
 
     def n_parameters(self, k: int) -> int:
-        return 2 * k * self.d
+        return 2 * count_means(self.profile, k)
 
     def means(self, params: Params) -> Array:
         return params.means

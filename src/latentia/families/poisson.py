@@ -7,7 +7,7 @@ from scipy.special import gammaln
 
 from latentia.data.types import Array
 from latentia.families.base import TINY, Block, Family, ratio
-from latentia.families.features import embed_counts, not_counts
+from latentia.families.features import count_means, embed_counts, not_counts
 
 
 class PoissonDistribution(NamedTuple):
@@ -47,7 +47,7 @@ class Poisson(Family[Params]):
         return Params(ratio(stats[:, : self.d], stats[:, self.d :], params.rates))
 
     def n_parameters(self, k: int) -> int:
-        return k * self.d
+        return count_means(self.profile, k)
 
     def means(self, params: Params) -> Array:
         return params.rates

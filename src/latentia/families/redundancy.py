@@ -18,6 +18,7 @@ from latentia.families.profile import SAMPLE_ROWS, Profile
 
 _EXPLAINED = 1e-9  # of a column's variance: with less left over, a fit would sit on the floor
 _MOST_COLUMNS = 1000  # the test costs columns cubed; wider tables are checked for constants only
+_OVERLAP = 10  # rows that two columns must share before one is taken for a copy of the other
 
 
 class Redundancy(NamedTuple):
@@ -41,6 +42,20 @@ class Redundancy(NamedTuple):
         whole[..., self.dropped] = values @ self.slopes.T + (self.intercepts if shift else 0.0)
         return whole
 
+    def narrow(self, X: Array) -> Array:
+        """The kept columns, with each hole filled that a dropped column determines."""
+        if not self.dropped.size:
+            return X
+        kept = X.take(self.kept, axis=1)
+        for a, intercept, slopes in zip(self.dropped, self.intercepts, self.slopes, strict=True):
+            used = np.flatnonzero(slopes)
+            holes = np.isnan(kept[:, used])
+            if (rows := np.flatnonzero(holes.sum(axis=1) == 1)).size:
+                hole = used[holes[rows].argmax(axis=1)]
+                rest = np.nan_to_num(kept[np.ix_(rows, used)]) @ slopes[used]
+                kept[rows, hole] = (X[rows, a] - intercept - rest) / slopes[hole]
+        return kept
+
     def describe(self, names: Sequence[str]) -> list[str]:
         notes = []
         for column, slopes in zip(self.dropped, self.slopes, strict=True):
@@ -53,32 +68,34 @@ class Redundancy(NamedTuple):
 
 def find_redundancy(executor: Executor, columns: Array, profile: Profile) -> Redundancy:
     """Relations are found on a sample and confirmed on every row. `profile` is of `columns`."""
-    varying = np.flatnonzero(profile.spread > 0)
-    slopes = {int(a): np.zeros(len(columns)) for a in np.flatnonzero(profile.spread == 0)}
-    centre = profile.mean
+    last_digit = np.spacing(np.maximum(np.abs(profile.low), np.abs(profile.high)))
+    constant = (profile.spread == 0) | (profile.high - profile.low <= 2 * last_digit)
+    slopes = {int(a): np.zeros(len(columns)) for a in np.flatnonzero(constant)}
+    intercepts, varying = profile.mean.copy(), np.flatnonzero(~constant)
+    # Later columns are the ones dropped, so the fullest go first.
+    varying = varying[np.argsort(profile.missing[varying].round(12), kind="stable")]
     if 1 < len(varying) <= _MOST_COLUMNS:
         sample = executor.sample(max(SAMPLE_ROWS, 2 * len(varying)), np.random.default_rng(0))
         rows = sample.X[:, columns[varying]].astype(np.float64)
-        rows = rows[~np.isnan(rows).any(axis=1)]
-        for a, found in _relations(rows):
-            candidate = np.zeros(len(columns))
+        complete = rows[~np.isnan(rows).any(axis=1)]
+        enough = len(complete) > len(varying)  # fewer rows make any columns look collinear
+        for a, found in _relations(complete) if enough else _copies(rows):
+            own, candidate, centre = varying[a], np.zeros(len(columns)), np.zeros(len(columns))
+            involved = [a, *np.flatnonzero(found)]
+            cells = rows[:, involved]
+            centre[varying[involved]] = cells[~np.isnan(cells).any(axis=1)].mean(axis=0)
             candidate[varying] = found
-            centre = centre.copy()
-            centre[varying] = rows.mean(axis=0)
-            if _holds(executor, columns, varying[a], candidate, centre, profile.spread[varying[a]]):
-                slopes[int(varying[a])] = candidate
+            if _holds(executor, columns, own, candidate, centre, profile.spread[own]):
+                slopes[int(own)], intercepts[own] = candidate, centre[own] - candidate @ centre
     dropped = np.array(sorted(slopes), np.intp)
     kept = np.setdiff1d(np.arange(len(columns)), dropped)
     matrix = np.array([slopes[a][kept] for a in dropped]).reshape(len(dropped), len(kept))
-    return Redundancy(kept, dropped, centre[dropped] - matrix @ centre[kept], matrix)
+    return Redundancy(kept, dropped, intercepts[dropped], matrix)
 
 
 def _relations(rows: Array) -> list[tuple[int, Array]]:
     """Each column that earlier ones determine, with its slopes on all of them."""
-    n, d = rows.shape
-    if n <= d:  # so few rows make any columns look collinear
-        return []
-    centred = rows - rows.mean(axis=0)
+    d, centred = rows.shape[1], rows - rows.mean(axis=0)
     norms = np.sqrt(np.einsum("ia,ia->a", centred, centred))
     unit = centred / np.where(norms > 0, norms, 1.0)
     left = np.diag(scipy.linalg.cholesky(unit.T @ unit + 1e-12 * np.eye(d))) ** 2
@@ -90,6 +107,26 @@ def _relations(rows: Array) -> list[tuple[int, Array]]:
     slopes = np.zeros((len(determined), d))
     slopes[:, free] = found.T * norms[determined, None] / norms[free]
     return list(zip(determined.tolist(), slopes, strict=True))
+
+
+def _copies(rows: Array) -> list[tuple[int, Array]]:
+    """The same for columns that one earlier column determines. No row needs to be complete."""
+    seen = (~np.isnan(rows)).astype(np.float64)
+    centred = np.nan_to_num(rows - np.nansum(rows, axis=0) / np.maximum(seen.sum(axis=0), 1))
+    sizes = np.maximum(np.abs(centred).max(axis=0), 1e-300)
+    unit, shared = centred / sizes, seen.T @ seen
+    means = unit.T @ seen / np.maximum(shared, 1)  # [a, b] is of column a, in the rows that have b
+    squares = (unit**2).T @ seen - shared * means**2
+    products = unit.T @ unit - shared * means * means.T
+    alike = (products**2 > (1 - _EXPLAINED) * squares * squares.T) & (shared >= _OVERLAP)
+    found: dict[int, Array] = {}
+    for a, b in np.argwhere(np.tril(alike, -1)).tolist():
+        if a in found or b in found:
+            continue
+        if len(np.unique(rows[seen[:, a] * seen[:, b] > 0, b])) > 2:  # a line fits any two points
+            found[a] = np.zeros(len(sizes))
+            found[a][b] = products[a, b] / squares[b, a] * sizes[a] / sizes[b]
+    return list(found.items())
 
 
 def _holds(
