@@ -59,7 +59,9 @@ CATEGORIES = [
 def frame(column):
     if isinstance(column, pd.Series):
         return pd.DataFrame({"a": X[:, 0], "b": column}).set_axis(np.arange(80)[::-1] // 2)
-    return (pl.DataFrame if isinstance(column, pl.Series) else pa.table)({"a": X[:, 0], "b": column})
+    return (pl.DataFrame if isinstance(column, pl.Series) else pa.table)(
+        {"a": X[:, 0], "b": column}
+    )
 
 
 def label(column):

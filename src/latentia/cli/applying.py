@@ -45,7 +45,7 @@ def _open(
         _respelt(values, column)
         for values, column in zip(table.columns, schema.columns, strict=True)
     ]
-    table, per_row = pa.table(cells, names=schema.names), {}
+    table, per_row = pa.table(cells, names=schema.names), dict[str, str]()
     for role in roles.keys() & {"sequence", "target", "trials"}:
         if name := columns.find(roles[role], reading.meanings):
             table = table.append_column(

@@ -27,7 +27,7 @@ _ARGUMENTS = {
     "trials": "trials",
 }
 _LARGEST = {ModelName.MIXTURE: 9, ModelName.HMM: 6, ModelName.REGRESSION: 5, ModelName.FACTOR: 12}
-_KINDS = {
+_KINDS: dict[type, ModelName] = {
     KMeans: ModelName.KMEANS,
     HMM: ModelName.HMM,
     FactorAnalysis: ModelName.FACTOR,

@@ -87,7 +87,9 @@ class Schema:
                 if column.levels is None:
                     X[:, a] = table.numbers(position)
                 else:
-                    X[:, a], unseen[column.name] = level_codes(table.column(position), column.levels)
+                    X[:, a], unseen[column.name] = level_codes(
+                        table.column(position), column.levels
+                    )
         if warn and any(unseen.values()):
             found = "; ".join(f'{quoted(v)} in column "{name}"' for name, v in unseen.items() if v)
             warnings.warn(f"levels not seen in fitting count as missing: {found}", stacklevel=4)

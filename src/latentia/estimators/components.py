@@ -1,5 +1,6 @@
 """What the estimators of k discrete components share."""
 
+import copy
 import warnings
 from abc import abstractmethod
 from collections.abc import Callable, Collection, Mapping
@@ -139,8 +140,7 @@ class ComponentEstimator(LikelihoodEstimator):
         return self._model(self._layout, self._structure(), self._held), params
 
     def _shown(self, model: Any, params: Any) -> dict[str, Any]:
-        twin = object.__new__(type(self))
-        vars(twin).update(vars(self))
+        twin = copy.copy(self)
         twin._export(model, params)
         return {
             name: getattr(twin, name)

@@ -182,7 +182,7 @@ class FactorAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Likeliho
 
     def _publish(self, data: Dataset, problem: Problem, result: Result[Any], pool: Pool) -> None:
         self._profile = data.profile(pool)
-        vars(self).update(self._shown(problem.model, result.params))
+        self.__dict__.update(self._shown(problem.model, result.params))
         self.log_likelihood_, self.n_parameters_ = result.objective, problem.model.n_parameters
 
     def _warn(self, problem: Problem, result: Result[Any]) -> None:
@@ -194,7 +194,10 @@ class FactorAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Likeliho
                 stacklevel=4,
             )
         if model.n_parameters > (known := model.d * (model.d + 3) // 2):
-            message = f"{model.n_parameters} parameters, but {model.d} columns can identify only {known}; use fewer factors"
+            message = (
+                f"{model.n_parameters} parameters, but {model.d} columns can identify only {known}; "
+                "use fewer factors"
+            )
             warnings.warn(f"the model is not identified: it has {message}", stacklevel=4)
         elif (taken := model.heywood(result.params)).size:
             warnings.warn(

@@ -243,7 +243,10 @@ class RegressionMixture(RegressorMixin, Mixing):  # type: ignore[misc]
             and self._layout.target
             and self._layout.target.high[1] < 2 * model.k - 1
         ):
-            message = f"{model.k} binomials need {2 * model.k - 1} trials a row, or else only the predictors tell them apart"
+            message = (
+                f"{model.k} binomials need {2 * model.k - 1} trials a row, "
+                "or else only the predictors tell them apart"
+            )
             warnings.warn(f"the model may not be identified: {message}", stacklevel=4)
 
     def _component_means(self, rows: Batch) -> Array:

@@ -54,6 +54,9 @@ class Categorical(Family[Params]):
     def m_step(self, params: Params, stats: Array) -> Params:
         return self._normalized(stats, params.probabilities)
 
+    def bound(self, params: Params, about: Params, stats: Array) -> float:
+        return float(np.sum(stats * np.log(params.probabilities + TINY)))
+
     def n_parameters(self, k: int) -> int:
         return k * int((self.sizes - 1).sum())
 

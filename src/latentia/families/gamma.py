@@ -43,10 +43,12 @@ class Gamma(Family[Params]):
     def pooled(self, k: int) -> Params:
         return Params(np.ones((k, self.d)), np.tile(self.unit, (k, 1)))
 
-    def add_log_density(self, params: Params, data: Any, joint: Array) -> None:
+    def _coefficients(self, params: Params) -> Array:
         shapes, rates = params.shapes, self.unit / params.scales
-        coefficients = np.hstack([shapes * np.log(rates) - gammaln(shapes), shapes, -rates])
-        joint += coefficients @ data[0].T + data[1]
+        return np.hstack([shapes * np.log(rates) - gammaln(shapes), shapes, -rates])
+
+    def add_log_density(self, params: Params, data: Any, joint: Array) -> None:
+        joint += self._coefficients(params) @ data[0].T + data[1]
 
     def statistics(self, params: Params, data: Any, posterior: Array) -> Any:
         return posterior @ data[0]
@@ -62,6 +64,9 @@ class Gamma(Family[Params]):
             excess = np.log(shapes) - digamma(shapes) - gap
             shapes = 1 / (1 / shapes + excess / (shapes - shapes**2 * zeta(2, shapes)))
         return Params(shapes, means * self.unit / shapes)
+
+    def bound(self, params: Params, about: Params, stats: Array) -> float:
+        return float(np.sum(stats * self._coefficients(params)))
 
     def n_parameters(self, k: int) -> int:
         return k * 2 * int(self.varies.sum())

@@ -76,6 +76,9 @@ class Multinomial(Family[Params]):
     def m_step(self, params: Params, stats: Array) -> Params:
         return Params(ratio(stats, stats.sum(axis=1, keepdims=True), params.probabilities))
 
+    def bound(self, params: Params, about: Params, stats: Array) -> float:
+        return float(np.sum(stats * np.log(params.probabilities + TINY)))
+
     def n_parameters(self, k: int) -> int:
         return k * max(int((self.profile.high > 0).sum()) - 1, 0)
 

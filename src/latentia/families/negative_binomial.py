@@ -88,6 +88,13 @@ class NegativeBinomial(Family[Params]):
     def shorten(self, params: Params, proposal: Params, fraction: float) -> Params:
         return proposal._replace(sizes=params.sizes * (proposal.sizes / params.sizes) ** fraction)
 
+    def bound(self, params: Params, about: Params, stats: Array) -> float:
+        (weight, counts, first, second), (means, sizes) = stats, params
+        chances = counts * np.log(means / (means + sizes) + TINY)
+        chances -= weight * sizes * np.log1p(means / sizes)
+        step = sizes - about.sizes
+        return float(np.sum(chances + step * (first + step * second / 2)))
+
     def from_coordinates(self, vector: Array, like: Params) -> Params:
         return self.conform(super().from_coordinates(vector, like))
 

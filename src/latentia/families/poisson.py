@@ -37,14 +37,20 @@ class Poisson(Family[Params]):
     def pooled(self, k: int) -> Params:
         return Params(np.tile(self.profile.mean, (k, 1)))
 
+    def _coefficients(self, params: Params) -> Array:
+        return np.hstack([np.log(params.rates + TINY), -params.rates])
+
     def add_log_density(self, params: Params, data: Any, joint: Array) -> None:
-        joint += np.hstack([np.log(params.rates + TINY), -params.rates]) @ data[0].T + data[1]
+        joint += self._coefficients(params) @ data[0].T + data[1]
 
     def statistics(self, params: Params, data: Any, posterior: Array) -> Any:
         return posterior @ data[0]
 
     def m_step(self, params: Params, stats: Array) -> Params:
         return Params(ratio(stats[:, : self.d], stats[:, self.d :], params.rates))
+
+    def bound(self, params: Params, about: Params, stats: Array) -> float:
+        return float(np.sum(stats * self._coefficients(params)))
 
     def n_parameters(self, k: int) -> int:
         return count_means(self.profile, k)

@@ -87,6 +87,11 @@ class Student(Family[Params]):
     def shorten(self, params: Params, proposal: Params, fraction: float) -> Params:
         return proposal._replace(df=params.df * (proposal.df / params.df) ** fraction)
 
+    def bound(self, params: Params, about: Params, stats: Any) -> float:
+        moments, mass, slope, _ = stats
+        core = self.core.bound(params.core, about.core, moments, mass)
+        return core + float(slope @ (params.df - about.df))
+
     def n_parameters(self, k: int) -> int:
         return self.core.n_parameters(k) + k * bool(self.core.d)
 

@@ -56,7 +56,8 @@ def standard_errors(fitted: Any, X: Any, y: Any = None, **fit_params: Any) -> St
     rows, (model, params) = informative(fitted._rows(X, y, **fit_params)), fitted._estimated()
     if model.n_parameters > MAX_PARAMETERS:
         raise ValueError(
-            f"the model has {model.n_parameters:,} parameters; the limit for standard errors is {MAX_PARAMETERS:,}"
+            f"the model has {model.n_parameters:,} parameters; "
+            f"the limit for standard errors is {MAX_PARAMETERS:,}"
         )
     shown = fitted._shown(model, params)
     places, values = zip(*leaves_of(shown), strict=True)
@@ -111,12 +112,12 @@ def _delta(
     chart = Chart(climb.abilities.model, climb.point.params)
     values, spread = show(chart.params), spread_of(chart, climb)
     slopes = np.zeros((len(values), len(chart.free)))
-    for a, (i, step) in enumerate(zip(chart.free, spread.steps, strict=True)):
+    for a, (i, step) in enumerate(zip(chart.free.tolist(), spread.steps, strict=True)):
         slopes[:, a] = (show(chart.at({i: step})) - show(chart.at({i: -step}))) / 2
     errors = np.linalg.norm(slopes @ spread.root, axis=1)
     room = np.where(is_share, np.minimum(values, 1 - values), np.abs(values))
     on_edge = (is_share | is_amount) & (room < _EDGE * errors)
-    for i in chart.held:
+    for i in chart.held.tolist():
         for step in (NUDGE, -NUDGE):
             on_edge |= np.abs(
                 show(chart.at({i: step})) - values

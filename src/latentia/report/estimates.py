@@ -68,10 +68,8 @@ def _named(
     )
     is_square = value.ndim - (not is_shared) == 2
     for index in np.ndindex(value.shape):
-        if (
-            is_square
-            and index[-1] != index[-2]
-            or (field == "factor_correlation_" and index[0] >= index[1])
+        if (is_square and index[-1] != index[-2]) or (
+            field == "factor_correlation_" and index[0] >= index[1]
         ):
             continue
         owner = "" if is_shared else f"{[*titles, 'outliers'][index[0]]}: "

@@ -55,7 +55,7 @@ class Findings:
     selection: Selection | None = None
     comparison: Section | None = None
     warnings: Sequence[str] = ()
-    per_row: dict[str, str] = field(default_factory=dict)  # columns, by argument of `fit`
+    per_row: dict[str, Any] = field(default_factory=dict)  # columns, by argument of `fit`
     errors: Any = None
 
 
@@ -165,7 +165,10 @@ def _pictures(found: Findings) -> Iterator[Picture]:
         )
     groups = groups_of(fitted)
     if numeric := figures.numeric_columns(groups):
-        caption = f"Each mark is a row, in the two columns that part the {groups.noun}s best. A cross is a centre"
+        caption = (
+            f"Each mark is a row, in the two columns that part the {groups.noun}s best. "
+            "A cross is a centre"
+        )
         caption += (
             "."
             if isinstance(fitted, KMeans)

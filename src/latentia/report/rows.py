@@ -1,6 +1,6 @@
 """Rows that deserve a look, and the column that is responsible for each."""
 
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -106,9 +106,11 @@ class _Rows:
     def unusual(self) -> Section:
         """Densities have units, so each cell is measured against what is usual in its column."""
         spaced = np.linspace(0, len(self.rows) - 1, min(len(self.rows), _TYPICAL_ROWS)).astype(int)
-        usual = np.ma.median(
-            np.ma.array(self._changes(spaced)[1], mask=~self.seen[spaced]), axis=0
-        ).filled(0.0)
+        usual = (
+            cast(Any, np.ma)
+            .median(np.ma.array(self._changes(spaced)[1], mask=~self.seen[spaced]), axis=0)
+            .filled(0.0)
+        )
         excess = np.where(self.counted, -self.scores - self.seen @ usual, -np.inf)
         chosen = np.argsort(-excess, kind="stable")[: min(_SHOWN, self.counted.sum())]
         lines = [

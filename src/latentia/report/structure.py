@@ -28,7 +28,10 @@ def transitions(fitted: Any, titles: list[str]) -> Section:
                 percent(fitted.startprob_[j]),
             ]
         )
-    note = 'Each line gives the chances of the next row\'s state. "Stay" is the expected number of rows in a visit.'
+    note = (
+        "Each line gives the chances of the next row's state. "
+        '"Stay" is the expected number of rows in a visit.'
+    )
     return Section(
         "Transitions",
         ["from", *(f"to {title}" for title in titles), "stay", "long run", "at the start"],
@@ -61,7 +64,10 @@ def odds_ratios(fitted: Any, titles: list[str], errors: Any) -> Section:
         [name, *(cell(j + 1, t) for j in range(len(others)))]
         for t, name in enumerate(fitted.covariate_names_)
     ]
-    note = f"What one more unit of a covariate, or a level against the first, multiplies the odds of each group over {titles[0]} by."
+    note = (
+        "What one more unit of a covariate, or a level against the first, "
+        f"multiplies the odds of each group over {titles[0]} by."
+    )
     return Section(
         "Odds ratios",
         ["", *others],
