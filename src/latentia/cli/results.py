@@ -39,6 +39,8 @@ def check_outputs(outputs: Mapping[str, Path | None], inputs: Iterable[str | Pat
     for flag, path in outputs.items():
         if path is None:
             continue
+        if str(path) == "-":
+            raise typer.BadParameter("it needs the name of a file", param_hint=flag)
         if flag == "--output" and path.suffix.lower() not in TABLE_ENDINGS:
             raise typer.BadParameter(
                 "the ending must be .csv, .tsv, .csv.gz or .parquet", param_hint=flag

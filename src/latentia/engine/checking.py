@@ -56,12 +56,13 @@ def _compare(fault: str, whole: Any, *parts: Any) -> None:
         raise AssertionError(f"{fault}: the statistics differ in structure")
     for index, (expected, *terms) in enumerate(zip(*columns, strict=True)):
         name = "the objective" if index == len(columns[0]) - 1 else f"statistic {index}"
+        if not trees.is_numeric(expected):
+            kind = type(expected).__name__
+            raise AssertionError(f"{name} must be an array or a tuple, not {kind}")
+        if not np.isfinite(expected).all():
+            raise AssertionError(f"{name} is {np.sum(expected)} at the starting parameters")
         if any(np.shape(term) != np.shape(expected) for term in terms):
             raise AssertionError(f"{fault}: {name} changes shape with the rows")
-        if not np.issubdtype(np.asarray(expected).dtype, np.number):
-            raise AssertionError(
-                f"{name} must be an array or a tuple, not {type(expected).__name__}"
-            )
         rounding = 1e-7 * max(np.max(np.abs(term), initial=0) for term in terms)
         if not np.allclose(sum(terms), expected, rtol=1e-7, atol=rounding):
             raise AssertionError(f"{fault}: {name} is {sum(terms)}, not {expected}")

@@ -13,7 +13,7 @@ from latentia.engine.stopping import GainLeft
 
 LEFT = 1e-3  # nats of total log-likelihood that tol="auto" leaves
 _FALL = 1e-9  # of the objective's size: a larger fall is not rounding
-_HALVINGS = 8  # of a step that overshot, before it is dropped
+_FRACTIONS = [*0.5 ** np.array([1, 2, 3, 4, 6, 8, 12, 16, 24, 32]), 0.0]  # of a step that overshot
 _HARD_TAIL = 10  # hard EM has no rate; in a race, this many more gains like the last are assumed
 _RACE = 0.02  # a start gives up when the gain left is this share of its distance to the leader
 
@@ -26,11 +26,11 @@ class Climb:
     ) -> None:
         self.abilities, self.settings = abilities, settings
         self.executor = executor.private()
-        self.solver = make_solver(settings.solver, abilities)
+        self.solver = make_solver(settings.solver, abilities, params)
         self.left, self.tolerance = GainLeft(), 0.0
         self.trace: list[float] = []
         self.n_passes = 0
-        self.converged = self.finished = False
+        self.converged = self.finished = self._collapsed = False
         self.point = self.evaluate(params)
         if not math.isfinite(self.point.objective):
             raise NotFinite(f"the objective is {self.point.objective} at the starting parameters")
@@ -69,7 +69,7 @@ class Climb:
         noise = self.abilities.rounding * self.executor.weight
         lowest = before.objective - _FALL * (abs(before.objective) + self.nat) - noise
         if shorten := self.abilities.shorten:
-            for fraction in [*0.5 ** np.arange(1, _HALVINGS + 1), 0.0]:
+            for fraction in _FRACTIONS:
                 if after.objective >= lowest:
                     break
                 after = self.evaluate(shorten(before.params, proposal, fraction))
@@ -83,8 +83,8 @@ class Climb:
 
     def _fail(self, after: Point) -> None:
         """End the climb if a collapsed component has used up the digits; otherwise raise."""
-        if self.is_degenerate() or self.abilities.has_collapsed(after.params):
-            self.finished = True
+        if self.is_degenerate() or self.abilities.is_degenerate(after.params, after.stats):
+            self.finished = self._collapsed = True
             return
         where = (
             f"from {self.objective:.12g} to {after.objective:.12g} at step {len(self.trace) + 1}"
@@ -130,7 +130,7 @@ class Climb:
         return self.left.estimate <= (0.0 if self.abilities.hard else LEFT * self.nat)
 
     def is_degenerate(self) -> bool:
-        return bool(self.abilities.is_degenerate(self.point.params, self.point.stats))
+        return self._collapsed or bool(self.abilities.is_degenerate(*self.point[:2]))
 
     def result(self, search: SearchReport) -> Result[Any]:
         status = Status.CONVERGED if self.converged else Status.MAX_ITER

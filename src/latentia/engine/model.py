@@ -71,6 +71,8 @@ class Abilities:
         self.log_prior: Callable[[Any], float] | None = offered("log_prior")
         self.to_coordinates: Callable[[Any], Array] | None = offered("to_coordinates")
         self.from_coordinates: Callable[[Array, Any], Any] = offered("from_coordinates")
+        if self.to_coordinates is not None and offered("from_coordinates") is None:
+            raise TypeError(f"{type(model).__name__} has to_coordinates but no from_coordinates")
         self.shorten: Callable[[Any, Any, float], Any] | None = offered("shorten")
         self.has_converged: Callable[[Point, Point], bool] | None = offered("has_converged")
         self.is_degenerate: Callable[[Any, Any], bool] = offered("is_degenerate", lambda *_: False)

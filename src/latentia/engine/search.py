@@ -83,7 +83,8 @@ class Race:
     def _distinct(self) -> list[Entry]:
         kept: list[Entry] = []
         for entry in sorted(self.entries, key=lambda entry: entry[:2], reverse=True):
-            if len(kept) < _FINALISTS and not (kept and self._ties(entry, kept[-1])):
+            is_new = entry.params is not None and not (kept and self._ties(entry, kept[-1]))
+            if is_new and len(kept) < _FINALISTS:
                 kept.append(entry)
         return kept
 

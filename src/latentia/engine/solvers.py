@@ -92,9 +92,12 @@ def _ratio_of_norms(first: Array, second: Array) -> float:
     return math.sqrt(first.dot(first) / second.dot(second))
 
 
-def make_solver(name: str, abilities: Abilities) -> Solver:
+def make_solver(name: str, abilities: Abilities, params: Any) -> Solver:
     """By default, extrapolate where the EM step that follows is sure to end inside the model."""
-    safe = abilities.to_coordinates is not None or isinstance(abilities.model, DiscreteModel)
+    is_discrete = isinstance(abilities.model, DiscreteModel)
+    safe = abilities.to_coordinates is not None or (
+        is_discrete and all(map(trees.is_numeric, trees.leaves(params)))
+    )
     if abilities.hard or name == "plain" or (name == "auto" and not safe):
         return Plain()
     return Squarem(abilities)

@@ -1,7 +1,7 @@
 """Parameters and statistics are arrays, or nested (named) tuples of arrays."""
 
-import operator
 from collections.abc import Callable
+from numbers import Number
 from typing import Any
 
 import numpy as np
@@ -20,7 +20,17 @@ def map_leaves(function: Callable[..., Any], *trees: Any) -> Any:
 
 
 def add(first: Any, second: Any) -> Any:
-    return map_leaves(operator.add, first, second)
+    return map_leaves(_add, first, second)
+
+
+def _add(first: Any, second: Any) -> Any:
+    if isinstance(first, list | dict):  # lists would be joined, not added
+        raise TypeError(f"statistics must be arrays or a tuple, not {type(first).__name__}")
+    return first + second
+
+
+def is_numeric(leaf: Any) -> bool:
+    return isinstance(leaf, np.ndarray | Number) and np.asarray(leaf).dtype.kind in "biuf"
 
 
 def leaves(tree: Any) -> list[Any]:

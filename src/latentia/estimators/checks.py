@@ -8,6 +8,7 @@ import scipy.sparse
 
 from latentia.data.names import check_choice
 from latentia.data.types import Array
+from latentia.families.profile import Profile
 
 
 def checked_array(name: str, value: Any, shape: tuple[int, ...]) -> Array:
@@ -41,3 +42,10 @@ def given_parts(start: Any, choices: Collection[str]) -> dict[str, Any]:
 
 def is_partition(start: Any) -> bool:
     return start is not None and not isinstance(start, Mapping)
+
+
+def check_profile(profile: Profile, d: int) -> None:
+    """That of a loaded model."""
+    checked_array("the profile", profile, (len(Profile._fields), d))
+    if any(part.dtype != np.float64 for part in profile) or profile.spread.min() < 0:
+        raise ValueError("the profile must hold float64, and no negative spread")

@@ -16,7 +16,7 @@ from latentia.engine.api import Seed, generator
 from latentia.engine.pool import Pool
 from latentia.engine.result import Result, check_count
 from latentia.estimators.base import Dataset, Problem
-from latentia.estimators.checks import checked_array, given_parts, is_partition
+from latentia.estimators.checks import check_profile, checked_array, given_parts, is_partition
 from latentia.estimators.likelihood import LikelihoodEstimator
 from latentia.families.profile import Profile
 from latentia.models.factors import FactorModel, Params, Posterior, condensed
@@ -221,9 +221,7 @@ class FactorAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Likeliho
 
     def _check_state(self) -> None:
         super()._check_state()
-        checked_array(
-            "the profile", self._profile, (len(Profile._fields), len(self._schema.columns))
-        )
+        check_profile(self._profile, len(self._schema.columns))
         self._fitted()
 
     def _inferred(self, rows: Batch, function: Callable[[Posterior], Array]) -> Array:

@@ -16,7 +16,7 @@ from latentia.engine.model import Cost
 from latentia.engine.pool import Pool
 from latentia.engine.result import Result
 from latentia.estimators.base import Dataset, Estimator, Problem
-from latentia.estimators.checks import checked_array, given_parts, is_partition
+from latentia.estimators.checks import check_profile, checked_array, given_parts, is_partition
 from latentia.families.profile import Profile
 from latentia.models import centres as geometry
 from latentia.models.kmeans import KMeansModel, Seeding, Sums
@@ -188,9 +188,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
 
     def _check_state(self) -> None:
         super()._check_state()
-        checked_array(
-            "the profile", self._profile, (len(Profile._fields), len(self._schema.columns))
-        )
+        check_profile(self._profile, len(self._schema.columns))
         checked_array("the sizes", [*self._sizes, self.inertia_], (len(self._centres()) + 1,))
 
     @property

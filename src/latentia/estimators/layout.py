@@ -15,7 +15,7 @@ from latentia.data.schema import Schema
 from latentia.data.types import Array
 from latentia.engine.pool import Pool
 from latentia.estimators.base import Dataset
-from latentia.estimators.checks import checked_array
+from latentia.estimators.checks import check_profile, checked_array
 from latentia.estimators.choosing import PREDICTOR, check_sparse
 from latentia.families.base import Block
 from latentia.families.catalogue import FAMILIES
@@ -99,15 +99,15 @@ class Layout:
     def check(self, schema: Schema) -> None:
         """Raise unless the parts of a loaded layout agree."""
         d = len(schema.columns)
-        checked_array("the profile", self.profile, (len(Profile._fields), d))
+        check_profile(self.profile, d)
         if self.schema != schema or len(self.families) != d:
             raise ValueError("the layout is not of the schema's columns")
         for name, own in self.blocks.items():
             kept, dropped, intercepts, slopes = self.redundancies[name]
             checked_array("the slopes", slopes, (len(intercepts), len(kept)))
-            if sorted([*kept, *dropped]) != list(range(len(own))) or len(dropped) != len(
-                intercepts
-            ):
+            checked_array("the intercepts", intercepts, dropped.shape)
+            places = np.concatenate([kept, dropped])
+            if places.dtype.kind != "i" or np.sort(places).tolist() != list(range(len(own))):
                 raise ValueError("the redundant columns are not among the family's")
             if any((schema.columns[a].levels is None) == (name == "categorical") for a in own):
                 raise ValueError("only categorical columns have levels")

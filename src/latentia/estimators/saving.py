@@ -31,6 +31,7 @@ VERSION = 1
 MAX_UNPACKED = 2**31  # bytes in all
 _MAX_DESCRIPTION = 2**28
 _DESCRIPTION = "model.json"
+_TYPES = ("bool", "int32", "int64", "float32", "float64")
 
 # Nothing else is ever built from a file. These names and their fields are part of the format.
 ESTIMATORS: dict[str, Any] = {
@@ -101,9 +102,9 @@ def _encode(value: Any, arrays: list[np.ndarray]) -> Any:
     if isinstance(value, tuple | set | frozenset | range):
         return {"tuple": [_encode(item, arrays) for item in value]}
     array = np.asarray(value.toarray() if hasattr(value, "toarray") else value)
-    if array.dtype.kind in "OU":
+    if array.dtype.kind in "OU" and all(isinstance(item, str) for item in array.flat):
         return {"names": [str(item) for item in array]}
-    arrays.append(array)
+    arrays.append(array if array.dtype.name in _TYPES else array.astype(np.float64))
     return {"array": len(arrays) - 1}
 
 
@@ -177,8 +178,8 @@ def _build(archive: zipfile.ZipFile, description: Any) -> Any:
     def array(number: int) -> np.ndarray:
         unread.remove(name := f"{number}.npy")  # once each, or a small file could fill memory
         found = read_npy(archive.read(name))
-        if found.dtype.kind not in "biuf":
-            raise ValueError(f"{name} does not hold numbers")
+        if found.dtype.name not in _TYPES:
+            raise ValueError(f"{name} holds {found.dtype.name}")
         return np.asarray(found, found.dtype.newbyteorder("="), order="C")
 
     parameters = {name: _decode(value, array) for name, value in description["parameters"].items()}

@@ -11,6 +11,7 @@ from latentia.kernels.axes import FLOOR
 from latentia.kernels.covariances import factorize
 
 _AT_FLOOR = 1.5 * FLOOR  # rounding, and lifting a constrained structure, end a little above it
+_WIDEST_GAP = 1e8  # between spreads; beyond, no eigenvalue of the smaller has a digit left
 _LAPACK_FROM = 128  # columns; from here its blocked factorization beats plain loops
 
 
@@ -26,12 +27,15 @@ class Covariances:
 
     def __init__(self, code: str, spread: Array, reg_covar: float, one_unit: bool) -> None:
         d = len(spread)
-        self.structure = Structure(
-            code if d > 1 else code[0] + "II"
-        )  # one column has only a volume
+        self.structure = Structure(code if d > 1 else code[0] + "II")  # one column: only a volume
         self.spread = np.where(spread > 0, spread, np.sqrt(reg_covar))
         self.scale = np.full(d, self.spread.min()) if one_unit and d else self.spread
         diagonal = self.structure.is_diagonal
+        if not diagonal and (gap := (self.spread / self.scale).max(initial=1)) > _WIDEST_GAP:
+            raise ValueError(
+                f"{code} turns axes across the columns, but their spreads differ by a factor of "
+                f"{gap:.0e}; standardize them"
+            )
         self._units = self.scale**2 if diagonal else np.outer(self.scale, self.scale)
         self._ridge = None
         if reg_covar:

@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 import numpy as np
+import scipy.linalg
 
 from latentia.data.batch import frozen
 from latentia.data.types import Array
@@ -50,11 +51,8 @@ class Gaussian(Family[Params]):
         self.row_cycles = products / 6 * (3 if self.may_have_holes else 1)
         self._moves, self._reshapes = (part not in block.fixed for part in ("means", "covariances"))
 
-    def _kept(self, X: Array) -> Array:
-        return X.take(self.redundancy.kept, axis=1) if self.redundancy.dropped.size else X
-
     def prepare(self, X: Array) -> Rows:
-        X = frozen(self._kept(X))
+        X = frozen(self.redundancy.narrow(X))
         return Rows(X, bool(X.size and np.isnan(X.max())))
 
     def pooled(self, k: int) -> Params:
@@ -162,12 +160,12 @@ class Gaussian(Family[Params]):
         )
 
     def noise(self, params: Params, z: Array, rng: np.random.Generator) -> Array:
-        noise, covariances = rng.standard_normal((len(z), self.d)), params.shapes.covariances
-        for j, covariance in enumerate(covariances):
-            if covariance.ndim == 1:
-                noise[z == j] *= np.sqrt(covariance)
+        noise = rng.standard_normal((len(z), self.d))
+        for j, whiten in enumerate(params.shapes.whiten):
+            if whiten.ndim == 1:
+                noise[z == j] /= whiten
             else:
-                noise[z == j] = noise[z == j] @ np.linalg.cholesky(covariance).T
+                noise[z == j] = scipy.linalg.solve_triangular(whiten, noise[z == j].T, lower=True).T
         return noise
 
     def sample(self, params: Params, z: Array, rng: np.random.Generator) -> Array:
@@ -179,10 +177,10 @@ class Gaussian(Family[Params]):
         return self.redundancy.widen(np.where(np.isnan(X), filled, X))
 
     def embed(self, X: Array) -> Array:
-        return np.asarray(np.nan_to_num((self._kept(X) - self.origin) / self.scale))
+        return np.asarray(np.nan_to_num((self.redundancy.narrow(X) - self.origin) / self.scale))
 
     def background(self, X: Array) -> Array:
-        return super().background(self._kept(X))
+        return super().background(self.redundancy.narrow(X))
 
     def sample_background(self, n: int, rng: np.random.Generator) -> Array:
         return self.redundancy.widen(super().sample_background(n, rng))

@@ -45,7 +45,7 @@ class Student(Family[Params]):
     def _distances(self, params: Params, rows: gaussian.Rows, joint: Array) -> Array:
         distances = np.zeros(joint.shape)
         self.core.add_distances(params.core, rows, 1.0, np.zeros(len(joint)), distances, joint)
-        return np.minimum(distances, 1e300, out=distances)
+        return np.fmin(distances, 1e300, out=distances)
 
     def add_log_density(self, params: Params, data: Any, joint: Array) -> None:
         (rows, seen), half, cells = data, params.df[:, None] / 2, np.arange(self.core.d + 1) / 2

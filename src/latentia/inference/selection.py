@@ -1,10 +1,10 @@
 """`select`: choose among models by an information criterion."""
 
 import itertools
-import math
 import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from numbers import Integral
 from typing import Any
 
 from sklearn.base import clone
@@ -88,7 +88,7 @@ def _values(name: str, values: Any, estimator: Estimator) -> list[Any]:
 
 
 def _warn_at_edge(name: str, best: int, sizes: list[Any]) -> None:
-    sizes = [size for size in sizes if not isinstance(size, str) and math.isfinite(size)]
+    sizes = [size for size in sizes if isinstance(size, Integral)]
     if len(set(sizes)) > 1 and (best == max(sizes) or best == min(sizes) > 1):
         side = "larger" if best == max(sizes) else "smaller"
         message = f"the best {name}, {best}, is at the edge of the grid; a {side} one may be better"
