@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from latentia.data.batch import Batch
     from latentia.data.files.reader import read
+    from latentia.data.files.scan import scan
     from latentia.engine.api import em
     from latentia.engine.checking import check_model
     from latentia.engine.discrete import Bound, DiscreteModel, elbo
@@ -48,6 +49,7 @@ __all__ = [
     "likelihood_ratio_test",
     "load",
     "read",
+    "scan",
     "select",
     "standard_errors",
     "summary",
@@ -57,6 +59,7 @@ __all__ = [
 _HOMES = {
     "data.batch": ["Batch"],
     "data.files.reader": ["read"],
+    "data.files.scan": ["scan"],
     "engine.api": ["em"],
     "engine.checking": ["check_model"],
     "engine.discrete": ["Bound", "DiscreteModel", "elbo"],

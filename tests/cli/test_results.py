@@ -64,7 +64,7 @@ def test_an_existing_cluster_column_stays(run):
 )
 def test_a_bad_path_is_refused_before_anything_is_read(flags, message, run, monkeypatch):
     Path("link.csv").symlink_to("penguins.csv")
-    monkeypatch.delattr(fitting, "understand")
+    monkeypatch.delattr(fitting, "open_input")
     assert message in run(f"fit penguins.csv {flags}", status=1).stderr
     assert Path("penguins.csv").read_bytes() == PENGUINS.read_bytes()
 

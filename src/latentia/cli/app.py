@@ -25,7 +25,7 @@ def option(metavar: str, text: str, *names: str, **details: Any) -> Any:
 Files = Annotated[
     list[str],
     typer.Argument(
-        metavar="FILE...", help='CSV, TSV, Parquet, xlsx or .npy; "-" is standard input.'
+        metavar="FILE...", help='CSV, TSV, Parquet, xlsx, .npy or a folder; "-" is standard input.'
     ),
 ]
 Saved = Annotated[Path, typer.Argument(metavar="MODEL", help="A file from fit --save.")]
@@ -139,6 +139,10 @@ def fit(
         Path | None, option("PAGE.html", "Write a report that works offline.")
     ] = None,
     as_json: Json = False,
+    checkpoint: Annotated[
+        Path | None, option("FILE", "Keep the work so far; the same command resumes from it.")
+    ] = None,
+    scheduler: Annotated[str | None, option("ADDRESS", "Fit on a running Dask cluster.")] = None,
     sheet: Sheet = None,
     encoding: Encoding = "utf-8",
     separator: Separator = None,
@@ -178,6 +182,8 @@ def fit(
         save=save,
         report=report,
         as_json=as_json,
+        checkpoint=checkpoint,
+        scheduler=scheduler,
     )
     with guarded() as messages:
         from latentia.cli.fitting import run

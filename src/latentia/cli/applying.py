@@ -1,51 +1,71 @@
 """`latentia predict`, `impute` and `show`: a saved model at work."""
 
+import math
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from latentia.cli import columns, models, results
 from latentia.cli.guard import Messages
+from latentia.cli.inputs import is_large, readings_of
+from latentia.cli.output import Output, as_written, check_outputs, spread_out
 from latentia.cli.request import ModelName
 from latentia.data.files.cells import Options
+from latentia.data.files.chunks import expand
+from latentia.data.files.formats import Source
 from latentia.data.files.meaning import folded, is_text
-from latentia.data.files.reader import Reading, understand
-from latentia.data.names import quoted
+from latentia.data.files.reader import Reading
+from latentia.data.names import CellError, quoted
 from latentia.data.schema import Column, level_key
 from latentia.estimators.saving import load
 from latentia.report import summary
 
+_DIGITS = 3  # after the first of a column's spread, in a value that is filled in
 
-def _open(
-    saved: Path, files: list[str], output: Path | None, flags: dict[str, Any], messages: Messages
-) -> tuple[Any, Reading, list[str], Any, dict[str, str]]:
-    """The model, the files, their names for its columns, those columns, and the per-row arguments."""
-    results.check_outputs({"--output": output}, [saved, *files])
-    fitted = load(saved)
-    roles = fitted._notes.get("roles", {})
+
+class _Chunk(NamedTuple):
+    reading: Reading
+    names: list[str]  # the file's, for the model's columns
+    table: Any  # those columns
+    per_row: dict[str, str]
+
+
+def _chunks(
+    fitted: Any, paths: list[Source], flags: dict[str, Any], messages: Messages
+) -> Iterator[_Chunk]:
+    roles, above = fitted._notes.get("roles", {}), 0
     is_series = models.name_of(fitted) is ModelName.HMM and "sequence" not in roles
-    reading = understand(files, Options(**flags), keep_blank=is_series)
-    messages.row_numbers, schema = results.row_numbers(reading), fitted._schema
-    found = [columns.find(name, reading.meanings) for name in schema.names]
-    if (
-        None in found
-        and len(found) == len(reading.meanings)
-        and not (schema.named and reading.cells.headings)
+    for reading in readings_of(
+        paths, Options(**flags), is_series=is_series, sequence=roles.get("sequence")
     ):
+        messages.row_number = (reading.rows + above + 1).item
+        for note in reading.cells.notes:
+            messages.note(note)
+        yield _matched(fitted, reading, messages)
+        above += len(reading.cells)
+
+
+def _matched(fitted: Any, reading: Reading, messages: Messages) -> _Chunk:
+    schema, roles = fitted._schema, fitted._notes.get("roles", {})
+    found = [columns.find(name, reading.meanings) for name in schema.names]
+    has_names = schema.named and reading.cells.headings
+    if None in found and len(found) == len(reading.meanings) and not has_names:
         found = list(reading.meanings)
     if absent := [name for name, match in zip(schema.names, found, strict=True) if match is None]:
         raise ValueError(f"the table lacks {quoted(absent)}, which the model needs")
     names = list(filter(None, found))
-    table = reading.table(
-        names, [name for name, c in zip(names, schema.columns, strict=True) if c.levels]
-    )
-    cells = [
-        _respelt(values, column)
-        for values, column in zip(table.columns, schema.columns, strict=True)
-    ]
-    table, per_row = pa.table(cells, names=schema.names), dict[str, str]()
+    text = [name for name, column in zip(names, schema.columns, strict=True) if column.levels]
+    try:
+        cells = reading.table(names, text).columns
+    except CellError as error:  # only a fit can leave the column out
+        raise CellError(
+            error.column, error.row, error.problem.split(", or pass --ignore")[0]
+        ) from None
+    table = pa.table(list(map(_respelt, cells, schema.columns)), names=schema.names)
+    per_row: dict[str, str] = {}
     for role in roles.keys() & {"sequence", "target", "trials"}:
         if name := columns.find(roles[role], reading.meanings):
             table = table.append_column(
@@ -56,7 +76,7 @@ def _open(
             messages.warn(
                 f'the table has no column "{roles[role]}", which the fit used for --{role}'
             )
-    return fitted, reading, names, table, per_row
+    return _Chunk(reading, names, table, per_row)
 
 
 def _respelt(values: Any, column: Column) -> Any:
@@ -73,36 +93,50 @@ def _respelt(values: Any, column: Column) -> Any:
 
 
 def predict(
-    saved: Path, files: list[str], output: Path | None, flags: dict[str, Any], messages: Messages
+    saved: Path, files: list[str], path: Path | None, flags: dict[str, Any], messages: Messages
 ) -> None:
-    fitted, reading, _, table, per_row = _open(saved, files, output, flags, messages)
-    results.write(
-        reading, reading.cells.columns, models.predictions(fitted, table, per_row), output, messages
-    )
+    check_outputs({"--output": path}, [saved, *(paths := expand(files))])
+    fitted = load(saved)
+    with Output(path, messages) as output:
+        for reading, _, table, per_row in _chunks(fitted, paths, flags, messages):
+            output.write(reading, reading.cells.columns, models.predictions(fitted, table, per_row))
 
 
 def impute(
-    saved: Path, files: list[str], output: Path | None, flags: dict[str, Any], messages: Messages
+    saved: Path, files: list[str], path: Path | None, flags: dict[str, Any], messages: Messages
 ) -> None:
-    fitted, reading, names, table, per_row = _open(saved, files, output, flags, messages)
-    if not hasattr(fitted, "impute"):
+    check_outputs({"--output": path}, [saved, *(paths := expand(files))])
+    if not hasattr(fitted := load(saved), "impute"):
         raise ValueError(
             "a regression does not model its predictors, so it cannot fill them; use predict"
         )
-    cells, filled = list(reading.cells.columns), fitted.impute(table, **per_row)
-    for name, before, after in zip(names, table.columns, filled.columns, strict=False):
-        a = reading.cells.names.index(name)
-        holes, values = (
-            results.spread_out(reading, part) for part in (before.is_null(nan_is_null=True), after)
-        )
-        if is_text(cells[a]):
-            values = pc.if_else(
-                holes.fill_null(False),
-                results.as_written(reading, values).cast(cells[a].type),
-                cells[a],
-            )
-        cells[a] = values if pc.any(holes).as_py() else cells[a]
-    results.write(reading, cells, {}, output, messages)
+    spreads = getattr(fitted, "_layout", None)
+    spreads = (spreads.profile if spreads else fitted._profile).spread
+    with Output(path, messages) as output:
+        for reading, names, table, per_row in _chunks(fitted, paths, flags, messages):
+            cells, filled = list(reading.cells.columns), fitted.impute(table, **per_row)
+            for i, name in enumerate(names):
+                a, is_number = reading.cells.names.index(name), not fitted._schema.columns[i].levels
+                if is_number and pa.types.is_integer(cells[a].type) and is_large(paths):
+                    cells[a] = cells[a].cast(pa.float64())  # a later chunk may have a hole
+                cells[a] = _with_fills(
+                    reading, cells[a], table[i], filled[i], spreads[i] * is_number
+                )
+            output.write(reading, cells, {})
+
+
+def _with_fills(reading: Reading, cells: Any, before: Any, after: Any, spread: float) -> Any:
+    """The column as it was written, but for its holes. Text gets four digits of the spread."""
+    holes = spread_out(reading, before.is_null(nan_is_null=True)).fill_null(False)
+    if not pc.any(holes).as_py():
+        return cells
+    if not is_text(cells):
+        return spread_out(reading, after)
+    if spread > 0 and pa.types.is_floating(after.type):
+        after = pc.round(after, _DIGITS - math.floor(math.log10(spread)))
+    return pc.if_else(
+        holes, as_written(reading, spread_out(reading, after)).cast(cells.type), cells
+    )
 
 
 def show(saved: Path, as_json: bool) -> None:

@@ -47,9 +47,7 @@ def resolve_lists(lists: Iterable[str], names: Collection[str], flag: str) -> li
 
 @dataclass(frozen=True)
 class Decisions:
-    families: dict[
-        str, str
-    ]  # the columns that are fitted; a predictor has `PREDICTOR` for a family
+    families: dict[str, str]  # of the columns that are fitted; `PREDICTOR` for a predictor
     ignored: dict[str, str]  # the rest, each with its reason
     roles: dict[str, str]  # by flag
     as_levels: list[str]  # predictors that are categories by the user's word
@@ -133,7 +131,9 @@ def decide(reading: Reading, request: Request) -> Decisions:
         else:
             families[name] = chosen.get(name) or screening.family_for(meaning.values)
     if not families.keys() - {target}:
-        why = "; ".join(f'"{name}" is {reason}' for name, reason in list(ignored.items())[:8])
+        why = "; ".join(
+            f'"{name}" is {ignored[name]}' for name in list(only or ignored)[:8] if name in ignored
+        )
         raise ValueError(
             f"no column is left to fit in {count(len(reading.rows), 'row')}: {why}. Name some with --columns"
         )

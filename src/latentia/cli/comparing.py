@@ -1,11 +1,13 @@
 """`--compare`: the groups against a column that the fit did not see."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from latentia.data.files.formats import joined
 from latentia.data.schema import distinct_levels
 from latentia.data.tables import to_arrow
 from latentia.data.types import Array
@@ -14,45 +16,46 @@ from latentia.report.text import Section, count
 _SHOWN = 30  # levels
 
 
-def compare(name: str, column: Any, clusters: Any, noun: str) -> tuple[float, Section]:
-    """The adjusted Rand index (Hubert and Arabie, 1985), and the cross-table."""
-    column, clusters = to_arrow(column), to_arrow(clusters)
-    known = column.is_valid()
-    if column.null_count == len(column):
+def count_pairs(column: Any, clusters: Any) -> Any:
+    """How many rows have each value and each group."""
+    column = to_arrow(column)
+    if pa.types.is_temporal(column.type) or pa.types.is_decimal(column.type):
+        column = column.cast(pa.string())
+    pairs = pa.table({"value": column, "group": to_arrow(clusters)})
+    return pairs.group_by(["value", "group"], use_threads=False).aggregate([([], "count_all")])
+
+
+def compare(name: str, counts: Sequence[Any], noun: str) -> tuple[float, Section]:
+    """The adjusted Rand index (Hubert and Arabie, 1985), and the cross-table, from `count_pairs`."""
+    pairs = pa.table(
+        {key: joined([part[key] for part in counts]) for key in counts[0].column_names}
+    )
+    known = pairs.filter(pairs["value"].is_valid())
+    if not len(known):
         raise ValueError(f'column "{name}" is empty, so there is nothing to compare with')
-    (levels, rows), (groups, columns) = _coded(column.filter(known)), _coded(clusters.filter(known))
-    table = np.bincount(rows * len(groups) + columns, minlength=len(levels) * len(groups)).reshape(
-        len(levels), -1
-    )
-    both, first, second = (
-        float((n * (n - 1.0)).sum()) for n in (table, table.sum(axis=1), table.sum(axis=0))
-    )
-    chance = first * second / max(1.0, len(rows) * (len(rows) - 1.0))
-    index = (
-        (both - chance) / ((first + second) / 2 - chance) if first + second != 2 * chance else 1.0
-    )
-    shown = sorted(np.argsort(-table.sum(axis=1), kind="stable")[:_SHOWN])
+    (levels, rows), (groups, columns) = _coded(known["value"]), _coded(known["group"])
+    table = np.zeros((len(levels), len(groups)), np.int64)
+    np.add.at(table, (rows, columns), known["count_all"].to_numpy())
+    index = _adjusted_rand_index(table)
     notes = [f"Adjusted Rand index {index:z.3f}: 1 is perfect agreement, and 0 is chance."]
-    notes += (
-        [f"These are the {_SHOWN} commonest of {len(levels):,} values."]
-        if len(levels) > _SHOWN
-        else []
-    )
-    notes += (
-        [f"Left out, with no value: {count(column.null_count, 'row')}."]
-        if column.null_count
-        else []
-    )
+    if len(levels) > _SHOWN:
+        notes.append(f"These are the {_SHOWN} commonest of {len(levels):,} values.")
+    if unknown := pc.sum(pairs["count_all"]).as_py() - int(table.sum()):
+        notes.append(f"Left out, with no value: {count(unknown, 'row')}.")
     header = [name, *(group if isinstance(group, str) else f"{noun} {group}" for group in groups)]
+    shown = sorted(np.argsort(-table.sum(axis=1), kind="stable")[:_SHOWN])
     lines = [[str(levels[i]), *(f"{n:,}" for n in table[i])] for i in shown]
     return index, Section(f"{noun.capitalize()}s against {name}", header, lines, notes)
 
 
+def _adjusted_rand_index(table: Array) -> float:
+    margins = table, table.sum(axis=1), table.sum(axis=0), table.sum()
+    both, first, second, pairs = (float(np.sum(n * (n - 1.0))) for n in margins)
+    chance = first * second / max(1.0, pairs)
+    most = (first + second) / 2
+    return 1.0 if most == chance else (both - chance) / (most - chance)
+
+
 def _coded(column: Any) -> tuple[list[Any], Array]:
-    column = (
-        column.cast(pa.string())
-        if pa.types.is_temporal(column.type) or pa.types.is_decimal(column.type)
-        else column
-    )
     levels = distinct_levels(column)
     return levels, pc.index_in(column, pa.array(levels, column.type)).to_numpy().astype(np.int64)

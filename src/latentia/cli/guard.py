@@ -4,10 +4,23 @@ import contextlib
 import os
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import typer
+
+# The library's messages name its arguments.
+_WORDING = {
+    "the best n_components": "the best -k",
+    "edge of the grid": "edge of the range",
+    "rows (n_samples=": "rows (",
+    "than n_components=": "than -k ",
+    "than n_clusters=": "than -k ",
+    "distinct rows than n_clusters": "distinct rows than -k",
+    "; pass trials=": "; pass --trials",
+    "; raise max_iter": "",
+    "leave the column out, or fit it as a category with Mixture": "mend the cell, or pass --ignore",
+}
 
 
 class Messages:
@@ -15,34 +28,46 @@ class Messages:
 
     Attributes:
         warnings: Those so far, for the report.
-        row_numbers: The number in the file of each row of the table, once it is read.
+        row_number: From a row of the table, once it is read, to its number in the file.
     """
 
     def __init__(self) -> None:
         self.warnings: list[str] = []
-        self.row_numbers: Any = None
+        self.row_number: Callable[[int], int] | None = None
+        self._noted: set[str] = set()
 
     def say(self, text: str) -> None:
         from latentia.report.text import plain
 
         print(plain(text), file=sys.stderr, flush=True)
 
+    def note(self, text: str) -> None:
+        """Say it once."""
+        if text not in self._noted:
+            self._noted.add(text)
+            self.say(text)
+
     def warn(self, message: Warning | str, *_: Any, **__: Any) -> None:
-        text = str(message).replace("best n_components", "best -k").replace("the grid", "the range")
-        if text not in self.warnings:
+        if (text := _in_flags(str(message))) not in self.warnings:
             self.warnings.append(text)
             self.say(f"warning: {text}")
 
     def explain(self, error: Exception) -> str:
         from latentia.data.names import CellError
 
-        if isinstance(error, CellError) and self.row_numbers is not None:
-            return str(CellError(error.column, self.row_numbers[error.row], error.problem))
+        if isinstance(error, CellError) and self.row_number:
+            error = CellError(error.column, self.row_number(error.row), error.problem)
         if isinstance(error, OSError) and error.filename:
             return f"{error.filename}: {error.strerror}"
         if isinstance(error, MemoryError):
             return "there is not enough memory for this job"
-        return str(error)
+        return _in_flags(str(error))
+
+
+def _in_flags(text: str) -> str:
+    for library, flags in _WORDING.items():
+        text = text.replace(library, flags)
+    return text
 
 
 def _announce_compiling(messages: Messages) -> Any:

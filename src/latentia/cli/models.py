@@ -106,7 +106,7 @@ def predictions(fitted: Any, table: Any, arguments: dict[str, str]) -> dict[str,
             f"factor_{j}": scores.round(6) for j, scores in enumerate(fitted.transform(table).T)
         }
     if isinstance(fitted, KMeans):
-        found["cluster"] = fitted.labels_ if "labels" in arguments else fitted.predict(table)
+        found["cluster"] = fitted._assign(fitted._rows(table, **arguments))
     elif "y" in arguments or not isinstance(fitted, RegressionMixture):
         found["cluster"], chances = fitted._assign(fitted._rows(table, **arguments))
         found["probability"] = np.round(chances, 6)

@@ -1,9 +1,10 @@
 """What the user asked for, checked before any heavy import."""
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from pathlib import Path
+from typing import Any
 
 import typer
 
@@ -52,6 +53,15 @@ class Request:
     save: Path | None = None
     report: Path | None = None
     as_json: bool = False
+    checkpoint: Path | None = None
+    scheduler: str | None = None
+
+    def of_the_fit_alone(self) -> "Request":
+        """Without what only says where things run and where they are written."""
+        places: dict[str, Any] = dict.fromkeys(
+            ["output", "save", "report", "checkpoint", "scheduler"]
+        )
+        return replace(self, files=[], as_json=False, **places)
 
     def __post_init__(self) -> None:
         if self.model is ModelName.KMEANS and (self.sizes is None or len(self.sizes) > 1):

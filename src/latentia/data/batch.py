@@ -7,9 +7,13 @@ from typing import Any, TypeVar, cast
 import numpy as np
 import scipy.sparse
 
+from latentia.data.devices import is_on_device, take, to_host
+from latentia.data.sources import is_in_parts
 from latentia.data.types import Array
 
 T = TypeVar("T")
+
+_RUNS = 64  # stretches in a portion: enough for a sorted table, and long enough to read quickly
 
 
 class Batch:
@@ -31,7 +35,7 @@ class Batch:
         self, X: Any, weights: Any = None, *, labels: Any = None, heads: Any = None
     ) -> None:
         self.X: Any = X
-        self.weights: Array = np.ones(_count_rows(X)) if weights is None else weights
+        self.weights: Array = _unit_weights(X) if weights is None else weights
         self.labels: Array | None = labels
         self.heads: Array | None = heads
         self.scratch: dict[str, Any] = {}
@@ -39,6 +43,10 @@ class Batch:
 
     def __len__(self) -> int:
         return len(self.weights)
+
+    def __sizeof__(self) -> int:
+        """Dask goes by this when it decides whether to move a batch or a task."""
+        return int(getattr(self.X, "nbytes", 0) + sum(part.nbytes for _, part in self._parts()))
 
     def __getitem__(self, rows: slice | Array) -> "Batch":
         """In sequences, a row begins a new one if the row before it is left out."""
@@ -50,15 +58,18 @@ class Batch:
                 else np.arange(len(self))[rows]
             )
             parts["heads"] = parts["heads"] | (np.diff(places, prepend=-2) != 1)
-        return Batch(frozen(self.X[rows]), **parts)
+        return Batch(take(self.X, rows) if is_on_device(self.X) else frozen(self.X[rows]), **parts)
 
     def _parts(self) -> list[tuple[str, Array]]:
         parts = ((name, getattr(self, name)) for name in self._PER_ROW)
         return [(name, part) for name, part in parts if part is not None]
 
 
-def _count_rows(X: Any) -> int:
-    return int(X.shape[0]) if hasattr(X, "shape") else len(X)
+def _unit_weights(X: Any) -> Any:
+    """None for a table in parts, whose rows are not counted until it is read."""
+    if is_in_parts(X):
+        return None
+    return np.ones(X.shape[0] if hasattr(X, "shape") else len(X))
 
 
 def frozen(X: T) -> T:
@@ -70,7 +81,7 @@ def frozen(X: T) -> T:
     return view
 
 
-def cached(batch: Batch, key: Hashable, compute: Callable[[Batch], T]) -> T:
+def cached(batch: Any, key: Hashable, compute: Callable[[Any], T]) -> T:
     """Something that depends on the batch's rows alone, computed once for all starts."""
     if key not in batch._cache:
         batch._cache[key] = compute(batch)
@@ -89,6 +100,10 @@ def reweighted(batch: Batch, weights: Array) -> Batch:
 
 def with_cells(batch: Batch, X: Any) -> Batch:
     return Batch(frozen(X), **dict(batch._parts()))
+
+
+def on_host(batch: Batch) -> Batch:
+    return with_cells(batch, to_host(batch.X)) if is_on_device(batch.X) else batch
 
 
 def concatenate(batches: Sequence[Batch]) -> Batch:
@@ -120,7 +135,21 @@ def sample(batch: Batch, size: int, rng: np.random.Generator) -> Batch:
         return batch
     if batch.heads is not None:
         return batch[_stretches(sequence_ends(batch), size, rng)]
-    return batch[np.sort(rng.choice(len(batch), size, replace=False, shuffle=False))]
+    return batch[choose(len(batch), size, rng)]
+
+
+def choose(n: int, size: int, rng: np.random.Generator) -> Array:
+    """The numbers of a sample's rows, in order."""
+    return np.arange(n) if n <= 2 * size else np.sort(rng.choice(n, size, False, shuffle=False))
+
+
+def portion(batch: Batch, turn: int, turns: int) -> Batch:
+    """One of `turns` shares of the rows, each from all over the batch. It may be empty."""
+    if batch.heads is not None:
+        return batch[(np.cumsum(batch.heads) - 1) % turns == turn]
+    run = max(1, len(batch) // (turns * _RUNS))
+    places = np.add.outer(np.arange(turn * run, len(batch), turns * run), np.arange(run)).ravel()
+    return batch[places[places < len(batch)]]
 
 
 def _stretches(ends: Array, size: int, rng: np.random.Generator) -> Array:

@@ -5,22 +5,51 @@ from typing import Any
 import numpy as np
 
 from latentia.data.batch import Batch
-from latentia.data.rows import row_weights
+from latentia.data.pieces import Pieces
+from latentia.data.rows import named_columns, row_numbers, row_weights
 from latentia.data.schema import Schema
+from latentia.data.sequences import heads_of
+from latentia.data.sources import as_source, is_in_parts
+from latentia.data.spread import Rows, Spread
 from latentia.data.tables import Table
+
+
+def as_rows(data: Any) -> Rows:
+    """The same as `as_batch`, but a table in parts stays so."""
+    X, arguments = (data.X, _arguments(data)) if isinstance(data, Batch) else (data, {})
+    if not is_in_parts(X):
+        return as_batch(data)
+    if (heads := arguments.pop("heads", None)) is not None:
+        arguments["lengths"] = np.diff(np.flatnonzero(heads), append=len(heads))
+    pieces = Pieces(as_source(X).for_many_passes(), arguments, is_sequential=heads is not None)
+    pieces.drop_empty()
+
+    def encode(native: Any, lengths: Any = None, **arguments: Any) -> Batch:
+        heads = None if lengths is None else heads_of(lengths, len(native))
+        return without_weightless(_encoded(Table(native, part=True), **arguments, heads=heads))
+
+    return Spread.of(pieces.map(encode).kept())
 
 
 def as_batch(data: Any, *, keep_weightless: bool = False) -> Batch:
     """Any table, or a batch that holds one, as a checked batch of floats."""
-    given = data if isinstance(data, Batch) else None
-    table = Table(given.X if given is not None else data)
-    weights = row_weights(table, given.weights if given is not None else None)
-    labels = None if given is None or given.labels is None else np.asarray(given.labels)
-    heads = None if given is None or given.heads is None else np.array(given.heads, bool)
-    if heads is not None and (heads.shape != weights.shape or not heads[0]):
-        raise ValueError("heads needs one value for each row, and the first must be true")
-    batch = Batch(Schema.learn(table).encode(table), weights, labels=labels, heads=heads)
+    X, arguments = (data.X, _arguments(data)) if isinstance(data, Batch) else (data, {})
+    batch = _encoded(Table(X), **arguments)
     return batch if keep_weightless else without_weightless(batch)
+
+
+def _arguments(batch: Batch) -> dict[str, Any]:
+    return {"weights": batch.weights, "labels": batch.labels, "heads": batch.heads}
+
+
+def _encoded(table: Table, weights: Any = None, labels: Any = None, heads: Any = None) -> Batch:
+    schema = Schema.learn(table, named_columns(weights, labels))
+    if labels is not None:
+        labels = row_numbers(table, labels, "labels").astype(np.int64)
+    heads = None if heads is None else np.array(heads, bool)
+    if heads is not None and (heads.shape != (table.n_rows,) or not heads[0]):
+        raise ValueError("heads needs one value for each row, and the first must be true")
+    return Batch(schema.encode(table), row_weights(table, weights), labels=labels, heads=heads)
 
 
 def without_weightless(batch: Batch) -> Batch:
@@ -31,11 +60,9 @@ def without_weightless(batch: Batch) -> Batch:
 def informative(batch: Batch) -> Batch:
     """Without the rows that add nothing. In a sequence, an empty row still takes a step."""
     batch = without_weightless(batch)
-    if (
-        batch.heads is not None
-        or not isinstance(batch.X, np.ndarray)
-        or not np.isnan(batch.X[:, 0].max())
-    ):
+    if batch.heads is not None or not isinstance(batch.X, np.ndarray):
+        return batch
+    if not np.isnan(batch.X[:, 0].max(initial=0)):
         return batch
     useful: Any = ~np.isnan(batch.X).all(axis=1)
     useful |= False if batch.labels is None else batch.labels >= 0

@@ -1,16 +1,19 @@
 """Arguments with one value a row: weights, known labels and partitions."""
 
+from collections.abc import Sequence
 from numbers import Real
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
+from latentia.data.devices import is_on_device, to_host
 from latentia.data.names import CellError, quoted
-from latentia.data.schema import Level, distinct_levels
+from latentia.data.schema import Level, distinct_levels, level_codes
 from latentia.data.tables import Table, to_arrow
 from latentia.data.types import Array
+
+_UNKNOWN = (-1, "-1")
 
 
 def named_columns(*arguments: Any) -> set[str]:
@@ -22,6 +25,7 @@ def per_row(table: Table, values: Any, name: str) -> Any:
     """A column of the table by its name, or the user's own values, as an Arrow array."""
     if isinstance(values, str):
         return table.column(table.position(values))
+    values = to_host(values) if is_on_device(values) else values
     if not isinstance(values, list | pa.Array | pa.ChunkedArray) and not hasattr(values, "dtype"):
         values = np.asarray(values)
     shape = (len(values),) if isinstance(values, pa.Array | pa.ChunkedArray) else np.shape(values)
@@ -51,9 +55,21 @@ def row_weights(table: Table, weights: Any) -> Array:
     if numbers.min() < 0:
         name, row = weights if isinstance(weights, str) else "sample_weight", int(numbers.argmin())
         raise CellError(name, row, f"the weight {numbers[row]:g} is negative")
-    if not numbers.any():
+    if not numbers.any() and not table.is_part:
         raise ValueError("every weight is zero; at least one row needs a weight above zero")
     return numbers
+
+
+def class_names(
+    levels: Sequence[Level], declared: Sequence[Level], name: str, k: int
+) -> list[Level] | None:
+    """The classes among `levels`, in the declared order; None if they are numbered from 0."""
+    known = [level for level in levels if level not in _UNKNOWN]
+    if len(known) > k:
+        raise ValueError(f"{name} has {len(known)} classes, but the model has {k} components")
+    if all(not isinstance(level, str) and level in range(k) for level in known):
+        return None
+    return sorted(known, key=lambda c: declared.index(c) if c in declared else len(declared))
 
 
 def row_classes(
@@ -62,25 +78,13 @@ def row_classes(
     """Each row's class, -1 if unknown; and the classes' names, unless they are numbered from 0.
 
     Names are in the order of a categorical's own levels, and otherwise sorted.
-    `classes` are those of an earlier fit.
+    `classes` are those of an earlier fit, or of the whole table.
     """
     column = per_row(table, values, name)
-    levels = distinct_levels(column)
-    known = [level for level in levels if level not in (-1, "-1")]
-    numbered = all(not isinstance(level, str) and level in range(k) for level in known)
-    if len(known) > k:
-        raise ValueError(f"{name} has {len(known)} classes, but the model has {k} components")
-    if not known:
-        return np.full(table.n_rows, -1), None
-    if classes:
-        if strange := [level for level in known if level not in classes]:
-            raise ValueError(f"{name} has {quoted(strange)}, which the fit did not")
-        return np.array(
-            pc.index_in(column, pa.array(classes, column.type)).fill_null(-1).to_numpy(), np.int64
-        ), classes
-    if numbered:
-        return np.array(column.cast(pa.int64()).fill_null(-1).to_numpy()), None
-    declared = table.declared_levels(values)
-    known.sort(key=lambda level: declared.index(level) if level in declared else len(declared))
-    codes = pc.index_in(column, pa.array(known, column.type))
-    return np.array(codes.fill_null(-1).to_numpy(), np.int64), known
+    classes = classes or class_names(
+        distinct_levels(column), table.declared_levels(values), name, k
+    )
+    codes, others = level_codes(column, classes or range(k))
+    if strange := [level for level in others if level not in _UNKNOWN]:
+        raise ValueError(f"{name} has {quoted(strange)}, which the fit did not")
+    return np.nan_to_num(codes, nan=-1).astype(np.int64), classes

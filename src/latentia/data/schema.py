@@ -11,7 +11,9 @@ import pyarrow.compute as pc
 import scipy.sparse
 
 from latentia.data.batch import frozen
+from latentia.data.devices import is_on_device, namespace, take, to_host
 from latentia.data.names import CellError, quoted
+from latentia.data.spread import counting_from
 from latentia.data.tables import Table
 from latentia.data.types import Array
 
@@ -19,6 +21,8 @@ Level = str | int | float | bool
 
 MAX_LEVELS = 10_000  # of one category; more is an identifier or free text
 _LARGEST = 1e150  # the square of anything larger overflows
+_TOO_LARGE = "is infinity or too large to square; a missing cell is NaN or empty"
+_CHECKED = 2**24  # cells of a device array at a time
 
 
 class Column(NamedTuple):
@@ -52,13 +56,27 @@ class Schema:
     ) -> "Schema":
         """Levels come from the rows where `counted` is true, or from all."""
         columns = [
-            Column(name, _levels(table, i, counted) if is_category(i) else None)
+            _learn_category(table, i, counted) if is_category(i) else Column(name)
             for i, name in enumerate(table.names)
             if name not in leave_out
         ]
         if not columns:
             raise ValueError("no column is left to fit")
         return cls(tuple(columns), table.named)
+
+    def merged(self, other: "Schema") -> "Schema":
+        """That of two parts of one table."""
+        if self.names != other.names:
+            raise ValueError(
+                f"one part has {quoted(self.names)}, and another {quoted(other.names)}"
+            )
+        columns = [
+            ours
+            if theirs.levels is None
+            else _category(ours.name, [*(ours.levels or ()), *theirs.levels])
+            for ours, theirs in zip(self.columns, other.columns, strict=True)
+        ]
+        return Schema(tuple(columns), self.named)
 
     def locate(self, table: Table, owner: str) -> list[int]:
         """Where each column is in the table: by name if both have names, otherwise in order."""
@@ -97,16 +115,25 @@ class Schema:
         return frozen(X)
 
     def _check_finite(self, X: Any) -> None:
+        if is_on_device(X):
+            return self._check_on_device(X)
         sparse = scipy.sparse.issparse(X)
         cells = X.data if sparse else X.reshape(-1)
         if not cells.size:
             return
         low, high = float(np.fmin.reduce(cells)), float(np.fmax.reduce(cells))
         if low < -_LARGEST or high > _LARGEST:
-            problem = "is infinity or too large to square; a missing cell is NaN or empty"
-            self.refuse(X, np.abs(cells) > np.float64(_LARGEST), problem)
+            self.refuse(X, np.abs(cells) > np.float64(_LARGEST), _TOO_LARGE)
         if sparse and np.isnan(cells.sum()):
             self.refuse(X, np.isnan(cells), "is NaN, which a sparse matrix cannot hold")
+
+    def _check_on_device(self, X: Any) -> None:
+        xp, step = namespace(X), max(1, _CHECKED // X.shape[1])
+        for first in range(0, X.shape[0], step):
+            cells = take(X, slice(first, first + step))
+            if xp.any(bad := xp.abs(cells) > min(_LARGEST, xp.finfo(X.dtype).max)):
+                with counting_from(first):
+                    self.refuse(to_host(cells), to_host(bad), _TOO_LARGE)
 
     def refuse(self, X: Any, bad: Array, problem: str, columns: Any = ()) -> None:
         """Raise for the first cell that is `bad`, if any is. X may hold only some `columns`."""
@@ -141,17 +168,27 @@ def distinct_levels(column: Any) -> list[Level]:
     return sorted(value if isinstance(value, Level) else str(value) for value in values)
 
 
-def _levels(table: Table, position: int, counted: Array | None) -> tuple[Level, ...]:
+def _learn_category(table: Table, position: int, counted: Array | None) -> Column:
     column, name = table.column(position), table.names[position]
     if pa.types.is_nested(column.type):
         raise ValueError(f'column "{name}" holds {column.type}, not single values')
-    levels = distinct_levels(column if counted is None else column.filter(counted))
+    return _category(name, distinct_levels(column if counted is None else column.filter(counted)))
+
+
+def _category(name: str, values: Sequence[Level]) -> Column:
+    levels = sorted_levels(values)
     if len(levels) > MAX_LEVELS:
         raise ValueError(
             f'column "{name}" has {len(levels):,} levels and the limit is {MAX_LEVELS:,}; '
             "leave it out if it is an identifier"
         )
-    return tuple(dict.fromkeys(levels))
+    return Column(name, tuple(levels))
+
+
+def sorted_levels(values: Sequence[Level]) -> list[Level]:
+    """Each once, numbers before text."""
+    distinct = {level_key(value): value for value in reversed(values)}
+    return sorted(distinct.values(), key=lambda level: (isinstance(level, str), level))
 
 
 def level_codes(column: Any, levels: Sequence[Level]) -> tuple[Array, list[Level]]:

@@ -23,6 +23,12 @@ def sequence_heads(table: Table, lengths: Any, sequences: Any) -> Array:
 
 
 def heads_of(lengths: Any, n_rows: int) -> Array:
+    lengths, heads = checked_lengths(lengths, n_rows), np.zeros(n_rows, bool)
+    heads[lengths.cumsum() - lengths] = True
+    return heads
+
+
+def checked_lengths(lengths: Any, n_rows: int) -> Array:
     lengths = np.asarray(lengths)
     if lengths.ndim != 1 or lengths.dtype.kind not in "iuf" or not lengths.size:
         raise ValueError("lengths must be a list of whole numbers, one for each sequence")
@@ -40,9 +46,12 @@ def heads_of(lengths: Any, n_rows: int) -> Array:
         raise ValueError(
             f"lengths add up to {ends[-1]:.0f}, but the table has {n_rows} rows: {place}"
         )
-    heads = np.zeros(n_rows, bool)
-    heads[(ends - lengths).astype(np.intp)] = True
-    return heads
+    return np.asarray(lengths, np.intp)
+
+
+def comes_back(name: str, row: int, key: Any) -> CellError:
+    problem = f'"{key}" comes back after another sequence; sort the rows by sequence'
+    return CellError(name, row, problem)
 
 
 def _from_ids(ids: Any, name: str) -> Array:
@@ -52,9 +61,7 @@ def _from_ids(ids: Any, name: str) -> Array:
     steps = np.diff(codes, prepend=-1)
     if (steps < 0).any():
         row = int((steps < 0).argmax())
-        raise CellError(
-            name, row, f'"{ids[row]}" comes back after another sequence; sort the rows by sequence'
-        )
+        raise comes_back(name, row, ids[row])
     return np.asarray(steps > 0)
 
 

@@ -11,7 +11,9 @@ import pyarrow.compute as pc
 import scipy.sparse
 from sklearn.utils import check_array
 
+from latentia.data.devices import as_floats, is_on_device, to_host
 from latentia.data.names import CellError, quoted, unknown
+from latentia.data.sources import is_in_parts
 from latentia.data.types import Array
 
 
@@ -23,21 +25,26 @@ class Table:
         cells: Its numbers as one array or CSR matrix, if it came as such; otherwise None.
     """
 
-    def __init__(self, X: Any, *, text: bool = False) -> None:
-        """`text` allows an array to hold strings, as a frame always may."""
-        self.native = X
+    def __init__(
+        self, X: Any, *, text: bool = False, device: bool = False, part: bool = False
+    ) -> None:
+        """`text` allows an array to hold strings, as a frame always may, and `device` leaves one on
+        its device. A `part` of a larger table may have no weight."""
+        self.native, self.is_part = X, part
         self.cells: Any = None
         self.named = False
         self.backend: str | None = None  # the library of a frame
         self._columns: list[Any] = []
         if nw.dependencies.is_into_dataframe(X):
             self._read_frame(X)
+        elif is_in_parts(X):
+            raise ValueError("this needs a table in memory; pass a sample of the rows")
         elif nw.dependencies.is_polars_lazyframe(X):
             raise ValueError("the frame is lazy; pass X.collect()")
         elif text and (columns := _text_columns(X)):
             self._columns, self.n_rows = columns, len(columns[0])
         else:
-            self.cells = _numbers(X)
+            self.cells = as_floats(X) if device and is_on_device(X) else _numbers(X)
             self.n_rows = self.cells.shape[0]
         width = len(self._columns) if self.cells is None else self.cells.shape[1]
         if not self.named:
@@ -67,7 +74,7 @@ class Table:
     def column(self, position: int) -> Any:
         """One column as an Arrow array of plain values, with NaN as null."""
         if self.cells is not None:
-            return pa.array(self.cells[:, position], from_pandas=True)
+            return pa.array(self.numbers(position), from_pandas=True)
         return to_arrow(self._columns[position])
 
     def is_numeric(self, position: int) -> bool:
@@ -76,13 +83,18 @@ class Table:
         declared = getattr(self._columns[position], "dtype", None) in (nw.Categorical, nw.Enum)
         return not declared and _is_number(self.column(position).type)
 
+    @property
+    def has_untyped_column(self) -> bool:
+        """One with no cell to tell its type by."""
+        return any(pa.types.is_null(to_arrow(column).type) for column in self._columns)
+
     def is_temporal(self, position: int) -> bool:
         return self.cells is None and bool(pa.types.is_temporal(self.column(position).type))
 
     def numbers(self, position: int) -> Array:
         """One column as floats. Booleans are 0 and 1."""
         if self.cells is not None:
-            return np.asarray(self.cells[:, position])
+            return to_host(self.cells[:, position])
         column, name = self.column(position), self.names[position]
         if _is_number(column.type) or pa.types.is_boolean(column.type):
             real = pa.float32() if column.type == pa.float32() else pa.float64()
@@ -115,6 +127,7 @@ class Table:
 
 def to_arrow(values: Any) -> Any:
     """A series, an array or a list as an Arrow array of plain values, with NaN as null."""
+    values = to_host(values) if is_on_device(values) else values
     series = nw.from_native(values, series_only=True, pass_through=True)
     try:
         if isinstance(series, nw.Series):

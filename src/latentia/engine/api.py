@@ -8,7 +8,7 @@ from typing import Any, Literal
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from latentia.data.inputs import as_batch
+from latentia.data.inputs import as_rows
 from latentia.engine.executor import Executor
 from latentia.engine.model import Abilities, Model, Params
 from latentia.engine.pool import Pool
@@ -56,10 +56,11 @@ def em(
 
     Args:
         model: Anything with `initialize`, `e_step` and `m_step`.
-        data: An array, a sparse matrix, a data frame, or a `Batch` of one with weights.
+        data: An array, a sparse matrix, a data frame, a Dask collection or a `scan`; or a
+            `Batch` of one with weights.
         start: Parameters to start from. They are run alone.
         n_init: How many starts to run; "auto" searches until they agree.
-        solver: "plain", "squarem", or "auto" for SQUAREM wherever it is safe.
+        solver: "plain", "squarem", "online", or "auto" for SQUAREM wherever it is safe.
         tol: "auto" stops when about 0.001 of log-likelihood is left to gain. A number is the
             least gain a row in one step, and 0 runs exactly `max_iter` steps.
         max_iter: The most steps for one start.
@@ -73,7 +74,7 @@ def em(
     """
     abilities, settings = Abilities(model), Settings(n_init, solver, tol, max_iter, callback)
     with Pool(n_jobs) as pool:
-        executor = Executor(as_batch(data), pool, abilities.cost)
+        executor = Executor(as_rows(data), pool, abilities.cost)
         result = solve(abilities, executor, settings, generator(random_state), start)
     warn_about(result)
     return result

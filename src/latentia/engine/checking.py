@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 
 from latentia.data import batch as batches
+from latentia.data import spread
 from latentia.data.batch import Batch
-from latentia.data.inputs import as_batch
+from latentia.data.inputs import as_rows
 from latentia.engine import trees
 from latentia.engine.climb import Climb, NotFinite
 from latentia.engine.executor import Executor
@@ -20,7 +21,7 @@ _ROWS, _STARTS, _STEPS = 1000, 3, 25  # enough to meet a fault, and quick for a 
 def check_model(model: Model[Any, Any], data: Any) -> None:
     """Raise `AssertionError` unless statistics add, weights equal copies and the objective rises."""
     abilities, rng = Abilities(model), np.random.default_rng(0)
-    batch = batches.sample(as_batch(data), _ROWS, rng)
+    batch = spread.sample(as_rows(data), _ROWS, rng)
     settings = Settings(solver="plain", tol=0, max_iter=_STEPS)
     with Pool(1) as pool:
         for _ in range(_STARTS):

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from latentia.engine import journal
 from latentia.engine.executor import Executor
 from latentia.engine.model import Abilities, Point
 from latentia.engine.result import ObjectiveDecreased, Result, SearchReport, Settings, Status, Step
@@ -15,6 +16,7 @@ LEFT = 1e-3  # nats of total log-likelihood that tol="auto" leaves
 _FALL = 1e-9  # of the objective's size: a larger fall is not rounding
 _FRACTIONS = [*0.5 ** np.array([1, 2, 3, 4, 6, 8, 12, 16, 24, 32]), 0.0]  # of a step that overshot
 _HARD_TAIL = 10  # hard EM has no rate; in a race, this many more gains like the last are assumed
+_EPOCH_GAIN = 1e-5  # nats a row, or share of a hard objective: online EM is all noise below it
 _RACE = 0.02  # a start gives up when the gain left is this share of its distance to the leader
 
 
@@ -52,8 +54,8 @@ class Climb:
 
     def evaluate(self, params: Any) -> Point:
         """The E-step: one pass over the data."""
-        e_step, log_prior = self.abilities.model.e_step, self.abilities.log_prior
-        stats, objective = self.executor.total(lambda batch: e_step(params, batch))
+        log_prior = self.abilities.log_prior
+        stats, objective = journal.expect(self.abilities.model, params, self.executor)
         self.n_passes += 1
         return Point(params, stats, float(objective + (log_prior(params) if log_prior else 0.0)))
 
@@ -79,6 +81,16 @@ class Climb:
             return before
         gain = after.objective - before.objective
         self.left.after_plain_step(gain if self.abilities.rises else abs(gain), after.objective)
+        return after
+
+    def free_step(self, params: Any) -> Point:
+        """Evaluate the end of an online epoch, which was a pass too and has no promise to keep."""
+        after = self.evaluate(params)
+        self.n_passes += 1
+        if not math.isfinite(after.objective):
+            self._fail(after)
+            return self.point
+        self.left.gain = after.objective - self.objective
         return after
 
     def _fail(self, after: Point) -> None:
@@ -123,6 +135,9 @@ class Climb:
 
     def _has_converged(self, before: Point) -> bool:
         tol = self.settings.tol
+        if self.settings.solver == "online" and tol == "auto":
+            unit = abs(self.objective) if self.abilities.hard else self.executor.weight
+            return self.left.gain <= _EPOCH_GAIN * unit
         if self.abilities.has_converged:
             return self.abilities.has_converged(before, self.point)
         if tol != "auto":

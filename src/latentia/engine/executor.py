@@ -1,14 +1,20 @@
-"""A pass over data in memory."""
+"""A pass over rows, wherever they are: in memory, on a device, in files or on a cluster."""
 
+import contextlib
 import copy
+import functools
 import math
 from collections.abc import Callable
-from typing import Any, Self, TypeVar
+from typing import Any, Self, TypeVar, cast
 
 import numpy as np
 
 from latentia.data import batch as batches
+from latentia.data import spread
 from latentia.data.batch import Batch
+from latentia.data.devices import is_on_device
+from latentia.data.parts import Parts
+from latentia.data.spread import Rows, Spread
 from latentia.data.types import Array
 from latentia.engine import trees
 from latentia.engine.model import Cost
@@ -17,6 +23,7 @@ from latentia.engine.pool import Pool
 R = TypeVar("R")
 
 _LONGEST = 2e7  # cycles in a batch; it bounds the wait for Ctrl-C and a batch's working arrays
+_DEVICE_NUMBERS = 2**24  # in a batch's working arrays on a device: 128 MiB
 
 
 def count_batches(n_rows: int, cost: Cost) -> int:
@@ -30,16 +37,32 @@ def count_batches(n_rows: int, cost: Cost) -> int:
 
 
 class Executor:
-    """Runs a function over the batches of a table, and adds the results in a fixed order."""
+    """Runs a function over the batches of a table, and adds the results in a fixed order.
 
-    def __init__(self, data: Batch, pool: Pool, cost: Cost) -> None:
-        self.pool, self.cost = pool, cost
-        self.n_rows, self.weight = len(data), float(data.weights.sum())
-        self._data = data
-        count = count_batches(len(data), cost)
-        self._batches = [data]
+    Each part of a table that is spread gets an executor of its own, where the part is.
+    """
+
+    def __init__(self, rows: Rows, pool: Pool, cost: Cost) -> None:
+        self.rows, self.pool, self.cost, self.n_rows = rows, pool, cost, len(rows)
+        self._batches: list[Batch] = []
+        self._threads = pool
+        if isinstance(rows, Spread):
+            return
+        count = count_batches(len(rows), cost)
+        if is_on_device(rows.X):  # the device has its own threads
+            numbers = len(rows) * max(cost.width, 4 * rows.X.shape[1])
+            count, self._threads = math.ceil(numbers / _DEVICE_NUMBERS), Pool(1)
+        self._batches = [rows]
         if count > 1:
-            self._batches = batches.cached(data, count, lambda data: batches.split(data, count))
+            self._batches = batches.cached(rows, count, lambda rows: batches.split(rows, count))
+
+    @functools.cached_property
+    def weight(self) -> float:
+        return batches.cached(self.rows, "weight", spread.weight_of)
+
+    def over(self, rows: Rows) -> "Executor":
+        """The same job on other rows."""
+        return self if rows is self.rows else Executor(rows, self.pool, self.cost)
 
     def private(self) -> Self:
         """The same batches with empty scratch spaces, for one start."""
@@ -48,21 +71,37 @@ class Executor:
         return twin
 
     def map(self, function: Callable[[Batch], R]) -> list[R]:
-        return self.pool.map(function, self._batches)
+        if isinstance(self.rows, Batch):
+            return self._threads.map(function, self._batches)
+        found = self._in_parts(self.rows.parts, Executor.map, function).run()
+        return [result for results in found for result in results]
 
-    def total(self, function: Callable[[Batch], R]) -> R:
-        sums: list[Any] = []
+    def total(self, function: Callable[[Batch], R], turn: int = 0, turns: int = 1) -> R:
+        """Over all the rows, or over one of `turns` portions of them; None if that is empty."""
+        sums: list[Any] = [None]
+        if isinstance(self.rows, Spread):
+            totals = self._in_parts(self.rows.parts, Executor.total, function, turn, turns)
+            sums[0] = totals.total(_add)
+        elif turns == 1:
+            self._threads.feed(
+                function, self._batches, lambda new: sums.append(_add(sums.pop(), new))
+            )
+        elif len(rows := batches.portion(self.rows, turn, turns)):
+            sums[0] = self.over(rows).total(function)
+        return cast(R, sums[0])
 
-        def take(result: R) -> None:
-            sums.append(trees.add(sums.pop(), result) if sums else result)
+    def _in_parts(self, parts: Parts, method: Callable[..., Any], *arguments: Any) -> Parts:
+        pool, cost = self.pool if parts.is_local else None, self.cost
 
-        self.pool.feed(function, self._batches, take)
-        result: R = sums[0]
-        return result
+        def run(batch: Batch) -> Any:
+            with contextlib.nullcontext(pool) if pool else Pool(1) as own:
+                return method(Executor(batch, own, cost).private(), *arguments)
+
+        return parts.map(run)
 
     def sample(self, size: int, rng: np.random.Generator) -> Batch:
         """About `size` rows from all over the table; all of a table that is not much larger."""
-        return batches.sample(self._data, size, rng)
+        return spread.sample(self.rows, size, rng)
 
     def largest(self, measure: Callable[[Batch], Array], count: int, least: float) -> Batch:
         """The `count` rows that measure most, and more than `least`, the largest first."""
@@ -73,8 +112,12 @@ class Executor:
 
         def candidates(batch: Batch) -> tuple[Batch, Array]:
             rows = top(values := measure(batch))
-            return batch[rows], values[rows]
+            return batches.on_host(batch[rows]), values[rows]
 
         parts, measures = zip(*self.map(candidates), strict=True)
         rows = top(values := np.concatenate(measures))
         return batches.concatenate(parts)[rows[values[rows] > least]]
+
+
+def _add(first: Any, second: Any) -> Any:
+    return second if first is None else first if second is None else trees.add(first, second)

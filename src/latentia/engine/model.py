@@ -42,6 +42,7 @@ class Cost(NamedTuple):
 
     row: float = 1_000.0
     batch: float = 100_000.0
+    width: int = 0  # numbers that a row needs in working arrays on a device
 
 
 class Effort(NamedTuple):
@@ -75,6 +76,7 @@ class Abilities:
             raise TypeError(f"{type(model).__name__} has to_coordinates but no from_coordinates")
         self.shorten: Callable[[Any, Any, float], Any] | None = offered("shorten")
         self.has_converged: Callable[[Point, Point], bool] | None = offered("has_converged")
+        self.recentre: Callable[[Any, Any, Any], Any] = offered("recentre", lambda stats, *_: stats)
         self.is_degenerate: Callable[[Any, Any], bool] = offered("is_degenerate", lambda *_: False)
 
         # The rest serves the built-in models and may change.

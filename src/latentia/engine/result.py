@@ -10,7 +10,7 @@ from latentia.data.names import check_choice
 from latentia.data.types import Array
 from latentia.engine.model import Params
 
-SOLVERS = ("auto", "plain", "squarem")
+SOLVERS = ("auto", "plain", "squarem", "online")
 
 
 class Status(StrEnum):

@@ -7,7 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from latentia.data.batch import Batch
+from latentia.data import spread
+from latentia.data.batch import Batch, cached
+from latentia.data.devices import is_on_device
+from latentia.data.spread import Spread
 from latentia.engine.climb import Climb, NotFinite
 from latentia.engine.executor import Executor
 from latentia.engine.model import Abilities, Point
@@ -19,7 +22,8 @@ _SAME = 0.1  # nats: racers that end closer than this have found one optimum
 _RACE_STEPS = 100  # a racer that is still crawling after this many is judged where it stands
 _TOGETHER = 4  # racers run side by side; fixed, so that threads change no decision
 _SHARED_FROM = 3e5  # cycles a pass; below this, threads only queue for Python's lock
-_FINALISTS = 3  # optima of the sample that are tried on all the rows
+_FINALISTS = 3  # optima of the sample that are tried on more rows
+_FINAL_ROWS, _FINAL_CELLS = 2**18, 2**23  # of the sample that stands in for a very large table
 _UNCONFIRMED = 8  # times the budget, while no second start has reached the best optimum
 _MOST_AGREEING = 5  # times `Effort.agreeing` ends the starts, however many others disagree
 
@@ -128,11 +132,8 @@ class Race:
         ground = Ground(sample, self.executor, rng, self._climb_aside)
         limit, improved = self.cycles + self.abilities.effort.cycles, True
         while improved:
-            moves, failures, improved = (
-                iter(self.abilities.moves(self.leader.point, ground)),
-                0,
-                False,
-            )
+            moves = iter(self.abilities.moves(self.leader.point, ground))
+            failures, improved = 0, False
             while not improved and failures < (most if self.cycles < limit else least):
                 together = list(itertools.islice(moves, self.width))
                 if not together:
@@ -166,10 +167,8 @@ class Search:
         self.abilities, self.executor, self.settings, self.rng = abilities, executor, settings, rng
         self.sample = sample or executor.sample(abilities.effort.sample_rows, rng)
         self.is_sampled = len(self.sample) < executor.n_rows
-        arena = (
-            Executor(self.sample, executor.pool, abilities.cost) if self.is_sampled else executor
-        )
-        self.race = Race(abilities, arena, settings)
+        on_samples = Settings() if settings.solver == "online" else settings
+        self.race = Race(abilities, executor.over(self.sample), on_samples)
         self.n_starts = self._n_own = 0
         self._is_thorough = False
 
@@ -214,19 +213,18 @@ class Search:
 
         A fit that is far below `target` is taken only as far as a race would take it.
         """
-        final = self.race
-        report = SearchReport(self.n_starts, min(final.n_agreeing, self.n_starts))
-        if self.is_sampled and final.leader is not None:
-            final = Race(self.abilities, self.executor, self.settings)
-            final.target = target
-            for params in self.race.optima()[: None if self._is_thorough else 1]:
-                final.enter([lambda params=params: params])
-            if self._is_thorough:
-                least = min(self.abilities.effort.min_moves, _FINALISTS)
-                final.improve(self.sample, self.rng, least, least)
+        report = SearchReport(self.n_starts, min(self.race.n_agreeing, self.n_starts))
+        final = (
+            self._final(target)
+            if self.is_sampled and self._is_thorough and self.race.leader
+            else self.race
+        )
         winner = final.winner
+        if final.executor is not self.executor or final.settings is not self.settings:
+            winner = Climb(self.abilities, self.executor, self.settings, winner.point.params)
         if winner.objective < target:
             winner.run(_SLACK, target)
+        if winner.objective < target:
             winner.converged |= len(winner.trace) < self.settings.max_iter
             return winner.result(report)
         winner.run()
@@ -236,6 +234,24 @@ class Search:
             if not other.is_degenerate():
                 return other.result(SearchReport(self.n_starts, 1))
         return winner.result(report)
+
+    def _final(self, target: float) -> Race:
+        """The sample's best optima, and a few moves, on all the rows or on a far larger sample."""
+        rows, width = self.executor.rows, self.sample.X.shape[1]
+        size = max(8 * len(self.sample), min(_FINAL_ROWS, _FINAL_CELLS // width))
+        if isinstance(rows, Spread) or (len(rows) > 2 * size and not is_on_device(rows.X)):
+            rows = cached(
+                rows,
+                ("final", size),
+                lambda rows: spread.sample(rows, size, np.random.default_rng(0)),
+            )
+        final = Race(self.abilities, self.executor.over(rows), self.race.settings)
+        final.target = target if len(rows) == self.executor.n_rows else -math.inf
+        for params in self.race.optima():
+            final.enter([lambda params=params: params])
+        least = min(self.abilities.effort.min_moves, _FINALISTS)
+        final.improve(self.sample, self.rng, least, least)
+        return final
 
 
 def solve(
@@ -254,10 +270,8 @@ def solve(
         search = Search(abilities, executor, settings, rng)
         search.explore()
         return search.finish()
-    sample, race = (
-        executor.sample(abilities.effort.sample_rows, rng),
-        Race(abilities, executor, settings),
-    )
+    sample = executor.sample(abilities.effort.sample_rows, rng)
+    race = Race(abilities, executor, settings)
     initialize = abilities.model.initialize
     starts = [lambda own=own: initialize(sample, own) for own in rng.spawn(settings.n_init)]
     for first in range(0, len(starts), race.width):

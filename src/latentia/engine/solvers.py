@@ -1,20 +1,26 @@
 """Solvers decide the next parameters. The loop does everything else."""
 
 import math
+from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
 
+from latentia.data.batch import Batch
 from latentia.data.types import Array
 from latentia.engine import trees
 from latentia.engine.discrete import DiscreteModel
+from latentia.engine.executor import Executor
 from latentia.engine.model import Abilities, Point
+from latentia.engine.online import Memory, absorb
 from latentia.engine.stopping import GainLeft
 
 
 class Steps(Protocol):
     """What a solver may ask of the loop."""
 
+    abilities: Abilities
+    executor: Executor
     point: Point
     left: GainLeft
     tolerance: float
@@ -22,6 +28,8 @@ class Steps(Protocol):
     def evaluate(self, params: Any) -> Point: ...
     def maximize(self, point: Point) -> Any: ...
     def plain_step(self, proposal: Any) -> Point: ...
+
+    def free_step(self, params: Any) -> Point: ...
 
 
 class Solver(Protocol):
@@ -88,12 +96,43 @@ class Squarem:
         return landed
 
 
+class Online:
+    """One step is an epoch: an M-step after each portion of the rows, and then an E-step of all."""
+
+    _MOST_TURNS = 61  # a prime, so that no period in the rows lines up with the portions
+
+    def __init__(self) -> None:
+        self._memory: Memory | None = None
+
+    def step(self, loop: Steps) -> Point:
+        abilities, executor, (params, stats, objective) = loop.abilities, loop.executor, loop.point
+        turns = max(1, min(self._MOST_TURNS, 4 * executor.n_rows // abilities.effort.sample_rows))
+        memory = self._memory or Memory.of(
+            (stats, objective), executor.weight, executor.weight / turns
+        )
+        for turn in range(turns):
+            expect = partial(_counted_e_step, abilities.model, params)
+            if found := executor.total(expect, turn, turns):
+                stats, objective, weight, n_rows = found
+                batch = Memory.of((stats, objective), weight, weight)
+                params, memory = absorb(abilities, params, memory, batch, n_rows, executor.weight)
+        self._memory = memory
+        return loop.free_step(params)
+
+
+def _counted_e_step(model: Any, params: Any, batch: Batch) -> tuple[Any, float, float, int]:
+    stats, objective = model.e_step(params, batch)
+    return stats, objective, float(batch.weights.sum()), len(batch)
+
+
 def _ratio_of_norms(first: Array, second: Array) -> float:
     return math.sqrt(first.dot(first) / second.dot(second))
 
 
 def make_solver(name: str, abilities: Abilities, params: Any) -> Solver:
     """By default, extrapolate where the EM step that follows is sure to end inside the model."""
+    if name == "online":
+        return Online()
     is_discrete = isinstance(abilities.model, DiscreteModel)
     safe = abilities.to_coordinates is not None or (
         is_discrete and all(map(trees.is_numeric, trees.leaves(params)))

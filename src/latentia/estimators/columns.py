@@ -10,7 +10,7 @@ from latentia.data.types import Array
 from latentia.engine.pool import Pool
 from latentia.engine.result import Result
 from latentia.estimators import starting
-from latentia.estimators.base import Dataset, Problem
+from latentia.estimators.base import Problem
 from latentia.estimators.checks import given_parts
 from latentia.estimators.choosing import (
     CATEGORY_PREDICTOR,
@@ -21,6 +21,7 @@ from latentia.estimators.choosing import (
     learn_schema,
 )
 from latentia.estimators.components import Clustering
+from latentia.estimators.dataset import Dataset
 from latentia.estimators.layout import Layout
 from latentia.families.emissions import Emissions
 from latentia.families.structures import code_of

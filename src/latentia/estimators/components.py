@@ -4,27 +4,39 @@ import copy
 import warnings
 from abc import abstractmethod
 from collections.abc import Callable, Collection, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
+import scipy.sparse
 from scipy.special import xlogy
 from sklearn.utils.validation import check_is_fitted
 
-from latentia.data.batch import Batch
+from latentia.data.batch import Batch, concatenate
+from latentia.data.devices import refuse_on_device
 from latentia.data.filling import with_holes_filled
+from latentia.data.schema import Schema
+from latentia.data.spread import Rows, sample
+from latentia.data.tables import Table
 from latentia.data.types import Array
+from latentia.engine.api import generator
 from latentia.engine.executor import Executor
+from latentia.engine.online import Memory
 from latentia.engine.pool import Pool
 from latentia.engine.result import Result
-from latentia.estimators.base import Dataset, Problem
+from latentia.estimators.base import Problem
 from latentia.estimators.checks import checked_array, is_partition
+from latentia.estimators.dataset import Dataset
+from latentia.estimators.incremental import Incremental
 from latentia.estimators.layout import Layout, check_support
 from latentia.estimators.likelihood import LikelihoodEstimator
+from latentia.estimators.rowwise import rowwise
 from latentia.estimators.starting import GivenComponents, from_partition
-from latentia.kernels.posterior import likeliest
+from latentia.models.centres import dense
 from latentia.models.components import ComponentModel
 
 _CERTAINTY_ROWS = 2048  # of a large table, for the summary's figures on assignments
+_RECALLED, _RECALLED_CELLS = 2**16, 2**23  # of the table that stands in for a fit's own rows
 
 
 def assignments(q: Array, weights: Array) -> Array:
@@ -34,7 +46,7 @@ def assignments(q: Array, weights: Array) -> Array:
     return np.array([np.bincount(best, weights * term, len(q)) for term in terms])
 
 
-class ComponentEstimator(LikelihoodEstimator):
+class ComponentEstimator(LikelihoodEstimator, Incremental):
     """Fitted attributes are the only state: every prediction rebuilds the model from them.
 
     Parameters have two parts: a prior, such as the weights, and the components.
@@ -154,12 +166,33 @@ class ComponentEstimator(LikelihoodEstimator):
         checked_array("the shares", self._shares, (size,))
         checked_array("the assignments", self._assignments, (4, size))
 
-    def _rows(
-        self, X: Any, y: Any = None, sample_weight: Any = None, labels: Any = None, **per_row: Any
-    ) -> Batch:
-        rows = super()._rows(X, y, sample_weight, labels, **per_row)
-        check_support(self._schema, self._layout.families, rows)
+    def _batch(self, table: Table, schema: Schema, parts: dict[str, Any], *, warn: bool) -> Batch:
+        rows = super()._batch(table, schema, parts, warn=warn)
+        if schema is getattr(self, "_schema", None):
+            check_support(schema, self._layout.families, rows)
         return rows
+
+    def _resume(self, rows: Rows) -> tuple[Any, Any, Rows]:
+        return *self._estimated(), rows
+
+    def _recall(self, model: Any, params: Any, rows: Rows) -> Memory:
+        """From rows that the fit itself makes up, with the predictors of the new ones."""
+        rng = generator(self.random_state)
+        like = sample(rows, 1024, rng)
+        copies = max(1, min(_RECALLED, _RECALLED_CELLS // like.X.shape[1]) // len(like))
+        like = concatenate([Batch(np.nan_to_num(dense(like.X)), heads=like.heads)] * copies)
+        made = model.emit(params, like, model.draw_components(params, like, rng), rng)
+        memory = Memory.of(model.e_step(params, made), len(made), self._weight)
+        return memory._replace(objective=self.log_likelihood_ / self._weight)
+
+    def _update(self, model: Any, params: Any, rows: Rows) -> None:
+        mass = self._memory.stats.mass
+        self._shares, self.log_likelihood_ = (
+            mass / mass.sum(),
+            self._memory.objective * self._weight,
+        )
+        self.trace_ = np.append(self.trace_, self.log_likelihood_)
+        self._export(model, params)
 
     def _from_posterior(
         self, rows: Batch, function: Callable[[Array, Array, Batch], Array]
@@ -173,11 +206,14 @@ class ComponentEstimator(LikelihoodEstimator):
 
         return self._map_rows(rows, model._cost, apply)
 
-    def _totals(self, rows: Batch) -> tuple[float, float]:
-        def totals(q: Array, scores: Array, batch: Batch) -> Array:
-            return np.array([[scores @ batch.weights, -np.log(q.max(axis=0)) @ batch.weights]])
+    def _totals(self, rows: Rows) -> tuple[float, float]:
+        model, params = self._fitted()
 
-        log_likelihood, doubt = self._from_posterior(rows, totals).sum(axis=0).tolist()
+        def totals(batch: Batch) -> Array:
+            q, scores = model.posterior(params, batch)
+            return np.asarray(np.array([scores, -np.log(q.max(axis=0))]) @ batch.weights)
+
+        log_likelihood, doubt = self._add_rows(rows, model._cost, totals).tolist()
         return log_likelihood, doubt
 
     def _assign(self, rows: Batch) -> tuple[Array, Array]:
@@ -187,38 +223,42 @@ class ComponentEstimator(LikelihoodEstimator):
         )
         return np.where(found[:, 0] == self._k, -1, found[:, 0]).astype(np.intp), found[:, 1]
 
+    @rowwise(np.float64)
     def score_samples(self, X: Any, y: Any = None, **per_row: Any) -> Array:
         """Each row's log-likelihood."""
         return self._from_posterior(self._rows(X, y, **per_row), lambda _, scores, __: scores)
 
     def icl(self, X: Any, y: Any = None, sample_weight: Any = None, **per_row: Any) -> float:
         """BIC plus a penalty for rows that are hard to assign; lower is better."""
-        return self._criteria(self._rows(X, y, sample_weight, **per_row))["icl"]
+        return self._criteria(self._all_rows(X, y, sample_weight, **per_row))["icl"]
 
 
 class Clustering(ComponentEstimator):
     """Components that emit the whole row, so that rows can be assigned and their holes filled."""
 
-    def predict(self, X: Any, **per_row: Any) -> Array:
+    @rowwise(np.intp)
+    def predict(self, X: Any, **per_row: Any) -> Any:
         """The likeliest component of each row; -1 for the background of outliers."""
-        labels = self._from_posterior(self._rows(X, **per_row), lambda q, *_: likeliest(q))
-        labels[labels == self._k] = -1
-        return labels
+        rows, (model, params) = self._rows(X, **per_row), self._fitted()
+        return self._map_rows(rows, model._cost, partial(model.assign, params))
 
     def fit_predict(
         self, X: Any, y: Any = None, sample_weight: Any = None, *, start: Any = None, **per_row: Any
-    ) -> Array:
+    ) -> Any:
         return self.fit(X, y, sample_weight, start=start, **per_row).predict(X, **per_row)
 
+    @rowwise(np.float64, lambda self: len(self._shares))
     def predict_proba(self, X: Any, **per_row: Any) -> Array:
         """The (n, k) posterior probabilities of the components."""
         return self._from_posterior(self._rows(X, **per_row), lambda q, *_: q.T)
 
+    @rowwise()
     def impute(self, X: Any, **per_row: Any) -> Any:
         """The same kind of table, with each hole at its expected value or its likeliest level."""
         rows, (model, params) = self._rows(X, **per_row), self._fitted()
-        if not isinstance(rows.X, np.ndarray):
+        if scipy.sparse.issparse(rows.X):
             return X.copy()
+        refuse_on_device(rows.X, "impute")
 
         def fill(batch: Batch) -> Array:
             q = model.posterior(params, batch)[0][: model.k] + 1e-200  # the background says nothing

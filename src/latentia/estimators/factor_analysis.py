@@ -11,13 +11,16 @@ from sklearn.utils.validation import check_is_fitted
 from latentia.data.batch import Batch
 from latentia.data.filling import with_holes_filled
 from latentia.data.names import check_choice, quoted
+from latentia.data.spread import Rows, weight_of
 from latentia.data.types import Array
 from latentia.engine.api import Seed, generator
 from latentia.engine.pool import Pool
 from latentia.engine.result import Result, check_count
-from latentia.estimators.base import Dataset, Problem
+from latentia.estimators.base import Problem
 from latentia.estimators.checks import check_profile, checked_array, given_parts, is_partition
+from latentia.estimators.dataset import Dataset
 from latentia.estimators.likelihood import LikelihoodEstimator
+from latentia.estimators.rowwise import rowwise
 from latentia.families.profile import Profile
 from latentia.models.factors import FactorModel, Params, Posterior, condensed
 from latentia.models.rotations import ROTATIONS, rotate
@@ -92,6 +95,7 @@ class FactorAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Likeliho
 
     def _model(self, profile: Profile, fixed: frozenset[str] = frozenset()) -> FactorModel:
         check_choice("noise type", self.noise_type, ("diagonal", "isotropic"))
+        check_choice("solver for factor analysis", self.solver, ("auto", "plain", "squarem"))
         if self.rotation is not None:
             check_choice("rotation", self.rotation, ROTATIONS)
         return FactorModel(
@@ -102,11 +106,11 @@ class FactorAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Likeliho
             fixed=fixed,
         )
 
-    def _training_rows(self, data: Dataset, pool: Pool) -> Batch:
+    def _training_rows(self, data: Dataset, pool: Pool) -> Rows:
         return condensed(data.counted, data.scan(pool), data.profile(pool))
 
     def _pose(self, data: Dataset, start: Any, pool: Pool) -> Problem:
-        if is_partition(start) or data.counted.labels is not None:
+        if is_partition(start) or data.has_labels:
             raise ValueError(
                 "factors are not classes: there are no labels, and start must be a dict"
             )
@@ -215,8 +219,8 @@ class FactorAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Likeliho
         params = self._fitted()[1]
         return self._model(self._profile, self._held), params
 
-    def _sufficient(self, rows: Batch, pool: Pool) -> Batch:
-        data = Dataset(None, self._schema, rows, rows, float(rows.weights.sum()))
+    def _sufficient(self, rows: Rows, pool: Pool) -> Rows:
+        data = Dataset(None, self._schema, rows, rows, weight_of(rows))
         return self._training_rows(data, pool)
 
     def _check_state(self) -> None:
@@ -228,21 +232,28 @@ class FactorAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Likeliho
         model, params = self._fitted()
         return self._map_rows(rows, model._cost, lambda batch: function(model.infer(params, batch)))
 
-    def _totals(self, rows: Batch) -> tuple[float, float]:
-        return float(self._inferred(rows, lambda found: found.scores) @ rows.weights), 0.0
+    def _totals(self, rows: Rows) -> tuple[float, float]:
+        model, params = self._fitted()
+        total = self._add_rows(
+            rows, model._cost, lambda b: model.infer(params, b).scores @ b.weights
+        )
+        return float(total), 0.0
 
     @property
     def _n_features_out(self) -> int:
         return len(self.components_)
 
+    @rowwise(np.float64, lambda self: self._n_features_out)
     def transform(self, X: Any) -> Array:
         """The (n, k) factor scores: each factor's expected value, given the cells that a row has."""
         return self._inferred(self._rows(X), lambda found: found.means) @ self._root().T
 
+    @rowwise(np.float64)
     def score_samples(self, X: Any) -> Array:
         """Each row's log-likelihood."""
         return self._inferred(self._rows(X), lambda found: found.scores)
 
+    @rowwise()
     def impute(self, X: Any) -> Any:
         """The same kind of table, with each hole at its expected value."""
         model, params = self._fitted()

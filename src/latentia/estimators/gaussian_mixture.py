@@ -6,13 +6,15 @@ from typing import Any, Literal
 import numpy as np
 
 from latentia.data.names import check_choice
+from latentia.data.spread import Rows
 from latentia.data.types import Array
 from latentia.engine.api import Seed
 from latentia.engine.pool import Pool
 from latentia.engine.result import Result, check_amount
-from latentia.estimators.base import Dataset, Problem
+from latentia.estimators.base import Problem
 from latentia.estimators.checks import checked_array, given_parts
 from latentia.estimators.components import Clustering
+from latentia.estimators.dataset import Dataset
 from latentia.estimators.layout import Layout
 from latentia.estimators.mixing import Mixing
 from latentia.families.gaussian import Gaussian, GaussianDistribution
@@ -44,7 +46,7 @@ class GaussianMixture(Mixing, Clustering):
         warm_start: Start from the last fit.
         verbose: 1 shows a progress bar.
         verbose_interval: Accepted for scikit-learn's sake. The bar redraws by the clock.
-        solver: "auto" or "squarem" to extrapolate, or "plain".
+        solver: "auto" or "squarem" to extrapolate, "plain", or "online" for `max_iter` epochs.
         n_jobs: Threads; by default every core. The result does not depend on it.
         fixed: Those of "weights_", "means_" and "covariances_" that keep their starting values.
 
@@ -59,6 +61,7 @@ class GaussianMixture(Mixing, Clustering):
     """
 
     _component_attributes = _PARTS[1:]
+    _takes_device = True
 
     def __init__(
         self,
@@ -174,6 +177,11 @@ class GaussianMixture(Mixing, Clustering):
         super()._publish(data, problem, result, pool)
         self.lower_bound_ = result.objective / data.weight
         self.lower_bounds_ = (result.trace / data.weight).tolist()
+
+    def _update(self, model: Any, params: Any, rows: Rows) -> None:
+        super()._update(model, params, rows)
+        self.lower_bound_ = self._memory.objective
+        self.lower_bounds_ = [*self.lower_bounds_, self.lower_bound_]
 
     def sample(self, n_samples: int = 1) -> tuple[Array, Array]:
         """New rows and their components, in the order of the components."""

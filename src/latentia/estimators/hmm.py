@@ -1,23 +1,27 @@
 """`HMM`."""
 
 from collections.abc import Collection, Mapping
+from functools import partial
 from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 
 from latentia.data.batch import Batch, sequence_ends
 from latentia.data.filling import as_table
+from latentia.data.names import CellError
 from latentia.data.sequences import heads_of, sequence_heads, sequence_weights
+from latentia.data.spread import inspect
 from latentia.data.tables import Table
 from latentia.data.types import Array
 from latentia.engine.api import Seed, generator
 from latentia.engine.pool import Pool
 from latentia.engine.result import check_count
-from latentia.estimators.base import Dataset
 from latentia.estimators.checks import checked_shares
 from latentia.estimators.choosing import Families
 from latentia.estimators.columns import MixedColumns
+from latentia.estimators.dataset import Dataset
 from latentia.estimators.layout import Layout
+from latentia.estimators.rowwise import rowwise
 from latentia.models.markov import MarkovModel, Params
 
 
@@ -40,7 +44,7 @@ class HMM(MixedColumns):
         covariance_type: The structure of the Gaussian block, and of the Student block.
         standardize: As for `Mixture`.
         n_init: "auto" searches for the best optimum; a number runs exactly that many starts.
-        solver: "auto" or "squarem" to extrapolate, or "plain".
+        solver: "auto" or "squarem" to extrapolate, "plain", or "online" for `max_iter` epochs.
         tol: "auto" stops when about 0.001 of total log-likelihood is left to gain. A number is the
             least gain a row in one step, and 0 runs exactly `max_iter` steps.
         max_iter: The most steps for one start.
@@ -59,6 +63,7 @@ class HMM(MixedColumns):
         log_likelihood_: The total over the training sequences.
     """
 
+    _is_sequential = True
     _prior_attributes = ("startprob_", "transmat_")
     _kept = (*MixedColumns._kept, "_allowed")
 
@@ -167,17 +172,8 @@ class HMM(MixedColumns):
         self._export_components(model, params)
 
     def _check_possible(self, data: Dataset, model: Any, pool: Pool) -> None:
-        labels, heads = data.counted.labels, np.asarray(data.counted.heads)
-        if labels is None or model.allowed.all():
-            return
-        reachable = model.allowed[-1]
-        for row, (label, is_head) in enumerate(zip(labels.tolist(), heads.tolist(), strict=True)):
-            reachable = model.allowed[-1] if is_head else model.allowed[:-1][reachable].any(axis=0)
-            reachable = reachable if label < 0 else reachable & (np.arange(model.k) == label)
-            if not reachable.any():
-                raise ValueError(
-                    f"labels, row {row}: the zeros in the start leave no way to reach state {label}"
-                )
+        if data.has_labels and not model.allowed.all():
+            inspect(data.everything, partial(_check_reachable, model.allowed))
 
     def _path(self, rows: Batch) -> Array:
         model, params = self._fitted()
@@ -187,6 +183,7 @@ class HMM(MixedColumns):
         path = self._path(rows)
         return path, self._from_posterior(rows, lambda q, *_: q.T)[np.arange(len(path)), path]
 
+    @rowwise(np.intp)
     def predict(self, X: Any, **per_row: Any) -> Array:
         """The likeliest path of states, by Viterbi's algorithm."""
         return self._path(self._rows(X, **per_row))
@@ -197,6 +194,7 @@ class HMM(MixedColumns):
             rows, model._cost, lambda batch: model.posterior(params, batch, filtered=True)[0].T
         )
 
+    @rowwise(np.float64, lambda self: self.n_components)
     def filter(self, X: Any, **per_row: Any) -> Array:
         """The (n, k) probabilities of the states, given each row and those before it alone."""
         return self._filtered(self._rows(X, **per_row))
@@ -226,3 +224,14 @@ class HMM(MixedColumns):
         return as_table(
             self._schema, np.array(model.emit(params, like, z, rng).X), self._backend
         ), z
+
+
+def _check_reachable(allowed: Array, rows: Batch) -> None:
+    labels = np.where(rows.weights > 0, np.asarray(rows.labels), -1).tolist()
+    reachable, states = allowed[-1], np.arange(allowed.shape[1])
+    for row, (label, is_head) in enumerate(zip(labels, np.asarray(rows.heads), strict=True)):
+        reachable = allowed[-1] if is_head else allowed[:-1][reachable].any(axis=0)
+        reachable = reachable if label < 0 else reachable & (states == label)
+        if not reachable.any():
+            problem = f"the zeros in the start leave no way to reach state {label}"
+            raise CellError("labels", row, problem)

@@ -4,6 +4,7 @@ import math
 import warnings
 from collections.abc import Collection
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,11 +13,12 @@ import scipy.sparse
 from latentia.data.batch import Batch, cached
 from latentia.data.names import quoted
 from latentia.data.schema import Schema
+from latentia.data.spread import Rows, inspect
 from latentia.data.types import Array
 from latentia.engine.pool import Pool
-from latentia.estimators.base import Dataset
 from latentia.estimators.checks import check_profile, checked_array
 from latentia.estimators.choosing import PREDICTOR, check_sparse
+from latentia.estimators.dataset import Dataset
 from latentia.families.base import Block
 from latentia.families.catalogue import FAMILIES
 from latentia.families.design import Design
@@ -43,7 +45,7 @@ class Layout:
     ) -> "Layout":
         """`reduce` leaves redundant columns out of the families that need it."""
 
-        def learn(_: Batch) -> Layout:
+        def learn(_: Rows) -> Layout:
             check_support(data.schema, families, data.everything)
             profile, redundancies = data.profile(pool), {}
             for name, own in _blocks(families).items():
@@ -140,8 +142,16 @@ def _blocks(families: tuple[str, ...]) -> dict[str, Array]:
     return {name: np.flatnonzero(names == name) for name in FAMILIES if name in set(families)}
 
 
-def check_support(schema: Schema, families: tuple[str, ...], rows: Batch) -> None:
+def check_support(schema: Schema, families: tuple[str, ...], rows: Rows) -> None:
     """Refuse the first cell that its family cannot emit, in a row that carries weight."""
+    takes_all = (
+        name != PREDICTOR and FAMILIES[name].outside(np.zeros(0)) is None for name in set(families)
+    )
+    if isinstance(rows, Batch) or not all(takes_all):
+        inspect(rows, partial(_check_batch, schema, families))
+
+
+def _check_batch(schema: Schema, families: tuple[str, ...], rows: Batch) -> None:
     X: Any = rows.X
     sparse = scipy.sparse.issparse(X)
     if sparse:

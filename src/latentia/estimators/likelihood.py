@@ -4,7 +4,7 @@ import math
 from abc import abstractmethod
 from typing import Any
 
-from latentia.data.batch import Batch
+from latentia.data.spread import Rows, weight_of
 from latentia.engine.pool import Pool
 from latentia.estimators.base import Estimator
 
@@ -35,27 +35,27 @@ class LikelihoodEstimator(Estimator):
     def _shown(self, model: Any, params: Any) -> dict[str, Any]:
         """The fitted attributes that these parameters would give."""
 
-    def _sufficient(self, rows: Batch, pool: Pool) -> Batch:
+    def _sufficient(self, rows: Rows, pool: Pool) -> Rows:
         """Rows with the same likelihood, for any parameters."""
         return rows
 
     @abstractmethod
-    def _totals(self, rows: Batch) -> tuple[float, float]:
+    def _totals(self, rows: Rows) -> tuple[float, float]:
         """The weighted log-likelihood of these rows, and the doubt about their components."""
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None, **per_row: Any) -> float:
         """The mean log-likelihood of a row."""
-        rows = self._rows(X, y, sample_weight, **per_row)
-        return self._totals(rows)[0] / float(rows.weights.sum())
+        rows = self._all_rows(X, y, sample_weight, **per_row)
+        return self._totals(rows)[0] / weight_of(rows)
 
-    def _criteria(self, rows: Batch) -> dict[str, float]:
+    def _criteria(self, rows: Rows) -> dict[str, float]:
         log_likelihood, doubt = self._totals(rows)
-        return criteria(log_likelihood, self.n_parameters_, float(rows.weights.sum()), doubt)
+        return criteria(log_likelihood, self.n_parameters_, weight_of(rows), doubt)
 
     def bic(self, X: Any, y: Any = None, sample_weight: Any = None, **per_row: Any) -> float:
         """The Bayesian information criterion; lower is better."""
-        return self._criteria(self._rows(X, y, sample_weight, **per_row))["bic"]
+        return self._criteria(self._all_rows(X, y, sample_weight, **per_row))["bic"]
 
     def aic(self, X: Any, y: Any = None, sample_weight: Any = None, **per_row: Any) -> float:
         """Akaike's information criterion; lower is better."""
-        return self._criteria(self._rows(X, y, sample_weight, **per_row))["aic"]
+        return self._criteria(self._all_rows(X, y, sample_weight, **per_row))["aic"]

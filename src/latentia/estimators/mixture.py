@@ -29,7 +29,7 @@ class Mixture(Mixing, MixedColumns):
         standardize: For the structures that depend on units, such as "spherical": hold the
             structure on standardized columns. Results stay in the table's units.
         n_init: "auto" searches for the best optimum; a number runs exactly that many starts.
-        solver: "auto" or "squarem" to extrapolate, or "plain".
+        solver: "auto" or "squarem" to extrapolate, "plain", or "online" for `max_iter` epochs.
         tol: "auto" stops when about 0.001 of total log-likelihood is left to gain. A number is the
             least gain a row in one step, and 0 runs exactly `max_iter` steps.
         max_iter: The most steps for one start.

@@ -1,7 +1,7 @@
 """`RegressionMixture`."""
 
 import warnings
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -12,16 +12,20 @@ from latentia.data.batch import Batch, cached
 from latentia.data.names import CellError, check_choice, quoted
 from latentia.data.rows import row_numbers
 from latentia.data.schema import Schema
+from latentia.data.spread import Rows, head, weight_of
 from latentia.data.tables import Table
 from latentia.data.types import Array
 from latentia.engine.api import Seed
+from latentia.engine.model import Cost
 from latentia.engine.pool import Pool
 from latentia.engine.result import Result
-from latentia.estimators.base import Dataset, Problem
+from latentia.estimators.base import Problem
 from latentia.estimators.checks import given_parts
 from latentia.estimators.choosing import PREDICTOR, learn_schema
+from latentia.estimators.dataset import Dataset
 from latentia.estimators.layout import Layout, check_support
 from latentia.estimators.mixing import Mixing
+from latentia.estimators.rowwise import rowwise
 from latentia.families.base import Block
 from latentia.families.design import Design
 from latentia.families.emissions import Emissions
@@ -45,7 +49,7 @@ class RegressionMixture(RegressorMixin, Mixing):  # type: ignore[misc]
         n_components: How many regressions.
         family: "gaussian", "poisson" (log link) or "binomial" (logit link).
         n_init: "auto" searches for the best optimum; a number runs exactly that many starts.
-        solver: "auto" or "squarem" to extrapolate, or "plain".
+        solver: "auto" or "squarem" to extrapolate, "plain", or "online" for `max_iter` epochs.
         tol: "auto" stops when about 0.001 of total log-likelihood is left to gain. A number is the
             least gain a row in one step, and 0 runs exactly `max_iter` steps.
         max_iter: The most steps for one start.
@@ -166,7 +170,7 @@ class RegressionMixture(RegressorMixin, Mixing):  # type: ignore[misc]
         return super()._arrange(table, None, sample_weight) | {"targets": targets}
 
     def _learn_layout(self, data: Dataset, pool: Pool) -> Layout:
-        def learn(_: Batch) -> Layout:
+        def learn(_: Rows) -> Layout:
             d, scan = len(data.schema.columns), data.scan(pool)
             check_support(data.schema, (PREDICTOR,) * d, data.everything)
             profile = survey(scan, [*data.schema.names, "y", "trials"])
@@ -249,33 +253,37 @@ class RegressionMixture(RegressorMixin, Mixing):  # type: ignore[misc]
             )
             warnings.warn(f"the model may not be identified: {message}", stacklevel=4)
 
-    def _component_means(self, rows: Batch) -> Array:
+    def _predictor(self) -> tuple[Cost, Callable[[Batch], Array]]:
         model, params = self._fitted()
         family = model.emissions.families[0]
 
-        def means(batch: Batch) -> Array:
-            return np.asarray(family.expected(params.components[0], family.prepare(batch.X)).T)
+        def predict(batch: Batch) -> Array:
+            means = family.expected(params.components[0], family.prepare(batch.X))
+            return np.asarray(family.centre + family.unit * (params.prior @ means))
 
-        return np.asarray(family.centre + family.unit * self._map_rows(rows, model._cost, means))
+        return model._cost, predict
 
+    @rowwise(np.float64)
     def predict(self, X: Any, *, trials: Any = None) -> Array:
         """The expected target of each row, over all the groups. For one trial, a probability."""
         rows = self._rows(X, np.zeros(self._table(X).n_rows), trials=trials)
-        return np.asarray(self._component_means(rows) @ self.weights_)
+        return self._map_rows(rows, *self._predictor())
 
+    @rowwise(np.float64, lambda self: self.n_components)
     def posterior(self, X: Any, y: Any, **per_row: Any) -> Array:
         """The (n, k) probabilities of the groups, given each row's target."""
         return self._from_posterior(self._rows(X, y, **per_row), lambda q, *_: q.T)
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None, **per_row: Any) -> float:
         """R squared of `predict`."""
-        from sklearn.metrics import r2_score
+        rows, (cost, predict) = self._all_rows(X, y, sample_weight, **per_row), self._predictor()
+        origin = head(rows).X[0, -2]
 
-        rows = self._rows(X, y, sample_weight, **per_row)
-        return float(
-            r2_score(
-                rows.X[:, -2],
-                self._component_means(rows) @ self.weights_,
-                sample_weight=rows.weights,
-            )
-        )
+        def sums(batch: Batch) -> Array:
+            target = batch.X[:, -2]
+            terms = (target - predict(batch)) ** 2, target - origin, (target - origin) ** 2
+            return np.asarray(np.array(terms) @ batch.weights)
+
+        errors, first, second = self._add_rows(rows, cost, sums).tolist()
+        variation = second - first**2 / weight_of(rows)
+        return float(1 - errors / variation if variation > 0 else errors == 0)

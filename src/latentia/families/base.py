@@ -103,6 +103,10 @@ class Family(ABC, Generic[P]):
         """The M-step of a start, where `params` are only the origin of the statistics."""
         return self.m_step(params, stats)
 
+    def recentre(self, stats: Any, about: P, params: P) -> Any:
+        """Statistics that were taken at `about`, as if taken at `params`. Plain sums are the same."""
+        return stats
+
     def sample_like(self, params: P, X: Array, z: Array, rng: np.random.Generator) -> Array:
         """The same as `sample`, keeping whatever the family takes as given in the rows of X."""
         return self.sample(params, z, rng)

@@ -53,6 +53,8 @@ class Covariances:
 
     def improve(self, scatter: Array, mass: Array, previous: Shapes | None) -> Shapes:
         """The M-step. Where it is iterative or floored, `previous` stays unless the bound rises."""
+        if not sum(mass.tolist()) > 1e-200:  # the background of outliers has taken every row
+            mass = np.ones(len(mass))
         if self._ridge is not None:
             scatter = scatter + self._ridge
         if self.structure.is_exact or previous is None:

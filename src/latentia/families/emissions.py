@@ -84,6 +84,11 @@ class Emissions:
             family.first_step(own, sums) for family, own, sums in self._each(origin, stats)
         )
 
+    def recentre(
+        self, stats: tuple[Any, ...], about: Components, params: Components
+    ) -> tuple[Any, ...]:
+        return tuple(family.recentre(*parts) for family, *parts in self._each(stats, about, params))
+
     def shorten(self, params: Components, proposal: Components, fraction: float) -> Components:
         each = self._each(params, proposal)
         return tuple(family.shorten(own, proposed, fraction) for family, own, proposed in each)

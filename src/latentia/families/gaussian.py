@@ -6,11 +6,12 @@ import numpy as np
 import scipy.linalg
 
 from latentia.data.batch import frozen
+from latentia.data.devices import is_on_device, take
 from latentia.data.types import Array
 from latentia.families.base import FEW_ROWS, THIN, Block, Family
 from latentia.families.covariance import Covariances, Shapes, gaussian_bound
 from latentia.kernels import covariances as algebra
-from latentia.kernels import gaussian, holes
+from latentia.kernels import gaussian, holes, portable
 from latentia.kernels.axes import VARIABLE
 from latentia.kernels.moments import Moments
 
@@ -28,8 +29,9 @@ class Params(NamedTuple):
 
 
 class Rows(NamedTuple):
-    X: Array
+    X: Any
     has_holes: bool
+    is_on_device: bool = False
 
 
 class Gaussian(Family[Params]):
@@ -51,23 +53,36 @@ class Gaussian(Family[Params]):
         self.row_cycles = products / 6 * (3 if self.may_have_holes else 1)
         self._moves, self._reshapes = (part not in block.fixed for part in ("means", "covariances"))
 
-    def prepare(self, X: Array) -> Rows:
+    def prepare(self, X: Any) -> Rows:
+        if is_on_device(X):
+            X = take(X, self.redundancy.kept, axis=1) if self.redundancy.dropped.size else X
+            return Rows(X, portable.has_holes(X), is_on_device=True)
         X = frozen(self.redundancy.narrow(X))
         return Rows(X, bool(X.size and np.isnan(X.max())))
 
     def pooled(self, k: int) -> Params:
         return Params(np.tile(self.origin, (k, 1)), self.covariances.pooled(k))
 
+    def _arguments(self, params: Params, log_prior: Array) -> tuple[Array, Array, Array]:
+        return params.means, params.shapes.whiten, params.shapes.constants + log_prior
+
     def mixture_pass(
-        self, params: Params, X: Array, weights: Array, log_prior: Array
+        self, params: Params, data: Rows, weights: Array, log_prior: Array
     ) -> tuple[Moments, float]:
-        """The whole E-step of a mixture of this family alone, on complete rows."""
-        whiten, constants = params.shapes.whiten, params.shapes.constants + log_prior
-        return gaussian.mixture_pass(X, weights, self.origin, params.means, whiten, constants)
+        """The whole E-step of a mixture of this family alone. The kernel takes complete rows only."""
+        if data.is_on_device:
+            return portable.mixture_pass(data.X, weights, *self._arguments(params, log_prior))
+        return gaussian.mixture_pass(
+            data.X, weights, self.origin, *self._arguments(params, log_prior)
+        )
+
+    def likeliest(self, params: Params, data: Rows, log_prior: Array) -> Array:
+        if data.is_on_device:
+            return portable.likeliest(data.X, *self._arguments(params, log_prior))
+        return gaussian.likeliest(data.X, self.origin, *self._arguments(params, log_prior))
 
     def mixture_posterior(self, params: Params, X: Array, log_prior: Array) -> tuple[Array, Array]:
-        whiten, constants = params.shapes.whiten, params.shapes.constants + log_prior
-        return gaussian.mixture_posterior(X, self.origin, params.means, whiten, constants)
+        return gaussian.mixture_posterior(X, self.origin, *self._arguments(params, log_prior))
 
     def add_distances(
         self,
@@ -83,10 +98,15 @@ class Gaussian(Family[Params]):
         holes.add_distances(*shared, joint) if data.has_holes else gaussian.add_distances(*shared)
 
     def add_log_density(self, params: Params, data: Rows, joint: Array) -> None:
-        self.add_distances(params, data, -0.5, params.shapes.constants, joint, joint)
+        if data.is_on_device:
+            joint += portable.log_joint(data.X, *self._arguments(params, np.zeros(1)))
+        else:
+            self.add_distances(params, data, -0.5, params.shapes.constants, joint, joint)
 
     def moments(self, params: Params, data: Rows, weights: Array, posterior: Array) -> Moments:
         about = self.origin, params.means, params.shapes.whiten
+        if data.is_on_device:
+            return portable.weighted_moments(data.X, weights, *about[1:])
         if data.has_holes:
             return holes.weighted_moments(data.X, weights, posterior, *about)
         return gaussian.weighted_moments(data.X, weights, *about)
@@ -107,6 +127,14 @@ class Gaussian(Family[Params]):
     def first_step(self, params: Params, stats: Moments) -> Params:
         means, scatter = self.estimate(params, stats)
         return Params(means, self.covariances.improve(scatter, stats[0], None))
+
+    def recentre(self, stats: Moments, about: Params, params: Params) -> Moments:
+        (mass, first, second), shift = stats, params.means - about.means
+        moved = first - mass[:, None] * shift
+        if second.ndim == 2:
+            return mass, moved, second - shift * (first + moved)
+        cross = shift[:, :, None] * (first + moved)[:, None, :] / 2
+        return mass, moved, second - cross - cross.transpose(0, 2, 1)
 
     def bound(
         self, params: Params, about: Params, stats: Moments, mass: Array | None = None
@@ -201,6 +229,8 @@ class Gaussian(Family[Params]):
         means = np.asarray(distribution.means, np.float64).take(kept, axis=1)
         if not np.isfinite(means).all():
             raise ValueError("means must be finite")
+        if covariances.ndim != 3 and not (covariances.ndim == 2 and self.structure.is_diagonal):
+            raise ValueError("covariances must be one matrix for each component")
         for axis in range(1, covariances.ndim):
             covariances = covariances.take(kept, axis=axis)
         return Params(means, self.covariances.restore(covariances))

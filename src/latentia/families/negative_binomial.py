@@ -85,6 +85,12 @@ class NegativeBinomial(Family[Params]):
             means, np.clip(sizes * np.exp(newton_step(gradient, curvature)), *_SIZE_RANGE)
         )
 
+    def recentre(self, stats: Array, about: Params, params: Params) -> Array:
+        """The first derivative is taken for a power of the size, which keeps its sign."""
+        shrink = about.sizes / params.sizes
+        power = np.clip(ratio(-about.sizes * stats[3], stats[2], np.ones(shrink.shape)), 0, 1)
+        return np.stack([*stats[:2], stats[2] * shrink**power, stats[3] * shrink ** (1 + power)])
+
     def shorten(self, params: Params, proposal: Params, fraction: float) -> Params:
         return proposal._replace(sizes=params.sizes * (proposal.sizes / params.sizes) ** fraction)
 

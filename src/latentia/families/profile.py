@@ -1,15 +1,19 @@
 """What a first pass learns about the columns."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse
 
 from latentia.data.batch import Batch
+from latentia.data.devices import is_on_device
 from latentia.data.names import quoted
 from latentia.data.types import Array
 from latentia.engine.executor import Executor
+from latentia.kernels import portable
 from latentia.kernels.columns import describe
 
 SAMPLE_ROWS = 1024  # enough for a median and quartiles
@@ -34,15 +38,14 @@ def survey(executor: Executor, names: Sequence[str]) -> Profile:
     sample = executor.sample(SAMPLE_ROWS, np.random.default_rng(0)).X
     if scipy.sparse.issparse(sample):
         origin = quartile_range = np.zeros(sample.shape[1])
-        found = np.stack(executor.map(_describe_sparse), axis=-1)
+        found = executor.total(_describe_sparse)
     else:
         lower, origin, upper = _quartiles(sample)
         quartile_range = upper - lower
-        found = np.concatenate(executor.map(lambda b: describe(b.X, b.weights, origin)), axis=-1)
-    seen, holes, sums, squares = found[:4].sum(axis=-1)
+        found = executor.total(partial(_describe_dense, origin))
+    (seen, holes, sums, squares), low, high = found.sums, found.low, found.high
     if empty := [name for name, weight in zip(names, seen, strict=True) if weight == 0]:
         raise ValueError(f"column {quoted(empty)} is empty; leave it out")
-    low, high = found[4].min(axis=-1), found[5].max(axis=-1)
     deviation = np.sqrt(np.maximum(squares / seen - (sums / seen) ** 2, 0.0))
     if tiny := [name for name, gap in zip(names, high - low, strict=True) if 0 < gap < 1e-140]:
         raise ValueError(f"column {quoted(tiny)} varies too little to square; change its unit")
@@ -52,6 +55,22 @@ def survey(executor: Executor, names: Sequence[str]) -> Profile:
     return Profile(origin + sums / seen, deviation, spread, origin + low, origin + high, missing)
 
 
+@dataclass(frozen=True)
+class _Tally:
+    """Those of two batches add."""
+
+    sums: Array  # the weight seen, that of the holes, and the first two moments
+    low: Array
+    high: Array
+
+    def __add__(self, other: "_Tally") -> "_Tally":
+        return _Tally(
+            self.sums + other.sums,
+            np.minimum(self.low, other.low),
+            np.maximum(self.high, other.high),
+        )
+
+
 def _quartiles(X: Array) -> Array:
     """Cells at the quartiles of each column; zeros for a column that has none here."""
     ordered = np.sort(X, axis=0)  # NaN goes last
@@ -59,8 +78,18 @@ def _quartiles(X: Array) -> Array:
     return np.nan_to_num(np.take_along_axis(ordered, places, axis=0).astype(np.float64))
 
 
-def _describe_sparse(batch: Batch) -> Array:
+def _describe_dense(origin: Array, batch: Batch) -> _Tally:
+    method = portable.describe if is_on_device(batch.X) else describe
+    lanes = method(batch.X, batch.weights, origin)
+    return _Tally(lanes[:4].sum(axis=-1), lanes[4].min(axis=-1), lanes[5].max(axis=-1))
+
+
+def _describe_sparse(batch: Batch) -> _Tally:
     X, weights = batch.X, batch.weights
     seen, holes = np.full(X.shape[1], weights.sum()), np.zeros(X.shape[1])
     low, high = (np.ravel(end.toarray()) for end in (X.min(axis=0), X.max(axis=0)))
-    return np.stack([seen, holes, weights @ X, weights @ X.power(2), low, high])
+    return _Tally(
+        np.stack([seen, holes, weights @ X, weights @ X.power(2)]),
+        low.astype(float),
+        high.astype(float),
+    )

@@ -11,6 +11,7 @@ import numpy as np
 import scipy.linalg
 
 from latentia.data.batch import Batch
+from latentia.data.devices import beside, take, to_host
 from latentia.data.names import quoted
 from latentia.data.types import Array
 from latentia.engine.executor import Executor
@@ -132,11 +133,12 @@ def _copies(rows: Array) -> list[tuple[int, Array]]:
 def _holds(
     executor: Executor, columns: Array, a: int, slopes: Array, centre: Array, spread: float
 ) -> bool:
-    used = np.flatnonzero(slopes)
+    used = np.append(np.flatnonzero(slopes), a)
+    factors = np.append(slopes[used[:-1]], -1.0) / spread
 
     def squares(batch: Batch) -> tuple[float, int]:
-        predicted = (batch.X[:, columns[used]] - centre[used]) @ slopes[used]
-        errors = (batch.X[:, columns[a]] - centre[a] - predicted) / spread
+        cells = take(batch.X, columns[used], axis=1) - beside(centre[used], batch.X)
+        errors = to_host(cells @ beside(factors, batch.X))
         return float(np.nansum(errors**2)), int((~np.isnan(errors)).sum())
 
     total, count = executor.total(squares)

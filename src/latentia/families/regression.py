@@ -138,6 +138,12 @@ class Regression(Family[Params]):
     def first_step(self, params: Params, stats: Stats) -> Params:
         return self._step(params, stats, np.inf if self.is_gaussian else 4 * LONGEST_STEP)
 
+    def recentre(self, stats: Stats, about: Params, params: Params) -> Stats:
+        step = params.coefficients - about.coefficients
+        gradient = stats.gradient - (stats.information @ step[:, :, None])[:, :, 0]
+        squares = stats.squares - (step * (stats.gradient + gradient)).sum(axis=1)
+        return stats._replace(gradient=gradient, squares=squares)
+
     def m_step(self, params: Params, stats: Stats) -> Params:
         return self._step(params, stats, np.inf if self.is_gaussian else LONGEST_STEP)
 

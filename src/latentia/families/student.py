@@ -84,6 +84,11 @@ class Student(Family[Params]):
     def first_step(self, params: Params, stats: Any) -> Params:
         return Params(self._fit_core(params, stats, None), params.df)
 
+    def recentre(self, stats: Any, about: Params, params: Params) -> Any:
+        moments, mass, slope, curvature = stats
+        moments = self.core.recentre(moments, about.core, params.core)
+        return moments, mass, slope + curvature * (params.df - about.df), curvature
+
     def shorten(self, params: Params, proposal: Params, fraction: float) -> Params:
         return proposal._replace(df=params.df * (proposal.df / params.df) ** fraction)
 

@@ -24,7 +24,7 @@ from latentia.engine.pool import Pool, count_threads
 from latentia.engine.result import Status, check_count
 from latentia.engine.search import Search
 from latentia.estimators import progress
-from latentia.estimators.base import Dataset
+from latentia.estimators.dataset import Dataset
 from latentia.estimators.likelihood import LikelihoodEstimator
 from latentia.models.components import ComponentModel
 

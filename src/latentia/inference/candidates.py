@@ -15,8 +15,9 @@ from latentia.engine.model import Abilities
 from latentia.engine.pool import Pool
 from latentia.engine.result import ObjectiveDecreased, Result, Status
 from latentia.engine.search import Search, solve
-from latentia.estimators.base import Dataset, Estimator, Problem
+from latentia.estimators.base import Estimator, Problem
 from latentia.estimators.components import assignments
+from latentia.estimators.dataset import Dataset
 from latentia.estimators.likelihood import criteria
 from latentia.models.components import ComponentModel
 

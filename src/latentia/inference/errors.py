@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from latentia.data.inputs import informative
 from latentia.data.types import Array
 from latentia.engine.climb import Climb
 from latentia.engine.executor import Executor
@@ -53,7 +52,7 @@ def standard_errors(fitted: Any, X: Any, y: Any = None, **fit_params: Any) -> St
     if not isinstance(fitted, LikelihoodEstimator):
         raise ValueError(f"{type(fitted).__name__} has no likelihood, and so no standard errors")
     fit_params.pop("start", None)
-    rows, (model, params) = informative(fitted._rows(X, y, **fit_params)), fitted._estimated()
+    rows, (model, params) = fitted._all_rows(X, y, **fit_params), fitted._estimated()
     if model.n_parameters > MAX_PARAMETERS:
         raise ValueError(
             f"the model has {model.n_parameters:,} parameters; "

@@ -27,6 +27,7 @@ from latentia.kernels.moments import (
     unpack,
 )
 from latentia.kernels.posterior import normalize_block
+from latentia.kernels.simd import WIDE, if_less, larger, load_wide, splat_wide, store
 
 
 @kernel
@@ -69,6 +70,27 @@ def mixture_posterior(
         for i in range(count):
             scores[first + i] = row_scores[i]
     return posterior, scores
+
+
+@kernel
+def likeliest(X: Array, origin: Array, means: Array, whiten: Array, constants: Array) -> Array:
+    """Each row's likeliest component, with no exponential and no table of posteriors."""
+    (n, d), k = X.shape, means.shape[0]
+    starts, block, joint = aligned(ROWS, np.intp), new_block(d), aligned(k * STRIDE, np.float64)
+    offsets, labels = whitened_origin(origin, means, whiten), np.empty(n, np.intp)
+    for first in range(0, n, ROWS):
+        count = gather_run(X, first, origin, starts, block)
+        for j in range(k):
+            distance_block(block, offsets, whiten, j, -0.5, constants[j], joint)
+        for i in range(0, ROWS, WIDE):
+            best, index = splat_wide(-np.inf), splat_wide(0.0)
+            for j in range(k):
+                line = load_wide(joint, j * STRIDE + i)
+                best, index = larger(line, best), if_less(best, line, j, index)
+            store(joint, i, index)
+        for i in range(count):
+            labels[unsigned(first + i)] = joint[i]
+    return labels
 
 
 @kernel

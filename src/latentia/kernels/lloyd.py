@@ -55,6 +55,7 @@ def _follow_centres(centres: Array, previous: Array, sums: Array) -> None:
             previous[j, a] = centres[j, a]
             square += move * move
         moves[j] = np.sqrt(square)
+        sums[j, 2 * d + _PEAK] = max(sums[j, 2 * d + _PEAK], sums[j, 2 * d + INERTIA])
         largest, second = max(largest, moves[j]), max(second, min(largest, moves[j]))
     for j in range(k):
         loss = moves[j] + (second if moves[j] == largest else largest)

@@ -7,20 +7,19 @@ import numpy as np
 import scipy.sparse
 
 from latentia.data.batch import Batch, frozen
+from latentia.data.devices import is_on_device
 from latentia.data.types import Array
 from latentia.families.features import Features
-from latentia.kernels import lloyd
+from latentia.kernels import lloyd, portable
 from latentia.kernels.seeding import add_seeds
 
-_SEEDING_CELLS = (
-    3e8  # of rows * columns * trials in one call of the kernel, so that Ctrl-C is heard
-)
+_SEEDING_CELLS = 3e8  # rows * columns * trials in one call of the kernel, so that Ctrl-C is heard
 
 
 def assign(X: Any, centres: Array) -> tuple[Array, Array, Array]:
     """Each row's centre, its squared distance, and nearly that to the second nearest."""
     if not scipy.sparse.issparse(X):
-        return lloyd.assign(X, centres)
+        return (portable.assign if is_on_device(X) else lloyd.assign)(X, centres)
     table, rows = squared_distances(X, centres), np.arange(X.shape[0])
     labels = table.argmin(axis=1).astype(np.int32)
     nearest = table[rows, labels]
@@ -28,10 +27,19 @@ def assign(X: Any, centres: Array) -> tuple[Array, Array, Array]:
     return labels, nearest, table.min(axis=1)
 
 
+def assign_known(X: Any, centres: Array, known: Array | None) -> tuple[Array, Array]:
+    """Each row's centre and its squared distance, where some rows' centres are `known`."""
+    if known is None:
+        return assign(X, centres)[:2]
+    table = squared_distances(X, centres)
+    labels = np.where(known >= 0, known, table.argmin(axis=1)).astype(np.int32)
+    return labels, table[np.arange(len(labels)), labels]
+
+
 def squared_distances(X: Any, centres: Array) -> Array:
     """(n, k), over the cells that each row has."""
     if not scipy.sparse.issparse(X):
-        return lloyd.distances(X, centres)
+        return (portable.distances if is_on_device(X) else lloyd.distances)(X, centres)
     table = np.add.outer((centres**2).sum(axis=1), X.astype(np.float64).power(2).sum(axis=1))
     Features.of(X).add_products(-2 * centres, table)
     return np.asarray(np.maximum(table, 0, out=table).T)
@@ -49,6 +57,8 @@ def dense(rows: Any) -> Array:
 
 def unit_rows(X: Any) -> Any:
     """Each row over its length, holes aside. A row of zeros stays as it is."""
+    if is_on_device(X):
+        return portable.unit_rows(X)
     if scipy.sparse.issparse(X):
         lengths = np.sqrt(X.astype(np.float64).power(2).sum(axis=1))
         X = X.copy()

@@ -110,6 +110,10 @@ class ComponentModel(ABC, Generic[P]):
         emitted = self.emissions.bound(params.components, about.components, stats.components)
         return self.prior_bound(params.prior, about.prior, stats) + emitted
 
+    def recentre(self, stats: Any, about: Any, params: Any) -> Any:
+        moved = self.emissions.recentre(stats.components, about.components, params.components)
+        return stats._replace(components=moved)
+
     def _shorten(self, params: Any, proposal: Any, fraction: float) -> Any:
         return proposal._replace(
             components=self.emissions.shorten(params.components, proposal.components, fraction)

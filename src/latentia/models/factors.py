@@ -8,6 +8,7 @@ import numpy as np
 from sklearn.utils.extmath import randomized_svd
 
 from latentia.data.batch import Batch, cached, frozen, with_cells
+from latentia.data.spread import Rows
 from latentia.data.types import Array
 from latentia.engine.executor import Executor
 from latentia.engine.model import Cost, Effort
@@ -286,7 +287,7 @@ class FactorModel:
         return rng.standard_normal((len(like), self.k))
 
 
-def condensed(rows: Batch, executor: Executor, profile: Profile) -> Batch:
+def condensed(rows: Rows, executor: Executor, profile: Profile) -> Rows:
     """2 d rows with the same mean, scatter and weight as many complete ones, and so the same fit."""
     d = len(profile.mean)
     if profile.missing.any() or d > _SCATTER_UP_TO or len(rows) <= 2 * d:
@@ -301,7 +302,7 @@ def condensed(rows: Batch, executor: Executor, profile: Profile) -> Batch:
             total += centred.T @ centred
         return total
 
-    def build(_: Batch) -> Batch:
+    def build(_: Rows) -> Batch:
         values, axes = np.linalg.eigh(
             executor.total(scatter) / executor.weight / np.outer(scale, scale)
         )

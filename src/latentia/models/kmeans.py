@@ -9,10 +9,12 @@ import scipy.optimize
 import scipy.sparse
 
 from latentia.data.batch import Batch, cached, frozen
+from latentia.data.devices import is_on_device
 from latentia.data.types import Array
 from latentia.engine.executor import Executor
 from latentia.engine.model import Cost, Effort, Point
 from latentia.engine.search import Ground
+from latentia.kernels import portable
 from latentia.kernels.lloyd import EXTRA, INERTIA, MASS, lloyd_pass
 from latentia.models import centres as geometry
 
@@ -55,14 +57,16 @@ class KMeansModel:
         shift: float = 0.0,
         fixed: bool = False,
     ) -> None:
-        """`shift` is the total squared move of the centres at which the fit has converged."""
+        """`data` is some of the rows. The fit has converged once the centres' squared moves add up
+        to less than `shift`."""
         self.k, self.d = k, data.X.shape[1]
         self.seeding, self.cosine, self.shift, self.fixed = seeding, cosine, shift, fixed
         self._labelled = data.labels is not None
         if scipy.sparse.issparse(data.X):
             self._cost = Cost(100 + k * (10 + data.X.nnz / len(data) / 4), 1e6 + 30 * k * self.d)
         else:  # bounds spare most rows, so a pass is counted at a fraction of its full price
-            self._cost = Cost(4 + k * (self.d + 6) * data.X.itemsize / 200, 2e5 + 40 * k * self.d)
+            row = 4 + k * (self.d + 6) * data.X.itemsize / 200
+            self._cost = Cost(row, 2e5 + 40 * k * self.d, 4 * (k + 2 * self.d))
         self._effort = Effort(max(8192, 64 * k), 1, max_starts=100, min_moves=5, cycles=3e6)
 
     def initialize(self, sample: Batch, rng: np.random.Generator) -> Array:
@@ -79,7 +83,7 @@ class KMeansModel:
         return geometry.dense(geometry.unit_rows(centres) if self.cosine else centres)
 
     def e_step(self, params: Array, batch: Batch) -> tuple[Sums, float]:
-        sums = self._dense_step if isinstance(batch.X, np.ndarray) else self._sparse_step
+        sums = self._dense_step if isinstance(batch.X, np.ndarray) else self._plain_step
         found = sums(params, batch)
         return found, -sum(found.inertia.tolist())
 
@@ -98,19 +102,18 @@ class KMeansModel:
         changed = lloyd_pass(batch.X, batch.weights, holes, centres, *state)
         return Sums(state[1][:, : 2 * self.d + 2].copy(), changed)
 
-    def _sparse_step(self, centres: Array, batch: Batch) -> Sums:
-        table = geometry.squared_distances(batch.X, centres)
-        labels = table.argmin(axis=1)
-        if batch.labels is not None:
-            labels = np.where(batch.labels >= 0, batch.labels, labels)
+    def _plain_step(self, centres: Array, batch: Batch) -> Sums:
+        """For rows that are sparse, or on a device."""
+        labels, squares = geometry.assign_known(batch.X, centres, batch.labels)
         changed = int((labels != batch.scratch.get("labels", -1)).sum())
         batch.scratch["labels"] = labels
-        squares = table[np.arange(len(batch)), labels]
         return Sums(self.sums_of(centres, batch, labels, squares), changed)
 
     def sums_of(self, centres: Array, batch: Batch, labels: Array, squares: Any = None) -> Array:
         """The table of `Sums` for given labels. Sparse rows bring their squared distances."""
         k, weights = len(centres), batch.weights
+        if is_on_device(batch.X):
+            return portable.cluster_sums(batch.X, weights, labels, centres)
         mass, absent = np.bincount(labels, weights, k)[:, None], np.zeros((k, self.d))
         if scipy.sparse.issparse(batch.X):
             first = geometry.sums_by_label(batch.X, weights, labels, k) - mass * centres
@@ -136,6 +139,13 @@ class KMeansModel:
         return np.asarray(
             params + np.divide(first, seen, out=np.zeros(params.shape), where=seen > 1e-9 * mass)
         )
+
+    def recentre(self, stats: Sums, about: Array, params: Array) -> Sums:
+        table, shift = stats.table.copy(), params - about
+        first, absent = stats.table[:, : self.d], stats.table[:, self.d : 2 * self.d]
+        table[:, : self.d] -= (stats.mass[:, None] - absent) * shift
+        table[:, INERTIA - 2] -= (shift * (first + table[:, : self.d])).sum(axis=1)
+        return Sums(table, stats.changed)
 
     def has_converged(self, before: Point, after: Point) -> bool:
         if before.stats.changed == 0 or before.objective == after.objective:

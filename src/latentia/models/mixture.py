@@ -9,8 +9,8 @@ from latentia.data.types import Array
 from latentia.engine.model import Cost
 from latentia.families.base import TINY
 from latentia.families.emissions import Components, Emissions
-from latentia.families.gaussian import Gaussian
-from latentia.kernels.posterior import normalize
+from latentia.families.gaussian import Gaussian, Rows
+from latentia.kernels.posterior import likeliest, normalize
 from latentia.models import partitions
 from latentia.models.components import ComponentModel, confine, reordered
 from latentia.models.partitions import Space
@@ -42,18 +42,22 @@ class MixtureModel(ComponentModel[Params]):
             else None
         )
         row = 10 + prior.row_cycles + k * (4 + emissions.row_cycles)
-        self._cost = Cost(row, 1e5 + 64 * k * emissions.row_cycles)
+        has_holes = (
+            first.profile.missing.any()
+        )  # on a device, each row then has a matrix of its own
+        width = 4 * k + 4 * emissions.d ** (2 if has_holes else 1)
+        self._cost = Cost(row, 1e5 + 64 * k * emissions.row_cycles, width)
         if varies:
             self.shorten = self._shorten
         if self.outliers and k == 1:
             self._effort = self._effort._replace(min_starts=4, max_starts=4)
 
-    def _fused_rows(self, batch: Batch) -> Array | None:
-        """The rows, if one kernel can do a whole pass over them."""
+    def _fused(self, batch: Batch) -> tuple[Gaussian, Rows] | None:
+        """The family and its rows, if one kernel can do a whole pass over them."""
         if self._alone is None or batch.labels is not None:
             return None
         rows = self.emissions.prepare(batch)[0]
-        return None if rows.has_holes else rows.X
+        return None if rows.has_holes and not rows.is_on_device else (self._alone, rows)
 
     def log_joint(self, params: Params, batch: Batch) -> Array:
         joint = np.empty((self.size, len(batch)))
@@ -65,29 +69,40 @@ class MixtureModel(ComponentModel[Params]):
         return joint
 
     def e_step(self, params: Params, batch: Batch) -> tuple[Stats, float]:
-        if (X := self._fused_rows(batch)) is not None and self._alone:
-            log_prior = np.log(params.prior + TINY)
-            moments, objective = self._alone.mixture_pass(
-                params.components[0], X, batch.weights, log_prior
+        if fused := self._fused(batch):
+            (family, rows), log_prior = fused, np.log(params.prior + TINY)
+            moments, objective = family.mixture_pass(
+                params.components[0], rows, batch.weights, log_prior
             )
             return Stats(moments[0], (moments,)), objective
         joint = self.log_joint(params, batch)
         objective = float(normalize(joint, batch.weights) @ batch.weights)
         stats = self.emissions.statistics(params.components, batch, joint[: self.k])
-        return Stats(
-            joint.sum(axis=1), stats, self.prior.statistics(params.prior, batch, joint)
-        ), objective
+        prior = self.prior.statistics(params.prior, batch, joint)
+        return Stats(joint.sum(axis=1), stats, prior), objective
 
     def posterior(self, params: Params, batch: Batch) -> tuple[Array, Array]:
-        if (X := self._fused_rows(batch)) is not None and self._alone:
-            log_prior = np.log(params.prior + TINY)
-            return self._alone.mixture_posterior(params.components[0], X, log_prior)
+        if (fused := self._fused(batch)) and not fused[1].is_on_device:
+            (family, rows), log_prior = fused, np.log(params.prior + TINY)
+            return family.mixture_posterior(params.components[0], rows.X, log_prior)
         joint = self.log_joint(params, batch)
         return joint, normalize(joint, np.ones(len(batch)))
+
+    def assign(self, params: Params, batch: Batch) -> Array:
+        """Each row's likeliest component, and -1 for the background."""
+        if fused := self._fused(batch):
+            return fused[0].likeliest(params.components[0], fused[1], np.log(params.prior + TINY))
+        labels = likeliest(self.log_joint(params, batch))
+        labels[labels == self.k] = -1
+        return labels
 
     def m_step(self, params: Params, stats: Stats) -> Params:
         prior = self.prior.m_step(params.prior, stats.mass, stats.prior)
         return Params(prior, self.emissions.m_step(params.components, stats.components))
+
+    def recentre(self, stats: Stats, about: Params, params: Params) -> Stats:
+        moved: Stats = super().recentre(stats, about, params)
+        return moved._replace(prior=self.prior.recentre(stats.prior, about.prior, params.prior))
 
     def prior_coordinates(self, prior: Array) -> Array:
         return self.prior.to_coordinates(prior)

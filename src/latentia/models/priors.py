@@ -31,6 +31,9 @@ class Proportions:
     def from_mass(self, mass: Array) -> Array:
         return mass / sum(mass.tolist())
 
+    def recentre(self, stats: Any, about: Array, params: Array) -> Any:
+        return stats
+
     def shorten(self, params: Array, proposal: Array, fraction: float) -> Array:
         return proposal
 
@@ -89,6 +92,10 @@ class Logit(Proportions):
         params = np.zeros((self.size, self.design.width))
         params[:, -1] = np.log((mass + 1e-6 * mass.sum()) / (mass[0] + 1e-6 * mass.sum()))
         return params
+
+    def recentre(self, stats: Any, about: Array, params: Array) -> Any:
+        gradient, information = stats
+        return gradient - information @ (params - about)[1:].ravel(), information
 
     def shorten(self, params: Array, proposal: Array, fraction: float) -> Array:
         return np.asarray(params + fraction * (proposal - params))

@@ -2,7 +2,7 @@ import pyarrow as pa
 import pytest
 
 import latentia as lt
-from latentia.data.files.writing import check_writable, replacing, write_table
+from latentia.data.files.writing import check_writable, replacing, table_writer
 
 
 def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path):
@@ -39,5 +39,7 @@ def test_an_unwritable_path(name, cause, tmp_path):
 @pytest.mark.parametrize("name", ["t.csv", "t.csv.gz", "t.parquet"])
 def test_awkward_cells_come_back(name, tmp_path):
     cells = {"a, b": ["u,v", 'say "hi"', "two\nlines", "one\rmore"], "n": [1, 2, None, 4]}
-    write_table(pa.table(cells), tmp_path / name, ",")
+    with table_writer(tmp_path / name, ",") as add:
+        add(pa.table(cells)[:1])
+        add(pa.table(cells)[1:])
     assert lt.read(tmp_path / name).to_pydict() == cells

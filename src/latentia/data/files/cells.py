@@ -1,6 +1,7 @@
 """A file's cells as they were written, and the options for reading them."""
 
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import pyarrow as pa
@@ -50,6 +51,26 @@ class Cells:
                 name = f"{first} ({(copy := copy + 1)})"
             names[name] = None
         return list(names)
+
+    def __len__(self) -> int:
+        return len(self.columns[0])
+
+    def of(self, columns: Sequence[int]) -> "Cells":
+        headings = self.headings and [self.headings[a] for a in columns]
+        return replace(self, headings=headings, columns=[self.columns[a] for a in columns])
+
+    def cut(self, row: int) -> tuple["Cells", "Cells"]:
+        """The rows before one, with the notes; and the rest."""
+        above, below = (
+            [a for a in self.asides if a < row],
+            [a - row for a in self.asides if a >= row],
+        )
+        return (
+            replace(self, columns=[column[:row] for column in self.columns], asides=above),
+            replace(
+                self, columns=[column[row:] for column in self.columns], asides=below, notes=[]
+            ),
+        )
 
 
 def is_text(column: Any) -> bool:

@@ -25,7 +25,7 @@ Rows = list[list[str]]
 
 
 def read_delimited(content: bytes, options: Options) -> Cells:
-    text = _as_utf8(content, options.encoding)
+    text = as_utf8(content, options.encoding)
     lines = _first_lines(text, options.header or 0)
     separator = _chosen(options.separator) if options.separator else _find_separator(lines)
     rows, ends = _split(lines, separator)
@@ -40,6 +40,14 @@ def read_delimited(content: bytes, options: Options) -> Cells:
     width = len(headings) if headings else width
     skipped = ends[start.data - 1] if start.data else 0
     body = text[len("".join(lines[:skipped]).encode()) :]
+    columns, notes = read_rows(body, separator, width, skipped)
+    return Cells(headings, columns, separator, notes)
+
+
+def read_rows(
+    body: memoryview, separator: str, width: int, skipped: int
+) -> tuple[list[Any], list[str]]:
+    """The columns of UTF-8 text that stands under `skipped` lines, and notes on them."""
     if separator == " ":
         body = memoryview(_single_spaced(str(body, "utf-8")).encode())
     if not body:
@@ -49,10 +57,10 @@ def read_delimited(content: bytes, options: Options) -> Cells:
         evened, notes = _evened(str(body, "utf-8"), separator, width, skipped)
         if (columns := _parse(memoryview(evened.encode()), separator, width)) is None:
             raise ValueError("it cannot be read as a table; pass --separator or --header")
-    return Cells(headings, columns, separator, notes)
+    return columns, notes
 
 
-def _as_utf8(content: bytes, encoding: str) -> memoryview:
+def as_utf8(content: bytes, encoding: str, skipped: int = 0) -> memoryview:
     """The text as PyArrow takes it. UTF-8 is only checked, piece by piece: a copy would be slow."""
     hint, at = "name its encoding with --encoding, such as cp1252 or utf-16", 0
     try:
@@ -64,7 +72,7 @@ def _as_utf8(content: bytes, encoding: str) -> memoryview:
     except LookupError:
         raise ValueError(f'"{encoding}" is not an encoding; {hint}') from None
     except UnicodeDecodeError as error:
-        line = content.count(b"\n", 0, at + error.start) + 1
+        line = content.count(b"\n", 0, at + error.start) + skipped + 1
         raise ValueError(f"line {line} is not {encoding} text; {hint}") from None
     if content.count(0, 0, 4096) > len(content[:4096]) / 10:
         raise ValueError(f"it is not {encoding} text; {hint}")

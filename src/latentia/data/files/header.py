@@ -131,18 +131,21 @@ def _recurs(rows: Sequence[Row], i: int) -> bool:
     return sum(again) > len(again) / 2 or rows[i + 1 :].count(rows[i]) > len(rows) / 20
 
 
-def with_asides(cells: Cells) -> Cells:
-    """Mark the rows of text that are no data: units under the header, its repeats, and a footer."""
+def with_asides(cells: Cells, above: int = 0, *, is_last: bool = True) -> Cells:
+    """Mark the rows of text that are no data: units under the header, its repeats, and a footer.
+
+    The cells may be a chunk of a file, with rows `above` it.
+    """
     height, columns = len(cells.columns[0]), cells.columns[:_COLUMNS]
 
     def rows_from(start: int, count: int) -> list[Row]:
         parts = (column.slice(start, count).to_pylist() for column in columns)
         return [[cell.strip() for cell in row] for row in zip(*parts, strict=True)]
 
-    head, tail = rows_from(0, _TAIL), rows_from(max(0, height - _TAIL), _TAIL)
+    head, tail = rows_from(0, _TAIL), rows_from(max(0, height - _TAIL), _TAIL * is_last)
     numeric, asides = _numeric_columns(head), {}
     if cells.headings:
-        for i, row in enumerate(head[:2]):
+        for i, row in enumerate([] if above else head[:2]):
             if not _is_units(row, head[i + 1 :], numeric):
                 break
             asides[i] = row
@@ -159,7 +162,7 @@ def with_asides(cells: Cells) -> Cells:
         return cells
     shown = " ".join(filter(None, asides[min(asides)]))[:40]
     more = f", and {len(asides) - 1} more like it" if len(asides) > 1 else ""
-    note = f'Left out, as it is not data: row {min(asides) + 1} ("{shown}"){more}.'
+    note = f'Left out, as it is not data: row {above + min(asides) + 1} ("{shown}"){more}.'
     return replace(cells, asides=sorted(asides), notes=[*cells.notes, note])
 
 

@@ -185,18 +185,20 @@ def folded(text: str) -> str:
     )
 
 
-def tidy(column: Any) -> Any:
-    """Trimmed text with missing values as null, and each level in its commonest spelling."""
+def tidy(column: Any, best: dict[str, str] | None = None) -> Any:
+    """Trimmed text with missing values as null, and each level in its commonest spelling.
+
+    `best` holds the spellings that earlier rows have settled, and gains these.
+    """
     cells = _trimmed(column)
     cells = pc.if_else(_is_among(cells, MISSING), None, cells)
     counts = pc.value_counts(cells.drop_null())
-    if len(counts) > _LEVELS:
+    values, best = counts.field("values"), {} if best is None else best
+    if max(len(counts), len(best)) > _LEVELS:
         return cells
-    values, best = counts.field("values"), dict[str, str]()
     written, times = values.to_pylist(), counts.field("counts").to_pylist()
     for _, value in sorted(zip((-n for n in times), written, strict=True)):
         best.setdefault(folded(value), value)
-    if len(best) == len(written):
+    if (respelt := [best[folded(value)] for value in written]) == written:
         return cells
-    respelt = pa.array([best[folded(value)] for value in written], cells.type)
-    return respelt.take(pc.index_in(cells, values))
+    return pa.array(respelt, cells.type).take(pc.index_in(cells, values))

@@ -12,10 +12,11 @@ import pyarrow as pa
 
 from latentia.data.files import meaning
 from latentia.data.files.cells import Cells, Options, is_blank, is_text
+from latentia.data.files.chunks import expand
 from latentia.data.files.formats import Source, read_cells
 from latentia.data.files.meaning import Meaning
 from latentia.data.files.spellings import is_number
-from latentia.data.names import check_choice
+from latentia.data.names import CellError, check_choice
 from latentia.data.types import Array
 
 _SAMPLED = 100_000  # cells in the samples of all columns, so that a wide table is quick too
@@ -38,28 +39,69 @@ class Reading:
         return pa.table({name: self.meanings[name].values for name in names})
 
 
-def understand(paths: Sequence[Source], options: Options, *, keep_blank: bool = False) -> Reading:
+def understand(
+    paths: Sequence[Source],
+    options: Options,
+    *,
+    keep_blank: bool = False,
+    text: Collection[str] = (),
+) -> Reading:
     """`keep_blank` keeps the blank rows within the table, which in a series are missing steps."""
-    cells = read_cells(paths, options)
-    columns = [_plain(column) for column in cells.columns]
-    rows = _data_rows(columns, cells.asides, keep_blank)
-    if len(rows) < len(columns[0]):
-        is_run = rows[-1] - rows[0] + 1 == len(rows)
-        columns = [c.slice(rows[0], len(rows)) if is_run else c.take(rows) for c in columns]
-    size = int(np.clip(_SAMPLED // len(columns), 20, meaning.SAMPLE))
-    samples = [meaning.sample_of(column, size) if is_text(column) else None for column in columns]
-    usual = options.decimal or _usual_mark([s for s in samples if s], cells.separator)
+    reading = Interpreter(options.decimal, text)(
+        read_cells(expand(paths), options), keep_blank=keep_blank
+    )
+    if not len(reading.rows):
+        raise ValueError("the table has no rows")
+    return reading
 
-    def interpret(name: str, column: Any, sample: list[str] | None) -> Meaning:
-        if sample is not None:
-            return meaning.interpret(name, column, sample, options.decimal, usual)
+
+class Interpreter:
+    """Reads the chunks of one table alike: a column's first cells decide what it is."""
+
+    def __init__(self, decimal: str | None, text: Collection[str] = ()) -> None:
+        """The columns in `text` stay so."""
+        self._decimal = self._usual = decimal
+        self._samples: dict[str, list[str]] = {}
+        self._text = set(text)
+        self._spellings: dict[str, dict[str, str]] = {}
+
+    def __call__(self, cells: Cells, *, keep_blank: bool = False) -> Reading:
+        columns, names = [_plain(column) for column in cells.columns], cells.names
+        rows = _data_rows(columns, cells.asides, keep_blank)
+        if len(rows) < len(cells):
+            is_run = len(rows) and rows[-1] - rows[0] + 1 == len(rows)
+            columns = [c.slice(rows[0], len(rows)) if is_run else c.take(rows) for c in columns]
+        size = int(np.clip(_SAMPLED // len(columns), 20, meaning.SAMPLE))
+        decided = {name for name, sample in self._samples.items() if sample}
+        for name, column in zip(names, columns, strict=True):
+            if is_text(column) and name not in decided:
+                self._samples[name] = meaning.sample_of(column, size)
+        samples = list(filter(None, self._samples.values()))
+        self._usual = self._usual or _usual_mark(samples, cells.separator)
+        with ThreadPoolExecutor(pa.cpu_count()) as threads:
+            found = threads.map(
+                self._interpret, names, columns, [name in decided for name in names]
+            )
+            return Reading(cells, rows, dict(zip(names, found, strict=True)), self._usual or ".")
+
+    def _interpret(self, name: str, column: Any, is_decided: bool) -> Meaning:
+        if name in self._text:
+            return Meaning(self._tidy(name, column.cast(pa.string())))
         if pa.types.is_floating(column.type):
             return Meaning(meaning.without_nan(column))
-        return Meaning(column, is_date=pa.types.is_temporal(column.type))
+        if not is_text(column):
+            return Meaning(column, is_date=pa.types.is_temporal(column.type))
+        found = meaning.interpret(name, column, self._samples[name], self._decimal, self._usual)
+        if not is_text(found.values) or found.fault or found.is_date:
+            return found
+        if is_decided:
+            problem = "from about here on, it has text among its numbers or its true and false"
+            return found._replace(fault=CellError(name, 0, f"{problem}; leave it out"), note=None)
+        self._text.add(name)
+        return found._replace(values=self._tidy(name, found.values))
 
-    with ThreadPoolExecutor(pa.cpu_count()) as threads:
-        meanings = list(threads.map(interpret, cells.names, columns, samples))
-    return Reading(cells, rows, dict(zip(cells.names, meanings, strict=True)), usual or ".")
+    def _tidy(self, name: str, column: Any) -> Any:
+        return meaning.tidy(column, self._spellings.setdefault(name, {}))
 
 
 def _plain(column: Any) -> Any:
@@ -80,9 +122,9 @@ def _data_rows(columns: list[Any], asides: list[int], keep_blank: bool) -> Array
         is_out &= is_blank(column).to_numpy(zero_copy_only=False)
     is_out[asides] = True
     rows = np.flatnonzero(~is_out)
-    if not rows.size:
-        raise ValueError("the table has no rows")
-    return np.setdiff1d(np.arange(rows[0], rows[-1] + 1), asides) if keep_blank else rows
+    return (
+        np.setdiff1d(np.arange(rows[0], rows[-1] + 1), asides) if keep_blank and rows.size else rows
+    )
 
 
 def _usual_mark(samples: list[list[str]], separator: str | None) -> str | None:
@@ -108,7 +150,7 @@ def read(
 
     Args:
         path: A CSV, TSV, space-separated, gzipped, Parquet, xlsx or `.npy` file; "-" for standard
-            input; or a list of files with the same columns.
+            input; or a folder, a pattern or a list of files with the same columns.
         sheet: A workbook's sheet, by name or by number from 1.
         encoding: That of a text file.
         separator: One character, "tab" or "space". By default it is worked out.
@@ -120,12 +162,10 @@ def read(
         ValueError: If the file is ambiguous, or a column of numbers has a typo.
     """
     paths = [path] if isinstance(path, str | os.PathLike) else list(path)
-    reading = understand(paths, Options(sheet, encoding, separator, decimal, header))
     text = [text] if isinstance(text, str) else text
+    reading = understand(paths, Options(sheet, encoding, separator, decimal, header), text=text)
     for name in text:
         check_choice("column", name, reading.meanings)
-        written = _plain(reading.cells.columns[reading.cells.names.index(name)]).take(reading.rows)
-        reading.meanings[name] = Meaning(meaning.tidy(written.cast(pa.string())))
     for note in filter(None, [*reading.cells.notes, *(m.note for m in reading.meanings.values())]):
         warnings.warn(note, stacklevel=2)
     return reading.table(reading.cells.names)

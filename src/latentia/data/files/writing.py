@@ -2,10 +2,12 @@
 
 import contextlib
 import csv
+import gzip
 import os
 import secrets
 import shutil
-from collections.abc import Iterator
+import sys
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, BinaryIO
@@ -60,20 +62,29 @@ def check_writable(path: Path) -> None:
         raise ValueError(f"cannot write {path}: it is read-only")
 
 
-def write_table(table: Any, path: Path, separator: str) -> None:
-    """Parquet or text, by the path's ending."""
-    with replacing(path) as file:
-        if path.suffix.lower() in PARQUET:
-            import pyarrow.parquet
+@contextlib.contextmanager
+def table_writer(path: Path | None, separator: str) -> Iterator[Callable[[Any], None]]:
+    """Yields a function that adds rows: Parquet or text by the path's ending, or standard output."""
+    with contextlib.ExitStack() as stack:
+        file: Any = sys.stdout.buffer if path is None else stack.enter_context(replacing(path))
+        ending, parquet, is_first = path.suffix.lower() if path else "", None, True
+        if ending == ".gz":
+            file = stack.enter_context(gzip.GzipFile("", "wb", 6, file, mtime=0))
 
-            pyarrow.parquet.write_table(table, file)
-        elif path.suffix.lower() == ".gz":
-            import gzip
+        def add(table: Any) -> None:
+            nonlocal parquet, is_first
+            if ending in PARQUET:
+                import pyarrow.parquet
 
-            with gzip.GzipFile(fileobj=file, mode="wb", compresslevel=6, mtime=0) as packed:
-                write_text(table, packed, separator)
-        else:
-            write_text(table, file, separator)
+                parquet = parquet or stack.enter_context(
+                    pyarrow.parquet.ParquetWriter(file, table.schema)
+                )
+                parquet.write_table(table if is_first else table.cast(parquet.schema))
+            else:
+                write_text(table, file, separator, header=is_first)
+            is_first = False
+
+        yield add
 
 
 def write_text(table: Any, file: Any, separator: str, *, header: bool = True) -> None:

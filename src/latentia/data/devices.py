@@ -1,0 +1,53 @@
+"""Arrays of PyTorch, CuPy and other libraries of the array API, which stay where they live."""
+
+from typing import Any
+
+import array_api_compat
+import numpy as np
+
+from latentia.data.types import Array
+
+namespace = array_api_compat.array_namespace
+
+
+def is_on_device(X: Any) -> bool:
+    if isinstance(X, np.ndarray) or not array_api_compat.is_array_api_obj(X):
+        return False
+    return not array_api_compat.is_dask_array(X)
+
+
+def to_host(values: Any) -> Array:
+    if not is_on_device(values):
+        return np.asarray(values)
+    if array_api_compat.is_torch_array(values) or array_api_compat.is_cupy_array(values):
+        return np.asarray(array_api_compat.to_device(values, "cpu"))
+    return np.array(np.from_dlpack(values, device="cpu"))
+
+
+def beside(values: Any, X: Any) -> Any:
+    """A NumPy array in the library of X, and on its device."""
+    return namespace(X).asarray(np.array(values, order="C"), device=array_api_compat.device(X))
+
+
+def take(X: Any, places: slice | Array, axis: int = 0) -> Any:
+    """Rows or columns, by a slice, a mask or their numbers."""
+    if isinstance(places, slice):
+        places = slice(*places.indices(X.shape[axis]))  # the standard does not clip
+        return X[places, ...] if axis == 0 else X[:, places]
+    numbers = np.flatnonzero(places) if places.dtype == bool else places
+    return namespace(X).take(X, beside(numbers, X), axis=axis)
+
+
+def as_floats(X: Any) -> Any:
+    """A matrix of float32 or float64 that no gradient is kept for."""
+    X, xp = X.detach() if array_api_compat.is_torch_array(X) else X, namespace(X)
+    if X.ndim != 2 or xp.isdtype(X.dtype, "complex floating"):
+        raise ValueError(f"X must be rows by columns of real numbers, not {X.dtype} of {X.shape}")
+    if X.dtype in (xp.float32, xp.float64):
+        return X
+    return xp.astype(X, xp.float32 if xp.isdtype(X.dtype, "real floating") else xp.float64)
+
+
+def refuse_on_device(X: Any, what: str) -> None:
+    if is_on_device(X):
+        raise TypeError(f"{what} does not run on a device; pass a NumPy array")

@@ -1,0 +1,39 @@
+"""A table as a fit sees it."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from latentia.data.batch import cached
+from latentia.data.schema import Level, Schema
+from latentia.data.spread import Rows, head, weight_of
+from latentia.engine.executor import Executor
+from latentia.engine.model import Cost
+from latentia.engine.pool import Pool
+from latentia.families.profile import Profile, survey
+
+
+@dataclass(frozen=True)
+class Dataset:
+    table: Any  # the `Table`, or the first part of one that is spread; None for simulated rows
+    schema: Schema
+    everything: Rows  # every row, in order
+    counted: Rows  # the rows that carry weight
+    weight: float  # the n of BIC
+    classes: list[Level] | None = None
+    pieces: Any = None  # the `Pieces` of a table that is spread
+
+    def scan(self, pool: Pool) -> Executor:
+        """For passes that only read the cells."""
+        return Executor(self.counted, pool, Cost(row=2.0 * len(self.schema.columns), batch=5e5))
+
+    def profile(self, pool: Pool) -> Profile:
+        return cached(self.counted, "profile", lambda _: survey(self.scan(pool), self.schema.names))
+
+    @property
+    def row_weight(self) -> float:
+        """What counts as one row. Weights that average under 1 are shares, not counts."""
+        return min(1.0, cached(self.counted, "weight", weight_of) / len(self.counted))
+
+    @property
+    def has_labels(self) -> bool:
+        return head(self.counted).labels is not None
