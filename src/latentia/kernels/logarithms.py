@@ -1,4 +1,11 @@
-"""Markov chains in logarithms, where nothing underflows: smoothing, and the likeliest path."""
+"""Markov chains in logarithms, where nothing underflows: smoothing, and the likeliest path.
+
+The faster passes work on scaled probabilities. They floor tiny emissions and drop tiny forward
+values, and the backward values tell how much either could have mattered. If at all, the sequence
+is done again here.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
 
@@ -6,14 +13,42 @@ from latentia.data.types import Array
 from latentia.kernels.compiler import kernel, part
 from latentia.kernels.posterior import LOWEST
 
+FLOOR = -300.0  # of a log emission, below the row's largest
+DROPPED = 1e-200  # forward values below this are zero, which keeps subnormals out
+TRUSTED = 1e50  # while scales and backward values stay within this, the two above cost under 1e-30
+NEGLIGIBLE = 4e-18  # a smaller posterior is exactly zero, as in a mixture
+_LOST = -50.0  # a term this far below the largest is lost in the rounding of their sum
+
+
+class Job(NamedTuple):
+    """The arguments of `chains.forward_backward`, and then its results."""
+
+    table: Array
+    ends: Array
+    weights: Array
+    start: Array
+    transitions: Array
+    filtered: bool
+    scores: Array
+    counts: Array
+
+
+@part
+def _exponentiate(terms: Array) -> tuple[float, float]:
+    """Turn logarithms into values over the largest. Returns its logarithm, and their sum."""
+    top, mass = -np.inf, 0.0
+    for i in range(terms.size):
+        top = max(top, terms[i])
+    for i in range(terms.size):
+        terms[i] = np.exp(terms[i] - top) if terms[i] - top > _LOST else 0.0
+        mass += terms[i]
+    return top, mass
+
 
 @part
 def _log_total(terms: Array) -> float:
-    top, mass = -np.inf, 0.0
-    for term in terms:
-        top = max(top, term)
-    for term in terms:
-        mass += np.exp(term - top) if term - top > -50 else 0.0
+    """The logarithm of the sum of the exponentials. It uses up `terms`."""
+    top, mass = _exponentiate(terms)
     return float(top + np.log(mass))
 
 
@@ -32,69 +67,88 @@ def _emission(value: float) -> float:
 
 
 @part
-def smooth_in_logs(
-    table: Array,
-    first: int,
-    length: int,
-    weight: float,
-    start: Array,
-    transitions: Array,
-    filtered: bool,
-    scores: Array,
-    counts: Array,
-) -> None:
-    """One sequence of `chains.forward_backward`."""
-    k, moves = start.size, _logs(transitions)
-    forward, terms, ahead, backward = np.empty((length, k)), np.empty(k), np.empty(k), np.empty(k)
+def _forward(job: Job, first: int, length: int, moves: Array) -> Array:
+    """The (length, k) logarithms of the filtered probabilities. Sets the rows' scores."""
+    k, table = job.start.size, job.table
+    forward, terms = np.empty((length, k)), np.empty(k)
     for t in range(length):
         for j in range(k):
             for i in range(k if t else 0):
                 terms[i] = forward[t - 1, i] + moves[i * k + j]
-            table[j, first + t] = _emission(table[j, first + t])
-            forward[t, j] = (_log_total(terms) if t else np.log(start[j])) + table[j, first + t]
-        scores[first + t] = _log_total(forward[t])
+            forward[t, j] = _log_total(terms) if t else np.log(job.start[j])
+        # Emissions are taken over that of the likeliest state. However far the row is from all
+        # of them, the chain's own terms then keep their digits.
+        likeliest = 0
         for j in range(k):
-            forward[t, j] -= scores[first + t]
+            table[j, first + t] = _emission(table[j, first + t])
+            terms[j] = forward[t, j] + table[j, first + t]
+            likeliest = j if terms[j] > terms[likeliest] else likeliest
+        top = table[likeliest, first + t]
+        for j in range(k):
+            terms[j] = forward[t, j] = forward[t, j] + (table[j, first + t] - top)
+        largest, mass = _exponentiate(terms)
+        job.scores[first + t] = top + largest + np.log(mass)
+        for j in range(k):
+            forward[t, j] = (forward[t, j] - largest) - np.log(mass)
+    return forward
+
+
+@part
+def smooth_in_logs(job: Job, s: int) -> None:
+    """Do sequence s.
+
+    Going back, each posterior is shared out among the states of the row before, by the filtered
+    chances of having come from each. Those lie in [0, 1], whatever the emissions were.
+    """
+    first, length = job.ends[s], job.ends[s + 1] - job.ends[s]
+    k, moves, weight = job.start.size, _logs(job.transitions), job.weights[first]
+    forward = _forward(job, first, length, moves)
+    posterior, later, shares = np.empty(k), np.empty(k), np.empty(k)
     for t in range(length - 1, -1, -1):
         for i in range(k):
-            for j in range(k):
-                terms[j] = moves[i * k + j] + ahead[j]
-            backward[i] = _log_total(terms) if t < length - 1 else 0.0
+            later[i] = posterior[i] if t < length - 1 else 0.0
+            posterior[i] = 0.0 if t < length - 1 else np.exp(forward[t, i])
+        for j in range(k):
+            if later[j] > DROPPED:
+                for i in range(k):
+                    shares[i] = forward[t, i] + moves[i * k + j]
+                mass = _exponentiate(shares)[1]
+                for i in range(k):
+                    pair = later[j] * (shares[i] / mass)
+                    posterior[i] += pair
+                    job.counts[i, j] += weight * pair
         for i in range(k):
-            terms[i] = forward[t, i] + backward[i]
-        whole = _log_total(terms)  # 0, but for rounding in very large terms
-        for i in range(k):
-            for j in range(k if t < length - 1 else 0):
-                counts[i, j] += weight * np.exp(forward[t, i] + moves[i * k + j] + ahead[j] - whole)
-        for i in range(k):
-            ahead[i] = backward[i] - whole + (table[i, first + t] - scores[first + t])
-            table[i, first + t] = weight * np.exp(forward[t, i] if filtered else terms[i] - whole)
+            chance = np.exp(forward[t, i]) if job.filtered else posterior[i]
+            job.table[i, first + t] = weight * chance if chance > NEGLIGIBLE else 0.0
 
 
 @kernel
 def viterbi(table: Array, ends: Array, start: Array, transitions: Array) -> Array:
     """The likeliest path through each sequence, from (states, rows) log emissions."""
     k, n = table.shape
-    moves, path, before = _logs(transitions), np.empty(n, np.intp), np.empty((n, k), np.int32)
+    moves, path, before = _logs(transitions), np.empty(n, np.intp), np.zeros((n, k), np.int32)
     best, reach = np.empty(k), np.empty(k)
     for s in range(ends.size - 1):
         for t in range(ends[s], ends[s + 1]):
             for j in range(k):
-                reach[j], before[t, j] = np.log(start[j]) if t == ends[s] else -np.inf, 0
+                reach[j] = np.log(start[j]) if t == ends[s] else -np.inf
             for i in range(k if t > ends[s] else 0):
                 for j in range(k):
                     value = best[i] + moves[i * k + j]
-                    before[t, j], reach[j] = (
-                        i if value > reach[j] else before[t, j],
-                        max(value, reach[j]),
-                    )
+                    before[t, j] = i if value > reach[j] else before[t, j]
+                    reach[j] = max(value, reach[j])
             state = 0
             for j in range(k):
-                reach[j] += _emission(table[j, t])
-                state = j if reach[j] > reach[state] else state
+                best[j] = reach[j] + _emission(table[j, t])
+                state = j if best[j] > best[state] else state
+            top = _emission(table[state, t])  # taken off first, as in `_forward`
             for j in range(k):
-                best[j] = reach[j] - reach[state]
-            path[t] = state
+                best[j] = reach[j] + (_emission(table[j, t]) - top)
+            for j in range(k):
+                state = j if best[j] > best[state] else state
+            path[t], top = state, best[state]
+            for j in range(k):
+                best[j] -= top
         for t in range(ends[s + 1] - 1, ends[s], -1):
             path[t - 1] = before[t, path[t]]
     return path

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-from sklearn.utils.extmath import randomized_svd
 
 from latentia.data.batch import Batch, cached, frozen, with_cells
 from latentia.data.types import Array
@@ -13,9 +12,13 @@ from latentia.engine.executor import Executor
 from latentia.engine.model import Cost, Effort
 from latentia.families.profile import Profile
 
-_FLOOR = {False: 1e-6, True: 1e-10}  # of the noise variance, by whether it is isotropic
+_FLOOR = 1e-6  # of a column's noise variance; a Heywood case crawls towards 0 and must end
+_ISOTROPIC_FLOOR = 1e-10  # a noise that all columns share is small only if the rows lie in a plane
 _FARTHEST = 8.0  # the factor by which a noise variance may change in one step
-_HEYWOOD = 1e-3, 0.02  # a noise variance, and the share of it that the factors leave open
+_LEAST_OPEN = 1e-4  # caps the lengthening of a noise variance's step
+_HEYWOOD_NOISE, _HEYWOOD_OPEN = 1e-3, 0.02  # below both, a factor has become a copy of the column
+_RIDGE = 1e-14  # of the rows' weight: solves a regression on a column with fewer cells than factors
+_SPARE_AXES, _POWER_STEPS = 10, 2  # of a start's principal axes, which need only be rough
 _SCATTER_UP_TO = 1000  # columns
 
 
@@ -32,9 +35,7 @@ class Stats(NamedTuple):
     """With u = (z, 1) and r the residual, under the posterior."""
 
     factors: Array  # the sum of u u' over all rows
-    unseen: (
-        Array  # (d, k + 1, k + 1): the same over the rows that lack each column; (1, ..) for none
-    )
+    unseen: Array  # (d, k + 1, k + 1): the same over the rows that lack each column; or one of 0
     cross: Array  # (d, k + 1): r u'
     squares: Array
 
@@ -44,6 +45,7 @@ class Posterior(NamedTuple):
     covariances: Array  # (n, k, k), or (1, k, k) for complete rows
     residuals: Array  # at the means; 0 in a hole
     scores: Array
+    holes: Array | None
 
 
 class FactorModel:
@@ -60,98 +62,87 @@ class FactorModel:
     ) -> None:
         self.k, self.isotropic, self.fixed = k, isotropic, fixed
         self.kept = np.flatnonzero(profile.deviation > 0)
-        self.d, deviations = len(self.kept), profile.deviation[self.kept]
-        if self.d < k:
+        self.d = d = len(self.kept)
+        if d < k:
             raise ValueError(
-                f"n_components={k} is more than the {self.d} feature(s) that vary; with 1 sample none does"
+                f"n_components={k} is more than the {d} feature(s) that vary; with 1 sample none does"
             )
-        self.origin = profile.mean[self.kept]
-        self.scale = (
-            np.full(self.d, np.sqrt(np.mean(deviations**2)))
-            if isotropic and not standardize
-            else deviations
-        )
-        self.has_holes = bool(profile.missing.any())
+        self.origin, self.scale = profile.mean[self.kept], profile.deviation[self.kept]
+        if isotropic and not standardize:
+            self.scale = np.full(d, np.sqrt(np.mean(self.scale**2)))
+        self.floor = _ISOTROPIC_FLOOR if isotropic else _FLOOR
+        self.has_holes = bool(profile.missing[self.kept].any())
         sizes = {
-            "mean_": self.d,
-            "components_": self.d * k - k * (k - 1) // 2,
-            "noise_variance_": 1 if isotropic else self.d,
+            "mean_": d,
+            "components_": d * k - k * (k - 1) // 2,
+            "noise_variance_": 1 if isotropic else d,
         }
         self.n_parameters = sum(size for name, size in sizes.items() if name not in fixed)
         self.pin: Callable[[Any], Params] = lambda params: params
-        row = self.d * (10 + k) + (3000 + self.d * k * k / 2 if self.has_holes else 0)
-        self._cost, self._rounding = Cost(row, 3e5 + 10 * self.d * k * k), 1e-9
-        self._effort = Effort(
-            4096, min_starts=1 if isotropic else 4, max_starts=30, agreeing=1 if isotropic else 4
-        )
+        row = d * (10 + k) + (3000 + d * k * k / 2 if self.has_holes else 0)
+        self._cost, self._rounding = Cost(row, 3e5 + 10 * d * k * k), 1e-9
+        starts = 1 if isotropic else 4  # probabilistic PCA of complete rows has one maximum
+        self._effort = Effort(4096, min_starts=starts, max_starts=30, agreeing=starts)
 
     def _standardized(self, batch: Batch) -> tuple[Array, Array | None]:
         """The cells with 0 in the holes, and where the holes are."""
-        cells = batch.X.take(self.kept, axis=1).astype(np.float64, copy=False)
-        cells -= self.origin
-        cells /= self.scale
-        holes = np.isnan(cells) if np.isnan(cells.max()) else None
-        return (cells, None) if holes is None else (np.nan_to_num(cells, copy=False), holes)
+        X = batch.X if self.d == batch.X.shape[1] else batch.X.take(self.kept, axis=1)
+        cells = X - self.origin
+        cells *= 1 / self.scale
+        if not np.isnan(cells.max()):
+            return cells, None
+        holes = np.isnan(cells)
+        cells[holes] = 0.0
+        return cells, holes
 
     def infer(self, params: Params, batch: Batch) -> Posterior:
-        (cells, holes), loadings, k = self._standardized(batch), params.loadings, self.k
-        pulls, constants = (
-            loadings / params.noise[:, None],
-            np.log(2 * np.pi * params.noise * self.scale**2),
-        )
+        cells, holes = self._standardized(batch)
         cells -= params.mean
+        loadings, k = params.loadings, self.k
+        pulls = loadings / params.noise[:, None]
+        constants = np.log(2 * np.pi * params.noise) + 2 * np.log(self.scale)
         if holes is None:
             precisions, constant = (np.eye(k) + loadings.T @ pulls)[None], constants.sum()
+            covariances = np.linalg.inv(precisions)
+            means = cells @ (pulls @ covariances[0])
+            cells -= means @ loadings.T
         else:
-            cells[holes], seen = 0.0, (~holes).astype(np.float64)
+            seen = (~holes).astype(np.float64)
             terms = (loadings[:, :, None] * pulls[:, None, :]).reshape(self.d, -1)
             precisions, constant = np.eye(k) + (seen @ terms).reshape(-1, k, k), seen @ constants
-        covariances = np.linalg.inv(precisions)
-        means = (
-            cells @ (pulls @ covariances[0])
-            if holes is None
-            else np.einsum("iab,ib->ia", covariances, cells @ pulls)
-        )
-        cells -= means @ loadings.T
-        if holes is not None:
-            cells[holes] = 0.0
-        distances = cells**2 @ (1 / params.noise) + (means**2).sum(
-            axis=1
-        )  # a form that cannot cancel
-        return Posterior(
-            means,
-            covariances,
-            cells,
-            -0.5 * (constant + np.linalg.slogdet(precisions)[1] + distances),
-        )
+            covariances = np.linalg.inv(precisions)
+            cells *= seen
+            means = np.einsum("iab,ib->ia", covariances, cells @ pulls)
+            cells -= means @ loadings.T
+            cells *= seen
+        # As a sum of squares, the Mahalanobis distance cannot cancel.
+        distances = cells**2 @ (1 / params.noise) + np.einsum("ia,ia->i", means, means)
+        scores = -0.5 * (constant + np.linalg.slogdet(precisions)[1] + distances)
+        return Posterior(means, covariances, cells, scores, holes)
 
     def e_step(self, params: Params, batch: Batch) -> tuple[Stats, float]:
-        (means, covariances, residuals, scores), k, weights = (
-            self.infer(params, batch),
-            self.k,
-            batch.weights,
-        )
+        means, covariances, residuals, scores, holes = self.infer(params, batch)
+        k, weights = self.k, batch.weights
         u = np.column_stack([means, np.ones(len(batch))])
-        factors, unseen = (
-            (u.T * weights) @ u,
-            np.zeros((self.d if self.has_holes else 1, k + 1, k + 1)),
-        )
-        doubt = (
-            covariances[0] * weights.sum()
-            if len(covariances) == 1
-            else np.tensordot(weights, covariances, 1)
-        )
-        factors[:k, :k] += doubt
-        lost = np.zeros((1, k, k))  # the doubt of the rows that lack each column
-        if self.has_holes and (holes := np.isnan(batch.X.take(self.kept, axis=1))).any():
-            shares = holes.T * weights
-            lost = np.tensordot(shares, covariances, 1)
-            unseen = np.tensordot(shares, u[:, :, None] * u[:, None, :], 1)
+        if holes is None:
+            doubt = seen_doubt = covariances[0] * weights.sum()
+            unseen = np.zeros((self.d if self.has_holes else 1, k + 1, k + 1))
+        else:
+            lacking = holes.T * weights
+            doubt, lost = (
+                np.tensordot(weights, covariances, 1),
+                np.tensordot(lacking, covariances, 1),
+            )
+            unseen = np.tensordot(lacking, u[:, :, None] * u[:, None, :], 1)
             unseen[:, :k, :k] += lost
-        spill = ((doubt - lost) @ params.loadings[:, :, None])[:, :, 0]
+            seen_doubt = doubt - lost
+        factors = (u.T * weights) @ u
+        factors[:k, :k] += doubt
+        spill = np.einsum("...ab,...b->...a", seen_doubt, params.loadings)  # doubt in z is in r too
         cross = residuals.T @ (u * weights[:, None])
         cross[:, :k] -= spill
-        squares = weights @ residuals**2 + (spill * params.loadings).sum(axis=1)
+        squares = weights @ np.square(residuals, out=residuals)
+        squares += (spill * params.loadings).sum(axis=1)
         return Stats(factors, unseen, cross, squares), float(scores @ weights)
 
     def m_step(self, params: Params, stats: Stats) -> Params:
@@ -161,69 +152,58 @@ class FactorModel:
         1998). And EM all but stops moving a small noise variance, so each is sent to where the
         likelihood in it alone is highest; `shorten` takes that back if the objective falls.
         """
-        k, seen = self.k, stats.factors - stats.unseen
-        free = np.array([*["components_" not in self.fixed] * k, "mean_" not in self.fixed])
-        change, counts = np.zeros((self.d, k + 1)), np.broadcast_to(seen[:, k, k], self.d)
-        inverse = np.linalg.inv(
-            seen[:, free][:, :, free] + 1e-14 * stats.factors[k, k] * np.eye(free.sum())
-        )
-        change[:, free] = (inverse @ stats.cross[:, free, None])[:, :, 0]
-        left = stats.squares - (change * stats.cross).sum(axis=1)
-        mean, loadings, floor = (
-            params.mean + change[:, k],
-            params.loadings + change[:, :k],
-            _FLOOR[self.isotropic],
-        )
-        if free.all():
+        k, change = self.k, self._regression(stats)
+        mean, loadings = params.mean + change[:, k], params.loadings + change[:, :k]
+        if not self.fixed & {"components_", "mean_"}:
             moments = stats.factors / stats.factors[k, k]
-            mean = mean + loadings @ moments[k, :k]
-            loadings = loadings @ np.linalg.cholesky(
-                moments[:k, :k] - np.outer(moments[k, :k], moments[k, :k])
-            )
+            centre = moments[k, :k]
+            mean = mean + loadings @ centre
+            loadings = loadings @ np.linalg.cholesky(moments[:k, :k] - np.outer(centre, centre))
         if "noise_variance_" in self.fixed:
             return Params(mean, loadings, params.noise, params.noise)
-        cautious = np.maximum(
-            np.full(self.d, left.sum() / counts.sum()) if self.isotropic else left / counts, floor
-        )
+        counts = np.broadcast_to((stats.factors - stats.unseen)[:, k, k], self.d)
+        left = stats.squares - (change * stats.cross).sum(axis=1)
         if self.isotropic:
-            return Params(mean, loadings, cautious, cautious)
-        gain = stats.squares / counts - params.noise
-        bold = cautious + gain * (1 / np.maximum(self._openness(params), 1e-4) ** 2 - 1) / 2
-        return Params(
-            mean,
-            loadings,
-            np.clip(bold, np.maximum(cautious / _FARTHEST, floor), cautious * _FARTHEST),
-            cautious,
-        )
+            noise = np.full(self.d, max(left.sum() / counts.sum(), self.floor))
+            return Params(mean, loadings, noise, noise)
+        cautious = np.maximum(left / counts, self.floor)
+        lengthening = 1 / np.maximum(self._openness(params), _LEAST_OPEN) ** 2
+        bold = cautious + (stats.squares / counts - params.noise) * (lengthening - 1) / 2
+        noise = np.clip(bold, np.maximum(cautious / _FARTHEST, self.floor), cautious * _FARTHEST)
+        return Params(mean, loadings, noise, cautious)
+
+    def _regression(self, stats: Stats) -> Array:
+        """(d, k + 1) changes in the loadings and the mean: each column's residuals, regressed on u."""
+        free = np.array([*["components_" not in self.fixed] * self.k, "mean_" not in self.fixed])
+        seen = (stats.factors - stats.unseen)[:, free][:, :, free]
+        inverse = np.linalg.inv(seen + _RIDGE * stats.factors[-1, -1] * np.eye(free.sum()))
+        change = np.zeros((self.d, self.k + 1))
+        change[:, free] = (inverse @ stats.cross[:, free, None])[:, :, 0]
+        return change
 
     def _openness(self, params: Params) -> Array:
         """One minus each column's leverage on the factors."""
         scaled = params.loadings / np.sqrt(params.noise)[:, None]
-        return np.asarray(
-            1 - ((scaled @ np.linalg.inv(np.eye(self.k) + scaled.T @ scaled)) * scaled).sum(axis=1)
-        )
+        covariance = np.linalg.inv(np.eye(self.k) + scaled.T @ scaled)
+        return np.asarray(1 - ((scaled @ covariance) * scaled).sum(axis=1))
 
     def shorten(self, params: Params, proposal: Params, fraction: float) -> Params:
-        return proposal._replace(
-            noise=proposal.cautious * (proposal.noise / proposal.cautious) ** fraction**2
-        )
+        excess = proposal.noise / proposal.cautious
+        return proposal._replace(noise=proposal.cautious * excess ** (fraction**2))
 
     def heywood(self, params: Params) -> Array:
         """The columns that a factor has taken over, leaving them no noise."""
         if self.isotropic or "noise_variance_" in self.fixed:
             return self.kept[:0]
-        at_floor = params.noise <= 2 * _FLOOR[False]
-        return self.kept[
-            at_floor | ((params.noise < _HEYWOOD[0]) & (self._openness(params) < _HEYWOOD[1]))
-        ]
+        copied = (params.noise < _HEYWOOD_NOISE) & (self._openness(params) < _HEYWOOD_OPEN)
+        return self.kept[copied | (params.noise <= 2 * self.floor)]
 
     def bound(self, params: Params, about: Params, stats: Stats) -> float:
         """The expected complete log-likelihood, but for a constant."""
         change = np.column_stack([params.loadings - about.loadings, params.mean - about.mean])
         seen = stats.factors - stats.unseen
-        squares = stats.squares + (
-            change * ((seen @ change[:, :, None])[:, :, 0] - 2 * stats.cross)
-        ).sum(axis=1)
+        moved = (seen @ change[:, :, None])[:, :, 0]
+        squares = stats.squares + (change * (moved - 2 * stats.cross)).sum(axis=1)
         return float(-0.5 * (seen[:, -1, -1] * np.log(params.noise) + squares / params.noise).sum())
 
     def to_coordinates(self, params: Params) -> Array:
@@ -231,39 +211,30 @@ class FactorModel:
 
     def from_coordinates(self, vector: Array, like: Params) -> Params:
         mean, roots, loadings = np.split(vector, [self.d, 2 * self.d])
-        noise = np.maximum(
-            np.full(self.d, np.mean(roots**2)) if self.isotropic else roots**2,
-            _FLOOR[self.isotropic],
-        )
-        noise = like.noise if "noise_variance_" in self.fixed else noise
-        loadings = (
-            like.loadings if "components_" in self.fixed else loadings.reshape(self.d, self.k)
-        )
-        return Params(like.mean if "mean_" in self.fixed else mean, loadings, noise, noise)
+        noise = np.full(self.d, np.mean(roots**2)) if self.isotropic else roots**2
+        noise = like.noise if "noise_variance_" in self.fixed else np.maximum(noise, self.floor)
+        mean = like.mean if "mean_" in self.fixed else mean
+        loadings = like.loadings if "components_" in self.fixed else loadings
+        return Params(mean, loadings.reshape(self.d, self.k), noise, noise)
 
     def blank(self) -> Params:
-        return Params(
-            np.zeros(self.d), np.zeros((self.d, self.k)), np.ones(self.d), np.ones(self.d)
-        )
+        noise = np.ones(self.d)
+        return Params(np.zeros(self.d), np.zeros((self.d, self.k)), noise, noise)
 
     def initialize(self, sample: Batch, rng: np.random.Generator) -> Params:
         return self._varied_start(sample, rng, 1)
 
     def _varied_start(self, sample: Batch, rng: np.random.Generator, index: int) -> Params:
         """Principal components of the columns, scaled by a guess at their noise."""
-        cells = (
-            self._standardized(sample)[0] * np.sqrt(sample.weights / sample.weights.sum())[:, None]
-        )
-        noise = (
-            np.full(self.d, 0.5) if index == 0 or self.isotropic else rng.uniform(0.02, 1, self.d)
-        )
-        _, values, axes = randomized_svd(
-            cells / np.sqrt(noise), self.k, random_state=int(rng.integers(2**31))
-        )
-        loadings = 0.01 * rng.standard_normal((self.d, self.k))
-        loadings[:, : len(values)] += (
-            np.sqrt(noise)[:, None] * axes.T * np.sqrt(np.maximum(values**2 - 1, 0.1 * values**2))
-        )
+        is_even = index == 0 or self.isotropic
+        noise = np.full(self.d, 0.5) if is_even else rng.uniform(0.02, 1, self.d)
+        cells = self._standardized(sample)[0]
+        cells *= np.sqrt(sample.weights / sample.weights.sum())[:, None]
+        cells /= np.sqrt(noise)
+        variances, axes = _principal_axes(cells, self.k, rng)
+        lengths = np.sqrt(np.maximum(variances - 1, 0.1 * variances))
+        loadings = 0.01 * rng.standard_normal((self.d, self.k))  # EM never moves a factor of zeros
+        loadings[:, : len(lengths)] += np.sqrt(noise)[:, None] * axes * lengths
         return self.pin(Params(np.zeros(self.d), loadings, noise, noise))
 
     def expected_rows(self, params: Params, factors: Array, constants: Array) -> Array:
@@ -274,16 +245,22 @@ class FactorModel:
 
     def emit(self, params: Params, like: Batch, z: Array, rng: np.random.Generator) -> Batch:
         """New rows from these factors, with the holes of `like`."""
-        rows = self.expected_rows(
-            params, z, np.nan_to_num(np.fmax.reduce(like.X).astype(np.float64))
-        )
-        rows[:, self.kept] += (
-            rng.standard_normal((len(z), self.d)) * np.sqrt(params.noise) * self.scale
-        )
+        constants = np.nan_to_num(np.fmax.reduce(like.X).astype(np.float64))
+        rows, deviations = self.expected_rows(params, z, constants), np.sqrt(params.noise)
+        rows[:, self.kept] += rng.standard_normal((len(z), self.d)) * deviations * self.scale
         return with_cells(like, np.where(np.isnan(like.X), np.nan, rows))
 
     def draw_components(self, params: Params, like: Batch, rng: np.random.Generator) -> Array:
         return rng.standard_normal((len(like), self.k))
+
+
+def _principal_axes(cells: Array, k: int, rng: np.random.Generator) -> tuple[Array, Array]:
+    """The largest k eigenvalues of cells' cells and their (d, k) vectors, by subspace iteration."""
+    basis = rng.standard_normal((len(cells), min(k + _SPARE_AXES, *cells.shape)))
+    for _ in range(_POWER_STEPS):
+        basis = np.linalg.qr(cells @ (basis.T @ cells).T)[0]
+    _, values, axes = np.linalg.svd(basis.T @ cells, full_matrices=False)
+    return values[:k] ** 2, axes[:k].T
 
 
 def condensed(rows: Batch, executor: Executor, profile: Profile) -> Batch:

@@ -38,9 +38,8 @@ class MarkovModel(ComponentModel[Params]):
         """`allowed` marks the entries of the prior that are not zero, and `free` its fitted lines."""
         super().__init__(k, emissions, int((allowed.sum(axis=1) - 1) @ free), **options)
         self.allowed, self.free = allowed, free[:, None]
-        self._cost = Cost(
-            100 + k * (10 + k / 2 + emissions.row_cycles), 2e5 + 64 * k * emissions.row_cycles
-        )
+        row = 100 + k * (10 + k / 2 + emissions.row_cycles)
+        self._cost = Cost(row, 2e5 + 64 * k * emissions.row_cycles)
         if not allowed.all():  # a stretch from the middle of a sequence would break such a chain
             self._effort = self._effort._replace(sample_rows=2**62)
 
@@ -53,12 +52,8 @@ class MarkovModel(ComponentModel[Params]):
     def _pass(
         self, params: Params, batch: Batch, weights: Array, *, filtered: bool = False
     ) -> tuple[Array, Array, Array]:
-        table, ends, (start, moves) = (
-            self._log_emissions(params, batch),
-            sequence_ends(batch),
-            _parts(params),
-        )
-        return table, *forward_backward(table, ends, weights, start, moves, filtered)
+        table, ends = self._log_emissions(params, batch), sequence_ends(batch)
+        return table, *forward_backward(table, ends, weights, *_parts(params), filtered)
 
     def e_step(self, params: Params, batch: Batch) -> tuple[Stats, float]:
         q, scores, moves = self._pass(params, batch, batch.weights)
@@ -97,18 +92,15 @@ class MarkovModel(ComponentModel[Params]):
         return self._normalized(vector.reshape(like.shape) ** 2 * self.allowed, like)
 
     def pooled(self) -> Params:
-        return Params(
-            self.allowed / self.allowed.sum(axis=1, keepdims=True), self.emissions.pooled(self.k)
-        )
+        even = self.allowed / self.allowed.sum(axis=1, keepdims=True)
+        return Params(even, self.emissions.pooled(self.k))
 
     def start_statistics(self, origin: Params, batch: Batch, q: Array, *, smooth: bool) -> Stats:
         heads, weighted = np.asarray(batch.heads), q * batch.weights
         counts = np.vstack([q[:, :-1] @ (weighted * ~heads)[:, 1:].T, weighted @ heads])
         if smooth:
-            counts += (
-                counts.mean(axis=1, keepdims=True)
-                * np.append(np.full(self.k, _SMOOTHING), 1.0)[:, None]
-            )
+            shares = np.append(np.full(self.k, _SMOOTHING), 1.0)  # few rows begin a sequence
+            counts += (shares * counts.mean(axis=1))[:, None]
         stats = self.emissions.start_statistics(origin.components, batch, weighted, smooth=smooth)
         return Stats(weighted.sum(axis=1), stats, counts)
 
@@ -127,9 +119,8 @@ class MarkovModel(ComponentModel[Params]):
         if index % 3 != 1:
             return super()._varied_start(sample, rng, index - (index + 1) // 3)
         if index == 1 and not self.allowed.all():
-            return self.from_posterior(
-                sample, one_hot((_progress(sample) * self.k).astype(int), self.k)
-            )
+            stages = (_progress(sample) * self.k).astype(int)
+            return self.from_posterior(sample, one_hot(stages, self.k))
         space = cached(sample, ("in time", self.emissions.embedding_key), self._neighbourhoods)
         q = self.partition(partitions.varied(index // 3), space, rng)
         if not self.allowed.all() and index % 2:  # the order in time may not be that of the numbers

@@ -15,9 +15,8 @@ def rotate(loadings: Array, noise: Array, name: str | None) -> tuple[Array, Arra
     of their sums of squares. Each factor's largest loading is positive.
     """
     k, correlations = loadings.shape[1], np.eye(loadings.shape[1])
-    loadings = (
-        loadings @ np.linalg.svd(loadings / np.sqrt(noise)[:, None], full_matrices=False)[2].T
-    )
+    axes = np.linalg.svd(loadings / np.sqrt(noise)[:, None], full_matrices=False)[2]
+    loadings = loadings @ axes.T
     loadings = loadings * _signs(loadings)
     if name and k > 1:
         loadings = _varimax(loadings)
@@ -30,9 +29,8 @@ def rotate(loadings: Array, noise: Array, name: str | None) -> tuple[Array, Arra
 
 
 def _signs(loadings: Array) -> Array:
-    return np.where(
-        loadings[np.abs(loadings).argmax(axis=0), np.arange(loadings.shape[1])] < 0, -1.0, 1.0
-    )
+    largest = loadings[np.abs(loadings).argmax(axis=0), np.arange(loadings.shape[1])]
+    return np.where(largest < 0, -1.0, 1.0)
 
 
 def _varimax(loadings: Array) -> Array:
@@ -42,9 +40,8 @@ def _varimax(loadings: Array) -> Array:
     for _ in range(_ROUNDS):
         turned = rows @ turn
         gradient = rows.T @ (turned**3 - turned * (turned**2).mean(axis=0))
-        left, _, right = np.linalg.svd(
-            gradient + 0.5 * len(rows) / len(turn) * turn
-        )  # damped, or it can cycle
+        damping = 0.5 * len(rows) / len(turn) * turn  # without it, the steps can cycle
+        left, _, right = np.linalg.svd(gradient + damping)
         turn, before = left @ right, turn
         if np.abs(turn - before).max() < _SETTLED:
             break
@@ -59,11 +56,8 @@ def _quartimin(loadings: Array) -> tuple[Array, Array]:
         pattern = loadings @ inverse.T
         others = (pattern**2).sum(axis=1, keepdims=True) - pattern**2
         gradient = -(pattern.T @ (pattern * others) @ inverse).T
-        return (
-            float((pattern**2 * others).sum() / 4),
-            gradient - turn * (turn * gradient).sum(axis=0),
-            pattern,
-        )
+        slope = gradient - turn * (turn * gradient).sum(axis=0)
+        return float((pattern**2 * others).sum() / 4), slope, pattern
 
     turn, step = np.eye(loadings.shape[1]), 1.0
     value, slope, pattern = evaluate(turn)
