@@ -99,7 +99,7 @@ def assert_agrees(case, twin, tolerance=1e-10):
 
 spreads = st.sampled_from([1.0, 30.0, 1000.0])
 shapes = st.sampled_from(["dense", "sparse", "left to right", "tiny"])
-states = st.sampled_from([1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 32, 33])
+states = st.sampled_from([1, 2, 3, 4, 5, 7, 8, 9, 12, 13, 16, 17, 24, 25, 33])
 
 
 @st.composite
@@ -129,7 +129,9 @@ def test_one_sequence_across_blocks(k, n, seed, spread, shape):
 
 
 @settings(max_examples=60)
-@given(states, st.integers(2, 19), st.sampled_from([1, 15, 16, 17, 33]), seeds, spreads, shapes)
+@given(
+    states, st.integers(2, 19), st.sampled_from([1, 7, 8, 9, 33, 128, 129]), seeds, spreads, shapes
+)
 def test_sequences_abreast(k, count, typical, seed, spread, shape):
     lengths = np.random.default_rng(seed).choice([typical] * 4 + [1, 2, typical + 3, 70], count)
     assert_agrees(chain(k, lengths.tolist(), seed, spread, shape), by_recursion, 1e-8)

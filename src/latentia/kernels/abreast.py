@@ -1,6 +1,6 @@
 """The scaled forward-backward pass over `LANES` sequences at once, one in each lane.
 
-No sum crosses lanes and no lane is padding for a state, which makes this several times faster than
+No sum crosses lanes and no lane is padding for a state, which for few states is faster than
 one sequence alone. A lane whose sequence has ended runs on with emissions of 1, and sends no
 message back.
 """
@@ -38,6 +38,14 @@ class Room(NamedTuple):
 
 
 @part
+def _uncleared(size: int) -> Array:
+    """As `aligned`, without a sweep through memory that is written before it is used."""
+    room = np.empty(size + 8)
+    skip = (-signed(room.ctypes.data) & 63) // 8
+    return room[skip : skip + size]
+
+
+@part
 def new_room(job: Job, longest: int) -> Room:
     k = job.start.size
     width, steps = padded(k, signed(_TILE)), padded(longest, signed(LANES))
@@ -47,8 +55,8 @@ def new_room(job: Job, longest: int) -> Room:
         lines=aligned(width * width, np.float64),
         columns=aligned(width * width, np.float64),
         pairs=aligned(width * width * LANES, np.float64),
-        emissions=aligned((steps + 1) * width * LANES, np.float64),
-        forward=aligned(steps * width * LANES, np.float64),
+        emissions=_uncleared((steps + 1) * width * LANES),
+        forward=_uncleared(steps * width * LANES),
         scores=aligned(steps * LANES, np.float64),
         inverses=aligned(steps * LANES, np.float64),
         block=aligned(signed(LANES * STRIDE), np.float64),
@@ -62,26 +70,27 @@ def new_room(job: Job, longest: int) -> Room:
 
 
 @part
-def _read(job: Job, s: int, longest: int, room: Room) -> None:
-    """Move the log emissions into their lanes. Past a sequence's end they mean nothing."""
+def _read(job: Job, s: int, at: int, stop: int, room: Room) -> None:
+    """Move some steps' log emissions into their lanes. Past a sequence's end they mean nothing."""
     k, size, emissions, block = room.k, room.width * LANES, room.emissions, room.block
     table, ends, lengths = job.table, job.ends, room.lengths
-    for at in range(0, longest, ROWS):
-        for j in range(k):
-            for lane in range(min(LANES, ends.size - 1 - s)):
-                first = ends[s + lane] + at
-                for t in range(min(ROWS, int(lengths[lane]) - at)):
-                    block[unsigned(lane * STRIDE + t)] = table[j, unsigned(first + t)]
-            for t in range(0, min(ROWS, longest - at), LANES):
-                turn_square(block, t, STRIDE, emissions, (at + t) * size + j * LANES, size)
+    for here in range(at * size, stop * size, LANES):  # in order, which the cache can foresee
+        store(emissions, here, splat(0.0))
+    for j in range(k):
+        for lane in range(min(LANES, ends.size - 1 - s)):
+            first = ends[s + lane] + at
+            for t in range(min(stop, int(lengths[lane])) - at):
+                block[unsigned(lane * STRIDE + t)] = table[j, unsigned(first + t)]
+        for t in range(at, stop, LANES):
+            turn_square(block, t - at, STRIDE, emissions, t * size + j * LANES, size)
 
 
 @part
-def _exponentiate(longest: int, room: Room) -> None:
+def _exponentiate(at: int, stop: int, room: Room) -> None:
     """Emissions over their row's largest."""
     k, size, emissions, scores = room.k, room.width * LANES, room.emissions, room.scores
     lengths = load(room.lengths, 0)
-    for t in range(longest):
+    for t in range(at, stop):
         top = splat(LOWEST)
         for here in range(t * size, t * size + k * LANES, LANES):
             top = larger(load(emissions, here), top)
@@ -89,19 +98,20 @@ def _exponentiate(longest: int, room: Room) -> None:
             below = larger(larger(load(emissions, here), LOWEST) - top, FLOOR)
             store(emissions, here, if_less(t, lengths, exp(below), 1.0))
         store(scores, t * LANES, top)
-    for here in range(longest * size, (longest + 1) * size, LANES):
+    for here in range(stop * size, (stop + 1) * size, LANES):  # the message after the last step
         store(emissions, here, splat(0.0))
 
 
 @part
-def _forward(start: Array, longest: int, room: Room) -> None:
+def _forward(start: Array, first: int, stop: int, room: Room) -> None:
     """A step of `forward` is left undivided by its scale, so that no product waits for the division."""
     k, width, size, lines = room.k, room.width, room.width * LANES, room.lines
     emissions, forward, scores, inverses = room.emissions, room.forward, room.scores, room.inverses
-    for j in range(width):
+    for j in range(0 if first else width):
         store(forward, j * LANES, splat(start[j] if j < k else 0.0))
-    inverse, doubt = splat(1.0), splat(0.0)
-    for t in range(longest):
+    inverse = load(inverses, (first - 1) * LANES) if first else splat(1.0)
+    doubt = load(room.doubt, 0) if first else splat(0.0)
+    for t in range(first, stop):
         for j in range(0, width if t else 0, _TILE):
             p = q = r = s = splat(0.0)
             for i in range(k):
@@ -196,9 +206,11 @@ def smooth(job: Job, s: int, count: int, longest: int, room: Room) -> None:
     """Do `count` sequences from number s on; in logarithms, those that cannot be trusted."""
     for lane in range(LANES):
         room.lengths[lane] = job.ends[s + lane + 1] - job.ends[s + lane] if lane < count else 0
-    _read(job, s, longest, room)
-    _exponentiate(longest, room)
-    _forward(job.start, longest, room)
+    for at in range(0, longest, ROWS):
+        stop = min(at + ROWS, longest)
+        _read(job, s, at, stop, room)
+        _exponentiate(at, stop, room)
+        _forward(job.start, at, stop, room)
     _backward(longest, job.filtered, room)
     for lane in range(count):
         if room.doubt[lane] < TRUSTED:

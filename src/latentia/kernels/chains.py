@@ -8,11 +8,12 @@ import numpy as np
 
 from latentia.data.types import Array
 from latentia.kernels import abreast, alone
+from latentia.kernels.blocks import ROWS
 from latentia.kernels.compiler import kernel, part, signed
 from latentia.kernels.logarithms import Job, smooth_in_logs
 from latentia.kernels.simd import LANES
 
-_MOST_STATES = 32  # for sequences abreast; the counts of more would be far outside L1
+_MOST_STATES = 12, 24  # for long and for short sequences abreast; more fill the lanes by themselves
 _LEAST_FULL = 0.35  # of the lanes, over the length of a group; emptier groups are faster one by one
 
 
@@ -22,7 +23,8 @@ def _next_group(ends: Array, s: int, k: int) -> tuple[int, int]:
     count, longest = min(LANES, ends.size - 1 - s), 0
     for other in range(s, s + count):
         longest = max(longest, ends[other + 1] - ends[other])
-    if k <= _MOST_STATES and ends[s + count] - ends[s] > _LEAST_FULL * LANES * longest:
+    is_full = ends[s + count] - ends[s] > _LEAST_FULL * LANES * longest
+    if is_full and k <= _MOST_STATES[1 if longest <= ROWS else 0]:
         return count, longest
     return 1, ends[s + 1] - ends[s]
 
