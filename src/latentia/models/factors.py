@@ -218,13 +218,21 @@ class FactorModel:
         ]
 
     def bound(self, params: Params, about: Params, stats: Stats) -> float:
-        """The expected complete log-likelihood, but for a constant."""
+        """A quadratic with the score as its slope, and about the curvature of the likelihood.
+
+        EM's own bound bends without limit as a noise variance tends to zero, and the likelihood
+        does not. Beside it, the loadings of a Heywood case would seem to have no information.
+        """
         change = np.column_stack([params.loadings - about.loadings, params.mean - about.mean])
-        seen = stats.factors - stats.unseen
-        squares = stats.squares + (
-            change * ((seen @ change[:, :, None])[:, :, 0] - 2 * stats.cross)
-        ).sum(axis=1)
-        return float(-0.5 * (seen[:, -1, -1] * np.log(params.noise) + squares / params.noise).sum())
+        growth, noise = params.noise / about.noise - 1, about.noise[:, None]
+        counts = (stats.factors - stats.unseen)[:, -1, -1]
+        rise = np.sum(change * stats.cross / noise)
+        rise += growth @ (stats.squares / about.noise - counts) / 2
+        pulls = about.loadings / noise
+        factors = np.linalg.solve(np.eye(self.k) + about.loadings.T @ pulls, pulls.T @ change)
+        bend = np.sum((change - about.loadings @ factors) ** 2 / noise) + np.sum(factors**2)
+        bend += np.sum((growth * self._openness(about)) ** 2) / 2
+        return float(rise - stats.factors[-1, -1] * bend / 2)
 
     def to_coordinates(self, params: Params) -> Array:
         return np.concatenate([params.mean, np.sqrt(params.noise), params.loadings.ravel()])
