@@ -10,16 +10,19 @@ from latentia.data.schema import Column
 from latentia.data.types import Array
 from latentia.engine.executor import Executor
 
-MAX_TERMS = 2000  # times the components: a Newton step costs the cube of this
-_EXPLAINED = 1e-10  # of a term's variance: with less left over by earlier terms, it is collinear
-LONGEST_STEP = 8.0  # in a standardized coefficient; a quadratic is no guide beyond
-_FLAT = 0.03  # information under which a direction is unbounded: its error is 6 deviations
+MAX_TERMS = 2000  # a Newton step costs the cube of this
+LONGEST_STEP = 8.0  # in a coefficient of the matrix; a quadratic is no guide beyond
+_EXPLAINED = 1e-12  # of a term's variance: with less left over by earlier terms, it is collinear
+_FLAT = 0.02  # information under which a direction is unbounded: its error is 7 in the link
+_NAMED = 0.3  # of the largest part in such a direction: a term with less is not its cause
 
 
 class Design(NamedTuple):
     """Terms are the numbers, and every level of a category but its first.
 
-    The matrix has the `kept` terms, standardized, and then a column of ones.
+    The matrix has the `kept` terms, centred and turned by `basis`, and then a column of ones. One
+    unit of any of its coefficients moves the link by about 1 in the rows that it bears on, however
+    correlated the terms or rare a level. So one limit on steps, and one on flatness, suit all.
     """
 
     columns: Array  # of X, for each term
@@ -27,93 +30,114 @@ class Design(NamedTuple):
     names: tuple[str, ...]
     kept: Array
     centre: Array
-    scale: Array
+    basis: Array  # (kept, kept)
 
     @classmethod
     def learn(
         cls, executor: Executor, columns: Sequence[Column], used: Array, means: Array
     ) -> "Design":
-        terms: list[tuple[int, int, str]] = []
-        for a in used.tolist():
-            name, levels = columns[a]
-            terms += (
-                [(a, i, f"{name} = {level}") for i, level in enumerate(levels) if i]
-                if levels
-                else [(a, -1, name)]
-            )
-        if len(terms) > MAX_TERMS:
-            raise ValueError(
-                f"the predictors make {len(terms):,} terms, and the limit is {MAX_TERMS:,}"
-            )
-        where, codes = (np.array([term[i] for term in terms], np.intp) for i in (0, 1))
+        """`used` are the predictors among `columns`, and `means` those of all the columns."""
+        where, codes, names = _terms(columns, used)
         origin = np.where(codes < 0, means[where], 0.0)
-        raw = cls(
-            where,
-            codes,
-            tuple(term[2] for term in terms),
-            np.arange(len(terms)),
-            origin,
-            np.ones(len(terms)),
-        )
+        raw = cls(where, codes, names, np.arange(len(names)), origin, np.eye(len(names)))
 
-        def products(batch: Batch) -> Array:
-            matrix = raw.matrix(batch.X)
-            return np.asarray((matrix.T * batch.weights) @ matrix)
+        def products(batch: Batch) -> tuple[Array, Array]:
+            terms = raw._centred(batch.X)
+            return batch.weights @ terms, (terms.T * batch.weights) @ terms
 
-        moments = executor.total(products) / executor.weight
-        shift = moments[-1, :-1]
-        covariance = moments[:-1, :-1] - np.outer(shift, shift)
-        variances = np.diag(covariance)
-        varying = np.flatnonzero(variances > _EXPLAINED * np.diag(moments)[:-1])
-        scale = np.sqrt(variances[varying])
-        correlation = covariance[np.ix_(varying, varying)] / np.outer(scale, scale)
-        free = (
-            np.diag(np.linalg.cholesky(correlation + _EXPLAINED / 100 * np.eye(len(scale)))) ** 2
-            > _EXPLAINED
-        )
-        return raw._replace(
-            kept=varying[free], centre=(origin + shift)[varying[free]], scale=scale[free]
-        )
+        shift, moments = (sums / executor.weight for sums in executor.total(products))
+        kept, basis = _orthonormal(moments - np.outer(shift, shift), np.diag(moments))
+        white = raw._replace(kept=kept, centre=(origin + shift)[kept], basis=basis)
+
+        def leverages(batch: Batch) -> Array:
+            terms = white._centred(batch.X) @ basis
+            return np.asarray((terms.T * (batch.weights * (terms**2).sum(axis=1))) @ terms)
+
+        reach, axes = np.linalg.eigh(executor.total(leverages) / executor.weight)
+        return white._replace(basis=basis @ (axes / np.sqrt(np.maximum(reach, 1.0))) @ axes.T)
 
     @property
     def width(self) -> int:
         return len(self.kept) + 1
 
     @property
+    def dropped(self) -> Array:
+        """The terms that are constant, or collinear with earlier ones."""
+        return np.setdiff1d(np.arange(len(self.names)), self.kept)
+
+    @property
     def collinear(self) -> list[str]:
-        return [self.names[t] for t in np.setdiff1d(np.arange(len(self.names)), self.kept)]
+        return [self.names[t] for t in self.dropped]
+
+    def _centred(self, X: Array) -> Array:
+        cells, codes = X[:, self.columns[self.kept]], self.levels[self.kept]
+        return np.asarray(np.where(codes < 0, cells, cells == codes) - self.centre)
 
     def matrix(self, X: Array) -> Array:
-        cells, codes = X[:, self.columns[self.kept]], self.levels[self.kept]
-        matrix = np.ones((len(X), self.width))
-        matrix[:, :-1] = (np.where(codes < 0, cells, cells == codes) - self.centre) / self.scale
-        return matrix
+        return np.column_stack([self._centred(X) @ self.basis, np.ones(len(X))])
 
     def export(self, coefficients: Array) -> tuple[Array, Array]:
         """Slopes for every term, 0 for a collinear one, and intercepts, in the user's units."""
         slopes = np.zeros((len(coefficients), len(self.names)))
-        slopes[:, self.kept] = coefficients[:, :-1] / self.scale
+        slopes[:, self.kept] = coefficients[:, :-1] @ self.basis.T
         return slopes, coefficients[:, -1] - slopes[:, self.kept] @ self.centre
 
     def restore(self, slopes: Array, intercepts: Array) -> Array:
-        kept = slopes[:, self.kept]
-        return np.column_stack([kept * self.scale, intercepts + kept @ self.centre])
+        kept, units = slopes[:, self.kept], np.abs(self.basis).max(axis=1, initial=0.0)
+        turned = np.linalg.solve(self.basis / units[:, None], (kept / units).T).T
+        return np.column_stack([turned, intercepts + kept @ self.centre])
 
     def separating(self, information: Array) -> list[str]:
-        """The terms along which the likelihood only flattens out, with no maximum."""
+        """The terms along which the likelihood only flattens out, with no maximum.
+
+        `information` is that of one or more lines of coefficients, end to end.
+        """
         values, vectors = np.linalg.eigh(information)
-        loads = np.abs(vectors[:, values < _FLAT]).reshape(
-            len(values) // self.width, self.width, -1
+        flat = vectors[:, values < _FLAT].T.reshape(-1, self.width)
+        units = np.linalg.norm(self.basis, axis=1)
+        parts = np.linalg.norm(flat[:, :-1] @ self.basis.T, axis=0) / units
+        terms = [self.names[t] for t in self.kept[parts > _NAMED * parts.max(initial=0.1)]]
+        return terms or (["the intercept"] if flat.size else [])
+
+
+def _terms(columns: Sequence[Column], used: Array) -> tuple[Array, Array, tuple[str, ...]]:
+    """Each term's column, level and name."""
+    where, codes, names = [], [], []
+    for a in used.tolist():
+        name, levels = columns[a]
+        for code in range(1, len(levels)) if levels else [-1]:
+            where.append(a)
+            codes.append(code)
+            names.append(f"{name} = {levels[code]}" if levels else name)
+    if len(names) > MAX_TERMS:
+        widest = columns[max(set(where), key=where.count)].name
+        raise ValueError(
+            f"the predictors make {len(names):,} terms, and the limit is {MAX_TERMS:,}; "
+            f'column "{widest}" makes the most'
         )
-        loads = loads.max(axis=(0, 2), initial=0.0)
-        terms = [self.names[t] for t in self.kept[loads[:-1] > 0.3 * loads[:-1].max(initial=1e-9)]]
-        return terms or (["the intercept"] if loads.any() else [])
+    return np.array(where, np.intp), np.array(codes, np.intp), tuple(names)
+
+
+def _orthonormal(covariance: Array, squares: Array) -> tuple[Array, Array]:
+    """Gram-Schmidt in order: the terms that add something, and the basis that whitens them.
+
+    `squares` are the mean squares that the variances came from, and so the size of their rounding.
+    """
+    basis, kept = np.zeros(covariance.shape), list[int]()
+    for t in range(len(covariance)):
+        earlier = basis[:t, :t]
+        overlaps = covariance[t, :t] @ earlier
+        direction = np.append(-earlier @ overlaps, 1.0)
+        left = covariance[t, t] - overlaps @ overlaps
+        if left > _EXPLAINED * (direction**2 @ squares[: t + 1]):
+            basis[: t + 1, t] = direction / np.sqrt(left)
+            kept.append(t)
+    return np.array(kept, np.intp), basis[np.ix_(kept, kept)]
 
 
 def newton_direction(information: Array, gradient: Array, longest: float) -> Array:
     """The Newton step for (..., p, p) and (..., p), kept finite where the information is singular."""
-    ridge = 1e-12 * np.einsum("...aa->...", information)[..., None, None] + 1e-200
-    step = np.linalg.solve(information + ridge * np.eye(gradient.shape[-1]), gradient[..., None])[
-        ..., 0
-    ]
+    ridge = 1e-12 * np.abs(np.einsum("...aa->...", information)) + 1e-200
+    firm = information + ridge[..., None, None] * np.eye(gradient.shape[-1])
+    step = np.linalg.solve(firm, gradient[..., None])[..., 0]
     return np.asarray(step / np.maximum(1.0, np.abs(step).max(axis=-1, keepdims=True) / longest))

@@ -24,7 +24,7 @@ class RegressionDistribution(NamedTuple):
 
 
 class Params(NamedTuple):
-    """On the standardized design, and for a Gaussian the standardized target."""
+    """On the design's matrix, and for a Gaussian the standardized target."""
 
     coefficients: Array
     variances: Array
@@ -60,16 +60,14 @@ class Regression(Family[Params]):
         self.rounding = 0.0 if self.is_gaussian else 1e-14 * float(self.profile.high.max())
 
     def prepare(self, X: Array) -> Rows:
-        y, trials = (
-            (X[:, -2].astype(np.float64) - self.centre) / self.unit,
-            X[:, -1].astype(np.float64),
-        )
+        y = (X[:, -2].astype(np.float64) - self.centre) / self.unit
+        trials = X[:, -1].astype(np.float64)
         if self.is_gaussian:
-            constants = np.full(len(y), -0.5 * np.log(2 * np.pi * self.unit**2))
+            constants = np.full(len(y), -0.5 * np.log(2 * np.pi) - np.log(self.unit))
+        elif self.kind == "poisson":
+            constants = -gammaln(y + 1)
         else:
-            constants = -gammaln(y + 1) + (
-                gammaln(trials + 1) - gammaln(trials - y + 1) if self.kind == "binomial" else 0
-            )
+            constants = gammaln(trials + 1) - gammaln(y + 1) - gammaln(trials - y + 1)
         return Rows(self.design.matrix(X), y, trials, constants)
 
     def pooled(self, k: int) -> Params:
@@ -93,16 +91,10 @@ class Regression(Family[Params]):
         joint += data.constants
 
     def _sums(self, data: Rows, posterior: Array, residuals: Array, curvature: Any) -> Stats:
-        information = np.stack(
-            [(data.design.T * line) @ data.design for line in posterior * curvature]
-        )
-        weighted = posterior * residuals
-        return Stats(
-            posterior.sum(axis=1),
-            weighted @ data.design,
-            information,
-            np.einsum("ji,ji->j", weighted, residuals),
-        )
+        design, weighted = data.design, posterior * residuals
+        information = np.stack([(design.T * line) @ design for line in posterior * curvature])
+        squares = np.einsum("ji,ji->j", weighted, residuals)
+        return Stats(posterior.sum(axis=1), weighted @ design, information, squares)
 
     def _curvature(self, means: Array, data: Rows) -> Any:
         if self.kind == "binomial":
@@ -113,26 +105,28 @@ class Regression(Family[Params]):
         means = self.expected(params, data)
         return self._sums(data, posterior, data.y - means, self._curvature(means, data))
 
-    def start_statistics(self, params: Params, data: Rows, posterior: Array) -> Stats:
-        """Least squares on the link of the target, drawn in from its bounds."""
+    def _link(self, data: Rows) -> tuple[Array, Array]:
+        """The target on its link's scale, drawn in from its bounds; and the precision of that."""
         if self.is_gaussian:
-            return self.statistics(params, data, posterior)
-        hits, misses = data.y + 0.5, data.trials - data.y + 0.5 if self.kind == "binomial" else 1.0
-        curvature = hits * misses / (hits + misses) if self.kind == "binomial" else hits
-        return self._sums(
-            data,
-            posterior,
-            np.broadcast_to(curvature * np.log(hits / misses), posterior.shape),
-            curvature,
-        )
+            return data.y, np.ones(len(data.y))
+        hits = data.y + 0.5
+        if self.kind == "poisson":
+            return np.log(hits), hits
+        misses = data.trials - data.y + 0.5
+        return np.log(hits / misses), hits * misses / (hits + misses)
+
+    def start_statistics(self, params: Params, data: Rows, posterior: Array) -> Stats:
+        """Weighted least squares on the link of the target."""
+        link, precision = self._link(data)
+        residuals = link - params.coefficients @ data.design.T
+        return self._sums(data, posterior, precision * residuals, precision)
 
     def _step(self, params: Params, stats: Stats, longest: float) -> Params:
         step = newton_direction(stats.information, stats.gradient, longest)
         if not self.is_gaussian:
             return Params(params.coefficients + step, params.variances)
-        variances = ratio(
-            stats.squares - (step * stats.gradient).sum(axis=1), stats.mass, params.variances
-        )
+        left = stats.squares - 2 * _gains(step, stats)
+        variances = ratio(left, stats.mass, params.variances)
         return Params(params.coefficients + step, np.maximum(variances, FLOOR))
 
     def first_step(self, params: Params, stats: Stats) -> Params:
@@ -142,23 +136,15 @@ class Regression(Family[Params]):
         return self._step(params, stats, np.inf if self.is_gaussian else LONGEST_STEP)
 
     def shorten(self, params: Params, proposal: Params, fraction: float) -> Params:
-        return Params(
-            *(old + fraction * (new - old) for old, new in zip(params, proposal, strict=True))
-        )
+        pairs = zip(params, proposal, strict=True)
+        return Params(*(old + fraction * (new - old) for old, new in pairs))
 
     def bound(self, params: Params, about: Params, stats: Stats) -> float:
-        step = params.coefficients - about.coefficients
-        gain = (
-            step * (stats.gradient - 0.5 * (stats.information @ step[:, :, None])[:, :, 0])
-        ).sum(axis=1)
+        gains = _gains(params.coefficients - about.coefficients, stats)
         if not self.is_gaussian:
-            return float(gain.sum())
-        return float(
-            (
-                (gain - stats.squares / 2) / params.variances
-                - stats.mass * np.log(params.variances) / 2
-            ).sum()
-        )
+            return float(gains.sum())
+        misfit = (stats.squares - 2 * gains) / params.variances
+        return float(np.sum(misfit + stats.mass * np.log(params.variances / about.variances)) / -2)
 
     def n_parameters(self, k: int) -> int:
         return k * (self.design.width + self.is_gaussian)
@@ -193,31 +179,31 @@ class Regression(Family[Params]):
         elif self.kind == "poisson":
             rows[:, -2] = rng.poisson(np.minimum(means, 1e18))
         else:
-            rows[:, -2] = rng.binomial(
-                data.trials.astype(np.int64), means / np.maximum(data.trials, 1)
-            )
+            chances = means / np.maximum(data.trials, 1)
+            rows[:, -2] = rng.binomial(data.trials.astype(np.int64), chances)
         return rows
 
     def embed(self, X: Array) -> Array:
-        """The predictors, which together count as one column, and last the target on its link's scale."""
+        """The predictors, which together count as one column, and last the target's link."""
         data = self.prepare(X)
-        link = data.y if self.is_gaussian else np.log(data.y + 0.5)
-        link = link - np.log(data.trials - data.y + 0.5) if self.kind == "binomial" else link
-        predictors = data.design[:, :-1] / np.sqrt(self.design.width)
-        return np.column_stack([predictors, (link - link.mean()) / (link.std() or 1.0)])
+        link = self._link(data)[0]
+        return np.column_stack([data.design[:, :-1], (link - link.mean()) / (link.std() or 1.0)])
 
     def export(self, params: Params) -> RegressionDistribution:
         slopes, intercepts = self.design.export(params.coefficients * self.unit)
-        return RegressionDistribution(
-            slopes, intercepts + self.centre, np.sqrt(params.variances) * self.unit
-        )
+        scale = np.sqrt(params.variances) * self.unit
+        return RegressionDistribution(slopes, intercepts + self.centre, scale)
 
     def restore(self, distribution: Any) -> Params:
         slopes, intercepts, scale = (np.array(part, np.float64) for part in distribution)
-        if (
-            not all(np.isfinite(part).all() for part in (slopes, intercepts, scale))
-            or scale.min() <= 0
-        ):
+        is_finite = all(np.isfinite(part).all() for part in (slopes, intercepts, scale))
+        if not is_finite or scale.min() <= 0:
             raise ValueError("coefficients must be finite, and scales positive")
         variances = (scale / self.unit) ** 2 if self.is_gaussian else np.ones(len(scale))
         return Params(self.design.restore(slopes, intercepts - self.centre) / self.unit, variances)
+
+
+def _gains(step: Array, stats: Stats) -> Array:
+    """What a step adds to each component's bound, to second order and for errors of variance 1."""
+    curved = (stats.information @ step[:, :, None])[:, :, 0]
+    return np.asarray((step * (stats.gradient - curved / 2)).sum(axis=1))

@@ -15,7 +15,8 @@ class Proportions:
 
     def __init__(self, size: int, *, fixed: bool = False) -> None:
         self.size, self.fixed = size, fixed
-        self.n_parameters, self.row_cycles = 0 if fixed else size - 1, 0.0
+        self.n_parameters = 0 if fixed else size - 1
+        self.row_cycles = 0.0
 
     def log_prior(self, params: Array, batch: Batch) -> Array:
         """(k, n), or something that broadcasts to it."""
@@ -53,16 +54,18 @@ class Logit(Proportions):
 
     def __init__(self, size: int, design: Design, *, fixed: bool = False) -> None:
         super().__init__(size, fixed=fixed)
-        self.design, self.n_parameters = design, self.n_parameters * design.width
+        self.design = design
+        self.n_parameters *= design.width
+        self._key = "design", design.names, design.centre.tobytes(), design.basis.tobytes()
         self.row_cycles = 40.0 * size + (size * design.width) ** 2 / 4
         if self.n_parameters > MAX_TERMS:
             raise ValueError(
-                f"the covariates need {self.n_parameters:,} coefficients; the limit is {MAX_TERMS:,}"
+                f"the covariates need {self.n_parameters:,} coefficients, and the limit is "
+                f"{MAX_TERMS:,}; use fewer groups, covariates or levels"
             )
 
     def _matrix(self, batch: Batch) -> Array:
-        key = "design", self.design.names, self.design.centre.tobytes()
-        return cached(batch, key, lambda batch: self.design.matrix(batch.X))
+        return cached(batch, self._key, lambda batch: self.design.matrix(batch.X))
 
     def log_prior(self, params: Array, batch: Batch) -> Array:
         odds = params @ self._matrix(batch).T
@@ -71,31 +74,36 @@ class Logit(Proportions):
 
     def statistics(self, params: Array, batch: Batch, posterior: Array) -> tuple[Array, Array]:
         """The gradient of the bound in the free coefficients, and minus its Hessian."""
-        matrix, chances = self._matrix(batch), np.exp(self.log_prior(params, batch))[1:]
-        expected, p = chances * batch.weights, self.design.width
+        matrix, width = self._matrix(batch), self.design.width
+        chances = np.exp(self.log_prior(params, batch))[1:]
+        expected = chances * batch.weights
         spread = (chances[:, None] * matrix.T).reshape(-1, len(batch))
         information = -(spread * batch.weights) @ spread.T
-        for j, share in enumerate(expected):
-            information[j * p : j * p + p, j * p : j * p + p] += (matrix.T * share) @ matrix
+        for j, share in enumerate(expected * (1 - chances)):
+            own = slice(j * width, (j + 1) * width)
+            information[own, own] = (matrix.T * share) @ matrix
         return ((posterior[1:] - expected) @ matrix).ravel(), information
 
     def m_step(self, params: Array, mass: Array, stats: Any) -> Array:
         if self.fixed or self.size == 1:
             return params
-        step = newton_direction(stats[1], stats[0], LONGEST_STEP)
+        gradient, information = stats
+        step = newton_direction(information, gradient, LONGEST_STEP)
         return params + np.concatenate([np.zeros(self.design.width), step]).reshape(params.shape)
 
     def from_mass(self, mass: Array) -> Array:
         params = np.zeros((self.size, self.design.width))
-        params[:, -1] = np.log((mass + 1e-6 * mass.sum()) / (mass[0] + 1e-6 * mass.sum()))
+        lifted = mass + 1e-6 * mass.sum()  # an empty component must have finite odds
+        params[:, -1] = np.log(lifted / lifted[0])
         return params
 
     def shorten(self, params: Array, proposal: Array, fraction: float) -> Array:
         return np.asarray(params + fraction * (proposal - params))
 
     def bound(self, params: Array, about: Array, mass: Array, stats: Any) -> float:
+        gradient, information = stats
         step = (params - about)[1:].ravel()
-        return float(step @ (stats[0] - 0.5 * stats[1] @ step))
+        return float(step @ (gradient - information @ step / 2))
 
     def to_coordinates(self, params: Array) -> Array:
         return params.ravel()

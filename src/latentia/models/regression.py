@@ -7,13 +7,15 @@ from latentia.models import partitions
 from latentia.models.mixture import MixtureModel
 from latentia.models.partitions import Space
 
+_BY_POINTS = 0.3  # the share of starts that cluster the rows as points
+
 
 class RegressionModel(MixtureModel):
     def partition(
         self, method: partitions.Partition, space: Space, rng: np.random.Generator
     ) -> Array:
         """Lines can cross, and clusters of points cannot, so most starts go by residuals."""
-        return super().partition(method if rng.random() < 0.3 else _by_lines, space, rng)
+        return super().partition(method if rng.random() < _BY_POINTS else _by_lines, space, rng)
 
 
 def _by_lines(space: Space, k: int, rng: np.random.Generator) -> Array:
