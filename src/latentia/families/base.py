@@ -80,7 +80,7 @@ class Family(ABC, Generic[P]):
     def bound(self, params: P, about: P, stats: Any) -> float:
         """The expected log density, but for a constant, from the statistics taken at `about`.
 
-        Standard errors need only its slope at `about` to be exact.
+        Standard errors need its slope at `about` to be exact. Its curvature only sets their steps.
         """
 
     @abstractmethod
@@ -166,6 +166,13 @@ class Family(ABC, Generic[P]):
 def ratio(top: Array, bottom: Array, otherwise: Array) -> Array:
     """top / bottom, and `otherwise` for a component that has seen nothing of a column."""
     return np.divide(top, bottom, out=otherwise.copy(), where=bottom > 1e-200)
+
+
+def log_ratio(new: Array, old: Array) -> Array:
+    """log(new / old), with all its digits where the two are close, and finite at zero."""
+    is_close = np.abs(new - old) < old / 2
+    change = np.divide(new - old, old, out=np.zeros(old.shape), where=is_close)
+    return np.where(is_close, np.log1p(change), np.log(new + TINY) - np.log(old + TINY))
 
 
 def newton_step(gradient: Array, curvature: Array) -> Array:

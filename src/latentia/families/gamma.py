@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import digamma, gammaln, zeta
 
 from latentia.data.types import Array
-from latentia.families.base import FEW_ROWS, THIN, Block, Family, ratio
+from latentia.families.base import FEW_ROWS, THIN, Block, Family, log_ratio, ratio
 
 _LARGEST_SHAPE = 1e7  # a deviation of 0.03% of the mean; beyond, the density's terms cancel
 
@@ -66,7 +66,15 @@ class Gamma(Family[Params]):
         return Params(shapes, means * self.unit / shapes)
 
     def bound(self, params: Params, about: Params, stats: Array) -> float:
-        return float(np.sum(stats * self._coefficients(params)))
+        """To second order in the shape at a fixed mean: the density's own terms would cancel."""
+        weight, logs, sums = np.hsplit(stats, 3)
+        shapes, step = about.shapes, params.shapes - about.shapes
+        mean, moved = self.means(about) / self.unit, self.means(params) / self.unit
+        gap = weight * (np.log(mean) - 1) + sums / mean - logs
+        first = weight * (np.log(shapes) - digamma(shapes)) - gap
+        second = weight * (1 / shapes - zeta(2, shapes))
+        misfit = weight * log_ratio(moved, mean) - sums * (moved - mean) / (moved * mean)
+        return float(np.sum(step * (first + step * second / 2) - params.shapes * misfit))
 
     def n_parameters(self, k: int) -> int:
         return k * 2 * int(self.varies.sum())

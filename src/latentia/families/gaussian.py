@@ -7,7 +7,7 @@ import numpy as np
 from latentia.data.batch import frozen
 from latentia.data.types import Array
 from latentia.families.base import FEW_ROWS, THIN, Block, Family
-from latentia.families.covariance import Covariances, Shapes, gaussian_bound
+from latentia.families.covariance import Covariances, Shapes
 from latentia.kernels import covariances as algebra
 from latentia.kernels import gaussian, holes
 from latentia.kernels.axes import VARIABLE
@@ -114,15 +114,14 @@ class Gaussian(Family[Params]):
         self, params: Params, about: Params, stats: Moments, mass: Array | None = None
     ) -> float:
         """`mass` is the weight of the densities' constants, if it is not that of the moments."""
-        (weight, first, second), shift = stats, params.means - about.means
-        if second.ndim == 2:
-            sums = second + shift * (weight[:, None] * shift - 2 * first)
-        else:
-            sums = second + shift[:, :, None] * (weight[:, None] * shift - 2 * first)[:, None, :]
-        misfit = gaussian_bound(
-            params.shapes._replace(constants=0 * weight), sums, np.ones(len(weight))
-        )
-        return float((weight if mass is None else mass) @ params.shapes.constants + misfit)
+        weight, first, second = stats
+        shift = params.means - about.means
+        pull = weight[:, None] * shift - 2 * first
+        sums = second + (shift * pull if second.ndim == 2 else shift[:, :, None] * pull[:, None, :])
+        whiten = params.shapes.whiten
+        distances = np.sum((whiten * sums if whiten.ndim == 2 else whiten @ sums) * whiten)
+        constants = params.shapes.constants - about.shapes.constants
+        return float((weight if mass is None else mass) @ constants - distances / 2)
 
     def n_parameters(self, k: int) -> int:
         return self._moves * k * self.d + self._reshapes * self.structure.count(k, self.d)

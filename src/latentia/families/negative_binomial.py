@@ -89,11 +89,15 @@ class NegativeBinomial(Family[Params]):
         return proposal._replace(sizes=params.sizes * (proposal.sizes / params.sizes) ** fraction)
 
     def bound(self, params: Params, about: Params, stats: Array) -> float:
-        (weight, counts, first, second), (means, sizes) = stats, params
-        chances = counts * np.log(means / (means + sizes) + TINY)
-        chances -= weight * sizes * np.log1p(means / sizes)
-        step = sizes - about.sizes
-        return float(np.sum(chances + step * (first + step * second / 2)))
+        weight, counts, first, second = stats
+
+        def chances(means: Array, sizes: Array) -> Array:
+            log_share = -np.log1p(sizes / (means + 1e-100))
+            return np.asarray(counts * log_share - weight * sizes * np.log1p(means / sizes))
+
+        step = params.sizes - about.sizes
+        ways = step * (first + step * second / 2)
+        return float(np.sum(chances(*params) - chances(*about) + ways))
 
     def from_coordinates(self, vector: Array, like: Params) -> Params:
         return self.conform(super().from_coordinates(vector, like))

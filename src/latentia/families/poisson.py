@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import gammaln
 
 from latentia.data.types import Array
-from latentia.families.base import TINY, Block, Family, ratio
+from latentia.families.base import TINY, Block, Family, log_ratio, ratio
 from latentia.families.features import count_means, embed_counts, not_counts
 
 
@@ -50,7 +50,9 @@ class Poisson(Family[Params]):
         return Params(ratio(stats[:, : self.d], stats[:, self.d :], params.rates))
 
     def bound(self, params: Params, about: Params, stats: Array) -> float:
-        return float(np.sum(stats * self._coefficients(params)))
+        counts, weight = np.hsplit(stats, 2)
+        gains = counts * log_ratio(params.rates, about.rates)
+        return float(np.sum(gains - weight * (params.rates - about.rates)))
 
     def n_parameters(self, k: int) -> int:
         return count_means(self.profile, k)

@@ -88,9 +88,10 @@ class Student(Family[Params]):
         return proposal._replace(df=params.df * (proposal.df / params.df) ** fraction)
 
     def bound(self, params: Params, about: Params, stats: Any) -> float:
-        moments, mass, slope, _ = stats
+        moments, mass, first, second = stats
+        step = params.df - about.df
         core = self.core.bound(params.core, about.core, moments, mass)
-        return core + float(slope @ (params.df - about.df))
+        return core + float(step @ (first + step * second / 2))
 
     def n_parameters(self, k: int) -> int:
         return self.core.n_parameters(k) + k * bool(self.core.d)
