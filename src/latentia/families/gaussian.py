@@ -45,6 +45,11 @@ class Gaussian(Family[Params]):
             block.covariance_type, self.profile.spread, block.reg_covar, block.one_unit
         )
         self.structure, self.scale = self.covariances.structure, self.covariances.scale
+        self._sizes = self.covariances.spread  # of a component's deviations, roughly
+        if block.one_unit and self.structure.is_diagonal:
+            self._sizes = np.full(self.d, self._sizes.max(initial=0.0))
+        sizes = self._sizes / self.scale
+        self._rescale = sizes**2 if self.structure.is_diagonal else np.outer(sizes, sizes)
         self.may_have_holes = bool(self.profile.missing.any())
         products = 2.5 * self.d if self.structure.is_diagonal else self.d * (self.d + 6)
         self.row_cycles = products / 6 * (3 if self.may_have_holes else 1)
@@ -127,12 +132,13 @@ class Gaussian(Family[Params]):
         return self._moves * k * self.d + self._reshapes * self.structure.count(k, self.d)
 
     def to_coordinates(self, params: Params) -> Array:
-        return algebra.to_coordinates(params.means, params.shapes.whiten, self.origin, self.scale)
+        return algebra.to_coordinates(params.means, params.shapes.whiten, self.origin, self._sizes)
 
     def from_coordinates(self, vector: Array, like: Params) -> Params:
         means, scaled = algebra.from_coordinates(
-            vector, like.shapes.whiten, self.origin, self.scale
+            vector, like.shapes.whiten, self.origin, self._sizes
         )
+        scaled *= self._rescale
         shapes = self.covariances.project(scaled, like.shapes) if self._reshapes else like.shapes
         return Params(means if self._moves else like.means, shapes)
 

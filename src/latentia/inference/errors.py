@@ -1,11 +1,13 @@
 """`standard_errors`: the observed information, carried to the user's units by the delta method."""
 
+import math
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 import numpy as np
 
+from latentia.data.batch import Batch
 from latentia.data.inputs import informative
 from latentia.data.types import Array
 from latentia.engine.climb import Climb
@@ -14,17 +16,21 @@ from latentia.engine.model import Abilities
 from latentia.engine.pool import Pool
 from latentia.engine.result import Settings, Status
 from latentia.estimators.likelihood import LikelihoodEstimator
-from latentia.inference.information import NUDGE, Chart, spread_of
+from latentia.inference.information import NUDGE, Chart, principal_axes
+from latentia.models.priors import Logit
+
+Place = tuple[str, ...]  # the keys and fields that lead to an array
 
 MAX_PARAMETERS = 1000  # the differences cost the square of this
 _POLISH = Settings(tol=1e-15, max_iter=2000)  # flat directions show only very near the maximum
-_ASTRAY = 0.5  # nats: a fit this far below the maximum is not the fit of these rows
-_SHARES = ("weights_", "startprob_", "transmat_", "probabilities")
-_AMOUNTS = ("rates", "noise_variance_")
+_ASTRAY = 0.5  # nats: a log-likelihood this far off is not that of the fit, or not a maximum
 _EDGE = 0.05  # standard errors from a boundary, within which an estimate is on it
+_NIL = 1e-10  # a share or a mean count under this is on its way to zero
+_ADRIFT = 3e-3  # of a value's error: one that a flat direction moves by more is not identified
 
 BOUNDARY = "on the boundary of its range"
 UNIDENTIFIED = "not identified by the data"
+COLLINEAR = "constant, or collinear with earlier predictors"
 DEGENERATE = "the fit is degenerate"
 
 
@@ -42,7 +48,7 @@ def standard_errors(fitted: Any, X: Any, y: Any = None, **fit_params: Any) -> St
     """Standard errors of the fitted attributes, from the observed information.
 
     A parameter that is on a boundary or not identified gets NaN, a warning, and a reason in
-    `.reasons`. The others' errors take it as known.
+    `.reasons`. The others' errors take a parameter on a boundary as known.
 
     Args:
         fitted: A fitted estimator with a likelihood.
@@ -53,87 +59,148 @@ def standard_errors(fitted: Any, X: Any, y: Any = None, **fit_params: Any) -> St
     if not isinstance(fitted, LikelihoodEstimator):
         raise ValueError(f"{type(fitted).__name__} has no likelihood, and so no standard errors")
     fit_params.pop("start", None)
-    rows, (model, params) = informative(fitted._rows(X, y, **fit_params)), fitted._estimated()
+    rows = informative(fitted._rows(X, y, **fit_params))
+    model, params = fitted._estimated()
     if model.n_parameters > MAX_PARAMETERS:
         raise ValueError(
             f"the model has {model.n_parameters:,} parameters; "
             f"the limit for standard errors is {MAX_PARAMETERS:,}"
         )
-    shown = fitted._shown(model, params)
-    places, values = zip(*leaves_of(shown), strict=True)
-    sizes = [value.size for value in values]
-    if fitted.status_ is Status.DEGENERATE:
-        errors, reasons = np.zeros(sum(sizes)), np.full(sum(sizes), DEGENERATE, object)
-    else:
-        with Pool(fitted.n_jobs) as pool:
-            climb = _at_maximum(
-                model, params, Executor(fitted._sufficient(rows, pool), pool, model._cost)
-            )
-            kinds = [
-                np.repeat([any(name in place for name in names) for place in places], sizes)
-                for names in (_SHARES, _AMOUNTS)
-            ]
-            errors, reasons = _delta(
-                climb, lambda params: _flat(fitted._shown(model, params)), kinds[0], kinds[1]
-            )
-    pieces = iter(np.split(np.where(reasons == "", errors, np.nan), np.cumsum(sizes)))
-    result = StandardErrors(_rebuilt(shown, pieces))
-    labels = [
-        label_of(place, index)
-        for place, value in zip(places, values, strict=True)
-        for index in np.ndindex(value.shape)
-    ]
-    result.reasons = {
-        label: reason for label, reason in zip(labels, reasons, strict=True) if reason
-    }
-    for reason in dict.fromkeys(result.reasons.values()):
-        first, *others = (label for label in result.reasons if result.reasons[label] == reason)
-        more = f" and {len(others)} more" if others else ""
-        warnings.warn(f"no standard error for {first}{more}: {reason}", stacklevel=2)
+    with Pool(fitted.n_jobs) as pool:
+        executor = Executor(fitted._sufficient(rows, pool), pool, model._cost)
+
+        def show(params: Any) -> dict[str, Any]:
+            return _average_weights(model, params, executor) | fitted._shown(model, params)
+
+        shown = show(params)
+        if fitted.status_ is Status.DEGENERATE:
+            errors = np.zeros(len(_flat(shown)))
+            reasons = np.full(len(errors), DEGENERATE, object)
+        else:
+            errors, reasons = _delta(_at_maximum(fitted, model, params, executor), show)
+            reasons[_collinear(fitted, shown)] = COLLINEAR
+    result = StandardErrors(_rebuilt(shown, np.where(reasons == "", errors, np.nan)))
+    result.reasons = _by_label(_rebuilt(shown, reasons))
+    _warn(result.reasons)
     return result
 
 
-def _at_maximum(model: Any, params: Any, executor: Executor) -> Climb:
+def check_same_rows(fitted: LikelihoodEstimator, log_likelihood: float) -> None:
+    """Raise unless rows with this log-likelihood can be those of the fit."""
+    slack = _ASTRAY * min(1.0, fitted._weight / 100)  # weights may be shares
+    if not math.isclose(log_likelihood, fitted.log_likelihood_, rel_tol=1e-6, abs_tol=slack):
+        raise ValueError(
+            f"these rows have a log-likelihood of {log_likelihood:.3f}, but the fit had "
+            f"{fitted.log_likelihood_:.3f}; pass the table, and the weights, labels, lengths or "
+            "trials, that it was fitted on"
+        )
+
+
+def _average_weights(model: Any, params: Any, executor: Executor) -> dict[str, Array]:
+    """With covariates, the weights are no parameters, but each row's chances averaged."""
+    if not isinstance(prior := getattr(model, "prior", None), Logit):
+        return {}
+
+    def total(batch: Batch) -> Array:
+        return np.asarray(np.exp(prior.log_prior(params.prior, batch)) @ batch.weights)
+
+    return {"weights_": executor.total(total) / executor.weight}
+
+
+def _at_maximum(fitted: LikelihoodEstimator, model: Any, params: Any, executor: Executor) -> Climb:
     climb = Climb(Abilities(model), executor, _POLISH, params)
+    check_same_rows(fitted, climb.objective)
     before = climb.objective
     climb.run()
-    if (gain := climb.objective - before) > _ASTRAY * climb.nat:
-        raise ValueError(
-            f"the fit is {gain:.3g} below a maximum of the likelihood for these rows. Pass the table, "
-            "weights and labels that it was fitted on, and let it converge"
-        )
+    _check_gain(climb, climb.objective - before)
     return climb
 
 
-def _delta(
-    climb: Climb, show: Callable[[Any], Array], is_share: Array, is_amount: Array
-) -> tuple[Array, Array]:
+def _check_gain(climb: Climb, gain: float) -> None:
+    if gain > _ASTRAY * climb.nat:
+        advice = 'tol="auto" and a larger max_iter' if climb.abilities.rises else "reg_covar=0"
+        raise ValueError(
+            f"the fit is {gain:.3g} below a maximum of the log-likelihood, and standard errors "
+            f"hold only there; fit it with {advice}"
+        )
+
+
+def _delta(climb: Climb, show: Callable[[Any], Any]) -> tuple[Array, Array]:
     """The errors of what `show` gives, and for each the reason that it has none, or ""."""
     chart = Chart(climb.abilities.model, climb.point.params)
-    values, spread = show(chart.params), spread_of(chart, climb)
-    slopes = np.zeros((len(values), len(chart.free)))
-    for a, (i, step) in enumerate(zip(chart.free.tolist(), spread.steps, strict=True)):
-        slopes[:, a] = (show(chart.at({i: step})) - show(chart.at({i: -step}))) / 2
-    errors = np.linalg.norm(slopes @ spread.root, axis=1)
-    room = np.where(is_share, np.minimum(values, 1 - values), np.abs(values))
-    on_edge = (is_share | is_amount) & (room < _EDGE * errors)
-    for i in chart.held.tolist():
-        for step in (NUDGE, -NUDGE):
-            on_edge |= np.abs(
-                show(chart.at({i: step})) - values
-            ) > 0.3 * NUDGE * room + 1e-12 * np.abs(values)
-    adrift = np.linalg.norm(slopes @ spread.flat, axis=1) > 0.01 * errors
-    return errors, np.where(on_edge, BOUNDARY, np.where(adrift, UNIDENTIFIED, "")).astype(object)
+    shown = show(chart.at(np.zeros(len(chart.centre))))
+    values = _flat(shown)
+    if climb.is_degenerate():
+        return values, np.full(len(values), DEGENERATE, object)
+    axes = principal_axes(chart, climb)
+    _check_gain(climb, axes.gain)
+
+    def change(move: Array) -> Array:
+        moved = _flat(show(chart.at(move))) - values
+        return np.where(np.abs(moved) > 4 * np.spacing(np.abs(values)), moved, 0.0)
+
+    errors, drift, by_free, by_held = np.zeros((4, len(values)))
+    for move, deviation, is_flat in zip(axes.moves, axes.deviations, axes.is_flat, strict=True):
+        slope = (change(move) - change(-move)) / 2
+        total = drift if is_flat else errors
+        np.hypot(total, slope * deviation, out=total)
+        by_free = np.maximum(by_free, np.abs(slope))
+    for move in [*NUDGE * chart.held, *-NUDGE * chart.held]:
+        by_held = np.maximum(by_held, np.abs(change(move)))
+
+    room, nil = _room(shown)
+    is_near_edge = (room < np.maximum(_EDGE * errors, nil)) & (by_free > 0)
+    reasons = np.full(len(values), "", object)
+    reasons[drift > _ADRIFT * errors] = UNIDENTIFIED
+    reasons[is_near_edge | (by_held > by_free)] = BOUNDARY
+    return errors, reasons
 
 
-def _branches(tree: Any) -> dict[str, Any] | None:
-    return tree._asdict() if hasattr(tree, "_asdict") else tree if isinstance(tree, dict) else None
+def _room(shown: Any) -> tuple[Array, Array]:
+    """Each value's distance from the nearest end of its range, and the distance that is none."""
+    values = _flat(shown)
+    is_share = _among(shown, [("weights_",), ("startprob_",), ("transmat_",)])
+    is_share |= _among(shown, [("categorical", "probabilities"), ("multinomial", "probabilities")])
+    is_count = _among(shown, [("poisson", "rates"), ("negative_binomial", "means")])
+    room = np.where(is_count | _among(shown, [("noise_variance_",)]), values, np.inf)
+    room[is_share] = np.minimum(values, 1 - values)[is_share]
+    return room, _NIL * (is_share | is_count)
 
 
-def leaves_of(tree: Any, place: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Array]]:
+def _among(shown: Any, kinds: Collection[Place]) -> Array:
+    """Which values belong to one of these attributes, or to one of these fields of a family."""
+    leaves = list(leaves_of(shown))
+    found = [(place[1:3] or place) in kinds for place, _ in leaves]
+    return np.repeat(found, [leaf.size for _, leaf in leaves])
+
+
+def _collinear(fitted: Any, shown: Any) -> Array:
+    """Which values are coefficients that the fit left at 0, because other terms stand for them."""
+    marks = _rebuilt(shown, np.zeros(len(_flat(shown)), bool))
+    for name, first in (("coef_", 0), ("covariate_coef_", 1)):  # group 0 is the odds' reference
+        if name in marks and name not in fitted._held:
+            marks[name][first:, fitted._layout.design.dropped] = True
+    return _flat(marks)
+
+
+def _warn(reasons: dict[str, str]) -> None:
+    for reason in dict.fromkeys(reasons.values()):
+        first, *others = (label for label in reasons if reasons[label] == reason)
+        more = f" and {len(others)} more" if others else ""
+        warnings.warn(f"no standard error for {first}{more}: {reason}", stacklevel=3)
+
+
+def _branches(tree: Any) -> dict[str, Any]:
+    if hasattr(tree, "_asdict"):
+        return dict(tree._asdict())
+    return tree if isinstance(tree, dict) else {}
+
+
+def leaves_of(tree: Any, place: Place = ()) -> Iterator[tuple[Place, Array]]:
+    """The arrays in nested dicts and named tuples."""
     if isinstance(tree, np.ndarray):
         yield place, tree
-    for name, branch in (_branches(tree) or {}).items():
+    for name, branch in _branches(tree).items():
         yield from leaves_of(branch, (*place, name))
 
 
@@ -141,21 +208,30 @@ def _flat(tree: Any) -> Array:
     return np.concatenate([leaf.ravel() for _, leaf in leaves_of(tree)])
 
 
-def _rebuilt(tree: Any, pieces: Iterator[Array]) -> Any:
-    if isinstance(tree, np.ndarray):
-        return next(pieces).reshape(tree.shape)
-    if (branches := _branches(tree)) is None:
-        return tree
-    built = {name: _rebuilt(branch, pieces) for name, branch in branches.items()}
-    return built if isinstance(tree, dict) else type(tree)(**built)
+def _rebuilt(like: Any, vector: Array) -> Any:
+    """The tree of `like`'s shape that flattens to `vector`."""
+    pieces = iter(np.split(vector, np.cumsum([leaf.size for _, leaf in leaves_of(like)])))
+
+    def build(tree: Any) -> Any:
+        if isinstance(tree, np.ndarray):
+            return next(pieces).reshape(tree.shape)
+        built = {name: build(branch) for name, branch in _branches(tree).items()}
+        if isinstance(tree, dict):
+            return built
+        return type(tree)(**built) if built else tree
+
+    return build(like)
 
 
-def label_of(place: tuple[str, ...], index: tuple[int, ...]) -> str:
+def _by_label(reasons: Any) -> dict[str, str]:
+    return {
+        label_of(place, tuple(index)): leaf[tuple(index)]
+        for place, leaf in leaves_of(reasons)
+        for index in np.argwhere(leaf != "").tolist()
+    }
+
+
+def label_of(place: Place, index: tuple[int, ...]) -> str:
     """As it would be typed: dicts and named tuples take turns."""
-    return (
-        place[0]
-        + "".join(
-            f".{name}" if depth % 2 else f'["{name}"]' for depth, name in enumerate(place[1:])
-        )
-        + str(list(index))
-    )
+    steps = [f".{name}" if depth % 2 else f'["{name}"]' for depth, name in enumerate(place[1:])]
+    return f"{place[0]}{''.join(steps)}{list(index)}"

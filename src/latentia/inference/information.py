@@ -2,6 +2,9 @@
 
 By Fisher's identity, the score at some parameters is the slope of the bound that their own E-step
 gives. So one pass gives a whole score, and differences of scores give the information.
+
+Moves are measured in rulers. A ruler is one standard error of the complete data, which the bound's
+curvature gives, so the information along it is the share that hiding the variables has left.
 """
 
 from typing import Any, NamedTuple
@@ -11,77 +14,142 @@ import scipy.linalg
 
 from latentia.data.types import Array
 from latentia.engine.climb import Climb
+from latentia.engine.model import Point
 
 NUDGE = 1e-4  # in a unit-free coordinate
+_KINK = 0.1  # a coordinate whose slopes ahead and behind differ by this much is at a boundary
+_INDEPENDENT = 1e-3  # of a coordinate's move, which those chosen before it cannot make
 _STEP = 4e-4  # of a row's own standard error; it balances rounding against curvature
 _LONGEST = 3e-3  # in a coordinate, however little the data says of it
+_STRETCHES = 0.1, 10.0, 100.0  # of a step, for a bound that is bent or noisy
 _INNER = 8  # times shorter: the step for the bound's slope, which must not reach a zero probability
 _FLAT = 1e-5  # of the complete data's information: less is within the error of the differences
+_WEAK = 1e-3  # of the same: less may only show that the coordinates are nearly collinear
+_ROUNDS = 3  # of measuring; each takes out the collinearity that the one before could see
 
 
 class Chart:
     """The parameters near an optimum, by as few of their coordinates as reach all of them.
 
     Attributes:
-        free: Coordinates that move the parameters in independent directions.
-        held: Coordinates at a boundary, where they can move one way only.
+        free: Unit moves, one a line, that change the parameters in independent directions.
+        held: Unit moves of the coordinates at a boundary, where they can go one way only.
     """
 
     def __init__(self, model: Any, params: Any) -> None:
-        self.model, self.params, self.centre = model, params, model.to_coordinates(params)
-        every = range(len(self.centre))
-        ahead, behind = (
-            np.array([self._slope({i: step}) / step for i in every]) for step in (NUDGE, -NUDGE)
-        )
-        is_held = np.abs(ahead - behind).max(axis=1) > 0.1
-        self.held, smooth = np.flatnonzero(is_held), np.flatnonzero(~is_held)
-        self.free = smooth[:0]
-        if smooth.size:
-            triangle, order = scipy.linalg.qr(
-                (ahead + behind)[smooth].T / 2, mode="r", pivoting=True
-            )
-            self.free = np.sort(smooth[order[: (np.abs(np.diag(triangle)) > 1e-3).sum()]])
+        self.model, self.params = model, params
+        self.centre: Array = model.to_coordinates(params)
+        axes = np.eye(len(self.centre))
+        here = self._reached(0 * self.centre)
+        ahead = np.array([self._reached(NUDGE * axis) - here for axis in axes]) / NUDGE
+        behind = np.array([here - self._reached(-NUDGE * axis) for axis in axes]) / NUDGE
+        is_held = np.abs(ahead - behind).max(axis=1) > _KINK
+        slopes = (ahead + behind)[~is_held][:, ~is_held] / 2
+        self.held = axes[is_held]
+        self.free = axes[~is_held][_independent(slopes)]
 
-    def at(self, *moves: dict[int, float]) -> Any:
-        vector = self.centre.copy()
-        for move in moves:
-            for i, step in move.items():
-                vector[i] += step
-        return self.model.from_coordinates(vector, self.params)
+    def at(self, move: Array) -> Any:
+        return self.model.from_coordinates(self.centre + move, self.params)
 
-    def _slope(self, move: dict[int, float]) -> Array:
-        return np.asarray(self.model.to_coordinates(self.at(move)) - self.centre)
+    def _reached(self, move: Array) -> Array:
+        """Where a move ends, once the model's constraints have had their say."""
+        return np.asarray(self.model.to_coordinates(self.at(move)))
 
 
-class Spread(NamedTuple):
-    """In units of `steps`, one for each free coordinate."""
+def _independent(lines: Array) -> Array:
+    if not lines.size:
+        return np.arange(0)
+    triangle, order = scipy.linalg.qr(lines.T, mode="r", pivoting=True)
+    rank = (np.abs(np.diag(triangle)) > _INDEPENDENT).sum()
+    return np.sort(order[:rank])
 
-    steps: Array
-    root: Array  # its product with its transpose is the covariance, where there is one
-    flat: Array  # unit directions in which the likelihood does not fall
+
+class Axes(NamedTuple):
+    """The principal axes of the information, along which the errors are independent."""
+
+    moves: Array  # a short one along each axis
+    deviations: Array  # the standard error in moves; on a flat axis, that of the complete data
+    is_flat: Array  # whether the likelihood fails to fall along it
+    gain: float  # what a Newton step would add to the log-likelihood
 
 
-def spread_of(chart: Chart, climb: Climb) -> Spread:
-    model, (about, stats, _), free = chart.model, climb.point, chart.free.tolist()
-    top = model.bound(about, about, stats)
-    falls = [
-        2 * top - sum(model.bound(chart.at({i: s}), about, stats) for s in (NUDGE, -NUDGE))
-        for i in free
-    ]
-    scales = 1 / np.sqrt(np.maximum(np.array(falls) / NUDGE**2, climb.nat))
-    steps = np.minimum(_STEP * np.sqrt(climb.executor.weight) * scales, _LONGEST)
-    information = np.zeros((len(free), len(free)))
-    for a, i in enumerate(free):
-        for sign in (1, -1):
-            move = {i: sign * steps[a]}
-            near, sums, _ = climb.evaluate(chart.at(move))
-            for b, j in enumerate(free[: a + 1]):
-                up, down = (
-                    model.bound(chart.at(move, {j: s * steps[b] / _INNER}), near, sums)
-                    for s in (1, -1)
-                )
-                information[a, b] -= sign * (up - down) * _INNER / 4
-    units = scales / steps
-    values, vectors = np.linalg.eigh(information * np.outer(units, units))
-    firm, vectors = values > _FLAT, vectors * units[:, None]
-    return Spread(steps, vectors[:, firm] / np.sqrt(values[firm]), vectors[:, ~firm])
+def principal_axes(chart: Chart, climb: Climb) -> Axes:
+    probe = _Probe(chart, climb)
+    rulers = probe.rulers(chart.free)
+    for _ in range(_ROUNDS):
+        steps, doubts = probe.steps(rulers)
+        shares, vectors = np.linalg.eigh(probe.information(rulers, steps))
+        is_flat = shares < np.maximum(_FLAT, 10 * doubts @ vectors**2)
+        axes = vectors.T @ rulers
+        rulers = probe.rulers(axes)
+        growth = _lengths(rulers) / _lengths(axes)
+        if not (growth[shares < _WEAK] > 3).any():
+            break
+    steps = probe.steps(rulers)[0] * growth
+    moves = axes * steps[:, None]
+    deviations = 1 / (steps * np.sqrt(np.where(is_flat, 1.0, shares)))
+    slopes = np.array([probe.rise(move / _INNER) * _INNER for move in moves])
+    gain = float(np.sum((slopes * deviations)[~is_flat] ** 2) / 2)
+    return Axes(moves, deviations, is_flat, gain)
+
+
+def _lengths(moves: Array) -> Array:
+    return np.asarray(np.abs(moves).max(axis=1, initial=0.0))
+
+
+class _Probe:
+    """Differences of the bound about the top of a climb."""
+
+    def __init__(self, chart: Chart, climb: Climb) -> None:
+        self.chart, self.climb = chart, climb
+        self.top = self._bound(np.zeros(len(chart.centre)), climb.point)
+
+    def _bound(self, move: Array, point: Point) -> float:
+        return float(self.chart.model.bound(self.chart.at(move), point.params, point.stats))
+
+    def rise(self, move: Array) -> float:
+        """The score along a move."""
+        point = self.climb.point
+        return (self._bound(move, point) - self._bound(-move, point)) / 2
+
+    def _curvature(self, direction: Array, step: float) -> float:
+        ends = [self._bound(side * direction, self.climb.point) for side in (step, -step)]
+        return (2 * self.top - sum(ends)) / step**2
+
+    def rulers(self, directions: Array) -> Array:
+        """Along these directions. Where the data says little, a ruler is one unit of a coordinate."""
+        units = directions / _lengths(directions)[:, None]
+        curvatures = np.array([self._curvature(unit, _LONGEST / 3) for unit in units])
+        return np.asarray(units / np.sqrt(np.maximum(curvatures, self.climb.nat))[:, None])
+
+    def steps(self, rulers: Array) -> tuple[Array, Array]:
+        """The best step along each ruler, and the error that it leaves in the information."""
+        usual = _STEP * np.sqrt(self.climb.executor.weight)
+        steps = np.minimum(usual, _LONGEST / _lengths(rulers))
+        doubts = np.zeros(len(rulers))
+        for a, ruler in enumerate(rulers):
+            errors = {1.0: self._error(ruler, steps[a], 1.0)}
+            if errors[1.0] > _FLAT / 10:
+                errors |= {stretch: self._error(ruler, steps[a], stretch) for stretch in _STRETCHES}
+            best = min(errors, key=errors.__getitem__)
+            steps[a] *= best
+            doubts[a] = errors[best]
+        return steps, doubts
+
+    def _error(self, ruler: Array, step: float, stretch: float) -> float:
+        """How far curvatures from like steps disagree, plus the bend that a long step may meet."""
+        inner = stretch * step / _INNER
+        found = [self._curvature(ruler, part * inner) for part in (1.0, 0.83, 0.67)]
+        return (max(found) - min(found)) / _INNER + (stretch * _STEP) ** 2
+
+    def information(self, rulers: Array, steps: Array) -> Array:
+        """The lower triangle, at two passes for each ruler."""
+        moves, falls = rulers * steps[:, None], np.zeros((len(rulers), len(rulers)))
+        for a, move in enumerate(moves):
+            for side in (1, -1):
+                there = side * move
+                point = self.climb.evaluate(self.chart.at(there))
+                for b, inner in enumerate(moves[: a + 1] / _INNER):
+                    rise = self._bound(there + inner, point) - self._bound(there - inner, point)
+                    falls[a, b] -= side * rise * _INNER / 4
+        return np.asarray(falls / np.outer(steps, steps))
