@@ -9,7 +9,7 @@ from latentia.data.batch import frozen
 from latentia.data.devices import is_on_device, take
 from latentia.data.types import Array
 from latentia.families.base import FEW_ROWS, THIN, Block, Family
-from latentia.families.covariance import Covariances, Shapes, gaussian_bound
+from latentia.families.covariance import Covariances, Shapes
 from latentia.kernels import covariances as algebra
 from latentia.kernels import gaussian, holes, portable
 from latentia.kernels.axes import VARIABLE
@@ -48,6 +48,11 @@ class Gaussian(Family[Params]):
             block.covariance_type, self.profile.spread, block.reg_covar, block.one_unit
         )
         self.structure, self.scale = self.covariances.structure, self.covariances.scale
+        self._sizes = self.covariances.spread  # of a component's deviations, roughly
+        if block.one_unit and self.structure.is_diagonal:
+            self._sizes = np.full(self.d, self._sizes.max(initial=0.0))
+        sizes = self._sizes / self.scale
+        self._rescale = sizes**2 if self.structure.is_diagonal else np.outer(sizes, sizes)
         self.may_have_holes = bool(self.profile.missing.any())
         products = 2.5 * self.d if self.structure.is_diagonal else self.d * (self.d + 6)
         self.row_cycles = products / 6 * (3 if self.may_have_holes else 1)
@@ -140,26 +145,26 @@ class Gaussian(Family[Params]):
         self, params: Params, about: Params, stats: Moments, mass: Array | None = None
     ) -> float:
         """`mass` is the weight of the densities' constants, if it is not that of the moments."""
-        (weight, first, second), shift = stats, params.means - about.means
-        if second.ndim == 2:
-            sums = second + shift * (weight[:, None] * shift - 2 * first)
-        else:
-            sums = second + shift[:, :, None] * (weight[:, None] * shift - 2 * first)[:, None, :]
-        misfit = gaussian_bound(
-            params.shapes._replace(constants=0 * weight), sums, np.ones(len(weight))
-        )
-        return float((weight if mass is None else mass) @ params.shapes.constants + misfit)
+        weight, first, second = stats
+        shift = params.means - about.means
+        pull = weight[:, None] * shift - 2 * first
+        sums = second + (shift * pull if second.ndim == 2 else shift[:, :, None] * pull[:, None, :])
+        whiten = params.shapes.whiten
+        distances = np.sum((whiten * sums if whiten.ndim == 2 else whiten @ sums) * whiten)
+        constants = params.shapes.constants - about.shapes.constants
+        return float((weight if mass is None else mass) @ constants - distances / 2)
 
     def n_parameters(self, k: int) -> int:
         return self._moves * k * self.d + self._reshapes * self.structure.count(k, self.d)
 
     def to_coordinates(self, params: Params) -> Array:
-        return algebra.to_coordinates(params.means, params.shapes.whiten, self.origin, self.scale)
+        return algebra.to_coordinates(params.means, params.shapes.whiten, self.origin, self._sizes)
 
     def from_coordinates(self, vector: Array, like: Params) -> Params:
         means, scaled = algebra.from_coordinates(
-            vector, like.shapes.whiten, self.origin, self.scale
+            vector, like.shapes.whiten, self.origin, self._sizes
         )
+        scaled *= self._rescale
         shapes = self.covariances.project(scaled, like.shapes) if self._reshapes else like.shapes
         return Params(means if self._moves else like.means, shapes)
 
