@@ -1,15 +1,31 @@
 """A selection in words: the top of its table, and when a simpler fit would do."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 from latentia.inference.selection import Selection
 from latentia.report.groups import noun_of
 from latentia.report.text import Section, count, number, percent
 
-_SHOWN = 6
+_SHOWN = 6  # candidates
 _MOST = 0.8  # of the gain in the criterion over the smallest size
 _SMALL = 0.1  # of the rows
+
+# By key of a selection's table: the heading, and how a value is written.
+_COLUMNS: dict[str, tuple[str, Callable[[Any], str]]] = {
+    "n_components": ("k", str),
+    "covariance_type": ("covariance", str),
+    "log_likelihood": ("log-likelihood", "{:.2f}".format),
+    "n_parameters": ("parameters", str),
+    "aic": ("AIC", "{:.1f}".format),
+    "bic": ("BIC", "{:.1f}".format),
+    "icl": ("ICL", "{:.1f}".format),
+    "entropy": ("entropy", lambda value: number(value, 1.0)),
+    "smallest_class": ("smallest", percent),
+    "n_agreeing": ("agreeing", str),
+    "status": ("status", str),
+}
 
 
 def sound_rows(selection: Selection) -> list[dict[str, Any]]:
@@ -28,49 +44,40 @@ def simpler(selection: Selection) -> str | None:
     sizes, k, name = best_by_size(selection), selection.best.n_components, selection.criterion
     if k not in sizes or len(sizes) < 3 or math.isnan(smallest := sizes[k]["smallest_class"]):
         return None
-    first, nouns = sizes[min(sizes)][name], f"{noun_of(selection.best)}s"
-    gain = first - sizes[k][name]
-    enough = next((size for size, row in sizes.items() if first - row[name] >= _MOST * gain), k)
+    gains = {size: sizes[min(sizes)][name] - row[name] for size, row in sizes.items()}
+    enough = next((size for size, gain in gains.items() if gain >= _MOST * gains[k]), k)
     if enough >= k or not (smallest < _SMALL or k == max(sizes)):
         return None
-    row = sizes[enough]
-    structure = f" --covariance {row['covariance_type']}" if "covariance_type" in row else ""
+    flags, nouns = f"-k {enough}", f"{noun_of(selection.best)}s"
+    if "covariance_type" in sizes[enough]:
+        flags += f" --covariance {sizes[enough]['covariance_type']}"
     return (
-        f"{name.upper()} keeps adding {nouns}, down to one with {percent(smallest)} of the rows. "
-        f"Such small {nouns} often only refine larger ones: {enough} already give "
-        f"{percent((first - row[name]) / gain)} of the gain. "
-        f"For that simpler fit, pass -k {enough}{structure}."
+        f"{name.upper()}, the score that chose, keeps adding {nouns}, down to one with "
+        f"{percent(smallest)} of the rows. The last often only refine larger ones: {enough} {nouns} "
+        f"already give {percent(gains[enough] / gains[k])} of the gain. "
+        f"For that simpler fit, pass {flags}."
     )
 
 
 def ranking(selection: Selection) -> Section:
-    name, table = selection.criterion, selection.table
-    columns: dict[str, tuple[str, Any]] = {
-        "n_components": ("k", str),
-        "covariance_type": ("covariance", str),
-        "log_likelihood": ("log-likelihood", lambda value: f"{value:.2f}"),
-        "n_parameters": ("parameters", str),
-        **{key: (key.upper(), lambda value: f"{value:.1f}") for key in ("aic", "bic", "icl")},
-        "entropy": ("entropy", lambda value: number(value, 1.0)),
-        "smallest_class": ("smallest", percent),
-        "n_agreeing": ("agreeing", str),
-        "status": ("status", str),
-    }
-    unused = () if hasattr(selection.best, "icl") else ("icl", "entropy", "smallest_class")
-    keys = [key for key in columns if key in table[0] and key not in unused]
+    name, table = selection.criterion.upper(), selection.table
     shown = [
-        row | {"n_agreeing": f"{row['n_agreeing']}/{row['n_starts']}"} for row in table[:_SHOWN]
+        row | {"n_agreeing": f"{row['n_agreeing']}/{row['n_starts']}"}
+        for row in table[:_SHOWN]
+        if not row["error"]
     ]
-    rows = [[columns[key][1](row[key]) for key in keys] for row in shown if not row["error"]]
-    lost = len(table) - len(sound_rows(selection))
-    tried = count(len(table), "candidate") + (
-        f", of which {lost} failed or were degenerate" if lost else ""
-    )
-    notes = [f"The best of {tried}. A lower {name.upper()} is better.", simpler(selection)]
-    return Section(
-        f"Choice by {name.upper()}",
-        [columns[key][0] for key in keys],
-        rows,
-        list(filter(None, notes)),
-        left=(),
-    )
+    unused = set() if hasattr(selection.best, "icl") else {"icl", "entropy", "smallest_class"}
+    if all(row["status"] == "converged" for row in shown):
+        unused.add("status")
+    columns = {key: column for key, column in _COLUMNS.items() if key in shown[0].keys() - unused}
+    rows = [[write(row[key]) for key, (_, write) in columns.items()] for row in shown]
+    tried = count(len(table), "candidate")
+    if lost := len(table) - len(sound_rows(selection)):
+        tried += f", of which {lost} failed or were degenerate"
+    note = f"The best of {tried}. A lower {name} is better. "
+    if "smallest_class" in columns:
+        note += f'"Smallest" is the share of the smallest {noun_of(selection.best)}. '
+    note += '"Agreeing" is how many of the starts reached that fit.'
+    notes = list(filter(None, [note, simpler(selection)]))
+    header = [heading for heading, _ in columns.values()]
+    return Section(f"Choice by {name}", header, rows, notes, left=())

@@ -31,38 +31,37 @@ def shares(fitted: Any) -> Array:
     return np.asarray((loadings * (loadings @ fitted.factor_correlation_)).mean(axis=0))
 
 
+def factor_titles(fitted: Any) -> list[str]:
+    return [f"factor {j}" for j in range(len(fitted.components_))]
+
+
 def factor_sections(fitted: Any) -> list[Section]:
-    (loadings, explained), order, names = (
-        standardized(fitted),
-        telling(fitted),
-        fitted._schema.names,
-    )
-    titles, spreads = [f"factor {j}" for j in range(loadings.shape[1])], fitted._profile.deviation
-    rows = [
-        [
-            names[a],
-            *(f"{value:z.2f}" for value in loadings[a]),
-            percent(explained[a]),
-            *(number(v, spreads[a]) for v in (fitted.mean_[a], np.sqrt(fitted.noise_variance_[a]))),
-        ]
-        for a in order
-    ]
-    rows.append(
-        ["share of variance", *map(percent, shares(fitted)), percent(explained.mean()), "", ""]
-    )
-    notes = [
-        "A loading is how many deviations a column moves when its factor moves by one. "
-        '"Explained" is the share of its variance that the factors carry. The mean, and the deviation '
-        "of the noise, are in its own units."
-    ]
-    notes += [f"These are the {len(order)} of {len(names):,} columns that are explained best."] * (
-        len(order) < len(names)
-    )
-    sections = [Section("Loadings", ["", *titles, "explained", "mean", "noise"], rows, notes)]
+    titles, sections = factor_titles(fitted), [_loadings(fitted)]
     if fitted.rotation == "oblimin" and len(titles) > 1:
-        lines = [
+        rows = [
             [title, *(f"{value:z.2f}" for value in line)]
             for title, line in zip(titles, fitted.factor_correlation_, strict=True)
         ]
-        sections.append(Section("Correlations of the factors", ["", *titles], lines))
+        sections.append(Section("Correlations of the factors", ["", *titles], rows))
     return sections
+
+
+def _loadings(fitted: Any) -> Section:
+    loadings, explained = standardized(fitted)
+    names, order, rows = fitted._schema.names, telling(fitted), []
+    for a in order:
+        own = fitted.mean_[a], np.sqrt(fitted.noise_variance_[a])
+        in_units = (number(value, fitted._profile.deviation[a]) for value in own)
+        line = (f"{value:z.2f}" for value in loadings[a])
+        rows.append([names[a], *line, percent(explained[a]), *in_units])
+    totals = map(percent, [*shares(fitted), explained.mean()])
+    rows.append(["share of variance", *totals, "", ""])
+    notes = [
+        "A loading is how many standard deviations a column moves when its factor moves by one. "
+        '"Explained" is the share of its variance that the factors carry. The mean, and the '
+        "standard deviation of the noise, are in the column's own units."
+    ]
+    if len(order) < len(names):
+        notes.append(f"These are the {len(order)} of {len(names):,} columns explained best.")
+    header = ["", *factor_titles(fitted), "explained", "mean", "noise"]
+    return Section("Loadings", header, rows, notes)

@@ -1,22 +1,27 @@
 """Tables of text, for a terminal or a page. Users' text never becomes markup or a control code."""
 
 import html
+import itertools
 import math
 import textwrap
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from rich.cells import cell_len
 
-_WIDTH = 100  # of wrapped prose
-_UNSAFE = {*range(0x202A, 0x202F), *range(0x2066, 0x206A)}  # these reorder the text around them
+_WIDTH = 100  # of prose and of tables, so that a terminal need not wrap them
+_WORDS = 30  # the width that a column of words keeps in a table that is too wide
+_GAP = "  "
+_CONTROLS = ("Cc", "Cs", "Zl", "Zp")  # with halves of characters, and Unicode's line breaks
+# These reorder the text around them, and the last two are not allowed in an SVG image.
+_UNSAFE = {*range(0x202A, 0x202F), *range(0x2066, 0x206A), 0xFFFE, 0xFFFF}
 
 
 def plain(text: object) -> str:
     """With control characters spelt out."""
     return "".join(
-        repr(c)[1:-1] if unicodedata.category(c) in ("Cc", "Cs") or ord(c) in _UNSAFE else c
+        repr(c)[1:-1] if unicodedata.category(c) in _CONTROLS or ord(c) in _UNSAFE else c
         for c in str(text)
     )
 
@@ -36,17 +41,21 @@ def number(value: float, scale: float | None = None) -> str:
 
 
 def percent(share: float) -> str:
-    return (
-        "-"
-        if math.isnan(share)
-        else f"{share:.0%}"
-        if 0.0995 <= share < 0.99 or share < 5e-4 or share > 0.9995
-        else f"{share:.1%}"
-    )
+    """With a decimal near the two ends, where it matters."""
+    if math.isnan(share):
+        return "-"
+    is_near_an_end = 5e-4 <= share < 0.0995 or 0.99 <= share <= 0.9995
+    return f"{share:z.{int(is_near_an_end)}%}"
 
 
 def count(n: float, noun: str, plural: str = "") -> str:
-    return f"{n:,.{0 if n == round(n) else 1}f} {noun if n == 1 else plural or noun + 's'}"
+    digits = f"{n:,.1f}".removesuffix(".0")
+    return f"{digits} {noun if digits == '1' else plural or noun + 's'}"
+
+
+def listed(words: Sequence[str]) -> str:
+    """As in "a, b and c"."""
+    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
 
 
 @dataclass(frozen=True)
@@ -61,26 +70,37 @@ class Section:
 
     def __str__(self) -> str:
         grid = [[plain(cell) for cell in row] for row in (self.header, *self.rows) if row]
-        widths = [max(map(cell_len, column)) for column in zip(*grid, strict=True)]
+        lines = self._lines(self._wrapped(grid)) if grid else ()
+        notes = (line for note in self.notes for line in _wrap(plain(note), _WIDTH - len(_GAP)))
+        body = ((_GAP + line).rstrip() for line in (*lines, *notes))
+        return "\n".join([plain(self.title), *body])
+
+    def _wrapped(self, grid: list[list[str]]) -> list[list[str]]:
+        """In a table that is too wide, the widest column of words takes several lines."""
+        widths = _widths(grid)
+        excess = sum(widths) + len(_GAP) * len(widths) - _WIDTH
+        if excess <= 0 or not self.left:
+            return grid
+        widest = max((a for a in self.left if a < len(widths)), key=widths.__getitem__)
+        width, lines = max(_WORDS, widths[widest] - excess), []
+        for row in grid:
+            cells = [[cell] for cell in row]
+            cells[widest] = _wrap(row[widest], width, indent=" ")
+            lines += map(list, itertools.zip_longest(*cells, fillvalue=""))
+        return lines
+
+    def _lines(self, grid: list[list[str]]) -> Iterator[str]:
+        widths = _widths(grid)
 
         def padded(a: int, cell: str) -> str:
             gap = " " * (widths[a] - cell_len(cell))
             return cell + gap if a in self.left else gap + cell
 
-        lines = [
-            "  " + "  ".join(padded(*pair) for pair in enumerate(row)).rstrip() for row in grid
-        ]
-        notes = [
-            textwrap.fill(
-                plain(note),
-                _WIDTH,
-                initial_indent="  ",
-                subsequent_indent="  ",
-                break_on_hyphens=False,
-            )
-            for note in self.notes
-        ]
-        return "\n".join([plain(self.title), *lines, *notes])
+        for place, block in enumerate(_blocks(widths)):
+            if place:
+                yield ""
+            for row in grid:
+                yield _GAP.join(padded(a, row[a]) for a in block)
 
     def html(self) -> str:
         def line(row: Sequence[str], tag: str) -> str:
@@ -95,3 +115,25 @@ class Section:
         table = f"<table><thead>{head}</thead><tbody>{body}</tbody></table>" if self.rows else ""
         notes = "".join(f"<p>{html.escape(plain(note))}</p>" for note in self.notes)
         return f"<h4>{html.escape(plain(self.title))}</h4>{table}{notes}"
+
+
+def _wrap(text: str, width: int, indent: str = "") -> list[str]:
+    """Names and flags stay whole, so that they can be copied."""
+    return textwrap.wrap(
+        text, width, subsequent_indent=indent, break_long_words=False, break_on_hyphens=False
+    )
+
+
+def _widths(grid: list[list[str]]) -> list[int]:
+    return [max(map(cell_len, column)) for column in zip(*grid, strict=True)]
+
+
+def _blocks(widths: list[int]) -> list[list[int]]:
+    """Columns that fit side by side. Each block begins with the first, which names the lines."""
+    blocks = [[0]]
+    for a in range(1, len(widths)):
+        needed = sum(widths[b] + len(_GAP) for b in (*blocks[-1], a))
+        if needed > _WIDTH and len(blocks[-1]) > 1:
+            blocks.append([0])
+        blocks[-1].append(a)
+    return blocks

@@ -1,0 +1,108 @@
+"""What the pictures have in common: axes, colours, legends and safe text."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
+from matplotlib.ticker import ScalarFormatter
+
+from latentia.data.types import Array
+from latentia.report.text import plain
+
+# Okabe and Ito's colours, which most colour-blind readers can tell apart, and then four more.
+COLOURS = (
+    *("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00"),
+    *("#7A5195", "#8C6D31", "#B5B000", "#555555"),
+)
+GREY, INK = "#9aa0a6", "#202124"
+_MARKERS = "os^Dv"
+_LEGEND_WIDTH = 44  # characters on one line
+_WRITTEN_UP_TO = 10  # columns of a map; in more, the cells are too narrow for numbers
+
+
+def require(fitted: Any, kinds: type | tuple[type, ...], plot: str) -> None:
+    if not isinstance(fitted, kinds):
+        raise TypeError(f"plot.{plot} cannot draw a {type(fitted).__name__}")
+
+
+def axes(ax: Axes | None) -> Axes:
+    if ax is None:
+        from matplotlib import pyplot
+
+        ax = pyplot.subplots(layout="constrained")[1]
+    ax.spines[["top", "right"]].set_visible(False)
+    for axis in (ax.xaxis, ax.yaxis):  # numbers in full, with no offset or power in a corner
+        if isinstance(formatter := axis.get_major_formatter(), ScalarFormatter):
+            formatter.set_useOffset(False)
+            formatter.set_powerlimits((-5, 9))
+    return ax
+
+
+def label(text: object, most: int = 36) -> str:
+    """The user's text, never read as mathematics. Long names often differ only at the end."""
+    text = plain(text)
+    if len(text) > most:
+        tail = most // 4
+        text = f"{text[: most - tail - 1]}\u2026{text[-tail:]}"
+    return text.replace("$", r"\$")
+
+
+def colour(j: int) -> str:
+    """Group -1 is the outliers."""
+    return COLOURS[j % len(COLOURS)] if j >= 0 else GREY
+
+
+def marker(j: int) -> str:
+    """Groups of one colour get different markers."""
+    return _MARKERS[(j + j // len(COLOURS)) % len(_MARKERS)] if j >= 0 else "X"
+
+
+def legend(ax: Axes, titles: Mapping[int, str], **look: Any) -> None:
+    """Above the axes, by group. It is left out once colours repeat."""
+    if len(titles) < 2 or max(titles) >= len(COLOURS):
+        return
+    shown = [label(title, 20) for title in titles.values()]
+    keys = [
+        Line2D([], [], **{"color": colour(j), "marker": marker(j), "linestyle": "", **look})
+        for j in titles
+    ]
+    across = max(1, _LEGEND_WIDTH // (max(map(len, shown)) + 3))
+    order = np.argsort(np.arange(len(keys)) % across, kind="stable")  # a legend fills by column
+    ax.legend(
+        [keys[i] for i in order],
+        [shown[i] for i in order],
+        loc="lower right",
+        bbox_to_anchor=(1, 1),
+        ncols=across,
+        frameon=False,
+        borderaxespad=0.2,
+        columnspacing=1,
+        handlelength=1,
+        handletextpad=0.3,
+    )
+
+
+def heat_map(
+    ax: Axes,
+    heat: Array,
+    cells: Sequence[Sequence[str]],
+    down: Sequence[str],
+    across: Sequence[str],
+) -> None:
+    """A table of `cells`, coloured from red at -1 to blue at 1. Names must be `label`s."""
+    ax.pcolormesh(heat, cmap="RdBu", vmin=-1, vmax=1, edgecolors="white", linewidth=0.5)
+    if len(across) <= _WRITTEN_UP_TO:
+        size = "small" if len(across) <= 6 else "xx-small"
+        for (a, j), value in np.ndenumerate(heat):
+            ink = "white" if abs(value) > 0.6 else INK
+            ax.text(j + 0.5, a + 0.5, cells[a][j], ha="center", va="center", color=ink, size=size)
+    every = -(-len(across) // 13)
+    ax.set_xticks(np.arange(0.5, len(across), every), across[::every])
+    ax.set_yticks(np.arange(0.5, len(down)), down)
+    if sum(map(len, across[::every])) > 24:
+        ax.tick_params(axis="x", labelrotation=90)
+    ax.set_ylim(len(down), 0)
+    ax.spines[:].set_visible(False)
+    ax.tick_params(length=0)

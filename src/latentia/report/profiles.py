@@ -1,0 +1,97 @@
+"""The groups in a summary: their sizes, and their profiles in the table's units."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from latentia.estimators.kmeans import KMeans
+from latentia.report.groups import Groups, Trait, certainty
+from latentia.report.text import Section, count, number, percent
+
+_GROUPS, _COLUMNS, _LEVELS = 100, 30, 6  # the most that are shown
+_GROUPS_ACROSS = 10  # more than this go down the page
+
+
+def sizes(fitted: Any, groups: Groups) -> Section:
+    k, noun = len(groups.names), groups.noun
+    shown = list(range(min(k, _GROUPS)))
+    names, shares = groups.names[:_GROUPS], groups.shares[shown].tolist()
+    marks = [", ".join(mark.words for mark in groups.marks(j)) or "-" for j in shown]
+    if getattr(fitted, "outliers", False):
+        shown.append(k)
+        names.append("-1")
+        shares.append(1 - groups.shares.sum())
+        marks.append(f"outliers, which fit no {noun}")
+    columns = {
+        noun: names,
+        "share": [percent(share) for share in shares],
+        "rows": [f"{share * fitted._weight:z,.0f}" for share in shares],
+    }
+    notes = []
+    if len(shown) > 1 and not isinstance(fitted, KMeans):
+        weight, sure, _, entropy = fitted._assignments
+        columns["certainty"] = [percent(sure[j] / weight[j]) if weight[j] else "-" for j in shown]
+        crispness = 1 - entropy.sum() / (weight.sum() * np.log(len(weight)))
+        notes.append(
+            f"A row in doubt counts partly in each {noun}. Certainty is the average probability of "
+            f"a row's likeliest {noun}: {percent(certainty(fitted))} over all rows. "
+            f"Entropy is {crispness:.2f}, where 1 means that no row is in doubt."
+        )
+    words = (0, len(columns))
+    if groups.traits and len(shown) > 1:
+        columns["set apart by"] = marks
+    if k > _GROUPS:
+        notes.append(f"These are the first {_GROUPS} of {k:,} {noun}s.")
+    rows = list(zip(*columns.values(), strict=True))
+    return Section(f"{noun.capitalize()}s", list(columns), rows, notes, left=words)
+
+
+def profiles(groups: Groups) -> Section:
+    shown, titles = groups.telling(_COLUMNS), groups.titles[:_GROUPS]
+    grid = [["", *titles, "explained"], *(row for trait in shown for row in _lines(trait))]
+    notes = list(_legend(shown, groups.noun))
+    if len(titles) > 1 and not shown[0].is_relative:
+        notes.append(
+            f'"Explained" is how much of a column\'s variation the {groups.noun}s account for.'
+        )
+    else:
+        grid = [row[:-1] for row in grid]
+    if len(shown) < len(groups.traits):
+        notes.append(
+            f"These are the {len(shown)} of {len(groups.traits):,} columns that differ most."
+        )
+    if len(titles) > max(_GROUPS_ACROSS, len(grid)):
+        grid = [list(column) for column in zip(*grid, strict=True)]
+    return Section("Profiles", grid[0], grid[1:], [" ".join(notes)])
+
+
+def _legend(shown: list[Trait], noun: str) -> Iterator[str]:
+    if any(trait.deviations is not None for trait in shown):
+        yield f"Numbers are means, with the standard deviation within the {noun} in brackets."
+    elif shown[0].is_relative:
+        yield "Numbers are those of each centre, which is a direction of length 1."
+    elif any(trait.levels is None for trait in shown):
+        yield "Numbers are means."
+    if any(trait.levels is not None for trait in shown):
+        yield f"A level's percentage is of the {noun}'s rows."
+
+
+def _lines(trait: Trait) -> Iterator[list[str]]:
+    values = trait.values[:_GROUPS]
+    explained = percent(trait.explained)
+    if trait.levels is None:
+        cells = [number(value, trait.spread) for value in values]
+        if trait.deviations is not None:
+            pairs = zip(cells, trait.deviations, strict=False)
+            cells = [f"{mean} ({number(deviation, trait.spread)})" for mean, deviation in pairs]
+        yield [trait.name, *cells, explained]
+        return
+    common = sorted(np.argsort(-values.max(axis=0), kind="stable")[:_LEVELS])
+    for level in common:
+        name = f"{trait.name} = {trait.levels[level]}"
+        yield [name, *(f"{share:.0%}" for share in values[:, level]), explained]
+        explained = ""
+    if others := len(trait.levels) - len(common):
+        name = f"{trait.name}: {count(others, 'other level')}"
+        yield [name, *(f"{share:z.0%}" for share in 1 - values[:, common].sum(axis=1)), ""]
