@@ -52,9 +52,9 @@ def simpler(selection: Selection) -> str | None:
     if "covariance_type" in sizes[enough]:
         flags += f" --covariance {sizes[enough]['covariance_type']}"
     return (
-        f"{name.upper()}, the score that chose, keeps adding {nouns}, down to one with "
-        f"{percent(smallest)} of the rows. The last often only refine larger ones: {enough} {nouns} "
-        f"already give {percent(gains[enough] / gains[k])} of the gain. "
+        f"The score ({name.upper()}) keeps improving as {nouns} are added, down to one with "
+        f"{percent(smallest)} of the rows. Extra {nouns} often only refine larger ones: "
+        f"{enough} already give {percent(gains[enough] / gains[k])} of the gain. "
         f"For that simpler fit, pass {flags}."
     )
 

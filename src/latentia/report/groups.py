@@ -29,9 +29,12 @@ class Trait(NamedTuple):
     levels: tuple[Any, ...] | None
     spread: float  # the unit of a difference between groups: the deviation over the whole table
     explained: float  # the share of the column's variation that lies between the groups
-    # A cosine centre is a direction, and not in the columns' units. Its `spread` and `explained`
-    # only compare the columns with each other.
-    is_relative: bool = False
+    kind: str  # its family, or the metric of k-means
+
+    @property
+    def is_relative(self) -> bool:
+        """A direction has no units: `spread` and `explained` only compare the columns."""
+        return self.kind == "cosine"
 
 
 class Mark(NamedTuple):
@@ -121,7 +124,7 @@ def groups_of(fitted: Any) -> Groups:
 def _centre_traits(fitted: Any) -> list[Trait]:
     centres, spreads = fitted.cluster_centers_.astype(float), fitted._profile.deviation
     return [
-        Trait(name, a, centres[:, a], None, None, spreads[a], 0.0, fitted.metric == "cosine")
+        Trait(name, a, centres[:, a], None, None, spreads[a], 0.0, fitted.metric)
         for a, name in enumerate(fitted._schema.names)
     ]
 
@@ -136,9 +139,10 @@ def _family_traits(fitted: Any) -> list[Trait]:
         family = families.get(name)  # a covariate has none
         if family == "categorical":
             chances = fitted.distributions_[family].probabilities[name]
-            traits.append(Trait(name, a, chances, None, levels, 1.0, 0.0))
+            traits.append(Trait(name, a, chances, None, levels, 1.0, 0.0, family))
         elif family:
-            traits.append(Trait(name, a, means[:, a], deviations[:, a], None, spreads[a], 0.0))
+            moments = means[:, a], deviations[:, a]
+            traits.append(Trait(name, a, *moments, None, spreads[a], 0.0, family))
     return traits
 
 

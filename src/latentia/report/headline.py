@@ -11,6 +11,7 @@ from latentia.estimators.regression_mixture import RegressionMixture
 from latentia.report import factors, structure
 from latentia.report.figures.style import COLOURS, GREY, colour
 from latentia.report.groups import Groups, certainty, groups_of
+from latentia.report.overview import rows_of
 from latentia.report.text import count, listed, number, percent
 
 _MARKS = 3  # on one card
@@ -36,14 +37,14 @@ def headline(fitted: Any) -> tuple[str, list[Card]]:
 
 
 def _group_lead(fitted: Any, groups: Groups) -> str:
-    rows, k = count(fitted._weight, "row"), len(groups.names)
+    rows, k = rows_of(fitted), len(groups.names)
     if k == 1:
         lead = [f"The {rows} are described as one {groups.noun}."]
     elif isinstance(fitted, HMM):
         lead = [f"Over time, the {rows} pass between {k} states that the table does not record."]
     elif isinstance(fitted, RegressionMixture):
-        outcome = structure.outcome(fitted)
-        lead = [f"The {rows} fall into {k} groups, each with its own rule for {outcome}."]
+        target = structure.target_of(fitted)
+        lead = [f"The {rows} fall into {k} groups, each with its own rule for {target}."]
     else:
         lead = [f"The {rows} fall into {k} groups of similar rows."]
     if k > 1 and len(groups.traits) > _MARKS:
@@ -64,17 +65,22 @@ def _group_cards(fitted: Any, groups: Groups) -> list[Card]:
         if isinstance(fitted, RegressionMixture):
             marks = _slopes(fitted, j)
         cards.append(Card(colour(j), title, f"{percent(share)} of rows", marks))
-    if getattr(fitted, "outliers", False):
-        cards.append(Card(GREY, "outliers", f"{percent(1 - groups.shares.sum())} of rows", []))
     return cards
 
 
 def _slopes(fitted: Any, j: int) -> list[tuple[str, str]]:
+    """The first terms, each with the change for one more unit. A log link's is in percent."""
     terms = [pair for pair in zip(fitted.term_names_, fitted.coef_[j], strict=True) if pair[1]]
-    return [
-        (f"{'higher' if slope > 0 else 'lower'} with {name}", f"by {number(abs(slope))}")
-        for name, slope in terms[:_MARKS]
-    ]
+    target, marks = structure.target_of(fitted), []
+    for name, slope in terms[:_MARKS]:
+        verb, sign = ("rises", "+") if slope > 0 else ("falls", "")
+        change = sign + number(slope)
+        if fitted.family != "gaussian":
+            relative = 100 * np.expm1(min(slope, 700.0))
+            odds = "odds " if fitted.family == "binomial" else ""
+            change = f"{odds}{sign}{number(relative, abs(relative))}%"
+        marks.append((f"{target} {verb} with {name}", change))
+    return marks
 
 
 def _factor_lead(fitted: Any) -> str:

@@ -18,9 +18,16 @@ _ASPECTS = ("spread", "shape", "direction")  # what the letters of a covariance'
 
 def overview(fitted: Any) -> Section:
     columns = "predictor" if isinstance(fitted, RegressionMixture) else "column"
-    shape = f"{count(fitted._weight, 'row')} and {count(fitted.n_features_in_, columns)}"
+    shape = f"{rows_of(fitted)} and {count(fitted.n_features_in_, columns)}"
     notes = [_structure(fitted), _score(fitted), _ending(fitted)]
     return Section(f"{_title(fitted)}, on {shape}", notes=list(filter(None, notes)))
+
+
+def rows_of(fitted: Any) -> str:
+    """Weights count as rows. Only the command line also records how many there were."""
+    n = fitted._notes.get("n_rows", fitted._weight)
+    weight = f" (of total weight {number(fitted._weight)})" if n != fitted._weight else ""
+    return count(n, "row") + weight
 
 
 def _title(fitted: Any) -> str:

@@ -53,7 +53,8 @@ def of_fit(fitted: Any, table: Any, per_row: Mapping[str, Any]) -> Iterator[Pict
         yield _states(fitted, table, per_row)
     if groups.numeric:
         yield _scatter(fitted, groups, table, per_row)
-    if len(groups.names) > 1 and len(profiles.lines_of(groups)) > 1:
+    is_all_shown = len(groups.traits) == len(groups.numeric) <= 2
+    if len(groups.names) > 1 and not is_all_shown:
         yield _profiles(fitted, groups)
 
 
@@ -76,10 +77,12 @@ def _loadings(fitted: Any) -> Picture:
 
 def _lines(fitted: Any, table: Any, per_row: Mapping[str, Any]) -> Picture:
     caption = "Each mark is a row, in the colour of the group that explains it best. "
-    if lines.has_one_predictor(fitted):
-        caption += "Each line is what a group predicts."
-    else:
+    if not lines.numeric_predictors(fitted):
         caption += "A row on the grey line is exactly as its group predicts."
+    elif fitted.n_features_in_ > 1:
+        caption += "Each line is what a group predicts when the other columns are typical."
+    else:
+        caption += "Each line is what a group predicts."
     return Picture(_image(partial(lines.lines, fitted, table, **per_row), _TALL), caption)
 
 
@@ -118,5 +121,6 @@ def _profiles(fitted: Any, groups: Groups) -> Picture:
         caption += ": blue is above it, and red is below."
     else:
         caption += f". The longer a line, the more that column sets the {groups.noun}s apart."
-    height = max(_TALL, 1 + _LINE * len(profiles.lines_of(groups)))
+    n_lines = len(profiles.lines_of(groups))
+    height = max(1 + _LINE * n_lines, min(_TALL, 0.8 + 0.8 * n_lines))
     return Picture(_image(partial(profiles.profiles, fitted), height), caption)

@@ -73,6 +73,10 @@ def _legend(shown: list[Trait], noun: str) -> Iterator[str]:
         yield "Numbers are those of each centre, which is a direction of length 1."
     elif any(trait.levels is None for trait in shown):
         yield "Numbers are means."
+    if any(trait.kind == "student" for trait in shown):
+        yield "For a Student column they are the centre and the scale."
+    if any(trait.kind == "multinomial" for trait in shown):
+        yield "Multinomial counts are for a row of the average total."
     if any(trait.levels is not None for trait in shown):
         yield f"A level's percentage is of the {noun}'s rows."
 

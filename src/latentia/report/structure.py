@@ -60,10 +60,9 @@ def _ratio(log: float) -> str:
     return number(math.exp(log), math.exp(log) * min(1.0, max(0.02, 10 * abs(log))))
 
 
-def outcome(fitted: Any) -> str:
-    """What a regression's coefficients add up to."""
-    target = fitted._notes.get("roles", {}).get("target", "the target")
-    return _LINKS[fitted.family].format(target)
+def target_of(fitted: Any) -> str:
+    """Only the command line records the name of a regression's target."""
+    return str(fitted._notes.get("roles", {}).get("target", "the target"))
 
 
 def regressions(fitted: Any, titles: list[str]) -> Section:
@@ -75,7 +74,8 @@ def regressions(fitted: Any, titles: list[str]) -> Section:
         [name, *(number(value, np.abs(values).max() / 10) for value in values)]
         for name, values in lines
     ]
-    note = f"A predictor's line is the change in {outcome(fitted)} for one more unit of it."
+    outcome = _LINKS[fitted.family].format(target_of(fitted))
+    note = f"A predictor's line is the change in {outcome} for one more unit of it."
     return Section("Regressions", ["", *titles], rows, [note + _levels_note(fitted)])
 
 

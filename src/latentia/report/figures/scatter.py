@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 from matplotlib.axes import Axes
-from matplotlib.patheffects import withStroke
 
 from latentia.data.names import check_choice
 from latentia.data.types import Array
@@ -59,7 +58,7 @@ def scatter(
             _ellipses(ax, fitted, traits)
         legend(ax, titles)
     ax.set(xlabel=label(traits[0].name), ylabel=label(traits[1].name) if traits[1:] else "rows")
-    ax.locator_params(axis="x", nbins=6)
+    ax.locator_params(axis="x", nbins=7)
     return ax
 
 
@@ -127,9 +126,9 @@ def _centres(ax: Axes, groups: Groups, traits: list[Trait]) -> None:
     if len(groups.names) <= len(COLOURS):
         ax.scatter(x, y, 60, marker="+", color=INK, linewidths=1.2, zorder=3)
         return
-    halo = [withStroke(linewidth=2, foreground="white")]
+    tag = {"boxstyle": "round,pad=0.1", "facecolor": "white", "alpha": 0.8, "linewidth": 0}
     for j, name in enumerate(groups.names):
-        ax.text(x[j], y[j], label(name, 10), ha="center", va="center", size=8, path_effects=halo)
+        ax.text(x[j], y[j], label(name, 10), ha="center", va="center", size=7, bbox=tag)
 
 
 def _ellipses(ax: Axes, fitted: Any, traits: list[Trait]) -> None:

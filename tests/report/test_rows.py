@@ -1,0 +1,47 @@
+"""A planted mistake is the most unusual row, and its column is the one blamed."""
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+from latentia.report.rows import noteworthy
+
+ROW = 230
+
+
+def tables(fitted, frame, **per_row):
+    table = pa.Table.from_pandas(frame, preserve_index=False)
+    return noteworthy(fitted, table, np.arange(len(frame)) + 1, per_row)
+
+
+@pytest.mark.parametrize(
+    ("model", "table", "column", "wrong", "per_row"),
+    [
+        ("gaussian", "birds", "bill_depth_mm", 29, {}),
+        ("mixture", "birds", "bill_depth_mm", 29, {"labels": "species"}),
+        ("kmeans", "birds", "body_mass_g", 9900, {}),
+        ("factors", "birds", "bill_length_mm", 90, {}),
+        ("hmm", "series", "heat", 56, {"sequences": "machine"}),
+        ("regression", "homes", "price", -90, {"y": "price"}),
+    ],
+)
+def test_a_wrong_cell_is_found(model, table, column, wrong, per_row, request):
+    frame = request.getfixturevalue(table).copy()
+    true, frame.loc[ROW, column] = frame.loc[ROW, column], wrong
+    row, cell, expected, *_ = tables(request.getfixturevalue(model), frame, **per_row)[-1].rows[0]
+    assert (row, cell) == (str(ROW + 1), f"{column} = {wrong}")
+    assert abs(float(expected) - true) < abs(float(expected) - wrong)
+
+
+def test_the_most_uncertain_row_is_the_closest_call(gaussian, birds):
+    chances = np.sort(gaussian.predict_proba(birds), axis=1)
+    closest = (chances[:, -1] / chances[:, -2]).argmin()
+    row, group, *_ = tables(gaussian, birds)[0].rows[0]
+    assert row == str(closest + 1)
+    assert group == f"{gaussian.predict(birds)[closest]} ({chances[closest, -1]:.0%})"
+
+
+def test_rows_of_known_class_are_not_in_doubt(mixture, birds):
+    assert [table.title for table in tables(mixture, birds, labels="species")] == [
+        "The most unusual rows"
+    ]
