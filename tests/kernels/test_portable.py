@@ -1,0 +1,41 @@
+import array_api_strict
+import pytest
+from hypothesis import given, settings
+from kernels import twins
+from kernels.cases import assert_close, jobs
+
+from latentia.kernels import portable
+
+with_and_without_holes = pytest.mark.parametrize("missing", [0.0, 0.3])
+
+
+def on_device(X):
+    return array_api_strict.asarray(X.copy(), device=array_api_strict.Device("device1"))
+
+
+@with_and_without_holes
+@pytest.mark.parametrize("form", ["full", "diagonal"])
+@settings(max_examples=8)
+@given(job=jobs)
+def test_mixture_pass(form, missing, job):
+    X, weights, (_, means, whiten), rng = job.gaussians("f8", form, missing)
+    constants = rng.normal(size=job.k)
+    distances, corrections = twins.marginals(X, means, whiten)
+    joint = constants[:, None] + corrections - distances / 2
+    assert_close(portable.log_joint(on_device(X), means, whiten, constants), joint, 1e-8)
+    posterior, scores = twins.normalize(joint, weights)
+    expected = twins.expected_moments(X, posterior, posterior, means, whiten), weights @ scores
+    assert_close(
+        portable.mixture_pass(on_device(X), weights, means, whiten, constants), expected, 1e-7
+    )
+
+
+@with_and_without_holes
+@settings(max_examples=15)
+@given(job=jobs)
+def test_lloyd_pass(missing, job):
+    X, weights, centres, _ = job.draw("f4", missing)
+    labels, sums = twins.lloyd_pass(X, weights, centres)
+    assert (portable.assign(on_device(X), centres)[0] == labels).all()
+    assert_close(portable.distances(on_device(X), centres), twins.distances(X, centres))
+    assert_close(portable.cluster_sums(on_device(X), weights, labels, centres), sums)

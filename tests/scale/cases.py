@@ -1,0 +1,61 @@
+"""One table, and a fit of each kind on it. Wherever the table lives, the fits must agree."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import latentia as lt
+
+NUMBERS = ["a", "b", "c"]
+
+
+def table(n=900):
+    """Sorted by group, with holes, and with a level that only the last rows have."""
+    rng = np.random.default_rng(0)
+    z = np.sort(rng.integers(3, size=n))
+    frame = pd.DataFrame(rng.normal(size=(n, 3)) + 5 * np.eye(3)[z], columns=NUMBERS)
+    frame["y"] = (z - 1) * 2 * frame.a + 9 * z + rng.normal(size=n)
+    frame.loc[rng.random(n) < 0.05, "b"] = np.nan
+    frame["colour"] = np.where(rng.random(n) < 0.2 + 0.3 * z, "red", "blue")
+    frame.loc[n - 20 :, "colour"] = "green"
+    frame["w"] = rng.integers(0, 4, n) + 0.0
+    frame["known"] = np.where(rng.random(n) < 0.1, np.array(["x", "y", "z"])[z], None)
+    frame["run"] = np.arange(n) // 70
+    return frame
+
+
+class Case(NamedTuple):
+    estimator: Any
+    columns: list[str]
+    arguments: dict[str, str] = {}  # noqa: RUF012
+
+    @property
+    def used(self):
+        return self.columns + list(self.arguments.values())
+
+    def fit(self, X):
+        return type(self.estimator)(**self.estimator.get_params()).fit(X, **self.arguments)
+
+
+_CASES = {
+    "kmeans": Case(lt.KMeans(3, random_state=0), NUMBERS, {"sample_weight": "w"}),
+    "gaussian": Case(lt.GaussianMixture(3, random_state=0), NUMBERS, {"labels": "known"}),
+    "mixed": Case(lt.Mixture(3, random_state=0), [*NUMBERS, "colour"], {"sample_weight": "w"}),
+    "markov": Case(lt.HMM(3, random_state=0), [*NUMBERS, "colour"], {"sequences": "run"}),
+    "factors": Case(lt.FactorAnalysis(1, noise_type="isotropic", random_state=0), NUMBERS),
+    "regression": Case(lt.RegressionMixture(3, random_state=0), ["a"], {"y": "y"}),
+}
+every_case = pytest.mark.parametrize("case", _CASES.values(), ids=_CASES.keys())
+
+
+def objective(fitted):
+    return fitted.inertia_ if isinstance(fitted, lt.KMeans) else fitted.log_likelihood_
+
+
+def by_row(fitted, X, case):
+    """One result for each row."""
+    if isinstance(fitted, lt.FactorAnalysis):
+        return fitted.transform(X)
+    return fitted.predict(X, **({"sequences": "run"} if "run" in case.used else {}))
