@@ -217,3 +217,11 @@ def test_a_table_that_cannot_be_modelled_says_why(table, message):
 def test_text_among_numbers_is_named(kind):
     with pytest.raises(ValueError, match='column "b", row 0: "lo" is not a number'):
         kind(2).fit(frame(pd.Series(TEXT)))
+
+
+@pytest.mark.parametrize("kind", ["string[pyarrow]", "category", "str"])
+def test_a_frame_that_was_put_together_from_parts(kind):
+    whole = frame(pd.Series(TEXT).astype(kind))
+    joined = pd.concat([whole[:30], whole[30:]])
+    fits = [lt.Mixture(2, random_state=0).fit(table, labels=table.b) for table in (whole, joined)]
+    assert fits[0].log_likelihood_ == fits[1].log_likelihood_

@@ -136,6 +136,8 @@ def to_arrow(values: Any) -> Any:
             column = values if isinstance(values, pa.Array) else pa.array(values, from_pandas=True)
     except (pa.ArrowInvalid, pa.ArrowTypeError):
         column = _from_objects(series.to_list() if isinstance(series, nw.Series) else list(values))
+    if isinstance(column, pa.ChunkedArray):  # such as text after `pandas.concat`
+        column = column.combine_chunks()
     if pa.types.is_dictionary(column.type):
         levels = column.dictionary
         if isinstance(levels.type, pa.ExtensionType):  # such as the intervals of `pandas.cut`
