@@ -6,7 +6,7 @@ from kernels import twins
 from kernels.cases import WIDE_JOB, Job, assert_close, jobs
 
 from latentia.data.batch import frozen
-from latentia.kernels import gaussian
+from latentia.kernels import gaussian, products
 
 # The type matters only where rows are read, and the form only after that, so two of the four
 # pairs cover a kernel. Each pair is compiled on its own.
@@ -24,6 +24,25 @@ def test_mixture_pass(dtype, form, job):
     constants = rng.normal(size=job.k)
     found = gaussian.mixture_pass(X, weights, *about, constants)
     assert_close(found, twins.mixture_pass(X, weights, *about[1:], constants))
+
+
+@both_ways
+@given(job=jobs)
+@example(job=WIDE_JOB)
+@example(job=Job(700, 12, 41, apart=0.3))
+def test_moments_by_one_matrix_product(dtype, form, job):
+    """Blocks whose posteriors are mostly zero go the other way, so the two ways are mixed."""
+    X, weights, about, rng = job.gaussians(dtype, form)
+    constants, pairs = rng.normal(size=job.k), products._pairs(job.d, form == "diagonal")
+    found = gaussian._mixture_pass(X, weights, *about, constants, pairs)
+    assert_close(found, twins.mixture_pass(X, weights, *about[1:], constants))
+
+
+def test_a_tight_component_far_from_the_origin_keeps_its_moments_about_its_mean():
+    _, _, (origin, means, whiten), _ = Job(1, 12, 16).gaussians("f8", "diagonal")
+    assert products.column_pairs(10**6, origin, means, whiten) is not None
+    whiten[3] *= 1e4
+    assert products.column_pairs(10**6, origin, means, whiten) is None
 
 
 @both_ways

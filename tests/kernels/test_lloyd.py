@@ -1,3 +1,5 @@
+from unittest import mock
+
 import numpy as np
 import pytest
 from hypothesis import example, given
@@ -8,6 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from latentia.data.batch import Batch, frozen
 from latentia.kernels import lloyd
+from latentia.models import kmeans
 from latentia.models.kmeans import KMeansModel
 
 pytestmark = pytest.mark.parametrize("dtype", ["f8", "f4"])
@@ -94,6 +97,18 @@ def test_passes_with_wandering_centres(dtype, job, missing, stride):
         return old + stride * rng.normal(size=old.shape) * (rng.random((job.k, 1)) < 0.5)
 
     assert_passes(X, weights, centres, wander, 6)
+
+
+@given(job=jobs, missing=shares_missing, stride=st.sampled_from([0.01, 0.3, 5.0]))
+@example(job=Job(600, 30, 100, apart=0.3), missing=0.0, stride=0.1)
+def test_passes_that_rank_only_the_centres_that_moved(dtype, job, missing, stride):
+    X, weights, centres, rng = job.draw(dtype, missing)
+
+    def wander(old, _):
+        return old + stride * rng.normal(size=old.shape) * (rng.random((job.k, 1)) < 0.2)
+
+    with mock.patch.object(kmeans, "_WORTH_SKIPPING", 0):
+        assert_passes(X, weights, centres, wander, 8)
 
 
 def test_sums_keep_their_digits_when_centres_arrive_from_afar(dtype):

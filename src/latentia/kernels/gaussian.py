@@ -12,6 +12,7 @@ from latentia.kernels.blocks import (
     STRIDE,
     aligned,
     gather_run,
+    padded,
     read_run,
     read_table,
     write_table,
@@ -27,28 +28,51 @@ from latentia.kernels.moments import (
     unpack,
 )
 from latentia.kernels.posterior import normalize_block
-from latentia.kernels.simd import WIDE, if_less, larger, load_wide, splat_wide, store
+from latentia.kernels.products import add_products, column_pairs, merge, new_products
+from latentia.kernels.simd import LANES, WIDE, if_less, larger, load_wide, splat_wide, store
 
 
-@kernel
 def mixture_pass(
     X: Array, weights: Array, origin: Array, means: Array, whiten: Array, constants: Array
 ) -> tuple[Moments, float]:
     """A whole E-step, fused: densities, posteriors and moments never leave the cache."""
+    pairs = column_pairs(len(X), origin, means, whiten)
+    return _mixture_pass(X, weights, origin, means, whiten, constants, pairs)
+
+
+@kernel
+def _mixture_pass(
+    X: Array,
+    weights: Array,
+    origin: Array,
+    means: Array,
+    whiten: Array,
+    constants: Array,
+    pairs: Array | None,
+) -> tuple[Moments, float]:
+    """Without `pairs`, Numba does not compile the branches that need them."""
     (n, d), k = X.shape, means.shape[0]
-    starts, block, joint = aligned(ROWS, np.intp), new_block(d), aligned(k * STRIDE, np.float64)
+    starts, block = aligned(ROWS, np.intp), new_block(d)
+    joint = aligned(padded(k, signed(LANES)) * STRIDE, np.float64)
     row_weights, scores = aligned(ROWS, np.float64), aligned(ROWS, np.float64)
     offsets = whitened_origin(origin, means, whiten)
     workspace, queue = new_workspace(origin, means, whiten), new_queue(k, d)
+    if pairs is not None:
+        products = new_products(k, pairs)
     objective = 0.0
     for first in range(0, n, ROWS):
-        count = gather_run(X, first, origin, starts, block)
+        count, last = gather_run(X, first, origin, starts, block), first + ROWS >= n
         read_run(weights, first, count, row_weights, signed(0))
-        for j in range(k):
-            distance_block(block, offsets, whiten, j, -0.5, constants[j], joint)
+        distance_block(block, offsets, whiten, (0, k), -0.5, constants, joint)
         objective += normalize_block(joint, k, row_weights, scores)
-        add_posteriors(X, origin, starts, block, joint, first + ROWS >= n, whiten, workspace, queue)
-    return unpack(workspace, whiten), objective
+        if pairs is not None:  # noqa: SIM102
+            if not last and add_products(block, joint, k, pairs, products):
+                continue
+        add_posteriors(X, origin, starts, block, joint, last, whiten, workspace, queue)
+    moments = unpack(workspace, whiten)
+    if pairs is not None:
+        merge(products[0], pairs, origin, means, moments[0], moments[1], moments[2])
+    return moments, objective
 
 
 @kernel
@@ -63,8 +87,7 @@ def mixture_posterior(
     posterior, scores = np.empty((k, n)), np.empty(n)
     for first in range(0, n, ROWS):
         count = gather_run(X, first, origin, starts, block)
-        for j in range(k):
-            distance_block(block, offsets, whiten, j, -0.5, constants[j], joint)
+        distance_block(block, offsets, whiten, (0, k), -0.5, constants, joint)
         normalize_block(joint, k, ones, row_scores)
         write_table(joint, first, count, posterior)
         for i in range(count):
@@ -80,8 +103,7 @@ def likeliest(X: Array, origin: Array, means: Array, whiten: Array, constants: A
     offsets, labels = whitened_origin(origin, means, whiten), np.empty(n, np.intp)
     for first in range(0, n, ROWS):
         count = gather_run(X, first, origin, starts, block)
-        for j in range(k):
-            distance_block(block, offsets, whiten, j, -0.5, constants[j], joint)
+        distance_block(block, offsets, whiten, (0, k), -0.5, constants, joint)
         for i in range(0, ROWS, WIDE):
             best, index = splat_wide(-np.inf), splat_wide(0.0)
             for j in range(k):
@@ -109,8 +131,8 @@ def add_distances(
     offsets = whitened_origin(origin, means, whiten)
     for first in range(0, n, ROWS):
         count = gather_run(X, first, origin, starts, block)
+        distance_block(block, offsets, whiten, (0, k), factor, constants, out)
         for j in range(k):
-            distance_block(block, offsets, whiten, j, factor, constants[j], out)
             for i in range(count):
                 table[j, unsigned(first + i)] += out[unsigned(j * STRIDE + i)]
 

@@ -174,7 +174,7 @@ def add_distances(
         found = _condition(block, whiten, holes, by_row, by_row[:0])
         for j in range(k):
             _fill(block, holes, found, j, width)
-            distance_block(block, offsets, whiten, j, factor, constants[j], out)
+            distance_block(block, offsets, whiten, (j, j + 1), factor, constants, out)
             for i in range(count):
                 table[j, unsigned(first + i)] += out[unsigned(j * STRIDE + i)]
                 corrections[j, unsigned(first + i)] += by_row[unsigned(i * width + j)]

@@ -142,6 +142,47 @@ def _squared_distance(X: Array, i: int, centres: Array, j: int) -> float:
 
 
 @kernel
+def renew_margins(
+    X: Array,
+    centres: Array,
+    moved: Array,
+    movers: Array,
+    previous: Array,
+    sums: Array,
+    labels: Array,
+    margins: Array,
+) -> None:
+    """Spare the coming `lloyd_pass` most of its rows, by ranking only the centres that have moved.
+
+    Their numbers are `moved`, and they are `movers`. Any other is still as far from a row as the
+    row's own centre was, plus its margin.
+    """
+    (n, d), drift = X.shape, 2 * X.shape[1] + _DRIFT
+    before, drifted = previous.copy(), sums[:, drift].copy()
+    _follow_centres(centres, previous, sums)
+    ranking, starts = new_ranking(X, movers), aligned(ROWS, np.intp)
+    found, bounds = aligned(ROWS, np.intp), aligned(2 * ROWS, np.float64)
+    rows, count = aligned(ROWS, np.intp), 0
+    for row in range(n):
+        rows[count], starts[count] = row, row * d
+        count += drifted[labels[row]] < margins[row] <= sums[labels[row], drift]
+        if count == ROWS or (count > 0 and row == n - 1):
+            rank_rows(X, starts, count, len(moved), ranking, found, bounds)
+            for at in range(count):
+                i = unsigned(rows[at])
+                own, nearest = unsigned(labels[i]), unsigned(moved[found[at]])
+                rival = bounds[ROWS + at]
+                if nearest != own:
+                    rival = np.sqrt(_squared_distance(X, i, centres, nearest))
+                still = np.sqrt(_squared_distance(X, i, before, own)) + margins[i] - drifted[own]
+                margin = min(rival, still) * (1 - 1e-12) - np.sqrt(
+                    _squared_distance(X, i, centres, own)
+                )
+                margins[i] = (margin + sums[own, drift]) * (1 - 1e-14)
+            count = 0
+
+
+@kernel
 def assign(X: Array, centres: Array) -> tuple[Array, Array, Array]:
     """Each row's centre, its squared distance, and nearly that to the second nearest."""
     (n, d), k = X.shape, centres.shape[0]

@@ -5,91 +5,105 @@ That form cancels, so each row gets an error bound; a row whose two best centres
 that has a missing cell, is measured again in float64 by differences. Ties go to the first centre.
 """
 
+from typing import Any
+
 import numpy as np
+from numba import types
+from numba.core import cgutils
 
 from latentia.data.types import Array
 from latentia.kernels.blocks import ROWS, STRIDE, aligned, gather, padded
 from latentia.kernels.compiler import part, signed, unsigned
 from latentia.kernels.simd import (
     WIDE,
-    WIDE_BYTES,
+    broadcast,
+    emit_if_less,
     fma,
-    if_less,
-    larger,
+    instruction,
+    load_pair,
     load_wide,
-    smaller,
+    splat_pair,
     splat_wide,
     sqrt,
     store,
 )
+from latentia.kernels.tiles import HEIGHT, PAIR_BYTES, SHORT, short_tile, tile
 
-# origin, -2 * centred centres, their squared norms, float64 centres by column, a block, distances
-Ranking = tuple[Array, Array, Array, Array, Array, Array]
+# The origin; panels of `HEIGHT` centred centres, by column, times -2 and then their squared norms;
+# float64 centres by column; a block; one row's distances.
+Ranking = tuple[Array, Array, Array, Array, Array]
 
 
 @part
 def new_ranking(X: Array, centres: Array) -> Ranking:
     k, d = centres.shape
-    tiled, wide = padded(k, signed(4)), padded(k, signed(WIDE))
-    origin, doubled = aligned(d, X.dtype), aligned(tiled * d, X.dtype)
-    norms, columns = aligned(tiled, X.dtype), aligned(d * wide, np.float64)
+    tiled, wide = padded(k, signed(HEIGHT)), padded(k, signed(WIDE))
+    origin, panels = aligned(d, X.dtype), aligned(tiled * (d + 1), X.dtype)
+    columns, block = aligned(d * wide, np.float64), aligned((d + 4) * STRIDE, X.dtype)
     for j in range(k):
         for a in range(d):
             origin[a] += centres[j, a] / k
     for j in range(tiled):
-        norm = 0.0 if j < k else np.inf
+        norm, at = 0.0 if j < k else np.inf, j + j // HEIGHT * HEIGHT * d
         for a in range(d if j < k else 0):
             centred = centres[j, a] - origin[a]
-            doubled[j * d + a], columns[a * wide + j] = -2 * centred, centres[j, a]
+            panels[at + a * HEIGHT], columns[a * wide + j] = -2 * centred, centres[j, a]
             norm += centred * centred
-        norms[j] = norm
-    block = aligned((d + 3) * STRIDE, X.dtype)
-    return origin, doubled, norms, columns, block, aligned(wide, np.float64)
+        panels[at + d * HEIGHT] = norm
+    for i in range(ROWS):
+        block[d * STRIDE + i] = 1
+    return origin, panels, columns, block, aligned(wide, np.float64)
+
+
+@instruction
+def _two_least(_: Any, values: Any, first: Any, found: Any) -> Any:
+    """Bring (the least, its number, the second least) up to date with values numbered from `first`."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        best, index, second = cgutils.unpack_tuple(builder, arguments[2])
+        for t, value in enumerate(cgutils.unpack_tuple(builder, arguments[0])):
+            worse = emit_if_less(builder, best, value, value, best)
+            second = emit_if_less(builder, worse, second, worse, second)
+            number = builder.add(arguments[1], arguments[1].type(t))
+            own = broadcast(context, builder, number, types.intp, values.dtype)
+            index = emit_if_less(builder, value, best, own, index)
+            best = emit_if_less(builder, value, best, value, best)
+        return context.make_tuple(builder, found, [best, index, second])
+
+    return found(values, types.intp, found), emit
 
 
 @part
-def _rank_block(d: int, ranking: Ranking) -> None:
-    """Write three lines after the block's columns: the best centre, and bounds on two distances.
-
-    The tile is 4 centres by one wide vector of rows.
-    """
-    _, doubled, norms, _, block, _ = ranking
+def _rank_block(d: int, k: int, panels: Array, block: Array) -> None:
+    """Write three lines after the block's ones: the best centre, and bounds on two distances."""
     real = block.dtype.type
     precision = np.finfo(block.dtype)
     error, least = real(precision.eps * (d + 6)), real(precision.tiny / precision.eps)
-    for i in range(0, ROWS, WIDE_BYTES // block.itemsize):
-        best = second = splat_wide(real(np.inf))
-        index = square = splat_wide(real(0))
-        for j in range(0, norms.size, 4):
-            p, q = splat_wide(norms[unsigned(j)]), splat_wide(norms[unsigned(j + 1)])
-            r, s = splat_wide(norms[unsigned(j + 2)]), splat_wide(norms[unsigned(j + 3)])
-            for a in range(d):
-                x, at = load_wide(block, a * STRIDE + i), j * d + a
-                p, q = fma(doubled[unsigned(at)], x, p), fma(doubled[unsigned(at + d)], x, q)
-                r = fma(doubled[unsigned(at + 2 * d)], x, r)
-                s = fma(doubled[unsigned(at + 3 * d)], x, s)
-            second, index = smaller(larger(p, best), second), if_less(p, best, j, index)
-            best = smaller(p, best)
-            second, index = smaller(larger(q, best), second), if_less(q, best, j + 1, index)
-            best = smaller(q, best)
-            second, index = smaller(larger(r, best), second), if_less(r, best, j + 2, index)
-            best = smaller(r, best)
-            second, index = smaller(larger(s, best), second), if_less(s, best, j + 3, index)
-            best = smaller(s, best)
+    whole = (k + SHORT - 1) // HEIGHT * HEIGHT
+    for i in range(0, ROWS, PAIR_BYTES // block.itemsize):
+        far, square = splat_pair(real(np.inf)), splat_pair(real(0))
+        found = far, square, far
+        for j in range(0, whole, HEIGHT):
+            ranks = tile(block, (i, STRIDE), panels, (j * (d + 1), HEIGHT, 1), d + 1)
+            found = _two_least(ranks, j, found)
+        for j in range(whole, k, SHORT):
+            few = short_tile(block, (i, STRIDE), panels, (whole * d + j, HEIGHT, 1), d + 1)
+            found = _two_least(few, j, found)
+        best, index, second = found
         for a in range(d):
-            x = load_wide(block, a * STRIDE + i)
+            x = load_pair(block, a * STRIDE + i)
             square = fma(x, x, square)
         # Rounding is under error/2 (|x| + |c|)^2, and |c| <= |x| + distance.
         slack = fma(4 * error, square, least)
-        store(block, d * STRIDE + i, index)
-        store(block, (d + 1) * STRIDE + i, sqrt(fma(best + square, 1 + 2 * error, slack)))
-        store(block, (d + 2) * STRIDE + i, sqrt((second + square) * (1 - 2 * error) - slack))
+        store(block, (d + 1) * STRIDE + i, index)
+        store(block, (d + 2) * STRIDE + i, sqrt(fma(best + square, 1 + 2 * error, slack)))
+        store(block, (d + 3) * STRIDE + i, sqrt((second + square) * (1 - 2 * error) - slack))
 
 
 @part
 def measure_row(X: Array, row: int, ranking: Ranking) -> Array:
     """One row's squared distances to all centres, one in each lane, over the cells that it has."""
-    columns, distances = ranking[3], ranking[5]
+    columns, distances = ranking[2], ranking[4]
     for j in range(0, distances.size, WIDE):
         squares = splat_wide(0.0)
         for a in range(X.shape[1]):
@@ -119,15 +133,15 @@ def rank_rows(
     bounds[i] is at least row i's distance to its centre, and bounds[ROWS + i] at most its
     distance to any other.
     """
-    d, block = X.shape[1], ranking[4]
+    d, block = X.shape[1], ranking[3]
     for i in range(count, ROWS):
         starts[i] = starts[0]
     gather(X, starts, ranking[0], block)
-    _rank_block(d, ranking)
+    _rank_block(d, k, ranking[1], block)
     for i in range(ROWS):
-        labels[i] = block[unsigned(d * STRIDE + i)]
-        bounds[i] = block[unsigned((d + 1) * STRIDE + i)]
-        bounds[ROWS + i] = block[unsigned((d + 2) * STRIDE + i)]
+        labels[i] = block[unsigned((d + 1) * STRIDE + i)]
+        bounds[i] = block[unsigned((d + 2) * STRIDE + i)]
+        bounds[ROWS + i] = block[unsigned((d + 3) * STRIDE + i)]
     for i in range(count):
         if not bounds[i] < bounds[ROWS + i] < np.inf:
             labels[i], bounds[i], bounds[ROWS + i] = _rank_exactly(X, starts[i] // d, k, ranking)

@@ -1,7 +1,7 @@
 """Vector values for Numba, so that a kernel decides what stays in registers.
 
-`load` gives one register. `load_wide` gives several that act as one value; how many follows the
-host, so a tile written once fits the 32 registers of AVX-512 and NEON and the 16 of AVX2.
+`load` gives one register and `load_pair` two. `load_wide` gives a number that follows the host, so
+that a tile written once fits the 32 registers of AVX-512 and NEON and the 16 of AVX2.
 Arithmetic mixes vectors and scalars. Loads and stores take flat indices into C-contiguous arrays,
 and are checked only under `NUMBA_BOUNDSCHECK=1`.
 """
@@ -31,8 +31,8 @@ def _registers() -> tuple[int, int]:
     return 16, 32 if platform.machine().lower() in ("arm64", "aarch64") else 16
 
 
-BYTES, _REGISTERS = _registers()
-WIDE_BYTES = BYTES * _REGISTERS // 8  # four wide values fill half of the registers
+BYTES, REGISTERS = _registers()
+WIDE_BYTES = BYTES * REGISTERS // 8  # four wide values fill half of the registers
 LANES, WIDE = BYTES // 8, WIDE_BYTES // 8  # float64 values in a register and in a wide value
 
 _I32, _I64 = ir.IntType(32), ir.IntType(64)
@@ -68,12 +68,17 @@ def address(context: Any, builder: Any, kind: Any, array: Any, index: Any, lanes
     return builder.bitcast(builder.gep(view.data, [index]), vector.as_pointer())
 
 
-def _broadcast(context: Any, builder: Any, value: Any, kind: Any, to: Vector) -> Any:
+def spread(builder: Any, vector: Any, lanes: int) -> Any:
+    """The first lane of a vector, in each of `lanes`."""
+    return builder.shuffle_vector(vector, vector, ir.VectorType(_I32, lanes)(None))
+
+
+def broadcast(context: Any, builder: Any, value: Any, kind: Any, to: Vector) -> Any:
     if isinstance(kind, Vector):
         return value
     scalar = context.cast(builder, value, kind, to.dtype)
     first = builder.insert_element(context.get_value_type(to)(ir.Undefined), scalar, _I32(0))
-    return builder.shuffle_vector(first, first, ir.VectorType(_I32, to.lanes)(None))
+    return spread(builder, first, to.lanes)
 
 
 def _call(builder: Any, name: str, result: Any, arguments: Sequence[Any], **flags: Any) -> Any:
@@ -98,7 +103,7 @@ def _lanewise(kinds: Sequence[Any], emit: Callable[..., Any], result: Any = None
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         pairs = zip(values, signature.args, strict=True)
-        return emit(builder, *(_broadcast(context, builder, *pair, vector) for pair in pairs))
+        return emit(builder, *(broadcast(context, builder, *pair, vector) for pair in pairs))
 
     return (result or vector)(*kinds), lower
 
@@ -138,15 +143,15 @@ def _splatter(size: int) -> Callable[..., Any]:
         vector = Vector(scalar, size * 8 // scalar.bitwidth)
 
         def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-            return _broadcast(context, builder, values[0], scalar, vector)
+            return broadcast(context, builder, values[0], scalar, vector)
 
         return vector(scalar), emit
 
     return instruction(splat)
 
 
-load, load_wide = _loader(BYTES), _loader(WIDE_BYTES)
-splat, splat_wide = _splatter(BYTES), _splatter(WIDE_BYTES)
+load, load_pair, load_wide = map(_loader, (BYTES, 2 * BYTES, WIDE_BYTES))
+splat, splat_pair, splat_wide = map(_splatter, (BYTES, 2 * BYTES, WIDE_BYTES))
 
 
 @instruction
@@ -159,36 +164,36 @@ def store(_: Any, array: Any, index: Any, value: Any) -> Any:
     return (types.void(array, types.intp, value), emit) if fits else None
 
 
-def _fma(builder: Any, a: Any, b: Any, c: Any) -> Any:
+def emit_fma(builder: Any, a: Any, b: Any, c: Any) -> Any:
     return _call(builder, "fmuladd", a.type, [a, b, c])
 
 
-def _if_less(builder: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
+def emit_if_less(builder: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
     return builder.select(builder.fcmp_ordered("<", a, b), then, otherwise)
 
 
 @instruction
 def fma(_: Any, a: Any, b: Any, c: Any) -> Any:
     """a * b + c."""
-    return _lanewise((a, b, c), _fma)
+    return _lanewise((a, b, c), emit_fma)
 
 
 @instruction
 def if_less(_: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
     """`then` in the lanes where a < b; `otherwise` in the rest, which include NaN."""
-    return _lanewise((a, b, then, otherwise), _if_less)
+    return _lanewise((a, b, then, otherwise), emit_if_less)
 
 
 @instruction
 def smaller(_: Any, a: Any, b: Any) -> Any:
     """The smaller in each lane; b where either is NaN."""
-    return _lanewise((a, b), lambda builder, a, b: _if_less(builder, a, b, a, b))
+    return _lanewise((a, b), lambda builder, a, b: emit_if_less(builder, a, b, a, b))
 
 
 @instruction
 def larger(_: Any, a: Any, b: Any) -> Any:
     """The larger in each lane; b where either is NaN."""
-    return _lanewise((a, b), lambda builder, a, b: _if_less(builder, b, a, a, b))
+    return _lanewise((a, b), lambda builder, a, b: emit_if_less(builder, b, a, a, b))
 
 
 @instruction
@@ -236,7 +241,7 @@ def _constant(kind: Any, value: float) -> Any:
 def _polynomial(builder: Any, x: Any, coefficients: Sequence[float]) -> Any:
     result = _constant(x.type, coefficients[-1])
     for coefficient in reversed(coefficients[:-1]):
-        result = _fma(builder, result, x, _constant(x.type, coefficient))
+        result = emit_fma(builder, result, x, _constant(x.type, coefficient))
     return result
 
 
@@ -250,10 +255,10 @@ def exp(_: Any, x: Any) -> Any:
 
     def emit(builder: Any, x: Any) -> Any:
         real, whole = x.type, ir.VectorType(_I64, x.type.count)
-        biased = _fma(builder, x, _constant(real, 1 / math.log(2)), _constant(real, _ROUNDER))
+        biased = emit_fma(builder, x, _constant(real, 1 / math.log(2)), _constant(real, _ROUNDER))
         n = builder.fsub(biased, _constant(real, _ROUNDER))
-        rest = _fma(builder, n, _constant(real, -_LOG2_HIGH), x)
-        rest = _fma(builder, n, _constant(real, -_LOG2_LOW), rest)
+        rest = emit_fma(builder, n, _constant(real, -_LOG2_HIGH), x)
+        rest = emit_fma(builder, n, _constant(real, -_LOG2_LOW), rest)
         power = builder.shl(builder.bitcast(biased, whole), _constant(whole, 52))
         series = _polynomial(builder, rest, [1 / math.factorial(i) for i in range(13)])
         return builder.fmul(series, builder.bitcast(power, real))
@@ -275,6 +280,6 @@ def log(_: Any, x: Any) -> Any:
         s = builder.fdiv(builder.fsub(m, one), builder.fadd(m, one))
         series = _polynomial(builder, builder.fmul(s, s), [2 / (2 * i + 1) for i in range(10)])
         n = builder.sitofp(builder.trunc(n, ir.VectorType(_I32, real.count)), real)
-        return _fma(builder, n, _constant(real, math.log(2)), builder.fmul(s, series))
+        return emit_fma(builder, n, _constant(real, math.log(2)), builder.fmul(s, series))
 
     return _lanewise((x,), emit)

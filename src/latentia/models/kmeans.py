@@ -15,11 +15,12 @@ from latentia.engine.executor import Executor
 from latentia.engine.model import Cost, Effort, Point
 from latentia.engine.search import Ground
 from latentia.kernels import portable
-from latentia.kernels.lloyd import EXTRA, INERTIA, MASS, lloyd_pass
+from latentia.kernels.lloyd import EXTRA, INERTIA, MASS, lloyd_pass, renew_margins
 from latentia.models import centres as geometry
 
 Seeding = Callable[[Batch, int, np.random.Generator], Array]
 
+_WORTH_SKIPPING = 2000  # operations a row, on centres that have not moved
 _BREATH = 5  # centres added and removed by the first move, as Fritzke (2020) suggests
 
 
@@ -99,6 +100,11 @@ class KMeansModel:
             batch.scratch["state"] = centres.copy(), table, labels, margins
         holes = cached(batch, "holes", lambda batch: bool(np.isnan(batch.X.max())))
         state = batch.scratch["state"]
+        if len(centres) * (self.d + 6) > _WORTH_SKIPPING:
+            moved = np.flatnonzero((centres != state[0]).any(axis=1))
+            spared = (0.95 * len(centres) - len(moved)) * (self.d + 6)
+            if len(moved) and spared > _WORTH_SKIPPING:
+                renew_margins(batch.X, centres, moved, centres[moved], *state)
         changed = lloyd_pass(batch.X, batch.weights, holes, centres, *state)
         return Sums(state[1][:, : 2 * self.d + 2].copy(), changed)
 

@@ -1,0 +1,61 @@
+"""The inner loop of a matrix product, with its sums held in registers.
+
+A tile is `HEIGHT` by 2 registers: 24 of the 32 that AVX-512 and NEON have, and 12 of AVX2's 16.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from numba import types
+from numba.core import cgutils
+
+from latentia.kernels.simd import BYTES, REGISTERS, Vector, address, emit_fma, instruction, spread
+
+HEIGHT = 3 * REGISTERS // 8
+SHORT = HEIGHT // 3  # of the tile for what is left over
+PAIR_BYTES = 2 * BYTES
+
+
+def _product(height: int, size: int) -> Callable[..., Any]:
+    def product(_: Any, vectors: Any, along: Any, scalars: Any, across: Any, count: Any) -> Any:
+        """`height` vectors. The t-th is the sum over s < count of a vector times a scalar.
+
+        `along` is (first, step), for the vector at `vectors[first + s * step]`. `across` is
+        (first, step, spacing), for `scalars[first + s * step + t * spacing]`.
+        """
+        vector = Vector(vectors.dtype, size * 8 // vectors.dtype.bitwidth)
+        tile = types.UniTuple(vector, height)
+
+        def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            def place(which: int, s: Any) -> Any:
+                first, step, *_ = cgutils.unpack_tuple(builder, values[which])
+                return builder.add(first, builder.mul(s, step))
+
+            def read(which: int, index: Any, lanes: int) -> Any:
+                kind = signature.args[which]
+                pointer = address(context, builder, kind, values[which], index, lanes)
+                return builder.load(pointer, align=4)
+
+            zero, spacing = (
+                context.get_value_type(vector)(None),
+                builder.extract_value(values[3], 2),
+            )
+            sums = [cgutils.alloca_once_value(builder, zero) for _ in range(height)]
+            with cgutils.for_range(builder, values[4]) as loop:
+                x, start = read(0, place(1, loop.index), vector.lanes), place(3, loop.index)
+                for t, total in enumerate(sums):
+                    one = read(2, builder.add(start, builder.mul(spacing.type(t), spacing)), 1)
+                    factor = spread(builder, one, vector.lanes)
+                    builder.store(emit_fma(builder, factor, x, builder.load(total)), total)
+            return context.make_tuple(builder, tile, [builder.load(total) for total in sums])
+
+        along, across = types.UniTuple(types.intp, 2), types.UniTuple(types.intp, 3)
+        fits = vectors.is_c_contig and scalars.is_c_contig and vectors.dtype == scalars.dtype
+        return (tile(vectors, along, scalars, across, types.intp), emit) if fits else None
+
+    return instruction(product)
+
+
+tile = _product(HEIGHT, PAIR_BYTES)
+short_tile = _product(SHORT, PAIR_BYTES)
+narrow_tile = _product(HEIGHT, BYTES)
