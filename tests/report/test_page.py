@@ -14,7 +14,7 @@ from typer.testing import CliRunner
 
 from latentia.cli.app import app
 
-HOSTILE = '"><img src=x onerror=y> $_$ \x1b[2J' + "_long" * 20
+HOSTILE = 'a"><img src=x onerror=y> $_$ \x1b[2J' + "_long" * 20
 SVG = "data:image/svg+xml;base64,"
 
 

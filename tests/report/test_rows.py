@@ -4,6 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
+import latentia as lt
 from latentia.report.rows import noteworthy
 
 ROW = 230
@@ -39,6 +40,13 @@ def test_the_most_uncertain_row_is_the_closest_call(gaussian, birds):
     row, group, *_ = tables(gaussian, birds)[0].rows[0]
     assert row == str(closest + 1)
     assert group == f"{gaussian.predict(birds)[closest]} ({chances[closest, -1]:.0%})"
+
+
+def test_a_row_in_doubt_for_its_holes_blames_no_cell(series):
+    frame = series[["heat"]].assign(site="north")
+    frame.loc[0, "heat"] = np.nan
+    lines = tables(lt.Mixture(2, n_init=1, random_state=0).fit(frame), frame)[0].rows
+    assert [line[-1] for line in lines if line[0] == "1"] == ["none; 1 empty cell"]
 
 
 def test_rows_of_known_class_are_not_in_doubt(mixture, birds):

@@ -19,6 +19,7 @@ from latentia.families.regression import KINDS
 from latentia.report.text import Section, count
 
 _LISTED = 40  # columns that are shown one a line
+_USED = "used by --"  # begins the reason of a column that a flag names
 
 
 def find(name: str, names: Collection[str]) -> str | None:
@@ -99,7 +100,7 @@ def decide(reading: Reading, request: Request) -> Decisions:
     only = resolve_lists(request.columns, names, "--columns")
     covariates = resolve_lists(request.covariates, names, "--covariates")
     chosen = _chosen_families(request, names, target := roles.get("target"))
-    taken = {name: f"used by --{role}" for role, name in roles.items()}
+    taken = {name: f"{_USED}{role}" for role, name in roles.items()}
     taken |= dict.fromkeys(resolve_lists(request.ignore, names, "--ignore"), "named in --ignore")
     families, ignored = {}, {}
     for a, (name, meaning) in enumerate(names.items()):
@@ -146,7 +147,10 @@ def decide(reading: Reading, request: Request) -> Decisions:
 def describe(
     families: dict[str, str], ignored: dict[str, str], notes: Iterable[str] = ()
 ) -> Section:
-    uses = families | {name: f"ignored: {reason}" for name, reason in ignored.items()}
+    uses = families | {
+        name: reason if reason.startswith(_USED) else f"ignored: {reason}"
+        for name, reason in ignored.items()
+    }
     rows = [[name, use] for name, use in uses.items()]
     if len(rows) > _LISTED:
         alike = {

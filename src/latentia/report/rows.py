@@ -12,13 +12,14 @@ from latentia.estimators.kmeans import KMeans
 from latentia.estimators.regression_mixture import RegressionMixture
 from latentia.models.centres import squared_distances
 from latentia.report.groups import groups_of, noun_of
-from latentia.report.text import Section, percent
+from latentia.report.text import Section, count, percent
 
 _SHOWN = 8
 _TYPICAL_ROWS = 300  # tell how surprising each column usually is
 _COLUMNS = 200  # that are tried as the one responsible
 _CONTEXT = 20  # rows on each side that stand in for the rest of a sequence
 _SURE = np.log(19)  # odds beyond which a row is not in doubt
+_SLIGHT = 0.01  # log odds; a cell that moves them less speaks for neither group
 
 
 def noteworthy(fitted: Any, table: Any, numbers: Array, per_row: dict[str, str]) -> list[Section]:
@@ -53,9 +54,9 @@ class _Rows:
         lines, changes = [], self._changes(chosen)[0] if chosen.size else ()
         for row, change in zip(chosen, changes, strict=True):
             first, second = np.argsort(-self.odds[row], kind="stable")[:2]
-            name = self._culprit(row, change[:, first] - change[:, second])
             groups = self._group(row, first), self._group(row, second)
-            lines.append([str(self.numbers[row]), *groups, self._cell(row, name)])
+            cell = self._doubtful(row, change[:, first] - change[:, second])
+            lines.append([str(self.numbers[row]), *groups, cell])
         header = ["row", noun_of(self.fitted), "runner-up", "doubtful cell"]
         note = "The doubtful cell is the one that speaks most for the runner-up."
         return Section("The most uncertain rows", header, lines, [note], left=range(4))
@@ -74,6 +75,14 @@ class _Rows:
         if self.per_row.get("y"):
             note = '"Expected" is what the row\'s group predicts.'
         return Section("The most unusual rows", header, lines, [note], left=range(4))
+
+    def _doubtful(self, row: int, blame: Array) -> str:
+        """A row can be in doubt for what it lacks, with no cell against its group."""
+        least = 0.0 if isinstance(self.fitted, KMeans) else _SLIGHT
+        if self.per_row.get("y") or (blame[self.seen[row]] > least).any():
+            return self._cell(row, self._culprit(row, blame))
+        n_empty = int(np.isnan(self.rows.X[row]).sum())
+        return f"none; {count(n_empty, 'empty cell')}" if n_empty else "none"
 
     def _usual_surprises(self) -> Array:
         """Densities have units, so each cell is measured against the median of its column."""
