@@ -306,7 +306,7 @@ def test_families_side_by_side_are_independent_within_a_component():
     parts = [mixture(name).fit(X, labels=z).log_likelihood_ for name, X in blocks.items()]
     prior = np.log(whole.weights_)[z].sum()
     assert whole.families_ == families
-    assert whole.log_likelihood_ == pytest.approx(sum(parts) - 6 * prior, abs=0.02)
+    assert whole.log_likelihood_ == pytest.approx(sum(parts) - (len(parts) - 1) * prior, abs=0.02)
 
 
 @pytest.mark.parametrize("family", ["poisson", "negative_binomial", "gamma"])

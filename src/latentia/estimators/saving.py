@@ -38,13 +38,13 @@ ESTIMATORS: dict[str, Any] = {
     kind.__name__: kind
     for kind in (KMeans, GaussianMixture, Mixture, HMM, FactorAnalysis, RegressionMixture)
 }
-_RECORDS: dict[str, Any] = {
-    kind.__name__: kind
-    for kind in (
-        *(Column, Schema, Layout, Profile, Redundancy, Design, SearchReport),
-        *(family.distribution for family in FAMILIES.values()),
-    )
-}
+_RECORDS = (Column, Schema, Layout, Profile, Redundancy, Design, SearchReport)
+
+
+def _record(name: str) -> Any:
+    """The class that a file may name, or None."""
+    kinds = (*_RECORDS, *(family.distribution for family in FAMILIES.values()))
+    return next((kind for kind in kinds if kind.__name__ == name), None)
 
 
 def save(estimator: Any, path: Source) -> None:
@@ -90,7 +90,7 @@ def _encode(value: Any, arrays: list[np.ndarray]) -> Any:
         return {"float": str(value)}
     if value is None or isinstance(value, str | int | float):
         return value
-    if _RECORDS.get(type(value).__name__) is type(value):
+    if _record(type(value).__name__) is type(value):
         fields = value._asdict() if hasattr(value, "_asdict") else vars(value)
         return {
             "record": [type(value).__name__, {k: _encode(v, arrays) for k, v in fields.items()}]
@@ -115,7 +115,12 @@ def _decode(value: Any, array: Callable[[int], np.ndarray]) -> Any:
         return value
     ((kind, content),) = value.items()
     if kind == "record":
-        return _RECORDS[content[0]](**{k: _decode(v, array) for k, v in content[1].items()})
+        if (record := _record(content[0])) is None:
+            raise _Refusal(
+                f"the model holds a {content[0]!r:.60}, which this Latentia does not know; "
+                "a newer one may have saved it. Upgrade to open it"
+            )
+        return record(**{k: _decode(v, array) for k, v in content[1].items()})
     builders: dict[str, Callable[[Any], Any]] = {"status": Status, "float": float, "array": array}
     builders |= {"dict": dict, "tuple": tuple, "names": lambda names: np.array(names, dtype=object)}
     return builders[kind](_decode(content, array))
@@ -123,6 +128,9 @@ def _decode(value: Any, array: Callable[[int], np.ndarray]) -> Any:
 
 def load(path: Source) -> Any:
     """The estimator that `save` wrote. No code in the file is ever run.
+
+    Args:
+        path: A file from an estimator's `save`, or from `latentia fit --save`.
 
     Raises:
         ValueError: If the file is cut, foreign, too large, or from a newer release.

@@ -1,17 +1,22 @@
-"""Every family, by the name that users know it by."""
+"""Every family, by the name that users know it by. docs/new-family.md shows how to add one."""
 
+import pkgutil
 from typing import Any
 
 from latentia.families.base import Family
-from latentia.families.categorical import Categorical
-from latentia.families.gamma import Gamma
-from latentia.families.gaussian import Gaussian
-from latentia.families.multinomial import Multinomial
-from latentia.families.negative_binomial import NegativeBinomial
-from latentia.families.poisson import Poisson
-from latentia.families.student import Student
+
+# A model's blocks follow this order, and so do its random draws: a new family goes last.
+_HOMES = (
+    "gaussian:Gaussian",
+    "student:Student",
+    "categorical:Categorical",
+    "poisson:Poisson",
+    "negative_binomial:NegativeBinomial",
+    "gamma:Gamma",
+    "multinomial:Multinomial",
+)
 
 FAMILIES: dict[str, type[Family[Any]]] = {
     family.name: family
-    for family in (Gaussian, Student, Categorical, Poisson, NegativeBinomial, Gamma, Multinomial)
+    for family in (pkgutil.resolve_name(f"latentia.families.{home}") for home in _HOMES)
 }
