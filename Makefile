@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 MEASURES := bill_length_mm,bill_depth_mm,flipper_length_mm,body_mass_g
 
-.PHONY: demo test lint benchmarks
+.PHONY: demo test lint docs benchmarks
 
 demo: .venv/.installed
 	mkdir -p build
@@ -17,11 +17,14 @@ test: .venv/.installed-dev
 	NUMBA_CPU_NAME=generic NUMBA_BOUNDSCHECK=1 NUMBA_CACHE_DIR=build/checked-kernels \
 		$(BIN)/pytest -q tests/kernels
 
-lint: .venv/.installed-dev
+lint: docs
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: .venv/.installed-dev
+	$(BIN)/mkdocs build --strict -d build/site
 
 benchmarks: .venv/.installed-benchmarks
 	$(BIN)/python -m benchmarks

@@ -12,6 +12,8 @@ import pytest
 from support import ROOT
 from typer.testing import CliRunner
 
+import latentia
+from latentia import plot
 from latentia.cli.app import app
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -85,3 +87,8 @@ def test_relative_links_resolve(page):
         assert target.exists(), f"{page.name} links to {link.path}"
         if link.fragment and target.suffix == ".md":
             assert link.fragment in anchors(target), f"{page.name} links to {link.geturl()}"
+
+
+def test_the_reference_has_every_public_name():
+    listed = re.findall(r"^::: latentia\.(\S+)", (ROOT / "docs/api.md").read_text(), re.MULTILINE)
+    assert sorted(listed) == sorted([*latentia.__all__, *(f"plot.{name}" for name in plot.__all__)])

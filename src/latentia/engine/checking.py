@@ -19,7 +19,12 @@ _ROWS, _STARTS, _STEPS = 1000, 3, 25  # enough to meet a fault, and quick for a 
 
 
 def check_model(model: Model[Any, Any], data: Any) -> None:
-    """Raise `AssertionError` unless statistics add, weights equal copies and the objective rises."""
+    """Raise `AssertionError` unless statistics add, weights equal copies and the objective rises.
+
+    Args:
+        model: Anything with `initialize`, `e_step` and `m_step`.
+        data: A table or a `Batch`, as for `em`. About 1,000 of its rows are used.
+    """
     abilities, rng = Abilities(model), np.random.default_rng(0)
     batch = spread.sample(as_rows(data), _ROWS, rng)
     settings = Settings(solver="plain", tol=0, max_iter=_STEPS)

@@ -37,6 +37,7 @@ class DiscreteModel(ABC, Generic[Params, Stats]):
         """Parameters that raise the bound, given the statistics of all the rows."""
 
     def e_step(self, params: Params, batch: Batch) -> tuple[Stats, float]:
+        """The batch's statistics under the posterior, and its weighted objective."""
         joint = _log_joint(self, params, batch)
         top = joint.max(axis=1, keepdims=True)
         if self.hard:
@@ -58,7 +59,13 @@ def _log_joint(model: DiscreteModel[Any, Any], params: Any, batch: Batch) -> Arr
 
 
 class Bound(NamedTuple):
-    """`elbo` + `kl` = `log_likelihood`, where `kl` runs from q to the posterior."""
+    """`elbo` + `kl` = `log_likelihood`, each a weighted total over the rows.
+
+    Attributes:
+        elbo: The evidence lower bound.
+        kl: The divergence from q to the posterior.
+        log_likelihood: That of the parameters, whatever q is.
+    """
 
     elbo: float
     kl: float
@@ -66,7 +73,14 @@ class Bound(NamedTuple):
 
 
 def elbo(model: DiscreteModel[Params, Any], params: Params, X: Any, q: Any) -> Bound:
-    """The evidence lower bound at `params` for any distributions `q`, of shape (n, k)."""
+    """The evidence lower bound at `params` for any distributions over the hidden variable.
+
+    Args:
+        model: A `DiscreteModel`.
+        params: Its parameters.
+        X: A table, or a `Batch` with weights.
+        q: (n, k) probabilities, which add up to 1 in each row.
+    """
     batch, q = as_batch(X, keep_weightless=True), np.asarray(q, np.float64)
     joint = _log_joint(model, params, batch)
     if q.shape != joint.shape:

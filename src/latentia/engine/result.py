@@ -14,7 +14,13 @@ SOLVERS = ("auto", "plain", "squarem", "online")
 
 
 class Status(StrEnum):
-    """How a fit ended."""
+    """How a fit ended.
+
+    Attributes:
+        CONVERGED: The stop that `tol` asks for was reached.
+        MAX_ITER: The steps ran out first.
+        DEGENERATE: A component has collapsed, or a k-means cluster is empty.
+    """
 
     CONVERGED = "converged"
     MAX_ITER = "max_iter"

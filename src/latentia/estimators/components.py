@@ -245,6 +245,7 @@ class Clustering(ComponentEstimator):
     def fit_predict(
         self, X: Any, y: Any = None, sample_weight: Any = None, *, start: Any = None, **per_row: Any
     ) -> Any:
+        """Fit, and return each row's component."""
         return self.fit(X, y, sample_weight, start=start, **per_row).predict(X, **per_row)
 
     @rowwise(np.float64, lambda self: len(self._shares))

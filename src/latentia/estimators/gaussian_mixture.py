@@ -57,7 +57,8 @@ class GaussianMixture(Mixing, Clustering):
         precisions_: Their inverses, zero in the columns that carry no news.
         precisions_cholesky_: Upper triangular factors of those.
         log_likelihood_: The total over the training rows.
-        lower_bound_: The same for each row, and `lower_bounds_` after each step.
+        lower_bound_: Its mean for a row.
+        lower_bounds_: That mean after each step.
     """
 
     _component_attributes = _PARTS[1:]

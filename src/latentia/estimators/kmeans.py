@@ -61,6 +61,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, In
         labels_: Each row's cluster; after `partial_fit`, the last batch's. A table that is in
             parts has none: use `predict`.
         inertia_: The weighted sum of squared distances, or of cosine distances.
+        trace_: Minus the inertia after each step of the winning start.
     """
 
     _size_parameter = "n_clusters"
@@ -259,6 +260,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, In
     def fit_predict(
         self, X: Any, y: Any = None, sample_weight: Any = None, **fit_params: Any
     ) -> Any:
+        """Fit, and return each row's cluster. A row whose class is known keeps it."""
         self.fit(X, y, sample_weight, **fit_params)
         if is_in_parts(X):
             return self.predict(X)
@@ -280,6 +282,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, In
     def fit_transform(
         self, X: Any, y: Any = None, sample_weight: Any = None, **fit_params: Any
     ) -> Any:
+        """Fit, and return the (n, k) distances to the centres."""
         return self.fit(X, y, sample_weight, **fit_params).transform(X)
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:

@@ -14,6 +14,8 @@ COVARIANCE_TYPES: Final = (
     *("EII", "VII", "EEI", "VEI", "EVI", "VVI", "EEE"),
     *("VEE", "EVE", "VVE", "EEV", "VEV", "EVV", "VVV"),
 )
+"""The 14 codes that `covariance_type` takes, besides scikit-learn's four names."""
+
 ALIASES: Final = {"full": "VVV", "tied": "EEE", "diag": "VVI", "spherical": "VII"}
 NEED_ONE_UNIT: Final = ("EII", "VII", "EVE", "VVE", "EEV", "VEV")
 

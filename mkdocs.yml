@@ -1,0 +1,67 @@
+site_name: Latentia
+site_description: Expectation-maximization for models with hidden variables
+site_dir: build/site
+use_directory_urls: false  # so that the site can be read from disk
+
+theme:
+  name: readthedocs
+  navigation_depth: 2
+
+nav:
+  - index.md
+  - Using it:
+      - command-line.md
+      - reading-files.md
+      - search.md
+      - tables.md
+      - inference.md
+      - reports.md
+      - saved-models.md
+      - large-data.md
+      - coming-from.md
+  - More models:
+      - hidden-markov-models.md
+      - factor-analysis.md
+      - regression.md
+      - your-own-model.md
+  - Reference:
+      - api.md
+      - em.md
+      - benchmarks.md
+  - Contributing:
+      - architecture.md
+      - new-family.md
+
+validation:
+  omitted_files: warn
+  unrecognized_links: warn
+  anchors: warn
+
+markdown_extensions:
+  - toc:
+      permalink: true
+  - pymdownx.arithmatex:
+      generic: true
+
+extra_javascript:
+  - https://cdn.jsdelivr.net/npm/mathjax@3/es5/tex-mml-chtml.js
+
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [src]
+          options:
+            docstring_options:
+              warn_missing_types: false
+            docstring_section_style: list
+            filters: ["!^_"]
+            heading_level: 3
+            inherited_members: true
+            merge_init_into_class: true
+            separate_signature: true
+            show_bases: false
+            show_root_full_path: false
+            show_root_heading: true
+            show_source: false
