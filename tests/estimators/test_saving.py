@@ -96,6 +96,12 @@ def test_foreign_and_newer_files_are_told_apart(path):
     write(path, contents | {"model.json": json.dumps(newer)})
     with pytest.raises(ValueError, match="newer"):
         lt.load(path)
+    saved("mixed", path)
+    contents = entries(path)
+    text = contents["model.json"].replace(b"GammaDistribution", b"WeibullDistribution")
+    write(path, contents | {"model.json": text})
+    with pytest.raises(ValueError, match=r"WeibullDistribution.*newer"):
+        lt.load(path)
     path.write_bytes(pickle.dumps(model))
     with pytest.raises(ValueError, match="not a Latentia model"):
         lt.load(path)

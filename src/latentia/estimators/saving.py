@@ -117,8 +117,8 @@ def _decode(value: Any, array: Callable[[int], np.ndarray]) -> Any:
     if kind == "record":
         if (record := _record(content[0])) is None:
             raise _Refusal(
-                f"the model holds a {content[0]!r:.60}, which this Latentia does not know; "
-                "a newer one may have saved it. Upgrade to open it"
+                f"the model file holds {content[0]!r:.60}, which this Latentia does not know: "
+                "it is from a newer release, or damaged"
             )
         return record(**{k: _decode(v, array) for k, v in content[1].items()})
     builders: dict[str, Callable[[Any], Any]] = {"status": Status, "float": float, "array": array}

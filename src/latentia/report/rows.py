@@ -112,7 +112,8 @@ class _Rows:
         rows = concatenate(pieces)
 
         def figures(rows: Batch) -> Array:
-            return np.nan_to_num(np.column_stack(self._judge(rows))[places], neginf=0.0)
+            found = np.column_stack(self._judge(rows))[places]
+            return np.asarray(np.nan_to_num(found, neginf=0.0))
 
         before = figures(rows)
         changes = np.zeros((len(chosen), len(self.columns), before.shape[1]))

@@ -82,7 +82,8 @@ class Section:
         if excess <= 0 or not self.left:
             return grid
         widest = max((a for a in self.left if a < len(widths)), key=widths.__getitem__)
-        width, lines = max(_WORDS, widths[widest] - excess), []
+        width = max(_WORDS, widths[widest] - excess)
+        lines: list[list[str]] = []
         for row in grid:
             cells = [[cell] for cell in row]
             cells[widest] = _wrap(row[widest], width, indent=" ")
