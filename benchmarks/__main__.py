@@ -1,14 +1,16 @@
 import argparse
 from pathlib import Path
 
-from benchmarks import quality, speed, tables
+from benchmarks import commands, large, machine, quality, series, speed, tables
 
 SUITES = {
     suite.__name__: suite
     for suite in (
         *(speed.gaussian, speed.kmeans),
         *(quality.centres, quality.optima, quality.defaults, quality.selection),
-        *(tables.classes, tables.holes),
+        *(tables.classes, tables.holes, series.markov, series.factors, commands.commands),
+        *(large.streaming, large.online, large.dask),
+        *(machine.roofline, machine.scaling, machine.sweep),
     )
 }
 

@@ -6,6 +6,7 @@ import os
 import resource
 import sys
 import time
+import tracemalloc
 import warnings
 
 import numpy as np
@@ -53,6 +54,14 @@ def timed(call, seconds=3.0, most=7):
         result = call()
         times.append(time.perf_counter() - start)
     return min(times), result
+
+
+def peak(fit):
+    """The most bytes that a fit holds at once, after another fit has loaded the kernels."""
+    fit()
+    tracemalloc.start()
+    fit()
+    return tracemalloc.get_traced_memory()[1]
 
 
 def installed(package):

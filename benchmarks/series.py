@@ -1,10 +1,8 @@
 """Whole fits of hidden Markov models and factor analysis."""
 
-import tracemalloc
-
 import numpy as np
 
-from benchmarks.harness import gap, installed, isolated, ratio, seconds, table, timed
+from benchmarks.harness import gap, installed, isolated, peak, ratio, seconds, table, timed
 
 STEPS = 20
 STAY = 0.9  # the chance that a simulated chain stays in its state
@@ -80,14 +78,6 @@ def fit_factors(library, n, d, k):
 def factor_memory(n, d, k):
     X = factor_data(n, d, k)
     return peak(lambda: factor_fit("latentia", X, k)) / X.nbytes
-
-
-def peak(fit):
-    """The most bytes that a fit holds at once, after another fit has loaded the kernels."""
-    fit()
-    tracemalloc.start()
-    fit()
-    return tracemalloc.get_traced_memory()[1]
 
 
 def _row(job, ours, theirs, answer, memory):

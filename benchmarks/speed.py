@@ -1,10 +1,18 @@
 """Whole fits from the same start, on overlapping clusters."""
 
-import tracemalloc
-
 import numpy as np
 
-from benchmarks.harness import clusters, gap, installed, isolated, ratio, seconds, table, timed
+from benchmarks.harness import (
+    clusters,
+    gap,
+    installed,
+    isolated,
+    peak,
+    ratio,
+    seconds,
+    table,
+    timed,
+)
 
 STEPS = 20
 GAUSSIAN = [
@@ -99,14 +107,11 @@ def fit_faiss(steps, dtype, n, d, k):
 
 
 def extra_memory(job):
-    """The peak that a fit allocates, kernels included, over the size of its input."""
+    """The peak that a fit allocates, kernels included, in bytes a row."""
     kind, n, d, k = job
     X = gaussian_data(n, d, k) if job in GAUSSIAN else clusters(n, d, k, dtype=kind)[0]
     model = mixture("latentia", kind, X, k, 3) if job in GAUSSIAN else k_means("latentia", X, k, 3)
-    model.fit(X)
-    tracemalloc.start()
-    model.fit(X)
-    return tracemalloc.get_traced_memory()[1] / n
+    return peak(lambda: model.fit(X)) / n
 
 
 def _row(job, ours, theirs, other):

@@ -1,10 +1,8 @@
 """Steps on categories and on missing cells."""
 
-import tracemalloc
-
 import numpy as np
 
-from benchmarks.harness import clusters, installed, isolated, ratio, table, timed
+from benchmarks.harness import clusters, installed, isolated, peak, ratio, table, timed
 
 
 def step_time(fit):
@@ -51,10 +49,7 @@ def gaussian_step(d, k, missing):
     def fit(steps):
         return lt.GaussianMixture(k, solver="plain", tol=0, max_iter=steps).fit(X, start=z)
 
-    took = step_time(fit)[0]
-    tracemalloc.start()
-    fit(2)
-    return took, tracemalloc.get_traced_memory()[1] / X.nbytes
+    return step_time(fit)[0], peak(lambda: fit(2)) / X.nbytes
 
 
 def classes(options):
