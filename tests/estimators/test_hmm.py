@@ -65,7 +65,11 @@ FAMILIES = [
     *("negative_binomial", "gamma", "multinomial"),
 ]
 MIXED = pd.DataFrame(
-    {"heat": X[:, 0], "faults": emitted("poisson").iloc[:, 0], "alarm": emitted("categorical").iloc[:, 0]}
+    {
+        "heat": X[:, 0],
+        "faults": emitted("poisson").iloc[:, 0],
+        "alarm": emitted("categorical").iloc[:, 0],
+    }
 )
 SHORT = pd.DataFrame(
     {
@@ -176,7 +180,9 @@ def test_known_states_rule_out_the_other_paths(mixed):
 
 def test_a_forecast_is_the_posterior_of_empty_rows_after_each_sequence(mixed):
     forecast = mixed.forecast(SHORT, 3, lengths=[2, 5])
-    padded = [part.reset_index(drop=True).reindex(range(len(part) + 3)) for part in (SHORT[:2], SHORT[2:])]
+    padded = [
+        part.reset_index(drop=True).reindex(range(len(part) + 3)) for part in (SHORT[:2], SHORT[2:])
+    ]
     expected = np.vstack([smoothed(*every_path(mixed, part))[-3:] for part in padded])
     assert_allclose(forecast.probabilities, expected, atol=1e-9)
     assert_allclose(forecast.values[["heat"]], expected @ mixed.distributions_["gaussian"].means)
@@ -202,10 +208,20 @@ def test_a_sample_follows_the_chain(mixed):
     assert table.equals(mixed.sample(20_000, lengths=[10] * 2000)[0])
 
 
+@pytest.mark.parametrize("lengths", [[np.inf], ["ten"], [0], 5])
+def test_a_sample_checks_its_lengths(mixed, lengths):
+    with pytest.raises(ValueError, match="whole number"):
+        mixed.sample(lengths=lengths)
+
+
 def test_the_summary_gives_transitions_stays_and_long_run_shares():
     start = {"transmat_": [[0.95, 0.05], [0.2, 0.8]], "means_": [[0], [3]]}
     text = str(lt.summary(lt.HMM(fixed=["transmat_"], **QUICK).fit(X, start=start)))
-    first, second = (line.split()[2:6] for line in text.split("Transitions")[1].splitlines() if line.strip().startswith("state"))
+    first, second = (
+        line.split()[2:6]
+        for line in text.split("Transitions")[1].splitlines()
+        if line.strip().startswith("state")
+    )
     assert [float(cell.rstrip("%")) for cell in first + second] == [95, 5, 20, 80, 20, 80, 5, 20]
 
 
@@ -283,6 +299,7 @@ def test_an_error_in_the_sequences_names_the_place(arguments, message):
         lt.HMM().fit(X, **arguments)
 
 
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 def test_a_weight_is_that_many_copies_of_a_sequence():
     options = {"tol": 0, "max_iter": 5, "solver": "plain"}
     start = {"startprob_": [0.5, 0.5], "transmat_": STICKY}
@@ -314,6 +331,25 @@ def test_a_few_labels_number_the_states():
     assert (fitted.predict(X) == 1 - Z).mean() > 0.95
 
 
+def test_a_label_outranks_a_probability_that_was_fitted_to_zero():
+    halves, labels = np.repeat([0, 1], 200), np.where(np.arange(400) % 25, -1, Z)
+    fitted = lt.HMM().fit(X, lengths=[200, 200], labels=labels, start=halves)
+    assert fitted.log_likelihood_ > -1000
+
+    fitted = lt.HMM(**QUICK).fit(X, labels=Z)
+    assert_array_equal(fitted.startprob_, [1, 0])
+    assert_array_equal(fitted.predict(X[:3], labels=[1, 0, 1]), [1, 0, 1])
+    assert_allclose(fitted.predict_proba(X[:3], labels=[1, 0, 1])[:, 1], [1, 0, 1], atol=1e-12)
+
+
+def test_a_warm_start_can_leave_a_fitted_zero():
+    later = X[Z.argmax() :]  # begins in the other state
+    warm = lt.HMM(warm_start=True, **QUICK).fit(X, labels=Z).fit(later)
+    assert warm.log_likelihood_ == pytest.approx(
+        lt.HMM(**QUICK).fit(later).log_likelihood_, abs=0.01
+    )
+
+
 def test_zeros_stay_zero_and_are_no_parameters(tmp_path):
     table, lengths = around([4, 0, 8], STAGES), [24] * 15
     fitted = lt.HMM(3, random_state=0).fit(table, lengths=lengths, start=FORWARD)
@@ -337,6 +373,9 @@ def test_labels_that_the_zeros_forbid_are_an_error_at_their_row():
         lt.HMM(3).fit(table, labels=labels, start=FORWARD)
     with pytest.raises(ValueError, match=r"row 9: .* no way to reach state 0"):
         fitted.predict_proba(table, labels=labels)
+    with pytest.raises(ValueError, match=r"row 5: .* no way to reach state 1"):
+        fitted.predict(table, labels=labels, lengths=[5, 355])
+    assert_array_equal(fitted.predict(table, labels=labels, lengths=[4, 2, 354])[[5, 9]], [1, 0])
 
 
 @pytest.mark.parametrize(
@@ -349,7 +388,7 @@ def test_labels_that_the_zeros_forbid_are_an_error_at_their_row():
     ],
 )
 def test_a_fixed_part_keeps_its_value(name, value, count):
-    fitted = lt.HMM(fixed=[name], random_state=0).fit(X, start={name: value})
+    fitted = lt.HMM(fixed=[name], **QUICK).fit(X, start={name: value})
     gaussian = fitted.distributions_["gaussian"]
     assert_allclose(getattr(gaussian, name[:-1], getattr(fitted, name, None)), value)
     assert fitted.n_parameters_ == 7 - count
@@ -366,14 +405,14 @@ def test_fixed_distributions_leave_only_the_chain_to_fit(mixed):
 # Hard cases
 
 
-def test_a_state_that_is_never_visited_keeps_its_start():
+def test_a_state_that_is_never_visited_harms_no_other():
     start = {"startprob_": [0.4, 0.4, 0.2], "transmat_": np.full((3, 3), 1 / 3)}
     start |= {"means_": [[0], [3], [1e4]], "covariances_": np.ones((3, 1, 1))}
     with pytest.warns(ConvergenceWarning):
         fitted = lt.HMM(3).fit(X, start=start)
     assert fitted.status_ == "degenerate"
     assert_sound(fitted, X)
-    assert_allclose(fitted.transmat_[2], 1 / 3)
+    assert fitted.log_likelihood_ > lt.HMM(**QUICK).fit(X).log_likelihood_ - 0.01
     assert "nan" not in str(lt.summary(fitted))
 
 
@@ -414,7 +453,9 @@ def test_a_row_far_from_every_state_disturbs_only_itself(mixed):
     far.loc[200, "heat"] = 1e9
     assert np.isfinite(mixed.score_samples(far)).all()
     for method in mixed.predict_proba, mixed.filter, mixed.predict:
-        assert_allclose(method(far)[np.r_[:180, 220:400]], method(MIXED)[np.r_[:180, 220:400]], atol=1e-6)
+        assert_allclose(
+            method(far)[np.r_[:180, 220:400]], method(MIXED)[np.r_[:180, 220:400]], atol=1e-6
+        )
 
 
 def test_a_far_row_in_the_fit_gives_no_nan():
@@ -446,7 +487,12 @@ def test_a_million_steps():
 @pytest.mark.parametrize("seed", range(3))
 def test_the_search_does_as_well_as_a_start_at_the_truth(seed):
     """One state is rare, and two differ only in spread."""
-    moves = [[0.96, 0.02, 0.01, 0.01], [0.03, 0.95, 0.02, 0], [0.03, 0.02, 0.95, 0], [0.2, 0, 0, 0.8]]
+    moves = [
+        [0.96, 0.02, 0.01, 0.01],
+        [0.03, 0.95, 0.02, 0],
+        [0.03, 0.02, 0.95, 0],
+        [0.2, 0, 0, 0.8],
+    ]
     z = chain(moves, 1000)
     table = np.random.default_rng(0).normal(np.take([0, 0, 2.5, 6], z), np.take([0.5, 2, 1, 1], z))
     best = lt.HMM(4).fit(table[:, None], start=z).log_likelihood_

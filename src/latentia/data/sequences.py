@@ -15,29 +15,23 @@ def sequence_heads(table: Table, lengths: Any, sequences: Any) -> Array:
     if lengths is not None and sequences is not None:
         raise ValueError("pass lengths or sequences, not both")
     if sequences is not None:
-        return _from_ids(
-            per_row(table, sequences, "sequences"),
-            sequences if isinstance(sequences, str) else "sequences",
-        )
+        name = sequences if isinstance(sequences, str) else "sequences"
+        return _from_ids(per_row(table, sequences, "sequences"), name)
     return heads_of([table.n_rows] if lengths is None else lengths, table.n_rows)
 
 
-def heads_of(lengths: Any, n_rows: int) -> Array:
-    lengths, heads = checked_lengths(lengths, n_rows), np.zeros(n_rows, bool)
+def heads_of(lengths: Any, n_rows: int | None = None) -> Array:
+    lengths = checked_lengths(lengths, n_rows)
+    heads = np.zeros(lengths.sum(), bool)
     heads[lengths.cumsum() - lengths] = True
     return heads
 
 
-def checked_lengths(lengths: Any, n_rows: int) -> Array:
-    lengths = np.asarray(lengths)
-    if lengths.ndim != 1 or lengths.dtype.kind not in "iuf" or not lengths.size:
-        raise ValueError("lengths must be a list of whole numbers, one for each sequence")
-    if (bad := ~(lengths >= 1) | (lengths != np.floor(lengths))).any():
-        raise ValueError(
-            f"lengths[{bad.argmax()}] is {lengths[bad.argmax()]}; a length is a whole number from 1"
-        )
+def checked_lengths(lengths: Any, n_rows: int | None) -> Array:
+    """Whole numbers from 1, which add up to `n_rows` if that is given."""
+    lengths = _whole_numbers(lengths)
     ends = np.cumsum(lengths, dtype=np.float64)
-    if ends[-1] != n_rows:
+    if n_rows is not None and ends[-1] != n_rows:
         place = (
             f"lengths[{(ends > n_rows).argmax()}] runs past the end"
             if ends[-1] > n_rows
@@ -47,6 +41,20 @@ def checked_lengths(lengths: Any, n_rows: int) -> Array:
             f"lengths add up to {ends[-1]:.0f}, but the table has {n_rows} rows: {place}"
         )
     return np.asarray(lengths, np.intp)
+
+
+def _whole_numbers(given: Any) -> Array:
+    try:
+        lengths = np.asarray(given)
+    except ValueError:  # lists of unequal sizes
+        lengths = np.empty(0)
+    if lengths.ndim != 1 or lengths.dtype.kind not in "iuf" or not lengths.size:
+        raise ValueError("lengths must be a list of whole numbers, one for each sequence")
+    is_sound = np.isfinite(lengths) & (lengths >= 1) & (lengths == np.floor(lengths))
+    if not is_sound.all():
+        s = is_sound.argmin()
+        raise ValueError(f"lengths[{s}] is {lengths[s]}; a length is a whole number from 1")
+    return lengths
 
 
 def comes_back(name: str, row: int, key: Any) -> CellError:
@@ -68,16 +76,14 @@ def _from_ids(ids: Any, name: str) -> Array:
 def sequence_weights(table: Table, weights: Any, heads: Array) -> Array:
     """One weight for each row, from one for each sequence, or from rows that agree within each."""
     owner = np.cumsum(heads) - 1
-    if not isinstance(weights, str) and np.shape(weights) == (owner[-1] + 1,):
+    shape, count = np.shape(weights), int(heads.sum())  # a column's name has the shape ()
+    if shape == (count,):
         weights = np.asarray(weights)[owner]
-    elif not isinstance(weights, str) and np.shape(weights) not in ((), (table.n_rows,)):
-        raise ValueError(
-            f"sample_weight has shape {np.shape(weights)}, but there are {owner[-1] + 1} sequences"
-        )
+    elif shape not in ((), (table.n_rows,)):
+        raise ValueError(f"sample_weight has shape {shape}, but there are {count} sequences")
     found = row_weights(table, weights)
     if (differs := found != found[heads][owner]).any():
         name = weights if isinstance(weights, str) else "sample_weight"
-        raise CellError(
-            name, int(differs.argmax()), "the weight changes within a sequence, which has only one"
-        )
+        problem = "the weight changes within a sequence, which has only one"
+        raise CellError(name, int(differs.argmax()), problem)
     return found

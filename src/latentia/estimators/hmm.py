@@ -8,7 +8,6 @@ import numpy as np
 
 from latentia.data.batch import Batch, sequence_ends
 from latentia.data.filling import as_table
-from latentia.data.names import CellError
 from latentia.data.sequences import heads_of, sequence_heads, sequence_weights
 from latentia.data.spread import inspect
 from latentia.data.tables import Table
@@ -22,7 +21,9 @@ from latentia.estimators.columns import MixedColumns
 from latentia.estimators.dataset import Dataset
 from latentia.estimators.layout import Layout
 from latentia.estimators.rowwise import rowwise
-from latentia.models.markov import MarkovModel, Params
+from latentia.models.markov import MarkovModel, Params, check_reachable
+
+_REVIVED = 1e-7  # a fitted zero starts a warm fit here: it costs nothing, and EM can leave it
 
 
 class Forecast(NamedTuple):
@@ -127,9 +128,9 @@ class HMM(MixedColumns):
     def _arrange(
         self, table: Table, y: Any, sample_weight: Any, lengths: Any = None, sequences: Any = None
     ) -> dict[str, Any]:
-        if y is not None and len(np.asarray(y)) != table.n_rows:
+        if y is not None and np.asarray(y).shape[:1] != (table.n_rows,):
             raise ValueError(
-                "the second argument is y, which is not used; pass the lengths by name, as lengths="
+                "the second argument is y, which is not used; pass lengths= or sequences= by name"
             )
         heads = sequence_heads(table, lengths, sequences)
         return {"heads": heads, "weights": sequence_weights(table, sample_weight, heads)}
@@ -144,18 +145,16 @@ class HMM(MixedColumns):
 
     def _given(self, data: Dataset, start: Any) -> tuple[dict[str, Any], tuple[str, ...]]:
         given, parts = super()._given(data, start)
-        if self._is_warm and start is None and self._allowed.shape == (self._k + 1, self._k):
-            prior = np.where(
-                self._allowed, np.vstack([self.transmat_, self.startprob_]) + 1e-300, 0.0
+        if self._is_warm and self._allowed.shape == (self._k + 1, self._k):
+            prior = np.maximum(
+                self._prior(None, vars(self), self._allowed), _REVIVED * self._allowed
             )
-            given |= {
-                "transmat_": prior[:-1],
-                "startprob_": prior[-1],
-            }  # a fitted zero is still a parameter
+            kept = self._held.union(start if isinstance(start, Mapping) else ())
+            given |= {name: part for name, part in _by_attribute(prior).items() if name not in kept}
         return given, parts
 
     def _prior(self, model: Any, given: Mapping[str, Any], otherwise: Array) -> Array:
-        prior, k = otherwise.copy(), self._k
+        prior, k = otherwise.astype(np.float64), self._k
         if "transmat_" in given:
             prior[:-1] = checked_shares("each line of transmat_", given["transmat_"], (k, k))
         if "startprob_" in given:
@@ -163,8 +162,11 @@ class HMM(MixedColumns):
         return prior
 
     def _structure(self) -> dict[str, Any]:
-        even = self._allowed / self._allowed.sum(axis=1, keepdims=True)
-        return {"transmat_": even[:-1], "startprob_": even[-1]}
+        return _by_attribute(self._allowed)
+
+    def _fitted(self) -> tuple[MarkovModel, Params]:
+        params = super()._fitted()[1]
+        return self._model(self._layout, self._structure()), params
 
     def _export(self, model: MarkovModel, params: Params) -> None:
         self.transmat_, self.startprob_ = params.prior[:-1].copy(), params.prior[-1].copy()
@@ -173,7 +175,12 @@ class HMM(MixedColumns):
 
     def _check_possible(self, data: Dataset, model: Any, pool: Pool) -> None:
         if data.has_labels and not model.allowed.all():
-            inspect(data.everything, partial(_check_reachable, model.allowed))
+            inspect(data.everything, partial(check_reachable, model.allowed))
+
+    def _rows(self, X: Any, *values: Any, **per_row: Any) -> Batch:
+        rows = super()._rows(X, *values, **per_row)
+        check_reachable(self._allowed, rows)
+        return rows
 
     def _path(self, rows: Batch) -> Array:
         model, params = self._fitted()
@@ -188,22 +195,21 @@ class HMM(MixedColumns):
         """The likeliest path of states, by Viterbi's algorithm."""
         return self._path(self._rows(X, **per_row))
 
-    def _filtered(self, rows: Batch) -> Array:
-        model, params = self._fitted()
-        return self._map_rows(
-            rows, model._cost, lambda batch: model.posterior(params, batch, filtered=True)[0].T
-        )
-
     @rowwise(np.float64, lambda self: self.n_components)
     def filter(self, X: Any, **per_row: Any) -> Array:
         """The (n, k) probabilities of the states, given each row and those before it alone."""
-        return self._filtered(self._rows(X, **per_row))
+        rows, (model, params) = self._rows(X, **per_row), self._fitted()
+        return self._map_rows(rows, model._cost, partial(model.filter, params))
 
     def forecast(self, X: Any, steps: int = 1, **per_row: Any) -> Forecast:
         """The `steps` rows that follow each sequence."""
         check_count("steps", steps)
-        rows, (model, params) = self._rows(X, **per_row), self._fitted()
-        chances = [self._filtered(rows)[sequence_ends(rows)[1:] - 1]]
+        rows, (model, params) = self._all_rows(X, **per_row), self._fitted()
+
+        def at_the_ends(batch: Batch) -> Array:
+            return np.asarray(model.filter(params, batch)[sequence_ends(batch)[1:] - 1])
+
+        chances = [self._map_rows(rows, model._cost, at_the_ends)]
         for _ in range(steps):
             chances.append(chances[-1] @ self.transmat_)
         q = np.stack(chances[1:], axis=1).reshape(-1, model.k)
@@ -211,27 +217,22 @@ class HMM(MixedColumns):
         values = model.emissions.impute(params.components, unseen, np.ascontiguousarray(q.T))
         return Forecast(q, as_table(self._schema, values, self._backend))
 
-    def sample(self, n_samples: int = 1, *, lengths: Any = None) -> tuple[Any, Array]:
-        """New rows, as the kind of table that was fitted, and their states."""
-        check_count("n_samples", n_samples)
-        n = n_samples if lengths is None or n_samples > 1 else int(np.sum(lengths))
-        like = Batch(
-            np.zeros((n, self.n_features_in_)),
-            heads=heads_of([n] if lengths is None else lengths, n),
-        )
-        (model, params), rng = self._fitted(), generator(self.random_state)
+    def sample(self, n_samples: int | None = None, *, lengths: Any = None) -> tuple[Any, Array]:
+        """New rows, as the kind of table that was fitted, and their states.
+
+        They are one sequence of `n_samples` rows, 1 by default, or sequences of these `lengths`.
+        """
+        model, params = self._fitted()
+        if n_samples is not None:
+            check_count("n_samples", n_samples)
+        heads = heads_of([n_samples or 1] if lengths is None else lengths, n_samples)
+        like = Batch(np.zeros((len(heads), self.n_features_in_)), heads=heads)
+        rng = generator(self.random_state)
         z = model.draw_components(params, like, rng)
-        return as_table(
-            self._schema, np.array(model.emit(params, like, z, rng).X), self._backend
-        ), z
+        cells = np.array(model.emit(params, like, z, rng).X)
+        return as_table(self._schema, cells, self._backend), z
 
 
-def _check_reachable(allowed: Array, rows: Batch) -> None:
-    labels = np.where(rows.weights > 0, np.asarray(rows.labels), -1).tolist()
-    reachable, states = allowed[-1], np.arange(allowed.shape[1])
-    for row, (label, is_head) in enumerate(zip(labels, np.asarray(rows.heads), strict=True)):
-        reachable = allowed[-1] if is_head else allowed[:-1][reachable].any(axis=0)
-        reachable = reachable if label < 0 else reachable & (states == label)
-        if not reachable.any():
-            problem = f"the zeros in the start leave no way to reach state {label}"
-            raise CellError("labels", row, problem)
+def _by_attribute(prior: Array) -> dict[str, Array]:
+    shares = prior / prior.sum(axis=1, keepdims=True)
+    return {"transmat_": shares[:-1], "startprob_": shares[-1]}

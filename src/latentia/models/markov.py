@@ -6,6 +6,7 @@ import numpy as np
 import scipy.ndimage
 
 from latentia.data.batch import Batch, cached, sequence_ends
+from latentia.data.names import CellError
 from latentia.data.types import Array
 from latentia.engine.model import Cost
 from latentia.families.base import ratio
@@ -18,6 +19,7 @@ from latentia.models.partitions import Space
 
 _SMOOTHING = 0.1  # of each line of a start's transitions is spread evenly: EM never leaves a zero
 _WINDOW = 9  # rows that are averaged for the starts that look at neighbours in time
+_UNLIKELY = 1e-100  # the least chance of an allowed move when labels may call for it
 
 
 class Params(NamedTuple):
@@ -49,11 +51,19 @@ class MarkovModel(ComponentModel[Params]):
         confine(table, batch.labels)
         return table
 
+    def _chain(self, params: Params, batch: Batch) -> tuple[Array, Array]:
+        """The starting probabilities and the transitions. A known state outranks a fitted zero."""
+        prior = params.prior
+        if batch.labels is not None:
+            prior = np.maximum(prior, _UNLIKELY * self.allowed)
+        return prior[-1], prior[:-1]
+
     def _pass(
         self, params: Params, batch: Batch, weights: Array, *, filtered: bool = False
     ) -> tuple[Array, Array, Array]:
-        table, ends = self._log_emissions(params, batch), sequence_ends(batch)
-        return table, *forward_backward(table, ends, weights, *_parts(params), filtered)
+        """The weighted (k, n) posterior, each row's log-likelihood, and the expected transitions."""
+        table, chain = self._log_emissions(params, batch), self._chain(params, batch)
+        return table, *forward_backward(table, sequence_ends(batch), weights, *chain, filtered)
 
     def e_step(self, params: Params, batch: Batch) -> tuple[Stats, float]:
         q, scores, moves = self._pass(params, batch, batch.weights)
@@ -61,13 +71,16 @@ class MarkovModel(ComponentModel[Params]):
         stats = self.emissions.statistics(params.components, batch, q)
         return Stats(counts.sum(axis=0), stats, counts), float(scores @ batch.weights)
 
-    def posterior(
-        self, params: Params, batch: Batch, *, filtered: bool = False
-    ) -> tuple[Array, Array]:
-        return self._pass(params, batch, np.ones(len(batch)), filtered=filtered)[:2]
+    def posterior(self, params: Params, batch: Batch) -> tuple[Array, Array]:
+        return self._pass(params, batch, np.ones(len(batch)))[:2]
+
+    def filter(self, params: Params, batch: Batch) -> Array:
+        """The (n, k) probabilities of the states, given no later row."""
+        return self._pass(params, batch, np.ones(len(batch)), filtered=True)[0].T
 
     def likeliest_path(self, params: Params, batch: Batch) -> Array:
-        return viterbi(self._log_emissions(params, batch), sequence_ends(batch), *_parts(params))
+        table, chain = self._log_emissions(params, batch), self._chain(params, batch)
+        return viterbi(table, sequence_ends(batch), *chain)
 
     def capacity(self, bounds: tuple[float, float]) -> float:
         """Runs of rows show more patterns than one row can."""
@@ -141,15 +154,32 @@ class MarkovModel(ComponentModel[Params]):
         return Params(prior, reordered(params.components, order))
 
 
-def _parts(params: Params) -> tuple[Array, Array]:
-    return params.prior[-1], params.prior[:-1]
-
-
 def _progress(batch: Batch) -> Array:
     """How far through its sequence each row is, in [0, 1)."""
     ends = sequence_ends(batch)
     lengths = np.diff(ends)
     return np.asarray((np.arange(len(batch)) - ends[:-1].repeat(lengths)) / lengths.repeat(lengths))
+
+
+def check_reachable(allowed: Array, rows: Batch) -> None:
+    """Raise at the first known state that no allowed path leads to."""
+    if rows.labels is None or allowed.all():
+        return
+    known = np.flatnonzero((rows.labels >= 0) & (rows.weights > 0))
+    states, ends, k = rows.labels[known], sequence_ends(rows), allowed.shape[1]
+    heads = ends[np.searchsorted(ends, known, "right") - 1]
+    before = np.append(-1, known)[:-1]
+    # One step before a sequence, the chain is in a state k, which the last line of `allowed` leaves.
+    sources = np.where(before < heads, k, np.roll(states, 1))
+    gaps = known - np.maximum(before, heads - 1)
+    moves, is_possible = np.pad(allowed, [(0, 0), (0, 1)]), np.empty(len(known), bool)
+    for gap in np.unique(gaps):
+        own = gaps == gap
+        is_possible[own] = np.linalg.matrix_power(moves, gap)[sources[own], states[own]]
+    if not is_possible.all():
+        first = is_possible.argmin()
+        problem = f"the zeros in the start leave no way to reach state {states[first]}"
+        raise CellError("labels", int(known[first]), problem)
 
 
 def long_run_shares(start: Array, transitions: Array) -> Array:
