@@ -13,6 +13,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 from support import assert_rises
 
 import latentia as lt
+from latentia.models.factors import FactorModel
 
 LOADINGS = np.array([[0.9, 0.8, 0.7, 0.8, 0, 0, 0], [0, 0, 0, 0, 0.8, 0.7, 0.6]])
 NOISE = 1 - (LOADINGS**2).sum(axis=0)
@@ -23,7 +24,9 @@ ROTATIONS = [None, "varimax", "oblimin"]
 
 def simulated(n, correlation=0.0):
     rng = np.random.default_rng(0)
-    factors = rng.multivariate_normal([0, 0], [[1, correlation], [correlation, 1]], n, method="cholesky")
+    factors = rng.multivariate_normal(
+        [0, 0], [[1, correlation], [correlation, 1]], n, method="cholesky"
+    )
     return 5 + (factors @ LOADINGS + rng.normal(size=(n, 7)) * np.sqrt(NOISE)) * UNITS
 
 
@@ -41,7 +44,9 @@ def dense_scores(table, mean, covariance):
     scores, seen = np.zeros(len(table)), ~np.isnan(table)
     for i in np.flatnonzero(seen.any(axis=1)):
         own, offset = covariance[np.ix_(seen[i], seen[i])], (table[i] - mean)[seen[i]]
-        scores[i] = -(np.linalg.slogdet(2 * np.pi * own)[1] + offset @ np.linalg.solve(own, offset)) / 2
+        scores[i] = (
+            -(np.linalg.slogdet(2 * np.pi * own)[1] + offset @ np.linalg.solve(own, offset)) / 2
+        )
     return scores
 
 
@@ -93,7 +98,9 @@ def test_scores_and_fills_are_conditional_means(rotation):
     fitted, table = fit(X, rotation=rotation), HOLED[:20]
     covariance, joint = fitted.get_covariance(), fitted.factor_correlation_ @ fitted.components_
     assert_allclose(covariance, fit(X).get_covariance())
-    for row, scores, filled in zip(table, fitted.transform(table), fitted.impute(table), strict=True):
+    for row, scores, filled in zip(
+        table, fitted.transform(table), fitted.impute(table), strict=True
+    ):
         seen = ~np.isnan(row)
         pull = np.linalg.solve(covariance[np.ix_(seen, seen)], (row - fitted.mean_)[seen])
         assert_allclose(scores, joint[:, seen] @ pull, atol=1e-9)
@@ -125,6 +132,7 @@ def test_sign_and_order_depend_on_neither_seed_nor_units_nor_the_order_of_column
         assert_allclose(other.components_[:, ::-1] / scale, expected, atol=0.01)
 
 
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 @pytest.mark.parametrize("table", [X, HOLED], ids=["complete", "holed"])
 def test_a_weight_is_that_many_copies(table):
     weights, options = np.arange(300) % 3, {"tol": 0, "max_iter": 4, "solver": "plain"}
@@ -137,7 +145,11 @@ def test_a_weight_is_that_many_copies(table):
 
 @pytest.mark.parametrize(
     ("name", "value", "count"),
-    [("components_", LOADINGS * UNITS, 14), ("noise_variance_", NOISE, 20), ("mean_", np.full(7, 5), 20)],
+    [
+        ("components_", LOADINGS * UNITS, 14),
+        ("noise_variance_", NOISE, 20),
+        ("mean_", np.full(7, 5), 20),
+    ],
 )
 def test_a_fixed_part_keeps_its_value(name, value, count):
     fitted = fit(X, fixed=[name], start={name: value})
@@ -200,13 +212,13 @@ def test_a_constant_column_is_left_out(noise_type):
     table[0, 0] = np.nan
     with pytest.warns(UserWarning, match="constant"):
         fitted = fit(table, noise_type=noise_type)
-    assert fitted.log_likelihood_ == pytest.approx(fit(X, noise_type=noise_type).log_likelihood_, abs=0.01)
+    assert fitted.log_likelihood_ == pytest.approx(
+        fit(X, noise_type=noise_type).log_likelihood_, abs=0.01
+    )
     assert fitted.impute(table)[0, 0] == pytest.approx(0.1)
 
 
 def test_steps_on_complete_rows_read_only_their_scatter(monkeypatch):
-    from latentia.models.factors import FactorModel
-
     sizes, e_step = set(), FactorModel.e_step
     monkeypatch.setattr(FactorModel, "e_step", lambda *a: sizes.add(len(a[-1])) or e_step(*a))
     fit(simulated(50_000))
@@ -233,11 +245,12 @@ def test_many_columns_need_no_square_matrix(holes):
     [
         ({"k": 8}, "n_components=8 .* 7 "),
         ({"noise_type": "full"}, "isotropic"),
-        ({"rotation": "promax"}, "oblimin"),
+        ({"rotation": "promax"}, "unknown rotation"),
         ({"solver": "online"}, "squarem"),
         ({"fixed": ["mean_"]}, "fixed but has no value"),
         ({"start": np.arange(300) % 2}, "start must be a dict"),
         ({"start": {"components_": LOADINGS.T}}, r"shape \(2, 7\)"),
+        ({"start": {"components_": np.ones((2, 7))}}, "a combination of the others"),
         ({"start": {"noise_variance_": -1.0}}, "positive"),
         ({"start": {"noise_variance_": NOISE}, "noise_type": "isotropic"}, "the same in each"),
     ],

@@ -1,7 +1,8 @@
 """`FactorAnalysis`."""
 
 import warnings
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -22,7 +23,8 @@ from latentia.estimators.dataset import Dataset
 from latentia.estimators.likelihood import LikelihoodEstimator
 from latentia.estimators.rowwise import rowwise
 from latentia.families.profile import Profile
-from latentia.models.factors import FactorModel, Params, Posterior, condensed
+from latentia.models.condensing import condensed
+from latentia.models.factors import FactorModel, Params, Posterior
 from latentia.models.rotations import ROTATIONS, rotate
 
 _PARTS = ("components_", "noise_variance_", "mean_")
@@ -61,6 +63,10 @@ class FactorAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Likeliho
     mean_: Array
     factor_correlation_: Array
     _kept = (*LikelihoodEstimator._kept, "_profile")
+    _degenerate = (
+        "the factors leave no noise, so the likelihood means little; use fewer factors, or pass "
+        "standardize=True if one column's unit dwarfs the others'"
+    )
 
     def __init__(
         self,
@@ -114,13 +120,17 @@ class FactorAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Likeliho
             raise ValueError(
                 "factors are not classes: there are no labels, and start must be a dict"
             )
-        given = (self._parts() if self._is_warm else {}) | given_parts(start, _PARTS)
-        model, d = (
-            self._model(data.profile(pool), self._fixed(_PARTS, given)),
-            len(data.schema.columns),
-        )
-        model.pin = lambda params: self._params(model, given, d, params)
+        own = given_parts(start, _PARTS)
+        given = (self._parts() if self._is_warm else {}) | own
+        model = self._model(data.profile(pool), self._fixed(_PARTS, given))
+        model.pin = partial(_with_given, model, given, len(data.schema.columns))
         pinned = model.pin(model.blank())
+        is_guess = "components_" in own.keys() - model.fixed
+        if is_guess and np.linalg.matrix_rank(pinned.loadings) < model.k:
+            raise ValueError(
+                "components_ in start has a factor that is zero or a combination of the others, "
+                "which EM cannot undo; give each factor loadings of its own"
+            )
         return Problem(model, pinned if len(given) == len(_PARTS) else None)
 
     def _parts(self) -> dict[str, Array]:
@@ -129,58 +139,27 @@ class FactorAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Likeliho
         return parts | {"components_": self._root().T @ self.components_}
 
     def _root(self) -> Array:
+        """The matrix that turns uncorrelated factors into those that are shown."""
         k = len(self.components_)
-        return np.linalg.cholesky(
-            checked_array("factor_correlation_", self.factor_correlation_, (k, k))
-        )
-
-    def _params(
-        self, model: FactorModel, given: Mapping[str, Any], d: int, otherwise: Any
-    ) -> Params:
-        def part(name: str, shape: tuple[int, ...]) -> Array:
-            value = np.full(d, given[name]) if np.ndim(given[name]) == 0 else given[name]
-            return checked_array(name, value, shape)[..., model.kept]
-
-        mean = (
-            (part("mean_", (d,)) - model.origin) / model.scale
-            if "mean_" in given
-            else otherwise.mean
-        )
-        loadings = (
-            (part("components_", (model.k, d)) / model.scale).T
-            if "components_" in given
-            else otherwise.loadings
-        )
-        noise = (
-            part("noise_variance_", (d,)) / model.scale**2
-            if "noise_variance_" in given
-            else otherwise.noise
-        )
-        if noise.min() <= 0 or (model.isotropic and not np.allclose(noise, noise[0], atol=0)):
-            raise ValueError(
-                "noise_variance_ must be positive, and the same in each column if isotropic"
-            )
-        return Params(mean, loadings, noise, noise)
+        correlations = checked_array("factor_correlation_", self.factor_correlation_, (k, k))
+        return np.linalg.cholesky(correlations)
 
     def _shown(self, model: FactorModel, params: Params) -> dict[str, Array]:
         """The fitted attributes for these parameters."""
-        profile, units = self._profile, (self._profile.deviation[model.kept] / model.scale)[:, None]
-        loadings, correlations = params.loadings, np.eye(model.k)
-        if "components_" not in model.fixed:
-            loadings, correlations = rotate(
-                loadings / units, params.noise / units[:, 0] ** 2, self.rotation
-            )
-            loadings = loadings * units
+        profile, kept = self._profile, model.kept
         components, noise = np.zeros((model.k, len(profile.mean))), np.zeros(len(profile.mean))
-        components[:, model.kept], noise[model.kept] = (
-            loadings.T * model.scale,
-            params.noise * model.scale**2,
-        )
-        mean = model.expected_rows(params, np.zeros((1, model.k)), profile.mean)[0]
+        components[:, kept] = params.loadings.T * model.scale
+        noise[kept] = params.noise * model.scale**2
+        correlations = np.eye(model.k)
+        if "components_" not in model.fixed:
+            units = profile.deviation[kept]
+            standardized = (components[:, kept] / units).T
+            turned, correlations = rotate(standardized, noise[kept] / units**2, self.rotation)
+            components[:, kept] = turned.T * units
         return {
             "components_": components,
             "noise_variance_": noise,
-            "mean_": mean,
+            "mean_": model.expected_rows(params, np.zeros((1, model.k)), profile.mean)[0],
             "factor_correlation_": correlations,
         }
 
@@ -191,29 +170,13 @@ class FactorAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Likeliho
 
     def _warn(self, problem: Problem, result: Result[Any]) -> None:
         super()._warn(problem, result)
-        model, names = problem.model, np.array(self._schema.names, dtype=object)
-        if model.d < len(names):
-            warnings.warn(
-                f"constant columns are left out of the likelihood: {quoted(np.delete(names, model.kept))}",
-                stacklevel=4,
-            )
-        if model.n_parameters > (known := model.d * (model.d + 3) // 2):
-            message = (
-                f"{model.n_parameters} parameters, but {model.d} columns can identify only {known}; "
-                "use fewer factors"
-            )
-            warnings.warn(f"the model is not identified: it has {message}", stacklevel=4)
-        elif (taken := model.heywood(result.params)).size:
-            warnings.warn(
-                f"Heywood case: the factors leave no noise in {quoted(names[taken])}. There may be too many "
-                "factors, too few rows, or a column that repeats others",
-                stacklevel=4,
-            )
+        for doubt in _doubts(problem.model, result.params, self._schema.names):
+            warnings.warn(doubt, stacklevel=4)
 
     def _fitted(self) -> tuple[FactorModel, Params]:
         check_is_fitted(self)
         model = self._model(self._profile)
-        return model, self._params(model, self._parts(), len(self._schema.columns), None)
+        return model, _with_given(model, self._parts(), len(self._schema.columns), model.blank())
 
     def _estimated(self) -> tuple[FactorModel, Params]:
         params = self._fitted()[1]
@@ -265,7 +228,8 @@ class FactorAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Likeliho
     def sample(self, n_samples: int = 1) -> tuple[Array, Array]:
         """New rows and their factors."""
         check_count("n_samples", n_samples)
-        (model, params), rng = self._fitted(), generator(self.random_state)
+        model, params = self._fitted()
+        rng = generator(self.random_state)
         like = Batch(np.tile(self.mean_, (n_samples, 1)))
         z = model.draw_components(params, like, rng)
         return np.array(model.emit(params, like, z, rng).X), z @ self._root().T
@@ -275,3 +239,41 @@ class FactorAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Likeliho
         check_is_fitted(self)
         loadings = self._parts()["components_"]
         return np.asarray(loadings.T @ loadings + np.diag(self.noise_variance_))
+
+
+def _with_given(model: FactorModel, given: Mapping[str, Any], d: int, params: Params) -> Params:
+    """The parameters with any values by fitted attribute, for all `d` columns, put in."""
+
+    def part(name: str, shape: tuple[int, ...]) -> Array:
+        value = np.full(d, given[name]) if np.ndim(given[name]) == 0 else given[name]
+        return checked_array(name, value, shape)[..., model.kept]
+
+    mean, loadings, noise, _ = params
+    if "mean_" in given:
+        mean = (part("mean_", (d,)) - model.origin) / model.scale
+    if "components_" in given:
+        loadings = (part("components_", (model.k, d)) / model.scale).T
+    if "noise_variance_" in given:
+        noise = part("noise_variance_", (d,)) / model.scale**2
+    if noise.min() <= 0 or (model.isotropic and not np.allclose(noise, noise[0], atol=0)):
+        raise ValueError(
+            "noise_variance_ must be positive, and the same in each column if isotropic"
+        )
+    return Params(mean, loadings, noise, noise)
+
+
+def _doubts(model: FactorModel, params: Params, columns: list[str]) -> Iterator[str]:
+    """What the user should know before trusting a fit."""
+    names = np.array(columns, dtype=object)
+    if (constant := np.delete(names, model.kept)).size:
+        yield f"constant columns are left out of the likelihood: {quoted(constant)}"
+    if model.n_parameters > (moments := model.d * (model.d + 3) // 2):
+        yield (
+            f"the model is not identified: it has {model.n_parameters} parameters, but "
+            f"{model.d} column(s) can identify only {moments}; use fewer factors"
+        )
+    elif (taken := model.heywood(params)).size:
+        yield (
+            f"Heywood case: the factors leave no noise in {quoted(names[taken])}. There may be "
+            "too many factors, too few rows, or a column that repeats others"
+        )

@@ -1,15 +1,12 @@
 """Factor analysis: each row is mean + loadings @ z + noise, with z a hidden standard normal."""
 
-import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from latentia.data.batch import Batch, cached, frozen, with_cells
-from latentia.data.spread import Rows
+from latentia.data.batch import Batch, with_cells
 from latentia.data.types import Array
-from latentia.engine.executor import Executor
 from latentia.engine.model import Cost, Effort
 from latentia.families.profile import Profile
 
@@ -20,7 +17,6 @@ _LEAST_OPEN = 1e-4  # caps the lengthening of a noise variance's step
 _HEYWOOD_NOISE, _HEYWOOD_OPEN = 1e-3, 0.02  # below both, a factor has become a copy of the column
 _RIDGE = 1e-14  # of the rows' weight: solves a regression on a column with fewer cells than factors
 _SPARE_AXES, _POWER_STEPS = 10, 2  # of a start's principal axes, which need only be rough
-_SCATTER_UP_TO = 1000  # columns
 
 
 class Params(NamedTuple):
@@ -64,10 +60,10 @@ class FactorModel:
         self.k, self.isotropic, self.fixed = k, isotropic, fixed
         self.kept = np.flatnonzero(profile.deviation > 0)
         self.d = d = len(self.kept)
+        if not d:
+            raise ValueError("no column varies: the table has one sample, or only copies of one")
         if d < k:
-            raise ValueError(
-                f"n_components={k} is more than the {d} feature(s) that vary; with 1 sample none does"
-            )
+            raise ValueError(f"n_components={k} is more than the {d} column(s) that vary")
         self.origin, self.scale = profile.mean[self.kept], profile.deviation[self.kept]
         if isotropic and not standardize:
             self.scale = np.full(d, np.sqrt(np.mean(self.scale**2)))
@@ -81,7 +77,8 @@ class FactorModel:
         self.n_parameters = sum(size for name, size in sizes.items() if name not in fixed)
         self.pin: Callable[[Any], Params] = lambda params: params
         row = d * (10 + k) + (3000 + d * k * k / 2 if self.has_holes else 0)
-        self._cost, self._rounding = Cost(row, 3e5 + 10 * d * k * k), 1e-9
+        self._cost = Cost(row, 3e5 + 10 * d * k * k)
+        self._rounding = 1e-9
         starts = 1 if isotropic else 4  # probabilistic PCA of complete rows has one maximum
         self._effort = Effort(4096, min_starts=starts, max_starts=30, agreeing=starts)
 
@@ -103,14 +100,16 @@ class FactorModel:
         pulls = loadings / params.noise[:, None]
         constants = np.log(2 * np.pi * params.noise) + 2 * np.log(self.scale)
         if holes is None:
-            precisions, constant = (np.eye(k) + loadings.T @ pulls)[None], constants.sum()
+            constant = constants.sum()
+            precisions = (np.eye(k) + loadings.T @ pulls)[None]
             covariances = np.linalg.inv(precisions)
             means = cells @ (pulls @ covariances[0])
             cells -= means @ loadings.T
         else:
             seen = (~holes).astype(np.float64)
             terms = (loadings[:, :, None] * pulls[:, None, :]).reshape(self.d, -1)
-            precisions, constant = np.eye(k) + (seen @ terms).reshape(-1, k, k), seen @ constants
+            constant = seen @ constants
+            precisions = np.eye(k) + (seen @ terms).reshape(-1, k, k)
             covariances = np.linalg.inv(precisions)
             cells *= seen
             means = np.einsum("iab,ib->ia", covariances, cells @ pulls)
@@ -130,10 +129,8 @@ class FactorModel:
             unseen = np.zeros((self.d if self.has_holes else 1, k + 1, k + 1))
         else:
             lacking = holes.T * weights
-            doubt, lost = (
-                np.tensordot(weights, covariances, 1),
-                np.tensordot(lacking, covariances, 1),
-            )
+            doubt = np.tensordot(weights, covariances, 1)
+            lost = np.tensordot(lacking, covariances, 1)
             unseen = np.tensordot(lacking, u[:, :, None] * u[:, None, :], 1)
             unseen[:, :k, :k] += lost
             seen_doubt = doubt - lost
@@ -191,6 +188,11 @@ class FactorModel:
     def shorten(self, params: Params, proposal: Params, fraction: float) -> Params:
         excess = proposal.noise / proposal.cautious
         return proposal._replace(noise=proposal.cautious * excess ** (fraction**2))
+
+    def is_degenerate(self, params: Params, stats: Stats) -> bool:
+        """With no isotropic noise left, only the floor keeps the likelihood finite."""
+        is_free = self.isotropic and "noise_variance_" not in self.fixed
+        return is_free and bool(params.noise[0] <= 2 * self.floor)
 
     def heywood(self, params: Params) -> Array:
         """The columns that a factor has taken over, leaving them no noise."""
@@ -271,31 +273,3 @@ def _principal_axes(cells: Array, k: int, rng: np.random.Generator) -> tuple[Arr
         basis = np.linalg.qr(cells @ (basis.T @ cells).T)[0]
     _, values, axes = np.linalg.svd(basis.T @ cells, full_matrices=False)
     return values[:k] ** 2, axes[:k].T
-
-
-def condensed(rows: Rows, executor: Executor, profile: Profile) -> Rows:
-    """2 d rows with the same mean, scatter and weight as many complete ones, and so the same fit."""
-    d = len(profile.mean)
-    if profile.missing.any() or d > _SCATTER_UP_TO or len(rows) <= 2 * d:
-        return rows
-    scale = np.where(profile.deviation > 0, profile.deviation, 1.0)
-
-    def scatter(batch: Batch) -> Array:
-        total = np.zeros((d, d))
-        for first in range(0, len(batch), step := max(256, math.ceil(2**15 / d))):  # in cache
-            centred = batch.X[first : first + step] - profile.mean
-            centred *= np.sqrt(batch.weights[first : first + step])[:, None]
-            total += centred.T @ centred
-        return total
-
-    def build(_: Rows) -> Batch:
-        values, axes = np.linalg.eigh(
-            executor.total(scatter) / executor.weight / np.outer(scale, scale)
-        )
-        offsets = (axes * np.sqrt(np.maximum(values, 0) * d)).T * scale
-        return Batch(
-            frozen(profile.mean + np.vstack([offsets, -offsets])),
-            np.full(2 * d, executor.weight / (2 * d)),
-        )
-
-    return cached(rows, "condensed", build)

@@ -5,7 +5,8 @@ import numpy as np
 from latentia.data.types import Array
 
 ROTATIONS = ("varimax", "oblimin")
-_ROUNDS, _SETTLED = 2000, 1e-9
+_ROUNDS, _SETTLED = 2000, 1e-9  # a turn has settled well below what standard errors can feel
+_STARTS = 5  # varimax has local maxima, and the principal axes can be a stationary point of it
 
 
 def rotate(loadings: Array, noise: Array, name: str | None) -> tuple[Array, Array]:
@@ -14,7 +15,8 @@ def rotate(loadings: Array, noise: Array, name: str | None) -> tuple[Array, Arra
     Unrotated factors are the principal axes of loadings / sqrt(noise). Rotated ones are in order
     of their sums of squares. Each factor's largest loading is positive.
     """
-    k, correlations = loadings.shape[1], np.eye(loadings.shape[1])
+    k = loadings.shape[1]
+    correlations = np.eye(k)
     axes = np.linalg.svd(loadings / np.sqrt(noise)[:, None], full_matrices=False)[2]
     loadings = loadings @ axes.T
     loadings = loadings * _signs(loadings)
@@ -36,16 +38,20 @@ def _signs(loadings: Array) -> Array:
 def _varimax(loadings: Array) -> Array:
     """Kaiser (1958), with his normalization of the rows."""
     rows = loadings / np.maximum(np.linalg.norm(loadings, axis=1, keepdims=True), 1e-12)
-    turn = np.eye(rows.shape[1])
+    d, k = rows.shape
+    turns = np.linalg.qr(np.random.default_rng(0).standard_normal((_STARTS, k, k)))[0]
+    turns[0] = np.eye(k)
     for _ in range(_ROUNDS):
-        turned = rows @ turn
-        gradient = rows.T @ (turned**3 - turned * (turned**2).mean(axis=0))
-        damping = 0.5 * len(rows) / len(turn) * turn  # without it, the steps can cycle
-        left, _, right = np.linalg.svd(gradient + damping)
-        turn, before = left @ right, turn
-        if np.abs(turn - before).max() < _SETTLED:
+        turned = rows @ turns
+        squares = turned**2
+        gradients = rows.T @ (turned * (squares - squares.mean(axis=1, keepdims=True)))
+        damping = 0.5 * d / k * turns  # without it, the steps can cycle
+        left, _, right = np.linalg.svd(gradients + damping)
+        turns, before = left @ right, turns
+        if np.abs(turns - before).max() < _SETTLED:
             break
-    return np.asarray(loadings @ turn)
+    values = squares.var(axis=1).sum(axis=1)
+    return np.asarray(loadings @ turns[np.argmax(values > values.max() - _SETTLED)])
 
 
 def _quartimin(loadings: Array) -> tuple[Array, Array]:
