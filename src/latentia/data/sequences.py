@@ -76,7 +76,7 @@ def _from_ids(ids: Any, name: str) -> Array:
 def sequence_weights(table: Table, weights: Any, heads: Array) -> Array:
     """One weight for each row, from one for each sequence, or from rows that agree within each."""
     owner = np.cumsum(heads) - 1
-    shape, count = np.shape(weights), int(heads.sum())  # a column's name has the shape ()
+    shape, count = np.asarray(weights).shape, int(heads.sum())  # a column's name has the shape ()
     if shape == (count,):
         weights = np.asarray(weights)[owner]
     elif shape not in ((), (table.n_rows,)):
