@@ -12,7 +12,8 @@ from support import MEASURES, groups, penguins
 
 import latentia as lt
 from latentia.inference import errors as module
-from latentia.inference.errors import BOUNDARY, COLLINEAR, DEGENERATE, UNIDENTIFIED, leaves_of
+from latentia.inference.errors import BOUNDARY, COLLINEAR, DEGENERATE, UNIDENTIFIED
+from latentia.inference.places import flat, leaves_of
 
 pytestmark = pytest.mark.filterwarnings("ignore:no standard error")
 
@@ -39,10 +40,6 @@ def table(family, z=Z, holes=False):
     if holes:
         X[rng.random(X.shape) < 0.12] = np.nan
     return X
-
-
-def flat(tree):
-    return np.concatenate([leaf.ravel() for _, leaf in leaves_of(tree)])
 
 
 def hessian(function, size, step=2e-4):
@@ -72,7 +69,9 @@ def assert_agrees_with_hessian(fitted, X, y=None, *, n_held=0, rtol=2e-3, **per_
     slopes = jacobian(lambda move: model.to_coordinates(at(move)), len(centre), 1e-4)
     tangents = scipy.linalg.orth(slopes * (np.abs(np.diag(slopes)) > 1e-6), 1e-2)
     curvature = -hessian(lambda move: model.e_step(at(tangents @ move), rows)[1], tangents.shape[1])
-    values, vectors = (part[..., n_held - fitted.n_parameters_ :] for part in np.linalg.eigh(curvature))
+    values, vectors = (
+        part[..., n_held - fitted.n_parameters_ :] for part in np.linalg.eigh(curvature)
+    )
     shown = jacobian(lambda move: flat(fitted._shown(model, at(tangents @ move))), len(curvature))
     expected = np.linalg.norm(shown @ vectors / np.sqrt(values), axis=1)
     found = flat({name: errors[name] for name in fitted._shown(model, params)})
@@ -92,7 +91,11 @@ def regression_rows(family):
     link = np.where(Z, 1.5 + X @ [0.5, -0.4], X @ [-0.6, 0.2])
     if family == "binomial":
         return X, rng.binomial(12, 1 / (1 + np.exp(-link))), {"trials": 12}
-    return X, link + 0.4 * rng.normal(size=N) if family == "gaussian" else rng.poisson(np.exp(link)), {}
+    return (
+        X,
+        link + 0.4 * rng.normal(size=N) if family == "gaussian" else rng.poisson(np.exp(link)),
+        {},
+    )
 
 
 def factor_rows(noise=0.6, n=N, seed=3):
@@ -357,7 +360,9 @@ def test_a_rate_of_zero_is_on_the_boundary(seed):
     assert errors.reasons == {'distributions_["poisson"].rates[1, 0]': BOUNDARY}
 
 
-@pytest.mark.parametrize(("family", "field"), [("student", "df[0]"), ("negative_binomial", "sizes[0, 0]")])
+@pytest.mark.parametrize(
+    ("family", "field"), [("student", "df[0]"), ("negative_binomial", "sizes[0, 0]")]
+)
 def test_a_tail_that_is_not_there_is_on_the_boundary(family, field):
     X = np.random.default_rng(0).binomial(6, 0.5, (N, 1))
     errors = lt.standard_errors(lt.Mixture(families=family).fit(X), X)
@@ -390,7 +395,9 @@ def test_a_heywood_case_leaves_the_errors_of_regressions_on_its_column():
 @pytest.mark.parametrize("noise_type", ["diagonal", "isotropic"])
 def test_factors_with_little_noise_are_identified(noise_type):
     X = factor_rows(noise=3e-3)
-    errors = lt.standard_errors(lt.FactorAnalysis(2, noise_type=noise_type, random_state=0).fit(X), X)
+    errors = lt.standard_errors(
+        lt.FactorAnalysis(2, noise_type=noise_type, random_state=0).fit(X), X
+    )
     assert not errors.reasons
     np.testing.assert_allclose(errors["mean_"], X.std(axis=0) / np.sqrt(N), 1e-3)
 
@@ -416,7 +423,9 @@ def test_columns_that_never_meet_have_no_covariance():
     X = table("gaussian")
     X[:150, 0] = X[150:, 1] = np.nan
     errors = lt.standard_errors(lt.GaussianMixture().fit(X), X)
-    assert errors.reasons == dict.fromkeys(["covariances_[0, 0, 1]", "covariances_[0, 1, 0]"], UNIDENTIFIED)
+    assert errors.reasons == dict.fromkeys(
+        ["covariances_[0, 0, 1]", "covariances_[0, 1, 0]"], UNIDENTIFIED
+    )
     np.testing.assert_allclose(errors["means_"][0], np.nanstd(X, axis=0) / np.sqrt(150), 1e-3)
 
 
@@ -425,7 +434,9 @@ def test_redundant_columns_take_their_errors_from_the_rest():
     x = table("gaussian")[:, 0]
     X = np.column_stack([x, 3 * x + 1, np.ones(N)])
     errors = lt.standard_errors(lt.GaussianMixture().fit(X), X)
-    np.testing.assert_allclose(errors["means_"][0], np.array([1, 3, 0]) * x.std() / np.sqrt(N), 1e-4)
+    np.testing.assert_allclose(
+        errors["means_"][0], np.array([1, 3, 0]) * x.std() / np.sqrt(N), 1e-4
+    )
 
 
 @pytest.mark.filterwarnings("ignore:.*collinear")

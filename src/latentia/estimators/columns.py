@@ -36,12 +36,10 @@ class MixedColumns(Clustering):
     standardize: bool
 
     def _reading_key(self) -> str:
-        return repr((self.families, getattr(self, "covariates", None)))
+        return repr((self.families, self._covariates))
 
     def _chosen(self, names: list[str]) -> dict[str, str]:
-        covariates = getattr(self, "covariates", None) or ()
-        covariates = [covariates] if isinstance(covariates, str) else covariates
-        predictors = chosen_families(dict.fromkeys(covariates, "gaussian"), names)
+        predictors = chosen_families(dict.fromkeys(self._covariates, "gaussian"), names)
         chosen = chosen_families(self.families, names)
         as_levels = {} if isinstance(self.families, str) else chosen
         return chosen | {
@@ -53,15 +51,11 @@ class MixedColumns(Clustering):
         return learn_schema(table, self._chosen(table.names), leave_out, weights)
 
     def _learn_layout(self, data: Dataset, pool: Pool) -> Layout:
-        return Layout.learn(
-            data,
-            families_of(
-                data.schema,
-                self._chosen(data.schema.names if data.table is None else data.table.names),
-            ),
-            pool,
-            reduce=True,
-        )
+        if data.table is None:  # rows that this fit simulated
+            families = self._layout.families
+        else:
+            families = families_of(data.schema, self._chosen(data.table.names))
+        return Layout.learn(data, families, pool, reduce=True)
 
     def _emissions(self, layout: Layout, fixed: Collection[str]) -> Emissions:
         return layout.emissions(

@@ -56,6 +56,14 @@ class ComponentEstimator(LikelihoodEstimator, Incremental):
     _layout: Layout
     _component_attributes: tuple[str, ...] = ("distributions_",)
 
+    @property
+    def _covariates(self) -> list[Any]:
+        """One column or many, from any kind of collection."""
+        given = getattr(self, "covariates", None)
+        if given is None:
+            return []
+        return [given] if isinstance(given, str) or not np.iterable(given) else list(given)
+
     @abstractmethod
     def _learn_layout(self, data: Dataset, pool: Pool) -> Layout: ...
 

@@ -8,6 +8,8 @@ from latentia.data.spread import Rows, weight_of
 from latentia.engine.pool import Pool
 from latentia.estimators.base import Estimator
 
+_ASTRAY = 0.5  # nats: rows whose log-likelihood is this far off are not those of the fit
+
 
 def criteria(
     log_likelihood: float, n_parameters: int, weight: float, doubt: float = 0.0
@@ -42,6 +44,16 @@ class LikelihoodEstimator(Estimator):
     @abstractmethod
     def _totals(self, rows: Rows) -> tuple[float, float]:
         """The weighted log-likelihood of these rows, and the doubt about their components."""
+
+    def _check_same_rows(self, log_likelihood: float) -> None:
+        """Raise unless rows with this log-likelihood can be those of the fit."""
+        slack = _ASTRAY * min(1.0, self._weight / 100)  # weights may be shares
+        if not math.isclose(log_likelihood, self.log_likelihood_, rel_tol=1e-6, abs_tol=slack):
+            raise ValueError(
+                f"these rows have a log-likelihood of {log_likelihood:.3f}, but the fit had "
+                f"{self.log_likelihood_:.3f}; pass the table, and the weights, labels, lengths or "
+                "trials, that it was fitted on"
+            )
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None, **per_row: Any) -> float:
         """The mean log-likelihood of a row."""

@@ -23,36 +23,31 @@ class Mixing(ComponentEstimator):
 
     @property
     def _prior_attributes(self) -> tuple[str, ...]:
-        return (
-            ("covariate_coef_", "covariate_intercept_")
-            if getattr(self, "covariates", None)
-            else ("weights_",)
-        )
+        if self._covariates:
+            return "covariate_coef_", "covariate_intercept_"
+        return ("weights_",)
 
     def _prior(self, model: MixtureModel, given: Mapping[str, Any], otherwise: Array) -> Array:
         if not isinstance(model.prior, Logit):
-            weights = given.get("weights_")
-            return (
-                otherwise
-                if weights is None
-                else checked_shares("the weights", weights, (model.size,))
-            )
-        pairs = zip(self._prior_attributes, model.prior.design.export(otherwise), strict=True)
-        prior = model.prior.design.restore(
-            *(checked_array(n, given.get(n, v), v.shape) for n, v in pairs)
+            if (weights := given.get("weights_")) is None:
+                return otherwise
+            return checked_shares("the weights", weights, (model.size,))
+        design = model.prior.design
+        slopes, intercepts = (
+            checked_array(name, given.get(name, default), default.shape)
+            for name, default in zip(self._prior_attributes, design.export(otherwise), strict=True)
         )
+        prior = design.restore(slopes, intercepts)
         return np.asarray(prior - prior[0])
 
     def _export(self, model: MixtureModel, params: Params) -> None:
-        self.weights_ = params.prior
-        if isinstance(model.prior, Logit):
-            self.weights_, self.covariate_names_ = (
-                self._shares.copy(),
-                list(model.prior.design.names),
-            )
-            self.covariate_coef_, self.covariate_intercept_ = model.prior.design.export(
-                params.prior
-            )
+        if not isinstance(model.prior, Logit):
+            self.weights_ = params.prior
+            return
+        design = model.prior.design
+        self.weights_ = self._shares.copy()
+        self.covariate_names_ = list(design.names)
+        self.covariate_coef_, self.covariate_intercept_ = design.export(params.prior)
 
     def _warn(self, problem: Problem, result: Result[Any]) -> None:
         super()._warn(problem, result)
@@ -68,11 +63,12 @@ class Mixing(ComponentEstimator):
 
     def _sample(self, n_samples: int) -> tuple[Array, Array]:
         check_count("n_samples", n_samples)
-        (model, params), rng = self._fitted(), generator(self.random_state)
+        model, params = self._fitted()
         if isinstance(model.prior, Logit):
             raise ValueError(
                 "a model with covariates cannot make up rows: it has no distribution for them"
             )
+        rng = generator(self.random_state)
         like = Batch(np.zeros((n_samples, self.n_features_in_)))
         z = np.sort(model.draw_components(params, like, rng))
         return model.emit(params, like, z, rng).X, z

@@ -89,16 +89,15 @@ class Mixture(Mixing, MixedColumns):
     ) -> MixtureModel:
         if self.outliers not in (False, True):
             raise ValueError(f"outliers must be True or False, not {self.outliers!r}")
-        size, held = self._k + bool(self.outliers), set(fixed) & set(self._prior_attributes)
+        size = self._k + bool(self.outliers)
+        held = set(fixed) & set(self._prior_attributes)
         if held and len(held) < len(self._prior_attributes):
             raise ValueError(
                 "the covariates' coefficients and intercepts can only be fixed together"
             )
-        prior = (
-            Logit(size, layout.design, fixed=bool(held))
-            if layout.design
-            else Proportions(size, fixed=bool(held))
-        )
+        prior = Proportions(size, fixed=bool(held))
+        if layout.design:
+            prior = Logit(size, layout.design, fixed=bool(held))
         return MixtureModel(self._k, self._emissions(layout, fixed), prior, **options)
 
     def _export(self, model: MixtureModel, params: Params) -> None:

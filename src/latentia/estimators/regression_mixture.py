@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Collection, Mapping
+from numbers import Real
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -120,9 +121,8 @@ class RegressionMixture(RegressorMixin, Mixing):  # type: ignore[misc]
 
         With a frame, an argument with one value a row may be a column's name.
         """
-        return self._fit(
-            self._read(X, y, sample_weight, labels=labels, start=start, trials=trials), start
-        )
+        data = self._read(X, y, sample_weight, labels=labels, start=start, trials=trials)
+        return self._fit(data, start)
 
     def _reading_key(self) -> str:
         return self.family
@@ -142,47 +142,22 @@ class RegressionMixture(RegressorMixin, Mixing):  # type: ignore[misc]
             raise ValueError('trials are only for family="binomial"')
         if not isinstance(y, str) and np.ndim(np.asarray(y)) == 2:
             y = column_or_1d(y, warn=True)
-        names = [
-            value if isinstance(value, str) else name
-            for name, value in (("y", y), ("trials", trials))
-        ]
-        trials = 1 if trials is None else trials
-        trials = (
-            np.full(table.n_rows, trials) if isinstance(trials, int | float | np.number) else trials
-        )
-        targets = np.column_stack(
-            [row_numbers(table, y, "y"), row_numbers(table, trials, "trials")]
-        )
-        faults = [(1, not_counts(targets[:, 1]), "is not a count of trials")]
-        if self.family != "gaussian":
-            faults.append(
-                (0, not_counts(targets[:, 0]), f"is not a count, as the {self.family} family needs")
-            )
-        if self.family == "binomial":
-            faults.append(
-                (0, targets[:, 0] > targets[:, 1], "is more successes than trials; pass trials=")
-            )
-        for a, bad, problem in faults:
-            if bad.any():
-                raise CellError(
-                    names[a], int(bad.argmax()), f"{targets[bad.argmax(), a]:g} {problem}"
-                )
-        return super()._arrange(table, None, sample_weight) | {"targets": targets}
+        parts = super()._arrange(table, None, sample_weight)
+        targets = _targets(table, y, 1 if trials is None else trials, self.family, parts["weights"])
+        return parts | {"targets": targets}
 
     def _learn_layout(self, data: Dataset, pool: Pool) -> Layout:
+        schema = data.schema
+        predictors = np.arange(d := len(schema.columns))
+        families = (PREDICTOR,) * d
+
         def learn(_: Rows) -> Layout:
-            d, scan = len(data.schema.columns), data.scan(pool)
-            check_support(data.schema, (PREDICTOR,) * d, data.everything)
-            profile = survey(scan, [*data.schema.names, "y", "trials"])
-            design = Design.learn(scan, data.schema.columns, np.arange(d), profile.mean)
-            return Layout(
-                data.schema,
-                (PREDICTOR,) * d,
-                profile.of(np.arange(d)),
-                {},
-                design,
-                profile.of(np.arange(d, d + 2)),
-            )
+            check_support(schema, families, data.everything)
+            scan = data.scan(pool)
+            profile = survey(scan, [*schema.names, "y", "trials"])
+            design = Design.learn(scan, schema.columns, predictors, profile.mean)
+            target = profile.of(np.arange(d, d + 2))
+            return Layout(schema, families, profile.of(predictors), {}, design, target)
 
         return cached(data.counted, "regression", learn)
 
@@ -191,27 +166,23 @@ class RegressionMixture(RegressorMixin, Mixing):  # type: ignore[misc]
     ) -> MixtureModel:
         check_choice("family", self.family, KINDS)
         held = set(fixed) & set(_PARTS)
-        if held and held < set(_PARTS[: 2 + (self.family == "gaussian")]):
+        if held and not held.issuperset(_PARTS if self.family == "gaussian" else _PARTS[:2]):
             raise ValueError(
                 "the regressions can only be fixed whole: coef_, intercept_ and a Gaussian's scale_"
             )
         assert layout.design
         assert layout.target
-        family = Regression(
-            Block((), layout.target, Redundancy.none(0)), layout.design, self.family
-        )
-        emissions = Emissions(
-            [family], [np.arange(len(layout.families) + 2)], [family.name] if held else ()
-        )
-        return RegressionModel(
-            self._k, emissions, Proportions(self._k, fixed="weights_" in fixed), **options
-        )
+        block = Block((), layout.target, Redundancy.none(0))
+        family = Regression(block, layout.design, self.family)
+        columns = np.arange(len(layout.families) + 2)
+        emissions = Emissions([family], [columns], [family.name] if held else ())
+        prior = Proportions(self._k, fixed="weights_" in fixed)
+        return RegressionModel(self._k, emissions, prior, **options)
 
     def _given(self, data: Dataset, start: Any) -> tuple[dict[str, Any], tuple[str, ...]]:
         parts = "weights_", *_PARTS
-        given = {name: getattr(self, name) for name in parts if self._is_warm} | given_parts(
-            start, parts
-        )
+        given = {name: getattr(self, name) for name in parts if self._is_warm}
+        given |= given_parts(start, parts)
         if fields := {name[:-1]: given[name] for name in _PARTS if name in given}:
             unscaled = {} if self.family == "gaussian" else {"scale": np.ones(self._k)}
             given["distributions_"] = {Regression.name: fields | unscaled}
@@ -222,36 +193,33 @@ class RegressionMixture(RegressorMixin, Mixing):  # type: ignore[misc]
 
     def _export(self, model: MixtureModel, params: Params) -> None:
         super()._export(model, params)
-        self.coef_, self.intercept_, self.scale_ = model.emissions.export(params.components)[
-            Regression.name
-        ]
-        self.term_names_ = list(self._layout.design.names if self._layout.design else ())
+        family = model.emissions.families[0]
+        assert isinstance(family, Regression)
+        self.coef_, self.intercept_, self.scale_ = family.export(params.components[0])
+        self.term_names_ = list(family.design.names)
 
     def _warn(self, problem: Problem, result: Result[Any]) -> None:
         super()._warn(problem, result)
-        model, design = problem.model, self._layout.design
-        if self.family == "gaussian" or design is None or not model.emissions.is_free[0]:
+        model = problem.model
+        family = model.emissions.families[0]
+        if family.is_gaussian or not model.emissions.is_free[0]:
             return
         information = result._stats.components[0].information / model.row_weight
-        if terms := dict.fromkeys(
-            term for block in information for term in design.separating(block)
-        ):
+        terms = [term for block in information for term in family.design.separating(block)]
+        if terms:
             warnings.warn(
-                f"perfect separation: within a group, {quoted(terms)} decides the target in some rows, so a "
-                "coefficient has no finite best value; those shown are where the fit stopped",
+                f"perfect separation: within a group, {quoted(dict.fromkeys(terms))} decides the "
+                "target in some rows, so a coefficient has no finite best value; those shown are "
+                "where the fit stopped",
                 stacklevel=4,
             )
-        if (
-            self.family == "binomial"
-            and model.k > 1
-            and self._layout.target
-            and self._layout.target.high[1] < 2 * model.k - 1
-        ):
-            message = (
-                f"{model.k} binomials need {2 * model.k - 1} trials a row, "
-                "or else only the predictors tell them apart"
+        needed = 2 * model.k - 1
+        if family.kind == "binomial" and family.profile.high[1] < needed:
+            warnings.warn(
+                f"the model may not be identified: {model.k} binomials need {needed} trials a "
+                "row, or else only the predictors tell them apart",
+                stacklevel=4,
             )
-            warnings.warn(f"the model may not be identified: {message}", stacklevel=4)
 
     def _predictor(self) -> tuple[Cost, Callable[[Batch], Array]]:
         model, params = self._fitted()
@@ -276,7 +244,8 @@ class RegressionMixture(RegressorMixin, Mixing):  # type: ignore[misc]
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None, **per_row: Any) -> float:
         """R squared of `predict`."""
-        rows, (cost, predict) = self._all_rows(X, y, sample_weight, **per_row), self._predictor()
+        rows = self._all_rows(X, y, sample_weight, **per_row)
+        cost, predict = self._predictor()
         origin = head(rows).X[0, -2]
 
         def sums(batch: Batch) -> Array:
@@ -287,3 +256,23 @@ class RegressionMixture(RegressorMixin, Mixing):  # type: ignore[misc]
         errors, first, second = self._add_rows(rows, cost, sums).tolist()
         variation = second - first**2 / weight_of(rows)
         return float(1 - errors / variation if variation > 0 else errors == 0)
+
+
+def _targets(table: Table, y: Any, trials: Any, family: str, weights: Array) -> Array:
+    """(n, 2): the target and the trials, which must suit the family in the rows that count."""
+
+    def refuse(name: str, values: Array, bad: Array, problem: str) -> None:
+        if (rows := np.flatnonzero(bad & (weights > 0))).size:
+            raise CellError(name, int(rows[0]), f"{values[rows[0]]:g} {problem}")
+
+    y_name = y if isinstance(y, str) else "y"
+    trials_name = trials if isinstance(trials, str) else "trials"
+    if isinstance(trials, Real):
+        trials = np.full(table.n_rows, trials)
+    y, trials = row_numbers(table, y, "y"), row_numbers(table, trials, "trials")
+    refuse(trials_name, trials, not_counts(trials), "is not a count of trials")
+    if family != "gaussian":
+        refuse(y_name, y, not_counts(y), f"is not a count, as the {family} family needs")
+    if family == "binomial":
+        refuse(y_name, y, y > trials, "is more successes than trials; pass trials=")
+    return np.column_stack([y, trials])

@@ -53,7 +53,8 @@ class Regression(Family[Params]):
 
     def __init__(self, block: Block, design: Design, kind: str) -> None:
         super().__init__(block)
-        self.design, self.kind, self.is_gaussian = design, kind, kind == "gaussian"
+        self.design, self.kind = design, kind
+        self.is_gaussian = kind == "gaussian"
         self.centre = float(self.profile.mean[0]) if self.is_gaussian else 0.0
         self.unit = float(self.profile.spread[0] or 1.0) if self.is_gaussian else 1.0
         self.row_cycles = 60 + design.width * (4 + design.width / 4)

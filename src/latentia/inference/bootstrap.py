@@ -4,6 +4,7 @@ The usual chi-squared theory fails here, because the smaller model lies on the l
 boundary. So the statistic's distribution is simulated (McLachlan, 1987).
 """
 
+import copy
 import dataclasses
 import math
 import warnings
@@ -15,7 +16,8 @@ from sklearn.base import clone
 
 from latentia.data import batch as batches
 from latentia.data.batch import Batch
-from latentia.data.inputs import informative, without_weightless
+from latentia.data.inputs import informative
+from latentia.data.spread import Rows, head, weight_of
 from latentia.data.types import Array
 from latentia.engine.api import Seed, generator
 from latentia.engine.executor import Executor
@@ -29,6 +31,8 @@ from latentia.estimators.likelihood import LikelihoodEstimator
 from latentia.models.components import ComponentModel
 
 _STARTS = 3, 10  # the fewest and the most for a replicate, besides those from the smaller fit
+_AGREEING = 3  # more starts for the best optimum than against it end a replicate's search
+_MOVES = 2  # that fail in a row end it too
 _MAX_CELLS = 10**8  # of a simulated table
 _TOGETHER = 4  # replicates in one task
 
@@ -70,69 +74,100 @@ def likelihood_ratio_test(
         X: The table.
         y: The target, for a model that has one.
         n_bootstrap: How many tables to simulate.
-        random_state: The seed of the simulation.
+        random_state: The seed of the simulation, and of a fit here that has none of its own.
         **fit_params: Whatever else the fits take for each row, such as `lengths`.
     """
     check_count("n_bootstrap", n_bootstrap)
     if not isinstance(smaller, LikelihoodEstimator) or type(smaller) is not type(larger):
         raise ValueError("the two models must be estimators of one kind, with a likelihood")
-    if fit_params.keys() & {"labels", "start"} or smaller.fixed or larger.fixed:
-        raise ValueError("the bootstrap cannot keep known labels, starts or fixed parameters")
-    pair = [
-        m if hasattr(m, "status_") else clone(m).fit(X, y, **fit_params) for m in (smaller, larger)
-    ]
-    if pair[0]._schema != pair[1]._schema or pair[0].n_parameters_ >= pair[1].n_parameters_:
-        raise ValueError("the larger model must have the same columns, and more parameters")
-    rows = pair[0]._rows(X, y, **fit_params)
-    statistic = 2 * (pair[1]._totals(rows)[0] - pair[0]._totals(rows)[0])
-    like, seeds = _copied_out(rows), generator(random_state).spawn(n_bootstrap)
-    tasks = [
-        joblib.delayed(_replicates)(pair, like, seeds[i : i + _TOGETHER])
-        for i in range(0, n_bootstrap, _TOGETHER)
-    ]
-    found: list[float] = []
-    with progress.bar(smaller.verbose or larger.verbose, "Bootstrap", n_bootstrap) as show:
-        for part in joblib.Parallel(
-            min(count_threads(larger.n_jobs), len(tasks)), return_as="generator"
-        )(tasks):
-            found += part
-            show(f"{len(found)} of {n_bootstrap}", len(found))
-    replicates = np.array(found)
+    if fit_params.get("labels") is not None or fit_params.pop("start", None) is not None:
+        raise ValueError("the bootstrap cannot keep known labels or a start")
+    if smaller._held or larger._held:
+        raise ValueError("the bootstrap cannot keep fixed parameters")
+    rng = generator(random_state)
+    seeds = rng.spawn(n_bootstrap)
+    pair = [_as_fitted(estimator, X, y, fit_params, rng) for estimator in (smaller, larger)]
+    _check_pair(*pair)
+    rows = pair[0]._all_rows(X, y, **fit_params)
+    totals = [fitted._totals(rows)[0] for fitted in pair]
+    for fitted, total in zip(pair, totals, strict=True):
+        fitted._check_same_rows(total)
+    statistic = 2 * (totals[1] - totals[0])
+    replicates = _simulate(pair, _copied_out(rows), seeds)
     if failed := int(np.isnan(replicates).sum()):
         warnings.warn(
             f"{failed} of {n_bootstrap} replicates had no sound fit, and count against the larger model",
             stacklevel=2,
         )
-    return RatioTest(
-        statistic, (int((~(replicates < statistic)).sum()) + 1) / (n_bootstrap + 1), replicates
-    )
+    as_large = n_bootstrap - int((replicates < statistic).sum())
+    return RatioTest(statistic, (as_large + 1) / (n_bootstrap + 1), replicates)
 
 
-def _copied_out(rows: Batch) -> Batch:
-    """A row of weight 3 stands for three rows, and each must be drawn on its own."""
-    rows = without_weightless(rows)
-    if (rows.weights != np.rint(rows.weights)).any():
-        raise ValueError("the bootstrap needs weights that are whole numbers: counts of rows")
-    if (cells := rows.weights.sum() * rows.X.shape[1]) > _MAX_CELLS:
+def _as_fitted(
+    estimator: Any, X: Any, y: Any, fit_params: dict[str, Any], rng: np.random.Generator
+) -> Any:
+    """A fitted copy, from which later fits take no start."""
+    if hasattr(estimator, "status_"):
+        return copy.copy(estimator).set_params(warm_start=False)
+    twin = clone(estimator).set_params(warm_start=False)
+    if twin.random_state is None:
+        twin.random_state = int(rng.integers(2**32))
+    return twin.fit(X, y, **fit_params)
+
+
+def _check_pair(smaller: Any, larger: Any) -> None:
+    if smaller._schema != larger._schema or smaller.n_parameters_ >= larger.n_parameters_:
+        raise ValueError("the larger model must have the same columns, and more parameters")
+    for name, fitted in (("smaller", smaller), ("larger", larger)):
+        if fitted.status_ is Status.DEGENERATE:
+            raise ValueError(f"the {name} fit is degenerate, so its likelihood cannot be tested")
+        if fitted._fitted()[0].n_parameters != fitted.n_parameters_:
+            raise ValueError(f"the bootstrap cannot keep the zeros that the {name} fit held")
+
+
+def _copied_out(rows: Rows) -> Batch:
+    """In memory. A row of weight 3 stands for three rows, and each must be drawn on its own."""
+    if (cells := weight_of(rows) * head(rows).X.shape[1]) > _MAX_CELLS:
         raise ValueError(
             f"a simulated table would have {cells:,.0f} cells, and the limit is {_MAX_CELLS:,}"
         )
-    owner = np.arange(len(rows)) if rows.heads is None else np.cumsum(rows.heads) - 1
+    rows = (
+        batches.on_host(rows) if isinstance(rows, Batch) else batches.concatenate(rows.parts.run())
+    )
+    if (rows.weights != np.rint(rows.weights)).any():
+        raise ValueError("the bootstrap needs weights that are whole numbers: counts of rows")
+    sequence = np.arange(len(rows)) if rows.heads is None else np.cumsum(rows.heads) - 1
     order = np.arange(len(rows)).repeat(rows.weights.astype(np.intp))
-    copy = np.arange(len(order)) - np.searchsorted(order, order)
-    order = order[np.lexsort((order, copy, owner[order]))]
+    turn = np.arange(len(order)) - np.searchsorted(order, order)  # which copy of its row each is
+    order = order[np.lexsort((order, turn, sequence[order]))]
     return batches.reweighted(rows[order], np.ones(len(order)))
 
 
+def _simulate(pair: list[Any], like: Batch, seeds: list[np.random.Generator]) -> Array:
+    """Each replicate has a seed of its own, so the number of processes changes nothing."""
+    tasks = [
+        joblib.delayed(_replicates)(pair, like, seeds[first : first + _TOGETHER])
+        for first in range(0, len(seeds), _TOGETHER)
+    ]
+    parallel = joblib.Parallel(
+        min(count_threads(pair[1].n_jobs), len(tasks)), return_as="generator"
+    )
+    found: list[float] = []
+    with progress.bar(pair[0].verbose or pair[1].verbose, "Bootstrap", len(seeds)) as show:
+        for part in parallel(tasks):
+            found += part
+            show(f"{len(found)} of {len(seeds)}", len(found))
+    return np.array(found)
+
+
 def _replicates(pair: list[Any], like: Batch, seeds: list[np.random.Generator]) -> list[float]:
-    (model, params), found = pair[0]._fitted(), []
+    model, params = pair[0]._fitted()
+    found = []
     for rng in seeds:
         rows = model.emit(params, like, model.draw_components(params, like, rng), rng)
         data = Dataset(None, pair[0]._schema, rows, informative(rows), float(len(rows)))
         try:
-            found.append(
-                _statistic([clone(m).set_params(warm_start=False) for m in pair], data, rng)
-            )
+            found.append(_statistic(pair, data, rng))
         except ValueError:
             found.append(math.nan)
     return found
@@ -140,23 +175,27 @@ def _replicates(pair: list[Any], like: Batch, seeds: list[np.random.Generator]) 
 
 def _statistic(pair: list[Any], data: Dataset, rng: np.random.Generator) -> float:
     """Each model gets a short search. The larger also starts from the smaller's fit, split."""
-    results, lender = [], None
     with Pool(1) as pool:
-        for estimator in pair:
-            model = estimator._checked_problem(data, None, pool).model
-            abilities = Abilities(model)
-            starts = [min(count, abilities.effort.max_starts) for count in _STARTS]
-            abilities.effort = abilities.effort._replace(
-                min_starts=starts[0], max_starts=starts[1], agreeing=3, min_moves=2
-            )
-            executor = Executor(estimator._training_rows(data, pool), pool, abilities.cost)
-            search = Search(abilities, executor, estimator._settings(), rng)
-            if isinstance(model, ComponentModel) and lender:
-                q = lender[0].posterior(lender[1], search.sample)[0][: lender[0].k]
-                search.offer(model.borrowed_starts(search.sample, q, _STARTS[0]))
-            search.explore(most_moves=2)
-            results.append(search.finish())
-            lender = model, results[-1].params
-    if any(result.status is Status.DEGENERATE for result in results):
+        searches = [_short_search(estimator, data, pool, rng) for estimator in pair]
+        small, large = (search.abilities.model for search in searches)
+        searches[0].explore(_MOVES)
+        null = searches[0].finish()
+        if isinstance(small, ComponentModel) and isinstance(large, ComponentModel):
+            sample = searches[1].sample
+            q = small.posterior(null.params, sample)[0][: small.k]
+            searches[1].offer(large.borrowed_starts(sample, q, _STARTS[0]))
+        searches[1].explore(_MOVES)
+        other = searches[1].finish()
+    if Status.DEGENERATE in (null.status, other.status):
         return math.nan
-    return max(0.0, 2 * (results[1].objective - results[0].objective))
+    return max(0.0, 2 * (other.objective - null.objective))
+
+
+def _short_search(estimator: Any, data: Dataset, pool: Pool, rng: np.random.Generator) -> Search:
+    abilities = Abilities(estimator._checked_problem(data, None, pool).model)
+    fewest, most = (min(count, abilities.effort.max_starts) for count in _STARTS)
+    abilities.effort = abilities.effort._replace(
+        min_starts=fewest, max_starts=most, agreeing=_AGREEING, min_moves=_MOVES
+    )
+    executor = Executor(estimator._training_rows(data, pool), pool, abilities.cost)
+    return Search(abilities, executor, estimator._settings(), rng)

@@ -1,14 +1,14 @@
 """`standard_errors`: the observed information, carried to the user's units by the delta method."""
 
-import math
 import warnings
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection
 from typing import Any
 
 import numpy as np
 
 from latentia.data.batch import Batch
 from latentia.data.inputs import informative
+from latentia.data.spread import Rows, Spread
 from latentia.data.types import Array
 from latentia.engine.climb import Climb
 from latentia.engine.executor import Executor
@@ -17,13 +17,12 @@ from latentia.engine.pool import Pool
 from latentia.engine.result import Settings, Status
 from latentia.estimators.likelihood import LikelihoodEstimator
 from latentia.inference.information import NUDGE, Chart, principal_axes
+from latentia.inference.places import Place, flat, label_of, leaves_of, rebuilt
 from latentia.models.priors import Logit
-
-Place = tuple[str, ...]  # the keys and fields that lead to an array
 
 MAX_PARAMETERS = 1000  # the differences cost the square of this
 _POLISH = Settings(tol=1e-15, max_iter=2000)  # flat directions show only very near the maximum
-_ASTRAY = 0.5  # nats: a log-likelihood this far off is not that of the fit, or not a maximum
+_ASTRAY = 0.5  # nats: a fit with this much left to gain is not at a maximum
 _EDGE = 0.05  # standard errors from a boundary, within which an estimate is on it
 _NIL = 1e-10  # a share or a mean count under this is on its way to zero
 _ADRIFT = 3e-3  # of a value's error: one that a flat direction moves by more is not identified
@@ -59,7 +58,7 @@ def standard_errors(fitted: Any, X: Any, y: Any = None, **fit_params: Any) -> St
     if not isinstance(fitted, LikelihoodEstimator):
         raise ValueError(f"{type(fitted).__name__} has no likelihood, and so no standard errors")
     fit_params.pop("start", None)
-    rows = informative(fitted._all_rows(X, y, **fit_params))
+    rows = _informative(fitted._all_rows(X, y, **fit_params))
     model, params = fitted._estimated()
     if model.n_parameters > MAX_PARAMETERS:
         raise ValueError(
@@ -74,26 +73,21 @@ def standard_errors(fitted: Any, X: Any, y: Any = None, **fit_params: Any) -> St
 
         shown = show(params)
         if fitted.status_ is Status.DEGENERATE:
-            errors = np.zeros(len(_flat(shown)))
+            errors = np.zeros(len(flat(shown)))
             reasons = np.full(len(errors), DEGENERATE, object)
         else:
             errors, reasons = _delta(_at_maximum(fitted, model, params, executor), show)
             reasons[_collinear(fitted, shown)] = COLLINEAR
-    result = StandardErrors(_rebuilt(shown, np.where(reasons == "", errors, np.nan)))
-    result.reasons = _by_label(_rebuilt(shown, reasons))
+    result = StandardErrors(rebuilt(shown, np.where(reasons == "", errors, np.nan)))
+    result.reasons = _by_label(rebuilt(shown, reasons))
     _warn(result.reasons)
     return result
 
 
-def check_same_rows(fitted: LikelihoodEstimator, log_likelihood: float) -> None:
-    """Raise unless rows with this log-likelihood can be those of the fit."""
-    slack = _ASTRAY * min(1.0, fitted._weight / 100)  # weights may be shares
-    if not math.isclose(log_likelihood, fitted.log_likelihood_, rel_tol=1e-6, abs_tol=slack):
-        raise ValueError(
-            f"these rows have a log-likelihood of {log_likelihood:.3f}, but the fit had "
-            f"{fitted.log_likelihood_:.3f}; pass the table, and the weights, labels, lengths or "
-            "trials, that it was fitted on"
-        )
+def _informative(rows: Rows) -> Rows:
+    if isinstance(rows, Batch):
+        return informative(rows)
+    return Spread.of(rows.parts.map(informative).kept())
 
 
 def _average_weights(model: Any, params: Any, executor: Executor) -> dict[str, Array]:
@@ -109,7 +103,7 @@ def _average_weights(model: Any, params: Any, executor: Executor) -> dict[str, A
 
 def _at_maximum(fitted: LikelihoodEstimator, model: Any, params: Any, executor: Executor) -> Climb:
     climb = Climb(Abilities(model), executor, _POLISH, params)
-    check_same_rows(fitted, climb.objective)
+    fitted._check_same_rows(climb.objective)
     before = climb.objective
     climb.run()
     _check_gain(climb, climb.objective - before)
@@ -129,14 +123,14 @@ def _delta(climb: Climb, show: Callable[[Any], Any]) -> tuple[Array, Array]:
     """The errors of what `show` gives, and for each the reason that it has none, or ""."""
     chart = Chart(climb.abilities.model, climb.point.params)
     shown = show(chart.at(np.zeros(len(chart.centre))))
-    values = _flat(shown)
+    values = flat(shown)
     if climb.is_degenerate():
         return values, np.full(len(values), DEGENERATE, object)
     axes = principal_axes(chart, climb)
     _check_gain(climb, axes.gain)
 
     def change(move: Array) -> Array:
-        moved = _flat(show(chart.at(move))) - values
+        moved = flat(show(chart.at(move))) - values
         return np.where(np.abs(moved) > 4 * np.spacing(np.abs(values)), moved, 0.0)
 
     errors, drift, by_free, by_held = np.zeros((4, len(values)))
@@ -158,7 +152,7 @@ def _delta(climb: Climb, show: Callable[[Any], Any]) -> tuple[Array, Array]:
 
 def _room(shown: Any) -> tuple[Array, Array]:
     """Each value's distance from the nearest end of its range, and the distance that is none."""
-    values = _flat(shown)
+    values = flat(shown)
     is_share = _among(shown, [("weights_",), ("startprob_",), ("transmat_",)])
     is_share |= _among(shown, [("categorical", "probabilities"), ("multinomial", "probabilities")])
     is_count = _among(shown, [("poisson", "rates"), ("negative_binomial", "means")])
@@ -176,11 +170,11 @@ def _among(shown: Any, kinds: Collection[Place]) -> Array:
 
 def _collinear(fitted: Any, shown: Any) -> Array:
     """Which values are coefficients that the fit left at 0, because other terms stand for them."""
-    marks = _rebuilt(shown, np.zeros(len(_flat(shown)), bool))
+    marks = rebuilt(shown, np.zeros(len(flat(shown)), bool))
     for name, first in (("coef_", 0), ("covariate_coef_", 1)):  # group 0 is the odds' reference
         if name in marks and name not in fitted._held:
             marks[name][first:, fitted._layout.design.dropped] = True
-    return _flat(marks)
+    return flat(marks)
 
 
 def _warn(reasons: dict[str, str]) -> None:
@@ -190,48 +184,9 @@ def _warn(reasons: dict[str, str]) -> None:
         warnings.warn(f"no standard error for {first}{more}: {reason}", stacklevel=3)
 
 
-def _branches(tree: Any) -> dict[str, Any]:
-    if hasattr(tree, "_asdict"):
-        return dict(tree._asdict())
-    return tree if isinstance(tree, dict) else {}
-
-
-def leaves_of(tree: Any, place: Place = ()) -> Iterator[tuple[Place, Array]]:
-    """The arrays in nested dicts and named tuples."""
-    if isinstance(tree, np.ndarray):
-        yield place, tree
-    for name, branch in _branches(tree).items():
-        yield from leaves_of(branch, (*place, name))
-
-
-def _flat(tree: Any) -> Array:
-    return np.concatenate([leaf.ravel() for _, leaf in leaves_of(tree)])
-
-
-def _rebuilt(like: Any, vector: Array) -> Any:
-    """The tree of `like`'s shape that flattens to `vector`."""
-    pieces = iter(np.split(vector, np.cumsum([leaf.size for _, leaf in leaves_of(like)])))
-
-    def build(tree: Any) -> Any:
-        if isinstance(tree, np.ndarray):
-            return next(pieces).reshape(tree.shape)
-        built = {name: build(branch) for name, branch in _branches(tree).items()}
-        if isinstance(tree, dict):
-            return built
-        return type(tree)(**built) if built else tree
-
-    return build(like)
-
-
 def _by_label(reasons: Any) -> dict[str, str]:
     return {
         label_of(place, tuple(index)): leaf[tuple(index)]
         for place, leaf in leaves_of(reasons)
         for index in np.argwhere(leaf != "").tolist()
     }
-
-
-def label_of(place: Place, index: tuple[int, ...]) -> str:
-    """As it would be typed: dicts and named tuples take turns."""
-    steps = [f".{name}" if depth % 2 else f'["{name}"]' for depth, name in enumerate(place[1:])]
-    return f"{place[0]}{''.join(steps)}{list(index)}"

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import expit, logit
 
 from latentia.data.types import Array
-from latentia.inference.errors import Place, label_of, leaves_of
+from latentia.inference.places import Place, label_of, leaves_of
 from latentia.report.text import Section, number
 
 _SHOWN = 300
@@ -107,7 +107,9 @@ def _across(fitted: Any, place: Place, titles: Sequence[str]) -> list[str]:
         case ("covariate_coef_",):
             names = fitted.covariate_names_
         case (_, family, _, column):
-            names = [f"{column} = {level}" for level in fitted.distributions_[family].levels[column]]
+            names = [
+                f"{column} = {level}" for level in fitted.distributions_[family].levels[column]
+            ]
         case (_, family, _):
             names = [name for name, own in fitted.families_.items() if own == family]
         case _:
