@@ -3,6 +3,7 @@
 import copy
 import functools
 
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
@@ -332,6 +333,28 @@ def test_single_precision_threads_and_a_saved_model_change_nothing(tmp_path):
     single = X.astype(np.float32)
     found = lt.standard_errors(lt.GaussianMixture(2).fit(single, start=Z), single)
     np.testing.assert_allclose(flat(found), flat(lt.standard_errors(fitted, X)), 1e-3)
+
+
+@pytest.mark.parametrize("kind", ["scan", "dask"])
+@pytest.mark.parametrize(
+    "name", ["covariates", "weights", "chain gaussian", "factors diagonal varimax", "regression binomial"]
+)
+def test_a_table_in_parts_has_the_same_errors(name, kind, tmp_path):
+    fitted, X, y, per_row = case(name)
+    expected = flat(lt.standard_errors(fitted, X, y, **per_row))
+    frame = pd.DataFrame(X, columns=fitted._schema.names)
+    frame[:105].to_parquet(tmp_path / "0.parquet")
+    frame[105:].to_parquet(tmp_path / "1.parquet")
+    parts = lt.scan(tmp_path) if kind == "scan" else dd.from_pandas(frame, npartitions=2)
+    np.testing.assert_allclose(flat(lt.standard_errors(fitted, parts, y, **per_row)), expected, 1e-3)
+
+
+def test_empty_rows_in_a_file_change_nothing(tmp_path):
+    X = factor_rows()
+    np.save(tmp_path / "rows.npy", np.vstack([X, X * np.nan]))
+    model, parts = lt.FactorAnalysis(random_state=0), lt.scan(tmp_path / "rows.npy")
+    found = lt.standard_errors(model.fit(parts), parts)
+    np.testing.assert_allclose(flat(found), flat(lt.standard_errors(model.fit(X), X)), 1e-3)
 
 
 def test_the_fit_is_left_as_it_was():

@@ -32,6 +32,28 @@ def test_the_table_is_ranked_and_agrees_with_the_best_fit(criterion):
     assert not hasattr(estimator, "weights_")
 
 
+@pytest.mark.filterwarnings("ignore:the best n_components")
+def test_the_table_has_what_journals_ask_for():
+    blurred, _ = groups([[0], [3.5]], 100)
+    chosen = lt.select(mixture(covariance_type="tied"), blurred, grid={"n_components": [1, 2]})
+    best, q = chosen.best, chosen.best.predict_proba(blurred)
+    assert chosen.table[0] == {
+        "n_components": 2,
+        "log_likelihood": best.log_likelihood_,
+        "n_parameters": 4,
+        "aic": pytest.approx(8 - 2 * best.log_likelihood_),
+        "bic": pytest.approx(4 * np.log(200) - 2 * best.log_likelihood_),
+        "icl": pytest.approx(best.icl(blurred)),
+        "entropy": pytest.approx(1 + (q * np.log2(q)).sum() / 200),
+        "smallest_class": pytest.approx(np.bincount(q.argmax(axis=1)).min() / 200),
+        "n_starts": best.search_.n_starts,
+        "n_agreeing": best.search_.n_agreeing,
+        "status": "converged",
+        "error": None,
+    }
+    assert np.isnan(chosen.table[1]["entropy"])
+
+
 @pytest.mark.filterwarnings("error")
 def test_the_true_model_is_chosen_without_a_warning():
     best = lt.select(mixture(), X, grid=SIZES | {"covariance_type": lt.COVARIANCE_TYPES}).best

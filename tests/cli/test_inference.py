@@ -1,0 +1,121 @@
+"""Regressions, covariates and standard errors on the command line."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.special import expit
+
+import latentia as lt
+
+LINES = "fit trial.csv --model regression --target response --columns dose,arm"
+ODDS = "fit trial.csv -k 2 --covariance full --columns marker --covariates dose,arm"
+
+
+@pytest.fixture
+def trial(run):
+    """Two kinds of patient, who respond to a dose in opposite ways. It is in trial.csv too."""
+    rng, n = np.random.default_rng(0), 300
+    frame = pd.DataFrame({"dose": rng.normal(size=n), "arm": rng.choice(["new", "old"], n)})
+    z = rng.random(n) < expit(frame["dose"] / 2 - 0.7)
+    link = np.where(z, 1.5 - frame["dose"], frame["dose"]) + 0.5 * (frame["arm"] == "old")
+    frame["response"] = link + 0.3 * rng.normal(size=n)
+    frame["visits"] = rng.poisson(np.exp(link))
+    frame["tries"] = rng.integers(10, 30, n)
+    frame["hits"] = rng.binomial(frame["tries"], expit(link))
+    frame["marker"] = 4 * z + rng.normal(size=n)
+    frame.to_csv("trial.csv", index=False)
+    return frame
+
+
+def test_a_regression_and_its_errors_are_those_of_the_library(run, trial):
+    found = json.loads(run(f"{LINES} -k 1..3 --standard-errors --json").stdout)
+    X, y = trial[["dose", "arm"]], trial["response"]
+    fitted = lt.RegressionMixture(random_state=0).fit(X, y)
+    assert (found["model"], found["n_components"]) == ("regression", 2)
+    assert found["columns"] == {"dose": "predictor", "arm": "predictor", "response": "gaussian"}
+    assert found["term_names"] == ["dose", "arm = old"]
+    for name, errors in lt.standard_errors(fitted, X, y).items():
+        np.testing.assert_allclose(found[name[:-1]], getattr(fitted, name), atol=1e-3)
+        np.testing.assert_allclose(found["standard_errors"][name[:-1]], errors, 1e-3)
+    journal = {"log_likelihood", "n_parameters", "aic", "bic", "icl", "entropy", "smallest_class"}
+    assert found["selection"][0].keys() >= journal | {"n_starts", "n_agreeing"}
+
+
+@pytest.mark.parametrize(
+    ("target", "flags", "family"),
+    [("visits", "--family visits=poisson", "poisson"), ("hits", "--trials tries", "binomial")],
+)
+def test_counts_as_targets(run, trial, target, flags, family):
+    line = LINES.replace("response", target)
+    found = json.loads(run(f"{line} {flags} -k 2 --standard-errors --json").stdout)
+    assert found["columns"][target] == family
+    gaps = np.abs(np.subtract(found["coef"], [[1, 0.5], [-1, 0.5]]))
+    assert (gaps < 4 * np.array(found["standard_errors"]["coef"])).all()
+
+
+def test_a_saved_regression_predicts_with_or_without_its_target(run, trial):
+    run(f"{LINES} -k 2 --save model --output fitted.csv")
+    trial.drop(columns="response").to_csv("new.csv", index=False)
+    run("predict model new.csv --output predicted.csv")
+    fitted, predicted = pd.read_csv("fitted.csv"), pd.read_csv("predicted.csv")
+    assert list(fitted)[-3:] == ["cluster", "probability", "prediction"]
+    assert "cluster" not in predicted
+    np.testing.assert_allclose(predicted["prediction"], fitted["prediction"])
+
+
+@pytest.mark.parametrize(
+    ("line", "shown"),
+    [
+        (f"{LINES} -k 2", ["Regressions", "coefficient of arm = old"]),
+        (ODDS, ["Odds ratios", "log odds ratio of dose"]),
+    ],
+)
+def test_the_text_and_the_report_show_intervals(run, trial, line, shown):
+    text = run(f"{line} --standard-errors --report page.html").stdout
+    page = Path("page.html").read_text(encoding="utf-8")
+    for words in [*shown, "Standard errors", "95% interval"]:
+        assert words in text
+        assert words in page
+
+
+def test_covariates_as_json(run, trial):
+    found = json.loads(run(f"{ODDS} --standard-errors --json").stdout)
+    assert found["covariate_names"] == ["dose", "arm = old"]
+    errors = np.array(found["standard_errors"]["covariate_coef"])
+    assert (np.abs(np.subtract(found["covariate_coef"], [[0, 0], [0.5, 0]])) <= 3 * errors).all()
+    assert "standard_errors" not in json.loads(run(f"{ODDS} --json").stdout)
+
+
+def test_a_missing_error_is_null_with_its_reason(run, trial):
+    trial.assign(twice=2 * trial["dose"]).to_csv("trial.csv", index=False)
+    line = f"{LINES},twice -k 1 --standard-errors"
+    found = json.loads(run(f"{line} --json").stdout)
+    assert found["standard_errors"]["coef"][0][2] is None
+    assert any("no standard error for coef_[0, 2]" in warning for warning in found["warnings"])
+    assert "collinear with earlier predictors" in run(line).stdout
+
+
+@pytest.mark.parametrize("model", ["hmm -k 2 --covariance diag", "factor -k 1"])
+def test_other_models_have_errors_too(run, trial, model):
+    line = f"fit trial.csv --columns dose,response,marker --standard-errors --model {model}"
+    assert "95% interval" in run(line).stdout
+
+
+@pytest.mark.parametrize(
+    ("flags", "status", "message"),
+    [
+        ("--model regression", 2, "--target"),
+        ("--target response", 2, "does not take it"),
+        ("--model regression --target reponse", 2, '"response"'),
+        ("--model regression --target arm", 1, '"arm"'),
+        ("--model regression --target response --family response=poisson", 1, "not a count"),
+        ("--model regression --target response --covariates dose", 2, "does not take it"),
+        ("--covariates does", 2, '"dose"'),
+        ("--model kmeans --standard-errors", 2, "does not take it"),
+    ],
+)
+def test_mistakes_are_explained(run, trial, flags, status, message):
+    assert message in run(f"fit trial.csv -k 2 {flags}", status=status).stderr
