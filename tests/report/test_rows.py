@@ -35,7 +35,7 @@ def test_a_wrong_cell_is_found(model, table, column, wrong, per_row, request):
 
 def test_the_most_uncertain_row_is_the_closest_call(gaussian, birds):
     chances = np.sort(gaussian.predict_proba(birds), axis=1)
-    closest = (chances[:, -1] / chances[:, -2]).argmin()
+    closest = (chances[:, -2] / chances[:, -1]).argmax()
     row, group, *_ = tables(gaussian, birds)[0].rows[0]
     assert row == str(closest + 1)
     assert group == f"{gaussian.predict(birds)[closest]} ({chances[closest, -1]:.0%})"

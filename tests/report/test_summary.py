@@ -62,7 +62,7 @@ def test_labelled_groups_have_their_names_and_their_own_figures(mixture, birds):
 def test_k_means_agrees_with_its_fit(kmeans):
     assert_shows(table(kmeans, "Groups")["rows"], np.bincount(kmeans.labels_))
     assert_shows(table(kmeans, "Profiles").iloc[:, :3], kmeans.cluster_centers_.T)
-    assert_shows([words(kmeans).split("Inertia")[1]], [kmeans.inertia_])
+    assert_shows([words(kmeans).split("Inertia")[1].split(":")[0]], [kmeans.inertia_])
 
 
 def test_a_markov_chain_agrees_with_its_fit(hmm):

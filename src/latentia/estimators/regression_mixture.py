@@ -221,6 +221,13 @@ class RegressionMixture(RegressorMixin, Mixing):  # type: ignore[misc]
                 stacklevel=4,
             )
 
+    def _component_means(self, rows: Batch) -> Array:
+        """The (n, k) expected targets of these rows, in each group."""
+        model, params = self._fitted()
+        family = model.emissions.families[0]
+        means = family.expected(params.components[0], family.prepare(rows.X))
+        return np.asarray(family.centre + family.unit * means.T)
+
     def _predictor(self) -> tuple[Cost, Callable[[Batch], Array]]:
         model, params = self._fitted()
         family = model.emissions.families[0]
