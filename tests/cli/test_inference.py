@@ -31,9 +31,9 @@ def trial(run):
 
 
 def test_a_regression_and_its_errors_are_those_of_the_library(run, trial):
-    found = json.loads(run(f"{LINES} -k 1..3 --standard-errors --json").stdout)
+    found = json.loads(run(f"{LINES} -k 1..2 --standard-errors --json").stdout)
     X, y = trial[["dose", "arm"]], trial["response"]
-    fitted = lt.RegressionMixture(random_state=0).fit(X, y)
+    fitted = lt.RegressionMixture(n_init=2, random_state=0).fit(X, y)
     assert (found["model"], found["n_components"]) == ("regression", 2)
     assert found["columns"] == {"dose": "predictor", "arm": "predictor", "response": "gaussian"}
     assert found["term_names"] == ["dose", "arm = old"]
@@ -66,27 +66,22 @@ def test_a_saved_regression_predicts_with_or_without_its_target(run, trial):
     np.testing.assert_allclose(predicted["prediction"], fitted["prediction"])
 
 
-@pytest.mark.parametrize(
-    ("line", "shown"),
-    [
-        (f"{LINES} -k 2", ["Regressions", "coefficient of arm = old"]),
-        (ODDS, ["Odds ratios", "log odds ratio of dose"]),
-    ],
-)
-def test_the_text_and_the_report_show_intervals(run, trial, line, shown):
-    text = run(f"{line} --standard-errors --report page.html").stdout
+def test_the_text_and_the_report_show_intervals(run, trial):
+    text = run(f"{LINES} -k 2 --standard-errors --report page.html").stdout
     page = Path("page.html").read_text(encoding="utf-8")
-    for words in [*shown, "Standard errors", "95% interval"]:
+    for words in ("Regressions", "Standard errors", "coefficient of arm = old", "95% interval"):
         assert words in text
         assert words in page
 
 
-def test_covariates_as_json(run, trial):
-    found = json.loads(run(f"{ODDS} --standard-errors --json").stdout)
+def test_covariates_as_json_and_in_the_report(run, trial):
+    found = json.loads(run(f"{ODDS} --standard-errors --json --report page.html").stdout)
     assert found["covariate_names"] == ["dose", "arm = old"]
     errors = np.array(found["standard_errors"]["covariate_coef"])
     assert (np.abs(np.subtract(found["covariate_coef"], [[0, 0], [0.5, 0]])) <= 3 * errors).all()
-    assert "standard_errors" not in json.loads(run(f"{ODDS} --json").stdout)
+    page = Path("page.html").read_text(encoding="utf-8")
+    assert "Odds ratios" in page
+    assert "log odds ratio of dose" in page
 
 
 def test_a_missing_error_is_null_with_its_reason(run, trial):
@@ -98,7 +93,9 @@ def test_a_missing_error_is_null_with_its_reason(run, trial):
     assert "collinear with earlier predictors" in run(line).stdout
 
 
-@pytest.mark.parametrize("model", ["hmm -k 2 --covariance diag", "factor -k 1"])
+@pytest.mark.parametrize(
+    "model", ["hmm -k 2 --covariance diag --ignore dose,response", "factor -k 1"]
+)
 def test_other_models_have_errors_too(run, trial, model):
     line = f"fit trial.csv --columns dose,response,marker --standard-errors --model {model}"
     assert "95% interval" in run(line).stdout

@@ -106,7 +106,7 @@ def test_weights_count_as_copies():
 
 
 def test_select_finds_the_number_of_groups():
-    chosen = lt.select(model(), people()[0], grid={"n_components": range(1, 5)})
+    chosen = lt.select(model(n_init=1), people()[0], grid={"n_components": range(1, 5)})
     assert chosen.best.n_components == 3
 
 
@@ -120,7 +120,7 @@ def test_a_collinear_covariate_is_named():
 def test_separation_is_named_and_ends_with_finite_numbers():
     frame = people()[0]
     frame = frame.assign(x=frame["x"] + 50 * (frame["age"] > 45))
-    with pytest.warns(UserWarning, match='perfect separation: "age"'):
+    with pytest.warns(UserWarning, match='perfect separation.*"age"'):
         fitted = model(2, n_init=1).fit(frame)
     assert np.isfinite(fitted.covariate_coef_).all()
     with pytest.warns(UserWarning, match="no standard error"):

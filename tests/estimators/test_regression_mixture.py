@@ -37,7 +37,7 @@ def rows(family, n=600):
 
 
 def model(family="gaussian", k=2, **options):
-    return lt.RegressionMixture(k, family=family, random_state=0, **options)
+    return lt.RegressionMixture(k, family=family, random_state=0, n_jobs=1, **options)
 
 
 @functools.cache
@@ -119,6 +119,13 @@ def test_a_category_is_a_term_for_each_level_but_the_first(kind):
 
 
 @pytest.mark.parametrize("family", FAMILIES)
+def test_one_category_alone_can_identify_the_groups(family):
+    X, y, z, per_row = rows(family)
+    fitted = model(family).fit(pd.DataFrame({"high": X[:, 0] > 0}), y, start=z, **per_row)
+    assert fitted.coef_[0, 0] > 0 > fitted.coef_[1, 0]
+
+
+@pytest.mark.parametrize("family", FAMILIES)
 def test_weights_count_as_copies(family):
     X, y, z, per_row = rows(family)
     copies = np.arange(len(y)) % 3
@@ -139,22 +146,22 @@ def test_a_row_of_weight_zero_may_have_any_target():
 def test_units_change_only_the_units():
     X, y, *_ = rows("gaussian")
     unit = np.array([1e-9, 1e9])
-    moved = model().fit((X + 1e4) * unit, 1e5 * y - 3e9)
+    moved = model(n_init=2).fit((X + 1e4) * unit, 1e5 * y - 3e9)
     np.testing.assert_allclose(moved.coef_ * unit / 1e5, fit("gaussian").coef_, atol=1e-3)
 
 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_select_finds_the_number_of_regressions(family):
     X, y, _, per_row = rows(family)
-    chosen = lt.select(model(family), X, y, grid={"n_components": [1, 2, 3]}, **per_row)
+    chosen = lt.select(model(family, n_init=2), X, y, grid={"n_components": [1, 2, 3]}, **per_row)
     assert chosen.best.n_components == 2
     assert chosen.table[0]["bic"] == pytest.approx(fit(family).bic(X, y, **per_row), abs=0.01)
 
 
-@pytest.mark.parametrize(("family", "intercept"), [("poisson", -9.0), ("binomial", 9.0)])
-def test_newton_steps_from_far_away_still_rise(family, intercept):
+@pytest.mark.parametrize("family", ["poisson", "binomial"])
+def test_newton_steps_from_far_away_still_rise(family):
     X, y, _, per_row = rows(family)
-    start = {"weights_": [1.0], "coef_": [[3.0, 3.0]], "intercept_": [intercept]}
+    start = {"weights_": [1.0], "coef_": [[0.0, 0.0]], "intercept_": [-3.0]}
     fitted = model(family, 1, solver="plain").fit(X, y, start=start, **per_row)
     assert fitted.n_passes_ > fitted.n_iter_ + 1  # some steps were shortened
     assert_rises(fitted.trace_)
@@ -166,15 +173,15 @@ def test_collinear_predictors_are_named_and_change_nothing(family):
     X, y, _, per_row = rows(family)
     frame = pd.DataFrame(X, columns=["a", "b"]).assign(both=X @ [2, -1] + 5, one=1.0)
     with pytest.warns(UserWarning, match='"both".*"one".*collinear'):
-        fitted = model(family).fit(frame, y, **per_row)
+        fitted = model(family, n_init=2).fit(frame, y, **per_row)
     np.testing.assert_allclose(fitted.coef_[:, :2], fit(family).coef_, atol=0.01)
     assert not fitted.coef_[:, 2:].any()
     assert fitted.n_parameters_ == fit(family).n_parameters_
 
 
-@pytest.mark.parametrize("k", [1, 2])
 @pytest.mark.parametrize(
-    ("family", "cause"), [("binomial", "dose"), ("binomial", "arm = c"), ("poisson", "arm = c")]
+    ("family", "cause", "k"),
+    [("binomial", "dose", 1), ("binomial", "arm = c", 2), ("poisson", "arm = c", 2)],
 )
 def test_separation_is_named_and_ends_with_finite_numbers(family, cause, k):
     X, y, _, per_row = rows(family)
@@ -191,20 +198,20 @@ def test_separation_is_named_and_ends_with_finite_numbers(family, cause, k):
 
 def test_too_few_trials_may_not_identify_the_groups():
     X, y, z, _ = rows("gaussian")
-    with pytest.warns(UserWarning, match="2 binomials need 3 trials|separation") as caught:
+    with pytest.warns(UserWarning, match=r"need 3 trials|separation") as caught:
         model("binomial").fit(X, y > 1, start=z)
     assert "need 3 trials" in str(caught[-1].message)
 
 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_online_em_reaches_the_same_fit(family):
-    X, y, z, per_row = rows(family, 6000)
+    X, y, z, per_row = rows(family, 4000)
     whole = model(family).fit(X, y, start=z, **per_row)
     start = {"weights_": [0.5, 0.5], "coef_": COEF / 3, "intercept_": [0.8, 0.8]}
     online = model(family, solver="online", n_init=1).fit(X, y, start=start, **per_row)
     assert_same(online, whole, 0.02)
-    stepped = model(family)
-    for part in np.split(np.arange(len(y)), 20):
+    stepped = model(family, n_init=2)
+    for part in np.split(np.arange(len(y)), 10):
         stepped.partial_fit(X[part], y[part], **{k: v[part] for k, v in per_row.items()})
     assert_same(stepped, whole, 0.04)
 

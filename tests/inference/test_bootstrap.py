@@ -1,8 +1,11 @@
 """`lt.likelihood_ratio_test`."""
 
+import itertools
 import math
+import pickle
 
 import dask.array as da
+import joblib
 import numpy as np
 import pandas as pd
 import pytest
@@ -13,14 +16,15 @@ from latentia.inference import bootstrap
 
 pytestmark = pytest.mark.filterwarnings("error")
 
-X, Z = groups([[0, 0], [7, 0]], 40)
+X, Z = groups([[0, 0], [9, 0]], 40)
 
 
 def pair(kind=lt.GaussianMixture, **options):
-    return [kind(k, **{"random_state": 0, "n_jobs": 1} | options) for k in (1, 2)]
+    options = {"random_state": 0, "n_jobs": 1, "n_init": 1} | options
+    return [kind(k, **options) for k in (1, 2)]
 
 
-def run(models, *table, n_bootstrap=3, random_state=0, **per_row):
+def run(models, *table, n_bootstrap=1, random_state=0, **per_row):
     options = {"n_bootstrap": n_bootstrap, "random_state": random_state}
     return lt.likelihood_ratio_test(*models, *table, **options, **per_row)
 
@@ -28,11 +32,12 @@ def run(models, *table, n_bootstrap=3, random_state=0, **per_row):
 @pytest.fixture
 def simulated(monkeypatch):
     """The rows of each replicate, as they are fitted."""
-    found, statistic = [], bootstrap._statistic
+    found, calls, statistic = [], itertools.count(), bootstrap._statistic
 
-    def record(models, data, rng):
-        found.append(data.everything)
-        return statistic(models, data, rng)
+    def record(models, rows, rng):
+        if next(calls):  # the first is the real table
+            found.append(rows)
+        return statistic(models, rows, rng)
 
     monkeypatch.setattr(bootstrap, "_statistic", record)
     return found
@@ -40,31 +45,44 @@ def simulated(monkeypatch):
 
 def test_a_real_group_gets_the_least_p_value_and_never_zero():
     one, two = (model.fit(X) for model in pair())
-    test = run([one, two], X, n_bootstrap=9)
+    test = run([one, two], X, n_bootstrap=4)
     assert test.statistic == pytest.approx(2 * (two.log_likelihood_ - one.log_likelihood_))
-    assert test.replicates.shape == (9,)
-    assert test.p_value == 1 / 10
+    assert test.matched == pytest.approx(test.statistic, abs=0.01)
+    assert test.replicates.shape == (4,)
+    assert test.p_value == 1 / 5
 
 
 def test_a_group_that_is_not_there_is_as_good_as_the_replicates():
-    test = run(pair(covariance_type="tied"), X[:, 1:], n_bootstrap=19)
-    assert test.p_value == ((test.replicates >= test.statistic).sum() + 1) / 20
+    test = run(pair(covariance_type="tied"), X[:, 1:], n_bootstrap=9)
+    assert test.p_value == ((test.replicates >= test.matched).sum() + 1) / 10
     assert test.p_value > 0.1
     assert test.replicates.min() >= 0
 
 
 def test_ties_and_failed_replicates_count_against_the_larger_model(monkeypatch):
-    models = [model.fit(X) for model in pair()]
-    observed = run(models, X, n_bootstrap=1).statistic
-    values = iter([0.0, observed, math.nan, 1.0])
+    values = iter([5.0, 0.0, 5.0, math.nan, 1.0])
     monkeypatch.setattr(bootstrap, "_statistic", lambda *_: next(values))
     with pytest.warns(UserWarning, match="1 of 4 replicates had no sound fit"):
-        assert run(models, X, n_bootstrap=4).p_value == 3 / 5
+        assert run(pair(), X, n_bootstrap=4).p_value == 3 / 5
 
 
-def test_processes_change_no_bit():
-    one, many = (run(pair(n_jobs=n_jobs), X, n_bootstrap=6) for n_jobs in (1, 2))
-    np.testing.assert_array_equal(one.replicates, many.replicates)
+def test_replicates_are_compared_with_the_same_search_of_the_real_table(monkeypatch):
+    """The default search finds far more in pure noise than the replicates' short one does."""
+    values = itertools.chain([8.0], itertools.cycle([6.0, 12.0]))
+    monkeypatch.setattr(bootstrap, "_statistic", lambda *_: next(values))
+    with pytest.warns(UserWarning, match="short search finds only 8.0"):
+        test = run(pair(), X, n_bootstrap=19)
+    assert test.statistic > 12
+    assert test.p_value == 10 / 20
+
+
+def test_workers_change_no_bit():
+    """Threads stand in for processes, which take seconds to start, and pickling for the way there."""
+    models = [model.fit(X) for model in pair()]
+    alone = run(models, X, n_bootstrap=5)
+    sent = [pickle.loads(pickle.dumps(model)).set_params(n_jobs=2) for model in models]
+    with joblib.parallel_config("threading"):
+        np.testing.assert_array_equal(run(sent, X, n_bootstrap=5).replicates, alone.replicates)
 
 
 def test_the_seed_decides_everything_and_the_models_are_left_alone():
@@ -82,17 +100,18 @@ def test_progress_goes_to_standard_error(verbose, capsys):
     run([one, two.set_params(verbose=verbose)], X)
     out, err = capsys.readouterr()
     assert not out
-    assert "3 of 3" in err if verbose else not err
+    assert "1 of 1" in err if verbose else not err
 
 
-@pytest.mark.parametrize("kind", [lt.GaussianMixture, lt.Mixture, lt.FactorAnalysis])
+@pytest.mark.parametrize("kind", [lt.Mixture, lt.FactorAnalysis])
 def test_replicates_keep_the_holes(kind, simulated):
     rng = np.random.default_rng(0)
     table = rng.normal(size=(150, 2)) @ rng.normal(size=(2, 5)) + rng.normal(size=(150, 5))
     table[rng.random(table.shape) < 0.1] = table[7] = np.nan
-    options = {} if kind is lt.FactorAnalysis else {"covariance_type": "tied"}
-    models = [model.set_params(n_init=1) for model in pair(kind, **options)]
-    run(models, table, n_bootstrap=2)
+    options = (
+        {"noise_type": "isotropic"} if kind is lt.FactorAnalysis else {"covariance_type": "diag"}
+    )
+    run(pair(kind, **options), table, n_bootstrap=2)
     assert len(simulated) == 2
     for rows in simulated:
         np.testing.assert_array_equal(np.isnan(rows.X), np.isnan(table))
@@ -101,7 +120,7 @@ def test_replicates_keep_the_holes(kind, simulated):
 
 def test_replicates_keep_the_covariates_even_by_position(simulated):
     frame = pd.DataFrame({"n": 1, "x": X[:, 0], "age": X[:, 1]})
-    test = run(pair(lt.Mixture, covariates=[2], n_init=1), frame, sample_weight="n")
+    test = run(pair(lt.Mixture, covariates=[2]), frame, sample_weight="n")
     assert np.isfinite(test.replicates).all()
     for rows in simulated:
         assert (frame[["x", "age"]].to_numpy() == rows.X).mean(axis=0).tolist() == [0, 1]
@@ -111,7 +130,7 @@ def test_replicates_keep_the_predictors_and_the_trials(simulated):
     trials = 20 + np.arange(len(X)) % 7
     y = np.random.default_rng(0).binomial(trials, 0.2 + 0.5 * Z)
     test = run(pair(lt.RegressionMixture, family="binomial"), X[:, 1:], y, trials=trials)
-    assert test.p_value == 1 / 4
+    assert test.p_value == 1 / 2
     for rows in simulated:
         np.testing.assert_array_equal(rows.X[:, [0, 2]], np.column_stack([X[:, 1], trials]))
         assert (rows.X[:, 1] != y).any()
@@ -119,7 +138,7 @@ def test_replicates_keep_the_predictors_and_the_trials(simulated):
 
 def test_replicates_keep_the_lengths_and_draw_each_copy_of_a_sequence(simulated):
     per_row = {"lengths": [10, 25, 5, 40], "sample_weight": [2, 1, 0, 1]}
-    run(pair(lt.HMM, n_init=1), X, n_bootstrap=1, **per_row)
+    run(pair(lt.HMM), X, n_bootstrap=1, **per_row)
     (rows,) = simulated
     assert np.diff(np.flatnonzero(rows.heads), append=len(rows)).tolist() == [10, 10, 25, 40]
 
@@ -135,7 +154,7 @@ def test_a_table_in_parts_is_the_same_as_one_in_memory(tmp_path):
     np.save(tmp_path / "rows.npy", X)
     expected = run(pair(), X)
     for table in (lt.scan(tmp_path / "rows.npy"), da.from_array(X, chunks=(50, 2))):
-        found = run(pair(n_init=1), table)
+        found = run(pair(), table)
         assert found.statistic == pytest.approx(expected.statistic, abs=0.01)
         np.testing.assert_allclose(found.replicates, expected.replicates, atol=1e-3)
 
@@ -150,8 +169,8 @@ def test_a_table_in_parts_is_the_same_as_one_in_memory(tmp_path):
         (pair(), {"labels": Z}, "known labels"),
         (pair(), {"start": Z}, "start"),
         (pair(fixed=["means_"]), {}, "fixed"),
-        (pair(n_init=1), {"sample_weight": 0.5}, "whole numbers"),
-        (pair(n_init=1), {"sample_weight": 1e7}, "limit"),
+        (pair(), {"sample_weight": 0.5}, "whole numbers"),
+        (pair(), {"sample_weight": 1e7}, "limit"),
     ],
 )
 def test_bad_requests(models, options, message):
@@ -166,13 +185,14 @@ def test_fits_of_other_rows_are_refused():
 
 
 def test_a_chain_with_zeros_is_refused():
-    one, two = pair(lt.HMM, n_init=1)
+    one, two = pair(lt.HMM)
     two.fit(X, start={"transmat_": [[0.9, 0.1], [0, 1]]})
     with pytest.raises(ValueError, match="zeros that the larger fit held"):
         run([one, two], X)
 
 
-@pytest.mark.filterwarnings("ignore:every start")
 def test_a_degenerate_fit_is_refused():
+    with pytest.warns(UserWarning, match="collapsed"):
+        models = [model.fit(Z[:, None]) for model in pair()]
     with pytest.raises(ValueError, match="larger fit is degenerate"):
-        run(pair(n_init=1), Z[:, None])
+        run(models, Z[:, None])

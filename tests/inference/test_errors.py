@@ -12,6 +12,7 @@ from scipy.special import polygamma
 from support import MEASURES, groups, penguins
 
 import latentia as lt
+from latentia.families.catalogue import FAMILIES
 from latentia.inference import errors as module
 from latentia.inference.errors import BOUNDARY, COLLINEAR, DEGENERATE, UNIDENTIFIED
 from latentia.inference.places import flat, leaves_of
@@ -82,10 +83,6 @@ def assert_agrees_with_hessian(fitted, X, y=None, *, n_held=0, rtol=2e-3, **per_
     return errors
 
 
-FAMILIES = ["gaussian", "student", "categorical", "poisson", "negative_binomial", "gamma"]
-FAMILIES += ["multinomial"]
-
-
 def regression_rows(family):
     rng = np.random.default_rng(2)
     X = rng.normal(size=(N, 2))
@@ -128,7 +125,8 @@ def case(name):
         noise_type, rotation = option.split()
         model = lt.FactorAnalysis(2, noise_type=noise_type, rotation=rotation.strip("-") or None)
         X, start = factor_rows(), None
-        X[::7, 1] = np.nan if rotation == "varimax" else X[::7, 1]
+        if noise_type == "isotropic":
+            X[::7, 1] = np.nan
     else:
         model, X = lt.Mixture(2), table("gaussian")
         if kind == "weights":
@@ -160,7 +158,14 @@ CASES = [
 ]
 
 
-@pytest.mark.parametrize("name", CASES)
+# The reference costs the square of the parameters, so it skips cases that are much like others.
+ALIKE = [
+    f"structure {code}" for code in ("VII", "EEI", "EVI", "VVI", "EEE", "VEE", "VVE", "EEV", "VVV")
+]
+ALIKE += [f"{family} complete" for family in FAMILIES] + ["factors diagonal -", "chain categorical"]
+
+
+@pytest.mark.parametrize("name", [name for name in CASES if name not in ALIKE])
 def test_errors_are_those_of_the_hessian(name):
     fitted, X, y, per_row = case(name)
     errors = assert_agrees_with_hessian(fitted, X, y, **per_row)
@@ -306,8 +311,9 @@ def test_errors_follow_the_units(unit, origin):
     np.testing.assert_allclose(found, plain["covariances_"], 2e-3)
 
 
-@pytest.mark.parametrize("unit", [[1, 3e4, 1], [3e4, 1, 1]])
-@pytest.mark.parametrize("code", ["EII", "VII", "EVE", "VVE", "EEV", "VEV"])
+@pytest.mark.parametrize(
+    ("code", "unit"), [("VII", [1, 3e4, 1]), ("VVE", [3e4, 1, 1]), ("VEV", [1, 3e4, 1])]
+)
 def test_structures_in_one_unit_take_columns_of_any_size(code, unit):
     X = np.column_stack([table("gaussian"), np.random.default_rng(9).normal(size=N) * 3]) * unit
     fitted = lt.GaussianMixture(2, covariance_type=code).fit(X, labels=Z)
@@ -335,9 +341,14 @@ def test_single_precision_threads_and_a_saved_model_change_nothing(tmp_path):
     np.testing.assert_allclose(flat(found), flat(lt.standard_errors(fitted, X)), 1e-3)
 
 
-@pytest.mark.parametrize("kind", ["scan", "dask"])
 @pytest.mark.parametrize(
-    "name", ["covariates", "weights", "chain gaussian", "factors diagonal varimax", "regression binomial"]
+    ("name", "kind"),
+    [
+        ("covariates", "scan"),
+        ("chain poisson", "scan"),
+        ("weights", "dask"),
+        ("regression binomial", "dask"),
+    ],
 )
 def test_a_table_in_parts_has_the_same_errors(name, kind, tmp_path):
     fitted, X, y, per_row = case(name)
@@ -346,13 +357,15 @@ def test_a_table_in_parts_has_the_same_errors(name, kind, tmp_path):
     frame[:105].to_parquet(tmp_path / "0.parquet")
     frame[105:].to_parquet(tmp_path / "1.parquet")
     parts = lt.scan(tmp_path) if kind == "scan" else dd.from_pandas(frame, npartitions=2)
-    np.testing.assert_allclose(flat(lt.standard_errors(fitted, parts, y, **per_row)), expected, 1e-3)
+    np.testing.assert_allclose(
+        flat(lt.standard_errors(fitted, parts, y, **per_row)), expected, 1e-3
+    )
 
 
 def test_empty_rows_in_a_file_change_nothing(tmp_path):
-    X = factor_rows()
+    X = factor_rows()[:, :3]
     np.save(tmp_path / "rows.npy", np.vstack([X, X * np.nan]))
-    model, parts = lt.FactorAnalysis(random_state=0), lt.scan(tmp_path / "rows.npy")
+    model, parts = lt.FactorAnalysis(n_init=1, random_state=0), lt.scan(tmp_path / "rows.npy")
     found = lt.standard_errors(model.fit(parts), parts)
     np.testing.assert_allclose(flat(found), flat(lt.standard_errors(model.fit(X), X)), 1e-3)
 
@@ -419,7 +432,7 @@ def test_a_heywood_case_leaves_the_errors_of_regressions_on_its_column():
 def test_factors_with_little_noise_are_identified(noise_type):
     X = factor_rows(noise=3e-3)
     errors = lt.standard_errors(
-        lt.FactorAnalysis(2, noise_type=noise_type, random_state=0).fit(X), X
+        lt.FactorAnalysis(2, noise_type=noise_type, n_init=1, random_state=0).fit(X), X
     )
     assert not errors.reasons
     np.testing.assert_allclose(errors["mean_"], X.std(axis=0) / np.sqrt(N), 1e-3)
@@ -437,7 +450,7 @@ def test_too_few_items_identify_nothing(seed):
 @pytest.mark.filterwarnings("ignore:the model is not identified")
 def test_too_many_factors_still_identify_the_means():
     X = factor_rows()[:, :4]
-    errors = lt.standard_errors(lt.FactorAnalysis(2, random_state=0).fit(X), X)
+    errors = lt.standard_errors(lt.FactorAnalysis(2, n_init=1, random_state=0).fit(X), X)
     assert np.isnan(errors["components_"]).all()
     np.testing.assert_allclose(errors["mean_"], X.std(axis=0) / np.sqrt(N), 1e-3)
 

@@ -68,12 +68,16 @@ class Layout:
         return _blocks(self.families)
 
     def capacity(self, n_rows: float) -> tuple[float, float]:
-        """Bounds on the free parameters: the cells that are there, and the patterns that a row can show."""
-        modelled = [a for a, family in enumerate(self.families) if family != PREDICTOR]
-        cells = n_rows * max(1.0, float((1 - self.profile.missing[modelled]).sum()))
-        levels = [column.levels for column in self.schema.columns]
-        patterns = math.prod(float(len(own)) if own else math.inf for own in levels)
-        return cells, patterns - 1
+        """Bounds on the free parameters: the cells that are there, and the patterns that a row can show.
+
+        Each setting of the predictors has patterns of its own. A regression's target is no column.
+        """
+        is_modelled = np.array(self.families) != PREDICTOR
+        cells = n_rows * max(1.0, float((1 - self.profile.missing[is_modelled]).sum()))
+        sizes = np.array([len(own) if own else math.inf for _, own in self.schema.columns], float)
+        patterns = math.inf if self.target else math.prod(sizes[is_modelled].tolist())
+        settings = math.prod(sizes[~is_modelled].tolist())
+        return cells, settings * (patterns - 1) if patterns > 1 else 0.0
 
     def emissions(
         self,

@@ -56,7 +56,7 @@ class Mixing(ComponentEstimator):
             return
         if terms := prior.design.separating(result._stats.prior[1] / problem.model.row_weight):
             warnings.warn(
-                f"perfect separation: {quoted(terms)} rules a class in or out, so its odds "
+                f"perfect separation: a class is ruled in or out by {quoted(terms)}, so its odds "
                 "ratios have no finite best value; those shown are where the fit stopped",
                 stacklevel=4,
             )

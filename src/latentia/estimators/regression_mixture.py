@@ -208,9 +208,9 @@ class RegressionMixture(RegressorMixin, Mixing):  # type: ignore[misc]
         terms = [term for block in information for term in family.design.separating(block)]
         if terms:
             warnings.warn(
-                f"perfect separation: within a group, {quoted(dict.fromkeys(terms))} decides the "
-                "target in some rows, so a coefficient has no finite best value; those shown are "
-                "where the fit stopped",
+                "perfect separation: within a group, the target of some rows is decided by "
+                f"{quoted(dict.fromkeys(terms))}, so a coefficient has no finite best value; those "
+                "shown are where the fit stopped",
                 stacklevel=4,
             )
         needed = 2 * model.k - 1

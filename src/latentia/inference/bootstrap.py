@@ -2,6 +2,9 @@
 
 The usual chi-squared theory fails here, because the smaller model lies on the larger one's
 boundary. So the statistic's distribution is simulated (McLachlan, 1987).
+
+A longer search finds larger gains, even in noise. The replicates get a short one, so they are
+compared with what that same search gains on the real table, and not with the user's own fits.
 """
 
 import copy
@@ -30,9 +33,11 @@ from latentia.estimators.dataset import Dataset
 from latentia.estimators.likelihood import LikelihoodEstimator
 from latentia.models.components import ComponentModel
 
-_STARTS = 3, 10  # the fewest and the most for a replicate, besides those from the smaller fit
-_AGREEING = 3  # more starts for the best optimum than against it end a replicate's search
-_MOVES = 2  # that fail in a row end it too
+_STARTS = 2, 4  # the fewest and the most in a short search, besides those that it borrows
+_SPLITS = 3  # starts that the larger model borrows from the smaller one's fit
+_AGREEING = 3  # this lead of starts for the best optimum ends a short search's starts
+_MOVES = 2  # this many failures in a row end its moves
+_LEVEL = 0.05  # the usual one: a user is told if the depth of the search decides a test at it
 _MAX_CELLS = 10**8  # of a simulated table
 _TOGETHER = 4  # replicates in one task
 
@@ -42,13 +47,15 @@ class RatioTest:
     """The outcome of `likelihood_ratio_test`.
 
     Attributes:
-        statistic: Twice the gain in log-likelihood.
-        p_value: (b + 1) / (B + 1), where b of the B replicates gained at least as much.
+        statistic: Twice the gain in log-likelihood from the smaller fit to the larger.
+        p_value: (b + 1) / (B + 1), where b of the B replicates are at least `matched`.
+        matched: The table's statistic by the short search that the replicates had.
         replicates: Their statistics. One that could not be fitted is NaN, and counts in b.
     """
 
     statistic: float
     p_value: float
+    matched: float = dataclasses.field(repr=False)
     replicates: Array = dataclasses.field(repr=False)
 
 
@@ -93,14 +100,34 @@ def likelihood_ratio_test(
     for fitted, total in zip(pair, totals, strict=True):
         fitted._check_same_rows(total)
     statistic = 2 * (totals[1] - totals[0])
-    replicates = _simulate(pair, _copied_out(rows), seeds)
-    if failed := int(np.isnan(replicates).sum()):
+    like = _copied_out(rows)
+    matched = _statistic(pair, like, rng)
+    matched = statistic if math.isnan(matched) else matched
+    replicates = _simulate(pair, like, seeds)
+    test = RatioTest(statistic, _p_value(matched, replicates), matched, replicates)
+    _warn(test)
+    return test
+
+
+def _p_value(observed: float, replicates: Array) -> float:
+    as_large = len(replicates) - int((replicates < observed).sum())
+    return (as_large + 1) / (len(replicates) + 1)
+
+
+def _warn(test: RatioTest) -> None:
+    if failed := int(np.isnan(test.replicates).sum()):
         warnings.warn(
-            f"{failed} of {n_bootstrap} replicates had no sound fit, and count against the larger model",
-            stacklevel=2,
+            f"{failed} of {len(test.replicates)} replicates had no sound fit, and count against "
+            "the larger model",
+            stacklevel=3,
         )
-    as_large = n_bootstrap - int((replicates < statistic).sum())
-    return RatioTest(statistic, (as_large + 1) / (n_bootstrap + 1), replicates)
+    if _p_value(test.statistic, test.replicates) <= _LEVEL < test.p_value:
+        warnings.warn(
+            f"the statistic is {test.statistic:.1f}, but the replicates' short search finds only "
+            f"{test.matched:.1f} on this table, and the p-value is for that; see whether the "
+            "larger fit rests on a few rows",
+            stacklevel=3,
+        )
 
 
 def _as_fitted(
@@ -165,30 +192,39 @@ def _replicates(pair: list[Any], like: Batch, seeds: list[np.random.Generator]) 
     found = []
     for rng in seeds:
         rows = model.emit(params, like, model.draw_components(params, like, rng), rng)
-        data = Dataset(None, pair[0]._schema, rows, informative(rows), float(len(rows)))
-        try:
-            found.append(_statistic(pair, data, rng))
-        except ValueError:
-            found.append(math.nan)
+        found.append(_statistic(pair, rows, rng))
     return found
 
 
-def _statistic(pair: list[Any], data: Dataset, rng: np.random.Generator) -> float:
-    """Each model gets a short search. The larger also starts from the smaller's fit, split."""
+def _statistic(pair: list[Any], rows: Batch, rng: np.random.Generator) -> float:
+    """NaN if either model has no sound fit.
+
+    The smaller model also starts from its fit to the real table, and the larger from the smaller.
+    """
+    data = Dataset(None, pair[0]._schema, rows, informative(rows), float(len(rows)))
+    model, params = pair[0]._fitted()
+    results = []
     with Pool(1) as pool:
-        searches = [_short_search(estimator, data, pool, rng) for estimator in pair]
-        small, large = (search.abilities.model for search in searches)
-        searches[0].explore(_MOVES)
-        null = searches[0].finish()
-        if isinstance(small, ComponentModel) and isinstance(large, ComponentModel):
-            sample = searches[1].sample
-            q = small.posterior(null.params, sample)[0][: small.k]
-            searches[1].offer(large.borrowed_starts(sample, q, _STARTS[0]))
-        searches[1].explore(_MOVES)
-        other = searches[1].finish()
-    if Status.DEGENERATE in (null.status, other.status):
-        return math.nan
-    return max(0.0, 2 * (other.objective - null.objective))
+        for estimator in pair:
+            try:
+                search = _short_search(estimator, data, pool, rng)
+                _lend(model, params, search)
+                search.explore(_MOVES)
+                results.append(search.finish())
+            except ValueError:
+                return math.nan
+            if results[-1].status is Status.DEGENERATE:
+                return math.nan
+            model, params = search.abilities.model, results[-1].params
+    return max(0.0, 2 * (results[1].objective - results[0].objective))
+
+
+def _lend(lender: Any, params: Any, search: Search) -> None:
+    borrower, sample = search.abilities.model, search.sample
+    if isinstance(borrower, ComponentModel):
+        # A batch caches its cells in one table's units, and the lender may have another's.
+        q = lender.posterior(params, batches.with_cells(sample, sample.X))[0][: lender.k]
+        search.offer(borrower.borrowed_starts(sample, q, _SPLITS))
 
 
 def _short_search(estimator: Any, data: Dataset, pool: Pool, rng: np.random.Generator) -> Search:
