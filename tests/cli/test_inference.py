@@ -107,7 +107,7 @@ def test_other_models_have_errors_too(run, trial, model):
         ("--model regression", 2, "--target"),
         ("--target response", 2, "does not take it"),
         ("--model regression --target reponse", 2, '"response"'),
-        ("--model regression --target arm", 1, '"arm"'),
+        ("--model regression --target arm", 1, "as 0 and 1"),
         ("--model regression --target response --family response=poisson", 1, "not a count"),
         ("--model regression --target response --covariates dose", 2, "does not take it"),
         ("--covariates does", 2, '"dose"'),

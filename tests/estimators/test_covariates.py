@@ -152,6 +152,8 @@ def test_what_covariates_cannot_do():
     frame = people()[0]
     with pytest.raises(ValueError, match='did you mean "age"'):
         model(2, ["aeg"]).fit(frame)
+    with pytest.raises(ValueError, match='"town" is a covariate'):
+        model().fit(frame, labels="town")
     with pytest.raises(ValueError, match="none is left"):
         model(2, list(frame)).fit(frame)
     with pytest.raises(ValueError, match=r'"age", row 0.*missing'):

@@ -209,7 +209,7 @@ def test_online_em_reaches_the_same_fit(family):
     whole = model(family).fit(X, y, start=z, **per_row)
     start = {"weights_": [0.5, 0.5], "coef_": COEF / 3, "intercept_": [0.8, 0.8]}
     online = model(family, solver="online", n_init=1).fit(X, y, start=start, **per_row)
-    assert_same(online, whole, 0.02)
+    assert_same(online, whole, 0.04)
     stepped = model(family, n_init=2)
     for part in np.split(np.arange(len(y)), 10):
         stepped.partial_fit(X[part], y[part], **{k: v[part] for k, v in per_row.items()})

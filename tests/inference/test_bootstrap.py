@@ -165,6 +165,7 @@ def test_a_table_in_parts_is_the_same_as_one_in_memory(tmp_path):
         (pair()[::-1], {}, "more parameters"),
         ([lt.KMeans(1), lt.KMeans(2)], {}, "with a likelihood"),
         ([lt.Mixture(1), lt.HMM(2)], {}, "one kind"),
+        ([lt.Mixture(covariates=[1]), lt.Mixture()], {}, "same covariates"),
         (pair(), {"n_bootstrap": 0}, "n_bootstrap"),
         (pair(), {"labels": Z}, "known labels"),
         (pair(), {"start": Z}, "start"),

@@ -121,6 +121,10 @@ def decide(reading: Reading, request: Request) -> Decisions:
                 )
             reason = f"not numbers, which --model {request.model} needs"
         if name == target:
+            if not is_numeric:
+                raise ValueError(
+                    f'column "{name}" is not numbers, which --target needs; write two outcomes as 0 and 1'
+                )
             families[name] = chosen.get(name) or _target_family(meaning, roles)
         elif reason:
             ignored[name] = reason

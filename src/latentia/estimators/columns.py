@@ -48,7 +48,11 @@ class MixedColumns(Clustering):
         }
 
     def _learn_schema(self, table: Table, leave_out: set[str], weights: Array) -> Schema:
-        return learn_schema(table, self._chosen(table.names), leave_out, weights)
+        chosen = self._chosen(table.names)
+        for name in leave_out:
+            if chosen.get(name) in (PREDICTOR, CATEGORY_PREDICTOR):
+                raise ValueError(f'column "{name}" is a covariate, and cannot have another use')
+        return learn_schema(table, chosen, leave_out, weights)
 
     def _learn_layout(self, data: Dataset, pool: Pool) -> Layout:
         if data.table is None:  # rows that this fit simulated

@@ -163,7 +163,8 @@ def _check_batch(schema: Schema, families: tuple[str, ...], rows: Batch) -> None
     if PREDICTOR in families:
         own = np.flatnonzero(np.array(families) == PREDICTOR)
         holes = np.isnan(X[:, own]) & (rows.weights[:, None] > 0)
-        schema.refuse(X[:, own], holes, "is missing or new, and a predictor cannot be", own)
+        problem = "is missing or new, and a predictor cannot be; fill it in, or leave the row out"
+        schema.refuse(X[:, own], holes, problem, own)
     for name, own in _blocks(families).items():
         family = FAMILIES[name]
         if family.outside(np.zeros(0)) is not None:

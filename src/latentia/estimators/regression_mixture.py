@@ -1,7 +1,8 @@
 """`RegressionMixture`."""
 
 import warnings
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
+from functools import partial
 from numbers import Real
 from typing import Any, Literal, Self
 
@@ -17,7 +18,6 @@ from latentia.data.spread import Rows, head, weight_of
 from latentia.data.tables import Table
 from latentia.data.types import Array
 from latentia.engine.api import Seed
-from latentia.engine.model import Cost
 from latentia.engine.pool import Pool
 from latentia.engine.result import Result
 from latentia.estimators.base import Problem
@@ -223,26 +223,14 @@ class RegressionMixture(RegressorMixin, Mixing):  # type: ignore[misc]
 
     def _component_means(self, rows: Batch) -> Array:
         """The (n, k) expected targets of these rows, in each group."""
-        model, params = self._fitted()
-        family = model.emissions.families[0]
-        means = family.expected(params.components[0], family.prepare(rows.X))
-        return np.asarray(family.centre + family.unit * means.T)
-
-    def _predictor(self) -> tuple[Cost, Callable[[Batch], Array]]:
-        model, params = self._fitted()
-        family = model.emissions.families[0]
-
-        def predict(batch: Batch) -> Array:
-            means = family.expected(params.components[0], family.prepare(batch.X))
-            return np.asarray(family.centre + family.unit * (params.prior @ means))
-
-        return model._cost, predict
+        return _component_means(*self._fitted(), rows)
 
     @rowwise(np.float64)
     def predict(self, X: Any, *, trials: Any = None) -> Array:
         """The expected target of each row, over all the groups. For one trial, a probability."""
         rows = self._rows(X, np.zeros(self._table(X).n_rows), trials=trials)
-        return self._map_rows(rows, *self._predictor())
+        model, params = self._fitted()
+        return self._map_rows(rows, model._cost, partial(_expected, model, params))
 
     @rowwise(np.float64, lambda self: self.n_components)
     def posterior(self, X: Any, y: Any, **per_row: Any) -> Array:
@@ -252,17 +240,28 @@ class RegressionMixture(RegressorMixin, Mixing):  # type: ignore[misc]
     def score(self, X: Any, y: Any = None, sample_weight: Any = None, **per_row: Any) -> float:
         """R squared of `predict`."""
         rows = self._all_rows(X, y, sample_weight, **per_row)
-        cost, predict = self._predictor()
+        model, params = self._fitted()
         origin = head(rows).X[0, -2]
 
         def sums(batch: Batch) -> Array:
             target = batch.X[:, -2]
-            terms = (target - predict(batch)) ** 2, target - origin, (target - origin) ** 2
+            residuals = target - _expected(model, params, batch)
+            terms = residuals**2, target - origin, (target - origin) ** 2
             return np.asarray(np.array(terms) @ batch.weights)
 
-        errors, first, second = self._add_rows(rows, cost, sums).tolist()
+        errors, first, second = self._add_rows(rows, model._cost, sums).tolist()
         variation = second - first**2 / weight_of(rows)
         return float(1 - errors / variation if variation > 0 else errors == 0)
+
+
+def _component_means(model: Any, params: Params, rows: Batch) -> Array:
+    family = model.emissions.families[0]
+    means = family.expected(params.components[0], family.prepare(rows.X))
+    return np.asarray(family.centre + family.unit * means.T)
+
+
+def _expected(model: Any, params: Params, rows: Batch) -> Array:
+    return np.asarray(_component_means(model, params, rows) @ params.prior)
 
 
 def _targets(table: Table, y: Any, trials: Any, family: str, weights: Array) -> Array:

@@ -68,9 +68,8 @@ def select(
     choices = [dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())]
     candidates = [Candidate(clone(estimator).set_params(**choice), choice) for choice in choices]
     with Pool(estimator.n_jobs) as pool, progress.bar(estimator.verbose, "Selecting", 100) as show:
-        ranked = Field(candidates, criterion, pool, show).run(
-            X, y, fit_params, estimator.random_state
-        )
+        field = Field(candidates, criterion, pool, show)
+        ranked = field.run(X, y, fit_params, estimator.random_state)
         best = ranked[0].adopt(pool)
     best._warn(ranked[0].problem, ranked[0].result)
     size = estimator._size_parameter
