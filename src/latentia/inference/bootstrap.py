@@ -145,17 +145,13 @@ def _as_fitted(
 def _check_pair(smaller: Any, larger: Any) -> None:
     if smaller._schema != larger._schema or smaller.n_parameters_ >= larger.n_parameters_:
         raise ValueError("the larger model must have the same columns, and more parameters")
-    if _predictors(smaller) != _predictors(larger):
+    if getattr(smaller, "families_", {}).keys() != getattr(larger, "families_", {}).keys():
         raise ValueError("the two models must have the same covariates")
     for name, fitted in (("smaller", smaller), ("larger", larger)):
         if fitted.status_ is Status.DEGENERATE:
             raise ValueError(f"the {name} fit is degenerate, so its likelihood cannot be tested")
         if fitted._fitted()[0].n_parameters != fitted.n_parameters_:
             raise ValueError(f"the bootstrap cannot keep the zeros that the {name} fit held")
-
-
-def _predictors(fitted: Any) -> set[str]:
-    return set(fitted._schema.names).difference(getattr(fitted, "families_", ()))
 
 
 def _copied_out(rows: Rows) -> Batch:
