@@ -1,7 +1,7 @@
 import argparse
 from pathlib import Path
 
-from benchmarks import commands, large, machine, quality, series, speed, tables
+from benchmarks import commands, inference, large, machine, quality, series, speed, tables
 
 SUITES = {
     suite.__name__: suite
@@ -9,6 +9,7 @@ SUITES = {
         *(speed.gaussian, speed.kmeans),
         *(quality.centres, quality.optima, quality.defaults, quality.selection),
         *(tables.classes, tables.holes, series.markov, series.factors, commands.commands),
+        *(inference.coverage, inference.bootstrap),
         *(large.streaming, large.online, large.dask),
         *(machine.roofline, machine.scaling, machine.sweep),
     )

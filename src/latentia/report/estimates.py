@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import expit, logit
 
 from latentia.data.types import Array
-from latentia.inference.errors import Place, label_of, leaves_of
+from latentia.inference.places import Place, label_of, leaves_of
 from latentia.report.text import Section, number
 
 _SHOWN = 300
