@@ -4,7 +4,9 @@ import pytest
 from support import PENGUINS
 from typer.testing import CliRunner
 
+from latentia.cli import inputs
 from latentia.cli.app import app
+from latentia.data.files import chunks
 
 
 @pytest.fixture
@@ -19,3 +21,15 @@ def run(tmp_path, monkeypatch):
         return result
 
     return run
+
+
+@pytest.fixture
+def stream(monkeypatch):
+    """From the call on, every file counts as large, and is read in small chunks."""
+
+    def stream(size=16_000):
+        monkeypatch.setattr(inputs, "LARGE", 0)
+        monkeypatch.setattr(chunks, "CELLS", 1500)
+        monkeypatch.setattr(chunks, "BYTES", size)
+
+    return stream

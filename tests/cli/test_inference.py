@@ -116,3 +116,44 @@ def test_other_models_have_errors_too(run, trial, model):
 )
 def test_mistakes_are_explained(run, trial, flags, status, message):
     assert message in run(f"fit trial.csv -k 2 {flags}", status=status).stderr
+
+
+@pytest.mark.parametrize("line", [f"{LINES} -k 2", ODDS])
+@pytest.mark.parametrize("is_streamed", [False, True])
+def test_rows_that_lack_a_predictor_are_left_out_and_counted(run, trial, stream, line, is_streamed):
+    holed = trial.copy()
+    holed.loc[[3, *range(100, 290)], "dose"], holed.loc[[3, 7], "arm"] = None, None
+    holed.dropna().to_csv("trial.csv", index=False)
+    clean = json.loads(run(f"{line} --json --output clean.csv").stdout)
+    holed.to_csv("trial.csv", index=False)
+    if is_streamed:
+        stream(4000)
+    found = json.loads(run(f"{line} --json --output fit.csv --save model --report r.html").stdout)
+    assert found["log_likelihood"] == pytest.approx(clean["log_likelihood"], abs=0.01)
+    assert found["n_rows"] == 108
+    assert "192 of 300 rows are left out" in found["warnings"][0]
+    assert '"dose" in 191, "arm" in 2' in found["warnings"][0]
+    written = pd.read_csv("fit.csv")
+    assert written["cluster"].isna().tolist() == holed.isna().any(axis=1).tolist()
+    assert written["cluster"].dropna().tolist() == pd.read_csv("clean.csv")["cluster"].tolist()
+    assert "empty predictor" in run("predict model trial.csv --output again.csv").stderr
+    assert Path("again.csv").read_text() == Path("fit.csv").read_text()
+
+
+def test_a_row_with_no_target_gets_a_prediction_and_no_group(run, trial):
+    trial.loc[[0, 5], "response"] = None
+    trial.to_csv("trial.csv", index=False)
+    found = json.loads(run(f"{LINES} -k 2 --json --output fit.csv --compare tries").stdout)
+    written = pd.read_csv("fit.csv")
+    assert found["n_rows"] == 298
+    assert written.index[written["cluster"].isna()].tolist() == [0, 5]
+    assert written["prediction"].notna().all()
+
+
+@pytest.mark.parametrize("is_streamed", [False, True])
+def test_a_table_with_no_complete_row_names_the_columns(run, trial, stream, is_streamed):
+    trial.loc[:150, "dose"], trial.loc[150:, "arm"] = None, None
+    trial.to_csv("trial.csv", index=False)
+    if is_streamed:
+        stream(4000)
+    assert '"dose" in 151, "arm" in 150' in run(LINES, status=1).stderr

@@ -10,8 +10,6 @@ import pandas as pd
 import pytest
 from scale.cases import table
 
-from latentia.cli import inputs
-from latentia.data.files import chunks
 from latentia.engine import journal
 from latentia.engine.executor import Executor
 
@@ -21,16 +19,6 @@ FITS = [
     "-k 3 --model hmm --covariance diag --columns a,b,c --sequence run",
     "-k 3 --model regression --columns a --target y",
 ]
-
-
-@pytest.fixture
-def stream(monkeypatch):
-    def stream():
-        monkeypatch.setattr(inputs, "LARGE", 0)
-        monkeypatch.setattr(chunks, "CELLS", 1500)
-        monkeypatch.setattr(chunks, "BYTES", 16_000)
-
-    return stream
 
 
 def write(name="t.csv"):

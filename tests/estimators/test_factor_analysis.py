@@ -264,3 +264,12 @@ def test_a_bad_argument_is_explained(options, message):
 @parametrize_with_checks([lt.FactorAnalysis(n_init=1, max_iter=20)])
 def test_estimator_checks(estimator, check):
     check(estimator)
+
+
+def test_selection_suggests_no_more_factors_than_the_columns_identify(recwarn):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(2000, 2)) @ [[1, 1, 1, 0.5, 0], [0, 0.5, -1, 1, 1]]
+    X += 0.5 * rng.normal(size=X.shape)
+    best = lt.select(lt.FactorAnalysis(random_state=0), X, grid={"n_components": [1, 2]}).best
+    assert best.n_components == 2
+    assert not recwarn.list

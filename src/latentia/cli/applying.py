@@ -20,6 +20,7 @@ from latentia.data.files.meaning import folded, is_text
 from latentia.data.files.reader import Reading
 from latentia.data.names import CellError, quoted
 from latentia.data.schema import Column, level_key
+from latentia.estimators.choosing import PREDICTOR
 from latentia.estimators.saving import load
 from latentia.report import summary
 
@@ -44,8 +45,20 @@ def _chunks(
         messages.row_number = (reading.rows + above + 1).item
         for note in reading.cells.notes:
             messages.note(note)
-        yield _matched(fitted, reading, messages)
+        chunk = _matched(fitted, reading, messages)
+        if (complete := reading.complete(_conditions(fitted, chunk))) is not reading:
+            messages.warn("rows with an empty predictor get no result")
+            messages.row_number = (complete.rows + above + 1).item
+            chunk = _matched(fitted, complete, messages)
+        yield chunk
         above += len(reading.cells)
+
+
+def _conditions(fitted: Any, chunk: _Chunk) -> list[str]:
+    """The file's columns that the model takes as given."""
+    families = fitted._layout.families if hasattr(fitted, "_layout") else ()
+    names = [name for name, use in zip(chunk.names, families, strict=False) if use == PREDICTOR]
+    return names + [name for role, name in chunk.per_row.items() if role == "trials"]
 
 
 def _matched(fitted: Any, reading: Reading, messages: Messages) -> _Chunk:

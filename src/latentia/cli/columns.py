@@ -57,6 +57,11 @@ class Decisions:
     def predictors(self) -> list[str]:
         return [name for name, family in self.families.items() if family == PREDICTOR]
 
+    @property
+    def conditions(self) -> list[str]:
+        """The columns that the model takes as given, and so cannot do without in any row."""
+        return self.predictors + [name for role, name in self.roles.items() if role == "trials"]
+
     def table(self, reading: Reading) -> Any:
         """The fitted columns, and those that the fit needs besides."""
         needed = [name for role, name in self.roles.items() if role != "compare"]

@@ -30,7 +30,7 @@ def compare(name: str, counts: Sequence[Any], noun: str) -> tuple[float, Section
     pairs = pa.table(
         {key: joined([part[key] for part in counts]) for key in counts[0].column_names}
     )
-    known = pairs.filter(pairs["value"].is_valid())
+    known = pairs.drop_null()
     if not len(known):
         raise ValueError(f'column "{name}" is empty, so there is nothing to compare with')
     (levels, rows), (groups, columns) = _coded(known["value"]), _coded(known["group"])

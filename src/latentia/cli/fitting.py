@@ -40,6 +40,7 @@ def run(request: Request, reading_flags: dict[str, Any], messages: Messages) -> 
         given = open_input(paths, options, is_series=is_series)
         messages.row_number = given.row_number
         decisions = columns.decide(given.reading, request)
+        _leave_out_incomplete_rows(given, decisions, messages)
         data, per_row = given.data(decisions), models.per_row(decisions.roles)
         if given.n_rows < 2:
             raise ValueError("the table has only one row, and a fit needs more")
@@ -80,6 +81,23 @@ def run(request: Request, reading_flags: dict[str, Any], messages: Messages) -> 
         print("\n\n".join(str(section) for section in sections if section))
 
 
+def _leave_out_incomplete_rows(given: Held, decisions: Decisions, messages: Messages) -> None:
+    """A predictor has no distribution to sum over, and a row with no target tells nothing."""
+    needed = filter(None, [*decisions.conditions, decisions.roles.get("target")])
+    if not (holes := {name: given.holes[name] for name in needed if given.holes[name]}):
+        return
+    decisions.table(given.reading)  # raises for a typo, while its row has its number
+    n_rows, worst = given.n_rows, sorted(holes, key=holes.__getitem__, reverse=True)
+    causes = ", ".join(f'"{name}" in {holes[name]:,}' for name in worst[:5])
+    given.require(holes)
+    if not given.n_rows:
+        raise ValueError(f"every row lacks a predictor or the target: {causes}")
+    messages.warn(
+        f"{n_rows - given.n_rows:,} of {n_rows:,} rows are left out of the fit, since a predictor "
+        f"or a target cannot be empty: {causes}"
+    )
+
+
 @contextlib.contextmanager
 def _checkpoint(
     request: Request, paths: list[Source], options: Options, messages: Messages
@@ -107,8 +125,8 @@ def _apply(
     if not (request.output or name):
         return None, None
     with Output(request.output, messages) as output:
-        for reading in given.readings(decisions.roles.get("sequence")):
-            table = decisions.table(reading)
+        for whole in given.readings(decisions.roles.get("sequence")):
+            table = decisions.table(reading := whole.complete(decisions.conditions))
             predicted = models.predictions(fitted, table, models.per_row(decisions.roles))
             if request.output:
                 output.write(reading, reading.cells.columns, predicted)

@@ -3,7 +3,7 @@
 import bisect
 import os
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -70,31 +70,47 @@ class Held:
     """
 
     def __init__(self, reading: Reading) -> None:
+        self._whole = reading
+        self._hold(reading)
+
+    def _hold(self, reading: Reading) -> None:
         self.reading, self.n_rows, self.notes = reading, len(reading.rows), list[str]()
         self.holes = {name: found.values.null_count for name, found in reading.meanings.items()}
 
     def row_number(self, row: int) -> int:
         return int(self.reading.rows[row]) + 1
 
+    def require(self, names: Collection[str]) -> None:
+        """Leave the rows that lack one of these cells out of the fit. `readings` keeps them."""
+        self._hold(self.reading.complete(names))
+
     def data(self, decisions: Decisions) -> Any:
         """What the estimator is given."""
         return decisions.table(self.reading)
 
     def readings(self, sequence: str | None) -> Iterator[Reading]:
-        yield self.reading
+        yield self._whole
 
 
 class _Part(NamedTuple):
     reading: Reading  # with no cells as they were written, and no numbers of rows
     skipped: Array  # the rows of the chunk that are no data
 
-
-def _typed_parts(readings: Iterator[Reading]) -> Iterator[_Part]:
-    for reading in readings:
-        is_skipped = np.ones(len(reading.cells), bool)
+    @classmethod
+    def of(cls, reading: Reading, n_rows: int) -> "_Part":
+        is_skipped = np.ones(n_rows, bool)
         is_skipped[reading.rows] = False
         bare = replace(reading.cells, columns=[pa.nulls(0)] * len(reading.meanings))
-        yield _Part(replace(reading, cells=bare, rows=np.arange(0)), np.flatnonzero(is_skipped))
+        return cls(replace(reading, cells=bare, rows=np.arange(0)), np.flatnonzero(is_skipped))
+
+    def complete(self, names: Collection[str]) -> "_Part":
+        n_rows = len(next(iter(self.reading.meanings.values())).values) + len(self.skipped)
+        rows = np.delete(np.arange(n_rows), self.skipped)
+        return self.of(replace(self.reading, rows=rows).complete(names), n_rows)
+
+
+def _typed_parts(readings: Iterator[Reading]) -> Iterator[_Part]:
+    return (_Part.of(reading, len(reading.cells)) for reading in readings)
 
 
 class Streamed(Held):
@@ -103,6 +119,15 @@ class Streamed(Held):
     def __init__(self, paths: Sequence[Source], options: Options) -> None:
         self.files = Files(paths, options)
         self._parts = self.files.stream(_typed_parts)
+        self._survey()
+        if not self.n_rows:
+            raise ValueError("the table has no rows")
+
+    def require(self, names: Collection[str]) -> None:
+        self._parts = self._parts.map(lambda part: part.complete(names))
+        self._survey()
+
+    def _survey(self) -> None:
         self.n_rows, self.holes, self._skipped = 0, Counter[str](), list[int]()
         share, sizes, samples, rows = 8 * _SAMPLED / _unpacked(self.files.paths), [], [], []
         for reading, skipped in self._parts:
@@ -115,7 +140,7 @@ class Streamed(Held):
             sizes.append(len(columns[0]))
             self.n_rows += sizes[-1]
         if not self.n_rows:
-            raise ValueError("the table has no rows")
+            return
         self._sizes, places = np.array(sizes), np.concatenate(rows)
         self.reading = _joined(samples, places + np.searchsorted(self._skipped, places, "right"))
         self.notes = [

@@ -9,7 +9,8 @@ import pyarrow.compute as pc
 
 from latentia.cli import columns
 from latentia.cli.columns import Decisions
-from latentia.cli.request import ModelName, Request
+from latentia.cli.request import ModelName, Noise, Request
+from latentia.data.types import Array
 from latentia.estimators.factor_analysis import FactorAnalysis
 from latentia.estimators.hmm import HMM
 from latentia.estimators.kmeans import KMeans
@@ -17,6 +18,7 @@ from latentia.estimators.mixture import Mixture
 from latentia.estimators.regression_mixture import RegressionMixture
 from latentia.families.catalogue import FAMILIES
 from latentia.families.structures import ALIASES, COVARIANCE_TYPES
+from latentia.models.factors import most_factors
 from latentia.report.groups import group_names
 
 _ARGUMENTS = {
@@ -79,10 +81,8 @@ def _sizes(request: Request, decisions: Decisions, table: Any) -> range:
             return range(len(classes), len(classes) + 1)
     largest, d = _LARGEST[request.model], len(decisions.families)
     if request.model is ModelName.FACTOR:
-        largest = max(
-            (k for k in range(1, min(d, largest + 1)) if (d - k) ** 2 >= d + k), default=1
-        )
-    return range(1, largest + 1)
+        largest = min(largest, most_factors(d, isotropic=request.noise is Noise.ISOTROPIC))
+    return range(1, max(1, largest) + 1)
 
 
 def _structures(request: Request, decisions: Decisions) -> tuple[str, ...]:
@@ -100,20 +100,36 @@ def _structures(request: Request, decisions: Decisions) -> tuple[str, ...]:
 def predictions(fitted: Any, table: Any, arguments: dict[str, str]) -> dict[str, Any]:
     """The columns that `--output` adds. Rows whose class is known keep it."""
     arguments = {name: column for name, column in arguments.items() if name != "sample_weight"}
-    found: dict[str, Any] = {}
     if isinstance(fitted, FactorAnalysis):
-        return {
-            f"factor_{j}": scores.round(6) for j, scores in enumerate(fitted.transform(table).T)
-        }
+        scores = fitted.transform(table).round(6)
+        return {f"factor_{j}": column for j, column in enumerate(scores.T)}
     if isinstance(fitted, KMeans):
-        found["cluster"] = fitted._assign(fitted._rows(table, **arguments))
-    elif "y" in arguments or not isinstance(fitted, RegressionMixture):
-        found["cluster"], chances = fitted._assign(fitted._rows(table, **arguments))
-        found["probability"] = np.round(chances, 6)
+        return {"cluster": _named(fitted, fitted._assign(fitted._rows(table, **arguments)))}
     if isinstance(fitted, RegressionMixture):
-        found["prediction"] = fitted.predict(table, trials=arguments.get("trials"))
-    if fitted._classes and "cluster" in found:
-        found["cluster"] = pa.array([*group_names(fitted, fitted._k), "-1"]).take(
-            found["cluster"] % (fitted._k + 1)
-        )
-    return found
+        found = _groups_by_target(fitted, table, arguments) if "y" in arguments else {}
+        trials = arguments.get("trials")
+        return found | {
+            "prediction": fitted.predict(table, trials=trials) if len(table) else np.zeros(0)
+        }
+    return _groups(fitted, table, arguments)
+
+
+def _groups(fitted: Any, table: Any, arguments: dict[str, str]) -> dict[str, Any]:
+    groups, chances = np.zeros(0, np.intp), np.zeros(0)
+    if len(table):  # every row of a chunk may lack a predictor
+        groups, chances = fitted._assign(fitted._rows(table, **arguments))
+    return {"cluster": _named(fitted, groups), "probability": pa.array(chances.round(6))}
+
+
+def _groups_by_target(fitted: Any, table: Any, arguments: dict[str, str]) -> dict[str, Any]:
+    """A row with no target has no group."""
+    has_target = table[arguments["y"]].is_valid().to_numpy()
+    places = pa.array(has_target.cumsum() - 1, mask=~has_target)
+    found = _groups(fitted, table.filter(has_target), arguments)
+    return {name: column.take(places) for name, column in found.items()}
+
+
+def _named(fitted: Any, groups: Array) -> Any:
+    if not fitted._classes:
+        return pa.array(groups)
+    return pa.array([*group_names(fitted, fitted._k), "-1"]).take(groups % (fitted._k + 1))

@@ -1,5 +1,6 @@
 """What every estimator shares: reading input, calling the engine, and reporting how it went."""
 
+import math
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping
@@ -105,6 +106,11 @@ class Estimator(Reader, ABC):
     @property
     def _held(self) -> frozenset[str]:
         return frozenset([self.fixed] if isinstance(self.fixed, str) else self.fixed or ())
+
+    @property
+    def _largest_size(self) -> float:
+        """The most components that the fitted table can identify, where that is known."""
+        return math.inf
 
     def _checked_problem(self, data: Dataset, start: Any, pool: Pool) -> Problem:
         if len(data.counted) < self._k:

@@ -24,7 +24,7 @@ from latentia.estimators.likelihood import LikelihoodEstimator
 from latentia.estimators.rowwise import rowwise
 from latentia.families.profile import Profile
 from latentia.models.condensing import condensed
-from latentia.models.factors import FactorModel, Params, Posterior
+from latentia.models.factors import FactorModel, Params, Posterior, most_factors
 from latentia.models.rotations import ROTATIONS, rotate
 
 _PARTS = ("components_", "noise_variance_", "mean_")
@@ -205,6 +205,11 @@ class FactorAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Likeliho
     @property
     def _n_features_out(self) -> int:
         return len(self.components_)
+
+    @property
+    def _largest_size(self) -> float:
+        model = self._model(self._profile)
+        return most_factors(model.d, isotropic=model.isotropic)
 
     @rowwise(np.float64, lambda self: self._n_features_out)
     def transform(self, X: Any) -> Array:

@@ -73,7 +73,7 @@ def select(
         best = ranked[0].adopt(pool)
     best._warn(ranked[0].problem, ranked[0].result)
     size = estimator._size_parameter
-    _warn_at_edge(size, getattr(best, size), axes.get(size, []))
+    _warn_at_edge(size, getattr(best, size), axes.get(size, []), best._largest_size)
     return Selection(best, [candidate.row for candidate in ranked], criterion)
 
 
@@ -86,9 +86,9 @@ def _values(name: str, values: Any, estimator: Estimator) -> list[Any]:
     return values
 
 
-def _warn_at_edge(name: str, best: int, sizes: list[Any]) -> None:
+def _warn_at_edge(name: str, best: int, sizes: list[Any], largest: float) -> None:
     sizes = [size for size in sizes if isinstance(size, Integral)]
-    if len(set(sizes)) > 1 and (best == max(sizes) or best == min(sizes) > 1):
+    if len(set(sizes)) > 1 and (best == max(sizes) < largest or best == min(sizes) > 1):
         side = "larger" if best == max(sizes) else "smaller"
         message = f"the best {name}, {best}, is at the edge of the grid; a {side} one may be better"
         warnings.warn(message, stacklevel=3)

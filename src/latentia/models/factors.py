@@ -273,3 +273,8 @@ def _principal_axes(cells: Array, k: int, rng: np.random.Generator) -> tuple[Arr
         basis = np.linalg.qr(cells @ (basis.T @ cells).T)[0]
     _, values, axes = np.linalg.svd(basis.T @ cells, full_matrices=False)
     return values[:k] ** 2, axes[:k].T
+
+
+def most_factors(d: int, *, isotropic: bool) -> int:
+    """How many factors `d` columns can identify: Ledermann's bound, for diagonal noise."""
+    return d - 1 if isotropic else max(k for k in range(d + 1) if k == 0 or (d - k) ** 2 >= d + k)

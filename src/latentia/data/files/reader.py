@@ -4,7 +4,7 @@ import os
 import warnings
 from collections.abc import Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -37,6 +37,18 @@ class Reading:
             if (fault := self.meanings[name].fault) and name not in text:
                 raise fault
         return pa.table({name: self.meanings[name].values for name in names})
+
+    def complete(self, names: Collection[str]) -> "Reading":
+        """With the rows that lack one of these cells set aside, as blank ones are."""
+        holed = [c for name in names if (c := self.meanings[name].values).null_count]
+        if not holed:
+            return self
+        kept = np.logical_and.reduce([c.is_valid().to_numpy(zero_copy_only=False) for c in holed])
+        meanings = {
+            name: found._replace(values=found.values.filter(kept))
+            for name, found in self.meanings.items()
+        }
+        return replace(self, rows=self.rows[kept], meanings=meanings)
 
 
 def understand(
