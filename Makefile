@@ -13,9 +13,9 @@ demo: .venv/.installed
 
 # The second run has narrow vectors, and a bounds check on every load and store.
 test: .venv/.installed-dev
-	$(BIN)/pytest -q
+	$(BIN)/pytest -q -n auto --maxprocesses 4
 	NUMBA_CPU_NAME=generic NUMBA_BOUNDSCHECK=1 NUMBA_CACHE_DIR=build/checked-kernels \
-		$(BIN)/pytest -q tests/kernels
+		$(BIN)/pytest -q -n auto --maxprocesses 4 tests/kernels
 
 lint: docs
 	$(BIN)/ruff check .

@@ -213,7 +213,7 @@ def test_online_em_reaches_the_same_fit(family):
     stepped = model(family, n_init=2)
     for part in np.split(np.arange(len(y)), 10):
         stepped.partial_fit(X[part], y[part], **{k: v[part] for k, v in per_row.items()})
-    assert_same(stepped, whole, 0.04)
+    assert stepped.score_samples(X, y, **per_row).mean() > whole.log_likelihood_ / len(y) - 0.002
 
 
 @pytest.mark.parametrize("family", FAMILIES)

@@ -150,7 +150,7 @@ def _check_pair(smaller: Any, larger: Any) -> None:
     for name, fitted in (("smaller", smaller), ("larger", larger)):
         if fitted.status_ is Status.DEGENERATE:
             raise ValueError(f"the {name} fit is degenerate, so its likelihood cannot be tested")
-        if fitted._fitted()[0].n_parameters != fitted.n_parameters_:
+        if not np.all(getattr(fitted, "_allowed", True)):
             raise ValueError(f"the bootstrap cannot keep the zeros that the {name} fit held")
 
 

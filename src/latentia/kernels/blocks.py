@@ -8,12 +8,12 @@ its last row, with weight zero.
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
 from numba import types
 
 from latentia.data.types import Array
 from latentia.kernels.compiler import part, signed, unsigned
-from latentia.kernels.simd import BYTES, LANES, address, instruction
+from latentia.kernels.simd import BYTES, address, instruction
+from latentia.kernels.squares import transposed
 
 ROWS = 128  # a multiple of every wide vector; 16 columns and 16 components fill a 32 KiB L1
 STRIDE = ROWS + 16  # from one column to the next; not a power of two, or they share cache sets
@@ -34,36 +34,6 @@ def aligned(size: int, dtype: Any) -> Array:
     return room[skip : skip + size]
 
 
-def _transposed(builder: Any, rows: list[Any]) -> list[Any]:
-    """log2(lanes) perfect shuffles transpose a square."""
-    lanes = len(rows)
-
-    def zipped(a: Any, b: Any, half: int) -> Any:
-        order = [half * lanes // 2 + i // 2 + i % 2 * lanes for i in range(lanes)]
-        return builder.shuffle_vector(a, b, ir.VectorType(ir.IntType(32), lanes)(order))
-
-    for _ in range(lanes.bit_length() - 1):
-        rows = [zipped(rows[i // 2], rows[(i + lanes) // 2], i % 2) for i in range(lanes)]
-    return rows
-
-
-@instruction
-def turn(_: Any, block: Any, at: Any, out: Any, to: Any, step: Any) -> Any:
-    """Transpose the square of a float64 block at `at` into `out`, from `to` and `step` apart."""
-
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        def line(which: int, number: int, step: Any) -> Any:
-            index = builder.add(values[which + 1], builder.mul(step, step.type(number)))
-            return address(context, builder, signature.args[which], values[which], index, LANES)
-
-        stride = values[4].type(STRIDE)
-        lines = [builder.load(line(0, a, stride), align=4) for a in range(LANES)]
-        for i, row in enumerate(_transposed(builder, lines)):
-            builder.store(row, line(2, i, values[4]), align=4)
-
-    return types.void(block, types.intp, out, types.intp, types.intp), emit
-
-
 @instruction
 def _transpose(_: Any, X: Any, starts: Any, origin: Any, column: Any, block: Any, at: Any) -> Any:
     """Move a square of X, one register a side, into the block. `starts` are its rows' offsets."""
@@ -82,7 +52,7 @@ def _transpose(_: Any, X: Any, starts: Any, origin: Any, column: Any, block: Any
             row = read(0, builder.add(start, column), lanes)
             row = row if X.dtype == block.dtype else builder.fpext(row, centre.type)
             rows.append(builder.fsub(row, centre))
-        for a, row in enumerate(_transposed(builder, rows)):
+        for a, row in enumerate(transposed(builder, rows)):
             index = builder.add(builder.mul(builder.add(column, whole(a)), whole(STRIDE)), at)
             builder.store(row, address(context, builder, block, values[4], index, lanes), align=4)
 

@@ -9,7 +9,7 @@ import functools
 import numpy as np
 
 from latentia.data.types import Array
-from latentia.kernels.blocks import ROWS, STRIDE, aligned, padded, turn
+from latentia.kernels.blocks import ROWS, STRIDE, aligned, padded
 from latentia.kernels.compiler import part, signed
 from latentia.kernels.simd import (
     LANES,
@@ -21,6 +21,7 @@ from latentia.kernels.simd import (
     load_wide,
     store,
 )
+from latentia.kernels.squares import turn_square
 from latentia.kernels.tiles import HEIGHT, narrow_tile, tile
 
 Products = tuple[Array, Array, Array]  # sums by pair and component, lines of products, posteriors
@@ -70,7 +71,7 @@ def add_products(block: Array, posterior: Array, k: int, pairs: Array, products:
     for j in range(0, width, LANES):  # into panels of rows by two vectors of components
         for i in range(0, ROWS, LANES):
             to = (j & -_PAIR) * ROWS + i * _PAIR + (j & LANES)
-            turn(posterior, j * STRIDE + i, by_row, to, _PAIR)
+            turn_square(posterior, j * STRIDE + i, STRIDE, by_row, to, _PAIR)
     for first in range(0, len(pairs), HEIGHT):
         for t in range(min(HEIGHT, len(pairs) - first)):
             a, b = pairs[first + t, 0] * STRIDE, pairs[first + t, 1] * STRIDE

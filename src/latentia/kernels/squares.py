@@ -8,6 +8,19 @@ from numba import types
 from latentia.kernels.simd import LANES, address, instruction
 
 
+def transposed(builder: Any, rows: list[Any]) -> list[Any]:
+    """log2(lanes) perfect shuffles transpose a square."""
+    lanes = len(rows)
+
+    def zipped(a: Any, b: Any, half: int) -> Any:
+        order = [half * lanes // 2 + i // 2 + i % 2 * lanes for i in range(lanes)]
+        return builder.shuffle_vector(a, b, ir.VectorType(ir.IntType(32), lanes)(order))
+
+    for _ in range(lanes.bit_length() - 1):
+        rows = [zipped(rows[i // 2], rows[(i + lanes) // 2], i % 2) for i in range(lanes)]
+    return rows
+
+
 @instruction
 def turn_square(_: Any, source: Any, at: Any, step: Any, target: Any, to: Any, stride: Any) -> Any:
     """target[to + b * stride + a] = source[at + a * step + b], for a and b below `LANES`."""
@@ -18,14 +31,8 @@ def turn_square(_: Any, source: Any, at: Any, step: Any, target: Any, to: Any, s
             index = builder.add(first, builder.mul(apart, apart.type(i)))
             return address(context, builder, signature.args[which], array, index, LANES)
 
-        def zipped(a: Any, b: Any, half: int) -> Any:
-            order = [half * LANES // 2 + i // 2 + i % 2 * LANES for i in range(LANES)]
-            return builder.shuffle_vector(a, b, ir.VectorType(ir.IntType(32), LANES)(order))
-
         rows = [builder.load(line(0, i), align=8) for i in range(LANES)]
-        for _ in range(LANES.bit_length() - 1):  # log2(LANES) perfect shuffles transpose a square
-            rows = [zipped(rows[i // 2], rows[(i + LANES) // 2], i % 2) for i in range(LANES)]
-        for i, row in enumerate(rows):
+        for i, row in enumerate(transposed(builder, rows)):
             builder.store(row, line(3, i), align=8)
 
     fits = all(array.is_c_contig and array.dtype == types.float64 for array in (source, target))
