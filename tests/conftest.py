@@ -9,8 +9,10 @@ settings.load_profile("seeded")
 @pytest.fixture(scope="session")
 def cluster():
     """Two worker processes on loopback, which are started again if they die."""
+    import dask
     from distributed import LocalCluster
 
-    options = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
-    with LocalCluster(n_workers=2, **options) as running:
+    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "threads_per_worker": 1}
+    steady = dask.config.set({"distributed.scheduler.work-stealing": False})
+    with steady, LocalCluster(n_workers=2, **options) as running:
         yield running
