@@ -5,6 +5,7 @@ import re
 import tempfile
 import time
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 
@@ -43,13 +44,12 @@ def command(*arguments):
 def at_each_step(X, meter, n_jobs=None):
     """The median rise of a meter in one step of a fit, so that reading and starting do not count."""
     import latentia as lt
+    from latentia.engine.result import Settings
 
-    class Metered(lt.GaussianMixture):
-        def _settings(self, callback=None):
-            return super()._settings(lambda _: readings.append(meter()))
-
-    readings, options = [], {"solver": "plain", "tol": 0, "n_init": 1, "random_state": 0}
-    Metered(K, max_iter=9, n_jobs=n_jobs, **options).fit(X)
+    readings = []
+    settings = Settings(1, "plain", 0, 9, lambda _: readings.append(meter()))
+    with mock.patch.object(lt.GaussianMixture, "_settings", return_value=settings):
+        lt.GaussianMixture(K, n_jobs=n_jobs, random_state=0).fit(X)
     return float(np.median(np.diff(readings)))
 
 
