@@ -188,10 +188,11 @@ class ComponentModel(ABC, Generic[P]):
         if self.k == 1 or self.is_anchored:
             return
         sample = ground.sample
-        if len(sample) < ground.executor.n_rows:
+        if is_sample := len(sample) < ground.executor.n_rows:
             sample = self.with_worst_rows(point.params, ground)
         q, scores = self.posterior(point.params, sample)
-        for regroup in Regrouping(self.space(sample), q[: self.k]).moves(scores, ground.rng):
+        regrouping = Regrouping(self.space(sample), q[: self.k])
+        for regroup in regrouping.moves(scores, ground.rng, is_sample=is_sample):
             yield lambda regroup=regroup: self.from_posterior(sample, regroup())  # type: ignore[misc]
 
     def with_worst_rows(self, params: P, ground: Ground) -> Batch:

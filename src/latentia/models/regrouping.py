@@ -10,6 +10,7 @@ from latentia.data.types import Array
 from latentia.models.partitions import Space
 
 _GAUSSIAN_SPLIT = 1 - 2 / np.pi  # the variance left in a normal variable once it is cut in half
+_SLIVER = 0.1  # of the mean size of the components
 
 
 class Regrouping:
@@ -73,8 +74,19 @@ class Regrouping:
         grown[:, rows], grown[-1, rows] = 0.0, 1.0
         return grown
 
-    def moves(self, scores: Array, rng: np.random.Generator) -> Iterator[Callable[[], Array]]:
-        """Ranked split-and-merge moves, by turns with random ones, without end."""
+    def moves(
+        self, scores: Array, rng: np.random.Generator, *, is_sample: bool = False
+    ) -> Iterator[Callable[[], Array]]:
+        """Ranked split-and-merge moves, by turns with random ones, without end.
+
+        On a sample, a sliver of chance rows can gain more than the split of two close groups,
+        which gains far more on the whole table. So there a sliver is the first to be spent.
+        """
+        mass = self.q @ self.space.weights
+        sliver, *others = np.argsort(mass).tolist()
+        if is_sample and mass[sliver] < _SLIVER * mass.mean():
+            for j in others[:-3:-1]:
+                yield functools.partial(self._respend, sliver, j)
         ranks = (
             (a, total - a)
             for total in range(len(self.merges) + len(self.q))
@@ -92,6 +104,9 @@ class Regrouping:
     def _split_merge(self, merge_rank: int, split_rank: int) -> Array:
         (kept, gone), j = self.merges[merge_rank], self.splits[split_rank]
         return self.split(self.merged((kept, gone)), kept if j == gone else j - (j > gone))
+
+    def _respend(self, sliver: int, j: int) -> Array:
+        return self.split(self.merged((j, sliver)), j - (j > sliver))
 
     def _onto_worst(self, scores: Array) -> Array:
         """Free a component for the neighbourhood of the row that is explained least."""
