@@ -80,13 +80,13 @@ class Regrouping:
         """Ranked split-and-merge moves, by turns with random ones, without end.
 
         On a sample, a sliver of chance rows can gain more than the split of two close groups,
-        which gains far more on the whole table. So there a sliver is the first to be spent.
+        which gains far more on the whole table. So there slivers are spent first.
         """
         mass = self.q @ self.space.weights
-        sliver, *others = np.argsort(mass).tolist()
-        if is_sample and mass[sliver] < _SLIVER * mass.mean():
-            for j in others[:-3:-1]:
-                yield functools.partial(self._respend, sliver, j)
+        slivers = mass < _SLIVER * mass.mean()
+        if is_sample and slivers.any():
+            for j in np.argsort(-mass[~slivers])[:2]:
+                yield functools.partial(self._respend, slivers, j)
         ranks = (
             (a, total - a)
             for total in range(len(self.merges) + len(self.q))
@@ -105,8 +105,14 @@ class Regrouping:
         (kept, gone), j = self.merges[merge_rank], self.splits[split_rank]
         return self.split(self.merged((kept, gone)), kept if j == gone else j - (j > gone))
 
-    def _respend(self, sliver: int, j: int) -> Array:
-        return self.split(self.merged((j, sliver)), j - (j > sliver))
+    def _respend(self, slivers: Array, j: int) -> Array:
+        """Drop the slivers, and split component j of the rest, then whichever is heaviest."""
+        q = self.q[~slivers] + 1e-300
+        q /= q.sum(axis=0)
+        while len(q) < len(self.q):
+            q = self.split(q, j)
+            j = int((q @ self.space.weights).argmax())
+        return q
 
     def _onto_worst(self, scores: Array) -> Array:
         """Free a component for the neighbourhood of the row that is explained least."""
