@@ -19,7 +19,7 @@ def write(path, millions):
     import pyarrow.csv
     import pyarrow.parquet
 
-    X, _ = clusters(MILLION, D, K, apart=6.0)
+    X, _ = clusters(MILLION, D, K, apart=12.0)
     schema = pa.schema([(f"c{a}", pa.float64()) for a in range(D)])
     writer = pyarrow.csv.CSVWriter if path.suffix == ".csv" else pyarrow.parquet.ParquetWriter
     with writer(path, schema) as file:
