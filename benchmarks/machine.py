@@ -28,7 +28,8 @@ def peak_rates():
 
     @njit
     def spin(count, x):
-        a, b, c, d, e = [splat_wide(i * x) for i in range(5)]
+        a = splat_wide(x)
+        b, c, d, e = a + 1, a + 2, a + 3, a + 4
         for _ in range(count):
             a, b, c, d, e = fma(a, x, x), fma(b, x, x), fma(c, x, x), fma(d, x, x), fma(e, x, x)
         return total(a + b + c + d + e)

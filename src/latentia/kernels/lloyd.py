@@ -9,7 +9,8 @@ import numpy as np
 from latentia.data.types import Array
 from latentia.kernels.blocks import ROWS, aligned
 from latentia.kernels.compiler import kernel, part, summing_part, unsigned
-from latentia.kernels.nearest import measure_row, new_ranking, rank_rows
+from latentia.kernels.nearest import measure_row, new_ranking, rank_rows, squared_distance
+from latentia.kernels.rounded import Rounded, rounded_centres
 
 # The columns of `sums` after a cluster's d first moments and its d masses of missing cells.
 MASS, INERTIA, _COUNT, _PEAK, _DRIFT, EXTRA = range(6)
@@ -87,8 +88,9 @@ def lloyd_pass(
     sums: Array,
     labels: Array,
     margins: Array,
+    rounded: Rounded | None,
 ) -> int:
-    """Bring the last four arrays up to date with `centres`; return how many labels changed.
+    """Bring `previous` to `margins` up to date with `centres`; return how many labels changed.
 
     They start as a copy of the centres, zeros of shape (k, 2 d + EXTRA), labels of -1 and margins
     of -inf. margins[i] is the drift of row i's cluster at which its label comes into doubt.
@@ -99,7 +101,7 @@ def lloyd_pass(
     for j in range(k):
         drift[j + 1] = sums[j, 2 * d + _DRIFT]
     rows, starts = aligned(2 * ROWS, np.intp), aligned(ROWS, np.intp)
-    found, bounds = aligned(ROWS, np.intp), aligned(2 * ROWS, np.float64)
+    found, bounds = aligned(2 * ROWS, np.intp), aligned(3 * ROWS, np.float64)
     changed = waiting = 0
     for first in range(0, n, ROWS):
         for i in range(first, min(first + ROWS, n)):
@@ -110,7 +112,7 @@ def lloyd_pass(
             waiting -= count
             for at in range(count):
                 starts[at] = rows[unsigned(waiting + at)] * d
-            rank_rows(X, starts, count, k, ranking, found, bounds)
+            rank_rows(X, starts, count, k, ranking, rounded, found, bounds)
             for at in range(count):
                 i, new = unsigned(rows[unsigned(waiting + at)]), found[at]
                 margins[i] = bounds[ROWS + at] - bounds[at] + drift[unsigned(new + 1)]
@@ -132,15 +134,6 @@ def lloyd_pass(
     return changed
 
 
-@summing_part
-def _squared_distance(X: Array, i: int, centres: Array, j: int) -> float:
-    square = 0.0
-    for a in range(X.shape[1]):
-        difference = X[i, a] - centres[j, a]
-        square += difference * difference if difference == difference else 0.0
-    return square
-
-
 @kernel
 def renew_margins(
     X: Array,
@@ -151,6 +144,7 @@ def renew_margins(
     sums: Array,
     labels: Array,
     margins: Array,
+    rounded: Rounded | None,
 ) -> None:
     """Spare the coming `lloyd_pass` most of its rows, by ranking only the centres that have moved.
 
@@ -161,43 +155,47 @@ def renew_margins(
     before, drifted = previous.copy(), sums[:, drift].copy()
     _follow_centres(centres, previous, sums)
     ranking, starts = new_ranking(X, movers), aligned(ROWS, np.intp)
-    found, bounds = aligned(ROWS, np.intp), aligned(2 * ROWS, np.float64)
+    found, bounds = aligned(2 * ROWS, np.intp), aligned(3 * ROWS, np.float64)
     rows, count = aligned(ROWS, np.intp), 0
     for row in range(n):
         rows[count], starts[count] = row, row * d
         count += drifted[labels[row]] < margins[row] <= sums[labels[row], drift]
         if count == ROWS or (count > 0 and row == n - 1):
-            rank_rows(X, starts, count, len(moved), ranking, found, bounds)
+            rank_rows(X, starts, count, len(moved), ranking, rounded, found, bounds)
             for at in range(count):
                 i = unsigned(rows[at])
                 own, nearest = unsigned(labels[i]), unsigned(moved[found[at]])
                 rival = bounds[ROWS + at]
                 if nearest != own:
-                    rival = np.sqrt(_squared_distance(X, i, centres, nearest))
-                still = np.sqrt(_squared_distance(X, i, before, own)) + margins[i] - drifted[own]
+                    rival = np.sqrt(squared_distance(X, i, centres, nearest))
+                still = np.sqrt(squared_distance(X, i, before, own)) + margins[i] - drifted[own]
                 margin = min(rival, still) * (1 - 1e-12) - np.sqrt(
-                    _squared_distance(X, i, centres, own)
+                    squared_distance(X, i, centres, own)
                 )
                 margins[i] = (margin + sums[own, drift]) * (1 - 1e-14)
             count = 0
 
 
-@kernel
 def assign(X: Array, centres: Array) -> tuple[Array, Array, Array]:
     """Each row's centre, its squared distance, and nearly that to the second nearest."""
+    return _assign(X, centres, rounded_centres(X, centres))
+
+
+@kernel
+def _assign(X: Array, centres: Array, rounded: Rounded | None) -> tuple[Array, Array, Array]:
     (n, d), k = X.shape, centres.shape[0]
     ranking, starts = new_ranking(X, centres), aligned(ROWS, np.intp)
-    found, bounds = aligned(ROWS, np.intp), aligned(2 * ROWS, np.float64)
+    found, bounds = aligned(2 * ROWS, np.intp), aligned(3 * ROWS, np.float64)
     labels, nearest, second = np.empty(n, np.int32), np.empty(n), np.empty(n)
     for first in range(0, n, ROWS):
         count = min(ROWS, n - first)
         for at in range(count):
             starts[at] = (first + at) * d
-        rank_rows(X, starts, count, k, ranking, found, bounds)
+        rank_rows(X, starts, count, k, ranking, rounded, found, bounds)
         for at in range(count):
             i = unsigned(first + at)
             labels[i], second[i] = found[at], bounds[ROWS + at] * bounds[ROWS + at]
-            nearest[i] = _squared_distance(X, i, centres, unsigned(found[at]))
+            nearest[i] = squared_distance(X, i, centres, unsigned(found[at]))
     return labels, nearest, second
 
 

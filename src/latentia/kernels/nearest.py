@@ -3,6 +3,7 @@
 The fast path ranks centres by the expanded distance |c|^2 - 2 x.c in the data's own precision.
 That form cancels, so each row gets an error bound; a row whose two best centres are within it, or
 that has a missing cell, is measured again in float64 by differences. Ties go to the first centre.
+A large job first tries the faster ranking of `rounded`, which has bounds of its own.
 """
 
 from typing import Any
@@ -13,7 +14,8 @@ from numba.core import cgutils
 
 from latentia.data.types import Array
 from latentia.kernels.blocks import ROWS, STRIDE, aligned, gather, padded
-from latentia.kernels.compiler import part, signed, unsigned
+from latentia.kernels.compiler import part, signed, summing_part, unsigned
+from latentia.kernels.rounded import Rounded, rank_roughly
 from latentia.kernels.simd import (
     WIDE,
     broadcast,
@@ -30,8 +32,12 @@ from latentia.kernels.simd import (
 from latentia.kernels.tiles import HEIGHT, PAIR_BYTES, SHORT, short_tile, tile
 
 # The origin; panels of `HEIGHT` centred centres, by column, times -2 and then their squared norms;
-# float64 centres by column; a block; one row's distances.
-Ranking = tuple[Array, Array, Array, Array, Array]
+# float64 centres by column; a block; one row's distances; a count of failures to rank in integers.
+Ranking = tuple[Array, Array, Array, Array, Array, Array]
+
+# Integers fail a block where they leave more rows than this in doubt, as where one column's spread
+# dwarfs the others'. After a few failures in a row, a pass stops trying them.
+_MOST_DOUBTFUL, _PATIENCE = ROWS // 16, 4
 
 
 @part
@@ -52,7 +58,7 @@ def new_ranking(X: Array, centres: Array) -> Ranking:
         panels[at + d * HEIGHT] = norm
     for i in range(ROWS):
         block[d * STRIDE + i] = 1
-    return origin, panels, columns, block, aligned(wide, np.float64)
+    return origin, panels, columns, block, aligned(wide, np.float64), aligned(signed(1), np.intp)
 
 
 @instruction
@@ -124,24 +130,72 @@ def _rank_exactly(X: Array, row: int, k: int, ranking: Ranking) -> tuple[int, fl
     return index, np.sqrt(best) * (1 + 1e-12), np.sqrt(second) * (1 - 1e-12)
 
 
+@summing_part
+def squared_distance(X: Array, i: int, centres: Array, j: int) -> float:
+    square = 0.0
+    for a in range(X.shape[1]):
+        difference = X[i, a] - centres[j, a]
+        square += difference * difference if difference == difference else 0.0
+    return square
+
+
+@part
+def _rank_rounded(
+    X: Array,
+    starts: Array,
+    count: int,
+    block: Array,
+    rounded: Rounded,
+    labels: Array,
+    bounds: Array,
+) -> bool:
+    """Rank in integers, and measure the two best where they are close. Whether that was enough."""
+    origin, centres, doubtful = rounded[0], rounded[1], 0
+    gather(X, starts, origin, block)
+    rank_roughly(block, rounded, labels, bounds)
+    for i in range(count):
+        if not bounds[i] < bounds[ROWS + i]:
+            row, third = unsigned(starts[i] // X.shape[1]), bounds[2 * ROWS + i]
+            first = np.sqrt(squared_distance(X, row, centres, unsigned(labels[i])))
+            second = np.sqrt(squared_distance(X, row, centres, unsigned(labels[ROWS + i])))
+            if second < first:
+                labels[i], first, second = labels[ROWS + i], second, first
+            bounds[i] = first * (1 + 1e-12)
+            bounds[ROWS + i] = second * (1 - 1e-12) if second < third else third
+            doubtful += not bounds[i] < bounds[ROWS + i]
+    return doubtful <= _MOST_DOUBTFUL
+
+
 @part
 def rank_rows(
-    X: Array, starts: Array, count: int, k: int, ranking: Ranking, labels: Array, bounds: Array
+    X: Array,
+    starts: Array,
+    count: int,
+    k: int,
+    ranking: Ranking,
+    rounded: Rounded | None,
+    labels: Array,
+    bounds: Array,
 ) -> None:
     """Rank the first `count` rows of `starts`, which are offsets into X.
 
     bounds[i] is at least row i's distance to its centre, and bounds[ROWS + i] at most its
-    distance to any other.
+    distance to any other. `labels` has room for two lines of `ROWS`, and `bounds` for three.
     """
-    d, block = X.shape[1], ranking[3]
+    d, block, failures, is_ranked = X.shape[1], ranking[3], ranking[5], False
     for i in range(count, ROWS):
         starts[i] = starts[0]
-    gather(X, starts, ranking[0], block)
-    _rank_block(d, k, ranking[1], block)
-    for i in range(ROWS):
-        labels[i] = block[unsigned((d + 1) * STRIDE + i)]
-        bounds[i] = block[unsigned((d + 2) * STRIDE + i)]
-        bounds[ROWS + i] = block[unsigned((d + 3) * STRIDE + i)]
+    if rounded is not None:  # noqa: SIM102
+        if failures[0] < _PATIENCE:
+            is_ranked = _rank_rounded(X, starts, count, block, rounded, labels, bounds)
+            failures[0] = 0 if is_ranked else failures[0] + 1
+    if not is_ranked:
+        gather(X, starts, ranking[0], block)
+        _rank_block(d, k, ranking[1], block)
+        for i in range(ROWS):
+            labels[i] = block[unsigned((d + 1) * STRIDE + i)]
+            bounds[i] = block[unsigned((d + 2) * STRIDE + i)]
+            bounds[ROWS + i] = block[unsigned((d + 3) * STRIDE + i)]
     for i in range(count):
         if not bounds[i] < bounds[ROWS + i] < np.inf:
             labels[i], bounds[i], bounds[ROWS + i] = _rank_exactly(X, starts[i] // d, k, ranking)

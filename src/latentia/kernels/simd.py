@@ -19,14 +19,19 @@ from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 
-def _registers() -> tuple[int, int]:
-    """The bytes in a vector register of Numba's target, and how many registers it has."""
+def _features() -> list[str]:
+    """Of Numba's target."""
     features = config.CPU_FEATURES
     if features is None:
         features = llvmlite.binding.get_host_cpu_features().flatten()
-    if "+avx512f" in features.split(","):
+    return str(features).split(",")
+
+
+def _registers() -> tuple[int, int]:
+    """The bytes in a vector register, and how many registers there are."""
+    if "+avx512f" in _features():
         return 64, 32
-    if "+avx" in features.split(","):
+    if "+avx" in _features():
         return 32, 16
     return 16, 32 if platform.machine().lower() in ("arm64", "aarch64") else 16
 
@@ -34,6 +39,12 @@ def _registers() -> tuple[int, int]:
 BYTES, REGISTERS = _registers()
 WIDE_BYTES = BYTES * REGISTERS // 8  # four wide values fill half of the registers
 LANES, WIDE = BYTES // 8, WIDE_BYTES // 8  # float64 values in a register and in a wide value
+
+# The instruction that multiplies 16-bit integers and adds neighbours, if the target has one.
+_FEATURE, _NAME = (
+    ("+avx512bw", "avx512.pmaddw.d.512") if BYTES == 64 else ("+avx2", "avx2.pmadd.wd")
+)
+PAIRWISE = _NAME if _FEATURE in _features() else None
 
 _I32, _I64 = ir.IntType(32), ir.IntType(64)
 

@@ -6,14 +6,38 @@ A tile is `HEIGHT` by 2 registers: 24 of the 32 that AVX-512 and NEON have, and 
 from collections.abc import Callable
 from typing import Any
 
+from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from latentia.kernels.simd import BYTES, REGISTERS, Vector, address, emit_fma, instruction, spread
+from latentia.kernels.simd import (
+    BYTES,
+    PAIRWISE,
+    REGISTERS,
+    Vector,
+    address,
+    emit_fma,
+    instruction,
+    spread,
+)
 
 HEIGHT = 3 * REGISTERS // 8
 SHORT = HEIGHT // 3  # of the tile for what is left over
 PAIR_BYTES = 2 * BYTES
+
+
+def _emit_pairwise(builder: Any, a: Any, b: Any, sums: Any) -> Any:
+    """`sums` plus the products of the 16-bit halves of each int32 lane, in two registers."""
+    lanes, whole = BYTES // 4, ir.IntType(32)
+    register, halves = ir.VectorType(whole, lanes), ir.VectorType(ir.IntType(16), 2 * lanes)
+    signature, results = ir.FunctionType(register, [halves, halves]), []
+    multiply = cgutils.get_or_insert_function(builder.module, signature, f"llvm.x86.{PAIRWISE}")
+    for first in (0, lanes):
+        picks = register(list(range(first, first + lanes)))
+        x, y, total = (builder.shuffle_vector(value, value, picks) for value in (a, b, sums))
+        product = builder.call(multiply, [builder.bitcast(x, halves), builder.bitcast(y, halves)])
+        results.append(builder.add(total, product))
+    return builder.shuffle_vector(*results, sums.type(list(range(2 * lanes))))
 
 
 def _product(height: int, size: int) -> Callable[..., Any]:
@@ -21,8 +45,10 @@ def _product(height: int, size: int) -> Callable[..., Any]:
         """`height` vectors. The t-th is the sum over s < count of a vector times a scalar.
 
         `along` is (first, step), for the vector at `vectors[first + s * step]`. `across` is
-        (first, step, spacing), for `scalars[first + s * step + t * spacing]`.
+        (first, step, spacing), for `scalars[first + s * step + t * spacing]`. An int32 is a
+        pair of 16-bit numbers, and the product of two is their dot product.
         """
+        multiply_add = _emit_pairwise if vectors.dtype == types.int32 else emit_fma
         vector = Vector(vectors.dtype, size * 8 // vectors.dtype.bitwidth)
         tile = types.UniTuple(vector, height)
 
@@ -36,17 +62,15 @@ def _product(height: int, size: int) -> Callable[..., Any]:
                 pointer = address(context, builder, kind, values[which], index, lanes)
                 return builder.load(pointer, align=4)
 
-            zero, spacing = (
-                context.get_value_type(vector)(None),
-                builder.extract_value(values[3], 2),
-            )
+            zero = context.get_value_type(vector)(None)
+            spacing = builder.extract_value(values[3], 2)
             sums = [cgutils.alloca_once_value(builder, zero) for _ in range(height)]
             with cgutils.for_range(builder, values[4]) as loop:
                 x, start = read(0, place(1, loop.index), vector.lanes), place(3, loop.index)
                 for t, total in enumerate(sums):
                     one = read(2, builder.add(start, builder.mul(spacing.type(t), spacing)), 1)
                     factor = spread(builder, one, vector.lanes)
-                    builder.store(emit_fma(builder, factor, x, builder.load(total)), total)
+                    builder.store(multiply_add(builder, factor, x, builder.load(total)), total)
             return context.make_tuple(builder, tile, [builder.load(total) for total in sums])
 
         along, across = types.UniTuple(types.intp, 2), types.UniTuple(types.intp, 3)

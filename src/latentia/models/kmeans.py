@@ -16,11 +16,13 @@ from latentia.engine.model import Cost, Effort, Point
 from latentia.engine.search import Ground
 from latentia.kernels import portable
 from latentia.kernels.lloyd import EXTRA, INERTIA, MASS, lloyd_pass, renew_margins
+from latentia.kernels.rounded import rounded_centres
 from latentia.models import centres as geometry
 
 Seeding = Callable[[Batch, int, np.random.Generator], Array]
 
 _WORTH_SKIPPING = 2000  # operations a row, on centres that have not moved
+_JITTER = 1e-14  # of a cluster's radius: a smaller move is rounding, and the centre stays still
 _BREATH = 5  # centres added and removed by the first move, as Fritzke (2020) suggests
 
 
@@ -104,8 +106,11 @@ class KMeansModel:
             moved = np.flatnonzero((centres != state[0]).any(axis=1))
             spared = (0.95 * len(centres) - len(moved)) * (self.d + 6)
             if len(moved) and spared > _WORTH_SKIPPING:
-                renew_margins(batch.X, centres, moved, centres[moved], *state)
-        changed = lloyd_pass(batch.X, batch.weights, holes, centres, *state)
+                movers = centres[moved]
+                rounded = rounded_centres(batch.X, movers)
+                renew_margins(batch.X, centres, moved, movers, *state, rounded)
+        rounded = rounded_centres(batch.X, centres)
+        changed = lloyd_pass(batch.X, batch.weights, holes, centres, *state, rounded)
         return Sums(state[1][:, : 2 * self.d + 2].copy(), changed)
 
     def _plain_step(self, centres: Array, batch: Batch) -> Sums:
@@ -142,9 +147,9 @@ class KMeansModel:
             return np.asarray(
                 np.divide(sums, lengths, out=params.copy(), where=lengths > 1e-12 * mass)
             )
-        return np.asarray(
-            params + np.divide(first, seen, out=np.zeros(params.shape), where=seen > 1e-9 * mass)
-        )
+        moves = np.divide(first, seen, out=np.zeros(params.shape), where=seen > 1e-9 * mass)
+        moves[np.einsum("ja,ja->j", moves, moves) * stats.mass < _JITTER**2 * stats.inertia] = 0.0
+        return np.asarray(params + moves)
 
     def recentre(self, stats: Sums, about: Array, params: Array) -> Sums:
         table, shift = stats.table.copy(), params - about

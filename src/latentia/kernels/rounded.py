@@ -1,0 +1,164 @@
+"""A first ranking of centres in 16-bit integers, which x86 multiplies twice as fast as float32.
+
+Rows and centres are scaled to a length of at most `_REACH` and rounded, two columns to an int32.
+A key is then |c|^2 - 2 x.c in whole units, with the centre's number in its lowest bits, so minima
+alone find the three nearest centres. Rounding moves a key by at most about sqrt(d) * `_REACH`.
+"""
+
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+
+from latentia.data.types import Array
+from latentia.kernels.blocks import ROWS, STRIDE
+from latentia.kernels.compiler import part, signed, unsigned
+from latentia.kernels.simd import (
+    BYTES,
+    PAIRWISE,
+    Vector,
+    broadcast,
+    emit_fma,
+    fma,
+    instruction,
+    load_pair,
+    splat_pair,
+    store,
+)
+from latentia.kernels.tiles import HEIGHT, PAIR_BYTES, SHORT, short_tile, tile
+
+# The origin; the centres; their squared lengths about the origin, then the greatest length; panels
+# of `HEIGHT` rounded centres, by pair of columns; each centre's part of a key; lines of integers.
+Rounded = tuple[Array, Array, Array, Array, Array, Array]
+
+_REACH = 32000.0  # a key is within 1.5 times its square, which an int32 holds
+_FAR = np.iinfo(np.int32).max
+_LEAST_COLUMNS, _LEAST_CENTRES, _LEAST_WORK = 10, 24, 2e7  # under these, rounding gains nothing
+
+
+def rounded_centres(X: Array, centres: Array) -> Rounded | None:
+    """None where rounding would not pay."""
+    k, d = centres.shape
+    if not PAIRWISE or d < _LEAST_COLUMNS or k < _LEAST_CENTRES or k * X.size < _LEAST_WORK:
+        return None
+    if not np.abs(centres).max() < 1e15:
+        return None
+    origin = centres.mean(axis=0).astype(X.dtype)
+    centred = centres - origin
+    squares = np.einsum("ja,ja->j", centred, centred)
+    if (longest := np.sqrt(squares.max())) < 1e-15:
+        return None
+    whole = np.zeros((k + -k % HEIGHT, d + d % 2), np.int16)
+    whole[:k, :d] = np.rint(centred * (-_REACH / longest))
+    panels = whole.view(np.int32).reshape(-1, HEIGHT, (d + 1) // 2).transpose(0, 2, 1).ravel()
+    room = np.zeros((d // 2 + 5) * STRIDE, np.int32)
+    lines = room[-room.ctypes.data % 64 // 4 :]
+    bases = np.full(len(whole), _FAR, np.int32)
+    return origin, centres, np.append(squares, longest), panels, bases, lines
+
+
+@instruction
+def _packed(_: Any, low: Any, high: Any, scale: Any) -> Any:
+    """Two vectors times `scale`, rounded, as the halves of int32 lanes."""
+    bits, packed = low.dtype.bitwidth, Vector(types.int32, low.lanes)
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        factor, lanes = broadcast(context, builder, values[2], scale, low), low.lanes
+        whole, pairs = ir.VectorType(ir.IntType(bits), lanes), context.get_value_type(packed)
+        rounder = factor.type([1.5 * 2.0 ** (23 if bits == 32 else 52)] * lanes)
+        sums = (builder.bitcast(emit_fma(builder, x, factor, rounder), whole) for x in values[:2])
+        first, second = (builder.trunc(value, pairs) for value in sums)
+        first = builder.and_(first, pairs([0xFFFF] * lanes))
+        return builder.or_(first, builder.shl(second, pairs([16] * lanes)))
+
+    return packed(low, high, scale), emit
+
+
+@instruction
+def _three_least(_: Any, products: Any, bases: Any, first: Any, span: Any, least: Any) -> Any:
+    """Bring the three least keys up to date with the products of the centres from `first` on."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        vector, keys = products.dtype, list(cgutils.unpack_tuple(builder, values[4]))
+        data = context.make_array(bases)(context, builder, values[1]).data
+        kept = broadcast(context, builder, builder.neg(values[3]), types.intp, vector)
+        for t, product in enumerate(cgutils.unpack_tuple(builder, values[0])):
+            base = builder.load(builder.gep(data, [builder.add(values[2], values[2].type(t))]))
+            base = broadcast(context, builder, base, types.int32, vector)
+            key = builder.add(builder.and_(product, kept), base)
+            for place, held in enumerate(keys):
+                is_less = builder.icmp_signed("<", key, held)
+                keys[place] = builder.select(is_less, key, held)
+                key = builder.select(is_less, held, key)
+        return context.make_tuple(builder, least, keys)
+
+    return least(products, bases, types.intp, types.intp, least), emit
+
+
+@part
+def _round_block(d: int, block: Array, longest: float, lines: Array) -> float:
+    """Round a block into `lines`, and return the scale. Squared lengths follow the block's ones."""
+    real, step = block.dtype.type, PAIR_BYTES // block.itemsize
+    precision = np.finfo(block.dtype)
+    for i in range(0, ROWS, step):
+        square = splat_pair(real(precision.tiny / precision.eps))
+        for a in range(d):
+            x = load_pair(block, a * STRIDE + i)
+            square = fma(x, x, square)
+        store(block, (d + 1) * STRIDE + i, square)
+    top = real(longest * longest)
+    for i in range(ROWS):
+        top = block[(d + 1) * STRIDE + i] if block[(d + 1) * STRIDE + i] > top else top
+    scale = real(_REACH / np.sqrt(top))
+    for a in range(0, d, 2):
+        for i in range(0, ROWS, step):
+            low, high = load_pair(block, a * STRIDE + i), load_pair(block, (a + 1) * STRIDE + i)
+            store(lines, a // 2 * STRIDE + i, _packed(low, high, scale))
+    return float(scale)
+
+
+@part
+def _least_keys(half: int, k: int, span: int, panels: Array, bases: Array, lines: Array) -> None:
+    """Write each row's three least keys after the `half` lines of its columns."""
+    whole = (k + SHORT - 1) // HEIGHT * HEIGHT
+    for i in range(0, ROWS, BYTES // 2):
+        far = splat_pair(np.int32(_FAR))
+        least = far, far, far
+        for j in range(0, whole, HEIGHT):
+            products = tile(lines, (i, STRIDE), panels, (j * half, HEIGHT, 1), half)
+            least = _three_least(products, bases, j, span, least)
+        for j in range(whole, k, SHORT):
+            few = short_tile(lines, (i, STRIDE), panels, (whole * (half - 1) + j, HEIGHT, 1), half)
+            least = _three_least(few, bases, j, span, least)
+        store(lines, half * STRIDE + i, least[0])
+        store(lines, (half + 1) * STRIDE + i, least[1])
+        store(lines, (half + 2) * STRIDE + i, least[2])
+
+
+@part
+def rank_roughly(block: Array, rounded: Rounded, labels: Array, bounds: Array) -> None:
+    """Each row's two best centres, in two lines of `labels`, and three lines of `bounds`: above the
+    distance to the first, below that to the second, and below that to any other."""
+    _, centres, squares, panels, bases, lines = rounded
+    k, d = centres.shape
+    half, longest, span = (d + 1) // 2, squares[k], signed(2)
+    while span <= k:
+        span *= 2
+    unit = 2 * longest / (_REACH * _round_block(d, block, longest, lines))
+    for j in range(k):
+        bases[j] = signed(squares[j] * (1 / unit)) & -span | j
+    _least_keys(half, k, span, panels, bases, lines)
+    precision = np.finfo(block.dtype)
+    error = precision.eps * (d + 6)
+    slack = unit * (np.sqrt(d) * _REACH + d + 2 * span + 256) + 2 * precision.tiny / precision.eps
+    for place in range(3):
+        keys, sign = (half + place) * STRIDE, 1.0 if place == 0 else -1.0
+        for i in range(ROWS):
+            key, square = lines[unsigned(keys + i)], block[unsigned((d + 1) * STRIDE + i)]
+            square = square * (1 + sign * error) + (unit * key + sign * slack)
+            bounds[unsigned(place * ROWS + i)] = np.sqrt(square)
+    for i in range(ROWS):
+        labels[i] = lines[unsigned(half * STRIDE + i)] & (span - 1)
+        labels[ROWS + i] = lines[unsigned((half + 1) * STRIDE + i)] & (span - 1)
