@@ -1,9 +1,11 @@
 """Each contender runs alone in a fresh process, under a memory cap and a timeout."""
 
+import contextlib
 import importlib.util
 import multiprocessing
 import os
 import resource
+import signal
 import sys
 import time
 import tracemalloc
@@ -36,11 +38,13 @@ def isolated(function, *arguments, environment=None):
         print(f"{function.__name__}{arguments} failed", file=sys.stderr)
     finally:
         process.join(5)
-        process.kill()
+        with contextlib.suppress(ProcessLookupError):  # its workers too
+            os.killpg(process.pid, signal.SIGKILL)
     return None
 
 
 def _serve(sender, function, arguments):
+    os.setpgrp()
     resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_CAP, MEMORY_CAP))
     warnings.simplefilter("ignore")
     sender.send(function(*arguments))

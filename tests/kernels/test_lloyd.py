@@ -9,12 +9,20 @@ from kernels.cases import WIDE_JOB, Job, assert_close, jobs
 from numpy.testing import assert_allclose, assert_array_equal
 
 from latentia.data.batch import Batch, frozen
-from latentia.kernels import lloyd
+from latentia.kernels import lloyd, rounded
 from latentia.models import kmeans
 from latentia.models.kmeans import KMeansModel
 
 pytestmark = pytest.mark.parametrize("dtype", ["f8", "f4"])
 shares_missing = st.sampled_from([0.0, 0.0, 0.3])
+
+
+@pytest.fixture(autouse=True, scope="module", params=["floats", "integers"])
+def first_ranking(request):
+    """Integers are tried on jobs far too small for them to pay."""
+    least = 0 if request.param == "integers" else np.inf
+    with mock.patch.multiple(rounded, _LEAST_COLUMNS=1, _LEAST_CENTRES=3, _LEAST_WORK=least):
+        yield request.param
 
 
 def assert_assigns(X, centres):
@@ -53,7 +61,33 @@ def test_distances(dtype, job, missing):
 @example(job=Job(200, 3, 300), missing=0.0)
 def test_assign(dtype, job, missing):
     X, _, centres, _ = job.draw(dtype, missing)
-    assert_allclose(*assert_assigns(X, centres), rtol=0.05)
+    extent = twins.distances(np.vstack([X, centres]), centres).max()
+    assert_allclose(*assert_assigns(X, centres), atol=1e-3 * np.sqrt(job.d) * extent)
+
+
+@pytest.mark.parametrize("d", [1, 16, 33, 700])
+@pytest.mark.parametrize("oddity", ["none", "far row", "one wide column", "rows on one axis"])
+def test_many_overlapping_centres(dtype, d, oddity):
+    rng = np.random.default_rng(d)
+    X, centres = rng.normal(size=(700, d)), 0.3 * rng.normal(size=(260, d))
+    if oddity == "far row":
+        X[5] *= 1e6
+    elif oddity == "one wide column":
+        X[:, 0], centres[:, 0] = 1e4 * X[:, 0], 1e4 * centres[:, 0]
+    elif oddity == "rows on one axis":  # these use the whole range of an int16
+        X[:, 1:] = 0
+    assert_assigns(frozen(X.astype(dtype)), centres)
+
+
+def test_settled_centres_stay_exactly_still(dtype):
+    """Sums over several batches leave rounding in each move, which would void the bounds."""
+    X, weights, centres, _ = Job(900, 12, 5, apart=9.0).draw(dtype)
+    batches = [Batch(X[rows], weights[rows]) for rows in (slice(450), slice(450, 900))]
+    model, path = KMeansModel(5, batches[0]), [centres]
+    for _ in range(30):
+        first, second = (model.e_step(path[-1], batch)[0] for batch in batches)
+        path.append(model.m_step(path[-1], kmeans.Sums(first.table + second.table + 1e-15, 0)))
+    assert_array_equal(path[-1], path[-2])
 
 
 @given(job=jobs, far=st.sampled_from([0.0, 1e3, 1e7]))

@@ -8,7 +8,9 @@ its last row, with weight zero.
 from typing import Any
 
 import numpy as np
+from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 
 from latentia.data.types import Array
 from latentia.kernels.compiler import part, signed, unsigned
@@ -74,6 +76,23 @@ def gather(X: Array, starts: Array, origin: Array, block: Array) -> None:
             centre = origin[a]
             for i in range(ROWS):
                 block[unsigned(a * STRIDE + i)] = cells[unsigned(starts[i] + a)] - centre
+
+
+@instruction
+def prefetch_row(_: Any, X: Any, start: Any) -> Any:
+    """Ask for both ends of the row at this offset, without waiting for them."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        view, whole = context.make_array(X)(context, builder, values[0]), ir.IntType(32)
+        pointer = ir.IntType(8).as_pointer()
+        kind = ir.FunctionType(ir.VoidType(), [pointer, whole, whole, whole])
+        prefetch = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        last = builder.sub(builder.extract_value(view.shape, 1), values[1].type(1))
+        for index in (values[1], builder.add(values[1], last)):
+            cell = builder.bitcast(builder.gep(view.data, [index]), pointer)
+            builder.call(prefetch, [cell, whole(0), whole(2), whole(1)])  # read, into L2, data
+
+    return types.void(X, types.intp), emit
 
 
 @part

@@ -100,21 +100,20 @@ def lloyd_pass(
     ranking, drift = new_ranking(X, centres), aligned(k + 1, np.float64)
     for j in range(k):
         drift[j + 1] = sums[j, 2 * d + _DRIFT]
-    rows, starts = aligned(2 * ROWS, np.intp), aligned(ROWS, np.intp)
+    rows, starts = aligned(3 * ROWS, np.intp), aligned(2 * ROWS, np.intp)
     found, bounds = aligned(2 * ROWS, np.intp), aligned(3 * ROWS, np.float64)
     changed = waiting = 0
     for first in range(0, n, ROWS):
         for i in range(first, min(first + ROWS, n)):
             rows[unsigned(waiting)] = i
             waiting += margins[unsigned(i)] <= drift[unsigned(labels[unsigned(i)] + 1)]
-        while waiting >= ROWS or (waiting > 0 and first + ROWS >= n):
+        while waiting >= 2 * ROWS or (waiting > 0 and first + ROWS >= n):
             count = min(waiting, ROWS)
-            waiting -= count
-            for at in range(count):
-                starts[at] = rows[unsigned(waiting + at)] * d
+            for at in range(2 * ROWS):
+                starts[at] = rows[at] * d
             rank_rows(X, starts, count, k, ranking, rounded, found, bounds)
             for at in range(count):
-                i, new = unsigned(rows[unsigned(waiting + at)]), found[at]
+                i, new = unsigned(rows[at]), found[at]
                 margins[i] = bounds[ROWS + at] - bounds[at] + drift[unsigned(new + 1)]
                 if new != labels[i]:
                     if labels[i] >= 0:
@@ -125,6 +124,9 @@ def lloyd_pass(
                     if holes:
                         _add_holes(X, i, weights[i], unsigned(new), sums)
                     labels[i], changed = new, changed + 1
+            waiting -= count
+            for at in range(2 * ROWS):
+                rows[at] = rows[ROWS + at]
     if _has_cancelled(sums, d):
         for row in range(n):
             _add_row(X, unsigned(row), weights[row], centres, unsigned(labels[row]), sums)
@@ -154,7 +156,7 @@ def renew_margins(
     (n, d), drift = X.shape, 2 * X.shape[1] + _DRIFT
     before, drifted = previous.copy(), sums[:, drift].copy()
     _follow_centres(centres, previous, sums)
-    ranking, starts = new_ranking(X, movers), aligned(ROWS, np.intp)
+    ranking, starts = new_ranking(X, movers), aligned(2 * ROWS, np.intp)
     found, bounds = aligned(2 * ROWS, np.intp), aligned(3 * ROWS, np.float64)
     rows, count = aligned(ROWS, np.intp), 0
     for row in range(n):
@@ -184,13 +186,13 @@ def assign(X: Array, centres: Array) -> tuple[Array, Array, Array]:
 @kernel
 def _assign(X: Array, centres: Array, rounded: Rounded | None) -> tuple[Array, Array, Array]:
     (n, d), k = X.shape, centres.shape[0]
-    ranking, starts = new_ranking(X, centres), aligned(ROWS, np.intp)
+    ranking, starts = new_ranking(X, centres), aligned(2 * ROWS, np.intp)
     found, bounds = aligned(2 * ROWS, np.intp), aligned(3 * ROWS, np.float64)
     labels, nearest, second = np.empty(n, np.int32), np.empty(n), np.empty(n)
     for first in range(0, n, ROWS):
         count = min(ROWS, n - first)
-        for at in range(count):
-            starts[at] = (first + at) * d
+        for at in range(2 * ROWS):
+            starts[at] = min(first + at, n - 1) * d
         rank_rows(X, starts, count, k, ranking, rounded, found, bounds)
         for at in range(count):
             i = unsigned(first + at)

@@ -150,9 +150,8 @@ def _rank_rounded(
     bounds: Array,
 ) -> bool:
     """Rank in integers, and measure the two best where they are close. Whether that was enough."""
-    origin, centres, doubtful = rounded[0], rounded[1], 0
-    gather(X, starts, origin, block)
-    rank_roughly(block, rounded, labels, bounds)
+    centres, doubtful = rounded[1], 0
+    rank_roughly(X, starts, block, rounded, labels, bounds)
     for i in range(count):
         if not bounds[i] < bounds[ROWS + i]:
             row, third = unsigned(starts[i] // X.shape[1]), bounds[2 * ROWS + i]
@@ -178,6 +177,8 @@ def rank_rows(
     bounds: Array,
 ) -> None:
     """Rank the first `count` rows of `starts`, which are offsets into X.
+
+    A second line of `starts` is a hint of the rows that will come next.
 
     bounds[i] is at least row i's distance to its centre, and bounds[ROWS + i] at most its
     distance to any other. `labels` has room for two lines of `ROWS`, and `bounds` for three.

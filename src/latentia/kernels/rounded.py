@@ -13,10 +13,9 @@ from numba import types
 from numba.core import cgutils
 
 from latentia.data.types import Array
-from latentia.kernels.blocks import ROWS, STRIDE
+from latentia.kernels.blocks import ROWS, STRIDE, gather, prefetch_row
 from latentia.kernels.compiler import part, signed, unsigned
 from latentia.kernels.simd import (
-    BYTES,
     PAIRWISE,
     Vector,
     broadcast,
@@ -34,6 +33,7 @@ from latentia.kernels.tiles import HEIGHT, PAIR_BYTES, SHORT, short_tile, tile
 Rounded = tuple[Array, Array, Array, Array, Array, Array]
 
 _REACH = 32000.0  # a key is within 1.5 times its square, which an int32 holds
+_STRIP = PAIR_BYTES // 4  # rows in a tile
 _FAR = np.iinfo(np.int32).max
 _LEAST_COLUMNS, _LEAST_CENTRES, _LEAST_WORK = 10, 24, 2e7  # under these, rounding gains nothing
 
@@ -120,13 +120,22 @@ def _round_block(d: int, block: Array, longest: float, lines: Array) -> float:
 
 
 @part
-def _least_keys(half: int, k: int, span: int, panels: Array, bases: Array, lines: Array) -> None:
-    """Write each row's three least keys after the `half` lines of its columns."""
+def _least_keys(X: Array, starts: Array, span: int, rounded: Rounded) -> None:
+    """Write each row's three least keys after the lines of its columns.
+
+    Rows in doubt are scattered in memory, so the next block's are asked for between the tiles.
+    """
+    _, centres, _, panels, bases, lines = rounded
+    k, half = len(centres), (X.shape[1] + 1) // 2
     whole = (k + SHORT - 1) // HEIGHT * HEIGHT
-    for i in range(0, ROWS, BYTES // 2):
+    asked, at_once = ROWS, _STRIP * HEIGHT // whole + 1
+    for i in range(0, ROWS, _STRIP):
         far = splat_pair(np.int32(_FAR))
         least = far, far, far
         for j in range(0, whole, HEIGHT):
+            for at in range(asked, min(asked + at_once, ROWS + i + _STRIP)):
+                prefetch_row(X, starts[unsigned(at)])
+            asked = min(asked + at_once, ROWS + i + _STRIP)
             products = tile(lines, (i, STRIDE), panels, (j * half, HEIGHT, 1), half)
             least = _three_least(products, bases, j, span, least)
         for j in range(whole, k, SHORT):
@@ -138,10 +147,13 @@ def _least_keys(half: int, k: int, span: int, panels: Array, bases: Array, lines
 
 
 @part
-def rank_roughly(block: Array, rounded: Rounded, labels: Array, bounds: Array) -> None:
+def rank_roughly(
+    X: Array, starts: Array, block: Array, rounded: Rounded, labels: Array, bounds: Array
+) -> None:
     """Each row's two best centres, in two lines of `labels`, and three lines of `bounds`: above the
     distance to the first, below that to the second, and below that to any other."""
-    _, centres, squares, panels, bases, lines = rounded
+    origin, centres, squares, _, bases, lines = rounded
+    gather(X, starts, origin, block)
     k, d = centres.shape
     half, longest, span = (d + 1) // 2, squares[k], signed(2)
     while span <= k:
@@ -149,7 +161,7 @@ def rank_roughly(block: Array, rounded: Rounded, labels: Array, bounds: Array) -
     unit = 2 * longest / (_REACH * _round_block(d, block, longest, lines))
     for j in range(k):
         bases[j] = signed(squares[j] * (1 / unit)) & -span | j
-    _least_keys(half, k, span, panels, bases, lines)
+    _least_keys(X, starts, span, rounded)
     precision = np.finfo(block.dtype)
     error = precision.eps * (d + 6)
     slack = unit * (np.sqrt(d) * _REACH + d + 2 * span + 256) + 2 * precision.tiny / precision.eps
