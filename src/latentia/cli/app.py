@@ -1,5 +1,7 @@
 """The flags. The work is imported only once they are read, so that `--help` is quick."""
 
+import atexit
+import gc
 import sys
 from pathlib import Path
 from typing import Annotated, Any
@@ -254,6 +256,10 @@ def show(saved: Saved, as_json: Json = False) -> None:
 
 
 def main() -> None:
+    # Imports make a great many lasting objects. Searching them for garbage, as they come and
+    # again at exit, would take a third of a short command's time.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):  # a name that the terminal cannot show is no failure
             stream.reconfigure(errors="backslashreplace")
