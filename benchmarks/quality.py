@@ -170,10 +170,8 @@ def selection_data(name):
 def our_selection(name):
     import latentia as lt
 
-    X, grid = (
-        selection_data(name),
-        {"n_components": range(1, 10), "covariance_type": lt.COVARIANCE_TYPES},
-    )
+    X = selection_data(name)
+    grid = {"n_components": range(1, 10), "covariance_type": lt.COVARIANCE_TYPES}
     took, best = timed(lambda: lt.select(lt.GaussianMixture(random_state=0), X, grid=grid).best)
     return took, best.bic(X), f"{best.covariance_type} {best.n_components}"
 

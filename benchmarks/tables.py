@@ -12,10 +12,8 @@ def step_time(fit):
 
 def latent_class_step(library, levels):
     rng = np.random.default_rng(0)
-    chances, z = (
-        rng.dirichlet(np.ones(levels), (5, 20)).cumsum(axis=-1),
-        rng.integers(5, size=100_000),
-    )
+    chances = rng.dirichlet(np.ones(levels), (5, 20)).cumsum(axis=-1)
+    z = rng.integers(5, size=100_000)
     X = (rng.random((100_000, 20, 1)) > chances[z]).sum(axis=-1).clip(max=levels - 1)
     if library == "latentia":
         import latentia as lt

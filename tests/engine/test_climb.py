@@ -105,10 +105,8 @@ class Newton:
         return 0.0
 
     def e_step(self, log_rate, batch):
-        observed, expected = (
-            batch.weights @ batch.X[:, 0],
-            batch.weights.sum() * np.exp(min(log_rate, 600)),
-        )
+        observed = batch.weights @ batch.X[:, 0]
+        expected = batch.weights.sum() * np.exp(min(log_rate, 600))
         return (observed - expected, expected), observed * log_rate - expected
 
     def m_step(self, log_rate, stats):

@@ -26,10 +26,8 @@ def test_constrain(volume, shape, k, d, seed):
 @given(k=sizes, d=sizes, seed=seeds, flat=st.sampled_from([0.1, 0.6, 1.0]))
 def test_the_floor_keeps_the_structure(volume, shape, k, d, seed, flat):
     rng = np.random.default_rng(seed)
-    variances, mass = (
-        rng.lognormal(size=(k, d)) * (rng.random((k, d)) > flat),
-        rng.uniform(1, 50, k),
-    )
+    variances = rng.lognormal(size=(k, d)) * (rng.random((k, d)) > flat)
+    mass = rng.uniform(1, 50, k)
     found = constrain(variances, mass, volume, shape)
     assert found.min() >= FLOOR
     assert_allclose(twins.constrain(found, mass, volume, shape), found, rtol=1e-8)

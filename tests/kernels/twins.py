@@ -25,10 +25,8 @@ def covariances_of(whiten):
 def describe(X, weights, origin):
     cells, seen = X - origin, ~np.isnan(X)
     known = np.where(seen, cells, 0)
-    least, greatest = (
-        cells.min(0, where=seen, initial=np.inf),
-        cells.max(0, where=seen, initial=-np.inf),
-    )
+    least = cells.min(0, where=seen, initial=np.inf)
+    greatest = cells.max(0, where=seen, initial=-np.inf)
     sums = [weights @ part for part in (seen, ~seen, known, known**2)]
     return np.array([*sums, least, greatest])
 

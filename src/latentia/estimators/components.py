@@ -195,10 +195,8 @@ class ComponentEstimator(LikelihoodEstimator, Incremental):
 
     def _update(self, model: Any, params: Any, rows: Rows) -> None:
         mass = self._memory.stats.mass
-        self._shares, self.log_likelihood_ = (
-            mass / mass.sum(),
-            self._memory.objective * self._weight,
-        )
+        self._shares = mass / mass.sum()
+        self.log_likelihood_ = self._memory.objective * self._weight
         self.trace_ = np.append(self.trace_, self.log_likelihood_)
         self._export(model, params)
 

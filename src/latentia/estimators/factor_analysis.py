@@ -214,7 +214,9 @@ class FactorAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Likeliho
     @rowwise(np.float64, lambda self: self._n_features_out)
     def transform(self, X: Any) -> Array:
         """The (n, k) factor scores: each factor's expected value, given the cells that a row has."""
-        return self._inferred(self._rows(X), lambda found: found.means) @ self._root().T
+        model, params = self._fitted()
+        means = self._map_rows(self._rows(X), model._cost, partial(model.expected_factors, params))
+        return means @ self._root().T
 
     @rowwise(np.float64)
     def score_samples(self, X: Any) -> Array:

@@ -126,10 +126,8 @@ class Reader(BaseEstimator):  # type: ignore[misc]
 
         parts = pieces.map(encode)
         kept = parts.map(lambda rows: (informative(rows), float(rows.weights.sum()))).kept()
-        counted, weight = (
-            Spread.of(kept.map(lambda pair: pair[0])),
-            sum(kept.map(lambda pair: pair[1]).run()),
-        )
+        counted = Spread.of(kept.map(lambda pair: pair[0]))
+        weight = sum(kept.map(lambda pair: pair[1]).run())
         everything = Spread(parts, np.asarray(pieces.sizes), weight, counted.head)
         return Dataset(first, schema, everything, counted, weight, classes, pieces)
 

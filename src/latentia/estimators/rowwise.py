@@ -34,10 +34,8 @@ def rowwise(
                 found = method(self, X, *values, **named)
                 return beside(found, X) if self._takes_device and is_on_device(X) else found
             check_is_fitted(self)
-            source, twin = (
-                as_source(X),
-                copy.copy(self),
-            )  # a later fit must not change a lazy result
+            source = as_source(X)
+            twin = copy.copy(self)  # a later fit must not change a lazy result
             twin.n_jobs = self.n_jobs if source.parts.is_local else 1
             like = None if dtype is None else np.empty((0, width(self)) if width else 0, dtype)
 

@@ -48,10 +48,8 @@ class NegativeBinomial(Family[Params]):
             [np.searchsorted(*pair) for pair in zip(distinct, X.T, strict=True)]
         )
         codes = np.where(np.isnan(X), np.nan, places + np.cumsum(sizes) - sizes)
-        counts, columns = (
-            np.concatenate(distinct, dtype=np.float64),
-            np.arange(self.d).repeat(sizes),
-        )
+        counts = np.concatenate(distinct, dtype=np.float64)
+        columns = np.arange(self.d).repeat(sizes)
         return Counts(Features.indicators(codes, len(counts)), counts, columns)
 
     def pooled(self, k: int) -> Params:

@@ -13,11 +13,8 @@ def describe(X: Array, weights: Array, origin: Array) -> Array:
     """(6, d, lanes), about `origin`: weight seen, holes, sum, sum of squares, least, greatest."""
     n, d = X.shape
     starts, block = aligned(ROWS, np.intp), aligned(d * STRIDE, np.float64)
-    row_weights, found, line = (
-        aligned(ROWS, np.float64),
-        aligned(6 * d * LANES, np.float64),
-        d * LANES,
-    )
+    line = d * LANES
+    row_weights, found = aligned(ROWS, np.float64), aligned(6 * line, np.float64)
     for at in range(line):
         found[4 * line + at], found[5 * line + at] = np.inf, -np.inf
     for first in range(0, n, ROWS):

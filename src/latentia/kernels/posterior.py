@@ -73,8 +73,6 @@ def likeliest(table: Array) -> Array:
         labels[i], best[i] = 0, table[0, i]
     for j in range(1, k):
         for i in range(n):
-            labels[i], best[i] = (
-                j if table[j, i] > best[i] else labels[i],
-                max(best[i], table[j, i]),
-            )
+            labels[i] = j if table[j, i] > best[i] else labels[i]
+            best[i] = max(best[i], table[j, i])
     return labels

@@ -82,10 +82,13 @@ class FactorModel:
         starts = 1 if isotropic else 4  # probabilistic PCA of complete rows has one maximum
         self._effort = Effort(4096, min_starts=starts, max_starts=30, agreeing=starts)
 
+    def _centred(self, batch: Batch) -> Array:
+        X = batch.X if self.d == batch.X.shape[1] else batch.X.take(self.kept, axis=1)
+        return np.asarray(X - self.origin)
+
     def _standardized(self, batch: Batch) -> tuple[Array, Array | None]:
         """The cells with 0 in the holes, and where the holes are."""
-        X = batch.X if self.d == batch.X.shape[1] else batch.X.take(self.kept, axis=1)
-        cells = X - self.origin
+        cells = self._centred(batch)
         cells *= 1 / self.scale
         if not np.isnan(cells.max()):
             return cells, None
@@ -119,6 +122,13 @@ class FactorModel:
         distances = cells**2 @ (1 / params.noise) + np.einsum("ia,ia->i", means, means)
         scores = -0.5 * (constant + np.linalg.slogdet(precisions)[1] + distances)
         return Posterior(means, covariances, cells, scores, holes)
+
+    def expected_factors(self, params: Params, batch: Batch) -> Array:
+        """The means of `infer`, which for complete rows are one matrix product."""
+        pulls = params.loadings / params.noise[:, None]
+        gains = np.linalg.solve(np.eye(self.k) + params.loadings.T @ pulls, pulls.T)
+        means = self._centred(batch) @ (gains / self.scale).T - gains @ params.mean
+        return self.infer(params, batch).means if np.isnan(means.max()) else np.asarray(means)
 
     def e_step(self, params: Params, batch: Batch) -> tuple[Stats, float]:
         means, covariances, residuals, scores, holes = self.infer(params, batch)

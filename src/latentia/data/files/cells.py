@@ -61,10 +61,8 @@ class Cells:
 
     def cut(self, row: int) -> tuple["Cells", "Cells"]:
         """The rows before one, with the notes; and the rest."""
-        above, below = (
-            [a for a in self.asides if a < row],
-            [a - row for a in self.asides if a >= row],
-        )
+        above = [a for a in self.asides if a < row]
+        below = [a - row for a in self.asides if a >= row]
         return (
             replace(self, columns=[column[:row] for column in self.columns], asides=above),
             replace(
