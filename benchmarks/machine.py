@@ -49,15 +49,16 @@ def peak_rates():
 def one_pass(kind, n, d, k):
     """A kernel's seconds on one core, and the operations and bytes that its job cannot do without.
 
-    A float32 operation counts as half. An exponential counts as 24.
+    A float32 operation counts as half, and an int16 one as a quarter. An exponential counts as 24.
     """
     from latentia.data.batch import frozen
-    from latentia.kernels import gaussian, lloyd
+    from latentia.kernels import gaussian, lloyd, rounded
 
     if kind in ("float32", "float64"):
         X = frozen(clusters(n, d, k, dtype=kind)[0])
-        took = timed(lambda: lloyd.assign(X, X[:k].astype(float)))[0]
-        return took, n * k * 2 * (d + 1) * X.itemsize / 8, X.nbytes
+        centres = X[:k].astype(float)
+        size = X.itemsize if rounded.rounded_centres(X, centres) is None else 2
+        return timed(lambda: lloyd.assign(X, centres))[0], n * k * 2 * (d + 1) * size / 8, X.nbytes
     X = frozen(gaussian_data(n, d, k))
     whiten = np.tile(np.eye(d), (k, 1, 1)) if kind == "full" else np.ones((k, d))
     arguments = X, np.ones(n), X.mean(axis=0), X[:k].copy(), whiten, np.zeros(k)
