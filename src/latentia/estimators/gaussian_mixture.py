@@ -128,27 +128,27 @@ class GaussianMixture(Mixing, Clustering):
         given |= given_parts(start, [*_PARTS, "precisions_"])
         d, precisions = len(data.schema.columns), given.pop("precisions_", None)
         if "covariances_" in given:
-            given["covariances_"] = self._as_matrices("covariances", given["covariances_"], d)
+            given["covariances_"] = self._by_component("covariances", given["covariances_"], d)
         elif precisions is not None:
-            matrices = self._as_matrices("precisions", precisions, d)
-            if not (np.linalg.eigvalsh(matrices) > 0).all():
+            values = self._by_component("precisions", precisions, d)
+            is_diagonal = values.ndim == 2
+            if not (values if is_diagonal else np.linalg.eigvalsh(values)).min() > 0:
                 raise ValueError("the starting precisions must be positive definite")
-            given["covariances_"] = np.linalg.inv(matrices)
+            given["covariances_"] = 1 / values if is_diagonal else np.linalg.inv(values)
         return given, _PARTS
 
-    def _as_matrices(self, name: str, value: Any, d: int, *, compact: bool = False) -> Array:
-        """(k, d, d) from scikit-learn's shapes; `compact` leaves diagonals as (k, d)."""
+    def _by_component(self, name: str, value: Any, d: int) -> Array:
+        """(k, d, d) from scikit-learn's shapes, or (k, d) for diagonals."""
         k, kind = self._k, self.covariance_type
         shape = {"tied": (d, d), "diag": (k, d), "spherical": (k,)}.get(kind, (k, d, d))
         values = checked_array(name, value, shape)
         if kind not in ("diag", "spherical"):
             return np.broadcast_to(values, (k, d, d))
-        values = np.broadcast_to(values.reshape(k, -1), (k, d))
-        return values if compact else values[:, :, None] * np.eye(d)
+        return np.broadcast_to(values.reshape(k, -1), (k, d))
 
     def _distributions(self) -> dict[str, Any]:
         d = self.n_features_in_
-        covariances = self._as_matrices("covariances_", self.covariances_, d, compact=True)
+        covariances = self._by_component("covariances_", self.covariances_, d)
         return {
             "gaussian": GaussianDistribution(
                 checked_array("means_", self.means_, (self._k, d)), covariances

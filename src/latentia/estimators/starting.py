@@ -9,6 +9,7 @@ from latentia.data.names import check_choice
 from latentia.engine.executor import Executor
 from latentia.estimators.checks import checked_array
 from latentia.families.emissions import Components, Emissions
+from latentia.families.gaussian import Gaussian
 from latentia.models.components import ComponentModel, one_hot
 
 ATTRIBUTES = ("distributions_", "means_", "covariances_")  # the last two are the Gaussian block's
@@ -27,12 +28,7 @@ class GivenComponents:
                 self.fields.setdefault("gaussian", {})[attribute[:-1]] = given[attribute]
         self.is_complete = self.is_anchored = False
         if self.fields:
-            self._check(
-                {
-                    family.name: family.export(family.pooled(1))._fields
-                    for family in emissions.families
-                }
-            )
+            self._check({family.name: family.distribution._fields for family in emissions.families})
 
     def _check(self, known: Mapping[str, tuple[str, ...]]) -> None:
         for name, fields in self.fields.items():
@@ -52,7 +48,7 @@ class GivenComponents:
             self.emissions.families, components, self.emissions.is_free, strict=True
         ):
             if fields := self.fields.get(family.name):
-                shown = family.export(own)
+                shown = _shown(family, own, fields)
                 values = {
                     name: _like(f"the starting {name}", fields[name], getattr(shown, name))
                     for name in fields
@@ -61,6 +57,13 @@ class GivenComponents:
                 own = family.conform(own) if free else own
             pinned.append(own)
         return tuple(pinned)
+
+
+def _shown(family: Any, params: Any, fields: Mapping[str, Any]) -> Any:
+    """Diagonal covariances stay (k, d), unless they are given as matrices."""
+    if isinstance(family, Gaussian) and np.ndim(fields.get("covariances")) < 3:
+        return family.export(params, compact=True)
+    return family.export(params)
 
 
 def _parts(name: str, value: Any) -> dict[str, Any]:

@@ -38,7 +38,7 @@ class Family(ABC, Generic[P]):
     """
 
     name: ClassVar[str]
-    distribution: ClassVar[type]  # the named tuple that users see
+    distribution: ClassVar[Any]  # the named tuple that users see
     support: ClassVar[str] = "a number"  # completes "... is not "
     is_correlated: ClassVar[bool] = False  # so it has no density on redundant columns
     is_discrete: ClassVar[bool] = False

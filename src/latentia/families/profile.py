@@ -17,6 +17,7 @@ from latentia.kernels import portable
 from latentia.kernels.columns import describe
 
 SAMPLE_ROWS = 1024  # enough for a median and quartiles
+_SORTED_CELLS, _LEAST_SORTED = 2**15, 100  # a wide sample with no holes is thinned to these rows
 _WIDEST = 1000  # quartile ranges: a deviation beyond this is one wild cell, not the column's scale
 
 
@@ -73,9 +74,11 @@ class _Tally:
 
 def _quartiles(X: Array) -> Array:
     """Cells at the quartiles of each column; zeros for a column that has none here."""
-    ordered = np.sort(X, axis=0)  # NaN goes last
-    places = np.arange(1, 4)[:, None] * (~np.isnan(ordered)).sum(axis=0) // 4
-    return np.nan_to_num(np.take_along_axis(ordered, places, axis=0).astype(np.float64))
+    step = min(X.size // _SORTED_CELLS, len(X) // _LEAST_SORTED)
+    ordered = (X[::step] if step > 1 and not np.isnan(X.max()) else X).T.copy()
+    ordered.sort()  # NaN goes last
+    places = np.arange(1, 4) * (~np.isnan(ordered)).sum(axis=1, keepdims=True) // 4
+    return np.nan_to_num(np.take_along_axis(ordered, places, axis=1).T.astype(np.float64, "C"))
 
 
 def _describe_dense(origin: Array, batch: Batch) -> _Tally:

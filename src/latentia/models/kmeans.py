@@ -68,7 +68,7 @@ class KMeansModel:
         if scipy.sparse.issparse(data.X):
             self._cost = Cost(100 + k * (10 + data.X.nnz / len(data) / 4), 1e6 + 30 * k * self.d)
         else:  # bounds spare most rows, so a pass is counted at a fraction of its full price
-            row = 4 + k * (self.d + 6) * data.X.itemsize / 200
+            row = 2 + (self.d / 8 + k * (self.d + 6) / 200) * data.X.itemsize
             self._cost = Cost(row, 2e5 + 40 * k * self.d, 4 * (k + 2 * self.d))
         self._effort = Effort(max(8192, 64 * k), 1, max_starts=100, min_moves=5, cycles=3e6)
 
