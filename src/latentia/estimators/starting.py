@@ -61,7 +61,7 @@ class GivenComponents:
 
 def _shown(family: Any, params: Any, fields: Mapping[str, Any]) -> Any:
     """Diagonal covariances stay (k, d), unless they are given as matrices."""
-    if isinstance(family, Gaussian) and np.ndim(fields.get("covariances")) < 3:
+    if isinstance(family, Gaussian) and np.ndim(fields.get("covariances", ())) < 3:
         return family.export(params, compact=True)
     return family.export(params)
 

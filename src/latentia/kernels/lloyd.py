@@ -84,13 +84,13 @@ def lloyd_pass(
     weights: Array,
     holes: bool,
     centres: Array,
+    rounded: Rounded | None,
     previous: Array,
     sums: Array,
     labels: Array,
     margins: Array,
-    rounded: Rounded | None,
 ) -> int:
-    """Bring `previous` to `margins` up to date with `centres`; return how many labels changed.
+    """Bring the last four arrays up to date with `centres`; return how many labels changed.
 
     They start as a copy of the centres, zeros of shape (k, 2 d + EXTRA), labels of -1 and margins
     of -inf. margins[i] is the drift of row i's cluster at which its label comes into doubt.
@@ -142,11 +142,11 @@ def renew_margins(
     centres: Array,
     moved: Array,
     movers: Array,
+    rounded: Rounded | None,
     previous: Array,
     sums: Array,
     labels: Array,
     margins: Array,
-    rounded: Rounded | None,
 ) -> None:
     """Spare the coming `lloyd_pass` most of its rows, by ranking only the centres that have moved.
 

@@ -108,9 +108,9 @@ class KMeansModel:
             if len(moved) and spared > _WORTH_SKIPPING:
                 movers = centres[moved]
                 rounded = rounded_centres(batch.X, movers)
-                renew_margins(batch.X, centres, moved, movers, *state, rounded)
+                renew_margins(batch.X, centres, moved, movers, rounded, *state)
         rounded = rounded_centres(batch.X, centres)
-        changed = lloyd_pass(batch.X, batch.weights, holes, centres, *state, rounded)
+        changed = lloyd_pass(batch.X, batch.weights, holes, centres, rounded, *state)
         return Sums(state[1][:, : 2 * self.d + 2].copy(), changed)
 
     def _plain_step(self, centres: Array, batch: Batch) -> Sums:
