@@ -99,7 +99,7 @@ def _fit(library, steps, kind, n, d, k, **options):
 
 def fit_time(library, steps, job, n_jobs=None):
     options = {} if n_jobs is None else {"n_jobs": n_jobs}
-    return (timed(_fit(library, steps, *job, **options), 1.5, 15)[0],)
+    return (timed(_fit(library, steps, *job, **options), 1.5, 200)[0],)
 
 
 def fit_memory(job):
@@ -119,33 +119,18 @@ def scaling(options):
     table("Scaling of 20 steps", ("Kind, rows, columns, components", *header), rows())
 
 
-def race(library):
-    """All shapes in one process, since the small ones take less time than its start."""
-    return {
-        (kind, *shape): fit_time(library, 10 if kind == "float64" else 3, (kind, *shape))
-        for shape in SHAPES
-        for kind in ("float64", "diag", "full")
-        if kind != "full" or _suits_full_covariances(*shape)
-    }
-
-
-def _suits_full_covariances(n, d, k):
-    return n * k * d * d < _MOST_WORK
+def race(library, shape):
+    """The times of k-means, and of diagonal and full covariances where those suit the shape."""
+    n, d, k = shape
+    jobs = [(10, "float64"), (3, "diag"), (3, "full")][: 3 if n * k * d * d < _MOST_WORK else 2]
+    return [*(fit_time(library, steps, (kind, *shape)) for steps, kind in jobs), None][:3]
 
 
 def sweep(options):
-    ours, theirs = (isolated(race, library) for library in ("latentia", "sklearn"))
-    rows = (
-        [*shape, *(ratio(theirs.get((kind, *shape)), ours.get((kind, *shape))) for kind in kinds)]
-        for kinds in [("float64", "diag", "full")]
-        for shape in SHAPES
-    )
-    header = (
-        "Rows",
-        "Columns",
-        "Components",
-        "K-means, 10 steps",
-        "Diagonal, 3 steps",
-        "Full, 3 steps",
-    )
-    table("Speed over scikit-learn across shapes", header, rows)
+    def rows():
+        for shape in SHAPES:
+            ours, theirs = (isolated(race, name, shape) for name in ("latentia", "sklearn"))
+            yield *shape, *map(ratio, theirs or [None] * 3, ours or [None] * 3)
+
+    header = "Rows", "Columns", "Components", "K-means, 10 steps", "Diagonal, 3 steps"
+    table("Speed over scikit-learn across shapes", (*header, "Full, 3 steps"), rows())
