@@ -22,3 +22,10 @@ def test_a_start_for_diagonal_covariances_builds_no_matrix(kind, has_precisions)
     tracemalloc.stop()
     assert labels.tolist() == [0] * 20 + [1] * 20
     assert peak < 8 * d * d / 2
+
+
+@pytest.mark.parametrize("estimator", [lt.Mixture, lt.HMM])
+def test_one_matrix_is_not_taken_for_the_diagonals_of_as_many_components(estimator):
+    X = np.random.default_rng(0).normal(size=(200, 2))
+    with pytest.raises(ValueError, match="starting covariances"):
+        estimator(2, covariance_type="diag").fit(X, start={"covariances_": [[1, 0.5], [0.5, 1]]})

@@ -57,6 +57,11 @@ class ComponentEstimator(LikelihoodEstimator, Incremental):
     _component_attributes: tuple[str, ...] = ("distributions_",)
 
     @property
+    def _is_compact(self) -> bool:
+        """Whether users give and see diagonal covariances as their diagonals alone."""
+        return False
+
+    @property
     def _covariates(self) -> list[Any]:
         """One column or many, from any kind of collection."""
         given = getattr(self, "covariates", None)
@@ -102,7 +107,7 @@ class ComponentEstimator(LikelihoodEstimator, Incremental):
             return Problem(model, from_partition(self._model(layout, {}), groups), keeps_order=True)
         if not given:
             return Problem(model)
-        components = GivenComponents(model.emissions, given)
+        components = GivenComponents(model.emissions, given, compact=self._is_compact)
         if "distributions_" in fixed and not components.is_complete:
             raise ValueError('"distributions_" is fixed, so start must give every part of it')
 

@@ -103,6 +103,10 @@ class GaussianMixture(Mixing, Clustering):
         self.n_jobs = n_jobs
         self.fixed = fixed
 
+    @property
+    def _is_compact(self) -> bool:
+        return self.covariance_type in ("diag", "spherical")
+
     def _learn_layout(self, data: Dataset, pool: Pool) -> Layout:
         check_amount("reg_covar", self.reg_covar)
         families = ("gaussian",) * len(data.schema.columns)
@@ -131,10 +135,9 @@ class GaussianMixture(Mixing, Clustering):
             given["covariances_"] = self._by_component("covariances", given["covariances_"], d)
         elif precisions is not None:
             values = self._by_component("precisions", precisions, d)
-            is_diagonal = values.ndim == 2
-            if not (values if is_diagonal else np.linalg.eigvalsh(values)).min() > 0:
+            if not (values if self._is_compact else np.linalg.eigvalsh(values)).min() > 0:
                 raise ValueError("the starting precisions must be positive definite")
-            given["covariances_"] = 1 / values if is_diagonal else np.linalg.inv(values)
+            given["covariances_"] = 1 / values if self._is_compact else np.linalg.inv(values)
         return given, _PARTS
 
     def _by_component(self, name: str, value: Any, d: int) -> Array:
@@ -142,7 +145,7 @@ class GaussianMixture(Mixing, Clustering):
         k, kind = self._k, self.covariance_type
         shape = {"tied": (d, d), "diag": (k, d), "spherical": (k,)}.get(kind, (k, d, d))
         values = checked_array(name, value, shape)
-        if kind not in ("diag", "spherical"):
+        if not self._is_compact:
             return np.broadcast_to(values, (k, d, d))
         return np.broadcast_to(values.reshape(k, -1), (k, d))
 
@@ -159,7 +162,7 @@ class GaussianMixture(Mixing, Clustering):
         super()._export(model, params)
         family, kind = model.emissions.families[0], self.covariance_type
         assert isinstance(family, Gaussian)
-        compact, kept = kind in ("diag", "spherical"), family.redundancy.kept
+        compact, kept = self._is_compact, family.redundancy.kept
         means, covariances = family.export(params.components[0], compact=compact)
         whiten, roots = params.components[0].shapes.whiten, np.zeros(covariances.shape)
         if whiten.ndim == 2:

@@ -18,8 +18,9 @@ ATTRIBUTES = ("distributions_", "means_", "covariances_")  # the last two are th
 class GivenComponents:
     """Fields of the families' distributions, from a dict by fitted attribute."""
 
-    def __init__(self, emissions: Emissions, given: Mapping[str, Any]) -> None:
-        self.emissions = emissions
+    def __init__(self, emissions: Emissions, given: Mapping[str, Any], *, compact: bool) -> None:
+        """`compact` says that diagonal covariances are given as (k, d), and not as matrices."""
+        self.emissions, self.compact = emissions, compact
         self.fields: dict[str, dict[str, Any]] = {}
         for name, value in _parts("distributions_", given.get("distributions_", {})).items():
             self.fields[name] = _parts(f"the {name} distribution", value)
@@ -48,7 +49,10 @@ class GivenComponents:
             self.emissions.families, components, self.emissions.is_free, strict=True
         ):
             if fields := self.fields.get(family.name):
-                shown = _shown(family, own, fields)
+                if isinstance(family, Gaussian) and (self.compact or "covariances" not in fields):
+                    shown = family.export(own, compact=True)
+                else:
+                    shown = family.export(own)
                 values = {
                     name: _like(f"the starting {name}", fields[name], getattr(shown, name))
                     for name in fields
@@ -57,13 +61,6 @@ class GivenComponents:
                 own = family.conform(own) if free else own
             pinned.append(own)
         return tuple(pinned)
-
-
-def _shown(family: Any, params: Any, fields: Mapping[str, Any]) -> Any:
-    """Diagonal covariances stay (k, d), unless they are given as matrices."""
-    if isinstance(family, Gaussian) and np.ndim(fields.get("covariances", ())) < 3:
-        return family.export(params, compact=True)
-    return family.export(params)
 
 
 def _parts(name: str, value: Any) -> dict[str, Any]:
