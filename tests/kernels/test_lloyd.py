@@ -59,10 +59,12 @@ def test_distances(dtype, job, missing):
 @given(job=jobs, missing=shares_missing)
 @example(job=WIDE_JOB, missing=0.0)
 @example(job=Job(200, 3, 300), missing=0.0)
-def test_assign(dtype, job, missing):
+def test_assign(dtype, first_ranking, job, missing):
     X, _, centres, _ = job.draw(dtype, missing)
     extent = twins.distances(np.vstack([X, centres]), centres).max()
-    assert_allclose(*assert_assigns(X, centres), atol=1e-3 * np.sqrt(job.d) * extent)
+    slack = 8 * np.finfo(dtype).eps * (job.d + 6) + 4e-12  # as the two rankings bound their errors
+    slack += (first_ranking == "integers") * 4.2 * np.sqrt(job.d) / rounded._REACH
+    assert_allclose(*assert_assigns(X, centres), rtol=0, atol=slack * extent)
 
 
 @pytest.mark.parametrize("d", [1, 16, 33, 700])
@@ -82,11 +84,12 @@ def test_many_overlapping_centres(dtype, d, oddity):
 def test_settled_centres_stay_exactly_still(dtype):
     """Sums over several batches leave rounding in each move, which would void the bounds."""
     X, weights, centres, _ = Job(900, 12, 5, apart=9.0).draw(dtype)
-    batches = [Batch(X[rows], weights[rows]) for rows in (slice(450), slice(450, 900))]
-    model, path = KMeansModel(5, batches[0]), [centres]
-    for _ in range(30):
-        first, second = (model.e_step(path[-1], batch)[0] for batch in batches)
-        path.append(model.m_step(path[-1], kmeans.Sums(first.table + second.table + 1e-15, 0)))
+    batch = Batch(X, weights)
+    model, path = KMeansModel(5, batch), [centres]
+    for step in range(30):
+        stats = model.e_step(path[-1], batch)[0]
+        stats.table[:, :12] += (-1) ** step * 1e-15 * stats.mass[:, None]
+        path.append(model.m_step(path[-1], stats))
     assert_array_equal(path[-1], path[-2])
 
 
