@@ -122,8 +122,11 @@ def scaling(options):
 def race(library, shape):
     """The times of k-means, and of diagonal and full covariances where those suit the shape."""
     n, d, k = shape
-    jobs = [(10, "float64"), (3, "diag"), (3, "full")][: 3 if n * k * d * d < _MOST_WORK else 2]
-    return [*(fit_time(library, steps, (kind, *shape)) for steps, kind in jobs), None][:3]
+    return (
+        fit_time(library, 10, ("float64", *shape)),
+        fit_time(library, 3, ("diag", *shape)),
+        fit_time(library, 3, ("full", *shape)) if n * k * d * d < _MOST_WORK else None,
+    )
 
 
 def sweep(options):

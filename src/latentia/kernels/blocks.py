@@ -89,7 +89,7 @@ def prefetch_row(_: Any, X: Any, start: Any) -> Any:
         prefetch = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
         last = builder.sub(builder.extract_value(view.shape, 1), values[1].type(1))
         for index in (values[1], builder.add(values[1], last)):
-            cell = builder.bitcast(builder.gep(view.data, [index]), pointer)
+            cell = builder.bitcast(address(context, builder, X, values[0], index, 1), pointer)
             builder.call(prefetch, [cell, whole(0), whole(2), whole(1)])  # read, into L2, data
 
     return types.void(X, types.intp), emit

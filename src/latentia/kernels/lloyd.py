@@ -9,7 +9,13 @@ import numpy as np
 from latentia.data.types import Array
 from latentia.kernels.blocks import ROWS, aligned
 from latentia.kernels.compiler import kernel, part, summing_part, unsigned
-from latentia.kernels.nearest import measure_row, new_ranking, rank_rows, squared_distance
+from latentia.kernels.nearest import (
+    measure_row,
+    new_lines,
+    new_ranking,
+    rank_rows,
+    squared_distance,
+)
 from latentia.kernels.rounded import Rounded, rounded_centres
 
 # The columns of `sums` after a cluster's d first moments and its d masses of missing cells.
@@ -100,8 +106,8 @@ def lloyd_pass(
     ranking, drift = new_ranking(X, centres), aligned(k + 1, np.float64)
     for j in range(k):
         drift[j + 1] = sums[j, 2 * d + _DRIFT]
-    rows, starts = aligned(3 * ROWS, np.intp), aligned(2 * ROWS, np.intp)
-    found, bounds = aligned(2 * ROWS, np.intp), aligned(3 * ROWS, np.float64)
+    rows = aligned(3 * ROWS, np.intp)
+    starts, found, bounds = new_lines()
     changed = waiting = 0
     for first in range(0, n, ROWS):
         for i in range(first, min(first + ROWS, n)):
@@ -156,8 +162,8 @@ def renew_margins(
     (n, d), drift = X.shape, 2 * X.shape[1] + _DRIFT
     before, drifted = previous.copy(), sums[:, drift].copy()
     _follow_centres(centres, previous, sums)
-    ranking, starts = new_ranking(X, movers), aligned(2 * ROWS, np.intp)
-    found, bounds = aligned(2 * ROWS, np.intp), aligned(3 * ROWS, np.float64)
+    ranking = new_ranking(X, movers)
+    starts, found, bounds = new_lines()
     rows, count = aligned(ROWS, np.intp), 0
     for row in range(n):
         rows[count], starts[count] = row, row * d
@@ -186,8 +192,8 @@ def assign(X: Array, centres: Array) -> tuple[Array, Array, Array]:
 @kernel
 def _assign(X: Array, centres: Array, rounded: Rounded | None) -> tuple[Array, Array, Array]:
     (n, d), k = X.shape, centres.shape[0]
-    ranking, starts = new_ranking(X, centres), aligned(2 * ROWS, np.intp)
-    found, bounds = aligned(2 * ROWS, np.intp), aligned(3 * ROWS, np.float64)
+    ranking = new_ranking(X, centres)
+    starts, found, bounds = new_lines()
     labels, nearest, second = np.empty(n, np.int32), np.empty(n), np.empty(n)
     for first in range(0, n, ROWS):
         count = min(ROWS, n - first)

@@ -166,6 +166,12 @@ def _rank_rounded(
 
 
 @part
+def new_lines() -> tuple[Array, Array, Array]:
+    """The `starts`, `labels` and `bounds` of `rank_rows`."""
+    return aligned(2 * ROWS, np.intp), aligned(2 * ROWS, np.intp), aligned(3 * ROWS, np.float64)
+
+
+@part
 def rank_rows(
     X: Array,
     starts: Array,
@@ -181,7 +187,7 @@ def rank_rows(
     A second line of `starts` is a hint of the rows that will come next.
 
     bounds[i] is at least row i's distance to its centre, and bounds[ROWS + i] at most its
-    distance to any other. `labels` has room for two lines of `ROWS`, and `bounds` for three.
+    distance to any other.
     """
     d, block, failures, is_ranked = X.shape[1], ranking[3], ranking[5], False
     for i in range(count, ROWS):

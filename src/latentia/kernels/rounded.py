@@ -18,12 +18,14 @@ from latentia.kernels.compiler import part, signed, unsigned
 from latentia.kernels.simd import (
     PAIRWISE,
     Vector,
+    address,
     broadcast,
     emit_fma,
     fma,
     instruction,
     load_pair,
     splat_pair,
+    spread,
     store,
 )
 from latentia.kernels.tiles import HEIGHT, PAIR_BYTES, SHORT, short_tile, tile
@@ -82,12 +84,11 @@ def _three_least(_: Any, products: Any, bases: Any, first: Any, span: Any, least
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         vector, keys = products.dtype, list(cgutils.unpack_tuple(builder, values[4]))
-        data = context.make_array(bases)(context, builder, values[1]).data
         kept = broadcast(context, builder, builder.neg(values[3]), types.intp, vector)
         for t, product in enumerate(cgutils.unpack_tuple(builder, values[0])):
-            base = builder.load(builder.gep(data, [builder.add(values[2], values[2].type(t))]))
-            base = broadcast(context, builder, base, types.int32, vector)
-            key = builder.add(builder.and_(product, kept), base)
+            number = builder.add(values[2], values[2].type(t))
+            base = builder.load(address(context, builder, bases, values[1], number, 1), align=4)
+            key = builder.add(builder.and_(product, kept), spread(builder, base, vector.lanes))
             for place, held in enumerate(keys):
                 is_less = builder.icmp_signed("<", key, held)
                 keys[place] = builder.select(is_less, key, held)

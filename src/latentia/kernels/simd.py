@@ -27,11 +27,14 @@ def _features() -> list[str]:
     return str(features).split(",")
 
 
+_FEATURES = _features()
+
+
 def _registers() -> tuple[int, int]:
     """The bytes in a vector register, and how many registers there are."""
-    if "+avx512f" in _features():
+    if "+avx512f" in _FEATURES:
         return 64, 32
-    if "+avx" in _features():
+    if "+avx" in _FEATURES:
         return 32, 16
     return 16, 32 if platform.machine().lower() in ("arm64", "aarch64") else 16
 
@@ -44,7 +47,7 @@ LANES, WIDE = BYTES // 8, WIDE_BYTES // 8  # float64 values in a register and in
 _FEATURE, _NAME = (
     ("+avx512bw", "avx512.pmaddw.d.512") if BYTES == 64 else ("+avx2", "avx2.pmadd.wd")
 )
-PAIRWISE = _NAME if _FEATURE in _features() else None
+PAIRWISE = _NAME if _FEATURE in _FEATURES else None
 
 _I32, _I64 = ir.IntType(32), ir.IntType(64)
 
