@@ -101,9 +101,9 @@ def covered(simulate, seed):
     """Whether each parameter's interval, as a summary shows it, holds the truth. No interval misses."""
     import latentia as lt
     from latentia.estimators.attributes import fit_of
+    from latentia.fitting.attribute_trees import leaves_of
     from latentia.fitting.declarations import declarations
-    from latentia.fitting.paths import leaves_of
-    from latentia.inference.errors import interval
+    from latentia.inference.standard_errors import interval
 
     case = simulate(lt, np.random.default_rng(seed))
     with warnings.catch_warnings(action="ignore"):

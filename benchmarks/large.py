@@ -45,7 +45,7 @@ def at_each_step(X, meter, n_jobs=None):
     """The median rise of a meter in one step of a fit, so that reading and starting do not count."""
     import latentia as lt
     from latentia.engine.result import Settings
-    from latentia.fitting.fit import Definition
+    from latentia.fitting.definition import Definition
 
     readings = []
     settings = Settings(1, "plain", 0, 9, lambda _: readings.append(meter()))

@@ -11,9 +11,9 @@ from latentia.estimators.base import Estimator, arguments_of
 from latentia.estimators.inference import Selection, choice_of
 from latentia.fitting.description import Description, Figure
 from latentia.fitting.fit import Fit
-from latentia.fitting.groups import Groups
+from latentia.fitting.group_profiles import Groups
+from latentia.fitting.merged_groups import describe
 from latentia.fitting.reading import new_rows
-from latentia.fitting.unions import describe
 from latentia.report.figures import progress
 from latentia.report.figures.curves import draw_curves
 from latentia.report.figures.items import draw_items

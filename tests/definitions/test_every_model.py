@@ -12,9 +12,9 @@ from support import MEASURES, assert_rises, penguins
 import latentia as lt
 from latentia.definitions.catalogue import CATALOGUE
 from latentia.estimators.attributes import fit_of
-from latentia.fitting import applying
+from latentia.fitting import prediction
+from latentia.fitting.attribute_trees import flat, leaves_of
 from latentia.fitting.declarations import declarations, found_at
-from latentia.fitting.paths import flat, leaves_of
 from latentia.fitting.reading import new_rows
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -111,7 +111,7 @@ def slack(model):
 
 
 def scores(model, X, per_row):
-    return applying.for_each_row(fit_of(model), X, per_row, applying.scores, float)
+    return prediction.for_each_row(fit_of(model), X, per_row, prediction.scores, float)
 
 
 def parts_of(model):
@@ -148,7 +148,7 @@ def test_the_attributes_are_as_declared(case):
 def test_the_units_scores_add_up_to_the_objective(case):
     model, X, per_row = case
     fit = fit_of(model)
-    values, weights = applying.unit_scores(fit, new_rows(fit, X, per_row))
+    values, weights = prediction.unit_scores(fit, new_rows(fit, X, per_row))
     assert values @ weights == pytest.approx(fit.training.objective)
     lengths = per_row.get("lengths", np.bincount(per_row.get("groups", range(len(X)))))
     assert len(values) == len(lengths)

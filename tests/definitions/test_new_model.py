@@ -16,11 +16,11 @@ import latentia as lt
 from latentia.cli.app import make_app
 from latentia.definitions.catalogue import CATALOGUE
 from latentia.estimators.base import Estimator
-from latentia.estimators.methods import Clustering, Likelihood
+from latentia.estimators.mixins import Clustering, Likelihood
 from latentia.families.attributes import BY_COLUMN, Attribute, Axis, Range
+from latentia.fitting.definition import Definition
 from latentia.fitting.description import Description, Figure
-from latentia.fitting.fit import Definition
-from latentia.fitting.groups import Groups, Trait
+from latentia.fitting.group_profiles import Groups, Trait
 from latentia.fitting.options import WEIGHTS, Flag, PerRow, Role
 
 

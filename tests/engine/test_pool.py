@@ -10,7 +10,7 @@ import threadpoolctl
 from engine.models import Means, offering, two_groups
 
 import latentia as lt
-from latentia.engine.pool import Pool, count_threads
+from latentia.engine.thread_pool import Pool, count_threads
 
 X = two_groups(40_000)
 CHECKED = 9000  # fewer rows than this are the check that statistics add, not a batch

@@ -38,7 +38,7 @@ subprocess.Popen = lambda *a, **k: helpers.append(start(*a, **k)) or helpers[-1]
 X = np.random.default_rng(0).normal(size=(300, 2))
 for _ in range(2):
     fit = lt.GaussianMixture(1, covariance_type="diag", n_jobs=2).fit(X)
-    own = [h for h in helpers if "latentia.fitting.rehearsal" in h.args]
+    own = [h for h in helpers if "latentia.fitting.precompile" in h.args]
     print(len(own), all(h.poll() is not None for h in own), np.allclose(fit.means_, X.mean(0)))
 """
 

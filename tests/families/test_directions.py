@@ -6,7 +6,7 @@ from scipy import stats
 from sklearn.metrics import adjusted_rand_score
 
 import latentia as lt
-from latentia.families.directions import log_bessel
+from latentia.families.von_mises_fisher import log_bessel
 
 NAME = "von_mises_fisher"
 

@@ -4,7 +4,7 @@ from numpy.testing import assert_allclose
 from latentia.data.batch import Batch
 from latentia.engine.executor import Executor
 from latentia.engine.model import Cost
-from latentia.engine.pool import Pool
+from latentia.engine.thread_pool import Pool
 from latentia.families.profile import survey
 
 

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from latentia.kernels import resident
+from latentia.kernels import device_rows
 
 IS_INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"
 
@@ -38,5 +38,5 @@ def put(torch, triton, monkeypatch):
     """Takes an array to where the fused kernels run, none of which has been tried yet."""
     if not (IS_INTERPRETED or torch.cuda.is_available()):
         pytest.skip("there is no GPU, and TRITON_INTERPRET is not 1")
-    monkeypatch.setattr(resident, "_VERDICTS", {})
+    monkeypatch.setattr(device_rows, "_VERDICTS", {})
     return lambda X: torch.tensor(X, device="cpu" if IS_INTERPRETED else "cuda")

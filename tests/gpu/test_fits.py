@@ -6,7 +6,7 @@ from kernels.cases import Job
 from support import groups
 
 import latentia as lt
-from latentia.kernels.resident import Resident
+from latentia.kernels.device_rows import Resident
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning:triton", "error:the fused")
 MODELS = [lt.KMeans(3), lt.GaussianMixture(3), lt.GaussianMixture(3, covariance_type="diag")]

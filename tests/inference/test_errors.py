@@ -14,11 +14,11 @@ from support import MEASURES, groups, penguins
 import latentia as lt
 from latentia.estimators.attributes import fit_of
 from latentia.families.catalogue import FAMILIES
+from latentia.fitting.attribute_trees import flat, leaves_of
 from latentia.fitting.declarations import expanded
-from latentia.fitting.paths import flat, leaves_of
 from latentia.fitting.reading import new_rows
-from latentia.inference import errors as module
-from latentia.inference.errors import BOUNDARY, COLLINEAR, DEGENERATE, UNIDENTIFIED
+from latentia.inference import standard_errors as module
+from latentia.inference.standard_errors import BOUNDARY, COLLINEAR, DEGENERATE, UNIDENTIFIED
 
 pytestmark = pytest.mark.filterwarnings("ignore:no standard error")
 

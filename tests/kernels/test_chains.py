@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from kernels.cases import assert_close, rows, seeds
 from scipy.special import logsumexp, softmax
 
-from latentia.kernels.chains import forward_backward
-from latentia.kernels.logarithms import viterbi, walk
+from latentia.kernels.forward_backward import forward_backward
+from latentia.kernels.hmm_log_space import viterbi, walk
 
 PATHS = 2000  # the most that are enumerated for one sequence
 

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from kernels import twins
 from kernels.cases import WIDE_JOB, assert_close, jobs
 
-from latentia.kernels.columns import describe
+from latentia.kernels.column_statistics import describe
 
 
 @pytest.mark.parametrize("dtype", ["f8", "f4"])

@@ -9,7 +9,7 @@ from kernels.cases import WIDE_JOB, Job, assert_close, jobs
 from numpy.testing import assert_allclose, assert_array_equal
 
 from latentia.data.batch import Batch, frozen
-from latentia.kernels import lloyd, rounded
+from latentia.kernels import kmeans_int16, lloyd
 from latentia.models import kmeans
 from latentia.models.kmeans import KMeansModel
 
@@ -21,7 +21,7 @@ shares_missing = st.sampled_from([0.0, 0.0, 0.3])
 def first_ranking(request):
     """Integers are tried on jobs far too small for them to pay."""
     least = 0 if request.param == "integers" else np.inf
-    with mock.patch.multiple(rounded, _LEAST_COLUMNS=1, _LEAST_CENTRES=3, _LEAST_WORK=least):
+    with mock.patch.multiple(kmeans_int16, _LEAST_COLUMNS=1, _LEAST_CENTRES=3, _LEAST_WORK=least):
         yield request.param
 
 
@@ -63,7 +63,7 @@ def test_assign(dtype, first_ranking, job, missing):
     X, _, centres, _ = job.draw(dtype, missing)
     extent = twins.distances(np.vstack([X, centres]), centres).max()
     slack = 8 * np.finfo(dtype).eps * (job.d + 6) + 4e-12  # as the two rankings bound their errors
-    slack += (first_ranking == "integers") * 4.2 * np.sqrt(job.d) / rounded._REACH
+    slack += (first_ranking == "integers") * 4.2 * np.sqrt(job.d) / kmeans_int16._REACH
     assert_allclose(*assert_assigns(X, centres), rtol=0, atol=slack * extent)
 
 

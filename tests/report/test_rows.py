@@ -9,7 +9,7 @@ import latentia as lt
 from latentia.estimators.attributes import fit_of
 from latentia.fitting.fit import Notes
 from latentia.fitting.reading import new_rows
-from latentia.report.rows import noteworthy
+from latentia.report.notable_rows import noteworthy
 
 ROW = 230
 

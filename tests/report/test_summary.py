@@ -13,7 +13,7 @@ import latentia as lt
 from latentia.engine.result import SearchReport
 from latentia.estimators.attributes import adopt, fit_of
 from latentia.inference.selection import Choice
-from latentia.report import choice
+from latentia.report import selection
 from latentia.report.summary import sections
 
 
@@ -150,7 +150,7 @@ def test_the_advice_names_the_smallest_size_with_most_of_the_gain(gaussian):
             {"n_components": k, "bic": bic, "smallest_class": smallest, "status": "converged"}
             for k, bic in [(3, 0.0), (4, 5.0), (2, 10.0), (1, 100.0)]
         ]
-        return choice.simpler(Choice(fit_of(gaussian), rows, "bic"))
+        return selection.simpler(Choice(fit_of(gaussian), rows, "bic"))
 
     assert advice(0.02).endswith("2 already give 90% of the gain. For that simpler fit, pass -k 2.")
     assert advice(0.3) is None

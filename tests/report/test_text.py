@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from rich.cells import cell_len
 
-from latentia.data.words import count, listed, number, percent, plain
+from latentia.data.formatting import count, listed, number, percent, plain
 from latentia.fitting.description import Section
 from latentia.report.text import as_text
 

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from latentia.cli.columns import Decisions
-from latentia.cli.guard import Messages
+from latentia.cli.errors import Messages
 from latentia.cli.inputs import Held, Streamed
 from latentia.cli.request import Request
 from latentia.data.tables import Table
@@ -17,7 +17,7 @@ from latentia.fitting.fit import Fit
 from latentia.inference import three_step, tidy
 from latentia.inference.anomalies import check_rate
 from latentia.inference.diagnosis import Diagnosis, diagnose
-from latentia.inference.errors import StandardErrors, doubts_about, standard_errors
+from latentia.inference.standard_errors import StandardErrors, doubts_about, standard_errors
 from latentia.inference.three_step import ThreeStep
 
 T = TypeVar("T")

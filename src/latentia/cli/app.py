@@ -10,7 +10,7 @@ from typing import Annotated, Any
 
 import typer
 
-from latentia.cli.guard import guarded
+from latentia.cli.errors import guarded
 
 
 def _at_home(path: Path | None) -> Path | None:
@@ -288,10 +288,10 @@ def predict(
       latentia predict model.lt new.csv --output groups.csv
     """
     with guarded() as messages:
-        from latentia.cli import applying
+        from latentia.cli import saved_model
 
-        applying.predict(
-            applying.Job(saved, files, output, force, time, _reading(context)),
+        saved_model.predict(
+            saved_model.Job(saved, files, output, force, time, _reading(context)),
             messages,
             probabilities,
         )
@@ -318,10 +318,10 @@ def impute(
       latentia impute model.lt survey.csv --output filled.csv
     """
     with guarded() as messages:
-        from latentia.cli import applying
+        from latentia.cli import saved_model
 
-        applying.impute(
-            applying.Job(saved, files, output, force, time, _reading(context)), messages
+        saved_model.impute(
+            saved_model.Job(saved, files, output, force, time, _reading(context)), messages
         )
 
 
@@ -333,9 +333,9 @@ def show(saved: Saved, as_json: Json = False) -> None:
       latentia show model.lt
     """
     with guarded():
-        from latentia.cli import applying
+        from latentia.cli import saved_model
 
-        applying.show(saved, as_json)
+        saved_model.show(saved, as_json)
 
 
 def _with_declared_flags() -> inspect.Signature:

@@ -10,16 +10,16 @@ import pyarrow.compute as pc
 
 from latentia.cli.request import Request, resolve, resolve_lists
 from latentia.data.files.cells import is_number
+from latentia.data.files.conversion import Meaning
 from latentia.data.files.interpreter import Reading
-from latentia.data.files.meaning import Meaning
-from latentia.data.names import find, quoted
-from latentia.data.vectors import is_vector
-from latentia.data.words import count, percent
+from latentia.data.formatting import count, percent
+from latentia.data.list_columns import is_vector
+from latentia.data.messages import find, quoted
 from latentia.families.catalogue import FAMILIES
 from latentia.families.regression import KINDS
 from latentia.fitting import screening
-from latentia.fitting.choosing import PREDICTOR
-from latentia.fitting.fit import Definition
+from latentia.fitting.column_families import PREDICTOR
+from latentia.fitting.definition import Definition
 from latentia.fitting.options import CLUSTER, Role
 from latentia.report.columns import USED
 

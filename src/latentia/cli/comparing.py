@@ -8,10 +8,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from latentia.data.files.cells import joined
+from latentia.data.formatting import count
 from latentia.data.schema import distinct_levels
 from latentia.data.tables import to_arrow
 from latentia.data.types import Array
-from latentia.data.words import count
 from latentia.fitting.description import Section
 
 _SHOWN = 30  # levels

@@ -9,21 +9,21 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from latentia.cli import analysis, cluster, columns, models, results
+from latentia.cli import analysis, columns, dask_client, json_output, models
 from latentia.cli.columns import Decisions
 from latentia.cli.comparing import compare, count_pairs
-from latentia.cli.guard import Messages
+from latentia.cli.errors import Messages
+from latentia.cli.exemplars import Typical
 from latentia.cli.inputs import Held, Input, to_fit
 from latentia.cli.ordering import Series
 from latentia.cli.output import Output, spread_out
+from latentia.cli.overwrite_checks import check_outputs, check_own, has_results
 from latentia.cli.request import Request, check_missing, reading_options
-from latentia.cli.targets import check_outputs, check_own, has_results
-from latentia.cli.typical import Typical
-from latentia.data.files import spreadsheet
+from latentia.data.files import xlsx_write
 from latentia.data.files.cells import Options
 from latentia.data.files.interpreter import Reading
 from latentia.data.files.paths import Source, expand
-from latentia.data.names import quoted
+from latentia.data.messages import quoted
 from latentia.engine import checkpoint
 from latentia.fitting import saving
 from latentia.fitting.description import Section
@@ -31,7 +31,7 @@ from latentia.fitting.fit import Fit, Notes
 from latentia.fitting.options import Role
 from latentia.fitting.reading import new_rows
 from latentia.fitting.screening import family_for
-from latentia.report import checks, choice, tables
+from latentia.report import diagnostics, selection, workbook
 from latentia.report.columns import describe
 from latentia.report.summary import Summary, sections
 
@@ -52,7 +52,7 @@ def run(request: Request, reading_flags: dict[str, Any], messages: Messages) -> 
     check_outputs(outputs | {"--checkpoint": request.checkpoint}, paths, force=request.force)
     if request.checkpoint and "-" in paths:
         raise ValueError("--checkpoint needs files: standard input may differ the next time")
-    with cluster.connected(request.scheduler):
+    with dask_client.connected(request.scheduler):
         is_series = request.model.argument(Role.SEQUENCE) is not None
         source = Input(
             paths,
@@ -72,7 +72,7 @@ def run(request: Request, reading_flags: dict[str, Any], messages: Messages) -> 
         data, per_row = given.data(decisions), decisions.arguments
         if given.n_rows < 2:
             raise ValueError("the table has only one row, and a fit needs more")
-        data = cluster.on_workers(given, data) if request.scheduler else data
+        data = dask_client.on_workers(given, data) if request.scheduler else data
         with _checkpoint(request, paths, options, messages):
             fit, chosen = models.fit(request, decisions, data)
             messages.warn_of([*fit.warnings, *(chosen.warnings if chosen else ())])
@@ -90,10 +90,10 @@ def run(request: Request, reading_flags: dict[str, Any], messages: Messages) -> 
     examples = [typical.section()] if typical else []
     notes = _notes(given, decisions, fit)
     described = describe(decisions.families, decisions.ignored, notes)
-    measures = checks.diagnosis(diagnosis) if diagnosis else []
-    related = list(map(checks.three_step, relations))
+    measures = diagnostics.diagnosis(diagnosis) if diagnosis else []
+    related = list(map(diagnostics.three_step, relations))
     if request.tables:
-        tables.write(
+        workbook.write(
             request.tables,
             fit,
             errors,
@@ -118,7 +118,7 @@ def run(request: Request, reading_flags: dict[str, Any], messages: Messages) -> 
             request.report,
         )
     if request.as_json:
-        found = results.as_data(fit)
+        found = json_output.as_data(fit)
         if comparison:
             found["adjusted_rand_index"] = index
         if errors:
@@ -130,10 +130,10 @@ def run(request: Request, reading_flags: dict[str, Any], messages: Messages) -> 
         if relations:
             found["three_step"] = [vars(own) for own in relations]
         if chosen:
-            found |= {"selection": chosen.table, "advice": choice.simpler(chosen)}
-        results.print_json(found | {"notes": notes, "warnings": messages.warnings})
+            found |= {"selection": chosen.table, "advice": selection.simpler(chosen)}
+        json_output.print_json(found | {"notes": notes, "warnings": messages.warnings})
     else:
-        shown = [described, *(choice.sections(chosen) if chosen else ())]
+        shown = [described, *(selection.sections(chosen) if chosen else ())]
         shown += [
             *sections(fit, errors if request.needs_errors else None),
             *examples,
@@ -148,7 +148,7 @@ def _check_output(request: Request, given: Held) -> None:
     if not request.force:
         check_own("--output", request.output, partial(has_results, names))
     if request.output and request.output.suffix.lower() == ".xlsx":
-        spreadsheet.check_fits(given.n_rows, len(names) + 2)
+        xlsx_write.check_fits(given.n_rows, len(names) + 2)
 
 
 def _leave_out_incomplete_rows(given: Held, decisions: Decisions, messages: Messages) -> None:

@@ -13,12 +13,12 @@ from latentia.cli.columns import Decisions
 from latentia.cli.ordering import Series
 from latentia.data.files import chunks
 from latentia.data.files.cells import Options, joined
+from latentia.data.files.conversion import meaning_of_all
 from latentia.data.files.interpreter import Blanks, Reading
-from latentia.data.files.meaning import meaning_of_all
 from latentia.data.files.paths import Source, kind_of
 from latentia.data.files.reader import understand
 from latentia.data.files.scan import Chunk, Files, Scan
-from latentia.data.names import CellError
+from latentia.data.messages import CellError
 from latentia.data.types import Array, Arrow, UserTable
 
 LARGE = 2**27  # bytes unpacked; holding a table takes about four times its size

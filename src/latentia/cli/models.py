@@ -11,18 +11,18 @@ from latentia.cli.request import Request
 from latentia.data.batch import Batch
 from latentia.data.types import Array, Arrow, UserTable
 from latentia.engine.abilities import has
-from latentia.engine.pool import Pool
+from latentia.engine.thread_pool import Pool
 from latentia.families.catalogue import FAMILIES
-from latentia.fitting import applying
+from latentia.fitting import prediction
 from latentia.fitting.abilities import HasDistances, HasGroups, HasPosterior, Transforms
 from latentia.fitting.fit import Fit
 from latentia.fitting.options import WEIGHTED, Role
 from latentia.fitting.reading import Readings, new_rows
 from latentia.fitting.solving import fit_dataset, pose
 from latentia.inference import anomalies
-from latentia.inference.errors import check_size
 from latentia.inference.merging import merge
 from latentia.inference.selection import Choice, choose, default_grid
+from latentia.inference.standard_errors import check_size
 
 
 def fit(request: Request, decisions: Decisions, data: UserTable) -> tuple[Fit, Choice | None]:
@@ -119,7 +119,7 @@ def predictions(
     if not len(table):
         return found | {"prediction": np.zeros(0)}
     rows = new_rows(fit, table, arguments, needs_target=False)
-    return found | {"prediction": applying.ask(fit, rows, applying.predictions)}
+    return found | {"prediction": prediction.ask(fit, rows, prediction.predictions)}
 
 
 def _hidden(
@@ -130,15 +130,15 @@ def _hidden(
     if has(fit.model, Transforms) and not has(fit.model, HasDistances):
         names = fit.definition.transform_names(fit.layout)
         scores = (
-            applying.ask(fit, new_rows(fit, table, arguments), applying.transformed)
+            prediction.ask(fit, new_rows(fit, table, arguments), prediction.transformed)
             if len(table)
             else np.zeros((0, len(names)))
         )
         found |= {name: pa.array(_rounded(own)) for name, own in zip(names, scores.T, strict=True)}
     return found or {
-        "log_likelihood": applying.ask(fit, new_rows(fit, table, arguments), applying.scores).round(
-            6
-        )
+        "log_likelihood": prediction.ask(
+            fit, new_rows(fit, table, arguments), prediction.scores
+        ).round(6)
     }
 
 
@@ -151,19 +151,19 @@ def _groups(
     fit: Fit, table: Arrow, arguments: Mapping[str, str], with_all: bool
 ) -> dict[str, Arrow]:
     def chances(fit: Fit, batch: Batch) -> Array:
-        groups, q = applying.groups(fit, batch), applying.probabilities(fit, batch)
+        groups, q = prediction.groups(fit, batch), prediction.probabilities(fit, batch)
         return np.column_stack([groups, q[np.arange(len(batch)), groups], *q.T[: len(names)]])
 
     names = [*(fit.codes or range(fit.k)), "outlier"][: fit.n_groups * with_all]
     if not has(fit.model, HasPosterior):
         return {
             "cluster": _named(
-                fit, applying.ask(fit, new_rows(fit, table, arguments), applying.groups)
+                fit, prediction.ask(fit, new_rows(fit, table, arguments), prediction.groups)
             )
         }
     # Every row of a chunk may lack a predictor.
     found = (
-        applying.ask(fit, new_rows(fit, table, arguments), chances)
+        prediction.ask(fit, new_rows(fit, table, arguments), chances)
         if len(table)
         else np.zeros((0, 2 + len(names)))
     )
@@ -189,5 +189,5 @@ def _by_target(
 
 def _named(fit: Fit, groups: Array) -> Arrow:
     if fit.codes or not fit.classes:
-        return pa.array(applying.coded(fit, groups))
+        return pa.array(prediction.coded(fit, groups))
     return pa.array([*fit.names, "-1"]).take(groups % (fit.k + 1))

@@ -11,7 +11,7 @@ from latentia.cli.request import resolve
 from latentia.data.files.cells import Cells, is_number, stacked
 from latentia.data.files.interpreter import Reading
 from latentia.data.files.times import Times, times_of
-from latentia.data.names import find, folded, quoted
+from latentia.data.messages import find, folded, quoted
 from latentia.data.types import Array
 from latentia.fitting.screening import is_dated
 

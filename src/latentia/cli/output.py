@@ -11,17 +11,17 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from latentia.cli.guard import Messages
+from latentia.cli.errors import Messages
 from latentia.cli.inputs import Input
-from latentia.data import vectors
+from latentia.data import list_columns
+from latentia.data.files.atomic_write import table_writer
 from latentia.data.files.cells import Cells, is_number, is_text
-from latentia.data.files.evidence import matching
+from latentia.data.files.column_statistics import matching
 from latentia.data.files.interpreter import Reading
 from latentia.data.files.paths import PARQUET
 from latentia.data.files.spellings import number
-from latentia.data.files.writing import table_writer
+from latentia.data.formatting import UNPRINTABLE, plain
 from latentia.data.types import Arrow
-from latentia.data.words import UNPRINTABLE, plain
 
 _FORMULA = r"^[\s\x00]*[=+@-]"
 _SIGNS_ALONE = r"^\s*[=+@-]*\s*$"
@@ -89,7 +89,7 @@ class Output:
         return meaning._replace(values=values.cast(kind)).typed
 
     def _written(self, reading: Reading, name: str, cells: Arrow, fills: Arrow | None) -> Arrow:
-        cells = vectors.as_text(cells) if vectors.is_vector(cells.type) else cells
+        cells = list_columns.as_text(cells) if list_columns.is_vector(cells.type) else cells
         if fills is not None and fills.null_count < len(fills):
             cells = pc.coalesce(_marked(reading, fills), cells.cast(pa.string()))
         return self._as_text(

@@ -11,10 +11,10 @@ from typing import Any
 import typer
 
 from latentia.data.files.cells import Options
-from latentia.data.names import find, folded, unknown
-from latentia.data.words import plain
-from latentia.fitting.choosing import INTERCEPT
-from latentia.fitting.fit import Definition
+from latentia.data.formatting import plain
+from latentia.data.messages import find, folded, unknown
+from latentia.fitting.column_families import INTERCEPT
+from latentia.fitting.definition import Definition
 from latentia.fitting.options import Role
 
 _MOST_SIZES = 1000

@@ -8,8 +8,7 @@ import numpy as np
 import scipy
 
 from latentia.data.devices import is_on_device, take, to_host
-from latentia.data.sources import is_in_parts
-from latentia.data.types import Array
+from latentia.data.types import Array, is_in_parts
 
 T = TypeVar("T")
 

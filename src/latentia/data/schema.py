@@ -13,8 +13,7 @@ import scipy
 
 from latentia.data.batch import frozen
 from latentia.data.devices import is_on_device, namespace, take, to_host
-from latentia.data.in_parts import counting_from
-from latentia.data.names import CellError, quoted
+from latentia.data.messages import CellError, counting_from, quoted
 from latentia.data.tables import Table
 from latentia.data.types import Array
 

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from latentia.data.names import CellError, quoted
-from latentia.data.rows import per_row, row_weights
+from latentia.data.messages import CellError, quoted
+from latentia.data.row_arguments import per_row, row_weights
 from latentia.data.tables import Table
 from latentia.data.types import Array
 

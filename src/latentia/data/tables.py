@@ -11,11 +11,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import scipy
 
-from latentia.data import vectors
+from latentia.data import list_columns
 from latentia.data.devices import as_floats, is_on_device, to_host
-from latentia.data.names import CellError, quoted, unknown
-from latentia.data.sources import is_in_parts
-from latentia.data.types import Array
+from latentia.data.messages import CellError, quoted, unknown
+from latentia.data.types import Array, is_in_parts
 
 _AT_ONCE = 2**20  # cells; reading more at once would hold them twice
 
@@ -95,16 +94,20 @@ class Table:
                 for a, kind in enumerate(self._frame.schema.dtypes())
                 if kind in (nw.List, nw.Array)
             ]
-        lists = {a: column for a in maybe if vectors.is_vector((column := self.column(a)).type)}
-        blocks = {a: vectors.as_matrix(column, self.names[a]) for a, column in lists.items()}
+        lists = {
+            a: column for a in maybe if list_columns.is_vector((column := self.column(a)).type)
+        }
+        blocks = {a: list_columns.as_matrix(column, self.names[a]) for a, column in lists.items()}
         if blocks and len(self.names) == 1:
             self.cells, self.backend, self.named = blocks[0], None, True
-            self.names = vectors.part_names(self.names[0], self.cells.shape[1])
+            self.names = list_columns.part_names(self.names[0], self.cells.shape[1])
             self._index = {name: i for i, name in enumerate(self.names)}
         elif blocks:
             names, columns = [], []
             for a, name in enumerate(self.names):
-                names += vectors.part_names(name, blocks[a].shape[1]) if a in blocks else [name]
+                names += (
+                    list_columns.part_names(name, blocks[a].shape[1]) if a in blocks else [name]
+                )
                 is_kept = a not in blocks and self._columns[a].dtype in (nw.Categorical, nw.Enum)
                 columns += (
                     [*np.ascontiguousarray(blocks[a].T)]

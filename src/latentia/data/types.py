@@ -11,3 +11,11 @@ UserTable: TypeAlias = Any  # an array, a frame, a Dask collection or a scan, as
 Arrow: TypeAlias = Any  # a PyArrow array or table
 Params: TypeAlias = Any  # a model's own; the layers above only hand them back to it
 Stats: TypeAlias = Any  # the same
+
+
+class PartitionedTable:
+    """The base of the tables that are read one partition at a time."""
+
+
+def is_in_parts(X: UserTable) -> bool:
+    return isinstance(X, PartitionedTable) or type(X).__module__.startswith("dask.")

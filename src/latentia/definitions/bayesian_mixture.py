@@ -11,20 +11,21 @@ from numpy.typing import ArrayLike
 
 from latentia.data.batch import Batch
 from latentia.data.checks import checked_array
-from latentia.data.names import check_choice
+from latentia.data.formatting import count
+from latentia.data.messages import check_choice
 from latentia.data.types import Array, Params
-from latentia.data.words import count
-from latentia.definitions.describing import described
+from latentia.definitions.column_families import COVARIANCE
+from latentia.definitions.descriptions import described
 from latentia.definitions.gaussian_mixture import GaussianMixtureDefinition
-from latentia.definitions.mixed import COVARIANCE
-from latentia.engine.pool import Pool
 from latentia.engine.result import Result
+from latentia.engine.thread_pool import Pool
 from latentia.families.attributes import Attribute, Axis, Range
 from latentia.families.structures import ALIASES, code_of
 from latentia.fitting.abilities import Fittable
 from latentia.fitting.dataset import Dataset
+from latentia.fitting.definition import Attributes, Grid, Problem
 from latentia.fitting.description import Description
-from latentia.fitting.fit import Attributes, Fit, Grid, Problem
+from latentia.fitting.fit import Fit
 from latentia.fitting.layout import Layout
 from latentia.fitting.options import ARCSINH, DEVICE
 from latentia.models.variational import Beliefs, VariationalModel

@@ -2,7 +2,7 @@
 
 import pkgutil
 
-from latentia.fitting.fit import Definition
+from latentia.fitting.definition import Definition
 
 _HOMES = (
     "mixture:MixtureDefinition",

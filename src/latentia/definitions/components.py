@@ -10,19 +10,19 @@ import numpy as np
 from latentia.data.batch import Batch
 from latentia.data.checks import checked_shares
 from latentia.data.types import Array, Params
-from latentia.definitions.starting import GivenComponents, from_partition
+from latentia.definitions.initial_values import GivenComponents, from_partition
 from latentia.engine.executor import Executor
-from latentia.engine.pool import Pool
 from latentia.engine.result import Result
+from latentia.engine.thread_pool import Pool
 from latentia.families.attributes import Attribute, Axis, Range
 from latentia.families.catalogue import family_of
 from latentia.families.structures import COVARIANCE_TYPES
+from latentia.fitting.attribute_trees import branches
 from latentia.fitting.dataset import Dataset
-from latentia.fitting.fit import Attributes, Beginning, Grid, Moments, Problem
+from latentia.fitting.definition import Attributes, Beginning, Grid, Moments, Problem
 from latentia.fitting.layout import Layout, check_support
-from latentia.fitting.likelihood import LikelihoodDefinition
 from latentia.fitting.options import LABELS, WEIGHTED, PerRow
-from latentia.fitting.paths import branches
+from latentia.fitting.prior_option import LikelihoodDefinition
 from latentia.models.components import ComponentModel
 
 Components = ComponentModel[Params]

@@ -8,24 +8,25 @@ from typing import Self, cast
 import numpy as np
 
 from latentia.data.checks import checked_array
-from latentia.data.in_parts import Rows
-from latentia.data.names import check_choice, quoted
+from latentia.data.messages import check_choice, quoted
+from latentia.data.partitioned.row_sets import Rows
 from latentia.data.types import Array, Params
 from latentia.definitions.gaussian_mixture import GaussianMixtureDefinition
 from latentia.definitions.loadings import described, uncorrelated
-from latentia.engine.pool import Pool
 from latentia.engine.result import Result
+from latentia.engine.thread_pool import Pool
 from latentia.families.attributes import BY_COLUMN, Attribute, Axis, Range
 from latentia.fitting.abilities import Fittable
-from latentia.fitting.assembling import length_along
 from latentia.fitting.dataset import Dataset
+from latentia.fitting.definition import Attributes, Beginning, Definition, Moments, Problem
 from latentia.fitting.description import Description
-from latentia.fitting.fit import Attributes, Beginning, Definition, Fit, Moments, Problem
+from latentia.fitting.fit import Fit
+from latentia.fitting.from_parameters import length_along
 from latentia.fitting.layout import Layout
-from latentia.fitting.likelihood import LikelihoodDefinition
 from latentia.fitting.options import NOISE_TYPE, Flag
+from latentia.fitting.prior_option import LikelihoodDefinition
 from latentia.models import factors
-from latentia.models.condensing import condensed
+from latentia.models.condensed_rows import condensed
 from latentia.models.factors import NO_NOISE, FactorModel, most_factors
 from latentia.models.rotations import ROTATIONS, rotate
 

@@ -7,21 +7,22 @@ from typing import Self, cast
 import numpy as np
 
 from latentia.data.checks import checked_array
+from latentia.data.formatting import count, percent
 from latentia.data.types import Params
-from latentia.data.words import count, percent
 from latentia.definitions.components import SHARES, ComponentDefinition
-from latentia.definitions.describing import groups_of, similar_rows, traits_of
-from latentia.engine.pool import Pool
+from latentia.definitions.descriptions import groups_of, similar_rows, traits_of
 from latentia.engine.result import check_count
+from latentia.engine.thread_pool import Pool
 from latentia.families.attributes import BY_COLUMN, MEANS, Attribute, Axis, Range
 from latentia.families.base import Block
 from latentia.families.emissions import Emissions
 from latentia.families.factors import Factors
 from latentia.fitting.abilities import Fittable
-from latentia.fitting.assembling import length_along
 from latentia.fitting.dataset import Dataset
+from latentia.fitting.definition import Attributes, Grid
 from latentia.fitting.description import Description, Figure, Section
-from latentia.fitting.fit import Attributes, Fit, Grid
+from latentia.fitting.fit import Fit
+from latentia.fitting.from_parameters import length_along
 from latentia.fitting.layout import Layout
 from latentia.fitting.options import Flag
 from latentia.models.factor_mixture import FactorMixtureModel

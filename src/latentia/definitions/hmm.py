@@ -9,26 +9,27 @@ import numpy as np
 from latentia.data.batch import Batch
 from latentia.data.checks import checked_shares
 from latentia.data.types import Params
-from latentia.definitions.chains import INITIAL, ChainDefinition
-from latentia.definitions.describing import described
-from latentia.definitions.mixed import COVARIANCE, DISTRIBUTIONS, MixedDefinition
-from latentia.engine.pool import Pool
+from latentia.definitions.column_families import COVARIANCE, DISTRIBUTIONS, MixedDefinition
+from latentia.definitions.descriptions import described
+from latentia.definitions.markov_chain import INITIAL, ChainDefinition
 from latentia.engine.result import check_count
+from latentia.engine.thread_pool import Pool
 from latentia.families.attributes import Attribute, Axis, Range
 from latentia.families.base import Block
 from latentia.families.emissions import Emissions
-from latentia.families.parts import Parts
 from latentia.families.redundancy import Redundancy
+from latentia.families.state_mixture_weights import Parts
 from latentia.fitting.abilities import Fittable
-from latentia.fitting.assembling import length_along
-from latentia.fitting.choosing import with_covariates
+from latentia.fitting.column_families import with_covariates
 from latentia.fitting.dataset import Dataset
+from latentia.fitting.definition import Attributes, Beginning, Problem
 from latentia.fitting.description import Description, Figure
-from latentia.fitting.fit import Attributes, Beginning, Fit, Problem
+from latentia.fitting.fit import Fit
+from latentia.fitting.from_parameters import length_along
 from latentia.fitting.layout import Layout
 from latentia.fitting.options import CENSORING, LABELS, SEQUENCES, WEIGHTED, Flag
 from latentia.models.markov import MarkovModel
-from latentia.models.nested import NestedModel
+from latentia.models.mixture_hmm import NestedModel
 
 _WEIGHTS = "mix_weights_"
 _NO_LABELS = "with n_mix, states cannot be given by labels or by a partition"

@@ -7,22 +7,23 @@ from typing import cast
 import numpy as np
 
 from latentia.data.checks import checked_array
-from latentia.data.names import check_choice, quoted
+from latentia.data.formatting import count, listed
+from latentia.data.messages import check_choice, quoted
 from latentia.data.schema import Column, Schema, level_key
 from latentia.data.tables import Table
 from latentia.data.types import Array, Params
-from latentia.data.words import count, listed
-from latentia.engine.pool import Pool
 from latentia.engine.result import Result
+from latentia.engine.thread_pool import Pool
 from latentia.families.attributes import Attribute, Axis, Range
 from latentia.fitting.abilities import Fittable
-from latentia.fitting.assembling import NAMES, column_names, length_along
 from latentia.fitting.dataset import Dataset
+from latentia.fitting.definition import Attributes, Beginning, Grid, Problem
 from latentia.fitting.description import Description, Figure, Section
-from latentia.fitting.fit import Attributes, Beginning, Fit, Grid, Problem
+from latentia.fitting.fit import Fit
+from latentia.fitting.from_parameters import NAMES, column_names, length_along
 from latentia.fitting.layout import Layout
-from latentia.fitting.likelihood import LikelihoodDefinition
 from latentia.fitting.options import Flag
+from latentia.fitting.prior_option import LikelihoodDefinition
 from latentia.models import items
 from latentia.models.items import ItemModel
 

@@ -10,25 +10,26 @@ from numpy.typing import ArrayLike
 
 from latentia.data.batch import Batch, cached
 from latentia.data.checks import checked_array
-from latentia.data.in_parts import Rows, head, inspect, mapped
-from latentia.data.names import check_choice
+from latentia.data.formatting import count
+from latentia.data.messages import check_choice
+from latentia.data.partitioned.row_sets import Rows, head, inspect, mapped
 from latentia.data.types import Array, Params
-from latentia.data.words import count
-from latentia.definitions.describing import groups_of, similar_rows
+from latentia.definitions.descriptions import groups_of, similar_rows
 from latentia.engine.executor import Executor
-from latentia.engine.pool import Pool
+from latentia.engine.thread_pool import Pool
 from latentia.families.attributes import BY_COLUMN, Attribute, Range
 from latentia.fitting.abilities import Fittable
-from latentia.fitting.applying import at_work
 from latentia.fitting.dataset import Dataset
+from latentia.fitting.definition import Attributes, Beginning, Definition, Moments, Problem
 from latentia.fitting.description import Description, Figure, Loss
-from latentia.fitting.fit import Attributes, Beginning, Definition, Fit, Moments, Problem
-from latentia.fitting.groups import Trait
+from latentia.fitting.fit import Fit
+from latentia.fitting.group_profiles import Trait
 from latentia.fitting.layout import Layout, check_directions
 from latentia.fitting.options import ARCSINH, DEVICE, LABELS, WEIGHTED, Flag
+from latentia.fitting.prediction import at_work
 from latentia.models import centres as geometry
-from latentia.models.clusters import ClusterModel, measured
 from latentia.models.kmeans import KMeansModel, Seeding, Sums
+from latentia.models.kmeans_on_table import ClusterModel, measured
 
 _CENTRES = "cluster_centers_"
 _METRICS = {name: name for name in ("euclidean", "cosine")}

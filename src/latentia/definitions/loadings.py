@@ -2,10 +2,11 @@
 
 import numpy as np
 
+from latentia.data.formatting import count, number, percent
 from latentia.data.types import Array
-from latentia.data.words import count, number, percent
+from latentia.fitting.definition import Attributes
 from latentia.fitting.description import Card, Description, Figure, Loadings, Section
-from latentia.fitting.fit import Attributes, Fit
+from latentia.fitting.fit import Fit
 
 _COLUMNS = 40  # the most that are shown
 _MARKS = 3  # on one card

@@ -7,22 +7,23 @@ from typing import Any, Self, cast
 import numpy as np
 
 from latentia.data.checks import checked_array
-from latentia.data.in_parts import Rows, head
-from latentia.data.names import quoted
-from latentia.data.rows import CENSORED
+from latentia.data.messages import quoted
+from latentia.data.partitioned.row_sets import Rows, head
+from latentia.data.row_arguments import CENSORED
 from latentia.data.types import Params
+from latentia.definitions.column_families import COVARIANCE, DISTRIBUTIONS, MixedDefinition
 from latentia.definitions.components import SHARES
-from latentia.definitions.describing import described, levels_note, odds_ratio
-from latentia.definitions.mixed import COVARIANCE, DISTRIBUTIONS, MixedDefinition
+from latentia.definitions.descriptions import described, levels_note, odds_ratio
 from latentia.engine.executor import Executor
-from latentia.engine.pool import Pool
 from latentia.engine.result import Result
+from latentia.engine.thread_pool import Pool
 from latentia.families.attributes import Attribute, Axis, Range
 from latentia.fitting.abilities import Fittable
-from latentia.fitting.choosing import column_list, with_covariates
+from latentia.fitting.column_families import column_list, with_covariates
 from latentia.fitting.dataset import Dataset
+from latentia.fitting.definition import Attributes, Problem
 from latentia.fitting.description import Description, Section
-from latentia.fitting.fit import Attributes, Fit, Problem
+from latentia.fitting.fit import Fit
 from latentia.fitting.layout import Layout
 from latentia.fitting.options import ARCSINH, CENSORING, DEVICE, LABELS, WEIGHTED, Flag
 from latentia.models.mixing import Logit, Proportions

@@ -6,12 +6,12 @@ from typing import Self, cast
 
 import numpy as np
 
-from latentia.data.in_parts import head
+from latentia.data.formatting import count
+from latentia.data.partitioned.row_sets import head
 from latentia.data.schema import Schema
 from latentia.data.types import Array, Params
-from latentia.data.words import count
 from latentia.definitions.components import SHARES
-from latentia.definitions.regressions import (
+from latentia.definitions.regression_components import (
     OFFSET,
     SHARING,
     TARGET,
@@ -22,20 +22,21 @@ from latentia.definitions.regressions import (
     target_of,
     terms_of,
 )
-from latentia.engine.pool import Pool
 from latentia.engine.result import Result
+from latentia.engine.thread_pool import Pool
 from latentia.families.attributes import Attribute, Axis, Range
 from latentia.families.base import Block
 from latentia.families.design import Design
 from latentia.families.random_effects import Effects, MixedRegression
 from latentia.families.regression import Form, Regression
-from latentia.families.zero_regression import ZeroRegression
+from latentia.families.zero_inflated_regression import ZeroRegression
 from latentia.fitting.abilities import Fittable
-from latentia.fitting.choosing import INTERCEPT, column_list
+from latentia.fitting.column_families import INTERCEPT, column_list
 from latentia.fitting.dataset import Dataset
+from latentia.fitting.definition import Attributes, Beginning, Problem
 from latentia.fitting.description import Description, Figure, Section
-from latentia.fitting.fit import Attributes, Beginning, Fit, Problem
-from latentia.fitting.groups import Groups
+from latentia.fitting.fit import Fit
+from latentia.fitting.group_profiles import Groups
 from latentia.fitting.layout import Layout
 from latentia.fitting.options import LABELS, WEIGHTED, Flag, PerRow, Role
 from latentia.models.mixing import Proportions

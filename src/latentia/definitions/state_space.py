@@ -6,24 +6,33 @@ from typing import Self, cast
 
 import numpy as np
 
-from latentia.data.names import check_choice, quoted
+from latentia.data.formatting import count, number
+from latentia.data.messages import check_choice, quoted
 from latentia.data.schema import Column, Schema
 from latentia.data.types import Params
-from latentia.data.words import count, number
-from latentia.engine.pool import Pool
 from latentia.engine.result import Result
+from latentia.engine.thread_pool import Pool
 from latentia.families.attributes import Attribute, Axis, Range
 from latentia.fitting.abilities import Fittable
-from latentia.fitting.assembling import NAMES, column_names, length_along
 from latentia.fitting.dataset import Dataset
+from latentia.fitting.definition import Attributes, Beginning, Moments, Problem
 from latentia.fitting.description import Description, Figure, Section
-from latentia.fitting.fit import Attributes, Beginning, Fit, Moments, Problem
+from latentia.fitting.fit import Fit
+from latentia.fitting.from_parameters import NAMES, column_names, length_along
 from latentia.fitting.layout import Layout
-from latentia.fitting.likelihood import LikelihoodDefinition
 from latentia.fitting.options import INITIAL, NOISE_TYPE, SEQUENCES, WEIGHTED
-from latentia.models.dynamics import beginnings
-from latentia.models.dynamics.frame import FIRST, LOADINGS, MOVES, NOISE, OFFSETS, SHOCKS, Frame
+from latentia.fitting.prior_option import LikelihoodDefinition
+from latentia.models.dynamics import initial_state
 from latentia.models.dynamics.model import StateSpaceModel
+from latentia.models.dynamics.parameterization import (
+    FIRST,
+    LOADINGS,
+    MOVES,
+    NOISE,
+    OFFSETS,
+    SHOCKS,
+    Frame,
+)
 
 _BEGINNINGS = {name: name for name in ("stationary", "diffuse")}
 _NOISES = {name: name for name in ("diagonal", "full")}
@@ -124,7 +133,7 @@ class StateSpaceDefinition(LikelihoodDefinition):
 
     def restore(self, layout: Layout, attributes: Attributes) -> tuple[StateSpaceModel, Params]:
         model = self.model(self._holding(layout, attributes))
-        blank = beginnings.Params(
+        blank = initial_state.Params(
             *np.zeros((2, self.k, self.k)), np.zeros((model.d, self.k + 1)), np.ones(model.d)
         )  # type: ignore[call-arg]
         return model, model.check(model.frame.with_given(blank, attributes))

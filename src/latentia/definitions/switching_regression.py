@@ -6,11 +6,11 @@ from typing import Self
 
 import numpy as np
 
+from latentia.data.formatting import count
 from latentia.data.schema import Schema
 from latentia.data.types import Array, Params
-from latentia.data.words import count
-from latentia.definitions.chains import INITIAL, ChainDefinition
-from latentia.definitions.regressions import (
+from latentia.definitions.markov_chain import INITIAL, ChainDefinition
+from latentia.definitions.regression_components import (
     OFFSET,
     SHARING,
     TARGET,
@@ -23,9 +23,10 @@ from latentia.definitions.regressions import (
 from latentia.families.attributes import Attribute, Axis
 from latentia.families.regression import KINDS
 from latentia.fitting.abilities import Fittable
+from latentia.fitting.definition import Attributes
 from latentia.fitting.description import Description, Figure
-from latentia.fitting.fit import Attributes, Fit
-from latentia.fitting.groups import Groups
+from latentia.fitting.fit import Fit
+from latentia.fitting.group_profiles import Groups
 from latentia.fitting.layout import Layout
 from latentia.fitting.options import LABELS, SEQUENCES, WEIGHTED
 from latentia.models.regression import SwitchingModel

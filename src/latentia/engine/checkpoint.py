@@ -19,7 +19,7 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from latentia.data import batch as batches
-from latentia.data import in_parts
+from latentia.data.partitioned import row_sets
 from latentia.data.types import Array
 from latentia.engine import trees
 from latentia.engine.executor import Executor
@@ -114,7 +114,7 @@ def expect(model: Any, params: Any, executor: Executor) -> Any:
     description = f"{type(model).__name__} {executor.n_rows} {executor.weight}".encode()
     key = hashlib.sha256(description + trees.flatten(params).tobytes()).digest()[:16]
     if key in checkpoint.positions:
-        few = batches.with_own_scratch(in_parts.head(executor.rows))
+        few = batches.with_own_scratch(row_sets.head(executor.rows))
         return trees.unflatten(checkpoint.read(key), model.e_step(params, few))
     found = executor.total(partial(model.e_step, params))
     checkpoint.write(key, trees.flatten(found), cycles)

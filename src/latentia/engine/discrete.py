@@ -7,7 +7,7 @@ import numpy as np
 import scipy
 
 from latentia.data.batch import Batch
-from latentia.data.own import as_batch
+from latentia.data.custom_model import as_batch
 from latentia.data.types import Array
 from latentia.engine.model import Params, Stats
 

@@ -10,15 +10,15 @@ from typing import Any, TypeVar, cast
 import numpy as np
 
 from latentia.data import batch as batches
-from latentia.data import in_parts
 from latentia.data.batch import Batch
 from latentia.data.devices import is_on_device
-from latentia.data.in_parts import Rows, RowsInParts
-from latentia.data.parts import Parts
+from latentia.data.partitioned import row_sets
+from latentia.data.partitioned.partitions import Parts
+from latentia.data.partitioned.row_sets import Rows, RowsInParts
 from latentia.data.types import Array
 from latentia.engine import trees
 from latentia.engine.model import Cost
-from latentia.engine.pool import Pool
+from latentia.engine.thread_pool import Pool
 
 R = TypeVar("R")
 
@@ -62,7 +62,7 @@ class Executor:
 
     @functools.cached_property
     def weight(self) -> float:
-        return batches.cached(self.rows, "weight", in_parts.weight_of)
+        return batches.cached(self.rows, "weight", row_sets.weight_of)
 
     def over(self, rows: Rows) -> "Executor":
         """The same job on other rows."""
@@ -105,7 +105,7 @@ class Executor:
 
     def sample(self, size: int, rng: np.random.Generator) -> Batch:
         """About `size` rows from all over the table; all of a table that is not much larger."""
-        return in_parts.sample(self.rows, size, rng)
+        return row_sets.sample(self.rows, size, rng)
 
     def largest(self, measure: Callable[[Batch], Array], count: int, least: float) -> Batch:
         """The `count` rows that measure most, and more than `least`, the largest first."""

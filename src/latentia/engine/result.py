@@ -7,7 +7,7 @@ from enum import StrEnum
 from numbers import Integral, Real
 from typing import Any, Generic, Literal, NamedTuple
 
-from latentia.data.names import check_choice
+from latentia.data.messages import check_choice
 from latentia.data.types import Array
 from latentia.engine.model import Params
 

@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from latentia.data import in_parts
 from latentia.data.batch import Batch, cached
 from latentia.data.devices import is_on_device
-from latentia.data.in_parts import RowsInParts
+from latentia.data.partitioned import row_sets
+from latentia.data.partitioned.row_sets import RowsInParts
 from latentia.engine.abilities import Abilities, MoveContext, Start
 from latentia.engine.climb import SLACK, Climb, NotFinite
+from latentia.engine.drop_prior import finished
 from latentia.engine.executor import Executor
-from latentia.engine.finishing import finished
 from latentia.engine.model import Point
 from latentia.engine.result import Result, SearchReport, Settings, Status
 
@@ -252,7 +252,7 @@ class Search:
             rows = cached(
                 rows,
                 ("final", size),
-                lambda rows: in_parts.sample(rows, size, np.random.default_rng(0)),
+                lambda rows: row_sets.sample(rows, size, np.random.default_rng(0)),
             )
         final = Race(self.abilities, self.executor.over(rows), self.race.settings)
         final.target = target if len(rows) == self.executor.n_rows else -math.inf

@@ -11,11 +11,11 @@ from latentia.data.batch import Batch
 from latentia.engine import trees
 from latentia.engine.abilities import Abilities
 from latentia.engine.discrete import DiscreteModel
-from latentia.engine.leaps import InCoordinates, Path, Raw
+from latentia.engine.extrapolation import InCoordinates, Path, Raw
 from latentia.engine.model import Point
 from latentia.engine.online import Memory, absorb
-from latentia.engine.secant import Secant
-from latentia.engine.steps import Solver, Steps
+from latentia.engine.quasi_newton import Secant
+from latentia.engine.solver_protocol import Solver, Steps
 
 
 class Plain:

@@ -11,11 +11,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.exceptions import NotFittedError
 
-from latentia.fitting.assembling import accepted_names, assemble, revise
+from latentia.fitting.attribute_trees import branches, leaves_of
 from latentia.fitting.declarations import expanded
-from latentia.fitting.fit import Definition, Fit
-from latentia.fitting.paths import branches, leaves_of
-from latentia.fitting.state import facts_of
+from latentia.fitting.definition import Definition
+from latentia.fitting.fit import Fit
+from latentia.fitting.from_parameters import accepted_names, assemble, revise
+from latentia.fitting.saved_state import facts_of
 
 DEFINITIONS: dict[type, type[Definition]] = {}  # by estimator class
 

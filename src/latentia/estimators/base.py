@@ -12,8 +12,8 @@ from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import column_or_1d
 
-from latentia.data.sources import is_in_parts
-from latentia.data.words import plain
+from latentia.data.formatting import plain
+from latentia.data.types import is_in_parts
 from latentia.engine.seeds import Seed
 from latentia.estimators import attributes
 from latentia.estimators.attributes import (
@@ -24,8 +24,9 @@ from latentia.estimators.attributes import (
     fit_of,
 )
 from latentia.fitting import saving
-from latentia.fitting.assembling import assemble
-from latentia.fitting.fit import Definition, Notice
+from latentia.fitting.definition import Definition
+from latentia.fitting.fit import Notice
+from latentia.fitting.from_parameters import assemble
 from latentia.fitting.options import Role
 from latentia.fitting.solving import fit_table
 

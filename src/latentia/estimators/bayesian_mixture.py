@@ -7,8 +7,8 @@ from latentia.data.types import Array
 from latentia.definitions.bayesian_mixture import BayesianGaussianMixtureDefinition
 from latentia.estimators.attributes import fit_of
 from latentia.estimators.base import Estimator
-from latentia.estimators.methods import Clustering, Likelihood
-from latentia.fitting import applying
+from latentia.estimators.mixins import Clustering, Likelihood
+from latentia.fitting import prediction
 
 
 @dataclass(repr=False, eq=False)
@@ -79,4 +79,4 @@ class BayesianGaussianMixture(
 
     def sample(self, n_samples: int = 1) -> tuple[Array, Array]:
         """New rows and their components, in the order of the components."""
-        return applying.sample(fit_of(self), n_samples)
+        return prediction.sample(fit_of(self), n_samples)

@@ -11,9 +11,9 @@ from latentia.definitions.factor_analysis import FactorAnalysisDefinition
 from latentia.definitions.loadings import uncorrelated
 from latentia.estimators.attributes import fit_of
 from latentia.estimators.base import Estimator
-from latentia.estimators.methods import Imputing, Likelihood
-from latentia.fitting import applying
-from latentia.fitting.likelihood import PriorOption
+from latentia.estimators.mixins import Imputing, Likelihood
+from latentia.fitting import prediction
+from latentia.fitting.prior_option import PriorOption
 
 
 @dataclass(repr=False, eq=False)
@@ -74,11 +74,11 @@ class FactorAnalysis(
     def transform(self, X: Any) -> Any:
         """The (n, k) factor scores: each factor's expected value, given the cells that a row has."""
         fit = fit_of(self)
-        return applying.for_each_row(fit, X, {}, applying.transformed, float, fit.definition.k)
+        return prediction.for_each_row(fit, X, {}, prediction.transformed, float, fit.definition.k)
 
     def sample(self, n_samples: int = 1) -> tuple[Array, Array]:
         """New rows and their factors."""
-        rows, z = applying.sample(fit := fit_of(self), n_samples)
+        rows, z = prediction.sample(fit := fit_of(self), n_samples)
         return rows, z @ np.linalg.cholesky(fit.array("factor_correlation_")).T
 
     def get_covariance(self) -> Array:

@@ -7,9 +7,9 @@ from latentia.data.types import Array
 from latentia.definitions.factor_mixture import FactorMixtureDefinition
 from latentia.estimators.attributes import fit_of
 from latentia.estimators.base import Estimator
-from latentia.estimators.methods import Clustering, Incremental, Likelihood
-from latentia.fitting import applying
-from latentia.fitting.likelihood import PriorOption
+from latentia.estimators.mixins import Clustering, Incremental, Likelihood
+from latentia.fitting import prediction
+from latentia.fitting.prior_option import PriorOption
 
 
 @dataclass(repr=False, eq=False)
@@ -61,10 +61,10 @@ class FactorMixture(
     def factor_scores(self, X: Any, **per_row: Any) -> Any:
         """The (n, n_factors) expected factors of each row, in its likeliest component."""
         fit = fit_of(self)
-        return applying.for_each_row(
-            fit, X, per_row, applying.transformed, float, fit.array("components_").shape[1]
+        return prediction.for_each_row(
+            fit, X, per_row, prediction.transformed, float, fit.array("components_").shape[1]
         )
 
     def sample(self, n_samples: int = 1) -> tuple[Array, Array]:
         """New rows and their components, in the order of the components."""
-        return applying.sample(fit_of(self), n_samples)
+        return prediction.sample(fit_of(self), n_samples)

@@ -7,9 +7,9 @@ from latentia.data.types import Array
 from latentia.definitions.gaussian_mixture import GaussianMixtureDefinition
 from latentia.estimators.attributes import fit_of
 from latentia.estimators.base import Estimator
-from latentia.estimators.methods import Clustering, Incremental, Likelihood
-from latentia.fitting import applying
-from latentia.fitting.likelihood import PriorOption
+from latentia.estimators.mixins import Clustering, Incremental, Likelihood
+from latentia.fitting import prediction
+from latentia.fitting.prior_option import PriorOption
 
 
 @dataclass(repr=False, eq=False)
@@ -79,4 +79,4 @@ class GaussianMixture(
 
     def sample(self, n_samples: int = 1) -> tuple[Array, Array]:
         """New rows and their components, in the order of the components."""
-        return applying.sample(fit_of(self), n_samples)
+        return prediction.sample(fit_of(self), n_samples)

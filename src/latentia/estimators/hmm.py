@@ -8,10 +8,10 @@ from latentia.data.types import Array
 from latentia.definitions.hmm import HMMDefinition
 from latentia.estimators.attributes import fit_of
 from latentia.estimators.base import Estimator
-from latentia.estimators.methods import Clustering, Incremental, Likelihood, sequences_drawn
-from latentia.fitting import applying
-from latentia.fitting.choosing import Families
-from latentia.fitting.likelihood import PriorOption
+from latentia.estimators.mixins import Clustering, Incremental, Likelihood, sequences_drawn
+from latentia.fitting import prediction
+from latentia.fitting.column_families import Families
+from latentia.fitting.prior_option import PriorOption
 from latentia.fitting.reading import counted_rows
 
 
@@ -125,12 +125,14 @@ class HMM(Clustering, Likelihood, Incremental, Estimator, definition=HMMDefiniti
         `previous` is the last line of an earlier call, or one for each sequence, to go on from.
         """
         fit, arguments = fit_of(self), {"previous": previous, **per_row}
-        return applying.for_each_row(fit, X, arguments, applying.filtered, float, fit.definition.k)
+        return prediction.for_each_row(
+            fit, X, arguments, prediction.filtered, float, fit.definition.k
+        )
 
     def forecast(self, X: Any, steps: int = 1, **per_row: Any) -> Forecast:
         """The `steps` rows that follow each sequence."""
         fit = fit_of(self)
-        return Forecast(*applying.forecast(fit, counted_rows(fit, X, per_row), steps))
+        return Forecast(*prediction.forecast(fit, counted_rows(fit, X, per_row), steps))
 
     def sample(
         self, n_samples: int | None = None, *, lengths: Any = None, like: Any = None, **per_row: Any
@@ -141,5 +143,5 @@ class HMM(Clustering, Likelihood, Incremental, Estimator, definition=HMMDefiniti
         model with covariates needs a table to be `like`, and keeps its covariates and sequences.
         """
         if like is not None:
-            return applying.sample_beside(fit_of(self), like, {"lengths": lengths, **per_row})
+            return prediction.sample_beside(fit_of(self), like, {"lengths": lengths, **per_row})
         return sequences_drawn(self, n_samples, lengths)

@@ -11,9 +11,10 @@ from latentia.engine.result import Result
 from latentia.engine.seeds import Seed
 from latentia.estimators.attributes import adopt, definition_class, definition_of, fit_of, is_fitted
 from latentia.estimators.base import Estimator, arguments_of, warn
-from latentia.estimators.engine import rows_for
+from latentia.estimators.custom_model import rows_for
 from latentia.fitting.reading import Readings
-from latentia.inference import bootstrap, errors, own, selection
+from latentia.inference import bootstrap, custom_model, selection
+from latentia.inference import standard_errors as errors
 
 
 @dataclass(frozen=True)
@@ -159,7 +160,7 @@ def standard_errors(
             raise ValueError(
                 "sandwich errors need each row's likelihood, which a model of your own does not give"
             )
-        found = own.standard_errors(
+        found = custom_model.standard_errors(
             fitted.model, fitted, rows_for(fitted, X, **{"groups": None} | fit_params)
         )
     elif isinstance(fitted, Estimator) and definition_class(type(fitted)).has_likelihood:

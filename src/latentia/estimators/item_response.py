@@ -8,10 +8,10 @@ from latentia.data.types import Array
 from latentia.definitions.item_response import ItemResponseDefinition
 from latentia.estimators.attributes import fit_of
 from latentia.estimators.base import Estimator
-from latentia.estimators.methods import Imputing, Likelihood
-from latentia.fitting import applying
+from latentia.estimators.mixins import Imputing, Likelihood
+from latentia.fitting import prediction
 from latentia.fitting.fit import Fit
-from latentia.fitting.likelihood import PriorOption
+from latentia.fitting.prior_option import PriorOption
 
 
 @dataclass(repr=False, eq=False)
@@ -62,20 +62,20 @@ class ItemResponse(Imputing, Likelihood, Estimator, definition=ItemResponseDefin
 
     def transform(self, X: Any) -> Any:
         """The (n, 1) scores: each person's expected trait, given the answers that there are."""
-        return applying.for_each_row(fit_of(self), X, {}, _traits, float, 1)
+        return prediction.for_each_row(fit_of(self), X, {}, _traits, float, 1)
 
     def trait_errors(self, X: Any) -> Any:
         """The (n,) standard errors of those scores."""
-        return applying.for_each_row(fit_of(self), X, {}, _errors, float)
+        return prediction.for_each_row(fit_of(self), X, {}, _errors, float)
 
     def sample(self, n_samples: int = 1) -> tuple[Any, Array]:
         """New answers, as the kind of table that was fitted, and their traits."""
-        return applying.sample(fit_of(self), n_samples)
+        return prediction.sample(fit_of(self), n_samples)
 
 
 def _traits(fit: Fit, batch: Batch) -> Array:
-    return applying.transformed(fit, batch)[:, :1]
+    return prediction.transformed(fit, batch)[:, :1]
 
 
 def _errors(fit: Fit, batch: Batch) -> Array:
-    return applying.transformed(fit, batch)[:, 1]
+    return prediction.transformed(fit, batch)[:, 1]

@@ -7,12 +7,12 @@ import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
 
 from latentia.data.devices import beside, is_on_device
-from latentia.data.sources import is_in_parts
+from latentia.data.types import is_in_parts
 from latentia.definitions.kmeans import KMeansDefinition
 from latentia.estimators.attributes import fit_of
 from latentia.estimators.base import Estimator
-from latentia.estimators.methods import Incremental
-from latentia.fitting import applying
+from latentia.estimators.mixins import Incremental
+from latentia.fitting import prediction
 from latentia.fitting.reading import counted_rows
 
 
@@ -80,8 +80,8 @@ class KMeans(
     def predict(self, X: Any) -> Any:
         """The nearest centre of each row."""
         fit = fit_of(self)
-        return applying.for_each_row(
-            fit, X, {}, applying.labels, np.int64 if fit.codes else np.int32
+        return prediction.for_each_row(
+            fit, X, {}, prediction.labels, np.int64 if fit.codes else np.int32
         )
 
     def fit_predict(
@@ -96,7 +96,7 @@ class KMeans(
     def transform(self, X: Any) -> Any:
         """The (n, k) distances to the centres."""
         fit = fit_of(self)
-        return applying.for_each_row(fit, X, {}, applying.transformed, float, fit.definition.k)
+        return prediction.for_each_row(fit, X, {}, prediction.transformed, float, fit.definition.k)
 
     def fit_transform(
         self, X: Any, y: Any = None, sample_weight: Any = None, **fit_params: Any
@@ -107,15 +107,15 @@ class KMeans(
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Minus the inertia of these rows."""
         fit = fit_of(self)
-        return applying.objective(fit, counted_rows(fit, X, {"sample_weight": sample_weight}))
+        return prediction.objective(fit, counted_rows(fit, X, {"sample_weight": sample_weight}))
 
     def score_samples(self, X: Any) -> Any:
         """Minus each row's part of the inertia."""
-        return applying.for_each_row(fit_of(self), X, {}, applying.scores, float)
+        return prediction.for_each_row(fit_of(self), X, {}, prediction.scores, float)
 
     def impute(self, X: Any) -> Any:
         """The same kind of table, with each missing cell filled from its row's centre."""
-        return applying.impute(fit_of(self), X, {})
+        return prediction.impute(fit_of(self), X, {})
 
     @property
     def _n_features_out(self) -> int:

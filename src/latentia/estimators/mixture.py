@@ -8,10 +8,10 @@ from latentia.data.types import Array
 from latentia.definitions.mixture import MixtureDefinition
 from latentia.estimators.attributes import fit_of
 from latentia.estimators.base import Estimator
-from latentia.estimators.methods import Clustering, Incremental, Likelihood
-from latentia.fitting import applying
-from latentia.fitting.choosing import Families
-from latentia.fitting.likelihood import PriorOption
+from latentia.estimators.mixins import Clustering, Incremental, Likelihood
+from latentia.fitting import prediction
+from latentia.fitting.column_families import Families
+from latentia.fitting.prior_option import PriorOption
 
 
 @dataclass(repr=False, eq=False)
@@ -106,4 +106,4 @@ class Mixture(Clustering, Likelihood, Incremental, Estimator, definition=Mixture
 
     def sample(self, n_samples: int = 1) -> tuple[Any, Array]:
         """New rows, as the kind of table that was fitted, and their components in order."""
-        return applying.sample(fit_of(self), n_samples)
+        return prediction.sample(fit_of(self), n_samples)

@@ -11,9 +11,9 @@ from sklearn.base import (
 from latentia.definitions.regression_mixture import RegressionMixtureDefinition
 from latentia.estimators.attributes import fit_of
 from latentia.estimators.base import Estimator, arguments_of
-from latentia.estimators.methods import Incremental, Likelihood, Regressing
-from latentia.fitting import applying
-from latentia.fitting.likelihood import PriorOption
+from latentia.estimators.mixins import Incremental, Likelihood, Regressing
+from latentia.fitting import prediction
+from latentia.fitting.prior_option import PriorOption
 
 
 @dataclass(repr=False, eq=False)
@@ -127,4 +127,4 @@ class RegressionMixture(
         if "random_covariance_" not in fit.attributes:
             raise ValueError("the model has no random_effects")
         width = len(fit.definition.transform_names(fit.layout))
-        return applying.for_each_row(fit, X, arguments, applying.transformed, float, width)
+        return prediction.for_each_row(fit, X, arguments, prediction.transformed, float, width)

@@ -11,9 +11,9 @@ from latentia.data.types import Array
 from latentia.definitions.state_space import StateSpaceDefinition
 from latentia.estimators.attributes import fit_of
 from latentia.estimators.base import Estimator
-from latentia.estimators.methods import Imputing, Likelihood, sequences_drawn
-from latentia.fitting import applying
-from latentia.fitting.likelihood import PriorOption
+from latentia.estimators.mixins import Imputing, Likelihood, sequences_drawn
+from latentia.fitting import prediction
+from latentia.fitting.prior_option import PriorOption
 from latentia.fitting.reading import counted_rows
 
 
@@ -136,7 +136,9 @@ class StateSpace(Imputing, Likelihood, Estimator, definition=StateSpaceDefinitio
     def transform(self, X: Any, **per_row: Any) -> Any:
         """The (n, k) smoothed states: their expected values, given all the rows of the sequence."""
         fit = fit_of(self)
-        return applying.for_each_row(fit, X, per_row, applying.transformed, float, fit.definition.k)
+        return prediction.for_each_row(
+            fit, X, per_row, prediction.transformed, float, fit.definition.k
+        )
 
     def filter(self, X: Any, *, previous: Any = None, **per_row: Any) -> Beliefs:
         """The state at each row, given that row and those before it alone.
@@ -144,8 +146,8 @@ class StateSpace(Imputing, Likelihood, Estimator, definition=StateSpaceDefinitio
         `previous` is the last belief of an earlier call, or one for each sequence, to go on from.
         """
         fit, arguments = fit_of(self), {"previous": previous, **per_row}
-        found = applying.for_each_row(
-            fit, X, arguments, applying.filtered, float, fit.k * (fit.k + 1)
+        found = prediction.for_each_row(
+            fit, X, arguments, prediction.filtered, float, fit.k * (fit.k + 1)
         )
         return Beliefs(
             found.to_dask_array(lengths=True) if hasattr(found, "to_dask_array") else found
@@ -160,7 +162,7 @@ class StateSpace(Imputing, Likelihood, Estimator, definition=StateSpaceDefinitio
         if not 0 < level < 1:
             raise ValueError(f"level must be between 0 and 1, such as 0.95, not {level!r}")
         fit = fit_of(self)
-        lines, values = applying.forecast(fit, counted_rows(fit, X, per_row), steps)
+        lines, values = prediction.forecast(fit, counted_rows(fit, X, per_row), steps)
         states, loadings = Beliefs(lines), fit.array("observation_matrix_")
         variances = (loadings @ states.covariance * loadings).sum(axis=2) + np.diag(
             fit.array("observation_covariance_")

@@ -9,9 +9,9 @@ from sklearn.base import RegressorMixin
 from latentia.definitions.switching_regression import SwitchingRegressionDefinition
 from latentia.estimators.attributes import fit_of
 from latentia.estimators.base import Estimator, arguments_of
-from latentia.estimators.methods import Incremental, Likelihood, Regressing
-from latentia.fitting import applying
-from latentia.fitting.likelihood import PriorOption
+from latentia.estimators.mixins import Incremental, Likelihood, Regressing
+from latentia.fitting import prediction
+from latentia.fitting.prior_option import PriorOption
 
 
 @dataclass(repr=False, eq=False)
@@ -122,4 +122,6 @@ class SwitchingRegression(
     def filter(self, X: Any, y: Any, *, previous: Any = None, **per_row: Any) -> Any:
         """The (n, k) probabilities of the states, given each row and those before it alone."""
         fit, arguments = fit_of(self), arguments_of(self, y, per_row, previous=previous)
-        return applying.for_each_row(fit, X, arguments, applying.filtered, float, fit.definition.k)
+        return prediction.for_each_row(
+            fit, X, arguments, prediction.filtered, float, fit.definition.k
+        )

@@ -5,10 +5,10 @@ import pkgutil
 from collections.abc import Callable
 from typing import Any, Self, TypeAlias, cast
 
-from latentia.data.names import check_choice
-from latentia.families.adapter import Adapter
+from latentia.data.messages import check_choice
 from latentia.families.base import BlockFamily
-from latentia.families.protocol import Family
+from latentia.families.custom_adapter import Adapter
+from latentia.families.custom_family import Family
 
 Kind: TypeAlias = type[BlockFamily[Any]] | Adapter
 

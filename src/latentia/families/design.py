@@ -46,7 +46,7 @@ class Matrix(NamedTuple):
     def each_products(self, weights: Array) -> Array:
         """The same for each line of weights."""
         if self.turn is None and self.cells.shape[1] <= _NARROW:
-            return kernels.terms.weighted_products(
+            return kernels.design_products.weighted_products(
                 *map(np.ascontiguousarray, (self.cells.T, weights))
             )
         return np.stack([self.products(line) for line in weights])

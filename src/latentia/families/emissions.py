@@ -7,7 +7,7 @@ import numpy as np
 import scipy
 
 from latentia.data.batch import Batch, arrays_of, cached, frozen, with_arrays, with_cells
-from latentia.data.rows import CENSORED
+from latentia.data.row_arguments import CENSORED
 from latentia.data.types import Array
 from latentia.engine.trees import leaves, map_leaves
 from latentia.families.base import BlockFamily

@@ -18,7 +18,7 @@ from latentia.families.prior import NO_PRIOR
 from latentia.kernels.constants import VARIABLE, Moments
 
 if TYPE_CHECKING:
-    from latentia.kernels.resident import Resident
+    from latentia.kernels.device_rows import Resident
 
 _SMALL = 10_000  # cells times components
 _WIDE, _FEW = 24, 16  # columns and rows
@@ -74,7 +74,7 @@ class Gaussian(BlockFamily[Params]):
     def prepare(self, X: Any) -> Rows:
         if is_on_device(X):
             X = take(X, self.redundancy.kept, axis=1) if self.redundancy.dropped.size else X
-            return Rows(X, (own := kernels.resident.Resident(X)).has_missing, own)
+            return Rows(X, (own := kernels.device_rows.Resident(X)).has_missing, own)
         X = frozen(self.redundancy.narrow(X))
         has_missing, is_wide = (
             bool(X.size and np.isnan(X.max())),
@@ -168,7 +168,7 @@ class Gaussian(BlockFamily[Params]):
     def moments(self, params: Params, data: Rows, weights: Array, posterior: Array) -> Moments:
         about = self.origin, params.means, params.shapes.whiten
         if data.resident:
-            return kernels.portable.weighted_moments(data.X, data.has_missing, weights, *about[1:])
+            return kernels.array_api.weighted_moments(data.X, data.has_missing, weights, *about[1:])
         if data.has_missing:
             return kernels.missing_cells.weighted_moments(data.X, weights, posterior, *about)
         return kernels.gaussian.weighted_moments(data.X, weights, *about)

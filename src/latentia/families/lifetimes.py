@@ -6,7 +6,7 @@ import numpy as np
 import scipy
 
 from latentia.data.types import Array
-from latentia.families.protocol import Family, Values
+from latentia.families.custom_family import Family, Values
 
 _NARROWEST = 1e-5  # deviation of the logarithms
 _ROOT_TWO_PI = np.sqrt(2 * np.pi)

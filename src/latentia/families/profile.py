@@ -11,7 +11,7 @@ from latentia import kernels
 from latentia.data.batch import Batch
 from latentia.data.checks import checked_array
 from latentia.data.devices import is_on_device
-from latentia.data.names import quoted
+from latentia.data.messages import quoted
 from latentia.data.types import Array
 from latentia.engine.executor import Executor
 
@@ -112,7 +112,9 @@ def _describe_dense(origin: Array, batch: Batch) -> _Tally:
         )
         cells[is_missing] = 0.0
         return _Tally(batch.weights @ np.array([~is_missing, is_missing, cells, cells**2]), *ends)
-    method = kernels.portable.describe if is_on_device(batch.X) else kernels.columns.describe
+    method = (
+        kernels.array_api.describe if is_on_device(batch.X) else kernels.column_statistics.describe
+    )
     lanes = method(batch.X, batch.weights, origin)
     return _Tally(lanes[:4].sum(axis=-1), lanes[4].min(axis=-1), lanes[5].max(axis=-1))
 

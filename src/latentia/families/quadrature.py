@@ -6,8 +6,8 @@ import numpy as np
 import scipy
 
 from latentia.data.types import Array
+from latentia.families.custom_family import Family
 from latentia.families.profile import Profile
-from latentia.families.protocol import Family
 
 _POINTS = 4096
 

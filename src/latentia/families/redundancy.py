@@ -12,7 +12,7 @@ import scipy
 
 from latentia.data.batch import Batch
 from latentia.data.devices import beside, take, to_host
-from latentia.data.names import quoted
+from latentia.data.messages import quoted
 from latentia.data.types import Array
 from latentia.engine.executor import Executor
 from latentia.families.profile import SAMPLE_ROWS, Profile

@@ -6,7 +6,7 @@ from typing import Any, Final
 import numpy as np
 
 from latentia import kernels
-from latentia.data.names import check_choice
+from latentia.data.messages import check_choice
 from latentia.data.types import Array
 from latentia.kernels.constants import EQUAL, FLOOR, IDENTITY, VARIABLE
 
@@ -76,7 +76,7 @@ class Structure:
         if drawn is not None and (self.axes != EQUAL or near is None):
             scatter = scatter + drawn
         if self.is_diagonal:
-            return kernels.axes.constrain(scatter, mass, self.volume, self.shape)
+            return kernels.covariance_structures.constrain(scatter, mass, self.volume, self.shape)
         if self.code == "VVV":
             return scatter
         if self.code == "EEE":
@@ -85,7 +85,10 @@ class Structure:
             return pooled
         if self.axes == VARIABLE:
             variances, axes = np.linalg.eigh(scatter)
-            return _compose(axes, kernels.axes.constrain(variances, mass, self.volume, self.shape))
+            return _compose(
+                axes,
+                kernels.covariance_structures.constrain(variances, mass, self.volume, self.shape),
+            )
         d = scatter.shape[1]
         few = _SWEEPS if d < _WIDE else 1
         if near is not None:
@@ -109,7 +112,9 @@ class Structure:
         extra = np.zeros(scatter.shape[:2]) if drawn is None else (drawn @ axes * axes).sum(axis=1)
         rows = np.array(axes.T, order="C")
         letters = self.volume, self.shape
-        variances = kernels.axes.common_axes(turned, extra, rows, mass, *letters, sweeps)
+        variances = kernels.covariance_structures.common_axes(
+            turned, extra, rows, mass, *letters, sweeps
+        )
         return rows.T, variances
 
 

@@ -6,8 +6,8 @@ import numpy as np
 import scipy
 
 from latentia.data.types import Array
+from latentia.families.custom_family import Family, Values
 from latentia.families.features import not_counts
-from latentia.families.protocol import Family, Values
 
 _NEWTON_STEPS = 6
 

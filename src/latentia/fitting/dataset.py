@@ -4,13 +4,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from latentia.data.batch import Batch, by_unit, cached
-from latentia.data.in_parts import Rows, head, row_weight
-from latentia.data.pieces import Pieces
+from latentia.data.partitioned.aligned import Pieces
+from latentia.data.partitioned.row_sets import Rows, head, row_weight
 from latentia.data.schema import Level, Schema
 from latentia.data.tables import Table
 from latentia.engine.executor import Executor
 from latentia.engine.model import Cost
-from latentia.engine.pool import Pool
+from latentia.engine.thread_pool import Pool
 from latentia.families.profile import Profile, survey
 
 

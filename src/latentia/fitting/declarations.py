@@ -7,13 +7,13 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from latentia.data.checks import checked_array
-from latentia.data.names import check_choice
+from latentia.data.messages import check_choice
 from latentia.data.types import Array
 from latentia.families.attributes import Attribute, Axis, Range
 from latentia.families.catalogue import family_of
-from latentia.fitting.fit import Attributes, Definition
+from latentia.fitting.attribute_trees import Path, Tree, branches, label_of, mapped
+from latentia.fitting.definition import Attributes, Definition
 from latentia.fitting.layout import Layout
-from latentia.fitting.paths import Path, Tree, branches, label_of, mapped
 
 Names = Mapping[Axis, Sequence[str]]
 

@@ -6,7 +6,7 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from latentia.data.types import Array
-from latentia.fitting.groups import Groups
+from latentia.fitting.group_profiles import Groups
 
 
 class Section(NamedTuple):

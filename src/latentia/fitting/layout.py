@@ -11,13 +11,13 @@ import scipy
 
 from latentia.data.batch import Batch, cached
 from latentia.data.checks import checked_array
-from latentia.data.in_parts import Rows, head, inspect
-from latentia.data.names import CellError, quoted
-from latentia.data.rows import CENSORED
+from latentia.data.list_columns import owner_of
+from latentia.data.messages import CellError, quoted
+from latentia.data.partitioned.row_sets import Rows, head, inspect
+from latentia.data.row_arguments import CENSORED
 from latentia.data.schema import Schema
 from latentia.data.types import Array
-from latentia.data.vectors import owner_of
-from latentia.engine.pool import Pool
+from latentia.engine.thread_pool import Pool
 from latentia.families.attributes import Axis
 from latentia.families.base import Block
 from latentia.families.catalogue import FAMILIES, Own, family_of, is_family
@@ -27,7 +27,7 @@ from latentia.families.prior import NO_PRIOR, Prior
 from latentia.families.profile import Profile
 from latentia.families.redundancy import Redundancy, find_redundancy
 from latentia.families.structures import NEED_ONE_UNIT
-from latentia.fitting.choosing import PREDICTOR, check_sparse
+from latentia.fitting.column_families import PREDICTOR, check_sparse
 from latentia.fitting.dataset import Dataset
 
 

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from latentia.fitting.attribute_trees import Tree
 from latentia.fitting.layout import Layout
-from latentia.fitting.paths import Tree
 
 
 def migrated_record(name: str, fields: dict[str, Tree], version: int) -> dict[str, Tree]:

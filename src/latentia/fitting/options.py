@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from enum import Enum, auto
 from typing import NamedTuple, TypeAlias
 
-from latentia.data.rows import CENSORED
+from latentia.data.row_arguments import CENSORED
 
 Arguments: TypeAlias = Mapping[str, object]  # per-row arguments, by their names in `fit`
 

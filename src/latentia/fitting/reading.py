@@ -8,12 +8,11 @@ import numpy as np
 import scipy
 
 from latentia.data.batch import GROUPS, Batch, batch_of, together, with_arrays
-from latentia.data.in_parts import Rows, RowsInParts, mean_weight, rescaled, weight_of
-from latentia.data.inputs import UNSEEN, informative, without_weightless
-from latentia.data.names import quoted
-from latentia.data.pieces import Pieces, as_source
-from latentia.data.placing import check_present
-from latentia.data.rows import (
+from latentia.data.empty_rows import UNSEEN, informative, without_weightless
+from latentia.data.messages import quoted
+from latentia.data.partitioned.aligned import Pieces, as_source
+from latentia.data.partitioned.row_sets import Rows, RowsInParts, mean_weight, rescaled, weight_of
+from latentia.data.row_arguments import (
     CENSORED,
     censoring,
     named_columns,
@@ -32,10 +31,10 @@ from latentia.data.sequences import (
     sequence_heads,
     sequence_weights,
 )
-from latentia.data.sources import is_in_parts
 from latentia.data.tables import Table
-from latentia.data.types import Array, UserTable
-from latentia.fitting.choosing import (
+from latentia.data.to_device import check_present
+from latentia.data.types import Array, UserTable, is_in_parts
+from latentia.fitting.column_families import (
     PREDICTOR,
     censored_cells,
     families_of,
@@ -44,7 +43,8 @@ from latentia.fitting.choosing import (
     with_cofactor,
 )
 from latentia.fitting.dataset import Dataset
-from latentia.fitting.fit import Definition, Fit
+from latentia.fitting.definition import Definition
+from latentia.fitting.fit import Fit
 from latentia.fitting.options import CLUSTER, SURVEY, WEIGHTED, Arguments, Role
 
 _OF_UNITS = Role.SEQUENCE, Role.GROUP

@@ -3,12 +3,12 @@
 from dataclasses import replace
 
 from latentia.data.batch import Batch
-from latentia.data.in_parts import row_weight
+from latentia.data.partitioned.row_sets import row_weight
 from latentia.engine.abilities import Abilities, hints_of
 from latentia.engine.climb import Climb
 from latentia.engine.executor import Executor
-from latentia.engine.pool import Pool
 from latentia.engine.result import Settings
+from latentia.engine.thread_pool import Pool
 from latentia.fitting.fit import Fit
 from latentia.fitting.reading import dataset_of
 

@@ -10,9 +10,9 @@ from importlib import metadata
 
 import numpy as np
 
+from latentia.data.files.atomic_write import replacing
 from latentia.data.files.paths import Source, at_home
-from latentia.data.files.typed import read_npy
-from latentia.data.files.writing import replacing
+from latentia.data.files.typed_formats import read_npy
 from latentia.data.schema import Column, Schema
 from latentia.data.types import Array
 from latentia.engine.result import SearchReport, Status
@@ -21,11 +21,12 @@ from latentia.families.design import Design
 from latentia.families.prior import Prior
 from latentia.families.profile import Profile
 from latentia.families.redundancy import Redundancy
-from latentia.fitting.fit import Definition, Fit, Notice
+from latentia.fitting.attribute_trees import Tree
+from latentia.fitting.definition import Definition
+from latentia.fitting.fit import Fit, Notice
 from latentia.fitting.layout import Layout
 from latentia.fitting.migration import migrated, migrated_record
-from latentia.fitting.paths import Tree
-from latentia.fitting.state import fit_from, state_of
+from latentia.fitting.saved_state import fit_from, state_of
 
 VERSION = 2
 MAX_UNPACKED = 2**31  # bytes in all

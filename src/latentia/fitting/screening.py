@@ -9,13 +9,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from latentia.data.files.cells import EXACT, Cells, Options, is_number, is_text
+from latentia.data.files.conversion import Meaning
 from latentia.data.files.interpreter import Interpreter
-from latentia.data.files.meaning import Meaning
-from latentia.data.files.typed import declared
+from latentia.data.files.typed_formats import declared
+from latentia.data.list_columns import is_vector
 from latentia.data.tables import Table
 from latentia.data.types import Array, Arrow, UserTable
-from latentia.data.vectors import is_vector
-from latentia.fitting.choosing import is_identifier
+from latentia.fitting.column_families import is_identifier
 
 _FEW = 12  # distinct whole numbers: up to a 0-10 scale, or the months
 _MANY = 100  # levels of a category that a fit can still use

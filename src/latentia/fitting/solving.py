@@ -7,16 +7,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from latentia.data.names import check_choice, quoted
-from latentia.data.placing import placed
+from latentia.data.messages import check_choice, quoted
+from latentia.data.to_device import placed
 from latentia.data.types import Params, UserTable
 from latentia.engine.abilities import Abilities, has
 from latentia.engine.checkpoint import expect
 from latentia.engine.executor import Executor
-from latentia.engine.pool import Pool
 from latentia.engine.result import Result, Status
 from latentia.engine.search import solve
 from latentia.engine.seeds import generator
+from latentia.engine.thread_pool import Pool
 from latentia.fitting import progress
 from latentia.fitting.abilities import (
     Fittable,
@@ -26,15 +26,16 @@ from latentia.fitting.abilities import (
     KeepsClasses,
     able,
 )
-from latentia.fitting.applying import assignments
 from latentia.fitting.dataset import Dataset
 from latentia.fitting.declarations import checked
-from latentia.fitting.fit import Beginning, Definition, Fit, Notes, Notice, Problem, Training
+from latentia.fitting.definition import Beginning, Definition, Problem
+from latentia.fitting.fit import Fit, Notes, Notice, Training
 from latentia.fitting.layout import Layout
 from latentia.fitting.options import Arguments, Role
+from latentia.fitting.precompile import rehearsing
+from latentia.fitting.prediction import assignments
 from latentia.fitting.reading import is_partition, partition, read
-from latentia.fitting.rehearsal import rehearsing
-from latentia.models.known import known_rows
+from latentia.models.known_classes import known_rows
 
 _CERTAINTY_ROWS = 2048  # of a large table, for the summary's figures on assignments
 

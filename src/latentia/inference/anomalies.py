@@ -7,10 +7,10 @@ import numpy as np
 from latentia.data.batch import Batch, with_arrays, with_cells
 from latentia.data.types import Array, UserTable
 from latentia.engine.abilities import has
-from latentia.engine.pool import Pool
-from latentia.fitting import applying
+from latentia.engine.thread_pool import Pool
+from latentia.fitting import prediction
 from latentia.fitting.abilities import Simulates
-from latentia.fitting.choosing import PREDICTOR
+from latentia.fitting.column_families import PREDICTOR
 from latentia.fitting.fit import Fit
 from latentia.fitting.options import Arguments
 from latentia.fitting.reading import counted_rows, dataset_of
@@ -41,7 +41,7 @@ def threshold(fit: Fit, X: UserTable, arguments: Arguments, rate: float) -> floa
     """A fit's own rows score too well, so each is scored by a fit to the other nine tenths."""
     data = dataset_of(fit, counted_rows(fit, X, arguments))
     check_rate(rate, data.n_rows)
-    is_own = applying.are_same_rows(fit, applying.objective(fit, data.everything))
+    is_own = prediction.are_same_rows(fit, prediction.objective(fit, data.everything))
     fewest = data.n_rows * (1 if fit.shares is None else fit.shares[: fit.definition.k].min())
     with Pool(fit.definition.n_jobs) as pool:
         rows = data.scan(pool).sample(max(_ROWS, int(_RARE_ROWS / rate)), np.random.default_rng(0))
@@ -79,7 +79,7 @@ def comparable_scores(fit: Fit, rows: Batch) -> Array:
     A score is taken to be spread as chi-squared, with a degree of freedom for each cell.
     """
     scores, is_modelled = (
-        applying.ask(fit, rows, applying.scores),
+        prediction.ask(fit, rows, prediction.scores),
         np.array(fit.layout.families) != PREDICTOR,
     )
     if not isinstance(rows.X, np.ndarray) or not (lacks := np.isnan(rows.X) & is_modelled).any():
@@ -110,6 +110,8 @@ def _moments(fit: Fit, row: Batch, patterns: Array, seen: Array) -> tuple[Array,
     like, rng = row[np.zeros(n, np.intp)], np.random.default_rng(0)
     like = Batch(np.nan_to_num(like.X), heads=None if row.heads is None else np.arange(n) == 0)
     new = model.emit(fit.params, like, model.draw_components(fit.params, like, rng), rng)
-    each = (applying.scores(fit, with_cells(new, np.where(own, np.nan, new.X))) for own in patterns)
+    each = (
+        prediction.scores(fit, with_cells(new, np.where(own, np.nan, new.X))) for own in patterns
+    )
     means, deviations = np.array([(own.mean(), own.std()) for own in each]).T
     return means, deviations + 1e-300

@@ -16,20 +16,21 @@ import numpy as np
 
 from latentia.data import batch as batches
 from latentia.data.batch import Batch
-from latentia.data.in_parts import Rows, head, weight_of
-from latentia.data.inputs import informative
-from latentia.data.rows import censoring
+from latentia.data.empty_rows import informative
+from latentia.data.partitioned.row_sets import Rows, head, weight_of
+from latentia.data.row_arguments import censoring
 from latentia.data.types import Array, Params, UserTable
 from latentia.engine.abilities import has
-from latentia.engine.pool import Pool, count_threads
 from latentia.engine.result import Status, check_count
 from latentia.engine.search import Search
 from latentia.engine.seeds import Seed, generator
-from latentia.fitting import applying, progress, solving
+from latentia.engine.thread_pool import Pool, count_threads
+from latentia.fitting import prediction, progress, solving
 from latentia.fitting.abilities import Borrows, HasPosterior, Simulates, able
-from latentia.fitting.choosing import PREDICTOR
+from latentia.fitting.column_families import PREDICTOR
 from latentia.fitting.dataset import Dataset
-from latentia.fitting.fit import Definition, Fit, Notice, Problem
+from latentia.fitting.definition import Definition, Problem
+from latentia.fitting.fit import Fit, Notice
 from latentia.fitting.options import SURVEY, Arguments
 from latentia.fitting.reading import counted_rows
 
@@ -77,9 +78,9 @@ def ratio_test(
     pair = [m if isinstance(m, Fit) else _fitted(m, X, arguments, rng) for m in models]
     _check_pair(*pair)
     rows = counted_rows(pair[0], X, arguments)
-    totals = [applying.objective(fit, rows) for fit in pair]
+    totals = [prediction.objective(fit, rows) for fit in pair]
     for fit, total in zip(pair, totals, strict=True):
-        applying.check_same_rows(fit, total)
+        prediction.check_same_rows(fit, total)
     statistic = 2 * (totals[1] - totals[0])
     like = _copied_out(rows)
     matched = _statistic(pair, like, rng)

@@ -9,16 +9,17 @@ import numpy as np
 from latentia.data.types import Array, Params
 from latentia.engine.abilities import has
 from latentia.engine.executor import Executor
-from latentia.engine.pool import Pool
 from latentia.engine.result import ObjectiveDecreased, Result, Status
 from latentia.engine.search import Search
+from latentia.engine.thread_pool import Pool
 from latentia.fitting import solving
 from latentia.fitting.abilities import Fittable, HasPosterior, able
-from latentia.fitting.applying import assignments
 from latentia.fitting.criteria import CRITERIA, criteria
 from latentia.fitting.dataset import Dataset
-from latentia.fitting.fit import Definition, Fit, Problem
-from latentia.inference.advice import Row
+from latentia.fitting.definition import Definition, Problem
+from latentia.fitting.fit import Fit
+from latentia.fitting.prediction import assignments
+from latentia.inference.selection_advice import Row
 
 
 class Candidate:

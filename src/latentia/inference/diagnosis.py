@@ -7,19 +7,20 @@ import numpy as np
 import scipy
 
 from latentia.data.batch import Batch
-from latentia.data.in_parts import head
+from latentia.data.partitioned.row_sets import head
 from latentia.data.types import Array, Arrow, UserTable
 from latentia.engine.abilities import has
-from latentia.engine.pool import Pool
-from latentia.fitting import applying
+from latentia.engine.thread_pool import Pool
+from latentia.fitting import prediction
 from latentia.fitting.abilities import HasItems, HasPosterior
 from latentia.fitting.dataset import Dataset
-from latentia.fitting.fit import Definition, Fit
+from latentia.fitting.definition import Definition
+from latentia.fitting.fit import Fit
+from latentia.fitting.merged_groups import describe
 from latentia.fitting.options import Arguments
 from latentia.fitting.reading import dataset_of, is_sampled
 from latentia.fitting.solving import fit_dataset
-from latentia.fitting.unions import describe
-from latentia.inference import patterns
+from latentia.inference import response_patterns
 
 _MOST_COLUMNS = 500  # for a model of every covariance
 
@@ -64,7 +65,7 @@ class Diagnosis:
 def diagnose(fit: Fit, X: UserTable, arguments: Arguments) -> Diagnosis:
     if not fit.definition.has_likelihood:
         raise ValueError(f"{fit.definition.name} has no likelihood, and so no measures of fit")
-    data = dataset_of(fit := fit.shown, applying.fitted_rows(fit, X, arguments))
+    data = dataset_of(fit := fit.shown, prediction.fitted_rows(fit, X, arguments))
     found = Diagnosis(titles=(*fit.titles, "outliers")[: fit.n_groups])
     if has(fit.model, HasPosterior):
         found = _classified(found, fit, data)
@@ -92,11 +93,11 @@ def _p_value(statistic: float, df: float) -> float | None:
 
 def _classified(found: Diagnosis, fit: Fit, data: Dataset) -> Diagnosis:
     def sums(fit: Fit, batch: Batch) -> Array:
-        q = applying.probabilities(fit, batch)
+        q = prediction.probabilities(fit, batch)
         terms = np.column_stack([q, scipy.special.entr(q).sum(axis=1)])
         return np.asarray((np.eye(q.shape[1])[:, q.argmax(axis=1)] * batch.weights) @ terms)
 
-    table, doubts = np.hsplit(applying.add_up(fit, data.everything, sums), [-1])
+    table, doubts = np.hsplit(prediction.add_up(fit, data.everything, sums), [-1])
     entropy = 1 - float(doubts.sum() / table.sum()) / math.log(k) if (k := len(table)) > 1 else None
     with np.errstate(invalid="ignore"):  # a class that wins no row
         return replace(
@@ -110,17 +111,18 @@ def _of_items(found: Diagnosis, fit: Fit, data: Dataset, n_levels: int) -> Diagn
         set(fit.layout.families) == {"categorical"} and first.heads is first.labels is None
     )
     with Pool(fit.definition.n_jobs) as pool:
-        if n_levels > patterns.MAX_LEVELS:
+        if n_levels > response_patterns.MAX_LEVELS:
             found = _noted(
-                found, f"the items have over {patterns.MAX_LEVELS:,} levels, too many for residuals"
+                found,
+                f"the items have over {response_patterns.MAX_LEVELS:,} levels, too many for residuals",
             )
         else:
             found = replace(
-                found, residuals=patterns.residuals(fit, data.scan(pool), data.row_weight)
+                found, residuals=response_patterns.residuals(fit, data.scan(pool), data.row_weight)
             )
         if not are_patterns:
             return found
-        g2, chi2, df, is_sparse, n_left_out = patterns.pattern_fit(
+        g2, chi2, df, is_sparse, n_left_out = response_patterns.pattern_fit(
             fit, data.scan(pool), data.row_weight
         )
     if n_left_out:
@@ -155,7 +157,7 @@ def _of_covariances(
     top = best.training.objective
 
     def shortfall(own: Fit) -> tuple[float, int]:
-        gap = 2 * (top - applying.objective(own, data.counted)) / data.row_weight
+        gap = 2 * (top - prediction.objective(own, data.counted)) / data.row_weight
         return max(0.0, gap), best.n_parameters - own.n_parameters
 
     (chi2, df), (worst, worst_df) = shortfall(fit), shortfall(least)

@@ -5,7 +5,7 @@ import numpy as np
 from latentia.data.batch import Batch
 from latentia.data.types import Array
 from latentia.engine.abilities import has
-from latentia.fitting import applying
+from latentia.fitting import prediction
 from latentia.fitting.abilities import HasDistances, HasGroups
 from latentia.fitting.fit import Fit
 
@@ -20,8 +20,10 @@ def typicality(fit: Fit, batch: Batch) -> Array:
     is_dense = isinstance(batch.X, np.ndarray)
     n_empty = np.isnan(batch.X).sum(axis=1) if is_dense else np.zeros(len(batch))
     if has(fit.model, HasDistances):
-        return np.column_stack([applying.groups(fit, batch), n_empty, applying.scores(fit, batch)])
-    q, scores = applying.posterior(fit, batch)
+        return np.column_stack(
+            [prediction.groups(fit, batch), n_empty, prediction.scores(fit, batch)]
+        )
+    q, scores = prediction.posterior(fit, batch)
     return np.column_stack([q.argmax(axis=0), n_empty, scores + np.log(q.max(axis=0))])
 
 

@@ -13,18 +13,17 @@ import numpy as np
 import scipy
 
 from latentia.data.batch import Batch, with_arrays
-from latentia.data.rows import row_classes
-from latentia.data.sources import is_in_parts
-from latentia.data.types import Array, UserTable
+from latentia.data.row_arguments import row_classes
+from latentia.data.types import Array, UserTable, is_in_parts
 from latentia.engine.abilities import has
-from latentia.engine.pool import Pool
 from latentia.engine.result import check_count
-from latentia.fitting import applying
+from latentia.engine.thread_pool import Pool
+from latentia.fitting import prediction
 from latentia.fitting.abilities import HasPosterior
 from latentia.fitting.fit import Fit
 from latentia.fitting.options import Arguments
 from latentia.fitting.reading import counted_rows, dataset_of, pieces_of, table_of
-from latentia.models.known import known_rows
+from latentia.models.known_classes import known_rows
 
 _OVERLAP = (
     0.1  # about that of two equal Gaussians four deviations apart, with 2% of the rows confused
@@ -53,7 +52,7 @@ def merge(fit: Fit, X: UserTable, arguments: Arguments, n_groups: int | None) ->
         sample = data.scan(pool).sample(max(4096, _CELLS // k), np.random.default_rng(0))
         known = known_rows(data.scan(pool)) if data.has_labels else None
     sample = with_arrays(sample, labels=None)
-    q = applying.ask(plain, sample, applying.probabilities).T[:k]
+    q = prediction.ask(plain, sample, prediction.probabilities).T[:k]
     firsts = (
         [[j] for j in range(len(classes or ()))]
         if known is None
@@ -63,8 +62,8 @@ def merge(fit: Fit, X: UserTable, arguments: Arguments, n_groups: int | None) ->
         raise ValueError(f"there are {len(firsts)} known classes, too many for {n_groups} groups")
     unions = _joined(q, sample.weights, firsts, n_groups)
     merged = replace(fit, unions=unions, classes=classes)
-    certainty = applying.assignments(
-        applying.ask(merged, sample, applying.probabilities).T, sample.weights
+    certainty = prediction.assignments(
+        prediction.ask(merged, sample, prediction.probabilities).T, sample.weights
     )
     return replace(merged, training=fit.training and fit.training._replace(assignments=certainty))
 
@@ -74,7 +73,7 @@ def _of_classes(
 ) -> list[list[int]]:
     """The components of each known class: those in which its rows are the commonest known ones."""
     labels = np.asarray(known.labels)
-    q = applying.ask(fit, with_arrays(known, labels=None), applying.probabilities)[:, : fit.k]
+    q = prediction.ask(fit, with_arrays(known, labels=None), prediction.probabilities)[:, : fit.k]
     votes = (labels == np.arange(labels.max() + 1)[:, None]) @ q
     owners = np.where(votes.max(axis=0) > 0.5, votes.argmax(axis=0), -1)
     found = [np.flatnonzero(owners == c).tolist() for c in range(len(votes))]

@@ -7,7 +7,7 @@ import numpy as np
 import scipy
 
 from latentia.data.batch import Batch, by_unit, sequence_ends
-from latentia.data.names import CellError
+from latentia.data.messages import CellError
 from latentia.data.types import Array, Params
 from latentia.engine.executor import Executor
 from latentia.fitting.abilities import Fittable

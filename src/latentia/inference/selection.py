@@ -6,19 +6,20 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from numbers import Integral
 from typing import NamedTuple
 
-from latentia.data.names import check_choice
-from latentia.engine.pool import Pool
+from latentia.data.messages import check_choice
 from latentia.engine.result import Status, check_count
 from latentia.engine.seeds import generator
+from latentia.engine.thread_pool import Pool
 from latentia.fitting import progress
 from latentia.fitting.criteria import CRITERIA
-from latentia.fitting.fit import Definition, Fit, Grid, Notice
+from latentia.fitting.definition import Definition, Grid
+from latentia.fitting.fit import Fit, Notice
 from latentia.fitting.options import Role
 from latentia.fitting.reading import Readings
 from latentia.inference import bootstrap, silhouette
-from latentia.inference.advice import Row
 from latentia.inference.candidates import Candidate
-from latentia.inference.field import Field
+from latentia.inference.grid_search import Field
+from latentia.inference.selection_advice import Row
 from latentia.inference.silhouette import SILHOUETTE
 
 COUNTS = ("rows", "persons")

@@ -8,15 +8,16 @@ from typing import cast
 import numpy as np
 import scipy
 
-from latentia.data import in_parts
 from latentia.data.batch import Batch
+from latentia.data.partitioned import row_sets
 from latentia.data.types import Array
-from latentia.engine.pool import Pool
-from latentia.fitting import applying, progress
-from latentia.fitting.fit import Definition, Fit, Notice, Training
+from latentia.engine.thread_pool import Pool
+from latentia.fitting import prediction, progress
+from latentia.fitting.definition import Definition
+from latentia.fitting.fit import Fit, Notice, Training
 from latentia.fitting.reading import Readings
 from latentia.fitting.solving import fit_dataset, fit_table
-from latentia.inference.advice import Row
+from latentia.inference.selection_advice import Row
 from latentia.models.centres import filled
 
 SILHOUETTE = "silhouette"
@@ -73,7 +74,7 @@ def _stands_out(best: Fit, silhouette: float, distances: Distances) -> bool:
     fit = fit_table(
         plain.with_options({plain.size_option: min(best.k, _NULL_ROWS // 10)}), rows.X, {}
     )
-    usual = Distances(rows).silhouette(applying.groups(fit, rows))
+    usual = Distances(rows).silhouette(prediction.groups(fit, rows))
     return bool(silhouette > _MARGIN[0] * usual + _MARGIN[1])
 
 
@@ -100,12 +101,12 @@ def compare(
             if (measured := own.training_rows(data, fit.layout, pool)) is not space:
                 space, sample = (
                     measured,
-                    in_parts.sample(data.counted, ROWS, np.random.default_rng(0)),
+                    row_sets.sample(data.counted, ROWS, np.random.default_rng(0)),
                 )
-                distances = Distances(in_parts.sample(measured, ROWS, np.random.default_rng(0)))
+                distances = Distances(row_sets.sample(measured, ROWS, np.random.default_rng(0)))
             training, width = (
                 cast(Training, fit.training),
-                distances.silhouette(applying.groups(fit, sample)),
+                distances.silhouette(prediction.groups(fit, sample)),
             )
             row |= {"inertia": -training.objective, SILHOUETTE: width, **training.search._asdict()}
             row |= {

@@ -13,27 +13,27 @@ import numpy as np
 import scipy
 
 from latentia.data.batch import Batch, by_unit
-from latentia.data.in_parts import row_weight
-from latentia.data.names import check_choice
+from latentia.data.messages import check_choice
+from latentia.data.partitioned.row_sets import row_weight
 from latentia.data.tables import Table
 from latentia.data.types import Array, Arrow, UserTable
 from latentia.engine.abilities import Abilities, has
 from latentia.engine.climb import Climb
 from latentia.engine.executor import Executor
-from latentia.engine.pool import Pool
 from latentia.engine.result import Settings
-from latentia.fitting import applying
+from latentia.engine.thread_pool import Pool
+from latentia.fitting import prediction
 from latentia.fitting.abilities import HasBound, HasPosterior, able
 from latentia.fitting.fit import Fit
 from latentia.fitting.options import CLUSTER, Arguments, Role
 from latentia.fitting.reading import is_sampled, new_rows, remembered
 from latentia.inference import third_step
-from latentia.inference.errors import Z
+from latentia.inference.auxiliary_variables import Variables, covariates_of, outcome_of
 from latentia.inference.information import Chart
 from latentia.inference.sandwich import between_clusters, totals_by
+from latentia.inference.standard_errors import Z
 from latentia.inference.third_step import ASSIGNED, Relation
 from latentia.inference.tidy import Estimate, as_table, p_value
-from latentia.inference.variables import Variables, covariates_of, outcome_of
 
 _ALIKE = (
     0.05  # the least singular value of the errors of assignment, under which their inverse is noise
@@ -93,9 +93,12 @@ def assign(fit: Fit, X: UserTable, arguments: Arguments, assignment: str) -> Ass
     if not has(fit.model, HasPosterior) or fit.n_groups < 2:
         raise ValueError("three steps need a fit with probabilities of two classes or more")
     is_counted = new_rows(fit, X, remembered(fit, X, arguments, [Role.WEIGHT])).weights > 0
-    rows = applying.fitted_rows(fit, X, arguments)
+    rows = prediction.fitted_rows(fit, X, arguments)
     assert isinstance(rows, Batch)
-    q, weights = applying.ask(fit, rows, applying.probabilities), rows.weights / rows.weights.sum()
+    q, weights = (
+        prediction.ask(fit, rows, prediction.probabilities),
+        rows.weights / rows.weights.sum(),
+    )
     assigned = q if assignment == "soft" else np.eye(q.shape[1])[q.argmax(axis=1)]
     table = (q.T * weights) @ assigned
     if np.linalg.svd(table / (table.sum(axis=1, keepdims=True) + 1e-300))[1].min() < _ALIKE:
@@ -117,7 +120,7 @@ def _through_the_fit(fit: Fit, rows: Batch, weighted: Array) -> Array:
     chart = Chart(able(fit.model, HasBound), fit.params)
 
     def at(move: Array) -> tuple[Array, Array]:
-        q, scores = applying.posterior(fit, rows, chart.at(move))
+        q, scores = prediction.posterior(fit, rows, chart.at(move))
         return (q @ weighted).ravel(), scores
 
     table, here = at(0 * chart.centre)

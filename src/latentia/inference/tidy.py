@@ -11,10 +11,11 @@ import scipy
 
 from latentia.data.types import Arrow
 from latentia.families.attributes import Axis, Range
+from latentia.fitting.attribute_trees import label_of, leaves_of
 from latentia.fitting.declarations import Declared, declarations, found_at
-from latentia.fitting.fit import Attributes, Fit
-from latentia.fitting.paths import label_of, leaves_of
-from latentia.inference.errors import Z, interval
+from latentia.fitting.definition import Attributes
+from latentia.fitting.fit import Fit
+from latentia.inference.standard_errors import Z, interval
 
 _OWNERS = Axis.COMPONENT, Axis.GROUP
 

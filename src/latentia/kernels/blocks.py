@@ -15,7 +15,7 @@ from numba.core import cgutils
 from latentia.data.types import Array
 from latentia.kernels.compiler import part, signed, unsigned
 from latentia.kernels.simd import BYTES, address, instruction
-from latentia.kernels.squares import transposed
+from latentia.kernels.transpose import transposed
 
 ROWS = 128  # a multiple of every wide vector; 16 columns and 16 components fill a 32 KiB L1
 STRIDE = ROWS + 16  # from one column to the next; not a power of two, or they share cache sets

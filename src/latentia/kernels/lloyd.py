@@ -10,6 +10,7 @@ from latentia.data.types import Array
 from latentia.kernels.blocks import ROWS, aligned
 from latentia.kernels.compiler import kernel, part, summing_part, unsigned
 from latentia.kernels.constants import COUNT, DRIFT, INERTIA, MASS, PEAK
+from latentia.kernels.kmeans_int16 import Rounded, rounded_centres
 from latentia.kernels.nearest import (
     measure_row,
     new_lines,
@@ -17,7 +18,6 @@ from latentia.kernels.nearest import (
     rank_rows,
     squared_distance,
 )
-from latentia.kernels.rounded import Rounded, rounded_centres
 
 _REFRESH = 1e-4  # sums are rebuilt once a cluster's inertia has cancelled four digits
 

@@ -15,7 +15,7 @@ from numba.core import cgutils
 from latentia.data.types import Array
 from latentia.kernels.blocks import ROWS, STRIDE, aligned, gather, padded
 from latentia.kernels.compiler import part, signed, summing_part, unsigned
-from latentia.kernels.rounded import Rounded, rank_roughly
+from latentia.kernels.kmeans_int16 import Rounded, rank_roughly
 from latentia.kernels.simd import (
     WIDE,
     broadcast,

@@ -21,8 +21,8 @@ from latentia.kernels.simd import (
     load_wide,
     store,
 )
-from latentia.kernels.squares import turn_square
 from latentia.kernels.tiles import HEIGHT, narrow_tile, tile
+from latentia.kernels.transpose import turn_square
 
 Products = tuple[Array, Array, Array]  # sums by pair and component, lines of products, posteriors
 

@@ -12,10 +12,10 @@ import numpy as np
 from latentia.data.types import Array
 from latentia.kernels.blocks import ROWS, STRIDE, aligned, padded
 from latentia.kernels.compiler import part, signed, unsigned
-from latentia.kernels.logarithms import DROPPED, FLOOR, NEGLIGIBLE, TRUSTED, Job, smooth_in_logs
+from latentia.kernels.hmm_log_space import DROPPED, FLOOR, NEGLIGIBLE, TRUSTED, Job, smooth_in_logs
 from latentia.kernels.posterior import LOWEST
 from latentia.kernels.simd import LANES, exp, fma, if_less, larger, load, log, splat, store
-from latentia.kernels.squares import turn_square
+from latentia.kernels.transpose import turn_square
 
 _TILE = 4  # states whose sums run side by side, so that each load feeds four multiply-adds
 

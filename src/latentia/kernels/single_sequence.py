@@ -7,7 +7,7 @@ import numpy as np
 from latentia.data.types import Array
 from latentia.kernels.blocks import ROWS, STRIDE, aligned, padded, read_run
 from latentia.kernels.compiler import part, signed, unsigned
-from latentia.kernels.logarithms import DROPPED, FLOOR, NEGLIGIBLE, TRUSTED, Job
+from latentia.kernels.hmm_log_space import DROPPED, FLOOR, NEGLIGIBLE, TRUSTED, Job
 from latentia.kernels.posterior import LOWEST
 from latentia.kernels.simd import (
     LANES,
@@ -24,7 +24,7 @@ from latentia.kernels.simd import (
     store,
     total,
 )
-from latentia.kernels.squares import turn_square
+from latentia.kernels.transpose import turn_square
 
 
 class Room(NamedTuple):

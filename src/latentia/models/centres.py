@@ -21,7 +21,7 @@ _DRAWS = 2  # for each seed that a round keeps
 def assign(X: Any, centres: Array) -> tuple[Array, Array, Array]:
     """Each row's centre, its squared distance, and nearly that to the second nearest."""
     if not scipy.sparse.issparse(X):
-        return (kernels.portable.assign if is_on_device(X) else kernels.lloyd.assign)(X, centres)
+        return (kernels.array_api.assign if is_on_device(X) else kernels.lloyd.assign)(X, centres)
     table, rows = squared_distances(X, centres), np.arange(X.shape[0])
     labels = table.argmin(axis=1).astype(np.int32)
     nearest = table[rows, labels]
@@ -29,8 +29,8 @@ def assign(X: Any, centres: Array) -> tuple[Array, Array, Array]:
     return labels, nearest, table.min(axis=1)
 
 
-def resident(batch: Batch) -> "kernels.resident.Resident":
-    return cached(batch, "resident", lambda batch: kernels.resident.Resident(batch.X))
+def resident(batch: Batch) -> "kernels.device_rows.Resident":
+    return cached(batch, "resident", lambda batch: kernels.device_rows.Resident(batch.X))
 
 
 def assign_known(batch: Batch, centres: Array) -> tuple[Array, Array]:
@@ -48,7 +48,7 @@ def assign_known(batch: Batch, centres: Array) -> tuple[Array, Array]:
 def squared_distances(X: Any, centres: Array) -> Array:
     """(n, k), over the cells that each row has."""
     if not scipy.sparse.issparse(X):
-        return (kernels.portable.distances if is_on_device(X) else kernels.lloyd.distances)(
+        return (kernels.array_api.distances if is_on_device(X) else kernels.lloyd.distances)(
             X, centres
         )
     table = np.add.outer((centres**2).sum(axis=1), X.astype(np.float64).power(2).sum(axis=1))
@@ -69,7 +69,7 @@ def dense(rows: Any) -> Array:
 def unit_rows(X: Any) -> Any:
     """Each row over its length, missing cells aside. A row of zeros stays as it is."""
     if is_on_device(X):
-        return kernels.portable.unit_rows(X)
+        return kernels.array_api.unit_rows(X)
     if scipy.sparse.issparse(X):
         lengths = np.sqrt(X.astype(np.float64).power(2).sum(axis=1))
         X = X.copy()

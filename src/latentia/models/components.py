@@ -14,15 +14,15 @@ from latentia.engine.abilities import MoveContext
 from latentia.engine.model import Cost, Effort, Hints, Point
 from latentia.engine.trees import leaves
 from latentia.families.emissions import Emissions
-from latentia.models import partitions
+from latentia.models import initial_assignments
 from latentia.models.centres import dense
-from latentia.models.known import strayed_classes
-from latentia.models.partitions import Space
-from latentia.models.regrouping import Regrouping
+from latentia.models.initial_assignments import Space
+from latentia.models.known_classes import strayed_classes
+from latentia.models.split_merge import Regrouping
 
 P = TypeVar("P")
 
-INIT_PARAMS = ("auto", "random", *partitions.NAMED)
+INIT_PARAMS = ("auto", "random", *initial_assignments.NAMED)
 _STRAYED = 3.0  # nats: a component's own rows favour another by this much at most once in 20
 _MANY = 400  # parameters. Each gains half a nat from noise, and a hundredth of that is negligible
 _WORST_ROWS = 64  # rows that the fit explains least, which join the sample for moves on all rows
@@ -69,7 +69,7 @@ class ComponentModel(ABC, Generic[P]):
         effort = Effort(max(4096, min(8 * self.n_parameters, 500 * k), 100 * k))
         # On real tables, more starts find a Gaussian only accidents. Other families have none to find.
         is_correlated = any(family.is_correlated for family in emissions.families)
-        self.openings = partitions.OPENINGS if is_correlated and not block.one_unit else ()
+        self.openings = initial_assignments.OPENINGS if is_correlated and not block.one_unit else ()
         usual = Effort(
             max(4096, min(4 * self.n_parameters, 250 * k), 100 * k),
             most_cycles=5e8,
@@ -268,20 +268,29 @@ class ComponentModel(ABC, Generic[P]):
         return self.from_posterior(sample, self.component_posterior(params, sample)[0][: self.k])
 
     def partition(
-        self, method: partitions.Partition, space: Space, rng: np.random.Generator
+        self, method: initial_assignments.Partition, space: Space, rng: np.random.Generator
     ) -> Array:
         if self.k == 1:
             return np.ones((1, len(space.points)))
         return one_hot(method(space, self.k, rng), self.k)
 
     def initialize(self, sample: Batch, rng: np.random.Generator) -> P:
-        return self._start(sample, rng, (*self.openings, partitions.k_means)[0], first=True)
+        return self._start(
+            sample, rng, (*self.openings, initial_assignments.k_means)[0], first=True
+        )
 
     def varied_start(self, sample: Batch, rng: np.random.Generator, index: int) -> P:
-        return self._start(sample, rng, partitions.varied(index, self.openings), first=index == 0)
+        return self._start(
+            sample, rng, initial_assignments.varied(index, self.openings), first=index == 0
+        )
 
     def _start(
-        self, sample: Batch, rng: np.random.Generator, method: partitions.Partition, *, first: bool
+        self,
+        sample: Batch,
+        rng: np.random.Generator,
+        method: initial_assignments.Partition,
+        *,
+        first: bool,
     ) -> P:
         origin = self.origin  # first, as a helper that compiles the passes waits for its kernels
         if first and self.is_anchored:
@@ -296,7 +305,7 @@ class ComponentModel(ABC, Generic[P]):
                 known[known >= 0], self.k
             )
             return self.from_posterior(sample, one_hot(space.nearest(means), self.k))
-        method = partitions.NAMED.get(self.init_params, method)
+        method = initial_assignments.NAMED.get(self.init_params, method)
         return self.from_posterior(sample, self.partition(method, space, rng))
 
     def propose_moves(self, point: Point, context: MoveContext) -> Iterator[Callable[[], P]]:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from latentia.data.batch import Batch, with_cells
-from latentia.data.names import quoted
+from latentia.data.messages import quoted
 from latentia.data.types import Array
 from latentia.engine.model import Cost, Effort, Hints
 from latentia.families.prior import NO_PRIOR, Prior

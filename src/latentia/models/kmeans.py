@@ -136,9 +136,9 @@ class KMeansModel:
             spared = (0.95 * len(centres) - len(moved)) * (self.d + 6)
             if len(moved) and spared > _WORTH_SKIPPING:
                 movers = centres[moved]
-                rounded = kernels.rounded.rounded_centres(batch.X, movers)
+                rounded = kernels.kmeans_int16.rounded_centres(batch.X, movers)
                 kernels.lloyd.renew_margins(batch.X, centres, moved, movers, rounded, *state)
-        rounded = kernels.rounded.rounded_centres(batch.X, centres)
+        rounded = kernels.kmeans_int16.rounded_centres(batch.X, centres)
         changed = kernels.lloyd.lloyd_pass(
             batch.X, batch.weights, missing, centres, rounded, *state
         )

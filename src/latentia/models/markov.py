@@ -8,13 +8,13 @@ import scipy
 from latentia import kernels
 from latentia.data.batch import Batch, cached, sequence_ends
 from latentia.data.checks import checked_shares
-from latentia.data.names import CellError
+from latentia.data.messages import CellError
 from latentia.data.types import Array
 from latentia.engine.model import Cost
 from latentia.families.emissions import Components, Emissions
-from latentia.models import partitions
+from latentia.models import initial_assignments
 from latentia.models.components import ComponentModel, confine, drawn, one_hot
-from latentia.models.partitions import Space
+from latentia.models.initial_assignments import Space
 from latentia.models.transitions import Transitions, long_run_shares
 
 _SMOOTHING = 0.1  # of each line of a start's transitions is spread evenly: EM never leaves a zero
@@ -141,7 +141,7 @@ class MarkovModel(ComponentModel[Params]):
             stages = (_progress(sample) * self.k).astype(int)
             return self.from_posterior(sample, one_hot(stages, self.k))
         space = cached(sample, ("in time", self.emissions.embedding_key), self._neighbourhoods)
-        q = self.partition(partitions.varied(index // 3), space, rng)
+        q = self.partition(initial_assignments.varied(index // 3), space, rng)
         if (
             not self.is_free_to_move and index % 2
         ):  # the order in time may not be that of the numbers
@@ -165,7 +165,7 @@ class MarkovModel(ComponentModel[Params]):
         )
         given = drawn(beliefs[:, None] * np.roll(moves[..., ::-1], 1, axis=2), rng)
         lasts = np.roll(np.asarray(batch.heads)[::-1], 1)
-        return kernels.varying_chains.walk(lasts, drawn(beliefs, rng), given)[::-1]
+        return kernels.varying_transitions.walk(lasts, drawn(beliefs, rng), given)[::-1]
 
     def reordered(self, params: Params, order: Array) -> Params:
         return Params(

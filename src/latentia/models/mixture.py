@@ -11,10 +11,10 @@ from latentia.engine.model import Cost
 from latentia.families.base import TINY
 from latentia.families.emissions import Components, Emissions
 from latentia.families.gaussian import Gaussian, Rows
-from latentia.models import partitions
+from latentia.models import initial_assignments
 from latentia.models.components import ComponentModel, confine
+from latentia.models.initial_assignments import Space
 from latentia.models.mixing import Logit, Proportions
-from latentia.models.partitions import Space
 
 _SHARPENING = 3  # steps
 _COPY = 0.05  # nats
@@ -195,7 +195,7 @@ class MixtureModel(ComponentModel[Params]):
         return bool(np.triu(losses < _COPY, 1).any())
 
     def partition(
-        self, method: partitions.Partition, space: Space, rng: np.random.Generator
+        self, method: initial_assignments.Partition, space: Space, rng: np.random.Generator
     ) -> Array:
         """With outliers, the most isolated rows are left to the background."""
         if not self.outliers:

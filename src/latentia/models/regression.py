@@ -9,11 +9,11 @@ from latentia.data.batch import Batch, cached, sequence_ends
 from latentia.data.types import Array
 from latentia.families.random_effects import MixedRegression
 from latentia.families.regression import Regression
-from latentia.models import partitions
+from latentia.models import initial_assignments
 from latentia.models.components import ComponentModel
+from latentia.models.initial_assignments import Space
 from latentia.models.markov import MarkovModel
 from latentia.models.mixture import MixtureModel, Params, Stats
-from latentia.models.partitions import Space
 
 _BY_POINTS = 0.3  # the share of starts that cluster the rows as points
 
@@ -30,7 +30,7 @@ class Regressions(ComponentModel[Any]):
         return self.family.plain_target(self.emissions.split(batch)[0])
 
     def partition(
-        self, method: partitions.Partition, space: Space, rng: np.random.Generator
+        self, method: initial_assignments.Partition, space: Space, rng: np.random.Generator
     ) -> Array:
         """Lines can cross, and clusters of points cannot, so most starts go by residuals."""
         is_by_points = isinstance(space, _Persons) or rng.random() < _BY_POINTS

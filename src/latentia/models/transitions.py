@@ -65,7 +65,7 @@ class Transitions:
         self, params: Array, batch: Batch, table: Array, weights: Array, filtered: bool
     ) -> tuple[Array, Array]:
         chain = self._chain(params, batch, table)
-        return kernels.chains.forward_backward(
+        return kernels.forward_backward.forward_backward(
             table, sequence_ends(batch), weights, *chain, filtered
         )
 
@@ -82,7 +82,7 @@ class Transitions:
         return scores, np.vstack([moves, firsts])
 
     def likeliest(self, params: Any, batch: Batch, table: Array) -> Array:
-        return kernels.logarithms.viterbi(
+        return kernels.hmm_log_space.viterbi(
             table, sequence_ends(batch), *self._chain(params, batch, table)
         )
 
@@ -94,7 +94,7 @@ class Transitions:
         return np.stack(chances[1:], axis=1).reshape(-1, self.k)
 
     def draw(self, params: Any, like: Batch, rng: np.random.Generator) -> Array:
-        return kernels.logarithms.walk(
+        return kernels.hmm_log_space.walk(
             np.array(like.heads), rng.random(len(like)), params.cumsum(axis=1)
         )
 

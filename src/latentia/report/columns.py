@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable, Mapping
 
-from latentia.data.names import quoted
-from latentia.data.vectors import owner_of
+from latentia.data.list_columns import owner_of
+from latentia.data.messages import quoted
 from latentia.fitting.description import Section
 from latentia.fitting.fit import Fit
 

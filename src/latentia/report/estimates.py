@@ -3,11 +3,11 @@
 import math
 from collections.abc import Iterable
 
-from latentia.data.words import number
+from latentia.data.formatting import number
 from latentia.families.attributes import Range
+from latentia.fitting.definition import Attributes
 from latentia.fitting.description import Section
-from latentia.fitting.fit import Attributes
-from latentia.inference.errors import StandardErrors, Z
+from latentia.inference.standard_errors import StandardErrors, Z
 from latentia.inference.tidy import Estimate
 
 _SHOWN = 300

@@ -1,6 +1,6 @@
 """The top of a page: the finding in a few sentences, and a card for each component."""
 
-from latentia.data.words import listed, percent
+from latentia.data.formatting import listed, percent
 from latentia.fitting.description import Card, Description
 from latentia.fitting.fit import Fit
 from latentia.report.figures.style import COLOURS, GREY

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from latentia.data.words import count, number
+from latentia.data.formatting import count, number
 from latentia.engine.result import Result, Status
 from latentia.fitting.description import Description, Loss, Section
 from latentia.fitting.fit import Fit, Training

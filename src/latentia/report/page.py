@@ -8,15 +8,16 @@ from typing import NamedTuple
 import jinja2
 
 from latentia.data.batch import Batch
+from latentia.data.files.atomic_write import replacing
 from latentia.data.files.paths import Source
-from latentia.data.files.writing import replacing
+from latentia.data.formatting import count, plain
 from latentia.data.types import Array
-from latentia.data.words import count, plain
+from latentia.fitting.definition import Attributes
 from latentia.fitting.description import Description, Section
-from latentia.fitting.fit import Attributes, Fit
-from latentia.fitting.unions import describe
+from latentia.fitting.fit import Fit
+from latentia.fitting.merged_groups import describe
 from latentia.inference.selection import Choice
-from latentia.report import choice, headline, pictures, rows, summary
+from latentia.report import headline, notable_rows, pictures, selection, summary
 from latentia.report.pictures import Picture
 
 
@@ -62,7 +63,7 @@ def _render(found: Findings) -> str:
         trim_blocks=True,
     )
     cautions = [f"Warning: {warning}." for warning in found.warnings]
-    if advice := found.choice and choice.simpler(found.choice):
+    if advice := found.choice and selection.simpler(found.choice):
         cautions.append(advice)
     return environment.get_template("page.html").render(
         title=f"{count(fit.k, fit.definition.noun)} in {found.source}",
@@ -98,7 +99,7 @@ def _chapters(found: Findings, described: Description) -> Iterator[Chapter]:
         "Rows are numbered from 1, below the header. Some rows are always the most unusual; "
         "check them for mistakes before reading more into them."
     )
-    tables = rows.noteworthy(
+    tables = notable_rows.noteworthy(
         fit, described.groups, found.rows, found.row_numbers, found.quotes_cells
     )
     yield Chapter("Rows that deserve a look", [text], (), tables)
@@ -106,7 +107,7 @@ def _chapters(found: Findings, described: Description) -> Iterator[Chapter]:
         "How the answer was found",
         list(_method(fit, described, found.choice)),
         list(pictures.of_method(fit, found.choice)),
-        [overview, *choice.sections(found.choice)] if found.choice else [overview],
+        [overview, *selection.sections(found.choice)] if found.choice else [overview],
     )
     yield Chapter("How the columns were used", (), (), [found.decisions])
 

@@ -13,13 +13,14 @@ import matplotlib.style
 from matplotlib.axes import Axes
 
 from latentia.data.batch import Batch
-from latentia.data.inputs import without_weightless
+from latentia.data.empty_rows import without_weightless
+from latentia.fitting.definition import Attributes
 from latentia.fitting.description import Description, Figure
-from latentia.fitting.fit import Attributes, Fit
-from latentia.fitting.groups import Groups
-from latentia.inference.advice import best_by_size
-from latentia.inference.errors import errors_on
+from latentia.fitting.fit import Fit
+from latentia.fitting.group_profiles import Groups
 from latentia.inference.selection import Choice
+from latentia.inference.selection_advice import best_by_size
+from latentia.inference.standard_errors import errors_on
 from latentia.report.figures import (
     curves,
     items,

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from latentia.data.formatting import count, number, percent
 from latentia.data.types import Array
-from latentia.data.words import count, number, percent
 from latentia.fitting.description import Section
 from latentia.fitting.fit import Fit
-from latentia.fitting.groups import Groups, Trait
+from latentia.fitting.group_profiles import Groups, Trait
 
 _GROUPS, _COLUMNS, _LEVELS = 100, 30, 6  # the most that are shown
 _GROUPS_ACROSS = 10  # more than this go down the page

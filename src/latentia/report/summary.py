@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 
+from latentia.fitting.definition import Attributes
 from latentia.fitting.description import Section
-from latentia.fitting.fit import Attributes, Fit
-from latentia.fitting.unions import describe
+from latentia.fitting.fit import Fit
+from latentia.fitting.merged_groups import describe
 from latentia.inference import tidy
 from latentia.report.estimates import estimates
 from latentia.report.overview import overview

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from rich.cells import cell_len
 
-from latentia.data.words import plain
+from latentia.data.formatting import plain
 from latentia.fitting.description import Section
 
 _WIDTH = 100  # of prose and of tables, so that a terminal need not wrap them

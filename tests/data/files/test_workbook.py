@@ -4,7 +4,7 @@ import openpyxl
 import pytest
 
 import latentia as lt
-from latentia.data.files import workbook
+from latentia.data.files import xlsx_read
 
 TABLE = [["a", "b"], [1, 2], [3, 4], [5, 6]]
 
@@ -69,9 +69,9 @@ def test_limits_are_checked_before_any_sheet_is_loaded(tmp_path, monkeypatch):
     book = openpyxl.load_workbook(path := save(tmp_path, data=TABLE))
     book.active["XFD100000"] = 1
     book.save(path)
-    monkeypatch.delattr(workbook.fastexcel, "read_excel")
+    monkeypatch.delattr(xlsx_read.fastexcel, "read_excel")
     with pytest.raises(ValueError, match="spans 100,000 rows by 16,384 columns"):
         lt.read(path)
-    monkeypatch.setattr(workbook, "MAX_UNPACKED", 1000)
+    monkeypatch.setattr(xlsx_read, "MAX_UNPACKED", 1000)
     with pytest.raises(ValueError, match=r"unpacks to .* the limit is 1,000"):
         lt.read(path)

@@ -2,7 +2,7 @@ import pyarrow as pa
 import pytest
 
 import latentia as lt
-from latentia.data.files.writing import check_writable, replacing, table_writer
+from latentia.data.files.atomic_write import check_writable, replacing, table_writer
 
 
 def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path):

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from latentia.data.names import check_choice
+from latentia.data.messages import check_choice
 from latentia.data.types import Array, Arrow
 
 MAX_COLUMNS = 20_000  # about one for each human gene; more is a table on its side

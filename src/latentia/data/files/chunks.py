@@ -12,10 +12,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from latentia.data.files import formats, typed
-from latentia.data.files.asides import inside_margins, with_asides
+from latentia.data.files import formats, typed_formats
 from latentia.data.files.cells import Cells, Options, check_width, is_blank
 from latentia.data.files.delimited import as_utf8, read_delimited, read_rows
+from latentia.data.files.non_data_rows import inside_margins, with_asides
 from latentia.data.files.paths import Source, kind_of
 from latentia.data.files.separator import LONGEST_ROW
 from latentia.data.types import Arrow
@@ -66,7 +66,7 @@ def _parquet(path: Source, options: Options) -> Iterator[Cells]:
     with pyarrow.parquet.ParquetFile(path, buffer_size=2**20, pre_buffer=False) as file:
         check_width(len(file.schema_arrow))
         for batch in file.iter_batches(max(1, int(8 * CELLS / max(1, _bytes_a_row(file))))):
-            yield typed.arrow_cells(batch)
+            yield typed_formats.arrow_cells(batch)
 
 
 def _array(path: Source, options: Options) -> Iterator[Cells]:
@@ -74,7 +74,9 @@ def _array(path: Source, options: Options) -> Iterator[Cells]:
     shape = np.load(path, mmap_mode="r").shape or (1,)
     step = max(1, CELLS // max(1, math.prod(shape[1:])))
     for first in range(0, shape[0], step):
-        yield typed.array_cells(np.atleast_1d(np.load(path, mmap_mode="r"))[first : first + step])
+        yield typed_formats.array_cells(
+            np.atleast_1d(np.load(path, mmap_mode="r"))[first : first + step]
+        )
 
 
 def _text(path: Source, options: Options) -> Iterator[Cells]:

@@ -8,13 +8,13 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from latentia.data.files import typed
-from latentia.data.files.asides import inside_margins, with_asides
+from latentia.data.files import typed_formats
 from latentia.data.files.cells import Cells, NoRows, Options, check_width
 from latentia.data.files.delimited import as_utf8, read_delimited
 from latentia.data.files.fcs import read_fcs
+from latentia.data.files.non_data_rows import inside_margins, with_asides
 from latentia.data.files.paths import REFUSED, Part, Source, format_of
-from latentia.data.names import quoted
+from latentia.data.messages import quoted
 
 Reader = Callable[[Source, Options], Iterable[Cells]]
 
@@ -27,15 +27,15 @@ def read_whole(path: Source, options: Options) -> Iterator[Cells]:
     if ending == ".gz" or format_of(path, content) == "gzip":
         content = pa.input_stream(pa.py_buffer(content), compression="gzip").read()
     if (kind := format_of(path, content)) == "parquet":
-        yield typed.read_parquet(content)
+        yield typed_formats.read_parquet(content)
     elif kind == "array":
-        yield typed.array_cells(typed.read_npy(content))
+        yield typed_formats.array_cells(typed_formats.read_npy(content))
     elif kind == "cells":
         yield read_fcs(content)
     elif kind in ("spss", "stata"):
-        yield typed.read_labelled(content, kind)
+        yield typed_formats.read_labelled(content, kind)
     else:
-        from latentia.data.files.workbook import read_workbook
+        from latentia.data.files.xlsx_read import read_workbook
 
         if kind == "workbook":
             cells = read_workbook(content, options)

@@ -12,15 +12,22 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from latentia.data.files import no_answer
+from latentia.data.files import missing_codes
 from latentia.data.files.cells import Cells, Options, is_number, is_text, stacked
-from latentia.data.files.evidence import Evidence, Survey, survey
-from latentia.data.files.meaning import Meaning, convert, meaning_of_all
-from latentia.data.files.totals import Totals
-from latentia.data.files.verdict import Kind, Rule, Verdict, judge, judge_declared, usual_mark
-from latentia.data.names import find
+from latentia.data.files.column_statistics import Evidence, Survey, survey
+from latentia.data.files.conversion import Meaning, convert, meaning_of_all
+from latentia.data.files.subtotals import Totals
+from latentia.data.files.type_inference import (
+    Kind,
+    Rule,
+    Verdict,
+    judge,
+    judge_declared,
+    usual_mark,
+)
+from latentia.data.formatting import count
+from latentia.data.messages import find
 from latentia.data.types import Array, Arrow
-from latentia.data.words import count
 
 T = TypeVar("T")
 _THREADED = 2000  # rows; with fewer, threads only wait for each other
@@ -175,7 +182,7 @@ class Interpreter:
             values = meaning.values
             counts = found.evidence.counts
             return meaning._replace(
-                values=no_answer.without_codes(values, codes(name))
+                values=missing_codes.without_codes(values, codes(name))
                 if is_number(values)
                 else values,
                 is_date=meaning.is_date
@@ -221,7 +228,7 @@ class Interpreter:
             if (
                 is_number(values)
                 and name not in self._warnings
-                and (warning := no_answer.suspicion(name, values))
+                and (warning := missing_codes.suspicion(name, values))
             ):
                 self._warnings[name] = warning
 

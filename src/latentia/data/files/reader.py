@@ -11,10 +11,10 @@ from latentia.data.files.cells import Missing, Options, missing_codes
 from latentia.data.files.formats import read_parts
 from latentia.data.files.interpreter import Blanks, Interpreter, Reading, reading_of_all
 from latentia.data.files.paths import Source, expand
-from latentia.data.files.typed import index_note
-from latentia.data.names import find, unknown
+from latentia.data.files.typed_formats import index_note
+from latentia.data.formatting import plain
+from latentia.data.messages import find, unknown
 from latentia.data.types import Arrow
-from latentia.data.words import plain
 
 
 def understand(

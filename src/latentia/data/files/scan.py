@@ -15,11 +15,10 @@ from latentia.data.files.interpreter import Blanks, Interpreter, Reading
 from latentia.data.files.paths import Source as Path
 from latentia.data.files.paths import expand, kind_of
 from latentia.data.files.reader import as_list, chosen_columns, options_of
-from latentia.data.in_parts import counting_from
-from latentia.data.names import find
-from latentia.data.parts import Parts, Stream, read_ahead
-from latentia.data.pieces import join
-from latentia.data.sources import Source
+from latentia.data.messages import counting_from, find
+from latentia.data.partitioned.aligned import join
+from latentia.data.partitioned.partitions import Parts, Stream, read_ahead
+from latentia.data.partitioned.source import Source
 from latentia.data.types import Array, Arrow
 
 _NOTES = 10  # on the rows of single chunks

@@ -11,7 +11,7 @@ from triton import cdiv
 
 from latentia.data.types import Array
 from latentia.kernels.constants import Moments
-from latentia.kernels.gpu import clusters, products
+from latentia.kernels.gpu import kmeans, products
 from latentia.kernels.gpu.tiles import PROGRAMS, side
 
 _TABLE = 2**28  # log joints held at once: 2 GiB
@@ -52,7 +52,7 @@ class Passes:
             labels = self._empty(n, dtype=torch.int32)
             sums = self._empty(min(2 * PROGRAMS, cdiv(n, 256)), k, d + 2)
             given = self.X, weights, self._origin, own, labels, sums, n, k, d, 16, side(k), side(d)
-            self._launch(clusters.whole_pass, (len(sums),), *given, warps=warps)
+            self._launch(kmeans.whole_pass, (len(sums),), *given, warps=warps)
             return labels, sums.sum(0)
         labels = self._ranked(own)
         ordered, order = labels.to(torch.int16 if k < 2**15 else torch.int32).sort(stable=True)
@@ -64,7 +64,7 @@ class Passes:
             side(d, 128),
         )
         self._launch(
-            clusters.add_sorted,
+            kmeans.add_sorted,
             (k, len(sums)),
             self.X,
             weights,
@@ -124,7 +124,7 @@ class Passes:
             k,
         )
         self._launch(
-            clusters.rank_roughly,
+            kmeans.rank_roughly,
             (cdiv(n, 128),),
             *given,
             cells.shape[1],
@@ -135,7 +135,7 @@ class Passes:
         )
         grid = (min(4 * PROGRAMS, cdiv(n, 64)),)
         self._launch(
-            clusters.rank_exactly,
+            kmeans.rank_exactly,
             grid,
             self.X,
             self._origin,

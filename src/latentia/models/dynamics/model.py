@@ -12,7 +12,7 @@ import numpy as np
 
 from latentia import kernels
 from latentia.data.batch import Batch, cached, sequence_ends, with_cells
-from latentia.data.names import quoted
+from latentia.data.messages import quoted
 from latentia.data.sequences import PREVIOUS
 from latentia.data.types import Array
 from latentia.engine.model import Cost, Effort, Hints
@@ -20,9 +20,9 @@ from latentia.engine.trees import part_way
 from latentia.families.design import newton_direction
 from latentia.families.prior import Prior
 from latentia.families.small_matrices import root_of
-from latentia.models.dynamics.beginnings import Diffuse, Params, Slopes
-from latentia.models.dynamics.frame import MOVES, NOISE, SHOCKS, Frame, turned
-from latentia.models.dynamics.noise import FLOOR, Full, Rows, Sums
+from latentia.models.dynamics.initial_state import Diffuse, Params, Slopes
+from latentia.models.dynamics.observation import FLOOR, Full, Rows, Sums
+from latentia.models.dynamics.parameterization import MOVES, NOISE, SHOCKS, Frame, turned
 from latentia.models.dynamics.starts import start
 from latentia.models.factors import NO_NOISE
 

@@ -3,9 +3,9 @@
 import numpy as np
 
 from latentia.data.types import Array
-from latentia.models.dynamics.beginnings import Params
-from latentia.models.dynamics.frame import LOADINGS, MOVES, Frame, turned
-from latentia.models.dynamics.noise import Rows
+from latentia.models.dynamics.initial_state import Params
+from latentia.models.dynamics.observation import Rows
+from latentia.models.dynamics.parameterization import LOADINGS, MOVES, Frame, turned
 from latentia.models.subspace import principal_axes
 
 _CALM = 0.98  # the largest spectral radius

@@ -8,8 +8,9 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import PercentFormatter
 
 from latentia.data.types import Array
-from latentia.fitting.fit import Attributes, Fit
-from latentia.fitting.groups import Groups, Trait
+from latentia.fitting.definition import Attributes
+from latentia.fitting.fit import Fit
+from latentia.fitting.group_profiles import Groups, Trait
 from latentia.inference import tidy
 from latentia.report.figures import style
 

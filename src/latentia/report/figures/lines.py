@@ -5,7 +5,7 @@ from matplotlib.axes import Axes
 
 from latentia.data.batch import Batch, sequence_ends, together, with_arrays
 from latentia.data.types import Array
-from latentia.fitting import applying
+from latentia.fitting import prediction
 from latentia.fitting.abilities import PredictsTarget, able
 from latentia.fitting.fit import Fit
 from latentia.report.figures.style import GREY, axes, colour, label, legend, marker
@@ -21,7 +21,9 @@ def draw_lines(fit: Fit, rows: Batch, name: str, ax: Axes | None = None) -> Axes
     ax, rows = (
         axes(ax),
         _shown(
-            together(with_arrays(rows, labels=applying.ask(fit.unmerged, rows, applying.groups)))
+            together(
+                with_arrays(rows, labels=prediction.ask(fit.unmerged, rows, prediction.groups))
+            )
         ),
     )
     labels, target = np.asarray(rows.labels), able(fit.model, PredictsTarget).plain_target(rows)

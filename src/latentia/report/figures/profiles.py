@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 
 from latentia.data.types import Array
 from latentia.fitting.fit import Fit
-from latentia.fitting.groups import Groups, Trait
+from latentia.fitting.group_profiles import Groups, Trait
 from latentia.report.figures import style
 
 _LINES = 18  # the most that are drawn

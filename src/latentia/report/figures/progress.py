@@ -6,9 +6,9 @@ from matplotlib.ticker import MaxNLocator
 
 from latentia.data.types import Array
 from latentia.fitting.fit import Fit
-from latentia.fitting.unions import describe
-from latentia.inference.advice import best_by_size, size_of, sound_rows
+from latentia.fitting.merged_groups import describe
 from latentia.inference.selection import Choice
+from latentia.inference.selection_advice import best_by_size, size_of, sound_rows
 from latentia.inference.silhouette import SILHOUETTE
 from latentia.report.figures.style import GREY, axes, colour
 

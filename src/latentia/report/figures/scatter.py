@@ -8,11 +8,11 @@ import scipy
 from matplotlib.axes import Axes
 
 from latentia.data.batch import Batch, on_host
-from latentia.data.names import check_choice
+from latentia.data.messages import check_choice
 from latentia.data.types import Array
-from latentia.fitting import applying
+from latentia.fitting import prediction
 from latentia.fitting.fit import Fit
-from latentia.fitting.groups import Groups, Trait
+from latentia.fitting.group_profiles import Groups, Trait
 from latentia.report.figures.style import COLOURS, INK, axes, colour, label, legend, marker
 
 POINTS = 3000  # more would only cover each other
@@ -65,7 +65,7 @@ def _named(groups: Groups, columns: Sequence[str]) -> list[Trait]:
 
 def _sample(fit: Fit, rows: Batch, positions: list[int]) -> tuple[Array, Array]:
     """These columns of some rows, and the rows' groups. A known class stands."""
-    labels = applying.ask(fit, rows, applying.groups)
+    labels = prediction.ask(fit, rows, prediction.groups)
     chosen = np.random.default_rng(0).permutation(np.flatnonzero(rows.weights))[:POINTS]
     cells = on_host(rows[chosen]).X[:, positions]
     return cells.toarray() if scipy.sparse.issparse(cells) else cells, labels[chosen]

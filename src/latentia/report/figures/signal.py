@@ -4,7 +4,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from latentia.data.batch import Batch, sequence_ends
-from latentia.data.names import check_choice
+from latentia.data.messages import check_choice
 from latentia.fitting.abilities import HasSignal, able
 from latentia.fitting.fit import Fit
 from latentia.report.figures.style import INK, axes, colour, label

@@ -5,10 +5,10 @@ from matplotlib.axes import Axes
 
 from latentia.data.batch import Batch
 from latentia.engine.abilities import has
-from latentia.fitting import applying
+from latentia.fitting import prediction
 from latentia.fitting.abilities import PredictsTarget
 from latentia.fitting.fit import Fit
-from latentia.fitting.groups import Groups
+from latentia.fitting.group_profiles import Groups
 from latentia.report.figures.style import INK, axes, colour, label, legend
 
 _SHOWN = 1000  # rows; more would be narrower than a pixel
@@ -18,7 +18,7 @@ _SEQUENCES = 50  # the lines between more would hide the rest
 def draw_states(fit: Fit, groups: Groups, rows: Batch, ax: Axes | None = None) -> Axes:
     ax = axes(ax)
     path, top_to_bottom = (
-        applying.ask(fit, rows, applying.groups)[:_SHOWN],
+        prediction.ask(fit, rows, prediction.groups)[:_SHOWN],
         ax.get_xaxis_transform(),
     )
     name, values = "", None

@@ -8,8 +8,8 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.ticker import ScalarFormatter
 
+from latentia.data.formatting import plain
 from latentia.data.types import Array
-from latentia.data.words import plain
 
 # Okabe and Ito's colours, which most colour-blind readers can tell apart, and then four more.
 COLOURS = (

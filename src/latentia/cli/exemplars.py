@@ -1,0 +1,54 @@
+"""`--describe-by`: what a column says in each group's most typical rows."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from latentia.data.messages import excerpt
+from latentia.data.types import Arrow
+from latentia.fitting import prediction
+from latentia.fitting.description import Section
+from latentia.fitting.fit import Fit
+from latentia.fitting.options import Role
+from latentia.fitting.reading import new_rows
+from latentia.inference.exemplars import most_typical, typicality
+
+_SHOWN, _LETTERS = 3, 160
+
+
+class Typical:
+    """Sees a table chunk by chunk, and keeps only the leading rows."""
+
+    def __init__(self, fit: Fit, name: str) -> None:
+        self._fit, self._name = fit, name
+        self._figures, self._texts = np.zeros((0, 3)), list[str]()
+
+    def add(self, table: Arrow, arguments: Mapping[str, str], texts: Arrow) -> None:
+        fit, is_usable = self._fit, texts.is_valid().to_numpy(zero_copy_only=False)
+        if target := fit.definition.argument(Role.TARGET):
+            has_target = table[arguments[target.name]].is_valid()
+            table, texts, is_usable = (
+                table.filter(has_target),
+                texts.filter(has_target),
+                is_usable[has_target.to_numpy()],
+            )
+        if not is_usable.any():
+            return
+        figures = prediction.ask(fit, new_rows(fit, table, arguments), typicality)
+        figures[~is_usable, 0] = -1
+        rows = (rows := most_typical(figures, fit.k, 10 * _SHOWN))[rows >= 0]
+        self._figures = np.vstack([self._figures, figures[rows]])
+        self._texts += [excerpt(text, _LETTERS) for text in texts.take(rows).to_pylist()]
+
+    def by_group(self) -> list[list[str]]:
+        """The same text is not shown twice."""
+        ranked = most_typical(self._figures, self._fit.k, 10 * _SHOWN)
+        return [
+            [*dict.fromkeys(self._texts[row] for row in rows if row >= 0)][:_SHOWN]
+            for rows in ranked
+        ]
+
+    def section(self) -> Section:
+        pairs = zip(self._fit.names, self.by_group(), strict=True)
+        rows = [[name * (i == 0), text] for name, texts in pairs for i, text in enumerate(texts)]
+        return Section("Typical rows", [self._fit.definition.noun, self._name], rows, left=(0, 1))

@@ -1,0 +1,127 @@
+"""Whether a command may write where it is told to. It replaces only what the same flag could have written."""
+
+import contextlib
+import itertools
+import re
+import zipfile
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import pyarrow.compute as pc
+import typer
+
+from latentia.data.files.atomic_write import TABLE_ENDINGS, check_writable
+from latentia.data.files.cells import Options, is_number
+from latentia.data.files.chunks import read_chunks
+from latentia.data.files.column_statistics import among
+from latentia.data.files.interpreter import Interpreter, Reading
+from latentia.data.files.paths import Source
+from latentia.data.files.spellings import MISSING
+from latentia.report.workbook import SHEETS
+
+_ADDED = re.compile(
+    r"(?:cluster|probability|prediction|log_likelihood|factor|score|unusual)(?:_-?\d+|_outlier)*"
+)
+_COMPARED = 1000  # rows
+
+
+def check_outputs(
+    outputs: Mapping[str, Path | None], inputs: Iterable[Source], *, force: bool
+) -> None:
+    """Before any work: every path can be written, and none is an input or another output."""
+    taken = {Path(path): "an input" for path in inputs if path != "-"}
+    for flag, path in outputs.items():
+        if path is None:
+            continue
+        if str(path) == "-":
+            raise typer.BadParameter("it needs the name of a file", param_hint=flag)
+        if flag == "--output" and path.suffix.lower() not in TABLE_ENDINGS:
+            raise typer.BadParameter(
+                "the ending must be .csv, .tsv, .csv.gz, .xlsx or .parquet", param_hint=flag
+            )
+        if flag == "--tables" and path.suffix.lower() != ".xlsx":
+            raise typer.BadParameter("the ending must be .xlsx", param_hint=flag)
+        for other, use in taken.items():
+            if path.resolve() == other.resolve() or (
+                path.exists() and other.exists() and path.samefile(other)
+            ):
+                raise ValueError(f"{flag} {path} would replace {use}; choose another path")
+        check_writable(path)
+        if flag in _OWN and not force:
+            check_own(flag, path, _OWN[flag])
+        taken[path] = f"the file of {flag}"
+
+
+def check_own(flag: str, path: Path | None, is_own: Callable[[Path], bool]) -> None:
+    if path is None or not path.is_file() or not path.stat().st_size:
+        return
+    with contextlib.suppress(ValueError, OSError, KeyError, zipfile.BadZipFile):
+        if is_own(path):
+            return
+    raise ValueError(
+        f"{flag} {path} would replace a file that this command did not write; "
+        "choose another path, or pass --force"
+    )
+
+
+def _is_model(path: Path) -> bool:
+    with zipfile.ZipFile(path) as archive:
+        if "model.json" not in archive.namelist():
+            return False
+        with archive.open("model.json") as entry:
+            return b'"latentia"' in entry.read(100)
+
+
+def _is_report(path: Path) -> bool:
+    with open(path, "rb") as file:
+        start = file.read(400)
+        file.seek(max(0, path.stat().st_size - 400))
+        return b"default-src 'none'; img-src data:" in start and b"Latentia" in file.read()
+
+
+def _is_tables(path: Path) -> bool:
+    with zipfile.ZipFile(path) as archive, archive.open("xl/workbook.xml") as entry:
+        names = re.findall(r'<sheet name="([^"]*)"', entry.read(10_000).decode(errors="replace"))
+    return {"Estimates", "Notes"} <= set(names) <= set(SHEETS)
+
+
+_OWN = {"--tables": _is_tables, "--save": _is_model, "--report": _is_report}
+
+
+def has_results(names: Sequence[str], path: Path) -> bool:
+    """Whether a table ends in columns that a fit adds, unlike the input, which has `names`."""
+    cells = next(read_chunks([path], Options(header=1)))
+    added = list(itertools.takewhile(_ADDED.fullmatch, reversed(cells.names)))
+    is_result = any(not name.startswith(("probability", "score", "unusual")) for name in added)
+    return is_result and cells.names != list(names) and not _has_more_sheets(path)
+
+
+def _has_more_sheets(path: Path) -> bool:
+    if not zipfile.is_zipfile(path):
+        return False
+    with zipfile.ZipFile(path) as archive:
+        return (
+            sum(bool(re.search(r"worksheets/[^/]*\.xml$", name)) for name in archive.namelist()) > 1
+        )
+
+
+def is_filled_copy(given: Reading, options: Options, path: Path) -> bool:
+    """Whether a table begins with the same numbers as the input, but for the empty cells of that."""
+    options = replace(options, sheet=None, encoding="utf-8", separator=None, decimal=None, header=1)
+    found = Interpreter(options)(next(read_chunks([path], options)))
+    if [name.lstrip("'") for name in found.meanings] != list(given.meanings) or _has_more_sheets(
+        path
+    ):
+        return False
+    n, rows = min(_COMPARED, len(found.rows), len(given.rows)), given.rows.argsort()
+    for before, after in zip(given.meanings.values(), found.meanings.values(), strict=True):
+        old, new = before.values.take(rows[:n]), after.values[:n]
+        if is_number(old) and is_number(new):
+            old, new = (column.cast("float32", safe=False) for column in (old, new))
+        else:
+            old, new = (pc.utf8_ltrim(column.cast("string"), "'") for column in (old, new))
+            old = pc.if_else(among(old, MISSING), None, old)
+        if not before.is_date and not pc.all(pc.equal(old, new), min_count=0).as_py():
+            return False
+    return True

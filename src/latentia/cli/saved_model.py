@@ -1,0 +1,268 @@
+"""`latentia predict`, `impute` and `show`: a saved model at work."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import typer
+
+from latentia.cli import json_output, models
+from latentia.cli.errors import Messages
+from latentia.cli.inputs import Input
+from latentia.cli.ordering import Series
+from latentia.cli.output import Output, spread_out
+from latentia.cli.overwrite_checks import check_outputs, check_own, has_results, is_filled_copy
+from latentia.cli.request import check_missing, reading_options
+from latentia.data.files.cells import Options, is_text
+from latentia.data.files.interpreter import Reading
+from latentia.data.files.paths import expand
+from latentia.data.files.spellings import MISSING
+from latentia.data.files.type_inference import respellings
+from latentia.data.list_columns import is_vector, owner_of
+from latentia.data.messages import CellError, find, folded, quoted
+from latentia.data.schema import Column, Schema, level_key
+from latentia.data.types import Arrow
+from latentia.definitions.catalogue import CATALOGUE
+from latentia.engine.abilities import has
+from latentia.families.catalogue import family_of, is_family
+from latentia.fitting import prediction
+from latentia.fitting.abilities import HasPosterior
+from latentia.fitting.column_families import PREDICTOR
+from latentia.fitting.fit import Fit
+from latentia.fitting.options import Role
+from latentia.fitting.saving import load
+from latentia.report import columns
+from latentia.report.summary import Summary, sections
+
+_DIGITS = 3  # after the first of a column's spread, in a value that is filled in
+
+
+class Job(NamedTuple):
+    saved: Path
+    files: list[str]
+    output: Path | None
+    force: bool
+    time: str | None
+    flags: Mapping[str, Any]  # on reading
+
+
+class _Chunk(NamedTuple):
+    columns: list[Column]  # the model's; one stands for all the parts of a column of lists
+    whole: Reading
+    reading: Reading  # without the rows that lack a predictor
+    names: list[str]  # the file's, for the model's columns
+    table: Arrow  # those columns
+    per_row: dict[str, str]
+
+
+def _open(job: Job) -> tuple[Fit, Input, Options]:
+    """The model's categories are read as written, and its codes for no answer hold again."""
+    paths, options = expand(job.files), reading_options(job.flags)
+    check_outputs({"--output": job.output}, [*expand([job.saved]), *paths], force=job.force)
+    fit, series = load(job.saved, CATALOGUE), None
+    text = [
+        name
+        for name, levels in fit.layout.schema.columns
+        if any(isinstance(v, str) for v in levels or ())
+    ]
+    if declared := fit.definition.argument(Role.SEQUENCE):
+        series = Series(fit.notes.roles.get(declared.flag), job.time or fit.notes.roles.get("time"))
+        text += filter(None, [series.sequence])
+    elif job.time:
+        raise typer.BadParameter(
+            f"a {fit.definition.command} does not take it", param_hint="--time"
+        )
+    elif (declared := fit.definition.argument(Role.GROUP)) and declared.flag in fit.notes.roles:
+        series = Series(person := fit.notes.roles[declared.flag], are_steps=False)
+        text.append(person)
+    options = replace(options, text=tuple(text), missing=(*fit.notes.missing, *options.missing))
+    return fit, Input(paths, options, series), options
+
+
+def _chunks(fit: Fit, source: Input, job: Job, messages: Messages) -> Iterator[_Chunk]:
+    above, notes = 0, list[str]()
+    for whole in source.readings():
+        check_missing(job.flags, whole.meanings)
+        messages.row_number = (whole.rows + above + 1).item
+        chunk = _matched(fit, whole, whole, messages)
+        if (complete := whole.complete(_conditions(fit, chunk))) is not whole:
+            messages.warn("rows with an empty predictor get no result")
+            messages.row_number = (complete.rows + above + 1).item
+            chunk = _matched(fit, whole, complete, messages)
+        numeric = [
+            name
+            for name, column in zip(chunk.names, chunk.columns, strict=True)
+            if not column.levels
+        ]
+        if source.files and (
+            changed := [name for name in source.files.changed() if name in numeric]
+        ):
+            raise ValueError(
+                f"{quoted(changed)} changes its decimal mark after row {above:,}; pass --decimal"
+            )
+        for warning in filter(None, (whole.meanings[name].warning for name in numeric)):
+            messages.warn(warning)
+        for note in whole.cells.notes:
+            messages.note(note)
+        notes = [
+            *whole.notes,
+            *(note for name in chunk.names for note in whole.meanings[name].notes),
+        ]
+        yield chunk
+        above += len(whole.cells)
+    for note in notes:
+        messages.note(note)
+
+
+def _conditions(fit: Fit, chunk: _Chunk) -> list[str]:
+    """The file's columns that the model takes as given."""
+    given = [
+        own.name
+        for own in fit.definition.per_row
+        if own.role in (Role.GIVEN, Role.GROUP, Role.CENSORED)
+    ]
+    families = dict(zip(fit.layout.schema.names, fit.layout.families, strict=True))
+    names = [
+        name
+        for name, own in zip(chunk.names, chunk.columns, strict=True)
+        if families.get(own.name) == PREDICTOR
+    ]
+    return names + [name for key, name in chunk.per_row.items() if key in given]
+
+
+def _matched(fit: Fit, whole: Reading, reading: Reading, messages: Messages) -> _Chunk:
+    lists = [name for name, own in reading.meanings.items() if is_vector(own.values.type)]
+    stored = dict.fromkeys(
+        Column(owner_of(name, lists), levels) for name, levels in fit.layout.schema.columns
+    )
+    schema, roles = Schema(tuple(stored), fit.layout.schema.named), fit.notes.roles
+    found = [find(name, reading.meanings) for name in schema.names]
+    has_names = schema.named and reading.cells.headings
+    if None in found and len(found) == len(reading.meanings) and not has_names:
+        found = list(reading.meanings)
+    if absent := [name for name, match in zip(schema.names, found, strict=True) if match is None]:
+        raise ValueError(f"the table lacks {quoted(absent)}, which the model needs")
+    names = list(filter(None, found))
+    text = [name for name, column in zip(names, schema.columns, strict=True) if column.levels]
+    try:
+        cells = reading.table(names, text).columns
+    except CellError as error:  # only a fit can leave the column out
+        raise CellError(
+            error.column, error.row, error.problem.split(", or pass --ignore")[0]
+        ) from None
+    table = pa.table(
+        [_respelt(*pair, messages) for pair in zip(cells, schema.columns, strict=True)],
+        names=schema.names,
+    )
+    per_row: dict[str, str] = {}
+    for key, role, flag, *_ in fit.definition.per_row:
+        if flag not in roles or role in (Role.WEIGHT, Role.LABEL):
+            continue
+        if name := find(roles[flag], reading.meanings):
+            table = table.append_column(
+                name, reading.table([name], [name] * (role in (Role.SEQUENCE, Role.GROUP)))[0]
+            )
+            per_row[key] = name
+        elif role is not Role.TARGET:
+            messages.warn(
+                f'the table has no column "{roles[flag]}", which the fit used for --{flag}'
+            )
+    return _Chunk([*schema.columns], whole, reading, names, table, per_row)
+
+
+def _respelt(values: Arrow, column: Column, messages: Messages) -> Arrow:
+    """Levels as the model spells them. Spellings that the table itself keeps apart stay apart."""
+    values = values.cast(pa.string()) if pa.types.is_dictionary(values.type) else values
+    if column.levels is None or not (is_text(values) or pa.types.is_boolean(values.type)):
+        return values
+    keys, alike = {level_key(level) for level in column.levels}, dict[str, list[str]]()
+    for key in keys:
+        alike.setdefault(folded(key), []).append(key)
+    found, times = pc.value_counts(values.drop_null()).flatten()
+    counts = dict(zip(map(str, found.to_pylist()), times.to_pylist(), strict=True))
+    usual, rivals = respellings(counts)
+    apart = {text for spellings in rivals for text in spellings}
+
+    def spelt(text: str) -> str | None:
+        for own in (text, text.removeprefix("'")):  # as --output keeps text from a spreadsheet
+            if own in keys:
+                return own
+        if text.casefold() in MISSING:
+            return None
+        options = [] if text in apart else alike.get(folded(text), [])
+        level = options[0] if len(options) == 1 else usual.get(text, text)
+        if level != text and is_text(values):
+            messages.note(
+                f'Column "{column.name}" has {quoted([text])}, which is read as {quoted([level])}.'
+            )
+        return level
+
+    return pa.array(map(spelt, counts), pa.string()).take(pc.index_in(values, found))
+
+
+def predict(job: Job, messages: Messages, probabilities: bool) -> None:
+    fit, source, _ = _open(job)
+    if probabilities and not has(fit.model, HasPosterior):
+        raise typer.BadParameter(
+            f"a {fit.definition.command} has none", param_hint="--probabilities"
+        )
+    with Output(job.output, source, messages) as output:
+        for i, chunk in enumerate(_chunks(fit, source, job, messages)):
+            if not (i or job.force):
+                check_own("--output", job.output, partial(has_results, list(chunk.whole.meanings)))
+            found = models.predictions(fit, chunk.table, chunk.per_row, probabilities)
+            found |= models.flags(fit, chunk.table, chunk.per_row)
+            output.write(
+                chunk.whole, {name: spread_out(chunk.reading, own) for name, own in found.items()}
+            )
+
+
+def impute(job: Job, messages: Messages) -> None:
+    fit, source, options = _open(job)
+    if not prediction.can_impute(fit):
+        what = (
+            "has no way to fill cells"
+            if fit.layout.blocks
+            else "does not model its predictors, so it cannot fill them"
+        )
+        raise ValueError(f"a {fit.definition.command} {what}; use predict")
+    with Output(job.output, source, messages) as output:
+        for i, (_, whole, reading, names, table, per_row) in enumerate(
+            _chunks(fit, source, job, messages)
+        ):
+            if not (i or job.force):
+                check_own("--output", job.output, partial(is_filled_copy, whole, options))
+            if len(names) < len(fit.layout.families):
+                raise ValueError("impute cannot fill a column of lists")
+            filled, fills = prediction.impute(fit, table, per_row), {}
+            for a, name in enumerate(names):
+                if table[a].null_count or source.files:  # a later chunk must get the same type
+                    values = pc.if_else(table[a].is_null(), _rounded(fit, a, filled[a]), None)
+                    fills[name] = spread_out(reading, values)
+            output.write(whole, {}, fills)
+
+
+def _rounded(fit: Fit, a: int, values: Arrow) -> Arrow:
+    """A measurement gets four digits of its column's spread."""
+    family, spread = fit.layout.families[a], fit.layout.profile.spread[a]
+    if fit.layout.schema.columns[a].levels or not is_family(family):
+        return values
+    if family_of(family).is_discrete:
+        return values.cast(pa.int64())
+    values = values.cast(pa.float64())
+    rounded = pc.round(values, _DIGITS - math.floor(math.log10(spread))) if spread > 0 else values
+    return pc.if_else(pc.equal(rounded, 0), values, rounded)  # 0 may be outside the family
+
+
+def show(saved: Path, as_json: bool) -> None:
+    fit = load(saved, CATALOGUE)
+    if as_json:
+        json_output.print_json(json_output.as_data(fit))
+        return
+    described = columns.describe(columns.fitted_families(fit), fit.notes.ignored)
+    print(Summary([described, *sections(fit)]))

@@ -1,0 +1,133 @@
+"""Formats that declare their columns' types: Parquet, NumPy, SPSS and Stata."""
+
+import contextlib
+import io
+import re
+import uuid
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from latentia.data.files.cells import Cells, check_width, is_text
+from latentia.data.messages import quoted
+from latentia.data.types import Array, Arrow
+
+_UNNAMED_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")
+ORDERED = pa.dictionary(pa.int32(), pa.string(), ordered=True)
+
+
+def arrow_cells(table: Arrow) -> Cells:
+    """Of a table or a record batch."""
+    listed = (table.schema.pandas_metadata or {}).get("index_columns", ())
+    index = [name for name in table.schema.names if name in listed]
+    named = [name for name in index if not _UNNAMED_INDEX.fullmatch(name)]
+    kept = [a for a, name in enumerate(table.schema.names) if name in named or name not in index]
+    cells = Cells(table.schema.names, table.columns, index=tuple(named)).of(kept)
+    return Cells(cells.headings, list(map(declared, cells.columns)), index=cells.index)
+
+
+def index_note(names: Sequence[str]) -> str:
+    return f"Left out, as a data frame's stored index: {quoted(names)}."
+
+
+def declared(column: Arrow) -> Arrow:
+    """In a type that Arrow's functions take, with the same values."""
+    kind = column.type
+    if pa.types.is_dictionary(kind):
+        is_ordered = kind.ordered and kind.value_type in (pa.string(), pa.large_string())
+        return column.cast(ORDERED) if is_ordered else declared(column.cast(kind.value_type))
+    if kind in (pa.uuid(), pa.binary(16)):
+        raw = column.cast(pa.binary(16)).to_pylist()
+        return pa.array([cell and str(uuid.UUID(bytes=cell)) for cell in raw], pa.large_string())
+    if pa.types.is_decimal(kind):
+        if kind.scale > 0:  # the direct cast can be off in the last digit
+            return column.cast(pa.string()).cast(pa.float64())
+        with contextlib.suppress(pa.ArrowInvalid):
+            return column.cast(pa.int64())
+        return column.cast(pa.large_string())
+    if pa.types.is_float16(kind):
+        return column.cast(pa.float32())
+    return (
+        column.cast(pa.large_string())
+        if is_text(column) or pa.types.is_string_view(kind)
+        else column
+    )
+
+
+def read_parquet(content: bytes) -> Cells:
+    import pyarrow.parquet
+
+    file = pyarrow.parquet.ParquetFile(pa.BufferReader(content))
+    check_width(len(file.schema_arrow))
+    return arrow_cells(file.read())
+
+
+def read_npy(content: bytes) -> Array:
+    """An array that is no larger than its file, with no pickle."""
+    file = io.BytesIO(content)
+    version = np.lib.format.read_magic(file)
+    reader = (
+        np.lib.format.read_array_header_1_0
+        if version == (1, 0)
+        else np.lib.format.read_array_header_2_0
+    )
+    shape, _, dtype = reader(file)
+    if not dtype.hasobject and np.prod(shape, dtype=float) * max(dtype.itemsize, 1) > len(content):
+        raise ValueError(f"it is cut short: its header promises shape {shape}")
+    return np.lib.format.read_array(io.BytesIO(content), allow_pickle=False)
+
+
+def array_cells(array: Array) -> Cells:
+    array = array.astype(array.dtype.newbyteorder("="), copy=False)
+    if array.dtype.names and array.ndim == 1:
+        columns = [declared(pa.array(array[name].copy())) for name in array.dtype.names]
+        return Cells(list(array.dtype.names), columns)
+    if array.ndim not in (1, 2) or 0 in array.shape[1:]:
+        raise ValueError(f"its array has shape {array.shape}; a table has rows and columns")
+    array = array[:, None] if array.ndim == 1 else array
+    check_width(array.shape[1])
+    return Cells(None, [declared(pa.array(np.array(column))) for column in array.T])
+
+
+def read_labelled(content: bytes, kind: str) -> Cells:
+    """An SPSS or a Stata file. The values that it declares as missing come as None."""
+    import pyreadstat
+
+    read = pyreadstat.read_sav if kind == "spss" else pyreadstat.read_dta
+    try:
+        _, about = read(io.BytesIO(content), metadataonly=True, output_format="dict")
+        check_width(width := len(about.column_names))
+        packing = 1000 if content.startswith(b"$FL3") else 1  # cells in a byte, at most
+        if (about.number_rows or 0) * width > packing * len(content):
+            raise ValueError(f"it is cut short: its header promises {about.number_rows:,} rows")
+        values, about = read(io.BytesIO(content), output_format="dict")
+    except (pyreadstat.ReadstatError, pyreadstat.PyreadstatError, OverflowError) as error:
+        raise ValueError(
+            f"it is not a readable {'SPSS' if kind == 'spss' else 'Stata'} file: {error}"
+        ) from None
+    columns = [
+        _labelled(
+            pa.array(values.pop(name), from_pandas=True), about.variable_value_labels.get(name, {})
+        )
+        for name in about.column_names
+    ]
+    return Cells(list(about.column_names), columns)
+
+
+def _labelled(column: Arrow, labels: Mapping[float | int, str]) -> Arrow:
+    """Categories in their codes' order if every value has a label. A scale may label only its ends."""
+    column = pc.if_else(pc.equal(column, ""), None, column) if is_text(column) else column
+    codes = sorted(pc.unique(column).drop_null().to_pylist()) if labels else []
+    if not codes or not all(code in labels for code in codes):
+        return declared(column)
+    codes = sorted(code for code in labels if isinstance(code, str) == is_text(column))
+    times = Counter(labels[code] for code in codes)
+    levels = [
+        labels[code] if times[labels[code]] == 1 else f"{labels[code]} ({code})" for code in codes
+    ]
+    return pa.DictionaryArray.from_arrays(
+        pc.index_in(column, pa.array(codes)), levels, ordered=True
+    )

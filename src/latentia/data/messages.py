@@ -1,0 +1,69 @@
+"""Names and values in messages."""
+
+import contextlib
+import difflib
+import unicodedata
+from collections.abc import Collection, Iterable, Iterator
+from typing import Any
+
+from latentia.data.formatting import plain
+
+_LISTED = 12  # names that one message lists
+_QUOTED = 100  # characters of one name or cell
+
+
+def excerpt(value: object, most: int = _QUOTED) -> str:
+    text = str(value)
+    return text if len(text) <= most else f"{' '.join(text[: 2 * most].split())[: most - 3]}..."
+
+
+def quoted(names: Iterable[Any], most: int = _LISTED) -> str:
+    names = list(names)
+    more = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(f'"{plain(excerpt(name))}"' for name in names[:most]) + more
+
+
+def unknown(kind: str, name: Any, choices: Collection[str]) -> ValueError:
+    """The error for a name that is not among `choices`, with the nearest one if any is near."""
+    folded = {choice.casefold(): choice for choice in choices}
+    near = difflib.get_close_matches(str(name).casefold(), folded, n=1)
+    hint = f'did you mean "{folded[near[0]]}"?' if near else f"choose from {quoted(choices)}"
+    return ValueError(plain(f'unknown {kind} "{name}"; {hint}'))
+
+
+def check_choice(kind: str, name: Any, choices: Collection[str]) -> None:
+    if not isinstance(name, str) or name not in choices:
+        raise unknown(kind, name, choices)
+
+
+def folded(text: str) -> str:
+    """What is left of a name or a level without case, spacing, Unicode form and a full stop."""
+    return unicodedata.normalize("NFKC", " ".join(text.split())).casefold().removesuffix(".")
+
+
+def find(name: str, names: Collection[str]) -> str | None:
+    """The one of `names` that the user means, whatever its case and spacing."""
+    matches = (
+        [name] if name in names else [known for known in names if folded(known) == folded(name)]
+    )
+    return matches[0] if len(matches) == 1 else None
+
+
+class CellError(ValueError):
+    """A cell that cannot be used. `row` counts from 0."""
+
+    def __init__(self, column: str, row: int, problem: str) -> None:
+        super().__init__(column, row, problem)
+        self.column, self.row, self.problem = column, row, problem
+
+    def __str__(self) -> str:
+        return plain(f'column "{self.column}", row {self.row}: {self.problem}')
+
+
+@contextlib.contextmanager
+def counting_from(offset: int) -> Iterator[None]:
+    """An error in a part names the row in the whole table."""
+    try:
+        yield
+    except CellError as error:
+        raise CellError(error.column, offset + error.row, error.problem) from None

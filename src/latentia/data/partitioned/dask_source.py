@@ -1,0 +1,171 @@
+"""Dask arrays and frames, as parts that stay on the workers of whatever client is active."""
+
+import functools
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import dask
+import numpy as np
+
+from latentia.data.partitioned.partitions import Parts
+from latentia.data.partitioned.source import Carried, Source
+from latentia.data.types import Array
+
+_FAN_IN = 8  # results that one task adds
+
+
+class Tasks(Parts):
+    """Each part keeps its recipe, so Dask can make it again if its worker is lost."""
+
+    is_local = False
+
+    def __init__(self, tasks: Sequence[Any]) -> None:
+        self.tasks = list(tasks)
+
+    def map(self, function: Callable[..., Any], *arguments: Sequence[Any]) -> "Tasks":
+        shared = dask.delayed(_Call(function), traverse=False)  # sent once, not once a part
+        call = dask.delayed(_call)
+        return Tasks([call(shared, *own) for own in zip(self.tasks, *arguments, strict=True)])
+
+    def grouped(self, groups: Sequence[Sequence[int]]) -> "Tasks":
+        return Tasks([dask.delayed(list)([self.tasks[i] for i in group]) for group in groups])
+
+    def kept(self) -> "Tasks":
+        return Tasks(dask.persist(*self.tasks))
+
+    def run(self) -> list[Any]:
+        return list(dask.compute(*self.tasks))
+
+    def total(self, add: Callable[[Any, Any], Any]) -> Any:
+        level = self.tasks
+        while len(level) > 1:
+            groups = (level[i : i + _FAN_IN] for i in range(0, len(level), _FAN_IN))
+            level = [dask.delayed(functools.reduce)(add, group) for group in groups]
+        return level[0].compute()
+
+
+class _Call:
+    """A function as data: Dask would take a bare one for a task."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.function = function
+
+
+def _call(shared: _Call, *arguments: Any) -> Any:
+    return shared.function(*arguments)
+
+
+class Remote(Source):
+    """Tables that tasks make."""
+
+    def __init__(self, parts: Tasks, sizes: Array | None = None, empty: Any = None) -> None:
+        """`empty` is a part with no rows."""
+        self._parts, self._sizes, self._empty = parts, sizes, empty
+
+    @property
+    def parts(self) -> Tasks:
+        return self._parts
+
+    @functools.cached_property
+    def sizes(self) -> Array:
+        return super().sizes if self._sizes is None else self._sizes
+
+    @property
+    def known_sizes(self) -> Array | None:
+        return self._sizes
+
+    def for_many_passes(self) -> "Remote":
+        return Remote(self._parts.kept(), self._sizes, self._empty)
+
+    def cut(self, name: str, values: Any, sizes: Array) -> list[Any]:
+        if not dask.is_dask_collection(values):
+            return [dask.delayed(own, traverse=False) for own in super().cut(name, values, sizes)]
+        array = values.to_dask_array() if hasattr(values, "to_dask_array") else values
+        array = array.copy().compute_chunk_sizes() if math.isnan(array.size) else array
+        if array.shape != (sizes.sum(),):
+            raise ValueError(
+                f"{name} has shape {array.shape}, but the table has {sizes.sum()} rows"
+            )
+        return list(array.rechunk((tuple(sizes.tolist()),)).to_delayed())
+
+    def collect(self, results: Parts, sizes: Array | None, like: Array | None) -> Any:
+        import dask.array
+
+        assert isinstance(results, Tasks)
+        like = self._empty if like is None else like
+        lengths = [math.nan] * len(results.tasks) if sizes is None else sizes.tolist()
+        blocks = [
+            dask.array.from_delayed(task, (length, *like.shape[1:]), meta=like, dtype=like.dtype)
+            for task, length in zip(results.tasks, lengths, strict=True)
+        ]
+        return dask.array.concatenate(blocks, allow_unknown_chunksizes=True)
+
+
+class Frame(Remote):
+    """A shuffle may order a partition's rows differently each time that it is computed."""
+
+    def __init__(self, frame: Any) -> None:
+        self.frame, self._sizes, self._empty = frame, None, None
+
+    @functools.cached_property
+    def _parts(self) -> Tasks:  # type: ignore[override]
+        return Tasks(self.frame.to_delayed())
+
+    def carrying(self, arguments: Mapping[str, Any]) -> tuple["Frame", Mapping[str, Any]]:
+        columns = {
+            Carried(f"\0{name}"): values
+            for name, values in arguments.items()
+            if getattr(values, "divisions", None) == self.frame.divisions and values.ndim == 1
+        }
+        if not columns:
+            return self, arguments
+        names = [str(name) for name in columns]
+        meta = _with_columns(
+            empty_like(self.frame), *map(empty_like, columns.values()), names=names
+        )
+        frame = self.frame.map_partitions(
+            _with_columns, *columns.values(), names=names, meta=meta, enforce_metadata=False
+        )
+        return Frame(frame), {**arguments, **{name[1:]: name for name in columns}}
+
+
+def empty_like(collection: Any) -> Any:
+    from dask.dataframe.utils import make_meta
+
+    return make_meta(collection)
+
+
+def _with_columns(part: Any, *columns: Any, names: list[str]) -> Any:
+    return part.assign(
+        **{
+            name: in_order_of(part, own, name[1:]).array
+            for name, own in zip(names, columns, strict=True)
+        }
+    )
+
+
+def in_order_of(part: Any, values: Any, name: str) -> Any:
+    """By the index if the two have the same rows in another order, and otherwise by position."""
+    advice = "make it a column of the table"
+    if len(values) != len(part):
+        raise ValueError(
+            f"a partition of {name} has {len(values)} rows, and the table's {len(part)}; {advice}"
+        )
+    if values.index.equals(part.index) or not values.index.isin(part.index).all():
+        return values
+    if not part.index.is_unique:
+        raise ValueError(
+            f"{name} cannot be matched with the rows, since their index repeats; {advice}"
+        )
+    return values.reindex(part.index)
+
+
+def from_collection(X: Any) -> Remote:
+    if X.ndim != 2:
+        raise ValueError(f"X must have rows and columns, but it has {X.ndim} dimension(s)")
+    if hasattr(X, "columns"):
+        return Frame(X)
+    X = X.rechunk({1: -1})
+    sizes = None if math.isnan(X.shape[0]) else np.array(X.chunks[0])
+    return Remote(Tasks(X.to_delayed().ravel().tolist()), sizes, np.empty((0, X.shape[1]), X.dtype))

@@ -1,0 +1,81 @@
+"""`device=`: rows from the host to a GPU, whole if they fit, and otherwise piece by piece in each pass."""
+
+import importlib.util
+import math
+import re
+from typing import Any
+
+import numpy as np
+import scipy
+
+from latentia.data.batch import Batch, cached, split, with_cells
+from latentia.data.devices import is_on_device
+from latentia.data.partitioned.partitions import Stream
+from latentia.data.partitioned.row_sets import Rows, RowsInParts, head
+
+_ROOM = 2.0  # times the cells: they, a copy in float16 and some numbers for each row
+_WORKING = 3 * 2**30  # bytes for a pass's own tables
+
+
+def check_name(device: object) -> None:
+    if device is not None and not (
+        isinstance(device, str) and re.fullmatch(r"cpu|cuda(:\d+)?", device)
+    ):
+        raise ValueError(f'device must be None, "cpu", "cuda" or such as "cuda:1", not {device!r}')
+
+
+def absence(device: str) -> str:
+    """Why there is no such GPU; or ""."""
+    if not importlib.util.find_spec("torch"):
+        return "PyTorch is not installed"
+    import torch
+
+    count = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    return "" if (torch.device(device).index or 0) < count else f"PyTorch finds {count} GPUs"
+
+
+def check_present(device: str) -> None:
+    if reason := absence(device):
+        raise ValueError(f'device="{device}" needs a GPU and PyTorch with CUDA, but {reason}')
+
+
+def _free_bytes(device: str) -> int:
+    import torch
+
+    spare = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+    return int(torch.cuda.mem_get_info(device)[0] + spare)
+
+
+def _sent(X: Any, device: str) -> Any:
+    import torch
+
+    return torch.tensor(X, device=device)
+
+
+def placed(rows: Rows, device: str) -> Rows:
+    """Each is done once for all the fits of a table."""
+
+    def send(batch: Batch) -> Batch:
+        return with_cells(batch, _sent(batch.X, device))
+
+    def place(rows: Rows) -> Rows:
+        size = _ROOM * len(rows) * (first.X.shape[1] * first.X.itemsize + 24)
+        room = max((free := _free_bytes(device)) - _WORKING, free / 4)
+        if isinstance(rows, RowsInParts):
+            parts = rows.parts.map(send)
+            if size <= room and parts.is_local:
+                parts = Stream(parts.run().__iter__)
+            return RowsInParts(parts, rows.sizes, rows.weight, first)
+        if size <= room:
+            return send(rows)
+        pieces = split(rows, math.ceil(2 * size / room))
+        sizes = np.array([len(piece) for piece in pieces])
+        return RowsInParts(
+            Stream(pieces.__iter__).map(send), sizes, float(rows.weights.sum()), first
+        )
+
+    if isinstance(rows, Batch) and is_on_device(rows.X):
+        return rows
+    if scipy.sparse.issparse((first := head(rows)).X):
+        raise ValueError("a sparse table cannot go to a GPU; leave device out")
+    return cached(rows, ("placed", device), place)

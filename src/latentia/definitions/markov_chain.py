@@ -1,0 +1,248 @@
+"""What the definitions share whose components follow a Markov chain."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Self, cast
+
+import numpy as np
+
+from latentia.data.batch import Batch
+from latentia.data.checks import checked_array, checked_shares
+from latentia.data.formatting import number, percent
+from latentia.data.messages import check_choice, quoted
+from latentia.data.partitioned.row_sets import inspect
+from latentia.data.types import Array, Params
+from latentia.definitions.components import ComponentDefinition
+from latentia.definitions.descriptions import levels_note, odds_ratio
+from latentia.engine.result import Result
+from latentia.engine.thread_pool import Pool
+from latentia.families.attributes import Attribute, Axis, Range
+from latentia.families.design import Design
+from latentia.families.prior import ROWS_NEEDED, Prior
+from latentia.fitting import options
+from latentia.fitting.attribute_trees import Tree
+from latentia.fitting.column_families import column_list
+from latentia.fitting.dataset import Dataset
+from latentia.fitting.definition import Attributes, Beginning, Problem
+from latentia.fitting.description import Section
+from latentia.fitting.fit import Fit
+from latentia.fitting.layout import Layout
+from latentia.models.covariate_transitions import DrivenTransitions, Logits
+from latentia.models.markov import MarkovModel, check_reachable
+from latentia.models.transitions import Transitions, long_run_shares
+
+_BEGINNINGS = {name: name for name in ("free", "stationary")}
+INITIAL = options.INITIAL._replace(choices=_BEGINNINGS)
+_STATE = (Axis.COMPONENT,)
+_FIRST = Attribute("chance at the start", Range.PROBABILITY, _STATE, can_fix=True)
+_MOVES = Attribute("chance of going", Range.PROBABILITY, 2 * _STATE, can_fix=True, joiner="to")
+_ODDS = Attribute(
+    "log odds at zero of going", Range.FREE, 2 * _STATE, can_fix=True, joiner="to", is_effect=True
+)
+_LOGIT = "transition_coef_", "transition_intercept_"
+_REVIVED = 1e-7  # a fitted zero starts a warm fit here: it costs nothing, and EM can leave it
+_ROWS_A_TRANSITION = 20  # with fewer, many that can happen are never seen
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class ChainDefinition(ComponentDefinition):
+    noun = "state"
+
+    n_components: int = 2
+    covariates: Sequence[str | int] | None = None
+    initial: str = "free"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_choice("initial", self.initial, _BEGINNINGS)
+
+    @property
+    def chain_attributes(self) -> dict[str, Attribute]:
+        """Those that follow from the others are for the covariates' means."""
+        first, moves = _FIRST, _MOVES
+        if self.initial == "stationary":
+            first = first._replace(can_fix=False, is_optional=True)
+        if not column_list(self.covariates):
+            return {"startprob_": first, "transmat_": moves}
+        slopes = _ODDS._replace(
+            noun="log odds ratio of going", axes=(*_ODDS.axes, self.driving_axis)
+        )
+        moves = moves._replace(can_fix=False, is_optional=True)
+        return {
+            "startprob_": first,
+            "transmat_": moves,
+            **dict(zip(_LOGIT, (slopes, _ODDS), strict=True)),
+        }
+
+    @property
+    def driving_axis(self) -> Axis:
+        """That of the covariates' terms."""
+        return Axis.TERM
+
+    @property
+    def mixing_names(self) -> tuple[str, ...]:
+        return tuple(name for name, own in self.chain_attributes.items() if not own.is_optional)
+
+    def _driving(self, layout: Layout) -> Design | None:
+        return layout.designs.get(self.driving_axis)
+
+    def _allowed(self, layout: Layout) -> Array:
+        """Which transitions, and then which first states, the user's zeros leave."""
+        if not layout.zeros:
+            return np.ones((self.k + 1, self.k), bool)
+        zeros = np.vstack([layout.zeros["transmat_"], layout.zeros["startprob_"]])
+        return np.asarray(checked_array("the zeros", zeros, (self.k + 1, self.k)) == 0)
+
+    def chain(self, layout: Layout) -> Transitions:
+        if len(self.held & {*_LOGIT}) == 1:
+            raise ValueError(
+                "the transitions' coefficients and intercepts can only be fixed together"
+            )
+        moves = not self.held & {"transmat_", *_LOGIT}
+        shared = (
+            self._allowed(layout),
+            np.array([*[moves] * self.k, "startprob_" not in self.held]),
+            layout.prior,
+        )
+        if design := self._driving(layout):
+            return DrivenTransitions(*shared, design, is_stationary=self.initial == "stationary")
+        return Transitions(*shared, is_stationary=self.initial == "stationary")
+
+    def _chances(self, given: Attributes, otherwise: Array) -> Array:
+        chances, k, names = otherwise.astype(np.float64), self.k, given.keys() & self.mixing_names
+        if "transmat_" in names:
+            chances[:-1] = checked_shares("each line of transmat_", given["transmat_"], (k, k))
+        if "startprob_" in names:
+            chances[-1] = checked_shares("startprob_", given["startprob_"], (k,))
+        return chances
+
+    def mixing(self, layout: Layout, given: Attributes, otherwise: Any) -> Any:
+        chain, k = self.chain(layout), self.k
+        chances = chain.completed(self._chances(given, chain.typical(otherwise)))
+        if (design := self._driving(layout)) is None:
+            return chances
+        defaults = self.export_chain(layout, otherwise)
+        slopes, intercepts = (
+            checked_array(name, given.get(name, defaults[name]), defaults[name].shape)
+            for name in _LOGIT
+        )
+        odds = design.restore(slopes.reshape(k * k, -1), intercepts.ravel()).reshape(k, k, -1)
+        return Logits(chances[-1], odds - np.einsum("iia->ia", odds)[:, None])
+
+    def export_chain(self, layout: Layout, mixing: Any) -> dict[str, Tree]:
+        found, k = _by_attribute(self.chain(layout).typical(mixing)), self.k
+        if design := self._driving(layout):
+            slopes, intercepts = design.export(mixing.odds.reshape(k * k, -1))
+            found |= zip(_LOGIT, (slopes.reshape(k, k, -1), intercepts.reshape(k, k)), strict=True)
+        return found
+
+    def derived(self, fit: Fit) -> Mapping[str, Callable[[], object]]:
+        design = self._driving(fit.layout)
+        return {
+            **super().derived(fit),
+            **({"covariate_names_": lambda: [*design.names]} if design else {}),
+        }
+
+    def check_rows(self, layout: Layout, rows: Batch) -> None:
+        super().check_rows(layout, rows)
+        check_reachable(self._allowed(layout), rows)
+
+    def starting_values(self, layout: Layout, own: Attributes, previous: Fit | None) -> Attributes:
+        given = super().starting_values(layout, own, previous)
+        if previous is None or previous.definition.k != self.k:
+            return given
+        allowed = self._allowed(previous.layout)
+        chances = np.maximum(self._chances(previous.attributes, allowed), _REVIVED * allowed)
+        revived = _by_attribute(chances / chances.sum(axis=1, keepdims=True))
+        names = (revived.keys() & self.mixing_names) - self.held - own.keys()
+        return {**given, **{name: revived[name] for name in names}}
+
+    def first_prior(self, data: Dataset, pool: Pool, *, is_started: bool) -> Prior:
+        prior = super().first_prior(data, pool, is_started=is_started)
+        if self.prior != "auto":
+            return prior
+        return prior._replace(
+            first_state=float(data.n_persons(pool) < ROWS_NEEDED * self.k),
+            transitions=float(not is_started and prior.n_rows < _ROWS_A_TRANSITION * self.k**2),
+        )
+
+    def with_zeros(self, layout: Layout, given: Attributes) -> Layout:
+        zeros = self._chances(given, np.ones((self.k + 1, self.k))) == 0
+        return replace(layout, zeros=_by_attribute(zeros)) if zeros.any() else layout
+
+    def pose(self, data: Dataset, layout: Layout, given: Beginning, pool: Pool) -> Problem:
+        layout = self.with_zeros(layout, given.values)
+        if data.has_labels and layout.zeros:
+            inspect(data.everything, partial(check_reachable, self._allowed(layout)))
+        return super().pose(data, layout, given, pool)
+
+    def doubts(self, data: Dataset, problem: Problem, result: Result[Params]) -> Iterator[str]:
+        yield from super().doubts(data, problem, result)
+        chain = cast(MarkovModel, problem.model).chain
+        if not isinstance(chain, DrivenTransitions) or self.k == 1 or not chain.free[0]:
+            return
+        blocks = result.stats.mixing.information / data.row_weight
+        if terms := dict.fromkeys(
+            term for block in blocks for term in chain.design.separating(block)
+        ):
+            yield (
+                f"perfect separation: a move is ruled in or out by {quoted(terms)}, so its odds "
+                "ratios have no finite best value; those shown are where the fit stopped"
+            )
+
+    def given_shares(self, attributes: Attributes) -> Array | None:
+        if not attributes.keys() >= {"startprob_", "transmat_"}:
+            return None
+        return long_run_shares(attributes["startprob_"], attributes["transmat_"])
+
+    def with_named_covariates(self, given: Attributes) -> tuple[Self, Attributes]:
+        if covariates := list(given.get("covariate_names_", column_list(self.covariates))):
+            given = {**given, "covariate_names_": covariates}
+        elif given.keys() & _LOGIT:
+            raise ValueError("covariate_names_ must say which columns the coefficients are for")
+        return self.with_options({"covariates": covariates or None}), given
+
+    def chain_tables(self, fit: Fit, errors: Attributes | None) -> list[Section]:
+        design = self._driving(fit.layout)
+        driven = [_odds_ratios(fit, design.names, errors)] if design and self.k > 1 else []
+        return [_transitions(fit, " The covariates are at their means." if design else ""), *driven]
+
+
+def _by_attribute(mixing: Array) -> dict[str, Tree]:
+    return {"startprob_": mixing[-1].copy(), "transmat_": mixing[:-1].copy()}
+
+
+def _transitions(fit: Fit, remark: str) -> Section:
+    moves, first, titles, rows = fit.array("transmat_"), fit.array("startprob_"), fit.titles, []
+    for j, share in enumerate(long_run_shares(first, moves)):
+        leaving = np.delete(moves[j], j).sum()
+        stay = number(1 / leaving, 10.0) if leaving > 1e-12 else "for good"
+        rows.append([titles[j], *map(percent, moves[j]), stay, percent(share), percent(first[j])])
+    header = ["from", *(f"to {title}" for title in titles), "stay", "long run", "at the start"]
+    note = (
+        'Each line gives the chances of the next row\'s state. "Stay" is how many rows a visit '
+        'lasts on average, and "long run" is the state\'s share of a very long sequence.'
+    )
+    return Section("Transitions", header, rows, [note + remark])
+
+
+def _odds_ratios(fit: Fit, terms: Sequence[str], errors: Attributes | None) -> Section:
+    titles = fit.titles
+    rows = [
+        [
+            f"{titles[i]} to {titles[j]}",
+            *(odds_ratio(fit, errors, _LOGIT[0], (i, j, t)) for t in range(len(terms))),
+        ]
+        for i, j in np.argwhere(~np.eye(len(titles), dtype=bool)).tolist()
+    ]
+    note = (
+        "One more unit of a covariate multiplies the odds of a move against staying by this, "
+        f"so 1 is no effect.{levels_note(fit)}"
+    )
+    return Section(
+        "Odds ratios of the moves",
+        ["", *terms],
+        rows,
+        [note + " In brackets, 95% intervals." * bool(errors)],
+    )

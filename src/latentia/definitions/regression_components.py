@@ -1,0 +1,324 @@
+"""What the definitions share whose components are regressions of a target on the columns."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import ClassVar, Self, cast
+
+import numpy as np
+
+from latentia.data.batch import Batch, cached, with_cells
+from latentia.data.formatting import number, percent
+from latentia.data.messages import CellError, check_choice, quoted
+from latentia.data.partitioned.row_sets import Rows, head, mapped
+from latentia.data.schema import Column, Schema
+from latentia.data.types import Array, Params
+from latentia.definitions.components import ComponentDefinition
+from latentia.definitions.descriptions import levels_note
+from latentia.engine.result import Result
+from latentia.engine.thread_pool import Pool
+from latentia.families.attributes import Attribute, Axis, Range
+from latentia.families.base import Block
+from latentia.families.design import Design
+from latentia.families.emissions import Emissions
+from latentia.families.features import not_counts
+from latentia.families.profile import Profile, survey
+from latentia.families.redundancy import Redundancy
+from latentia.families.regression import KINDS, Form, Regression
+from latentia.fitting.abilities import Fittable
+from latentia.fitting.column_families import INTERCEPT, PREDICTOR, column_list
+from latentia.fitting.dataset import Dataset
+from latentia.fitting.definition import Attributes, Problem
+from latentia.fitting.description import Card, Section
+from latentia.fitting.fit import Fit
+from latentia.fitting.from_parameters import NAMES, column_names, length_along
+from latentia.fitting.layout import Layout, check_support
+from latentia.fitting.options import Flag, PerRow, Role
+from latentia.models.regression import Regressions
+
+TARGET = PerRow(
+    "y", Role.TARGET, "target", "For regression: what to predict. --family sets its family."
+)
+TRIALS = PerRow(
+    "trials",
+    Role.GIVEN,
+    "trials",
+    "For a binomial target: the trials of each row.",
+    1,
+    bounds_target=True,
+)
+OFFSET = PerRow(
+    "offset", Role.GIVEN, "offset", "Added to the link, such as the log of an exposure.", 0
+)
+SHARING = (
+    Flag(
+        "shared",
+        "shared",
+        "Predictors whose slopes are the same in every group.",
+        "A,B",
+        names_columns=True,
+    ),
+    Flag("shared-variance", "shared_variance", "Give every group the same variance."),
+)
+_PARTS = {
+    "coef_": Attribute(
+        "coefficient", Range.FREE, (Axis.COMPONENT, Axis.TERM), can_fix=True, is_effect=True
+    ),
+    "intercept_": Attribute(
+        "intercept", Range.FREE, (Axis.COMPONENT,), can_fix=True, is_effect=True
+    ),
+    "scale_": Attribute("deviation of the errors", Range.POSITIVE, (Axis.COMPONENT,), can_fix=True),
+}
+_WORDS = {  # for the regression, and for what its coefficients change
+    "gaussian": ("linear", "{}"),
+    "poisson": ("Poisson", "the log of the mean of {}"),
+    "zero_inflated_poisson": (
+        "zero-inflated Poisson",
+        "the log of the mean of {}, but for sure zeros,",
+    ),
+    "binomial": ("logistic", "the log odds of {}"),
+}
+_MARKS = 3  # on one card
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class RegressionDefinition(ComponentDefinition):
+    usual_largest = 5
+    takes_text = True
+    kinds: ClassVar[Sequence[str]] = KINDS
+
+    n_components: int = 2
+    family: str = "gaussian"
+    shared: Sequence[str | int] = ()
+    shared_variance: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_choice("family", self.family, self.kinds)
+        if self.shared_variance and self.family != "gaussian":
+            raise ValueError(f"the {self.family} family has no variance to share")
+
+    @property
+    def parts(self) -> Mapping[str, Attribute]:
+        """The regressions' attributes, in the order of their distribution's fields."""
+        return _PARTS
+
+    def used_columns(self, schema: Schema) -> tuple[Array, Array | None]:
+        """Those of the regressions, and those of any second design."""
+        return np.arange(len(schema.columns)), None
+
+    def make_family(self, layout: Layout, block: Block, design: Design, form: Form) -> Regression:
+        return Regression(block, design, form)
+
+    def check_per_row(self, values: Mapping[str, Array], names: Mapping[str, str]) -> None:
+        def refuse(name: str, bad: Array, problem: str) -> None:
+            if (rows := np.flatnonzero(bad & (values["weights"] > 0))).size:
+                raise CellError(names[name], int(rows[0]), f"{values[name][rows[0]]:g} {problem}")
+
+        if "trials" in names and self.family != "binomial":
+            raise ValueError('trials are only for family="binomial"')
+        refuse("trials", not_counts(values["trials"]), "is not a count of trials")
+        if "y" in values and self.family != "gaussian":
+            refuse(
+                "y", not_counts(values["y"]), f"is not a count, as the {self.family} family needs"
+            )
+        if "y" in values and self.family == "binomial":
+            refuse(
+                "y", values["y"] > values["trials"], "is more successes than trials; pass trials="
+            )
+
+    def learn_layout(self, data: Dataset, pool: Pool) -> Layout:
+        def with_target(rows: Batch) -> Batch:
+            y = rows.per_row["y"] - rows.per_row["offset"] * (self.family == "gaussian")
+            return with_cells(rows, np.column_stack([rows.X, y, rows.per_row["trials"]]))
+
+        def learn(rows: Rows) -> Layout:
+            check_support(schema := data.schema, data.families, data.everything)
+            scan, d = data.scan(pool), len(schema.columns)
+            profile = survey(scan.over(mapped(rows, with_target)), [*schema.names, "y", "trials"])
+            design = Design.learn(scan, schema.columns, first, profile.mean)
+            other = (
+                None
+                if second is None
+                else design
+                if np.array_equal(first, second)
+                else Design.learn(scan, schema.columns, second, profile.mean)
+            )
+            target = profile.of(np.arange(d, d + 2))
+            return Layout(
+                schema,
+                data.families,
+                profile.of(np.arange(d)),
+                {},
+                design,
+                target,
+                covariates=other,
+            )
+
+        first, second = self.used_columns(data.schema)
+        return cached(
+            data.counted,
+            ("regression", self.family, *first, None, *([-1] if second is None else second)),
+            learn,
+        )
+
+    def emissions(self, layout: Layout) -> Emissions:
+        needed = [name for name in self.parts if name != "scale_" or self.family == "gaussian"]
+        if (held := self.held & self.parts.keys()) and not held.issuperset(needed):
+            raise ValueError(f"the regressions can only be fixed whole: {', '.join(needed)}")
+        if layout.design is None or layout.target is None:
+            raise ValueError("a regression needs predictors and a target")
+        block = Block((), layout.target, Redundancy.none(0), prior=layout.prior, k=self.k)
+        form = Form(
+            self.family,
+            positions("shared", self.shared, layout.schema, INTERCEPT),
+            bool(self.shared_variance),
+        )
+        family = self.make_family(layout, block, layout.design, form)
+        return Emissions([family], [np.arange(len(layout.families))], [family.name] if held else ())
+
+    def distributions(self, layout: Layout, attributes: Attributes) -> Attributes:
+        fields = {name[:-1]: attributes[name] for name in self.parts if name in attributes}
+        unscaled = {} if self.family == "gaussian" else {"scale": np.ones(self.k)}
+        return {Regression.name: fields | unscaled} if fields else {}
+
+    def export_parts(self, model: Fittable, params: Params) -> Attributes:
+        return dict(
+            zip(
+                self.parts,
+                cast(Regressions, model).family.export(params.components[0]),
+                strict=True,
+            )
+        )
+
+    def derived(self, fit: Fit) -> Mapping[str, Callable[[], object]]:
+        return {**super().derived(fit), "term_names_": lambda: terms_of(fit)}
+
+    def doubts(self, data: Dataset, problem: Problem, result: Result[Params]) -> Iterator[str]:
+        yield from super().doubts(data, problem, result)
+        family = cast(Regressions, problem.model).family
+        if family.is_gaussian or self.held & _PARTS.keys():
+            return
+        p = family.design.width
+        blocks = (
+            family.information.matrices(result.stats.components[0].information)[:, :p, :p]
+            / data.row_weight
+        )
+        blocks = blocks + (family.ties.of_others(blocks) if family.ties else 0.0)
+        if terms := [term for block in blocks for term in family.design.separating(block)]:
+            yield (
+                "perfect separation: within a group, the target of some rows is decided by "
+                f"{quoted(dict.fromkeys(terms))}, so a coefficient has no finite best value; those "
+                "shown are where the fit stopped"
+            )
+        is_alone = head(data.counted).heads is None
+        if (
+            self.family == "binomial"
+            and is_alone
+            and family.profile.high[1] < (needed := 2 * self.k - 1)
+        ):
+            yield (
+                f"the model may not be identified: {self.k} binomials need {needed} trials a "
+                "row, or else only the predictors tell them apart"
+            )
+
+    def completed(self, given: Attributes) -> tuple[Self, Attributes]:
+        if self.family == "gaussian":
+            return self, given
+        return self, {"scale_": np.ones(length_along(given, ("coef_",), 0, 2)), **given}
+
+    def implied_layout(self, given: Attributes) -> Layout:
+        """Unless the columns are named, any that are only covariates come last."""
+        terms = column_names(
+            {NAMES: given["term_names_"]} if "term_names_" in given else {},
+            length_along(given, ("coef_",), 1, 2),
+        )
+        own = [*dict.fromkeys([*terms, *given.get("covariate_names_", ())])]
+        names = column_names({NAMES: given.get(NAMES, own)}, len(given.get(NAMES, own)))
+        if len(names) != len(own) or ("term_names_" in given and {*names} != {*own}):
+            raise ValueError("each term must be a column of numbers; code a category as 0 and 1")
+        schema = Schema(
+            tuple(map(Column, names)), NAMES in given or names != column_names({}, len(own))
+        )
+        design, other = (
+            None if used is None else Design.plain(schema.columns, used)
+            for used in self.used_columns(schema)
+        )
+        layout = Layout.neutral(schema, (PREDICTOR,) * len(own))
+        return replace(
+            layout, design=design, covariates=other, target=Profile.implied(np.zeros(2), np.ones(2))
+        )
+
+    @property
+    def kind_in_words(self) -> str:
+        return f"{_WORDS[self.family][0]} regression"
+
+    def table(self, fit: Fit) -> Section:
+        shared = [
+            fit.layout.schema.names[a] if a >= 0 else INTERCEPT
+            for a in positions("shared", self.shared, fit.layout.schema, INTERCEPT)
+        ]
+        lines = [
+            (INTERCEPT, fit.array("intercept_")),
+            *zip(terms_of(fit), fit.array("coef_").T, strict=True),
+        ]
+        if self.family == "gaussian":
+            lines.append(("deviation of the errors", fit.array("scale_")))
+        note = (
+            "A predictor's line is the change in "
+            f"{_WORDS[self.family][1].format(target_of(fit))} for one more unit of it."
+        )
+        more = (
+            f" Every {self.noun} has the same for {quoted(shared)}."
+            if shared and self.k > 1
+            else ""
+        )
+        return by_group(fit, "Regressions", lines, note + levels_note(fit) + more)
+
+    def cards(self, fit: Fit, shares: Array, unit: str = "rows") -> list[Card]:
+        return [
+            Card(
+                title,
+                f"{percent(share)} of {unit}",
+                self._slopes(target_of(fit), terms_of(fit), line),
+            )
+            for title, share, line in zip(fit.titles, shares, fit.array("coef_"), strict=True)
+        ]
+
+    def _slopes(self, target: str, terms: list[str], slopes: Array) -> list[tuple[str, str]]:
+        """The first terms, each with the change for one more unit. A log link's is in percent."""
+        marks = []
+        for name, slope in [pair for pair in zip(terms, slopes, strict=True) if pair[1]][:_MARKS]:
+            verb, sign = ("rises", "+") if slope > 0 else ("falls", "")
+            change = sign + number(slope)
+            if self.family != "gaussian":
+                relative = 100 * np.expm1(min(slope, 700.0))
+                odds = "odds " if self.family == "binomial" else ""
+                change = f"{odds}{sign}{number(relative, abs(relative))}%"
+            marks.append((f"{target} {verb} with {name}", change))
+        return marks
+
+
+def by_group(fit: Fit, title: str, lines: Sequence[tuple[str, Array]], note: str) -> Section:
+    rows = [
+        [name, *(number(v, np.abs(values).max() / 10) for v in values)] for name, values in lines
+    ]
+    return Section(title, ["", *fit.titles], rows, [note])
+
+
+def terms_of(fit: Fit) -> list[str]:
+    return list(cast(Design, fit.layout.design).names)
+
+
+def target_of(fit: Fit) -> str:
+    return fit.notes.roles.get(TARGET.flag, "the target")
+
+
+def positions(option: str, given: object, schema: Schema, *others: str) -> Array:
+    """Of the columns that an option names, in the table's order. Each of `others` is -1."""
+    names, found = schema.names, set[int]()
+    for column in column_list(given):
+        if isinstance(column, int | np.integer) and 0 <= column < len(names):
+            column = names[column]
+        check_choice(f"column in {option}", column, [*names, *others])
+        found.add(-1 if column in others else names.index(str(column)))
+    return np.array(sorted(found), np.intp)

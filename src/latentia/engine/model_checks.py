@@ -1,0 +1,125 @@
+"""`check_model`: the properties that the engine relies on."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+
+from latentia.data import batch as batches
+from latentia.data.batch import Batch
+from latentia.data.custom_model import as_rows
+from latentia.data.types import Array
+from latentia.engine import batching, trees
+from latentia.engine.abilities import Abilities
+from latentia.engine.climb import Climb, NotFinite
+from latentia.engine.executor import Executor
+from latentia.engine.model import Model
+from latentia.engine.result import ObjectiveDecreased, Settings
+from latentia.engine.search import starting_rows
+from latentia.engine.thread_pool import Pool
+
+_STARTS, _STEPS = 3, 25  # enough to meet a fault
+_LARGE, _FEW_STEPS = 100_000, 8  # rows from which one shorter start must do
+
+
+def check_model(model: Model[Any, Any], data: Any, *, groups: Any = None) -> None:
+    """Raise `AssertionError` unless statistics add, weights equal copies and the objective rises.
+
+    It warns of parameters that never change.
+
+    Args:
+        model: Anything with `initialize`, `e_step` and `m_step`.
+        data: A table or a `Batch`, as for `em`.
+        groups: As for `em`.
+
+    Examples:
+        >>> class Mean:
+        ...     def initialize(self, sample, rng):
+        ...         return 0.0
+        ...     def e_step(self, mean, batch):  # which forgets the weights
+        ...         return (batch.X.sum(), len(batch)), -((batch.X - mean) ** 2).sum()
+        ...     def m_step(self, mean, stats):
+        ...         return stats[0] / stats[1]
+        >>> lt.check_model(Mean(), [[1.0], [2.0], [4.0]])
+        Traceback (most recent call last):
+        AssertionError: a weight does not count as that many copies...
+    """
+    abilities, rng = Abilities(model), np.random.default_rng(0)
+    rows = as_rows(data, groups)
+    starts, steps = (_STARTS, _STEPS) if len(rows) < _LARGE else (1, _FEW_STEPS)
+    settings, few = Settings(solver="plain", tol=0, max_iter=steps), batching.witnesses(rows, rng)
+    still, is_flat = [], True
+    with Pool() as pool:
+        for _ in range(starts):
+            whole = Executor(rows, pool, abilities.cost)
+            params = model.initialize(starting_rows(abilities, whole, rng), rng)
+            _check_sums(model, params, few, rng)
+            try:
+                executor = Executor(rows, pool, batching.likely_cost(rows, params))
+                climb = Climb(abilities, executor, settings, params)
+                first = climb.objective
+                climb.run()
+            except (ObjectiveDecreased, NotFinite) as error:
+                raise AssertionError(str(error)) from error
+            still.append(_unchanged(params, climb.point.params))
+            is_flat &= all(objective == first for objective in climb.trace)
+    _check_motion(still, is_flat, first)
+
+
+def _unchanged(before: Any, after: Any) -> dict[str, tuple[Array, Array]]:
+    """For each array of floats, which entries could have moved and did not, and which did."""
+    found, ended = {}, dict(trees.named_leaves(after, "params"))
+    for name, old in trees.named_leaves(before, "params"):
+        if trees.is_float(old) and np.shape(ended.get(name, ())) == np.shape(old):
+            same = np.isclose(ended[name], old, rtol=1e-13, atol=0)
+            found[name] = same & ~np.isin(old, (0, 1)), ~same
+    return found
+
+
+def _check_motion(
+    starts: list[dict[str, tuple[Array, Array]]], is_flat: bool, objective: float
+) -> None:
+    if is_flat and any(moved.any() for start in starts for _, moved in start.values()):
+        raise AssertionError(
+            f"the objective stays at {objective:g} while the parameters move. e_step must return "
+            "the batch's log-likelihood: the stop, the search and the checks all go by it"
+        )
+    found = []
+    for name, (first, _) in starts[0].items():
+        each = [start.get(name, (first, first))[0] for start in starts]
+        still = np.all([own for own in each if own.shape == first.shape], axis=0)
+        if still.any():
+            found.append(
+                name if still.all() else f"{still.sum():,} of the {still.size:,} in {name}"
+            )
+    if found:
+        warnings.warn(
+            f"no step changed {', '.join(found[:5])}. Unless they are held on purpose, update them "
+            "in m_step",
+            stacklevel=3,
+        )
+
+
+def _check_sums(model: Model[Any, Any], params: Any, rows: Batch, rng: np.random.Generator) -> None:
+    within = batching.rounding(rows)
+    if fault := batching.fault_in_sums(model, params, rows, within):
+        raise AssertionError(
+            f"the results of two batches do not add up to that of both ({fault}), {batching.CUT}"
+        )
+    if rows.groups is not None and (rows.weights == 1).all():
+        return  # what a weight means within a group is the model's to say, once there are any
+    ends = np.arange(len(rows) + 1) if rows.heads is None else batches.sequence_ends(rows)
+    copies = rng.integers(2, 5, len(ends) - 1).repeat(np.diff(ends))
+    weighted = batching.expect(
+        model, params, batches.with_arrays(rows, weights=rows.weights * copies)
+    )
+    copied = [batching.expect(model, params, rows[copies > i]) for i in range(copies.max())]
+    fault = batching.difference(weighted, copied, within)
+    if fault and rows.groups is not None:  # the copies may also be further rows of the same group
+        repeated = batching.expect(model, params, rows[np.arange(len(rows)).repeat(copies)])
+        fault = batching.difference(weighted, [repeated], within)
+    if fault:
+        raise AssertionError(
+            f"a weight does not count as that many copies: {fault}. Multiply each row's part by "
+            "batch.weights, and use their sum in place of the number of rows"
+        )

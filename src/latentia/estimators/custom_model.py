@@ -1,0 +1,154 @@
+"""`em` fits any model, and the rest use its result."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, Literal
+
+from latentia.data.batch import Batch, by_unit
+from latentia.data.custom_model import as_batch, as_rows
+from latentia.data.empty_rows import without_weightless
+from latentia.data.partitioned.row_sets import row_weight
+from latentia.engine import discrete
+from latentia.engine.abilities import Abilities
+from latentia.engine.batching import executor_for
+from latentia.engine.model import Model, Params
+from latentia.engine.result import Result, Settings, Step
+from latentia.engine.search import solve
+from latentia.engine.seeds import Seed, generator
+from latentia.engine.thread_pool import Pool
+from latentia.estimators.base import warn
+from latentia.fitting.criteria import criteria as fitted_criteria
+from latentia.fitting.solving import ending
+from latentia.inference import custom_model
+
+
+def em(
+    model: Model[Params, Any],
+    data: Any,
+    *,
+    groups: Any = None,
+    start: Params | None = None,
+    n_init: int | Literal["auto"] = 1,
+    solver: str = "auto",
+    tol: float | Literal["auto"] = "auto",
+    max_iter: int = 1000,
+    random_state: Seed = None,
+    n_jobs: int | None = None,
+    callback: Callable[[Step], Any] | None = None,
+) -> Result[Params]:
+    """Fit a model by expectation-maximization.
+
+    Args:
+        model: Anything with `initialize`, `e_step` and `m_step`.
+        data: An array, a sparse matrix, a data frame, a Dask collection or a `scan`; or a
+            `Batch` of one with weights. A flat array is one column, and text becomes codes.
+        groups: A label for each row, or a column's name. No batch parts the rows of a group.
+        start: Parameters to start from. They are run alone.
+        n_init: How many starts to run; "auto" searches until they agree.
+        solver: "plain", "squarem", "online", or "auto" for SQUAREM wherever it is safe.
+        tol: "auto" stops when about 0.001 of log-likelihood is left to gain. A number is the
+            least gain a row in one step, and 0 runs exactly `max_iter` steps.
+        max_iter: The most steps for one start.
+        random_state: The seed of the starts.
+        n_jobs: Threads. The result does not depend on it.
+        callback: Called after each step with its `params`, `objective` and `n_iter`. With
+            several starts, calls may come from several threads.
+
+    Returns:
+        The parameters, their objective, and how the fit went.
+
+    Raises:
+        ValueError: If the table has to be cut, and the statistics of its parts do not add.
+        ObjectiveDecreased: If a step lowers the objective by more than rounding.
+
+    Examples:
+        >>> class Mean:  # of a normal, where missing cells are the hidden variable
+        ...     def initialize(self, sample, rng):
+        ...         return 0.0
+        ...     def e_step(self, mean, batch):
+        ...         x, w = np.nan_to_num(batch.X[:, 0], nan=mean), batch.weights
+        ...         return (w @ x, w.sum()), -w @ (x - mean) ** 2 / 2
+        ...     def m_step(self, mean, stats):
+        ...         return stats[0] / stats[1]
+        >>> print(round(lt.em(Mean(), [[1.0], [3.0], [np.nan]]).params, 1))
+        2.0
+    """
+    abilities, settings = Abilities(model), Settings(n_init, solver, tol, max_iter, callback)
+    with Pool(n_jobs) as pool:
+        rows = as_rows(data, groups)
+        executor = executor_for(abilities, rows, pool, start, is_online=solver == "online")
+        result = solve(abilities, executor, settings, generator(random_state), start)
+    warn(ending(result))
+    return replace(
+        result, levels=(rows if isinstance(rows, Batch) else rows.head).levels, model=model
+    )
+
+
+def rows_for(result: Result[Any], X: Any, groups: Any) -> Batch:
+    return without_weightless(as_batch(X, groups, result.levels))
+
+
+def posterior(result: Result[Any], X: Any) -> Any:
+    """The probabilities of the hidden values, for the result of `em` on a `DiscreteModel`.
+
+    Args:
+        result: That of `em`.
+        X: A table in memory. Text gets the codes that it had in the fit.
+
+    Returns:
+        (n, k) probabilities.
+
+    Examples:
+        >>> class Coins(lt.DiscreteModel):
+        ...     initialize = lambda self, sample, rng: np.array([0.3, 0.6])
+        ...     log_joint = lambda self, p, X: X * np.log(p) + (10 - X) * np.log(1 - p)
+        ...     statistics = lambda self, X, q: (X[:, 0] @ q, 10 * q.sum(axis=0))
+        ...     m_step = lambda self, p, stats: stats[0] / stats[1]
+        >>> lt.posterior(lt.em(Coins(), [1, 2, 8, 9]), [1, 5]).round(2)
+        array([[1. , 0. ],
+               [0.5, 0.5]])
+    """
+    if not isinstance(getattr(result, "model", None), discrete.DiscreteModel):
+        raise TypeError(
+            "posterior takes the result of em on a DiscreteModel; an estimator has predict_proba"
+        )
+    return discrete.posterior(result.model, result.params, as_batch(X, levels=result.levels))
+
+
+def criteria(result: Result[Any], X: Any, *, groups: Any = None) -> dict[str, float]:
+    """The information criteria of the result of `em`.
+
+    The free parameters are counted by how the M-step responds to reweighted rows, unless the model has an
+    attribute `n_parameters`. With `groups`, n is their number.
+
+    Args:
+        result: That of `em`.
+        X: The table that it was fitted on, in memory.
+        groups: As for `em`.
+
+    Returns:
+        "log_likelihood", "n_parameters", "aic", "bic", "sabic" and "caic".
+
+    Examples:
+        >>> class Mean:
+        ...     initialize = lambda self, sample, rng: 0.0
+        ...     def e_step(self, mean, batch):
+        ...         x, w = batch.X[:, 0], batch.weights
+        ...         return (w @ x, w.sum()), -w @ (x - mean) ** 2 / 2
+        ...     m_step = lambda self, mean, stats: stats[0] / stats[1]
+        >>> found = lt.criteria(lt.em(Mean(), [1.0, 3.0]), [1.0, 3.0])
+        >>> found["n_parameters"], found["aic"]
+        (1, 4.0)
+    """
+    if not isinstance(result, Result):
+        raise TypeError("criteria takes the result of em; an estimator has bic and aic")
+    rows = rows_for(result, X, groups)
+    size, unit = custom_model.count_parameters(result.model, result.params, rows), row_weight(rows)
+    total, weight = (
+        float(result.model.e_step(result.params, rows)[1]),
+        float(by_unit(rows, rows.weights)[1].sum()),
+    )
+    found = fitted_criteria(total, size, weight, unit)
+    return {"log_likelihood": total, "n_parameters": size} | {
+        key: found[key] for key in found if key != "icl"
+    }

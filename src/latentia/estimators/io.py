@@ -1,0 +1,146 @@
+"""A fitted estimator from a file, as a summary, and as a page."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from sklearn.pipeline import Pipeline
+
+import latentia
+from latentia.data.batch import on_host
+from latentia.data.files.paths import Source
+from latentia.data.types import is_in_parts
+from latentia.definitions.catalogue import CATALOGUE
+from latentia.engine.result import Result
+from latentia.estimators.attributes import DEFINITIONS, adopt, fit_of
+from latentia.estimators.base import Estimator, arguments_of
+from latentia.estimators.inference import Selection, choice_of
+from latentia.fitting import saving
+from latentia.fitting.description import Section
+from latentia.fitting.options import Role
+from latentia.fitting.reading import new_rows, pieces_of
+from latentia.inference.diagnosis import Diagnosis
+from latentia.inference.three_step import ThreeStep
+from latentia.report import columns, custom_model, diagnostics, selection
+from latentia.report.summary import Summary, sections
+
+
+def load(path: Source, families: Sequence[type] = ()) -> Any:
+    """The estimator that `save` wrote. No code in the file is ever run.
+
+    Args:
+        path: A file from an estimator's `save`, or from `latentia fit --save`.
+        families: The classes of any families of your own that the model has.
+
+    Returns:
+        The fitted estimator.
+
+    Raises:
+        ValueError: If the file is cut, foreign, too large, or from a newer release.
+
+    Examples:
+        >>> lt.KMeans(2).fit([[0.0], [1.0], [9.0]]).save("model.lt")
+        >>> lt.load("model.lt").cluster_centers_.tolist()
+        [[0.5], [9.0]]
+    """
+    fit = saving.load(path, CATALOGUE, families)
+    getattr(latentia, fit.definition.name, None)  # its class is known once it is imported
+    kind = next(kind for kind, its in DEFINITIONS.items() if its is type(fit.definition))
+    adopt(estimator := kind(**fit.definition.options), fit)
+    return estimator
+
+
+def summary(fitted: Any, errors: Mapping[str, Any] | None = None) -> Summary:
+    """The fit in the table's units: what was found, what sets each part apart, and how it went.
+
+    Args:
+        fitted: Any fitted estimator or `Pipeline`; or the result of `em`, `select`, `diagnose` or
+            `three_step`.
+        errors: The result of `standard_errors`, to show as well.
+
+    Returns:
+        An object that prints as text, and shows as HTML in a notebook.
+
+    Examples:
+        >>> print(lt.summary(lt.KMeans(2).fit([[0.0], [1.0], [9.0]])))
+        K-means with 2 groups, on 3 rows and 1 column
+        ...
+    """
+    if isinstance(fitted, Result):
+        return Summary(custom_model.sections(fitted, errors))
+    if isinstance(fitted, Diagnosis):
+        return Summary(diagnostics.diagnosis(fitted))
+    if isinstance(fitted, ThreeStep):
+        return Summary([diagnostics.three_step(fitted)])
+    if isinstance(fitted, Selection):
+        chosen = choice_of(fitted)
+        return Summary([*selection.sections(chosen), *sections(chosen.best, errors)])
+    if isinstance(fitted, Pipeline):
+        steps = ", ".join(type(step).__name__ for _, step in fitted.steps[:-1])
+        before = Section(
+            "Pipeline", notes=[f"Columns and their units are those that come out of {steps}."]
+        )
+        return Summary([*[before] * bool(steps), *sections(fit_of(fitted[-1]), errors)])
+    if not isinstance(fitted, Estimator):
+        raise TypeError(f"summary takes a fitted Latentia estimator, not {type(fitted).__name__}")
+    return Summary(sections(fit_of(fitted), errors))
+
+
+def write_report(
+    fitted: Any,
+    X: Any,
+    y: Any = None,
+    *,
+    path: str | os.PathLike[str],
+    errors: Mapping[str, Any] | None = None,
+    report_cells: bool = False,
+    **per_row: Any,
+) -> None:
+    """Write the page of `latentia fit --report`: one HTML file that works offline.
+
+    Args:
+        fitted: Any fitted estimator, or the result of `select`.
+        X: The rows to draw and to look through. Of a scan or a Dask collection, the first part.
+        y: The target, for a model that has one.
+        path: The file to write.
+        errors: The result of `standard_errors`, to show as well.
+        report_cells: Whether the page may quote cells of single rows.
+        **per_row: As for `fit`, such as `labels` or `sequences`.
+
+    Examples:
+        >>> birds = lt.read("examples/penguins.csv").drop_columns(["species", "year"])
+        >>> lt.write_report(lt.Mixture(3).fit(birds), birds, path="penguins.html")
+    """
+    from latentia.report import page
+
+    chosen = choice_of(fitted) if isinstance(fitted, Selection) else None
+    fit = fit_of(estimator := fitted.best if chosen else fitted)
+    arguments, source = arguments_of(estimator, y, per_row), "the table"
+    if is_in_parts(X):
+        (X, arguments, _), source = (
+            pieces_of(fit.definition, X, arguments).parts.only([0]).run()[0],
+            "the table, drawn on its first part",
+        )
+    if fit.definition.argument(Role.TARGET) and (
+        name := y if isinstance(y, str) else getattr(y, "name", None)
+    ):
+        fit = replace(fit, notes=fit.notes._replace(roles={**fit.notes.roles, "target": str(name)}))
+    rows, doubts = on_host(new_rows(fit, X, arguments)), [notice.message for notice in fit.warnings]
+    uses = columns.describe(columns.fitted_families(fit), fit.notes.ignored)
+    page.write(
+        page.Findings(
+            source,
+            fit,
+            rows,
+            np.arange(len(rows)) + 1,
+            uses,
+            chosen,
+            None,
+            doubts,
+            errors,
+            report_cells,
+        ),
+        path,
+    )

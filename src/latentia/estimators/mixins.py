@@ -1,0 +1,161 @@
+"""Methods that several estimators have. They only forward, and share no state."""
+
+from typing import Any
+
+import numpy as np
+
+from latentia.data.partitioned.row_sets import weight_of
+from latentia.data.sequences import heads_of
+from latentia.data.types import Array
+from latentia.engine.result import check_count
+from latentia.estimators.attributes import adopt, fit_of, is_fitted, unchanged_on_failure
+from latentia.estimators.base import arguments_of
+from latentia.fitting import partial_fit, prediction
+from latentia.fitting.reading import counted_rows
+from latentia.inference.multiple_imputation import imputations
+
+
+class Likelihood:
+    """In these methods `per_row` is whatever else `fit` takes for each row, such as `labels`."""
+
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None, **per_row: Any) -> float:
+        """The mean log-likelihood of a row."""
+        fit = fit_of(self)
+        rows = counted_rows(fit, X, arguments_of(self, y, per_row, sample_weight=sample_weight))
+        return prediction.objective(fit, rows) / weight_of(rows)
+
+    def score_samples(self, X: Any, y: Any = None, **per_row: Any) -> Any:
+        """Each row's log-likelihood."""
+        return prediction.for_each_row(
+            fit_of(self), X, arguments_of(self, y, per_row), prediction.scores, float
+        )
+
+    def bic(self, X: Any, y: Any = None, sample_weight: Any = None, **per_row: Any) -> float:
+        """The Bayesian information criterion; lower is better."""
+        return criterion("bic", self, X, y, sample_weight, per_row)
+
+    def aic(self, X: Any, y: Any = None, sample_weight: Any = None, **per_row: Any) -> float:
+        """Akaike's information criterion; lower is better."""
+        return criterion("aic", self, X, y, sample_weight, per_row)
+
+
+def criterion(
+    name: str, estimator: Any, X: Any, y: Any, weights: Any, per_row: dict[str, Any]
+) -> float:
+    arguments = arguments_of(estimator, y, per_row, sample_weight=weights)
+    return prediction.criterion(name, fit_of(estimator), X, arguments)
+
+
+class Imputing:
+    def impute(self, X: Any, *, draws: int | None = None, **per_row: Any) -> Any:
+        """The same kind of table, with each missing cell at its expected value or likeliest level.
+
+        With `draws`, a list of that many tables for multiple imputation. Their cells are drawn, and
+        so are the parameters behind each, so X must be the table that was fitted.
+        """
+        if draws is None:
+            return prediction.impute(fit_of(self), X, per_row)
+        return imputations(fit_of(self), X, per_row, draws)
+
+
+class Clustering(Imputing):
+    def predict(self, X: Any, **per_row: Any) -> Any:
+        """The likeliest group of each row, and -1 for an outlier; for a chain, the likeliest path."""
+        return prediction.for_each_row(fit_of(self), X, per_row, prediction.labels, np.int64)
+
+    def fit_predict(
+        self: Any,
+        X: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        *,
+        start: Any = None,
+        **per_row: Any,
+    ) -> Any:
+        """Fit, and return each row's group."""
+        return self.fit(X, y, sample_weight, start=start, **per_row).predict(X, **per_row)
+
+    def predict_proba(self, X: Any, **per_row: Any) -> Any:
+        """The (n, k) posterior probabilities of the groups."""
+        fit = fit_of(self)
+        return prediction.for_each_row(
+            fit, X, per_row, prediction.probabilities, float, fit.n_groups
+        )
+
+    def icl(self, X: Any, y: Any = None, sample_weight: Any = None, **per_row: Any) -> float:
+        """BIC plus a penalty for rows that are hard to assign; lower is better."""
+        return criterion("icl", self, X, y, sample_weight, per_row)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()  # type: ignore[misc]
+        tags.estimator_type = "density_estimator"
+        return tags
+
+
+class Incremental:
+    def partial_fit(
+        self: Any,
+        X: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        *,
+        start: Any = None,
+        **per_row: Any,
+    ) -> Any:
+        """Take one step of online EM on a batch of rows.
+
+        The first call is a whole fit of its batch, and fixes the columns, their levels and their
+        spreads. Later calls go on from any fit, a loaded one too. Old batches fade, so the rows
+        should come in a random order.
+        """
+        with unchanged_on_failure(self):
+            if is_first := not is_fitted(self):
+                self.fit(X, y, sample_weight, start=start, **per_row)
+            elif start is not None:
+                raise ValueError("start is for the first call of partial_fit only")
+            fit = fit_of(self)
+            rows = counted_rows(fit, X, arguments_of(self, y, per_row, sample_weight=sample_weight))
+            adopt(self, (partial_fit.remembering if is_first else partial_fit.updated)(fit, rows))
+        return self
+
+
+class Regressing:
+    """In these methods `per_row` is whatever else `fit` takes for each row, such as `trials`."""
+
+    def predict(self, X: Any, *, trials: Any = None, **per_row: Any) -> Any:
+        """The expected target of each row, over all the groups or states. For one trial, a probability."""
+        return prediction.for_each_row(
+            fit_of(self), X, {"trials": trials, **per_row}, prediction.predictions, float
+        )
+
+    def posterior(self, X: Any, y: Any, **per_row: Any) -> Any:
+        """The (n, k) probabilities of the groups or states, given the targets."""
+        fit, arguments = fit_of(self), arguments_of(self, y, per_row)
+        return prediction.for_each_row(fit, X, arguments, prediction.probabilities, float, fit.k)
+
+    def assign(self, X: Any, y: Any, **per_row: Any) -> Any:
+        """Each row's likeliest group, given the targets; for a chain, the likeliest path."""
+        return prediction.for_each_row(
+            fit_of(self), X, arguments_of(self, y, per_row), prediction.labels, np.int64
+        )
+
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None, **per_row: Any) -> float:
+        """R squared of `predict`."""
+        fit, arguments = fit_of(self), arguments_of(self, y, per_row, sample_weight=sample_weight)
+        return prediction.r_squared(fit, counted_rows(fit, X, arguments), "y")
+
+    def icl(self, X: Any, y: Any = None, sample_weight: Any = None, **per_row: Any) -> float:
+        """BIC plus a penalty for rows that are hard to assign; lower is better."""
+        return criterion("icl", self, X, y, sample_weight, per_row)
+
+    def sample(self, X: Any, **per_row: Any) -> tuple[Array, Array]:
+        """A new target for each row of predictors, and the group or state that it came from."""
+        return prediction.sample_beside(fit_of(self), X, per_row)
+
+
+def sequences_drawn(estimator: Any, n_samples: int | None, lengths: Any) -> tuple[Any, Array]:
+    fit = fit_of(estimator)
+    if n_samples is not None:
+        check_count("n_samples", n_samples)
+    heads = heads_of([n_samples or 1] if lengths is None else lengths, n_samples)
+    return prediction.sample(fit, len(heads), heads)

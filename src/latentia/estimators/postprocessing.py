@@ -1,0 +1,89 @@
+"""From components to answers: groups of any shape, their typical rows, and rows that fit none."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone
+
+from latentia.data.devices import to_host
+from latentia.data.types import Array
+from latentia.engine.result import check_count
+from latentia.estimators.attributes import adopt, fit_of
+from latentia.estimators.base import arguments_of
+from latentia.fitting import prediction
+from latentia.inference import anomalies, merging
+from latentia.inference.exemplars import check_has_groups, most_typical, typicality
+
+
+def merge(
+    fitted: Any, X: Any, y: Any = None, *, n_groups: int | None = None, **per_row: Any
+) -> Any:
+    """Join components that overlap into groups, which may then have any shape.
+
+    Args:
+        fitted: A fitted estimator with probabilities of groups. It is not changed.
+        X: Rows on which to measure the overlap, usually those of the fit.
+        y: The target, for a model that has one.
+        n_groups: How many to end with. By default, groups are joined until all are well parted.
+        **per_row: As for `fit`. With `labels`, components join the known class whose rows they hold.
+
+    Returns:
+        A fitted estimator with the same parameters and density. `predict`, `predict_proba`, summaries and
+        plots go by the groups, and `groups_` has the group of each component.
+
+    Examples:
+        >>> X = np.r_[np.linspace(0, 1, 200), np.linspace(5, 6, 100)][:, None]
+        >>> lt.merge(lt.GaussianMixture(5, random_state=0).fit(X), X).predict([[0], [1], [6]])
+        array([0, 0, 1])
+    """
+    fit = merging.merge(fit_of(fitted), X, arguments_of(fitted, y, per_row), n_groups)
+    adopt(merged := clone(fitted), fit)
+    return merged
+
+
+def exemplars(fitted: Any, X: Any, y: Any = None, *, n: int = 5, **per_row: Any) -> Array:
+    """Each group's most typical rows: where its density is highest, or for k-means nearest to its centre.
+
+    Args:
+        fitted: A fitted estimator with groups.
+        X: The rows to choose from. Those with fewer empty cells come first.
+        y: The target, for a model that has one.
+        n: How many for each group.
+        **per_row: As for `fit`, such as `sequences`.
+
+    Returns:
+        (k, n) row numbers, the most typical first. They end in -1 where a group has fewer rows.
+
+    Examples:
+        >>> X = [[0.0], [1.0], [3.0], [9.0]]
+        >>> lt.exemplars(lt.KMeans(2).fit(X), X, n=2).tolist()
+        [[1, 0], [3, -1]]
+    """
+    check_count("n", n)
+    check_has_groups(fit := fit_of(fitted))
+    figures = prediction.for_each_row(
+        fit, X, arguments_of(fitted, y, per_row), typicality, float, 3
+    )
+    return most_typical(np.asarray(to_host(figures)), fit.k, n)
+
+
+def threshold(fitted: Any, X: Any, y: Any = None, *, rate: float = 0.01, **per_row: Any) -> float:
+    """The value of `score_samples` below which a given share of new rows falls.
+
+    Args:
+        fitted: Any fitted estimator.
+        X: The rows of the fit, which are then scored by fits that left them out; or other normal rows.
+        y: The target, for a model that has one.
+        rate: The share.
+        **per_row: As for `fit`, such as `sample_weight`.
+
+    Returns:
+        The threshold, for rows that have all their cells.
+
+    Examples:
+        >>> seen, new = np.random.default_rng(0).normal(size=(2, 1000, 3))
+        >>> model = lt.GaussianMixture().fit(seen)
+        >>> print((model.score_samples(new) < lt.threshold(model, seen, rate=0.1)).mean().round(1))
+        0.1
+    """
+    return anomalies.threshold(fit_of(fitted), X, arguments_of(fitted, y, per_row), rate)

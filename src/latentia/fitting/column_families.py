@@ -1,0 +1,171 @@
+"""Which family each column gets, by the user's choice or by its type."""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import cast
+
+import numpy as np
+import scipy
+
+from latentia.data.list_columns import owner_of
+from latentia.data.messages import check_choice
+from latentia.data.row_arguments import CENSORED, row_flags
+from latentia.data.schema import Schema
+from latentia.data.tables import Table
+from latentia.data.types import Array
+from latentia.families.catalogue import family_of, is_family, name_of
+from latentia.families.custom_family import Family
+
+Choice = str | type[Family]
+Families = Choice | Mapping[str | int, Choice] | None
+
+PREDICTOR = "predictor"  # in place of a family, for a column that is not modelled
+INTERCEPT = "intercept"  # among the columns that an option names
+CATEGORY_PREDICTOR = "predictor with levels"  # even if it holds numbers
+_FEW_LEVELS, _FEW_ROWS = 12, 15
+
+
+def is_identifier(n_values: int, n_rows: float) -> bool:
+    """Few rows for each of many values, as of the names of patients with some visits each."""
+    return n_values > _FEW_LEVELS and n_rows / n_values < min(n_values / 2, _FEW_ROWS)
+
+
+def refuse_identifiers(
+    schema: Schema, families: Sequence[str], chosen: Collection[str], n_rows: float
+) -> None:
+    """A model would fit their accidents, and hold every one. A predictor needs only some rows a level."""
+    for (name, levels), family in zip(schema.columns, families, strict=True):
+        n = len(levels or ())
+        if family != PREDICTOR and name not in chosen and is_identifier(n, n_rows):
+            remedy = f', or pass families={{"{name}": "categorical"}}'
+        elif family == PREDICTOR and n > max(_FEW_LEVELS, n_rows / 2):
+            remedy = ""
+        else:
+            continue
+        raise ValueError(
+            f'column "{name}" looks like an identifier: it has {n:,} values in {n_rows:,.0f} rows; '
+            f"leave it out{remedy}"
+        )
+
+
+def chosen_families(families: Families, names: list[str]) -> dict[str, str]:
+    """The user's choice of a family, by column name. Columns may be given by position."""
+    if families is not None and not isinstance(families, str | type | Mapping):
+        raise ValueError(
+            f"families must be a name, a class, or a dict from column to either, not {families!r}"
+        )
+    pairs = (
+        dict.fromkeys(names, families) if isinstance(families, str | type) else families or {}
+    ).items()
+    known, chosen = set(names), dict[str, str]()
+    for column, family in pairs:
+        by_position = isinstance(column, int | np.integer) and 0 <= column < len(names)
+        name = names[int(column)] if by_position else str(column)
+        parts = [name] if name in known else [part for part in names if owner_of(part) == name]
+        if not parts:
+            check_choice("column", name, names)
+        chosen |= dict.fromkeys(parts, name_of(family))
+    if len({family_of(name) for name in chosen.values()}) > len({*chosen.values()}):
+        raise ValueError("two of the families have one name; give each class a name of its own")
+    return chosen
+
+
+def column_list(given: object) -> list[str | int]:
+    """One column or many, from any kind of collection."""
+    if given is None:
+        return []
+    return (
+        list(given)
+        if isinstance(given, Iterable) and not isinstance(given, str)
+        else [cast(str, given)]
+    )
+
+
+def with_covariates(families: Families, covariates: object, names: list[str]) -> dict[str, str]:
+    """The same, where some columns only predict."""
+    predictors = chosen_families(dict.fromkeys(column_list(covariates), "gaussian"), names)
+    chosen = chosen_families(families, names)
+    as_levels = chosen if isinstance(families, Mapping) else {}
+    return chosen | {
+        name: CATEGORY_PREDICTOR if as_levels.get(name) == "categorical" else PREDICTOR
+        for name in predictors
+    }
+
+
+def learn_schema(
+    table: Table, chosen: Mapping[str, str], leave_out: set[str], weights: Array
+) -> Schema:
+    for name in leave_out:
+        if chosen.get(name) in (PREDICTOR, CATEGORY_PREDICTOR):
+            raise ValueError(f'column "{name}" is a covariate, and cannot have another use')
+    if scipy.sparse.issparse(table.cells):
+        check_sparse([chosen.get(name, "gaussian") for name in table.names])
+
+    def is_category(position: int) -> bool:
+        name = table.names[position]
+        if (family := chosen.get(name, PREDICTOR)) != PREDICTOR:
+            return family in ("categorical", CATEGORY_PREDICTOR)
+        if table.is_temporal(position):
+            raise ValueError(
+                f'column "{name}" holds dates or times; leave it out, or turn it into numbers'
+            )
+        return not table.is_numeric(position)
+
+    return Schema.learn(table, leave_out, is_category, None if weights.all() else weights > 0)
+
+
+def families_of(
+    schema: Schema, chosen: Mapping[str, str], otherwise: str | None = None
+) -> tuple[str, ...]:
+    families = [
+        chosen.get(c.name, otherwise or ("gaussian" if c.levels is None else "categorical"))
+        for c in schema.columns
+    ]
+    return tuple(PREDICTOR if family == CATEGORY_PREDICTOR else family for family in families)
+
+
+def with_cofactor(schema: Schema, families: Sequence[str], cofactor: float | None) -> Schema:
+    """Only measurements go through the arcsinh."""
+    if not cofactor:
+        return schema
+    are_measured = (is_family(name) and family_of(name).is_correlated for name in families)
+    return replace(schema, cofactors=tuple(float(cofactor) * own for own in are_measured))
+
+
+def check_sparse(families: Collection[str]) -> None:
+    if not all(is_family(name) and family_of(name).takes_sparse for name in set(families)):
+        raise TypeError('sparse input needs families="multinomial"; otherwise pass X.toarray()')
+
+
+def censored_cells(
+    table: Table, schema: Schema, families: Sequence[str], masks: Mapping[str, object]
+) -> Array:
+    """(n, d). A mask with no column's name is for the times: the one column that can be meant."""
+    able = [
+        a for a, name in enumerate(families) if is_family(name) and family_of(name).takes_censored
+    ]
+    found = np.zeros((table.n_rows, len(families)), bool)
+    for key, mask in masks.items():
+        name, places = (
+            key.removeprefix(CENSORED)[1:],
+            [a for a in able if families[a] != "gaussian"] or able,
+        )
+        if name:
+            name = (
+                schema.names[int(name)]
+                if not schema.named and name.isdecimal() and int(name) < len(families)
+                else name
+            )
+            check_choice("column in censored", name, schema.names)
+            places = [schema.names.index(name)]
+        if len(places) != 1:
+            raise ValueError(
+                "say which column is censored, as in censored={column: mask}, or give it "
+                "the family weibull or lognormal"
+            )
+        if (a := places[0]) not in able:
+            raise ValueError(
+                f'column "{name}" is {families[a]}, and that family cannot take censored cells'
+            )
+        found[:, a] = row_flags(table, mask, CENSORED)
+    return found

@@ -1,0 +1,67 @@
+"""The first fit after an install: a second process compiles the passes, while this one makes a start."""
+
+import contextlib
+import os
+import pickle
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Iterator
+
+import numpy as np
+
+from latentia import kernels
+from latentia.data.batch import Batch, with_cells
+from latentia.data.partitioned import row_sets
+from latentia.engine.abilities import has
+from latentia.engine.thread_pool import Pool
+from latentia.fitting.abilities import Rehearses
+from latentia.fitting.dataset import Dataset
+from latentia.fitting.definition import Definition, Problem
+
+_ROWS = 512  # of the sample that shows which kernels the table needs
+
+
+@contextlib.contextmanager
+def rehearsing(
+    definition: Definition, data: Dataset, problem: Problem, pool: Pool
+) -> Iterator[None]:
+    """The helper starts only if a kernel turns out not to be in the cache, and ends with the fit."""
+    if not has(problem.model, Rehearses) or not isinstance(rows := data.counted, Batch):
+        yield
+        return
+
+    def start_helper() -> None:
+        if pool.size == 1 or getattr(sys, "frozen", False) or not isinstance(rows.X, np.ndarray):
+            return
+        sample = row_sets.sample(rows, _ROWS, np.random.default_rng(0))
+        # Without a helper, this process simply compiles everything.
+        with contextlib.suppress(OSError, pickle.PicklingError, AttributeError, TypeError):
+            job = pickle.dumps((definition, problem.layout, with_cells(sample, sample.X)))
+            folder = stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
+            helper = subprocess.Popen(
+                [sys.executable, "-P", "-m", __name__, folder],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
+            )
+            feeder = threading.Thread(target=helper.communicate, args=(job,))
+            feeder.start()
+            stack.callback(feeder.join)
+            stack.callback(helper.kill)
+            stack.enter_context(kernels.compiler.taking_turns(folder))
+
+    with contextlib.ExitStack() as stack, kernels.compiler.on_first_miss(start_helper):
+        yield
+
+
+def _rehearse(folder: str) -> None:
+    definition, layout, sample = pickle.load(sys.stdin.buffer)
+    with kernels.compiler.taking_turns(folder):
+        definition.model(layout).rehearse(with_cells(sample, sample.X))
+
+
+if __name__ == "__main__":
+    _rehearse(sys.argv[1])

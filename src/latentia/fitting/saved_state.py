@@ -1,0 +1,136 @@
+"""A `Fit` as named values: the fitted attributes that users see, and the rest that a file holds."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from latentia.data.checks import checked_array
+from latentia.data.messages import check_choice
+from latentia.data.schema import Level
+from latentia.engine.result import SearchReport, Status
+from latentia.fitting.attribute_trees import Tree
+from latentia.fitting.declarations import checked
+from latentia.fitting.definition import Definition
+from latentia.fitting.fit import Fit, Notes, Notice, Training
+from latentia.fitting.options import Role
+from latentia.fitting.prediction import coded
+
+_BACKENDS = ("pandas", "polars", "pyarrow", "modin", "cudf")
+
+
+def facts_of(fit: Fit) -> dict[str, object]:
+    """The fitted attributes that every model has, besides those that hold its parameters."""
+    schema, training = fit.layout.schema, fit.training
+    facts: dict[str, object] = {
+        "n_features_in_": len(schema.columns),
+        "n_parameters_": fit.n_parameters,
+    }
+    if schema.named:
+        facts["feature_names_in_"] = np.array(schema.names, dtype=object)
+    if "prior" in fit.definition.options:
+        facts["prior_"] = fit.layout.prior.strength
+    if fit.definition.argument(Role.LABEL):
+        is_text = fit.classes and fit.codes is None
+        labels = (
+            [*(fit.classes or ()), *fit.names[len(fit.classes or ()) :]] if is_text else fit.codes
+        )
+        facts["classes_"] = np.array(labels or range(fit.k), object if is_text else None)
+    if fit.unions is not None:
+        facts["groups_"] = coded(fit, fit.unions).copy()
+    if training is None:
+        return facts
+    facts |= {"trace_": training.trace, "status_": training.status, "search_": training.search}
+    facts |= {"converged_": training.status is Status.CONVERGED}
+    facts |= {"n_iter_": len(training.trace), "n_passes_": training.n_passes}
+    if fit.definition.has_likelihood:
+        facts["log_likelihood_"] = training.objective
+    return facts | ({} if training.labels is None else {"labels_": coded(fit, training.labels)})
+
+
+def state_of(fit: Fit) -> dict[str, object]:
+    """The names are part of the file format."""
+    state = facts_of(fit) | {**fit.attributes}
+    for name in ("classes_", "groups_"):
+        state.pop(name, None)
+    state |= {"_layout": fit.layout, "_shares": fit.shares, "_classes": fit.classes}
+    state |= {"_backend": fit.backend, "_unions": fit.unions, "_notes": fit.notes._asdict()}
+    state["_warnings"] = [list(notice) for notice in fit.warnings]
+    if training := fit.training:
+        state |= {"_weight": training.weight, "_objective": training.objective}
+        state |= {"_mean_trace": training.mean_trace, "_assignments": training.assignments}
+        state |= {
+            "_row_weight": training.row_weight,
+            "_objection": training.objection,
+            "_flaw": training.flaw,
+            "_persons": training.persons,
+        }
+        state |= (
+            {} if training.labels is None else {"labels_": training.labels}
+        )  # as components' numbers
+    return state
+
+
+def fit_from(definition: Definition, state: Mapping[str, Tree]) -> Fit:
+    """Raises unless the parts agree with each other: a file may be damaged."""
+    layout, size, classes = state["_layout"], definition.n_groups, state["_classes"]
+    layout.check()
+    if (backend := state.get("_backend")) is not None:
+        check_choice("kind of frame", backend, _BACKENDS)
+    if classes is not None and not (isinstance(classes, list) and len(classes) <= size):
+        raise ValueError("there are more classes than components")
+    if not all(isinstance(name, Level) for name in classes or ()):
+        raise ValueError("a class has no name")
+    unions = state.get("_unions")
+    if unions is not None and (
+        unions.shape != (definition.k,) or {*unions.tolist()} != {*range(len({*unions.tolist()}))}
+    ):
+        raise ValueError("the groups are not unions of the components")
+    n_groups = size if unions is None else size - definition.k + int(unions.max()) + 1
+    notes, shares = Notes(**state["_notes"]), state.get("_shares")
+    fit = Fit(
+        definition,
+        layout,
+        checked(definition, layout, state),
+        int(state["n_parameters_"]),
+        None if shares is None else checked_array("the shares", shares, (size,)),
+        _training(state, n_groups) if "status_" in state else None,
+        classes,
+        backend,
+        notes._replace(
+            ignored=dict(notes.ignored),
+            flag=tuple(map(float, notes.flag)),
+            roles=dict(notes.roles),
+            missing=tuple((str(name), str(code)) for name, code in notes.missing),
+        ),
+        tuple(Notice(str(message), bool(kind)) for message, kind in state["_warnings"]),
+        unions,
+    )
+    definition.restore(layout, fit.attributes)
+    return fit
+
+
+def _training(state: Mapping[str, Tree], size: int) -> Training:
+    totals = [state[key] for key in ("_weight", "_row_weight", "_objective")]
+    weight, unit, objective = checked_array("the totals", totals, (3,))
+    if not min(weight, unit) > 0:
+        raise ValueError("the table has no weight")
+    traces = (
+        checked_array("the trace", state[key], (state["n_iter_"],))
+        for key in ("trace_", "_mean_trace")
+    )
+    certainty = state.get("_assignments")
+    return Training(
+        float(weight),
+        float(objective),
+        next(traces),
+        next(traces),
+        Status(state["status_"]),
+        int(state["n_passes_"]),
+        SearchReport(*map(int, state["search_"])),
+        None if certainty is None else checked_array("the assignments", certainty, (4, size)),
+        state.get("labels_"),
+        float(unit),
+        str(state["_objection"]),
+        str(state["_flaw"]),
+        state.get("_persons") and float(state["_persons"]),
+    )

@@ -1,0 +1,120 @@
+"""An outcome or covariates, as the last of three steps reads them."""
+
+from typing import Any, NamedTuple
+
+import narwhals.stable.v2 as nw
+import numpy as np
+import pyarrow as pa
+
+from latentia.data.batch import Batch
+from latentia.data.formatting import count
+from latentia.data.messages import quoted
+from latentia.data.row_arguments import per_row
+from latentia.data.schema import Schema
+from latentia.data.tables import Table
+from latentia.data.types import Array
+from latentia.engine.executor import Executor
+from latentia.engine.model import Cost
+from latentia.engine.thread_pool import Pool
+from latentia.families.design import Design
+from latentia.fitting.column_families import PREDICTOR, column_list, learn_schema
+from latentia.fitting.fit import Fit
+
+_MOST_LEVELS = 50  # of an outcome, or terms of the covariates
+
+
+class Variables(NamedTuple):
+    title: str
+    kind: str  # of the estimates: "mean", "share" or "log odds ratio"
+    terms: list[str]
+    X: Array  # unit-free, for the rows that have every cell
+    is_known: Array  # which rows those are
+    turn: Array  # from a class's parameters to its estimates, less the origin
+    origin: float = 0.0
+    notes: tuple[str, ...] = ()
+
+
+def _read(
+    fit: Fit, table: Table, given: Any, rows: Batch, is_counted: Array
+) -> tuple[Schema, Array, Array]:
+    """The schema of the given columns, their cells where a row has them all, and which rows do."""
+    if isinstance(given, str) or (isinstance(given, list | tuple) and len(given) != table.n_rows):
+        names = [str(name) for name in column_list(given)]
+        left_out = set(table.names) - {table.names[table.position(name)] for name in names}
+    elif np.ndim(given) == 2 or nw.dependencies.is_into_dataframe(given):
+        table, left_out = Table(given, text=True), set()
+    elif isinstance(
+        series := nw.from_native(given, series_only=True, pass_through=True), nw.Series
+    ):
+        table, left_out = (
+            Table(series.alias(str(series.name or "outcome")).to_frame().to_native()),
+            set(),
+        )
+    else:
+        table, left_out = Table(pa.table({"outcome": per_row(table, given, "the variable")})), set()
+    if table.n_rows != len(is_counted):
+        raise ValueError(
+            f"the variable has {table.n_rows:,} rows, but the table has {len(is_counted):,}"
+        )
+    schema = learn_schema(table, {}, left_out, is_counted * 1.0)
+    cells = schema.encode(
+        table, warn=False, positions=[table.position(name) for name in schema.names]
+    )
+    _refuse_indicators(fit, schema, cells := cells[is_counted][rows.rows].astype(np.float64), rows)
+    is_known = ~np.isnan(cells).any(axis=1)
+    if not is_known.any() or not np.ptp(cells[is_known], axis=0).any():
+        raise ValueError(f"{quoted(schema.names)} does not vary")
+    if (size := sum(len(levels or [0]) for _, levels in schema.columns)) > _MOST_LEVELS:
+        raise ValueError(
+            f"{quoted(schema.names)} makes {size:,} terms, and the limit is {_MOST_LEVELS}"
+        )
+    return schema, cells[is_known], is_known
+
+
+def _refuse_indicators(fit: Fit, schema: Schema, cells: Array, rows: Batch) -> None:
+    fitted, is_dense = fit.layout.schema, isinstance(rows.X, np.ndarray)
+    for name, values in zip(schema.names, cells.T, strict=True):
+        for a, own in enumerate(fitted.names):
+            is_same = own == name and fitted.named and schema.named
+            if is_same or (is_dense and np.array_equal(rows.X[:, a], values, equal_nan=True)):
+                use = "a covariate" if fit.layout.families[a] == PREDICTOR else "an indicator"
+                raise ValueError(
+                    f'"{name}" was also {use} of the fit, so it shaped the classes; fit without it'
+                )
+
+
+def _left_out(is_known: Array) -> tuple[str, ...]:
+    n = int((~is_known).sum())
+    return (f"the third step leaves out {count(n, 'row')} with an empty cell",) if n else ()
+
+
+def outcome_of(fit: Fit, table: Table, given: Any, rows: Batch, is_counted: Array) -> Variables:
+    schema, cells, is_known = _read(fit, table, given, rows, is_counted)
+    if len(schema.columns) > 1:
+        raise ValueError("pass one outcome at a time")
+    (name, levels), notes = schema.columns[0], _left_out(is_known)
+    if levels is None:
+        mean, deviation = float(cells.mean()), cells.std()
+        X, turn = (cells - mean) / deviation, np.array([[deviation]])
+        return Variables(f"Means of {name}", "mean", [name], X, is_known, turn, mean, notes)
+    terms, X = [f"{name} = {level}" for level in levels], (cells == np.arange(len(levels))) * 1.0
+    return Variables(
+        f"Shares of {name}", "share", terms, X, is_known, np.eye(len(levels)), notes=notes
+    )
+
+
+def covariates_of(fit: Fit, table: Table, given: Any, rows: Batch, is_counted: Array) -> Variables:
+    schema, cells, is_known = _read(fit, table, given, rows, is_counted)
+    with Pool(1) as pool:
+        executor, columns = Executor(Batch(cells), pool, Cost()), np.arange(len(schema.columns))
+        design = Design.learn(executor, schema.columns, columns, cells.mean(axis=0))
+    if design.collinear:
+        raise ValueError(
+            f"{quoted(design.collinear)}: constant, or collinear with earlier covariates"
+        )
+    turn, terms = (
+        np.column_stack(design.export(np.eye(design.width))).T,
+        [*design.names, "intercept"],
+    )
+    title, X = "Log odds ratios of the classes", design.matrix(cells)
+    return Variables(title, "log odds ratio", terms, X, is_known, turn, notes=_left_out(is_known))

@@ -1,0 +1,57 @@
+"""Multiple imputation. Each table has its own parameters, from a Bayesian bootstrap of the rows.
+
+That is the scheme of Honaker and King (2010). Unlike a normal approximation, it keeps every
+parameter within its range, and costs no information matrix.
+"""
+
+import numpy as np
+
+from latentia.data.batch import Batch, by_unit, sequence_ends, with_arrays
+from latentia.data.partitioned.row_sets import row_weight
+from latentia.data.to_user_table import with_missing_filled
+from latentia.data.types import UserTable
+from latentia.engine.abilities import has
+from latentia.engine.result import check_count
+from latentia.engine.seeds import generator
+from latentia.engine.thread_pool import Pool
+from latentia.fitting.abilities import DrawsMissing, able
+from latentia.fitting.fit import Fit
+from latentia.fitting.options import Arguments
+from latentia.fitting.prediction import fitted_rows
+from latentia.fitting.reading import is_sampled, new_rows, table_of
+from latentia.fitting.refitting import refitted
+
+_TRIES = 10  # for a resampled fit that is sound
+_UNITS = 20  # with fewer sequences, stretches of them are resampled
+
+
+def imputations(fit: Fit, X: UserTable, arguments: Arguments, draws: int) -> list[UserTable]:
+    check_count("draws", draws)
+    if not has(fit.model, DrawsMissing) or not fit.layout.blocks:
+        raise ValueError(f"{fit.definition.name} has no distribution to draw cells from")
+    table, every = table_of(fit.definition, X), new_rows(fit, X, arguments)
+    if not isinstance(every.X, np.ndarray):
+        raise ValueError("draws need a dense table in memory")
+    rows, found = fitted_rows(fit, X, arguments), []
+    assert isinstance(rows, Batch)
+    are_copies = row_weight(rows) == 1 and not is_sampled(fit, X, arguments)
+    with Pool(fit.definition.n_jobs) as pool:
+        for rng in generator(fit.definition.random_state).spawn(draws):
+            tries = (refitted(fit, _resampled(rows, are_copies, rng), pool) for _ in range(_TRIES))
+            if (drawn := next(filter(None, tries), None) if fit.training else fit) is None:
+                raise ValueError(
+                    "the fit collapses when its rows are resampled; use fewer components"
+                )
+            cells = able(drawn.model, DrawsMissing).draw_missing(drawn.params, every, rng)
+            found.append(with_missing_filled(table, fit.layout.schema, cells))
+    return found
+
+
+def _resampled(rows: Batch, are_copies: bool, rng: np.random.Generator) -> Batch:
+    if rows.heads is not None and rows.groups is None and rows.heads.sum() < _UNITS:
+        is_cut = np.arange(len(rows)) % max(1, len(rows) // _UNITS) == 0
+        rows = with_arrays(rows, heads=rows.heads | is_cut)
+    weights = by_unit(rows, rows.weights)[1]
+    weights = rng.gamma(weights) if are_copies else weights * rng.exponential(size=len(weights))
+    weights = weights if rows.heads is None else weights.repeat(np.diff(sequence_ends(rows)))
+    return with_arrays(rows, weights=weights)

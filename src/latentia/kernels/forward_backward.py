@@ -1,0 +1,71 @@
+"""The forward-backward pass of a hidden Markov model (Rabiner, 1989).
+
+Tables are (states, rows). A sequence takes the fastest of three ways that suits it: in
+`sequence_lanes` with its neighbours, as a `single_sequence`, or in `logarithms` when scaled
+probabilities turn out not to be enough.
+"""
+
+import numpy as np
+
+from latentia.data.types import Array
+from latentia.kernels import sequence_lanes, single_sequence
+from latentia.kernels.blocks import ROWS
+from latentia.kernels.compiler import kernel, part, signed
+from latentia.kernels.hmm_log_space import Job, smooth_in_logs
+from latentia.kernels.simd import LANES
+
+_MOST_STATES = 12, 24  # for long and for short sequences in lanes; more fill the lanes themselves
+_LEAST_FULL = 0.35  # of the lanes, over the length of a group; emptier groups are faster one by one
+
+
+@part
+def _next_group(ends: Array, s: int, k: int) -> tuple[int, int]:
+    """How many sequences run together from number s on, and the longest one's length."""
+    count, longest = min(LANES, ends.size - 1 - s), 0
+    for other in range(s, s + count):
+        longest = max(longest, ends[other + 1] - ends[other])
+    is_full = ends[s + count] - ends[s] > _LEAST_FULL * LANES * longest
+    if is_full and k <= _MOST_STATES[1 if longest <= ROWS else 0]:
+        return count, longest
+    return 1, ends[s + 1] - ends[s]
+
+
+@part
+def _longest(ends: Array, k: int) -> tuple[int, int]:
+    """The length of the longest sequence that runs alone, and of the longest in a group."""
+    s = single = grouped = signed(0)
+    while s < ends.size - 1:
+        count, length = _next_group(ends, s, k)
+        if count == 1:
+            single = max(single, length)
+        else:
+            grouped = max(grouped, length)
+        s += count
+    return single, grouped
+
+
+@kernel
+def forward_backward(
+    table: Array, ends: Array, weights: Array, start: Array, transitions: Array, filtered: bool
+) -> tuple[Array, Array]:
+    """Turn log emissions into posteriors times `weights`, in place; `filtered` ones, or smoothed.
+
+    Sequence s is the rows from ends[s] to ends[s + 1]. Returns each row's log-likelihood given
+    the rows before it, and the weighted expected transitions.
+    """
+    k, n = table.shape
+    job = Job(table, ends, weights, start, transitions, filtered, np.empty(n), np.zeros((k, k)))
+    single, grouped = _longest(ends, k)
+    own_room, shared_room = (
+        single_sequence.new_room(transitions, single),
+        sequence_lanes.new_room(job, grouped),
+    )
+    s = signed(0)
+    while s < ends.size - 1:
+        count, length = _next_group(ends, s, k)
+        if count > 1:
+            sequence_lanes.smooth(job, s, count, length, shared_room)
+        elif not single_sequence.smooth(job, s, own_room):
+            smooth_in_logs(job, s)
+        s += count
+    return job.scores, job.counts

@@ -1,0 +1,97 @@
+"""K-means on a user's table: the space in which it measures, and its centres applied to rows."""
+
+from typing import Any
+
+import numpy as np
+
+from latentia import kernels
+from latentia.data.batch import Batch, with_cells
+from latentia.data.devices import beside, is_on_device, namespace
+from latentia.data.types import Array
+from latentia.models import centres as geometry
+from latentia.models.kmeans import KMeansModel, Sums
+from latentia.models.known_classes import strayed_classes
+
+_STRAYED = 3.0  # times as far from its own centre as from the nearest
+
+
+def measured(rows: Batch, scale: Array | None, cosine: bool) -> Batch:
+    """The rows in the space where distances are Euclidean."""
+    X = rows.X
+    if scale is not None and is_on_device(X):
+        units = beside(scale, X)
+        X = kernels.array_api.mapped(X, lambda cells: cells / units)
+    elif scale is not None:
+        X = (X / scale).astype(X.dtype, copy=False)
+        X = X if isinstance(X, np.ndarray) else X.tocsr()
+    X = geometry.unit_rows(X) if cosine else X
+    return rows if X is rows.X else with_cells(rows, X)
+
+
+class ClusterModel(KMeansModel):
+    """The E-step takes rows that are `measured` already, and these methods take the table's own."""
+
+    def __init__(self, k: int, data: Batch, scale: Array | None, **options: Any) -> None:
+        super().__init__(k, data, **options)
+        self.scale, self.units = scale, 1.0 if scale is None else scale
+        self.dtype = data.X.dtype
+        self.known: Batch | None = None  # a few rows of each known class
+        self.n_parameters = 0 if self.fixed else k * (self.d - self.cosine)
+
+    def nearest(self, centres: Array, batch: Batch) -> tuple[Array, Array]:
+        """Each row's cluster, and its part of the inertia. A known class stands."""
+        labels, squares = geometry.assign_known(measured(batch, self.scale, self.cosine), centres)
+        return labels, squares * self.unit if self.cosine else squares
+
+    def assign(self, centres: Array, batch: Batch) -> Array:
+        return self.nearest(centres, batch)[0]
+
+    def rehearse(self, sample: Batch) -> None:
+        self.e_step(centres := np.zeros((self.k, self.d)), sample)
+        self.nearest(centres, sample)
+
+    def row_scores(self, centres: Array, batch: Batch) -> Array:
+        return -self.nearest(centres, batch)[1]
+
+    def squared_distances(self, centres: Array, batch: Batch) -> Array:
+        return geometry.squared_distances(measured(batch, self.scale, self.cosine).X, centres)
+
+    def transform(self, centres: Array, batch: Batch) -> Array:
+        squares = self.squared_distances(centres, batch)
+        found = squares / 2 if self.cosine else np.sqrt(squares, out=squares)
+        return found.astype(np.float32) if batch.X.dtype == _single(batch.X) else found
+
+    def impute(self, centres: Array, batch: Batch) -> Array:
+        values: Array = (centres * self.units)[self.assign(centres, batch)]
+        if self.cosine:  # the centre, at the length that fits the row's other cells
+            seen = np.where(np.isnan(batch.X), 0.0, values)
+            lengths = np.nansum(batch.X * seen, axis=1) / np.maximum((seen**2).sum(axis=1), 1e-300)
+            values *= lengths[:, None]
+        return values
+
+    def is_degenerate(self, params: Array, stats: Sums) -> bool:
+        return super().is_degenerate(params, stats) or bool(self.strayed(params))
+
+    def strayed(self, centres: Array) -> list[int]:
+        """The known classes whose centres have gone to other rows."""
+        if self.known is None or self.fixed:
+            return []
+        squares = self.squared_distances(centres, self.known).T
+        return strayed_classes(self.known, squares > _STRAYED**2 * squares.min(axis=0))
+
+    def masses(self, stats: Sums) -> Array:
+        return stats.mass
+
+    def ranking(self, centres: Array, shares: Array) -> Array:
+        return shares
+
+    def reordered(self, centres: Array, order: Array) -> Array:
+        return centres[order]
+
+    def recall(self, centres: Array, shares: Array) -> Sums:
+        table = np.column_stack([0 * centres, 0 * centres, shares, 0 * shares])
+        return Sums(table, 0)
+
+
+def _single(X: Any) -> Any:
+    return namespace(X).float32 if is_on_device(X) else np.float32

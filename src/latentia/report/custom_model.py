@@ -1,0 +1,42 @@
+"""The summary of a user's own model, of which only the parameters' shapes are known."""
+
+import itertools
+import reprlib
+from typing import Any
+
+import numpy as np
+
+from latentia.data.formatting import count
+from latentia.engine import trees
+from latentia.engine.result import Result
+from latentia.fitting.description import Section
+from latentia.inference import custom_model
+from latentia.report.estimates import estimates
+from latentia.report.overview import ending
+
+_MOST_LINES, _MOST_VALUES = 30, 8
+
+
+def sections(result: Result[Any], errors: Any = None) -> list[Section]:
+    score = f"Objective {result.objective:.3f}"
+    if result.objective != result.log_likelihood:
+        score += f" with the prior, and log-likelihood {result.log_likelihood:.3f}"
+    how = ending(result, "the model's is_degenerate rejects this fit")
+    passes = f"The winning start took {result.n_passes:,} pass(es) over the table."
+    every = trees.named_leaves(result.params, "params")
+    lines = [(name, *_shown(leaf)) for name, leaf in itertools.islice(every, _MOST_LINES)]
+    rest = [f"And {count(more, 'other')}."] if (more := sum(1 for _ in every)) else []
+    return [
+        Section(f"Your own model: {result.status}", notes=[f"{score}.", how, passes]),
+        Section("Parameters", ("Name", "Shape", "Values"), lines, rest, left=(0, 1, 2)),
+        *([estimates(custom_model.estimates(result, errors), errors)] if errors else []),
+    ]
+
+
+def _shown(leaf: Any) -> tuple[str, str]:
+    if not trees.is_numeric(leaf):
+        return "", reprlib.repr(leaf)
+    shape, values = " x ".join(map(str, np.shape(leaf))), np.ravel(leaf).astype(float)
+    if len(values) > _MOST_VALUES:
+        return shape, f"from {values.min():.4g} to {values.max():.4g}"
+    return shape, ", ".join(f"{value:.4g}" for value in values)

@@ -1,0 +1,106 @@
+"""A selection in words: the top of its table, and when a simpler fit would do."""
+
+from collections.abc import Callable
+
+from latentia.data.formatting import count, number, p_in_words, percent
+from latentia.fitting.attribute_trees import Tree
+from latentia.fitting.description import Section
+from latentia.fitting.options import Role
+from latentia.inference.selection import Choice, name_of
+from latentia.inference.selection_advice import Row, like_the_best, simpler_row, sound_rows
+
+_SHOWN = 6  # candidates
+
+# By key of a selection's table: the heading, and how a value is written.
+_COLUMNS: dict[str, tuple[str, Callable[[Tree], str]]] = {
+    "n_components": ("k", str),
+    "n_clusters": ("k", str),
+    "inertia": ("inertia", lambda value: number(value, value / 100)),
+    "silhouette": ("silhouette", lambda value: number(value, 0.1)),
+    "covariance_type": ("covariance", str),
+    "log_likelihood": ("log-lik.", "{:.2f}".format),
+    "n_parameters": ("parameters", str),
+    "aic": ("AIC", "{:.1f}".format),
+    "bic": ("BIC", "{:.1f}".format),
+    "sabic": ("SABIC", "{:.1f}".format),
+    "caic": ("CAIC", "{:.1f}".format),
+    "icl": ("ICL", "{:.1f}".format),
+    "entropy": ("entropy", lambda value: number(value, 1.0)),
+    "smallest_class": ("smallest", percent),
+    "n_agreeing": ("agreeing", str),
+    "p_value": ("p", p_in_words),
+    "status": ("status", str),
+}
+
+
+def simpler(choice: Choice) -> str | None:
+    definition, name = choice.best.definition, choice.criterion
+    if not (advised := simpler_row(choice.table, definition, name)):
+        return None
+    flags, nouns = f"-k {advised.size}", f"{definition.noun}s"
+    if "covariance_type" in advised.row:
+        flags += f" --covariance {advised.row['covariance_type']}"
+    return (
+        f"The score ({name.upper()}) keeps improving as {nouns} are added, down to one with "
+        f"{percent(choice.table[0]['smallest_class'])} of the rows. Extra {nouns} often only "
+        f"refine larger ones: {advised.size} already give {percent(advised.share)} of the gain. "
+        f"For that simpler fit, pass {flags}."
+    )
+
+
+def sections(choice: Choice) -> list[Section]:
+    """Where only the size varies, the table that journals print is all there is to say."""
+    name, table, definition = name_of(choice.criterion), choice.table, choice.best.definition
+    better = "lower" if definition.has_likelihood else "higher"
+    tried = count(len(table), "candidate")
+    if lost := len(table) - len(sound_rows(table)):
+        tried += f", of which {lost} failed or were degenerate"
+    notes = [
+        f"The best of {tried}. A {better} {name} is better. {_legend(choice)}",
+        *filter(None, [simpler(choice)]),
+    ]
+    line, fitted = like_the_best(table, definition), [row for row in table if not row["error"]]
+    sizes = _table(
+        choice, "The best model at each size", line, {"covariance_type", "icl"}, _tests(choice)
+    )
+    if len(line) == len(fitted):
+        return [sizes._replace(title=f"Choice by {name}", notes=[*notes, *sizes.notes])]
+    top = _table(choice, f"Choice by {name}", fitted[:_SHOWN], {"sabic", "caic", "p_value"}, notes)
+    return [top, sizes] if "p_value" in table[0] else [top]
+
+
+def _legend(choice: Choice) -> str:
+    definition, training = choice.best.definition, choice.best.training
+    said = ["A star marks the choice."]
+    if training and training.persons:
+        said.append(f"The criteria count {count(training.persons, 'person')}, not rows.")
+    elif definition.argument(Role.SEQUENCE):
+        said.append("The criteria count rows; --count persons counts sequences.")
+    if definition.argument(Role.LABEL):
+        said.append(f'"Smallest" is the share of the smallest {definition.noun}.')
+    return " ".join([*said, '"Agreeing" is how many of the starts reached that fit.'])
+
+
+def _tests(choice: Choice) -> list[str]:
+    note = "p is that of the bootstrap test against the size before: a small one favours this size."
+    return [note] if "p_value" in choice.table[0] else []
+
+
+def _table(
+    choice: Choice, title: str, shown: list[Row], unused: set[str], notes: list[str]
+) -> Section:
+    if not choice.best.definition.argument(Role.LABEL):
+        unused |= {"icl", "entropy", "smallest_class"}
+    if all(row["status"] == "converged" for row in shown):
+        unused.add("status")
+    options = (choice.best.definition.options.keys() - {*_COLUMNS, "prior"}) & shown[0].keys()
+    keys = [key for key in _COLUMNS if key in shown[0].keys() - (unused - {choice.criterion})]
+    at = int(keys[0] == choice.best.definition.size_option)
+    keys[at:at] = sorted(options)
+    columns = {key: (key.removeprefix("n_").replace("_", " "), str) for key in options} | _COLUMNS
+    rows = []
+    for row in shown:
+        cells = row | {"n_agreeing": f"{row['n_agreeing']}/{row['n_starts']}"}
+        rows.append([columns[key][1](cells[key]) for key in keys])
+        rows[-1][0] = "* " * (row is choice.table[0]) + rows[-1][0]
+    return Section(title, [columns[key][0] for key in keys], rows, notes, left=())
