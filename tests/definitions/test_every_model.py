@@ -13,8 +13,8 @@ import latentia as lt
 from latentia.definitions.catalogue import CATALOGUE
 from latentia.estimators.attributes import fit_of
 from latentia.fitting import prediction
-from latentia.fitting.attribute_trees import flat, leaves_of
-from latentia.fitting.declarations import declarations, found_at
+from latentia.fitting.attribute_trees import leaves_of, to_vector
+from latentia.fitting.declarations import declarations, value_at
 from latentia.fitting.reading import new_rows
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -196,13 +196,13 @@ def test_a_wrong_shape_or_value_is_refused_by_name(case):
     model = case[0]
     for path, _ in leaves_of(fit_of(model).attributes):
         parts = parts_of(model)
-        found_at(parts, path)[...] = np.nan
+        value_at(parts, path)[...] = np.nan
         with pytest.raises(ValueError, match=path[-1]):
             built_like(model, parts)
         if len(path) == 1:
             with pytest.raises(ValueError, match=r"_ must|_ may be"):
                 built_like(
-                    model, parts_of(model) | {path[0]: found_at(parts_of(model), path)[None, None]}
+                    model, parts_of(model) | {path[0]: value_at(parts_of(model), path)[None, None]}
                 )
     with pytest.raises(ValueError, match="unknown attribute"):
         built_like(model, parts_of(model) | {"meens_": 1})
@@ -223,7 +223,7 @@ def test_attributes_set_on_an_unfitted_estimator_work(case):
 def test_the_model_is_kept_until_an_attribute_changes(case):
     model, X, per_row = case
     before, kept = scores(model, X, per_row), fit_of(model).model
-    flat(parts_of(model))
+    to_vector(parts_of(model))
     assert fit_of(model).model is kept
     leaves = leaves_of({name: getattr(model, name) for name in fit_of(model).attributes})
     leaf = next(

@@ -20,7 +20,7 @@ from latentia.estimators.mixins import Clustering, Likelihood
 from latentia.families.attributes import BY_COLUMN, Attribute, Axis, Range
 from latentia.fitting.definition import Definition
 from latentia.fitting.description import Description, Figure
-from latentia.fitting.group_profiles import Groups, Trait
+from latentia.fitting.group_profiles import ColumnProfile, Groups
 from latentia.fitting.options import WEIGHTS, Flag, PerRow, Role
 
 
@@ -88,7 +88,7 @@ class RatesModel:
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class RatesDefinition(Definition):
-    name, command, usual_largest = "Rates", "rates", 3
+    name, command, default_max_size = "Rates", "rates", 3
     per_row = (
         WEIGHTS,
         PerRow("exposure", Role.GIVEN, "exposure", "How long each row was watched.", 1),
@@ -114,7 +114,7 @@ class RatesDefinition(Definition):
     def describe(self, fit, errors=None):
         columns = zip(fit.layout.schema.names, fit.array("rates_").T, strict=True)
         traits = [
-            Trait(name, a, rates, None, None, rates.mean(), "rate")
+            ColumnProfile(name, a, rates, None, None, rates.mean(), "rate")
             for a, (name, rates) in enumerate(columns)
         ]
         groups = Groups(fit.array("weights_"), traits)

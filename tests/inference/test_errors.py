@@ -14,7 +14,7 @@ from support import MEASURES, groups, penguins
 import latentia as lt
 from latentia.estimators.attributes import fit_of
 from latentia.families.catalogue import FAMILIES
-from latentia.fitting.attribute_trees import flat, leaves_of
+from latentia.fitting.attribute_trees import leaves_of, to_vector
 from latentia.fitting.declarations import expanded
 from latentia.fitting.reading import new_rows
 from latentia.inference import standard_errors as module
@@ -90,10 +90,10 @@ def assert_agrees_with_hessian(fitted, X, y=None, *, n_held=0, rtol=2e-3, **per_
     values, vectors = (
         part[..., n_held - fitted.n_parameters_ :] for part in np.linalg.eigh(curvature)
     )
-    shown = jacobian(lambda move: flat(export(at(tangents @ move))), len(curvature))
+    shown = jacobian(lambda move: to_vector(export(at(tangents @ move))), len(curvature))
     values /= fit_of(fitted).layout.prior.row_weight
     expected = np.linalg.norm(shown @ vectors / np.sqrt(values), axis=1)
-    found = flat({name: errors[name] for name in export(params)})
+    found = to_vector({name: errors[name] for name in export(params)})
     assert n_held or not errors.reasons
     known = ~np.isnan(found)
     np.testing.assert_allclose(found[known], expected[known], rtol=rtol, atol=1e-7)
@@ -195,8 +195,8 @@ def test_the_slope_of_the_bound_is_the_score(name):
     fitted, X, y, per_row = case(name)
     rows, rng = new_rows(fit_of(fitted), X, {"y": y, **per_row}), np.random.default_rng(0)
     model, top = fit_of(fitted).restored
-    if hasattr(model, "measure_slopes"):
-        model.measure_slopes()
+    if hasattr(model, "enable_gradient"):
+        model.enable_gradient()
     centre = model.to_coordinates(top)
     about = model.from_coordinates(centre + 0.1 * rng.normal(size=len(centre)), top)
     centre, stats = model.to_coordinates(about), model.e_step(about, rows)[0]
@@ -221,7 +221,7 @@ def test_a_fixed_parameter_has_no_error_and_is_known_to_the_others(fixed):
 def test_with_everything_fixed_every_error_is_zero():
     start = {"weights_": [1], "means_": [[0, 0]], "covariances_": [np.eye(2)]}
     fitted = lt.GaussianMixture(fixed=list(start)).fit(table("gaussian"), start=start)
-    assert not flat(lt.standard_errors(fitted, table("gaussian"), start=start)).any()
+    assert not to_vector(lt.standard_errors(fitted, table("gaussian"), start=start)).any()
 
 
 def test_a_chain_keeps_its_zeros_and_its_fixed_parts():
@@ -307,7 +307,7 @@ def test_errors_are_those_of_a_likelihood_written_out():
         return np.log(densities @ [share, 1 - share]).sum()
 
     expected = np.sqrt(np.diag(np.linalg.inv(-hessian(log_likelihood, 5))))
-    np.testing.assert_allclose(flat(lt.standard_errors(fitted, X))[1:], expected, 1e-3)
+    np.testing.assert_allclose(to_vector(lt.standard_errors(fitted, X))[1:], expected, 1e-3)
 
 
 def test_weights_count_as_copies():
@@ -316,7 +316,7 @@ def test_weights_count_as_copies():
     repeated = lt.GaussianMixture(2).fit(X.repeat(copies, axis=0), start=Z.repeat(copies))
     found = lt.standard_errors(weighted, X, sample_weight=copies)
     expected = lt.standard_errors(repeated, X.repeat(copies, axis=0))
-    np.testing.assert_allclose(flat(found), flat(expected), 1e-4)
+    np.testing.assert_allclose(to_vector(found), to_vector(expected), 1e-4)
 
 
 @pytest.mark.parametrize(("unit", "origin"), [([1e-60, 1e60], 0), ([1, 1], [1e9, -1e8])])
@@ -350,14 +350,14 @@ def test_a_tight_group_has_its_own_small_errors():
 
 def test_single_precision_threads_and_a_saved_model_change_nothing(tmp_path):
     fitted, X, *_ = case("covariates")
-    expected = flat(lt.standard_errors(fitted, X))
+    expected = to_vector(lt.standard_errors(fitted, X))
     fitted.save(tmp_path / "model")
     loaded = lt.load(tmp_path / "model").set_params(n_jobs=3)
-    np.testing.assert_array_equal(flat(lt.standard_errors(loaded, X)), expected)
+    np.testing.assert_array_equal(to_vector(lt.standard_errors(loaded, X)), expected)
     fitted, X, *_ = case("structure VVV")
     single = X.astype(np.float32)
     found = lt.standard_errors(lt.GaussianMixture(2).fit(single, start=Z), single)
-    np.testing.assert_allclose(flat(found), flat(lt.standard_errors(fitted, X)), 1e-3)
+    np.testing.assert_allclose(to_vector(found), to_vector(lt.standard_errors(fitted, X)), 1e-3)
 
 
 @pytest.mark.parametrize(
@@ -371,13 +371,13 @@ def test_single_precision_threads_and_a_saved_model_change_nothing(tmp_path):
 )
 def test_a_table_in_parts_has_the_same_errors(name, kind, tmp_path):
     fitted, X, y, per_row = case(name)
-    expected = flat(lt.standard_errors(fitted, X, y, **per_row))
+    expected = to_vector(lt.standard_errors(fitted, X, y, **per_row))
     frame = pd.DataFrame(X, columns=fit_of(fitted).layout.schema.names)
     frame[:105].to_parquet(tmp_path / "0.parquet")
     frame[105:].to_parquet(tmp_path / "1.parquet")
     parts = lt.scan(tmp_path) if kind == "scan" else dd.from_pandas(frame, npartitions=2)
     np.testing.assert_allclose(
-        flat(lt.standard_errors(fitted, parts, y, **per_row)), expected, 1e-3
+        to_vector(lt.standard_errors(fitted, parts, y, **per_row)), expected, 1e-3
     )
 
 
@@ -386,14 +386,16 @@ def test_empty_rows_in_a_file_change_nothing(tmp_path):
     np.save(tmp_path / "rows.npy", np.vstack([X, X * np.nan]))
     model, parts = lt.FactorAnalysis(n_init=1, random_state=0), lt.scan(tmp_path / "rows.npy")
     found = lt.standard_errors(model.fit(parts), parts)
-    np.testing.assert_allclose(flat(found), flat(lt.standard_errors(model.fit(X), X)), 1e-3)
+    np.testing.assert_allclose(
+        to_vector(found), to_vector(lt.standard_errors(model.fit(X), X)), 1e-3
+    )
 
 
 def test_the_fit_is_left_as_it_was():
     fitted, X, *_ = case("mixed")
     before = copy.deepcopy(fitted)
     lt.standard_errors(fitted, X)
-    np.testing.assert_array_equal(flat(vars(fitted)), flat(vars(before)))
+    np.testing.assert_array_equal(to_vector(vars(fitted)), to_vector(vars(before)))
 
 
 def test_a_probability_of_zero_is_on_the_boundary():
@@ -462,7 +464,7 @@ def test_factors_with_little_noise_are_identified(noise_type):
 def test_too_few_items_identify_nothing(seed):
     X = table("categorical")[:, :2]
     errors = lt.standard_errors(lt.Mixture(2, families="categorical", random_state=seed).fit(X), X)
-    assert np.isnan(flat(errors)).all()
+    assert np.isnan(to_vector(errors)).all()
     assert set(errors.reasons.values()) == {DEGENERATE}
 
 
@@ -508,7 +510,7 @@ def test_a_collinear_term_has_no_error():
 def test_a_degenerate_fit_has_no_errors():
     X = np.array([[0.0], [0], [0], [5], [5], [5]])
     errors = lt.standard_errors(lt.GaussianMixture(2, n_init=1).fit(X), X)
-    assert np.isnan(flat(errors)).all()
+    assert np.isnan(to_vector(errors)).all()
     assert set(errors.reasons.values()) == {DEGENERATE}
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from hypothesis import strategies as st
 
-from latentia.data.batch import frozen
+from latentia.data.batch import read_only
 
 _TAILS = [edge + step for edge in (2, 4, 8, 16, 32, 64, 128, 256, 384) for step in (-1, 0, 1)]
 
@@ -31,7 +31,7 @@ class Job(NamedTuple):
         X = means[rng.integers(self.k, size=self.n)] + rng.normal(size=(self.n, self.d))
         X[rng.random(X.shape) < missing] = np.nan
         X[rng.random(self.n) < missing / 4] = np.nan
-        return frozen(X.astype(dtype)), rng.uniform(0.1, 3, self.n), means, rng
+        return read_only(X.astype(dtype)), rng.uniform(0.1, 3, self.n), means, rng
 
     def gaussians(self, dtype, form, missing=0.0):
         X, weights, means, rng = self.draw(dtype, missing)

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from kernels import twins
 from kernels.cases import WIDE_JOB, Job, assert_close, jobs
 
-from latentia.data.batch import frozen
+from latentia.data.batch import read_only
 from latentia.kernels import gaussian, products
 
 # The type matters only where rows are read, and the form only after that, so two of the four
@@ -81,7 +81,7 @@ def test_weighted_moments(dtype, form, job, held):
 
 def test_a_row_whose_distance_overflows_still_has_a_posterior():
     X, _, about, _ = Job(5, 3, 2).gaussians("f8", "full")
-    X = frozen(np.vstack([X, [1e200, 0, 0]]))
+    X = read_only(np.vstack([X, [1e200, 0, 0]]))
     posterior, scores = gaussian.mixture_posterior(X, *about, np.zeros(2))
     assert_close(posterior.sum(axis=0), np.ones(6))
     assert scores[-1] < -1e299

@@ -8,7 +8,7 @@ from kernels import twins
 from kernels.cases import WIDE_JOB, Job, assert_close, jobs
 from numpy.testing import assert_allclose, assert_array_equal
 
-from latentia.data.batch import Batch, frozen
+from latentia.data.batch import Batch, read_only
 from latentia.kernels import kmeans_int16, lloyd
 from latentia.models import kmeans
 from latentia.models.kmeans import KMeansModel
@@ -78,7 +78,7 @@ def test_many_overlapping_centres(dtype, d, oddity):
         X[:, 0], centres[:, 0] = 1e4 * X[:, 0], 1e4 * centres[:, 0]
     elif oddity == "rows on one axis":  # these use the whole range of an int16
         X[:, 1:] = 0
-    assert_assigns(frozen(X.astype(dtype)), centres)
+    assert_assigns(read_only(X.astype(dtype)), centres)
 
 
 def test_settled_centres_stay_exactly_still(dtype):
@@ -103,7 +103,7 @@ def test_near_ties_are_decided_in_float64(dtype, job, far):
 @given(job=jobs)
 def test_exact_ties_go_to_the_first_centre(dtype, job):
     rng = np.random.default_rng(job.seed)
-    X = frozen((job.offset + rng.integers(3, size=(job.n, job.d))).astype(dtype))
+    X = read_only((job.offset + rng.integers(3, size=(job.n, job.d))).astype(dtype))
     centres = job.offset + rng.integers(3, size=(job.k, job.d))
     assert_assigns(X, centres)
     assert_passes(
@@ -114,7 +114,7 @@ def test_exact_ties_go_to_the_first_centre(dtype, job):
 @pytest.mark.parametrize("unit", [1e-30, 1e-21, 1e18, 1e30])
 def test_squares_may_leave_the_range_of_float32(dtype, unit):
     X, _, centres, _ = Job(200, 5, 7).draw(dtype)
-    assert_assigns(frozen(X * unit), centres * unit)
+    assert_assigns(read_only(X * unit), centres * unit)
 
 
 @given(job=jobs, missing=shares_missing)

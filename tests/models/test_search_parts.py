@@ -19,8 +19,8 @@ from latentia.models.components import ComponentModel
 
 def engaged(estimator, X, start=None):
     definition, pool = replace(definition_of(estimator), effort="thorough"), Pool(1)
-    problem = solving.pose(definition, data := read(definition, X, {}), pool, start)
-    return *solving.engage(definition, data, problem, pool), problem.start
+    problem = solving.build_problem(definition, data := read(definition, X, {}), pool, start)
+    return *solving.make_executor(definition, data, problem, pool), problem.start
 
 
 def after_moves(estimator, X, stuck, tries, sample=None):

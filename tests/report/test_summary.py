@@ -11,7 +11,7 @@ from support import MEASURES, groups
 
 import latentia as lt
 from latentia.engine.result import SearchReport
-from latentia.estimators.attributes import adopt, fit_of
+from latentia.estimators.attributes import fit_of, set_fit
 from latentia.inference.selection import Choice
 from latentia.report import selection
 from latentia.report.summary import sections
@@ -140,7 +140,7 @@ def test_a_fit_that_cannot_be_trusted_says_so(birds):
         model = lt.GaussianMixture(3, n_init=1, max_iter=1, random_state=0).fit(birds[MEASURES])
     assert "NOT CONVERGED" in words(model)
     fit = fit_of(model)
-    adopt(model, replace(fit, training=fit.training._replace(search=SearchReport(50, 1))))
+    set_fit(model, replace(fit, training=fit.training._replace(search=SearchReport(50, 1))))
     assert "Only one of 50 starts" in words(model)
 
 

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from rich.cells import cell_len
 
-from latentia.data.formatting import count, listed, number, percent, plain
+from latentia.data.formatting import count, escape_controls, listed, number, percent
 from latentia.fitting.description import Section
 from latentia.report.text import as_text
 
@@ -31,7 +31,10 @@ def test_small_words():
 
 
 def test_control_characters_are_spelt_out():
-    assert plain("é\x1b[2J\r\n\x9b\u202e\u2028\uffff") == r"é\x1b[2J\r\n\x9b\u202e\u2028\uffff"
+    assert (
+        escape_controls("é\x1b[2J\r\n\x9b\u202e\u2028\uffff")
+        == r"é\x1b[2J\r\n\x9b\u202e\u2028\uffff"
+    )
 
 
 def test_wide_characters_line_up():

@@ -25,7 +25,7 @@ WRITERS = {
 
 
 def scanned(source):
-    parts = source.parts.run()
+    parts = source.partitions.run()
     assert len(parts) > 2
     return pa.concat_tables(parts, promote_options="permissive")
 

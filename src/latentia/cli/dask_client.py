@@ -49,7 +49,7 @@ def on_workers(given: Held, data: Any) -> Source:
     """Workers read large Parquet files of numbers themselves. Any other table is sent to them."""
     import dask
 
-    from latentia.data.partitioned.dask_source import Remote, Tasks
+    from latentia.data.partitioned.dask_source import DaskPartitions, DaskSource
 
     if not isinstance(given, Streamed):
         step = max(1, min(chunks.CELLS // data.num_columns, -(-len(data) // _LEAST_PARTS)))
@@ -57,17 +57,19 @@ def on_workers(given: Held, data: Any) -> Source:
             data.take(np.arange(i, min(i + step, len(data)))) for i in range(0, len(data), step)
         ]
     elif (positions := _row_groups(given, data)) is None:
-        tables = data.parts.run()
+        tables = data.partitions.run()
     else:
-        return Remote(Tasks([dask.delayed(read_row_groups)(*place) for place in positions]))
-    return Remote(Tasks([dask.delayed(table, traverse=False) for table in tables]))
+        return DaskSource(
+            DaskPartitions([dask.delayed(read_row_groups)(*place) for place in positions])
+        )
+    return DaskSource(DaskPartitions([dask.delayed(table, traverse=False) for table in tables]))
 
 
 def _row_groups(given: Streamed, data: Any) -> list[tuple[str, list[int], list[str]]] | None:
     """Each task's file, row groups and columns; None if the cells need more than reading."""
     import pyarrow.parquet
 
-    wanted, positions = data.parts.only([0]).run()[0].schema, []
+    wanted, positions = data.partitions.only([0]).run()[0].schema, []
     are_numbers = all(pa.types.is_integer(t) or pa.types.is_floating(t) for t in wanted.types)
     for path in given.files.paths:
         if not are_numbers or given.files.options.missing or kind_of(path) != "parquet":

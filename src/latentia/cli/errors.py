@@ -40,9 +40,9 @@ class Messages:
         self._noted: set[str] = set()
 
     def say(self, text: str) -> None:
-        from latentia.data.formatting import plain
+        from latentia.data.formatting import escape_controls
 
-        print(plain(text), file=sys.stderr, flush=True)
+        print(escape_controls(text), file=sys.stderr, flush=True)
 
     def note(self, text: str) -> None:
         """Say it once."""

@@ -34,7 +34,7 @@ class Typical:
             )
         if not is_usable.any():
             return
-        figures = prediction.ask(fit, new_rows(fit, table, arguments), typicality)
+        figures = prediction.answer_rows(fit, new_rows(fit, table, arguments), typicality)
         figures[~is_usable, 0] = -1
         rows = (rows := most_typical(figures, fit.k, 10 * _SHOWN))[rows >= 0]
         self._figures = np.vstack([self._figures, figures[rows]])

@@ -177,7 +177,7 @@ def _checkpoint(
         return
     files = [(str(Path(p).resolve()), (s := os.stat(p)).st_size, s.st_mtime_ns) for p in paths]
     job = version("latentia"), files, options, request.of_the_fit_alone()
-    with checkpoint.keeping(request.checkpoint, repr(job), messages.warn) as record:
+    with checkpoint.recording(request.checkpoint, repr(job), messages.warn) as record:
         if record.positions:
             messages.say(
                 f"Resuming from {request.checkpoint}, which has {len(record.positions):,} passes and climbs."

@@ -37,8 +37,8 @@ def as_data(fit: Fit) -> dict[str, object]:
     }
     if fit.notes.flag:
         found |= dict(zip(("flag_rate", "threshold"), fit.notes.flag, strict=True))
-    if fit.unions is not None:
-        found |= {"n_groups": fit.k, "groups": fit.unions}
+    if fit.component_groups is not None:
+        found |= {"n_groups": fit.k, "groups": fit.component_groups}
     found |= {**described.fields, "n_parameters": fit.n_parameters, "classes": fit.classes}
     if training:
         found |= {

@@ -18,7 +18,7 @@ from latentia.fitting.abilities import HasDistances, HasGroups, HasPosterior, Tr
 from latentia.fitting.fit import Fit
 from latentia.fitting.options import WEIGHTED, Role
 from latentia.fitting.reading import Readings, new_rows
-from latentia.fitting.solving import fit_dataset, pose
+from latentia.fitting.solving import build_problem, fit_dataset
 from latentia.inference import anomalies
 from latentia.inference.merging import merge
 from latentia.inference.selection import Choice, choose, default_grid
@@ -46,7 +46,7 @@ def fit(request: Request, decisions: Decisions, data: UserTable) -> tuple[Fit, C
     definition = definition.with_options({name: values[0] for name, values in grid.items()})
     if request.needs_errors:  # of the smallest model that may win
         with Pool(definition.n_jobs) as pool:
-            check_size(pose(definition, readings.of(definition), pool).model.n_parameters)
+            check_size(build_problem(definition, readings.of(definition), pool).model.n_parameters)
     if not (grid := {name: values for name, values in grid.items() if len(values) > 1}):
         if request.count == "rows":
             return fit_dataset(definition, readings.of(definition)), None
@@ -119,7 +119,7 @@ def predictions(
     if not len(table):
         return found | {"prediction": np.zeros(0)}
     rows = new_rows(fit, table, arguments, needs_target=False)
-    return found | {"prediction": prediction.ask(fit, rows, prediction.predictions)}
+    return found | {"prediction": prediction.answer_rows(fit, rows, prediction.predictions)}
 
 
 def _hidden(
@@ -130,13 +130,13 @@ def _hidden(
     if has(fit.model, Transforms) and not has(fit.model, HasDistances):
         names = fit.definition.transform_names(fit.layout)
         scores = (
-            prediction.ask(fit, new_rows(fit, table, arguments), prediction.transformed)
+            prediction.answer_rows(fit, new_rows(fit, table, arguments), prediction.transformed)
             if len(table)
             else np.zeros((0, len(names)))
         )
         found |= {name: pa.array(_rounded(own)) for name, own in zip(names, scores.T, strict=True)}
     return found or {
-        "log_likelihood": prediction.ask(
+        "log_likelihood": prediction.answer_rows(
             fit, new_rows(fit, table, arguments), prediction.scores
         ).round(6)
     }
@@ -158,12 +158,12 @@ def _groups(
     if not has(fit.model, HasPosterior):
         return {
             "cluster": _named(
-                fit, prediction.ask(fit, new_rows(fit, table, arguments), prediction.groups)
+                fit, prediction.answer_rows(fit, new_rows(fit, table, arguments), prediction.groups)
             )
         }
     # Every row of a chunk may lack a predictor.
     found = (
-        prediction.ask(fit, new_rows(fit, table, arguments), chances)
+        prediction.answer_rows(fit, new_rows(fit, table, arguments), chances)
         if len(table)
         else np.zeros((0, 2 + len(names)))
     )
@@ -189,5 +189,5 @@ def _by_target(
 
 def _named(fit: Fit, groups: Array) -> Arrow:
     if fit.codes or not fit.classes:
-        return pa.array(prediction.coded(fit, groups))
+        return pa.array(prediction.as_user_labels(fit, groups))
     return pa.array([*fit.names, "-1"]).take(groups % (fit.k + 1))

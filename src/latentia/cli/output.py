@@ -20,7 +20,7 @@ from latentia.data.files.column_statistics import matching
 from latentia.data.files.interpreter import Reading
 from latentia.data.files.paths import PARQUET
 from latentia.data.files.spellings import number
-from latentia.data.formatting import UNPRINTABLE, plain
+from latentia.data.formatting import UNPRINTABLE, escape_controls
 from latentia.data.types import Arrow
 
 _FORMULA = r"^[\s\x00]*[=+@-]"
@@ -110,7 +110,7 @@ class Output:
             return (
                 column
                 if is_safe
-                else pa.array([cell and plain(cell) for cell in column.to_pylist()])
+                else pa.array([cell and escape_controls(cell) for cell in column.to_pylist()])
             )
         signed = pc.unique(column.filter(pc.match_substring_regex(column, _FORMULA)))
         bare = pc.utf8_trim_whitespace(signed)

@@ -11,7 +11,7 @@ from typing import Any
 import typer
 
 from latentia.data.files.cells import Options
-from latentia.data.formatting import plain
+from latentia.data.formatting import escape_controls
 from latentia.data.messages import find, folded, unknown
 from latentia.fitting.column_families import INTERCEPT
 from latentia.fitting.definition import Definition
@@ -127,7 +127,9 @@ class Request:
                 try:
                     found[flag.option] = flag.parse(word)
                 except ValueError as error:
-                    raise typer.BadParameter(plain(error), param_hint=f"--{flag.name}") from None
+                    raise typer.BadParameter(
+                        escape_controls(error), param_hint=f"--{flag.name}"
+                    ) from None
         return found
 
     def __post_init__(self) -> None:
@@ -191,7 +193,7 @@ class Request:
 
 def resolve(name: str, names: Collection[str], kind: str, flag: str) -> str:
     if (found := find(name, names)) is None:
-        raise typer.BadParameter(plain(unknown(kind, name, names)), param_hint=flag)
+        raise typer.BadParameter(escape_controls(unknown(kind, name, names)), param_hint=flag)
     return found
 
 
@@ -243,5 +245,5 @@ def parse_prior(text: str) -> float | str | None:
         if 0 <= (strength := float(text)) < math.inf:
             return strength
     raise typer.BadParameter(
-        f'"{plain(text)}" is not auto, none or a number from 0', param_hint="--prior"
+        f'"{escape_controls(text)}" is not auto, none or a number from 0', param_hint="--prior"
     )

@@ -8,7 +8,7 @@ import numpy as np
 import scipy
 
 from latentia.data.devices import is_on_device, take, to_host
-from latentia.data.types import Array, is_in_parts
+from latentia.data.types import Array, is_partitioned
 
 T = TypeVar("T")
 
@@ -78,7 +78,7 @@ class Batch:
             n = len(self)
             kept = np.arange(*rows.indices(n)) if isinstance(rows, slice) else np.arange(n)[rows]
             arrays["heads"] = arrays["heads"] | (np.diff(kept, prepend=-2) != 1)
-        X = take(self.X, rows) if is_on_device(self.X) else frozen(self.X[rows])
+        X = take(self.X, rows) if is_on_device(self.X) else read_only(self.X[rows])
         return _like(self, X, arrays)
 
 
@@ -103,12 +103,12 @@ def _like(batch: Batch, X: Any, arrays: Mapping[str, Any]) -> Batch:
 
 def _unit_weights(X: Any) -> Any:
     """None for a table in parts, whose rows are not counted until it is read."""
-    if is_in_parts(X):
+    if is_partitioned(X):
         return None
     return np.ones(X.shape[0] if hasattr(X, "shape") else len(X))
 
 
-def frozen(X: T) -> T:
+def read_only(X: T) -> T:
     """A read-only view: no model can change the user's data, and kernels compile for one type."""
     if not isinstance(X, np.ndarray) or not X.flags.writeable:
         return X
@@ -124,7 +124,7 @@ def cached(batch: Any, key: Hashable, compute: Callable[[Any], T]) -> T:
     return cast(T, batch.cache[key])
 
 
-def with_own_scratch(batch: Batch) -> Batch:
+def with_new_scratch(batch: Batch) -> Batch:
     twin = _like(batch, batch.X, arrays_of(batch))
     twin.cache = batch.cache
     return twin
@@ -136,7 +136,7 @@ def with_arrays(batch: Batch, **changes: Array | None) -> Batch:
 
 
 def with_cells(batch: Batch, X: Any) -> Batch:
-    return _like(batch, frozen(X), arrays_of(batch))
+    return _like(batch, read_only(X), arrays_of(batch))
 
 
 def on_host(batch: Batch) -> Batch:
@@ -151,7 +151,7 @@ def concatenate(batches: Sequence[Batch]) -> Batch:
     stack = scipy.sparse.vstack if scipy.sparse.issparse(batches[0].X) else np.concatenate
     each = [arrays_of(batch) for batch in batches]
     arrays = {name: np.concatenate([own[name] for own in each]) for name in each[0]}
-    return _like(batches[0], frozen(stack([batch.X for batch in batches])), arrays)
+    return _like(batches[0], read_only(stack([batch.X for batch in batches])), arrays)
 
 
 def gathering(batch: Batch) -> Array | None:

@@ -14,13 +14,13 @@ from latentia.data.batch import GROUPS, ROWS, Batch, arrays_of, together, with_a
 from latentia.data.devices import is_on_device, to_host
 from latentia.data.empty_rows import without_weightless
 from latentia.data.messages import CellError, counting_from
-from latentia.data.partitioned.aligned import Pieces, as_source
-from latentia.data.partitioned.row_sets import Rows, RowsInParts
+from latentia.data.partitioned.aligned import AlignedPartitions, as_source
+from latentia.data.partitioned.row_sets import PartitionedRows, Rows
 from latentia.data.row_arguments import named_columns, per_row, row_numbers, row_weights
 from latentia.data.schema import Column, Level, Schema, distinct_levels, sorted_levels
 from latentia.data.sequences import first_rows, heads_of
 from latentia.data.tables import Table
-from latentia.data.types import Array, is_in_parts
+from latentia.data.types import Array, is_partitioned
 
 Levels = Mapping[str, tuple[Level, ...]]
 
@@ -30,7 +30,7 @@ def as_rows(data: Any, groups: Any = None) -> Rows:
     X, arguments = _apart(data)
     if groups is not None and "heads" in arguments:
         raise ValueError("pass groups or a batch with heads, not both")
-    if is_in_parts(X):
+    if is_partitioned(X):
         return _in_parts(X[:, None] if getattr(X, "ndim", 2) == 1 else X, arguments, groups)
     return without_weightless(as_batch(data, groups))
 
@@ -72,14 +72,14 @@ def _table(X: Any) -> tuple[Table, tuple[int, ...]]:
     return Table(X, text=not scipy.sparse.issparse(X)), ()
 
 
-def _in_parts(X: Any, arguments: dict[str, Any], groups: Any) -> RowsInParts:
+def _in_parts(X: Any, arguments: dict[str, Any], groups: Any) -> PartitionedRows:
     left_out = named_columns(groups, *arguments.values())
     if (heads := arguments.pop("heads", None)) is not None:
         arguments["lengths"] = np.diff(np.flatnonzero(heads), append=len(heads))
     if groups is not None:
         arguments["sequences"] = groups
     is_sequential = heads is not None or groups is not None
-    pieces = Pieces(as_source(X), arguments, is_sequential=is_sequential, is_kept=True)
+    pieces = AlignedPartitions(as_source(X), arguments, is_sequential=is_sequential, is_kept=True)
     pieces.drop_empty()
     levels, first = _levels([]), Table(pieces.first_rows(), text=True)
     if first.has_untyped_column or _texts(first, left_out):
@@ -100,7 +100,7 @@ def _in_parts(X: Any, arguments: dict[str, Any], groups: Any) -> RowsInParts:
             batch = with_arrays(batch, **{GROUPS: codes.repeat(lengths)})
         return without_weightless(batch)
 
-    return RowsInParts.of(pieces.parts.map(encode, codes).kept())
+    return PartitionedRows.of(pieces.partitions.map(encode, codes).kept())
 
 
 def _ranks(ids: Any, name: str) -> Array:

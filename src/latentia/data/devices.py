@@ -30,7 +30,7 @@ def to_host(values: Any) -> Array:
     return np.array(np.from_dlpack(values, device="cpu"))
 
 
-def beside(values: Any, X: Any) -> Any:
+def on_device_of(values: Any, X: Any) -> Any:
     """A NumPy array in the library of X, and on its device."""
     return namespace(X).asarray(np.array(values, order="C"), device=array_api_compat.device(X))
 
@@ -43,7 +43,7 @@ def take(X: Any, positions: slice | Array, axis: int = 0) -> Any:
     numbers = np.flatnonzero(positions) if positions.dtype == bool else positions
     if isinstance(X, np.ndarray):
         return X.take(numbers, axis=axis)
-    return namespace(X).take(X, beside(numbers, X), axis=axis)
+    return namespace(X).take(X, on_device_of(numbers, X), axis=axis)
 
 
 def as_floats(X: Any) -> Any:

@@ -15,7 +15,7 @@ def without_weightless(batch: Batch) -> Batch:
     return batch if batch.weights.all() else batch[batch.weights > 0]
 
 
-def informative(batch: Batch) -> Batch:
+def without_empty_rows(batch: Batch) -> Batch:
     """Without the rows that add nothing. In a sequence, an empty row still takes a step."""
     batch = without_weightless(batch)
     if batch.heads is not None or not isinstance(batch.X, np.ndarray):

@@ -10,7 +10,7 @@ UNPRINTABLE = "[\\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ufffe\uffff]"
 _UNSAFE = re.compile(f"{UNPRINTABLE}|[\ud800-\udfff]")  # with halves of characters
 
 
-def plain(text: object) -> str:
+def escape_controls(text: object) -> str:
     """With control characters spelt out."""
     return _UNSAFE.sub(lambda found: repr(found[0])[1:-1], str(text))
 
@@ -37,7 +37,7 @@ def percent(share: float) -> str:
     return f"{share:z.{int(is_near_an_end)}%}"
 
 
-def p_in_words(p: float) -> str:
+def format_p_value(p: float) -> str:
     return "-" if math.isnan(p) else "<0.001" if p < 0.001 else f"{p:.3f}"
 
 

@@ -6,7 +6,7 @@ import unicodedata
 from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
-from latentia.data.formatting import plain
+from latentia.data.formatting import escape_controls
 
 _LISTED = 12  # names that one message lists
 _QUOTED = 100  # characters of one name or cell
@@ -20,7 +20,7 @@ def excerpt(value: object, most: int = _QUOTED) -> str:
 def quoted(names: Iterable[Any], most: int = _LISTED) -> str:
     names = list(names)
     more = f" and {len(names) - most} more" if len(names) > most else ""
-    return ", ".join(f'"{plain(excerpt(name))}"' for name in names[:most]) + more
+    return ", ".join(f'"{escape_controls(excerpt(name))}"' for name in names[:most]) + more
 
 
 def unknown(kind: str, name: Any, choices: Collection[str]) -> ValueError:
@@ -28,7 +28,7 @@ def unknown(kind: str, name: Any, choices: Collection[str]) -> ValueError:
     folded = {choice.casefold(): choice for choice in choices}
     near = difflib.get_close_matches(str(name).casefold(), folded, n=1)
     hint = f'did you mean "{folded[near[0]]}"?' if near else f"choose from {quoted(choices)}"
-    return ValueError(plain(f'unknown {kind} "{name}"; {hint}'))
+    return ValueError(escape_controls(f'unknown {kind} "{name}"; {hint}'))
 
 
 def check_choice(kind: str, name: Any, choices: Collection[str]) -> None:
@@ -57,7 +57,7 @@ class CellError(ValueError):
         self.column, self.row, self.problem = column, row, problem
 
     def __str__(self) -> str:
-        return plain(f'column "{self.column}", row {self.row}: {self.problem}')
+        return escape_controls(f'column "{self.column}", row {self.row}: {self.problem}')
 
 
 @contextlib.contextmanager

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import scipy
 
-from latentia.data.batch import frozen
+from latentia.data.batch import read_only
 from latentia.data.devices import is_on_device, namespace, take, to_host
 from latentia.data.messages import CellError, counting_from, quoted
 from latentia.data.tables import Table
@@ -148,7 +148,7 @@ class Schema:
                 stacklevel=4,
             )
         self._check_finite(X)
-        return frozen(self._bent(X) if self.cofactors else X)
+        return read_only(self._bent(X) if self.cofactors else X)
 
     def _bent(self, X: Any) -> Array:
         if not isinstance(X, np.ndarray):

@@ -14,7 +14,7 @@ import scipy
 from latentia.data import list_columns
 from latentia.data.devices import as_floats, is_on_device, to_host
 from latentia.data.messages import CellError, quoted, unknown
-from latentia.data.types import Array, is_in_parts
+from latentia.data.types import Array, is_partitioned
 
 _AT_ONCE = 2**20  # cells; reading more at once would hold them twice
 
@@ -45,7 +45,7 @@ class Table:
         elif nw.dependencies.is_pandas_dataframe(X) or nw.dependencies.is_into_dataframe(X):
             self._read_frame(X)
             self._widen()
-        elif is_in_parts(X):
+        elif is_partitioned(X):
             raise ValueError("this needs a table in memory; pass a sample of the rows")
         elif nw.dependencies.is_polars_lazyframe(X):
             raise ValueError("the frame is lazy; pass X.collect()")

@@ -11,20 +11,20 @@ import scipy
 from latentia.data.batch import Batch, cached, split, with_cells
 from latentia.data.devices import is_on_device
 from latentia.data.partitioned.partitions import Stream
-from latentia.data.partitioned.row_sets import Rows, RowsInParts, head
+from latentia.data.partitioned.row_sets import PartitionedRows, Rows, head
 
 _ROOM = 2.0  # times the cells: they, a copy in float16 and some numbers for each row
 _WORKING = 3 * 2**30  # bytes for a pass's own tables
 
 
-def check_name(device: object) -> None:
+def check_device_name(device: object) -> None:
     if device is not None and not (
         isinstance(device, str) and re.fullmatch(r"cpu|cuda(:\d+)?", device)
     ):
         raise ValueError(f'device must be None, "cpu", "cuda" or such as "cuda:1", not {device!r}')
 
 
-def absence(device: str) -> str:
+def why_no_gpu(device: str) -> str:
     """Why there is no such GPU; or ""."""
     if not importlib.util.find_spec("torch"):
         return "PyTorch is not installed"
@@ -34,8 +34,8 @@ def absence(device: str) -> str:
     return "" if (torch.device(device).index or 0) < count else f"PyTorch finds {count} GPUs"
 
 
-def check_present(device: str) -> None:
-    if reason := absence(device):
+def check_gpu_present(device: str) -> None:
+    if reason := why_no_gpu(device):
         raise ValueError(f'device="{device}" needs a GPU and PyTorch with CUDA, but {reason}')
 
 
@@ -52,7 +52,7 @@ def _sent(X: Any, device: str) -> Any:
     return torch.tensor(X, device=device)
 
 
-def placed(rows: Rows, device: str) -> Rows:
+def on_gpu(rows: Rows, device: str) -> Rows:
     """Each is done once for all the fits of a table."""
 
     def send(batch: Batch) -> Batch:
@@ -61,16 +61,16 @@ def placed(rows: Rows, device: str) -> Rows:
     def place(rows: Rows) -> Rows:
         size = _ROOM * len(rows) * (first.X.shape[1] * first.X.itemsize + 24)
         room = max((free := _free_bytes(device)) - _WORKING, free / 4)
-        if isinstance(rows, RowsInParts):
-            parts = rows.parts.map(send)
+        if isinstance(rows, PartitionedRows):
+            parts = rows.partitions.map(send)
             if size <= room and parts.is_local:
                 parts = Stream(parts.run().__iter__)
-            return RowsInParts(parts, rows.sizes, rows.weight, first)
+            return PartitionedRows(parts, rows.sizes, rows.weight, first)
         if size <= room:
             return send(rows)
         pieces = split(rows, math.ceil(2 * size / room))
         sizes = np.array([len(piece) for piece in pieces])
-        return RowsInParts(
+        return PartitionedRows(
             Stream(pieces.__iter__).map(send), sizes, float(rows.weights.sum()), first
         )
 

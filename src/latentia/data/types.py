@@ -17,5 +17,5 @@ class PartitionedTable:
     """The base of the tables that are read one partition at a time."""
 
 
-def is_in_parts(X: UserTable) -> bool:
+def is_partitioned(X: UserTable) -> bool:
     return isinstance(X, PartitionedTable) or type(X).__module__.startswith("dask.")

@@ -15,7 +15,7 @@ from latentia.data.formatting import count
 from latentia.data.messages import check_choice
 from latentia.data.types import Array, Params
 from latentia.definitions.column_families import COVARIANCE
-from latentia.definitions.descriptions import described
+from latentia.definitions.descriptions import describe_components
 from latentia.definitions.gaussian_mixture import GaussianMixtureDefinition
 from latentia.engine.result import Result
 from latentia.engine.thread_pool import Pool
@@ -38,7 +38,7 @@ _RIDGE = 1e-6  # of each variance, for a table whose own covariance is singular
 @dataclass(frozen=True, kw_only=True, eq=False)
 class BayesianGaussianMixtureDefinition(GaussianMixtureDefinition):
     name, command = "BayesianGaussianMixture", "bayesian"
-    usual_largest, tries_smaller = 10, False
+    default_max_size, searches_sizes = 10, False
     why_no_errors = "its fit is a distribution over the parameters"
     flags = COVARIANCE._replace(choices=_KINDS), ARCSINH, DEVICE
 
@@ -206,8 +206,8 @@ class BayesianGaussianMixtureDefinition(GaussianMixtureDefinition):
     def grid(self, layout: Layout) -> Grid:
         return {}
 
-    def doubts(self, data: Dataset, problem: Problem, result: Result[Params]) -> Iterator[str]:
-        yield from problem.layout.doubts()
+    def warnings(self, data: Dataset, problem: Problem, result: Result[Params]) -> Iterator[str]:
+        yield from problem.layout.warnings()
 
     def completed(self, given: Attributes) -> tuple[Self, Attributes]:
         if "mean_precision_" in given:
@@ -240,7 +240,10 @@ class BayesianGaussianMixtureDefinition(GaussianMixtureDefinition):
         )
 
     def describe(self, fit: Fit, errors: Attributes | None = None) -> Description:
-        found, whole = described(fit, "Bayesian mixture of", self.covariance_type), fit.whole or fit
+        found, whole = (
+            describe_components(fit, "Bayesian mixture of", self.covariance_type),
+            fit.whole or fit,
+        )
         used = int(_are_used(fit).sum())
         said = f"It uses {used} of {count(whole.k, 'component')}" + (
             "; allow more, which it may need."

@@ -17,7 +17,7 @@ from latentia.families.emissions import Emissions
 from latentia.families.structures import ALIASES, COVARIANCE_TYPES, NEED_ONE_UNIT, code_of
 from latentia.fitting.attribute_trees import branches
 from latentia.fitting.column_families import PREDICTOR, Families, chosen_families
-from latentia.fitting.declarations import found_at
+from latentia.fitting.declarations import value_at
 from latentia.fitting.definition import Attributes, Definition, Grid
 from latentia.fitting.fit import Fit
 from latentia.fitting.from_parameters import NAMES, column_names, length_along
@@ -36,10 +36,10 @@ _GAUSSIAN = ("means_", "covariances_")  # a start, and `fixed`, may name the Gau
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class MixedDefinition(ComponentDefinition):
+class ColumnFamiliesDefinition(ComponentDefinition):
     takes_text = takes_sparse = True
     reading_options: ClassVar[tuple[str, ...]] = ("families",)
-    also_given: ClassVar[tuple[str, ...]] = ("families_",)
+    extra_attributes: ClassVar[tuple[str, ...]] = ("families_",)
 
     families: Families = None
     covariance_type: str = "full"
@@ -113,7 +113,7 @@ def implied_columns(definition: Definition, given: Attributes) -> Layout:
     named: dict[str, tuple[Column, str]] = {}
     order: list[str | None] = []  # a column's name, if its family gives it one
     numeric: list[str] = []
-    for family, own in parts_of("distributions_", found_at(given, ("distributions_",))).items():
+    for family, own in parts_of("distributions_", value_at(given, ("distributions_",))).items():
         family = definition.family_named(family)
         attributes = family_of(family).attributes.items()
         field, declared = next(pair for pair in attributes if len(pair[1].axes) > 1)
@@ -122,7 +122,7 @@ def implied_columns(definition: Definition, given: Attributes) -> Layout:
             numeric += [family] * (width := length_along(given, path, 1, len(declared.axes)))
             order += [None] * width
             continue
-        for name in parts_of(f"the {family} {field}", found_at(given, path)):
+        for name in parts_of(f"the {family} {field}", value_at(given, path)):
             codes = range(length_along(given, (*path, name), 1, 2))
             levels = branches(own).get("levels", {}).get(name, codes)
             plain = (level.item() if isinstance(level, np.generic) else level for level in levels)

@@ -10,7 +10,7 @@ import numpy as np
 from latentia.data.batch import Batch
 from latentia.data.checks import checked_shares
 from latentia.data.types import Array, Params
-from latentia.definitions.initial_values import GivenComponents, from_partition
+from latentia.definitions.initial_values import GivenComponents, from_assignment
 from latentia.engine.executor import Executor
 from latentia.engine.result import Result
 from latentia.engine.thread_pool import Pool
@@ -19,7 +19,7 @@ from latentia.families.catalogue import family_of
 from latentia.families.structures import COVARIANCE_TYPES
 from latentia.fitting.attribute_trees import branches
 from latentia.fitting.dataset import Dataset
-from latentia.fitting.definition import Attributes, Beginning, Grid, Moments, Problem
+from latentia.fitting.definition import Attributes, Grid, Moments, Problem, UserStart
 from latentia.fitting.layout import Layout, check_support
 from latentia.fitting.options import LABELS, WEIGHTED, PerRow
 from latentia.fitting.prior_option import LikelihoodDefinition
@@ -39,7 +39,7 @@ class ComponentDefinition(LikelihoodDefinition):
     """Parameters have two parts: how the components are mixed, and what each emits."""
 
     per_row: ClassVar[tuple[PerRow, ...]] = *WEIGHTED, LABELS
-    degenerate = (
+    degenerate_message = (
         "every start ended with a component collapsed onto repeated values or a few rows, so the "
         "likelihood means little; try fewer components or a simpler covariance type"
     )
@@ -81,12 +81,12 @@ class ComponentDefinition(LikelihoodDefinition):
     def check_rows(self, layout: Layout, rows: Batch) -> None:
         check_support(layout.schema, layout.families, rows)
 
-    def pose(self, data: Dataset, layout: Layout, given: Beginning, pool: Pool) -> Problem:
+    def build_problem(self, data: Dataset, layout: Layout, given: UserStart, pool: Pool) -> Problem:
         model = self.model(layout)
-        if given.partition is not None:
+        if given.assignment is not None:
             free = replace(self, fixed=()).model(replace(layout, zeros={}))
-            groups = Executor(given.partition, pool, model.engine_hints.cost)
-            return Problem(model, layout, from_partition(free, groups), keeps_order=True)
+            groups = Executor(given.assignment, pool, model.engine_hints.cost)
+            return Problem(model, layout, from_assignment(free, groups), keeps_order=True)
         if not given.values:
             return Problem(model, layout)
         fields = self.distributions(layout, given.values)
@@ -102,7 +102,7 @@ class ComponentDefinition(LikelihoodDefinition):
         is_complete = components.is_complete and given.values.keys() >= set(self.mixing_names)
         return Problem(model, layout, pinned if is_complete else None, keeps_order=True)
 
-    def flaw(self, data: Dataset, problem: Problem, result: Result[Params]) -> str:
+    def degeneracy_reason(self, data: Dataset, problem: Problem, result: Result[Params]) -> str:
         model = cast(Components, problem.model)
         if (
             known := problem.layout.pattern_capacity()
@@ -112,8 +112,8 @@ class ComponentDefinition(LikelihoodDefinition):
             return "two classes are copies of each other, or one is empty; use fewer components"
         return ""
 
-    def doubts(self, data: Dataset, problem: Problem, result: Result[Params]) -> Iterator[str]:
-        yield from problem.layout.doubts()
+    def warnings(self, data: Dataset, problem: Problem, result: Result[Params]) -> Iterator[str]:
+        yield from problem.layout.warnings()
         known = problem.layout.cell_capacity(data.n_rows)
         if known < problem.model.n_parameters:
             yield _UNIDENTIFIED.format(problem.model.n_parameters, known)

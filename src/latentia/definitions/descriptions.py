@@ -16,7 +16,7 @@ from latentia.fitting.column_families import PREDICTOR
 from latentia.fitting.definition import Attributes
 from latentia.fitting.description import Description, Figure
 from latentia.fitting.fit import Fit
-from latentia.fitting.group_profiles import Ellipsoids, Groups, Trait
+from latentia.fitting.group_profiles import ColumnProfile, Ellipsoids, Groups
 
 _ASPECTS = ("spread", "shape", "direction")  # what the letters of a covariance's code stand for
 _UNBOUNDED = 20.0  # a log odds ratio this large is only where the fit stopped
@@ -24,7 +24,9 @@ _INTERVAL = 1.96  # standard errors on each side of an estimate, for 95%
 _OUTSIDE = 0.05  # the share of a group that its ellipse leaves out
 
 
-def described(fit: Fit, kind: str, covariance_type: str, parts: Array | None = None) -> Description:
+def describe_components(
+    fit: Fit, kind: str, covariance_type: str, parts: Array | None = None
+) -> Description:
     """`kind` begins the title, as in "Mixture of". `parts` are the components' shares of each group."""
     title, width = (
         f"{kind} {count(fit.definition.k, fit.definition.noun)}",
@@ -35,9 +37,9 @@ def described(fit: Fit, kind: str, covariance_type: str, parts: Array | None = N
         f"{title} ({covariance_type} covariance)" if width else title,
         similar_rows(fit),
         [_form(code_of(covariance_type), width, fit.definition.noun)] if has_form else [],
-        groups_of(fit, [*traits_of(fit)], [*_ellipsoids(fit)])
+        groups_of(fit, [*column_profiles(fit)], [*_ellipsoids(fit)])
         if parts is None
-        else groups_of(fit, [own.pooled(parts) for own in traits_of(fit)], []),
+        else groups_of(fit, [own.pooled(parts) for own in column_profiles(fit)], []),
         figures=[
             Figure.SCATTER,
             Figure.PROFILES,
@@ -51,11 +53,11 @@ def similar_rows(fit: Fit) -> str:
     return f"The {fit.rows_in_words} fall into {fit.definition.k} groups of similar rows."
 
 
-def groups_of(fit: Fit, traits: list[Trait], ellipsoids: list[Ellipsoids]) -> Groups:
+def groups_of(fit: Fit, traits: list[ColumnProfile], ellipsoids: list[Ellipsoids]) -> Groups:
     return Groups(np.asarray(fit.shares)[: fit.definition.k], traits, ellipsoids)
 
 
-def traits_of(fit: Fit) -> Iterator[Trait]:
+def column_profiles(fit: Fit) -> Iterator[ColumnProfile]:
     emissions, components = cast(Components, fit.model).emissions, fit.params.components
     means, deviations = emissions.means(components), emissions.deviations(components)
     layout = fit.layout
@@ -64,11 +66,11 @@ def traits_of(fit: Fit) -> Iterator[Trait]:
     ):
         if family == "categorical":
             chances = fit.attributes["distributions_"][family].probabilities[name]
-            yield Trait(name, a, chances, None, levels, 1.0, family)
+            yield ColumnProfile(name, a, chances, None, levels, 1.0, family)
         elif family != PREDICTOR:
             kind = "cosine" if family_of(family).is_relative else family
             if np.isfinite(means[:, a]).all():
-                yield Trait(
+                yield ColumnProfile(
                     name, a, means[:, a], deviations[:, a], None, layout.profile.deviation[a], kind
                 )
 

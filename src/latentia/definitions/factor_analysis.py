@@ -12,13 +12,13 @@ from latentia.data.messages import check_choice, quoted
 from latentia.data.partitioned.row_sets import Rows
 from latentia.data.types import Array, Params
 from latentia.definitions.gaussian_mixture import GaussianMixtureDefinition
-from latentia.definitions.loadings import described, uncorrelated
+from latentia.definitions.loadings import describe_factors, uncorrelated
 from latentia.engine.result import Result
 from latentia.engine.thread_pool import Pool
 from latentia.families.attributes import BY_COLUMN, Attribute, Axis, Range
 from latentia.fitting.abilities import Fittable
 from latentia.fitting.dataset import Dataset
-from latentia.fitting.definition import Attributes, Beginning, Definition, Moments, Problem
+from latentia.fitting.definition import Attributes, Definition, Moments, Problem, UserStart
 from latentia.fitting.description import Description
 from latentia.fitting.fit import Fit
 from latentia.fitting.from_parameters import length_along
@@ -38,7 +38,7 @@ _CAUSES = "There may be too many factors, too few rows, or a column that repeats
 @dataclass(frozen=True, kw_only=True, eq=False)
 class FactorAnalysisDefinition(LikelihoodDefinition):
     name, command, noun = "FactorAnalysis", "factor", "factor"
-    usual_largest = 12
+    default_max_size = 12
     flags = (
         Flag(
             "rotation",
@@ -50,7 +50,7 @@ class FactorAnalysisDefinition(LikelihoodDefinition):
         ),
         NOISE_TYPE._replace(choices=_NOISES),
     )
-    degenerate = (
+    degenerate_message = (
         "the factors leave no noise, so the likelihood means little; use fewer factors, or pass "
         "standardize=True if one column's unit dwarfs the others'"
     )
@@ -130,7 +130,7 @@ class FactorAnalysisDefinition(LikelihoodDefinition):
                 )
         return given
 
-    def pose(self, data: Dataset, layout: Layout, given: Beginning, pool: Pool) -> Problem:
+    def build_problem(self, data: Dataset, layout: Layout, given: UserStart, pool: Pool) -> Problem:
         model = self.model(layout)
         model.pin = partial(_with_given, model, given.values)
         pinned = model.pin(model.blank())
@@ -138,7 +138,7 @@ class FactorAnalysisDefinition(LikelihoodDefinition):
             model, layout, pinned if len(given.values) == len(self.start_names) else None
         )
 
-    def doubts(self, data: Dataset, problem: Problem, result: Result[Params]) -> Iterator[str]:
+    def warnings(self, data: Dataset, problem: Problem, result: Result[Params]) -> Iterator[str]:
         model, names = cast(FactorModel, problem.model), np.array(data.schema.names, dtype=object)
         if (constant := np.delete(names, model.kept)).size:
             yield f"constant columns are left out of the likelihood: {quoted(constant)}"
@@ -152,7 +152,7 @@ class FactorAnalysisDefinition(LikelihoodDefinition):
         elif (taken := model.heywood(result.params)).size:
             yield f"Heywood case: {NO_NOISE} {quoted(names[taken])}. {_CAUSES}"
 
-    def extremes(self) -> tuple[Definition, Definition]:
+    def reference_models(self) -> tuple[Definition, Definition]:
         saturated = GaussianMixtureDefinition(prior=None, n_jobs=self.n_jobs, verbose=0)
         return saturated, saturated.with_options({"covariance_type": "diag"})
 
@@ -176,7 +176,7 @@ class FactorAnalysisDefinition(LikelihoodDefinition):
 
     def describe(self, fit: Fit, errors: Attributes | None = None) -> Description:
         form = f"{self.noise_type} noise, {self.rotation or 'no'} rotation"
-        return described(fit, form, is_oblique=self.rotation == "oblimin")
+        return describe_factors(fit, form, is_oblique=self.rotation == "oblimin")
 
 
 def _with_given(model: FactorModel, given: Attributes, params: Params) -> factors.Params:

@@ -10,7 +10,7 @@ from latentia.data.checks import checked_array
 from latentia.data.formatting import count, percent
 from latentia.data.types import Params
 from latentia.definitions.components import SHARES, ComponentDefinition
-from latentia.definitions.descriptions import groups_of, similar_rows, traits_of
+from latentia.definitions.descriptions import column_profiles, groups_of, similar_rows
 from latentia.engine.result import check_count
 from latentia.engine.thread_pool import Pool
 from latentia.families.attributes import BY_COLUMN, MEANS, Attribute, Axis, Range
@@ -38,7 +38,7 @@ _NAMED = 3  # columns for each factor
 @dataclass(frozen=True, kw_only=True, eq=False)
 class FactorMixtureDefinition(ComponentDefinition):
     name, command = "FactorMixture", "factormixture"
-    usual_largest = 6
+    default_max_size = 6
     flags = (
         Flag(
             "factors",
@@ -48,7 +48,7 @@ class FactorMixtureDefinition(ComponentDefinition):
             parse=int,
         ),
     )
-    degenerate = (
+    degenerate_message = (
         "every start ended with a group on a few rows, or a column with no noise; use fewer "
         "groups or factors"
     )
@@ -130,7 +130,7 @@ class FactorMixtureDefinition(ComponentDefinition):
         return Description(
             f"Mixture of {count(self.k, 'group')} with {count(self.n_factors, 'factor')} each",
             similar_rows(fit),
-            groups=groups_of(fit, [*traits_of(fit)], []),
+            groups=groups_of(fit, [*column_profiles(fit)], []),
             tables=[_factors(fit)],
             figures=[Figure.SCATTER, Figure.PROFILES],
             fields={"n_factors": self.n_factors},

@@ -12,7 +12,7 @@ from latentia.data.checks import checked_array
 from latentia.data.messages import check_choice
 from latentia.data.types import Array, Params
 from latentia.definitions.components import SHARES, ComponentDefinition
-from latentia.definitions.descriptions import described
+from latentia.definitions.descriptions import describe_components
 from latentia.engine.result import check_amount
 from latentia.engine.thread_pool import Pool
 from latentia.families.attributes import BY_COLUMN, COVARIANCES, MEANS, Attribute, Axis, Range
@@ -42,7 +42,7 @@ class GaussianMixtureDefinition(ComponentDefinition):
     name, command = "GaussianMixture", "mixture"
     takes_device = True
     reading_options = ("arcsinh",)
-    also_given = "precisions_", "precisions_cholesky_"
+    extra_attributes = "precisions_", "precisions_cholesky_"
 
     covariance_type: str = "full"
     reg_covar: float = 0.0
@@ -169,7 +169,9 @@ class GaussianMixtureDefinition(ComponentDefinition):
     def completed(self, given: Attributes) -> tuple[Self, Attributes]:
         """The shape of the covariances, or of the precisions, tells their type where it can."""
         k, d = (length_along(given, ("means_",), axis, 2) for axis in (0, 1))
-        name = next((name for name in ("covariances_", *self.also_given) if name in given), None)
+        name = next(
+            (name for name in ("covariances_", *self.extra_attributes) if name in given), None
+        )
         if name is None:
             return self, given
         shape = np.shape(given[name]) if self.covariance_type == "full" else ()
@@ -187,7 +189,7 @@ class GaussianMixtureDefinition(ComponentDefinition):
         return self._inverse(values if name == "precisions_" else self._squared(values), k, d)
 
     def describe(self, fit: Fit, errors: Attributes | None = None) -> Description:
-        return described(fit, "Mixture of", self.covariance_type)
+        return describe_components(fit, "Mixture of", self.covariance_type)
 
 
 def _family(model: Fittable) -> Gaussian:

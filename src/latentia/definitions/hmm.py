@@ -9,8 +9,8 @@ import numpy as np
 from latentia.data.batch import Batch
 from latentia.data.checks import checked_shares
 from latentia.data.types import Params
-from latentia.definitions.column_families import COVARIANCE, DISTRIBUTIONS, MixedDefinition
-from latentia.definitions.descriptions import described
+from latentia.definitions.column_families import COVARIANCE, DISTRIBUTIONS, ColumnFamiliesDefinition
+from latentia.definitions.descriptions import describe_components
 from latentia.definitions.markov_chain import INITIAL, ChainDefinition
 from latentia.engine.result import check_count
 from latentia.engine.thread_pool import Pool
@@ -22,23 +22,23 @@ from latentia.families.state_mixture_weights import Parts
 from latentia.fitting.abilities import Fittable
 from latentia.fitting.column_families import with_covariates
 from latentia.fitting.dataset import Dataset
-from latentia.fitting.definition import Attributes, Beginning, Problem
+from latentia.fitting.definition import Attributes, Problem, UserStart
 from latentia.fitting.description import Description, Figure
 from latentia.fitting.fit import Fit
 from latentia.fitting.from_parameters import length_along
 from latentia.fitting.layout import Layout
 from latentia.fitting.options import CENSORING, LABELS, SEQUENCES, WEIGHTED, Flag
 from latentia.models.markov import MarkovModel
-from latentia.models.mixture_hmm import NestedModel
+from latentia.models.mixture_hmm import MixtureMarkovModel
 
 _WEIGHTS = "mix_weights_"
 _NO_LABELS = "with n_mix, states cannot be given by labels or by a partition"
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class HMMDefinition(ChainDefinition, MixedDefinition):
+class HMMDefinition(ChainDefinition, ColumnFamiliesDefinition):
     name, command = "HMM", "hmm"
-    usual_largest = 6
+    default_max_size = 6
     per_row = *WEIGHTED, LABELS, SEQUENCES, CENSORING
     flags = (
         COVARIANCE,
@@ -46,7 +46,7 @@ class HMMDefinition(ChainDefinition, MixedDefinition):
         Flag("n-mix", "n_mix", "For hmm: components in each state.", "N", parse=int),
     )
     reading_options: ClassVar[tuple[str, ...]] = "families", "covariates"
-    also_given: ClassVar[tuple[str, ...]] = "families_", "covariate_names_"
+    extra_attributes: ClassVar[tuple[str, ...]] = "families_", "covariate_names_"
 
     n_mix: int = 1
 
@@ -82,7 +82,7 @@ class HMMDefinition(ChainDefinition, MixedDefinition):
         block = Block((), layout.profile.of(none := np.arange(0)), Redundancy.none(0))
         parts = Parts(block, self.n_mix, is_held=_WEIGHTS in self.held)
         held = layout.blocks if "distributions_" in self.held else ()
-        return NestedModel(
+        return MixtureMarkovModel(
             Emissions([*own.families, parts], [*own.columns, none], held),
             self.chain(layout),
             self.n_mix,
@@ -111,16 +111,16 @@ class HMMDefinition(ChainDefinition, MixedDefinition):
         if self.n_mix > 1 and rows.labels is not None:
             raise ValueError(_NO_LABELS)
 
-    def pose(self, data: Dataset, layout: Layout, given: Beginning, pool: Pool) -> Problem:
-        if self.n_mix > 1 and (data.has_labels or given.partition is not None):
+    def build_problem(self, data: Dataset, layout: Layout, given: UserStart, pool: Pool) -> Problem:
+        if self.n_mix > 1 and (data.has_labels or given.assignment is not None):
             raise ValueError(_NO_LABELS)
-        return super().pose(data, layout, given, pool)
+        return super().build_problem(data, layout, given, pool)
 
     def completed(self, given: Attributes) -> tuple[Self, Attributes]:
         own, given = self.with_named_covariates(given)
         if _WEIGHTS in given:
             own = own.with_options({"n_mix": length_along(given, (_WEIGHTS,), 1, 2)})
-        return MixedDefinition.completed(own, given)
+        return ColumnFamiliesDefinition.completed(own, given)
 
     def implied_layout(self, given: Attributes) -> Layout:
         return self.with_zeros(super().implied_layout(given), given)
@@ -130,7 +130,7 @@ class HMMDefinition(ChainDefinition, MixedDefinition):
         if self.n_mix > 1:
             parts = np.eye(self.k).repeat(self.n_mix, axis=1) * fit.array(_WEIGHTS).ravel()
             remarks = [f"Each state is a mixture of {self.n_mix} parts."]
-        found = described(fit, "Hidden Markov model with", self.covariance_type, parts)
+        found = describe_components(fit, "Hidden Markov model with", self.covariance_type, parts)
         lead = f"Over time, the {fit.rows_in_words} pass between {self.k} states"
         return replace(
             found,

@@ -91,7 +91,7 @@ def _like(
     return like if isinstance(like, tuple) else checked_array(name, value, like.shape)
 
 
-def from_partition(model: ComponentModel[Params], groups: Executor) -> Params:
+def from_assignment(model: ComponentModel[Params], groups: Executor) -> Params:
     """The M-step of a partition, which is in the batches' labels."""
     origin = model.pooled()
 

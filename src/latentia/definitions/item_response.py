@@ -17,7 +17,7 @@ from latentia.engine.thread_pool import Pool
 from latentia.families.attributes import Attribute, Axis, Range
 from latentia.fitting.abilities import Fittable
 from latentia.fitting.dataset import Dataset
-from latentia.fitting.definition import Attributes, Beginning, Grid, Problem
+from latentia.fitting.definition import Attributes, Grid, Problem, UserStart
 from latentia.fitting.description import Description, Figure, Section
 from latentia.fitting.fit import Fit
 from latentia.fitting.from_parameters import NAMES, column_names, length_along
@@ -39,13 +39,13 @@ _FLAT = 0.05  # slope, under which a difficulty means nothing
 @dataclass(frozen=True, kw_only=True, eq=False)
 class ItemResponseDefinition(LikelihoodDefinition):
     name, command, noun = "ItemResponse", "items", "trait"
-    usual_largest = 1
+    default_max_size = 1
     takes_text, only_family = True, "categorical"
     flags = (
         Flag("equal-slopes", "equal_slopes", "For items: one slope for all, as in Rasch's model."),
     )
-    also_given = ("levels_",)
-    degenerate = (
+    extra_attributes = ("levels_",)
+    degenerate_message = (
         "an item's slope has no finite best value; it may repeat another item, or the "
         "persons are too few"
     )
@@ -107,7 +107,9 @@ class ItemResponseDefinition(LikelihoodDefinition):
         is_held = "slopes_" in self.held, "intercepts_" in self.held
         return ItemModel(sizes, layout.prior, equal_slopes=bool(self.equal_slopes), is_held=is_held)
 
-    def pose(self, data: Dataset, layout: Layout, given: Beginning, pool: Pool) -> Problem | None:
+    def build_problem(
+        self, data: Dataset, layout: Layout, given: UserStart, pool: Pool
+    ) -> Problem | None:
         if len(given.values) != 1:
             return None
         model = self.model(layout)
@@ -138,12 +140,12 @@ class ItemResponseDefinition(LikelihoodDefinition):
             "difficulties_": lambda: _difficulties(fit),
         }
 
-    def flaw(self, data: Dataset, problem: Problem, result: Result[Params]) -> str:
+    def degeneracy_reason(self, data: Dataset, problem: Problem, result: Result[Params]) -> str:
         if problem.layout.pattern_capacity() < problem.model.n_parameters:
             return "the model is not identified: the items are too few for their parameters"
         return ""
 
-    def doubts(self, data: Dataset, problem: Problem, result: Result[Params]) -> Iterator[str]:
+    def warnings(self, data: Dataset, problem: Problem, result: Result[Params]) -> Iterator[str]:
         slopes = self.export(problem.layout, problem.model, result.params)["slopes_"]
         if against := [
             name for name, slope in zip(data.schema.names, slopes, strict=True) if slope < -0.3

@@ -20,13 +20,13 @@ from latentia.engine.thread_pool import Pool
 from latentia.families.attributes import BY_COLUMN, Attribute, Range
 from latentia.fitting.abilities import Fittable
 from latentia.fitting.dataset import Dataset
-from latentia.fitting.definition import Attributes, Beginning, Definition, Moments, Problem
+from latentia.fitting.definition import Attributes, Definition, Moments, Problem, UserStart
 from latentia.fitting.description import Description, Figure, Loss
 from latentia.fitting.fit import Fit
-from latentia.fitting.group_profiles import Trait
+from latentia.fitting.group_profiles import ColumnProfile
 from latentia.fitting.layout import Layout, check_directions
 from latentia.fitting.options import ARCSINH, DEVICE, LABELS, WEIGHTED, Flag
-from latentia.fitting.prediction import at_work
+from latentia.fitting.prediction import on_fit_device
 from latentia.models import centres as geometry
 from latentia.models.kmeans import KMeansModel, Seeding, Sums
 from latentia.models.kmeans_on_table import ClusterModel, measured
@@ -49,7 +49,9 @@ class KMeansDefinition(Definition):
         DEVICE,
     )
     reading_options = ("arcsinh",)
-    degenerate = "some clusters are empty: the table has fewer distinct rows than n_clusters"
+    degenerate_message = (
+        "some clusters are empty: the table has fewer distinct rows than n_clusters"
+    )
 
     n_clusters: int = 8
     init: str | ArrayLike | Callable[..., ArrayLike] = "k-means++"
@@ -137,7 +139,7 @@ class KMeansDefinition(Definition):
             {_CENTRES: self.init} if has_centres else {}
         )
 
-    def pose(self, data: Dataset, layout: Layout, given: Beginning, pool: Pool) -> Problem:
+    def build_problem(self, data: Dataset, layout: Layout, given: UserStart, pool: Pool) -> Problem:
         rows = head(self.training_rows(data, layout, pool))
         is_plain = (
             isinstance(rows.X, np.ndarray)
@@ -151,9 +153,9 @@ class KMeansDefinition(Definition):
         )
         model = self.model(layout, rows, len(data.counted) * (is_plain and is_usual))
         k, centres = self.k, None
-        if given.partition is not None:
+        if given.assignment is not None:
             cost = model.engine_hints.cost._replace(row=30.0 * model.d)
-            groups = Executor(mapped(given.partition, self._measure(layout)), pool, cost)
+            groups = Executor(mapped(given.assignment, self._measure(layout)), pool, cost)
             origin = model.conform(np.tile(layout.profile.mean / model.units, (k, 1)))
             table = groups.total(lambda b: model.sums_of(origin, b, np.asarray(b.labels)))
             centres = KMeansModel(k, rows, cosine=model.cosine).m_step(origin, Sums(table, 0))
@@ -162,7 +164,7 @@ class KMeansDefinition(Definition):
             centres = model.conform(values / model.units)
         return Problem(model, layout, centres, centres is not None or callable(self.init))
 
-    def conclude(self, fit: Fit, rows: Rows, pool: Pool) -> Fit:
+    def finish_fit(self, fit: Fit, rows: Rows, pool: Pool) -> Fit:
         """Label the rows against the centres as they are shown, which float32 has rounded."""
         if not isinstance(rows, Batch) or fit.training is None:
             return fit
@@ -173,7 +175,8 @@ class KMeansDefinition(Definition):
             return labels, float(losses @ batch.weights)
 
         labels, losses = zip(
-            *Executor(at_work(fit, rows), pool, model.engine_hints.cost).map(label), strict=True
+            *Executor(on_fit_device(fit, rows), pool, model.engine_hints.cost).map(label),
+            strict=True,
         )
         training = fit.training._replace(labels=np.concatenate(labels), objective=-sum(losses))
         return replace(fit, training=training)
@@ -199,7 +202,7 @@ class KMeansDefinition(Definition):
     def describe(self, fit: Fit, errors: Attributes | None = None) -> Description:
         centres, spreads = fit.array(_CENTRES).astype(float), fit.layout.profile.deviation
         traits = [
-            Trait(name, a, centres[:, a], None, None, spreads[a], self.metric)
+            ColumnProfile(name, a, centres[:, a], None, None, spreads[a], self.metric)
             for a, name in enumerate(fit.layout.schema.names)
         ]
         distances = "cosine distances" if self.metric == "cosine" else "squared distances"

@@ -20,7 +20,7 @@ def uncorrelated(attributes: Attributes) -> Array:
     )
 
 
-def described(fit: Fit, form: str, *, is_oblique: bool) -> Description:
+def describe_factors(fit: Fit, form: str, *, is_oblique: bool) -> Description:
     k, names, noise = fit.definition.k, fit.layout.schema.names, fit.array("noise_variance_")
     common, correlations = (
         (uncorrelated(fit.attributes) ** 2).sum(axis=0),

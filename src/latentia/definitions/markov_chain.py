@@ -24,11 +24,11 @@ from latentia.fitting import options
 from latentia.fitting.attribute_trees import Tree
 from latentia.fitting.column_families import column_list
 from latentia.fitting.dataset import Dataset
-from latentia.fitting.definition import Attributes, Beginning, Problem
+from latentia.fitting.definition import Attributes, Problem, UserStart
 from latentia.fitting.description import Section
 from latentia.fitting.fit import Fit
 from latentia.fitting.layout import Layout
-from latentia.models.covariate_transitions import DrivenTransitions, Logits
+from latentia.models.covariate_transitions import CovariateTransitions, Logits
 from latentia.models.markov import MarkovModel, check_reachable
 from latentia.models.transitions import Transitions, long_run_shares
 
@@ -106,7 +106,7 @@ class ChainDefinition(ComponentDefinition):
             layout.prior,
         )
         if design := self._driving(layout):
-            return DrivenTransitions(*shared, design, is_stationary=self.initial == "stationary")
+            return CovariateTransitions(*shared, design, is_stationary=self.initial == "stationary")
         return Transitions(*shared, is_stationary=self.initial == "stationary")
 
     def _chances(self, given: Attributes, otherwise: Array) -> Array:
@@ -171,16 +171,16 @@ class ChainDefinition(ComponentDefinition):
         zeros = self._chances(given, np.ones((self.k + 1, self.k))) == 0
         return replace(layout, zeros=_by_attribute(zeros)) if zeros.any() else layout
 
-    def pose(self, data: Dataset, layout: Layout, given: Beginning, pool: Pool) -> Problem:
+    def build_problem(self, data: Dataset, layout: Layout, given: UserStart, pool: Pool) -> Problem:
         layout = self.with_zeros(layout, given.values)
         if data.has_labels and layout.zeros:
             inspect(data.everything, partial(check_reachable, self._allowed(layout)))
-        return super().pose(data, layout, given, pool)
+        return super().build_problem(data, layout, given, pool)
 
-    def doubts(self, data: Dataset, problem: Problem, result: Result[Params]) -> Iterator[str]:
-        yield from super().doubts(data, problem, result)
+    def warnings(self, data: Dataset, problem: Problem, result: Result[Params]) -> Iterator[str]:
+        yield from super().warnings(data, problem, result)
         chain = cast(MarkovModel, problem.model).chain
-        if not isinstance(chain, DrivenTransitions) or self.k == 1 or not chain.free[0]:
+        if not isinstance(chain, CovariateTransitions) or self.k == 1 or not chain.free[0]:
             return
         blocks = result.stats.mixing.information / data.row_weight
         if terms := dict.fromkeys(

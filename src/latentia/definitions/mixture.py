@@ -11,9 +11,9 @@ from latentia.data.messages import quoted
 from latentia.data.partitioned.row_sets import Rows, head
 from latentia.data.row_arguments import CENSORED
 from latentia.data.types import Params
-from latentia.definitions.column_families import COVARIANCE, DISTRIBUTIONS, MixedDefinition
+from latentia.definitions.column_families import COVARIANCE, DISTRIBUTIONS, ColumnFamiliesDefinition
 from latentia.definitions.components import SHARES
-from latentia.definitions.descriptions import described, levels_note, odds_ratio
+from latentia.definitions.descriptions import describe_components, levels_note, odds_ratio
 from latentia.engine.executor import Executor
 from latentia.engine.result import Result
 from latentia.engine.thread_pool import Pool
@@ -45,7 +45,7 @@ _LOGIT = {
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class MixtureDefinition(MixedDefinition):
+class MixtureDefinition(ColumnFamiliesDefinition):
     name, command = "Mixture", "mixture"
     flags = (
         COVARIANCE,
@@ -55,7 +55,7 @@ class MixtureDefinition(MixedDefinition):
     )
     per_row = *WEIGHTED, LABELS, CENSORING
     reading_options = "families", "covariates", "arcsinh"
-    also_given = "families_", "covariate_names_"
+    extra_attributes = "families_", "covariate_names_"
 
     outliers: bool = False
     arcsinh: float | None = None
@@ -132,7 +132,7 @@ class MixtureDefinition(MixedDefinition):
         distributions = own.emissions.export(params.components)
         return {"weights_": own.usual_shares(params), **logit, "distributions_": distributions}
 
-    def conclude(self, fit: Fit, rows: Rows, pool: Pool) -> Fit:
+    def finish_fit(self, fit: Fit, rows: Rows, pool: Pool) -> Fit:
         return (
             replace(fit, attributes={**fit.attributes, "weights_": fit.shares})
             if fit.layout.design
@@ -160,8 +160,8 @@ class MixtureDefinition(MixedDefinition):
         definition, given = super().completed(given)
         return definition.with_options({"covariates": covariates or None}), given
 
-    def doubts(self, data: Dataset, problem: Problem, result: Result[Params]) -> Iterator[str]:
-        yield from super().doubts(data, problem, result)
+    def warnings(self, data: Dataset, problem: Problem, result: Result[Params]) -> Iterator[str]:
+        yield from super().warnings(data, problem, result)
         logit = cast(MixtureModel, problem.model).mixing
         if not isinstance(logit, Logit) or not logit.n_parameters:
             return
@@ -172,7 +172,7 @@ class MixtureDefinition(MixedDefinition):
             )
 
     def describe(self, fit: Fit, errors: Attributes | None = None) -> Description:
-        found = described(fit, "Mixture of", self.covariance_type)
+        found = describe_components(fit, "Mixture of", self.covariance_type)
         if (design := fit.layout.design) is None:
             return found
         tables = [_odds_ratios(fit, design.names, errors)] if self.n_groups > 1 else []

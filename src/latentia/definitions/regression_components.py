@@ -82,7 +82,7 @@ _MARKS = 3  # on one card
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class RegressionDefinition(ComponentDefinition):
-    usual_largest = 5
+    default_max_size = 5
     takes_text = True
     kinds: ClassVar[Sequence[str]] = KINDS
 
@@ -193,8 +193,8 @@ class RegressionDefinition(ComponentDefinition):
     def derived(self, fit: Fit) -> Mapping[str, Callable[[], object]]:
         return {**super().derived(fit), "term_names_": lambda: terms_of(fit)}
 
-    def doubts(self, data: Dataset, problem: Problem, result: Result[Params]) -> Iterator[str]:
-        yield from super().doubts(data, problem, result)
+    def warnings(self, data: Dataset, problem: Problem, result: Result[Params]) -> Iterator[str]:
+        yield from super().warnings(data, problem, result)
         family = cast(Regressions, problem.model).family
         if family.is_gaussian or self.held & _PARTS.keys():
             return

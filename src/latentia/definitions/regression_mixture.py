@@ -33,7 +33,7 @@ from latentia.families.zero_inflated_regression import ZeroRegression
 from latentia.fitting.abilities import Fittable
 from latentia.fitting.column_families import INTERCEPT, column_list
 from latentia.fitting.dataset import Dataset
-from latentia.fitting.definition import Attributes, Beginning, Problem
+from latentia.fitting.definition import Attributes, Problem, UserStart
 from latentia.fitting.description import Description, Figure, Section
 from latentia.fitting.fit import Fit
 from latentia.fitting.group_profiles import Groups
@@ -87,7 +87,7 @@ class RegressionMixtureDefinition(RegressionDefinition):
         ),
     )
     reading_options = ("family",)
-    also_given = "term_names_", "zero_names_", "random_names_"
+    extra_attributes = "term_names_", "zero_names_", "random_names_"
 
     random_effects: Sequence[str | int] = ()
     zero_covariates: Sequence[str | int] = ()
@@ -142,7 +142,7 @@ class RegressionMixtureDefinition(RegressionDefinition):
             self.k, self.emissions(layout), Proportions(self.k, fixed="weights_" in self.held)
         )
 
-    def pose(self, data: Dataset, layout: Layout, given: Beginning, pool: Pool) -> Problem:
+    def build_problem(self, data: Dataset, layout: Layout, given: UserStart, pool: Pool) -> Problem:
         if column_list(self.random_effects) and head(data.counted).heads is None:
             raise ValueError(
                 "random effects vary by person; say whose each row is, with groups= or --person"
@@ -151,7 +151,7 @@ class RegressionMixtureDefinition(RegressionDefinition):
             raise ValueError(
                 "every person has one row, so random effects cannot be told from the errors"
             )
-        return super().pose(data, layout, given, pool)
+        return super().build_problem(data, layout, given, pool)
 
     def export(self, layout: Layout, model: Fittable, params: Params) -> Attributes:
         return {"weights_": params.mixing, **self.export_parts(model, params)}
@@ -174,8 +174,8 @@ class RegressionMixtureDefinition(RegressionDefinition):
         )
         return RegressionDefinition.completed(own, given)
 
-    def doubts(self, data: Dataset, problem: Problem, result: Result[Params]) -> Iterator[str]:
-        yield from super().doubts(data, problem, result)
+    def warnings(self, data: Dataset, problem: Problem, result: Result[Params]) -> Iterator[str]:
+        yield from super().warnings(data, problem, result)
         family = cast(Regressions, problem.model).family
         if isinstance(family, MixedRegression) and family.is_singular(result.params.components[0]):
             yield "a random effect hardly varies, or follows from the others; fewer of them would fit as well"

@@ -15,7 +15,7 @@ from latentia.engine.thread_pool import Pool
 from latentia.families.attributes import Attribute, Axis, Range
 from latentia.fitting.abilities import Fittable
 from latentia.fitting.dataset import Dataset
-from latentia.fitting.definition import Attributes, Beginning, Moments, Problem
+from latentia.fitting.definition import Attributes, Moments, Problem, UserStart
 from latentia.fitting.description import Description, Figure, Section
 from latentia.fitting.fit import Fit
 from latentia.fitting.from_parameters import NAMES, column_names, length_along
@@ -31,7 +31,7 @@ from latentia.models.dynamics.parameterization import (
     NOISE,
     OFFSETS,
     SHOCKS,
-    Frame,
+    Parameterization,
 )
 
 _BEGINNINGS = {name: name for name in ("stationary", "diffuse")}
@@ -60,11 +60,14 @@ _SHOWN = 40  # columns
 @dataclass(frozen=True, kw_only=True, eq=False)
 class StateSpaceDefinition(LikelihoodDefinition):
     name, command, noun = "StateSpace", "statespace", "state"
-    usual_largest = 4
+    default_max_size = 4
     per_row = *WEIGHTED, SEQUENCES
     flags = INITIAL._replace(choices=_BEGINNINGS), NOISE_TYPE._replace(choices=_NOISES)
-    also_given = FIRST
-    degenerate = "some columns follow exactly from the others, so the likelihood means little; leave them out"
+    extra_attributes = FIRST
+    degenerate_message = (
+        "some columns follow exactly from the others, so the likelihood means little; "
+        "leave them out"
+    )
 
     n_components: int = 1
     initial: str = "stationary"
@@ -102,8 +105,8 @@ class StateSpaceDefinition(LikelihoodDefinition):
             raise ValueError("every sequence has one row, so there are no dynamics to fit")
         return layout
 
-    def _frame(self, layout: Layout) -> Frame:
-        return Frame(
+    def _frame(self, layout: Layout) -> Parameterization:
+        return Parameterization(
             self.k,
             layout.profile,
             layout.constants,
@@ -120,7 +123,7 @@ class StateSpaceDefinition(LikelihoodDefinition):
     def model(self, layout: Layout) -> StateSpaceModel:
         return StateSpaceModel(self._frame(layout), layout.prior, layout.schema.names)
 
-    def pose(self, data: Dataset, layout: Layout, given: Beginning, pool: Pool) -> Problem:
+    def build_problem(self, data: Dataset, layout: Layout, given: UserStart, pool: Pool) -> Problem:
         layout = self._holding(layout, given.values)
         if given.values.keys() >= self.attributes.keys():
             model, params = self.restore(layout, given.values)
@@ -152,7 +155,7 @@ class StateSpaceDefinition(LikelihoodDefinition):
             else {FIRST[0]: lambda: first(0), FIRST[1]: lambda: first(1)}
         )
 
-    def doubts(self, data: Dataset, problem: Problem, result: Result[Params]) -> Iterator[str]:
+    def warnings(self, data: Dataset, problem: Problem, result: Result[Params]) -> Iterator[str]:
         if problem.layout.cell_capacity(data.n_rows) < problem.model.n_parameters:
             yield (
                 f"the model is not identified: it has {problem.model.n_parameters:,} "

@@ -35,12 +35,12 @@ from latentia.models.regression import SwitchingModel
 @dataclass(frozen=True, kw_only=True, eq=False)
 class SwitchingRegressionDefinition(ChainDefinition, RegressionDefinition):
     name, command = "SwitchingRegression", "switching"
-    usual_largest = 4
+    default_max_size = 4
     kinds = KINDS[:3]
     per_row = *WEIGHTED, LABELS, SEQUENCES, TARGET, TRIALS, OFFSET
     flags = *SHARING, INITIAL
     reading_options = ("family",)
-    also_given = "term_names_", "covariate_names_"
+    extra_attributes = "term_names_", "covariate_names_"
 
     @property
     def driving_axis(self) -> Axis:

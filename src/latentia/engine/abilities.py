@@ -70,7 +70,7 @@ class MayCollapse(Protocol):
 
 
 class MayNeedPrior(Protocol):
-    def objection_to_likelihood(self, params: Any, stats: Any, scale: float) -> str:
+    def why_prior_is_needed(self, params: Any, stats: Any, scale: float) -> str:
         """Why a fit on `scale` times these rows cannot do without the prior; or ""."""
 
     def adopt_parameters(self, params: Any) -> Any:
@@ -84,8 +84,8 @@ class HasScore(Protocol):
         """The slope of the objective in the model's coordinates."""
 
 
-class Stretches(Protocol):
-    def stretch(self, before: Point, point: Point, proposal: Any) -> Any:
+class Overrelaxes(Protocol):
+    def overrelax(self, before: Point, point: Point, proposal: Any) -> Any:
         """A longer step than the M-step's, which is still sure not to lower the objective."""
 
 
@@ -141,7 +141,7 @@ class Abilities:
         self.model = model
         self.nat: float | None = None
         self.without_prior: Callable[[], Abilities] | None = None
-        hints, self.is_opaque = hints_of(model), not has(model, HasHints)
+        hints, self.is_custom = hints_of(model), not has(model, HasHints)
         self.cost, self.effort = hints.cost, hints.effort_at(effort)
         self.rises, self.rounding, overshoots = hints.rises, hints.rounding, hints.overshoots
         self.hard = has(model, MayBeHard) and bool(model.hard)
@@ -157,9 +157,9 @@ class Abilities:
         self.objection: Callable[[Any, Any, float], str] = lambda *_: ""
         self.adopt: Callable[[Any], Any] = _unchanged
         if has(model, MayNeedPrior):
-            self.objection, self.adopt = model.objection_to_likelihood, model.adopt_parameters
+            self.objection, self.adopt = model.why_prior_is_needed, model.adopt_parameters
         self.score = model.score if has(model, HasScore) and model.has_score else None
-        self.stretch = model.stretch if has(model, Stretches) else None
+        self.overrelax = model.overrelax if has(model, Overrelaxes) else None
         self.soften: Callable[[Any, Any], Any] = model.soften if has(model, Softens) else _unchanged
         self.refill = model.refill_empty if has(model, Refills) else None
         self.moves = model.propose_moves if has(model, HasMoves) else None

@@ -32,7 +32,7 @@ CUT = (
 )
 
 
-def likely_cost(rows: Rows, params: Any = None) -> Cost:
+def estimated_cost(rows: Rows, params: Any = None) -> Cost:
     """Each batch's statistics are about as large as the parameters."""
     X = rows.X if isinstance(rows, Batch) else rows.head.X
     cells = (X.nnz if scipy.sparse.issparse(X) else X.size) / X.shape[0]
@@ -40,7 +40,7 @@ def likely_cost(rows: Rows, params: Any = None) -> Cost:
     return Cost(_ROW + _CELL * cells, _CALL + _NUMBER * size)
 
 
-def witnesses(rows: Rows, rng: np.random.Generator) -> Batch:
+def rows_to_check(rows: Rows, rng: np.random.Generator) -> Batch:
     """Few rows, with neighbours among them, and most likely some of one group wherever those lie."""
     size = int(_WITNESSES * math.sqrt(len(rows))) + _NEIGHBOURS
     if not isinstance(rows, Batch) or rows.heads is not None:
@@ -52,8 +52,8 @@ def witnesses(rows: Rows, rng: np.random.Generator) -> Batch:
     return rows[np.union1d(first, batches.choose(len(rows), size, rng))]
 
 
-def expect(model: Model[Any, Any], params: Any, rows: Batch) -> Any:
-    return model.e_step(params, batches.with_own_scratch(rows))
+def run_e_step(model: Model[Any, Any], params: Any, rows: Batch) -> Any:
+    return model.e_step(params, batches.with_new_scratch(rows))
 
 
 def fault_in_sums(model: Model[Any, Any], params: Any, rows: Batch, within: float) -> str:
@@ -61,8 +61,8 @@ def fault_in_sums(model: Model[Any, Any], params: Any, rows: Batch, within: floa
     units = np.arange(len(rows)) if rows.heads is None else rows.heads.cumsum() - 1
     if not units[-1]:
         return ""
-    parts = [expect(model, params, rows[mask]) for mask in (units % 3 == 1, units % 3 != 1)]
-    return difference(expect(model, params, rows), parts, within)
+    parts = [run_e_step(model, params, rows[mask]) for mask in (units % 3 == 1, units % 3 != 1)]
+    return difference(run_e_step(model, params, rows), parts, within)
 
 
 def difference(whole: Any, parts: list[Any], within: float) -> str:
@@ -101,14 +101,14 @@ def rounding(rows: Batch) -> float:
 
 
 def refuse_unless_sums_add(model: Model[Any, Any], params: Any, rows: Rows) -> None:
-    few = witnesses(rows, np.random.default_rng(0))
+    few = rows_to_check(rows, np.random.default_rng(0))
     try:
         fault = fault_in_sums(model, params, few, rounding(few))
     except (ValueError, IndexError) as error:
         if not isinstance(rows, Batch):
             error.add_note(f"If only a part of the rows makes the E-step fail, {CUT[3:]}")
             raise
-        expect(model, params, rows)  # a fault that has nothing to do with cutting shows here
+        run_e_step(model, params, rows)  # a fault that has nothing to do with cutting shows here
         raise ValueError(f"the E-step fails on a part of the rows ({error}), {CUT}") from error
     if fault:
         raise ValueError(
@@ -120,9 +120,9 @@ def executor_for(
     abilities: Abilities, rows: Rows, pool: Pool, start: Any, *, is_online: bool
 ) -> Executor:
     """Also gives the abilities the cost, and a search that the whole table can afford."""
-    if not abilities.is_opaque:
+    if not abilities.is_custom:
         return Executor(rows, pool, abilities.cost)
-    abilities.cost = likely_cost(rows)
+    abilities.cost = estimated_cost(rows)
     starts = np.clip(_ALL_STARTS // len(rows), _FEWEST_STARTS, abilities.effort.min_starts)
     abilities.effort = abilities.effort._replace(min_starts=int(starts))
     executor = Executor(rows, pool, abilities.cost)
@@ -131,7 +131,7 @@ def executor_for(
     if start is None:
         rng = np.random.default_rng(0)
         start = abilities.model.initialize(starting_rows(abilities, executor, rng), rng)
-    executor = Executor(rows, pool, likely_cost(rows, start))
+    executor = Executor(rows, pool, estimated_cost(rows, start))
     if len(executor.batches) != 1 or is_online:
         refuse_unless_sums_add(abilities.model, start, rows)
     return executor

@@ -85,7 +85,7 @@ def active() -> Checkpoint | None:
 
 
 @contextlib.contextmanager
-def keeping(path: Path, job: str, warn: Callable[[str], None]) -> Iterator[Checkpoint]:
+def recording(path: Path, job: str, warn: Callable[[str], None]) -> Iterator[Checkpoint]:
     """Within this, work is recorded in `path`. `job` describes the data and the options."""
     heading = _MAGIC + hashlib.sha256(job.encode()).digest()
     with open(path, "a+b", buffering=0) as file:
@@ -106,7 +106,7 @@ def keeping(path: Path, job: str, warn: Callable[[str], None]) -> Iterator[Check
             _active.reset(token)
 
 
-def expect(model: Any, params: Any, executor: Executor) -> Any:
+def total_e_step(model: Any, params: Any, executor: Executor) -> Any:
     """The statistics and the objective of all the rows."""
     checkpoint, cycles = _active.get(), executor.n_rows * executor.cost.row
     if checkpoint is None or cycles < _WORTH_KEEPING:
@@ -114,7 +114,7 @@ def expect(model: Any, params: Any, executor: Executor) -> Any:
     description = f"{type(model).__name__} {executor.n_rows} {executor.weight}".encode()
     key = hashlib.sha256(description + trees.flatten(params).tobytes()).digest()[:16]
     if key in checkpoint.positions:
-        few = batches.with_own_scratch(row_sets.head(executor.rows))
+        few = batches.with_new_scratch(row_sets.head(executor.rows))
         return trees.unflatten(checkpoint.read(key), model.e_step(params, few))
     found = executor.total(partial(model.e_step, params))
     checkpoint.write(key, trees.flatten(found), cycles)

@@ -92,7 +92,7 @@ class Climb:
     def evaluate(self, params: Any) -> Point:
         """The E-step: one pass over the data."""
         log_prior = self.abilities.log_prior
-        stats, objective = checkpoint.expect(self.abilities.model, params, self.executor)
+        stats, objective = checkpoint.total_e_step(self.abilities.model, params, self.executor)
         self.n_passes += 1
         return Point(params, stats, float(objective + (log_prior(params) if log_prior else 0.0)))
 

@@ -15,7 +15,7 @@ UNSOUND = "the fit is degenerate without it"
 _WATCHED = 8  # steps between looks at a climb that may be heading for an accident
 
 
-def finished(
+def finish_winner(
     leader: Climb,
     executor: Executor,
     settings: Settings,

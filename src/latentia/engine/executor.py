@@ -13,8 +13,8 @@ from latentia.data import batch as batches
 from latentia.data.batch import Batch
 from latentia.data.devices import is_on_device
 from latentia.data.partitioned import row_sets
-from latentia.data.partitioned.partitions import Parts
-from latentia.data.partitioned.row_sets import Rows, RowsInParts
+from latentia.data.partitioned.partitions import Partitions
+from latentia.data.partitioned.row_sets import PartitionedRows, Rows
 from latentia.data.types import Array
 from latentia.engine import trees
 from latentia.engine.model import Cost
@@ -50,7 +50,7 @@ class Executor:
         self.rows, self.pool, self.cost, self.n_rows = rows, pool, cost, len(rows)
         self.batches: list[Batch] = []
         self._threads = pool
-        if isinstance(rows, RowsInParts):
+        if isinstance(rows, PartitionedRows):
             return
         count = count_batches(len(rows), cost)
         if is_on_device(rows.X):  # the device has its own threads
@@ -71,20 +71,20 @@ class Executor:
     def private(self) -> "Executor":
         """The same batches with empty scratch spaces, for one start."""
         twin = copy.copy(self)
-        twin.batches = [batches.with_own_scratch(batch) for batch in self.batches]
+        twin.batches = [batches.with_new_scratch(batch) for batch in self.batches]
         return twin
 
     def map(self, function: Callable[[Batch], R]) -> list[R]:
         if isinstance(self.rows, Batch):
             return self._threads.map(function, self.batches)
-        found = self._in_parts(self.rows.parts, Executor.map, function).run()
+        found = self._in_parts(self.rows.partitions, Executor.map, function).run()
         return [result for results in found for result in results]
 
     def total(self, function: Callable[[Batch], R], turn: int = 0, turns: int = 1) -> R:
         """Over all the rows, or over one of `turns` portions of them; None if that is empty."""
         sums: list[Any] = [None]
-        if isinstance(self.rows, RowsInParts):
-            totals = self._in_parts(self.rows.parts, Executor.total, function, turn, turns)
+        if isinstance(self.rows, PartitionedRows):
+            totals = self._in_parts(self.rows.partitions, Executor.total, function, turn, turns)
             sums[0] = totals.total(_add)
         elif turns == 1:
             self._threads.feed(
@@ -94,7 +94,9 @@ class Executor:
             sums[0] = self.over(rows).total(function)
         return cast(R, sums[0])
 
-    def _in_parts(self, parts: Parts, method: Callable[..., Any], *arguments: Any) -> Parts:
+    def _in_parts(
+        self, parts: Partitions, method: Callable[..., Any], *arguments: Any
+    ) -> Partitions:
         pool, cost = self.pool if parts.is_local else None, self.cost
 
         def run(batch: Batch) -> Any:

@@ -47,7 +47,10 @@ def check_model(model: Model[Any, Any], data: Any, *, groups: Any = None) -> Non
     abilities, rng = Abilities(model), np.random.default_rng(0)
     rows = as_rows(data, groups)
     starts, steps = (_STARTS, _STEPS) if len(rows) < _LARGE else (1, _FEW_STEPS)
-    settings, few = Settings(solver="plain", tol=0, max_iter=steps), batching.witnesses(rows, rng)
+    settings, few = (
+        Settings(solver="plain", tol=0, max_iter=steps),
+        batching.rows_to_check(rows, rng),
+    )
     still, is_flat = [], True
     with Pool() as pool:
         for _ in range(starts):
@@ -55,7 +58,7 @@ def check_model(model: Model[Any, Any], data: Any, *, groups: Any = None) -> Non
             params = model.initialize(starting_rows(abilities, whole, rng), rng)
             _check_sums(model, params, few, rng)
             try:
-                executor = Executor(rows, pool, batching.likely_cost(rows, params))
+                executor = Executor(rows, pool, batching.estimated_cost(rows, params))
                 climb = Climb(abilities, executor, settings, params)
                 first = climb.objective
                 climb.run()
@@ -110,13 +113,13 @@ def _check_sums(model: Model[Any, Any], params: Any, rows: Batch, rng: np.random
         return  # what a weight means within a group is the model's to say, once there are any
     ends = np.arange(len(rows) + 1) if rows.heads is None else batches.sequence_ends(rows)
     copies = rng.integers(2, 5, len(ends) - 1).repeat(np.diff(ends))
-    weighted = batching.expect(
+    weighted = batching.run_e_step(
         model, params, batches.with_arrays(rows, weights=rows.weights * copies)
     )
-    copied = [batching.expect(model, params, rows[copies > i]) for i in range(copies.max())]
+    copied = [batching.run_e_step(model, params, rows[copies > i]) for i in range(copies.max())]
     fault = batching.difference(weighted, copied, within)
     if fault and rows.groups is not None:  # the copies may also be further rows of the same group
-        repeated = batching.expect(model, params, rows[np.arange(len(rows)).repeat(copies)])
+        repeated = batching.run_e_step(model, params, rows[np.arange(len(rows)).repeat(copies)])
         fault = batching.difference(weighted, [repeated], within)
     if fault:
         raise AssertionError(

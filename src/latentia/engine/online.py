@@ -9,7 +9,7 @@ _DECAY = 0.6  # batch t gets the share t ** -0.6; the theory needs a power in (0
 _MOST_ROWS = 2**14  # of the span that one step of that schedule stands for
 
 
-class Memory(NamedTuple):
+class OnlineState(NamedTuple):
     """What is kept of the rows so far."""
 
     stats: Any  # for one unit of weight, about the current parameters
@@ -17,14 +17,19 @@ class Memory(NamedTuple):
     seen: float  # the weight so far
 
     @classmethod
-    def of(cls, found: tuple[Any, float], weight: float, seen: float) -> "Memory":
+    def of(cls, found: tuple[Any, float], weight: float, seen: float) -> "OnlineState":
         """From the statistics and the objective of rows with this `weight`."""
         return cls(_scaled(found[0], 1 / weight), found[1] / weight, seen)
 
 
-def absorb(
-    abilities: Abilities, params: Any, memory: Memory, batch: Memory, n_rows: int, total: float
-) -> tuple[Any, Memory]:
+def online_step(
+    abilities: Abilities,
+    params: Any,
+    memory: OnlineState,
+    batch: OnlineState,
+    n_rows: int,
+    total: float,
+) -> tuple[Any, OnlineState]:
     """New parameters and memory. The M-step sees statistics of weight `total`, for a prior's sake.
 
     Small batches count together as one step, so that the noise does not depend on their size.
@@ -36,7 +41,7 @@ def absorb(
         lambda old, new: old + share * (new - old), memory[:2], batch[:2]
     )
     improved = abilities.model.m_step(params, _scaled(stats, total))
-    return improved, Memory(abilities.recentre(stats, params, improved), objective, seen)
+    return improved, OnlineState(abilities.recentre(stats, params, improved), objective, seen)
 
 
 def _scaled(stats: Any, factor: float) -> Any:

@@ -23,7 +23,7 @@ class _Slope(NamedTuple):
     proposal: Any
 
 
-class Secant:
+class QuasiNewton:
     """EM's step, plus a correction that BFGS updates learn (Jamshidian and Jennrich, 1997; QN2).
 
     EM's step is about the score times the inverse of the complete-data information. The correction

@@ -11,10 +11,10 @@ import numpy as np
 from latentia.data.batch import Batch, cached
 from latentia.data.devices import is_on_device
 from latentia.data.partitioned import row_sets
-from latentia.data.partitioned.row_sets import RowsInParts
+from latentia.data.partitioned.row_sets import PartitionedRows
 from latentia.engine.abilities import Abilities, MoveContext, Start
 from latentia.engine.climb import SLACK, Climb, NotFinite
-from latentia.engine.drop_prior import finished
+from latentia.engine.drop_prior import finish_winner
 from latentia.engine.executor import Executor
 from latentia.engine.model import Point
 from latentia.engine.result import Result, SearchReport, Settings, Status
@@ -176,10 +176,10 @@ class Search:
     ) -> None:
         self.abilities, self.executor, self.settings, self.rng = abilities, executor, settings, rng
         self.sample = sample or starting_rows(abilities, executor, rng)
-        self.is_sampled = len(self.sample) < executor.n_rows and not abilities.is_opaque
+        self.is_sampled = len(self.sample) < executor.n_rows and not abilities.is_custom
         on_samples = Settings() if settings.solver == "online" else settings
         self.race = Race(
-            abilities, executor if abilities.is_opaque else executor.over(self.sample), on_samples
+            abilities, executor if abilities.is_custom else executor.over(self.sample), on_samples
         )
         self.n_starts = self._n_own = 0
         self._is_thorough = False
@@ -234,12 +234,14 @@ class Search:
             if self.is_sampled and self._is_thorough and self.race.leader
             else self.race
         )
-        result = finished(final.winner, self.executor, self.settings, report, target)
+        result = finish_winner(final.winner, self.executor, self.settings, report, target)
         for params in (
             final.optima()[1:] if result.status is Status.DEGENERATE and target == -math.inf else ()
         ):
             climb = Climb(self.abilities, self.executor, self.settings, params)
-            other = finished(climb, self.executor, self.settings, SearchReport(self.n_starts, 1))
+            other = finish_winner(
+                climb, self.executor, self.settings, SearchReport(self.n_starts, 1)
+            )
             if other.status is not Status.DEGENERATE:
                 return other
         return result
@@ -248,7 +250,7 @@ class Search:
         """The sample's best optima, and a few moves, on all the rows or on a far larger sample."""
         rows, width = self.executor.rows, self.sample.X.shape[1]
         size = max(8 * len(self.sample), min(_FINAL_ROWS, _FINAL_CELLS // width))
-        if isinstance(rows, RowsInParts) or (len(rows) > 2 * size and not is_on_device(rows.X)):
+        if isinstance(rows, PartitionedRows) or (len(rows) > 2 * size and not is_on_device(rows.X)):
             rows = cached(
                 rows,
                 ("final", size),
@@ -264,7 +266,7 @@ class Search:
 
 
 def starting_rows(abilities: Abilities, executor: Executor, rng: np.random.Generator) -> Batch:
-    if abilities.is_opaque and isinstance(executor.rows, Batch):
+    if abilities.is_custom and isinstance(executor.rows, Batch):
         return executor.rows
     return executor.sample(abilities.effort.sample_rows, rng)
 
@@ -278,7 +280,7 @@ def solve(
 ) -> Result[Any]:
     """Fit from the user's start, from exactly `n_init` starts, or by the search."""
     if start is not None:
-        return finished(
+        return finish_winner(
             Climb(abilities, executor, settings, start), executor, settings, SearchReport(1, 1)
         )
     if settings.n_init == "auto":
@@ -291,4 +293,6 @@ def solve(
     starts = [lambda own=own: initialize(sample, own) for own in rng.spawn(settings.n_init)]
     for first in range(0, len(starts), race.width):
         race.enter(starts[first : first + race.width], to_the_end=True)
-    return finished(race.winner, executor, settings, SearchReport(settings.n_init, race.n_agreeing))
+    return finish_winner(
+        race.winner, executor, settings, SearchReport(settings.n_init, race.n_agreeing)
+    )

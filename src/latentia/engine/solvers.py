@@ -13,8 +13,8 @@ from latentia.engine.abilities import Abilities
 from latentia.engine.discrete import DiscreteModel
 from latentia.engine.extrapolation import InCoordinates, Path, Raw
 from latentia.engine.model import Point
-from latentia.engine.online import Memory, absorb
-from latentia.engine.quasi_newton import Secant
+from latentia.engine.online import OnlineState, online_step
+from latentia.engine.quasi_newton import QuasiNewton
 from latentia.engine.solver_protocol import Solver, Steps
 
 
@@ -25,7 +25,7 @@ class Plain:
         return loop.plain_step(loop.maximize(loop.point))
 
 
-class Stretched:
+class Overrelaxed:
     """After the first step, the model's own longer ones."""
 
     def __init__(self, stretch: Callable[[Point, Point, Any], Any]) -> None:
@@ -124,20 +124,22 @@ class Online:
     _MOST_TURNS = 61  # a prime, so that no period in the rows lines up with the portions
 
     def __init__(self) -> None:
-        self._memory: Memory | None = None
+        self._memory: OnlineState | None = None
 
     def step(self, loop: Steps) -> Point:
         abilities, executor, (params, stats, objective) = loop.abilities, loop.executor, loop.point
         turns = max(1, min(self._MOST_TURNS, 4 * executor.n_rows // abilities.effort.sample_rows))
-        memory = self._memory or Memory.of(
+        memory = self._memory or OnlineState.of(
             (stats, objective), executor.weight, executor.weight / turns
         )
         for turn in range(turns):
             expect = partial(_counted_e_step, abilities.model, params)
             if found := executor.total(expect, turn, turns):
                 stats, objective, weight, n_rows = found
-                batch = Memory.of((stats, objective), weight, weight)
-                params, memory = absorb(abilities, params, memory, batch, n_rows, executor.weight)
+                batch = OnlineState.of((stats, objective), weight, weight)
+                params, memory = online_step(
+                    abilities, params, memory, batch, n_rows, executor.weight
+                )
         self._memory = memory
         return loop.free_step(params)
 
@@ -152,9 +154,9 @@ def make_solver(name: str, abilities: Abilities, *, is_costly: bool, has_tol: bo
     if name == "online":
         return Online()
     if name == "auto" and is_costly and abilities.score and abilities.coordinates:
-        return Secant(abilities.coordinates, abilities.score)
-    if name == "auto" and is_costly and abilities.stretch:
-        return Stretched(abilities.stretch)
+        return QuasiNewton(abilities.coordinates, abilities.score)
+    if name == "auto" and is_costly and abilities.overrelax:
+        return Overrelaxed(abilities.overrelax)
     is_known = abilities.coordinates is not None or isinstance(abilities.model, DiscreteModel)
     is_wary = name == "auto" and not is_known
     if abilities.hard or name == "plain" or (is_wary and has_tol):

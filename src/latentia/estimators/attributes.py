@@ -16,7 +16,7 @@ from latentia.fitting.declarations import expanded
 from latentia.fitting.definition import Definition
 from latentia.fitting.fit import Fit
 from latentia.fitting.from_parameters import accepted_names, assemble, revise
-from latentia.fitting.saved_state import facts_of
+from latentia.fitting.saved_state import common_attributes
 
 DEFINITIONS: dict[type, type[Definition]] = {}  # by estimator class
 
@@ -42,13 +42,13 @@ def definition_of(estimator: Any) -> Definition:
     return kind(**{option.name: getattr(estimator, option.name) for option in fields(kind)})
 
 
-def adopt(estimator: Any, fit: Fit) -> None:
+def set_fit(estimator: Any, fit: Fit) -> None:
     """Make the fit the estimator's, in place of any other."""
     with unchanged_on_failure(estimator):
         state = vars(estimator)
         for name in [name for name in state if name.endswith("_")]:
             del state[name]
-        state |= facts_of(fit) | {_KEY: _Kept(fit, {})}
+        state |= common_attributes(fit) | {_KEY: _Kept(fit, {})}
         growth = len(fit.layout.families) if fit.definition.keeps_diagonals else 1
         if growth * sum(leaf.size for _, leaf in leaves_of(fit.attributes)) <= _EAGER:
             for name, make in showable(estimator).items():
@@ -105,7 +105,7 @@ def fit_of(estimator: Any) -> Fit:
         fit = assemble(
             definition, {name: state[name] for name in accepted_names(definition) if name in state}
         )
-        state |= facts_of(fit)
+        state |= common_attributes(fit)
     elif now != before.shown:
         fit = revise(before.fit, {**before.fit.attributes, **{name: state[name] for name in now}})
         for name in fit.definition.derived(fit):

@@ -12,16 +12,16 @@ from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import column_or_1d
 
-from latentia.data.formatting import plain
-from latentia.data.types import is_in_parts
+from latentia.data.formatting import escape_controls
+from latentia.data.types import is_partitioned
 from latentia.engine.seeds import Seed
 from latentia.estimators import attributes
 from latentia.estimators.attributes import (
     DEFINITIONS,
-    adopt,
     definition_class,
     definition_of,
     fit_of,
+    set_fit,
 )
 from latentia.fitting import saving
 from latentia.fitting.definition import Definition
@@ -34,7 +34,7 @@ from latentia.fitting.solving import fit_table
 def warn(notices: Iterable[Notice], stacklevel: int = 2) -> None:
     for message, is_about_convergence in notices:
         warnings.warn(
-            plain(message),
+            escape_controls(message),
             ConvergenceWarning if is_about_convergence else UserWarning,
             stacklevel + 1,
         )
@@ -42,7 +42,7 @@ def warn(notices: Iterable[Notice], stacklevel: int = 2) -> None:
 
 def arguments_of(estimator: Any, y: Any, per_row: Mapping[str, Any], **more: Any) -> dict[str, Any]:
     """The per-row arguments by name. As in scikit-learn, a target may be one column of a matrix."""
-    has_target = definition_class(type(estimator)).argument(Role.TARGET) and not is_in_parts(y)
+    has_target = definition_class(type(estimator)).argument(Role.TARGET) and not is_partitioned(y)
     if has_target and y is not None and not isinstance(y, str) and np.ndim(np.asarray(y)) == 2:
         y = column_or_1d(y, warn=True)
     return {"y": y, **per_row, **more}
@@ -116,7 +116,7 @@ class Estimator(BaseEstimator):
     def _fit(self, X: Any, y: Any, **per_row: Any) -> Self:
         previous = fit_of(self) if self.warm_start and attributes.is_fitted(self) else None
         fit = fit_table(definition_of(self), X, arguments_of(self, y, per_row), previous)
-        adopt(self, fit)
+        set_fit(self, fit)
         warn(fit.warnings, stacklevel=3)
         return self
 
@@ -144,7 +144,7 @@ class Estimator(BaseEstimator):
         estimator = cls(**{name: value for name, value in attributes.items() if name[-1] != "_"})
         given = {name: value for name, value in attributes.items() if name[-1] == "_"}
         fit = assemble(definition_of(estimator), given)
-        adopt(estimator.set_params(**fit.definition.options), fit)
+        set_fit(estimator.set_params(**fit.definition.options), fit)
         return estimator
 
     def save(self, path: str | os.PathLike[str]) -> None:

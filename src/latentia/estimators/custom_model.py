@@ -18,7 +18,7 @@ from latentia.engine.seeds import Seed, generator
 from latentia.engine.thread_pool import Pool
 from latentia.estimators.base import warn
 from latentia.fitting.criteria import criteria as fitted_criteria
-from latentia.fitting.solving import ending
+from latentia.fitting.solving import convergence_notices
 from latentia.inference import custom_model
 
 
@@ -78,7 +78,7 @@ def em(
         rows = as_rows(data, groups)
         executor = executor_for(abilities, rows, pool, start, is_online=solver == "online")
         result = solve(abilities, executor, settings, generator(random_state), start)
-    warn(ending(result))
+    warn(convergence_notices(result))
     return replace(
         result, levels=(rows if isinstance(rows, Batch) else rows.head).levels, model=model
     )

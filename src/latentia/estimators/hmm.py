@@ -143,5 +143,7 @@ class HMM(Clustering, Likelihood, Incremental, Estimator, definition=HMMDefiniti
         model with covariates needs a table to be `like`, and keeps its covariates and sequences.
         """
         if like is not None:
-            return prediction.sample_beside(fit_of(self), like, {"lengths": lengths, **per_row})
+            return prediction.sample_given_predictors(
+                fit_of(self), like, {"lengths": lengths, **per_row}
+            )
         return sequences_drawn(self, n_samples, lengths)

@@ -9,7 +9,13 @@ from sklearn.pipeline import Pipeline
 
 from latentia.engine.result import Result
 from latentia.engine.seeds import Seed
-from latentia.estimators.attributes import adopt, definition_class, definition_of, fit_of, is_fitted
+from latentia.estimators.attributes import (
+    definition_class,
+    definition_of,
+    fit_of,
+    is_fitted,
+    set_fit,
+)
 from latentia.estimators.base import Estimator, arguments_of, warn
 from latentia.estimators.custom_model import rows_for
 from latentia.fitting.reading import Readings
@@ -117,7 +123,7 @@ def select(
         count=count,
         n_bootstrap=n_bootstrap,
     )
-    adopt(best.set_params(**found.best.definition.options), found.best)
+    set_fit(best.set_params(**found.best.definition.options), found.best)
     warn([*found.best.warnings, *found.warnings])
     return Selection(best, found.table, criterion)
 

@@ -11,10 +11,10 @@ from sklearn.pipeline import Pipeline
 import latentia
 from latentia.data.batch import on_host
 from latentia.data.files.paths import Source
-from latentia.data.types import is_in_parts
+from latentia.data.types import is_partitioned
 from latentia.definitions.catalogue import CATALOGUE
 from latentia.engine.result import Result
-from latentia.estimators.attributes import DEFINITIONS, adopt, fit_of
+from latentia.estimators.attributes import DEFINITIONS, fit_of, set_fit
 from latentia.estimators.base import Estimator, arguments_of
 from latentia.estimators.inference import Selection, choice_of
 from latentia.fitting import saving
@@ -48,7 +48,7 @@ def load(path: Source, families: Sequence[type] = ()) -> Any:
     fit = saving.load(path, CATALOGUE, families)
     getattr(latentia, fit.definition.name, None)  # its class is known once it is imported
     kind = next(kind for kind, its in DEFINITIONS.items() if its is type(fit.definition))
-    adopt(estimator := kind(**fit.definition.options), fit)
+    set_fit(estimator := kind(**fit.definition.options), fit)
     return estimator
 
 
@@ -118,9 +118,9 @@ def write_report(
     chosen = choice_of(fitted) if isinstance(fitted, Selection) else None
     fit = fit_of(estimator := fitted.best if chosen else fitted)
     arguments, source = arguments_of(estimator, y, per_row), "the table"
-    if is_in_parts(X):
+    if is_partitioned(X):
         (X, arguments, _), source = (
-            pieces_of(fit.definition, X, arguments).parts.only([0]).run()[0],
+            pieces_of(fit.definition, X, arguments).partitions.only([0]).run()[0],
             "the table, drawn on its first part",
         )
     if fit.definition.argument(Role.TARGET) and (

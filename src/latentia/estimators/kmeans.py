@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
 
-from latentia.data.devices import beside, is_on_device
-from latentia.data.types import is_in_parts
+from latentia.data.devices import is_on_device, on_device_of
+from latentia.data.types import is_partitioned
 from latentia.definitions.kmeans import KMeansDefinition
 from latentia.estimators.attributes import fit_of
 from latentia.estimators.base import Estimator
@@ -89,9 +89,9 @@ class KMeans(
     ) -> Any:
         """Fit, and return each row's cluster. A row whose class is known keeps it."""
         self.fit(X, y, sample_weight, **fit_params)
-        if is_in_parts(X):
+        if is_partitioned(X):
             return self.predict(X)
-        return beside(self.labels_, X) if is_on_device(X) else self.labels_
+        return on_device_of(self.labels_, X) if is_on_device(X) else self.labels_
 
     def transform(self, X: Any) -> Any:
         """The (n, k) distances to the centres."""

@@ -8,7 +8,7 @@ from latentia.data.partitioned.row_sets import weight_of
 from latentia.data.sequences import heads_of
 from latentia.data.types import Array
 from latentia.engine.result import check_count
-from latentia.estimators.attributes import adopt, fit_of, is_fitted, unchanged_on_failure
+from latentia.estimators.attributes import fit_of, is_fitted, set_fit, unchanged_on_failure
 from latentia.estimators.base import arguments_of
 from latentia.fitting import partial_fit, prediction
 from latentia.fitting.reading import counted_rows
@@ -115,7 +115,10 @@ class Incremental:
                 raise ValueError("start is for the first call of partial_fit only")
             fit = fit_of(self)
             rows = counted_rows(fit, X, arguments_of(self, y, per_row, sample_weight=sample_weight))
-            adopt(self, (partial_fit.remembering if is_first else partial_fit.updated)(fit, rows))
+            set_fit(
+                self,
+                (partial_fit.with_online_state if is_first else partial_fit.updated)(fit, rows),
+            )
         return self
 
 
@@ -150,7 +153,7 @@ class Regressing:
 
     def sample(self, X: Any, **per_row: Any) -> tuple[Array, Array]:
         """A new target for each row of predictors, and the group or state that it came from."""
-        return prediction.sample_beside(fit_of(self), X, per_row)
+        return prediction.sample_given_predictors(fit_of(self), X, per_row)
 
 
 def sequences_drawn(estimator: Any, n_samples: int | None, lengths: Any) -> tuple[Any, Array]:

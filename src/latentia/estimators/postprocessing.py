@@ -8,7 +8,7 @@ from sklearn.base import clone
 from latentia.data.devices import to_host
 from latentia.data.types import Array
 from latentia.engine.result import check_count
-from latentia.estimators.attributes import adopt, fit_of
+from latentia.estimators.attributes import fit_of, set_fit
 from latentia.estimators.base import arguments_of
 from latentia.fitting import prediction
 from latentia.inference import anomalies, merging
@@ -37,7 +37,7 @@ def merge(
         array([0, 0, 1])
     """
     fit = merging.merge(fit_of(fitted), X, arguments_of(fitted, y, per_row), n_groups)
-    adopt(merged := clone(fitted), fit)
+    set_fit(merged := clone(fitted), fit)
     return merged
 
 

@@ -81,7 +81,7 @@ class BlockFamily(ABC, Generic[P]):
         """The same, where the cells marked are only lower bounds."""
         raise ValueError(f"the {self.name} family cannot take censored cells")
 
-    def measure_slopes(self) -> None:
+    def enable_gradient(self) -> None:
         """From now on, `bound` will be asked for."""
         return
 
@@ -166,7 +166,7 @@ class BlockFamily(ABC, Generic[P]):
         """The same parameters, from this family under another prior."""
         return params
 
-    def surprise(self, X: Any) -> Array | float:
+    def dropped_column_penalty(self, X: Any) -> Array | float:
         """What each row's log density loses by breaking a rule that every training row obeyed."""
         return 0.0
 

@@ -35,7 +35,7 @@ FAMILIES: dict[str, Kind] = {
 }
 
 
-class Own(str):
+class CustomFamilyName(str):
     """The name of a user's family. It carries the class, so that nothing is ever looked up by name."""
 
     kind: type[Family]
@@ -52,19 +52,19 @@ class Own(str):
 def name_of(choice: object) -> str:
     """From what `families=` takes for a column."""
     if isinstance(choice, type) and issubclass(choice, Family):
-        return Own.of(choice)
-    if not isinstance(choice, Own):
+        return CustomFamilyName.of(choice)
+    if not isinstance(choice, CustomFamilyName):
         check_choice("family", choice, FAMILIES)
     return cast(str, choice)
 
 
 def choice_of(name: str) -> str | type[Family]:
-    return name.kind if isinstance(name, Own) else name
+    return name.kind if isinstance(name, CustomFamilyName) else name
 
 
 def is_family(name: str) -> bool:
-    return isinstance(name, Own) or name in FAMILIES
+    return isinstance(name, CustomFamilyName) or name in FAMILIES
 
 
 def family_of(name: str) -> Kind:
-    return _adapter(name.kind) if isinstance(name, Own) else FAMILIES[name]
+    return _adapter(name.kind) if isinstance(name, CustomFamilyName) else FAMILIES[name]

@@ -115,7 +115,7 @@ class Adapted(BlockFamily[Any]):
     def prepare_censored(self, X: Cells, censored: Array) -> Rows:
         return self.prepare(X)._replace(censored=censored)
 
-    def measure_slopes(self) -> None:
+    def enable_gradient(self) -> None:
         self._measures = not writes(type(self.own), "bound")
 
     def _each(self, params: Any) -> Iterator[Any]:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import scipy
 
-from latentia.data.batch import Batch, arrays_of, cached, frozen, with_arrays, with_cells
+from latentia.data.batch import Batch, arrays_of, cached, read_only, with_arrays, with_cells
 from latentia.data.row_arguments import CENSORED
 from latentia.data.types import Array
 from latentia.engine.trees import leaves, map_leaves
@@ -50,7 +50,7 @@ class Emissions:
         """What each family reads."""
         X, is_whole = batch.X, len(self.families) == 1 and self.d == batch.X.shape[1]
         return [
-            family.read(X if is_whole else frozen(X.take(own, axis=1)), arrays_of(batch))
+            family.read(X if is_whole else read_only(X.take(own, axis=1)), arrays_of(batch))
             for family, own in self._each(self.columns)
         ]
 
@@ -152,10 +152,12 @@ class Emissions:
     def adopt(self, params: Components) -> Components:
         return tuple(family.adopt(own) for family, own in self._each(params))
 
-    def surprise(self, batch: Batch) -> Array | float:
+    def dropped_column_penalty(self, batch: Batch) -> Array | float:
         if not any(family.has_rules for family in self.families):
             return 0.0
-        return np.asarray(sum(family.surprise(X) for family, X in self._each(self.split(batch))))
+        return np.asarray(
+            sum(family.dropped_column_penalty(X) for family, X in self._each(self.split(batch)))
+        )
 
     def has_collapsed(self, params: Components) -> bool:
         each = self._each(params, self.is_free)

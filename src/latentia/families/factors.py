@@ -219,8 +219,8 @@ class Factors(BlockFamily[Params]):
     def is_degenerate(self, params: Params, rows: Array) -> bool:
         return self.has_collapsed(params) or bool(len(rows) > 1 and rows.min() < self.q + 1.5)
 
-    def surprise(self, X: Array) -> Array | float:
-        return self.redundancy.surprise(X, self.block.profile)
+    def dropped_column_penalty(self, X: Array) -> Array | float:
+        return self.redundancy.dropped_column_penalty(X, self.block.profile)
 
     def _widened(self, cells: Array) -> Array:
         return self.redundancy.widen(self.profile.mean + self.profile.spread * cells)

@@ -88,8 +88,8 @@ class Gamma(BlockFamily[Params]):
     def n_parameters(self, k: int) -> int:
         return k * 2 * int(self.varies.sum())
 
-    def surprise(self, X: Array) -> Array | float:
-        return Redundancy.constants(self.profile).surprise(X, self.profile)
+    def dropped_column_penalty(self, X: Array) -> Array | float:
+        return Redundancy.constants(self.profile).dropped_column_penalty(X, self.profile)
 
     def has_collapsed(self, params: Params) -> bool:
         return bool(((params.shapes > 0.99 * _LARGEST_SHAPE) & self.varies).any())

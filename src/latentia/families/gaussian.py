@@ -7,7 +7,7 @@ import numpy as np
 import scipy
 
 from latentia import kernels
-from latentia.data.batch import frozen
+from latentia.data.batch import read_only
 from latentia.data.devices import is_on_device, take
 from latentia.data.types import Array
 from latentia.families.attributes import COVARIANCES, MEANS
@@ -75,7 +75,7 @@ class Gaussian(BlockFamily[Params]):
         if is_on_device(X):
             X = take(X, self.redundancy.kept, axis=1) if self.redundancy.dropped.size else X
             return Rows(X, (own := kernels.device_rows.Resident(X)).has_missing, own)
-        X = frozen(self.redundancy.narrow(X))
+        X = read_only(self.redundancy.narrow(X))
         has_missing, is_wide = (
             bool(X.size and np.isnan(X.max())),
             self.d >= _WIDE and not self.structure.is_diagonal,
@@ -270,8 +270,8 @@ class Gaussian(BlockFamily[Params]):
     def adopt(self, params: Params) -> Params:
         return Params(params.means, self.covariances.restore(params.shapes.covariances))
 
-    def surprise(self, X: Any) -> Array | float:
-        return self.redundancy.surprise(X, self.block.profile)
+    def dropped_column_penalty(self, X: Any) -> Array | float:
+        return self.redundancy.dropped_column_penalty(X, self.block.profile)
 
     def has_collapsed(self, params: Params) -> bool:
         return self._reshapes and self.covariances.has_collapsed(params.shapes)

@@ -11,7 +11,7 @@ import numpy as np
 import scipy
 
 from latentia.data.batch import Batch
-from latentia.data.devices import beside, take, to_host
+from latentia.data.devices import on_device_of, take, to_host
 from latentia.data.messages import quoted
 from latentia.data.types import Array
 from latentia.engine.executor import Executor
@@ -75,7 +75,7 @@ class Redundancy(NamedTuple):
                 kept[rows, absent] = (X[rows, a] - intercept - rest) / slopes[absent]
         return kept
 
-    def surprise(self, X: Any, profile: Profile) -> Array | float:
+    def dropped_column_penalty(self, X: Any, profile: Profile) -> Array | float:
         """0 for a row whose dropped columns are what they should be; soon very large, but finite."""
         if not self.dropped.size:
             return 0.0
@@ -169,8 +169,8 @@ def _holds(
     factors = np.append(slopes[used[:-1]], -1.0) / spread
 
     def squares(batch: Batch) -> tuple[float, int]:
-        cells = take(batch.X, columns[used], axis=1) - beside(centre[used], batch.X)
-        errors = to_host(cells @ beside(factors, batch.X))
+        cells = take(batch.X, columns[used], axis=1) - on_device_of(centre[used], batch.X)
+        errors = to_host(cells @ on_device_of(factors, batch.X))
         return float(np.nansum(errors**2)), int((~np.isnan(errors)).sum())
 
     total, count = executor.total(squares)

@@ -131,8 +131,8 @@ class Student(BlockFamily[Params]):
     def adopt(self, params: Params) -> Params:
         return Params(self.core.adopt(params.core), params.df)
 
-    def surprise(self, X: Array) -> Array | float:
-        return self.core.surprise(X)
+    def dropped_column_penalty(self, X: Array) -> Array | float:
+        return self.core.dropped_column_penalty(X)
 
     def has_collapsed(self, params: Params) -> bool:
         return self.core.has_collapsed(params.core)

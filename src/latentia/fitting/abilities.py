@@ -36,27 +36,27 @@ class HasGroups(Protocol):
     def reordered(self, params: Params, order: Array) -> Params: ...
 
 
-class KeepsClasses(Protocol):
+class HasKnownClasses(Protocol):
     known: Batch | None  # a few rows of each known class
 
-    def strayed(self, params: Params) -> list[int]:
+    def lost_classes(self, params: Params) -> list[int]:
         """The known classes whose components have gone to other rows."""
 
 
-class Rehearses(Protocol):
-    def rehearse(self, sample: Batch) -> None:
+class Precompiles(Protocol):
+    def precompile(self, sample: Batch) -> None:
         """Call the kernels of the passes, with any parameters, so that they are compiled."""
 
 
-class HeedsPrior(Protocol):
+class HasPriorParts(Protocol):
     prior: Prior  # the parts of the layout's that bear on it
 
 
-class Refits(Protocol):
-    def surprise(self, batch: Batch) -> Array | float:
+class RestoresColumns(Protocol):
+    def dropped_column_penalty(self, batch: Batch) -> Array | float:
         """What each row loses by breaking a rule by which a column was left out."""
 
-    def refitted(self, other: Self, params: Params, rows: Batch) -> Params:
+    def with_restored_columns(self, other: Self, params: Params, rows: Batch) -> Params:
         """Parameters for the groups of another model, which left out columns that this one has."""
 
 
@@ -118,7 +118,7 @@ class HasSignal(Protocol):
         """The (n, d) cells without their noise, given all the rows; and the deviations of those."""
 
 
-class HasCurves(Protocol):
+class HasItemCurves(Protocol):
     def item_curves(self, params: Params, traits: Array) -> Array:
         """(items, traits): the expected answer, from 0 for the lowest level to 1 for the highest."""
 
@@ -136,13 +136,13 @@ class Simulates(Protocol):
         """New rows, with the missing cells and the predictors of `like`."""
 
 
-class Recalls(Protocol):
-    def recall(self, params: Params, shares: Array) -> Stats:
+class HasPseudoStatistics(Protocol):
+    def pseudo_statistics(self, params: Params, shares: Array) -> Stats:
         """Statistics of one unit of weight, for which these parameters are the best."""
 
 
-class Borrows(HasPosterior, Protocol):
-    def borrowed_starts(self, sample: Batch, q: Array, count: int) -> list[Start]:
+class AcceptsWarmStarts(HasPosterior, Protocol):
+    def warm_starts(self, sample: Batch, q: Array, count: int) -> list[Start]:
         """Starts from the posterior of another model, of any size, on the same sample."""
 
 
@@ -151,12 +151,12 @@ class HasBound(HasCoordinates, Protocol):
         """The ELBO for the E-step at `about`, but for a constant. Its slope there is the score."""
 
 
-class MeasuresSlopes(Protocol):
-    def measure_slopes(self) -> None:
+class HasOptionalGradient(Protocol):
+    def enable_gradient(self) -> None:
         """From now on, let the statistics hold all that `bound` needs, at some cost."""
 
 
-def able(model: object, ability: Callable[..., T]) -> T:
+def require(model: object, ability: Callable[..., T]) -> T:
     """The model, for a caller that cannot do without the ability."""
     if not has(model, ability):
         raise ValueError(f"this model lacks the methods of {cast(type, ability).__name__}")

@@ -27,22 +27,22 @@ def leaves_of(tree: Tree, path: Path = ()) -> Iterator[tuple[Path, Array]]:
         yield from leaves_of(branch, (*path, name))
 
 
-def flat(tree: Tree) -> Array:
+def to_vector(tree: Tree) -> Array:
     return np.concatenate([leaf.ravel() for _, leaf in leaves_of(tree)])
 
 
-def rebuilt(like: Tree, vector: Array) -> Tree:
+def from_vector(like: Tree, vector: Array) -> Tree:
     """The tree of `like`'s shape that flattens to `vector`."""
     pieces = iter(np.split(vector, np.cumsum([leaf.size for _, leaf in leaves_of(like)])))
 
-    return mapped(lambda _, leaf: next(pieces).reshape(leaf.shape), like)
+    return map_arrays(lambda _, leaf: next(pieces).reshape(leaf.shape), like)
 
 
-def mapped(function: Callable[[Path, Array], Array], tree: Tree, path: Path = ()) -> Tree:
+def map_arrays(function: Callable[[Path, Array], Array], tree: Tree, path: Path = ()) -> Tree:
     if isinstance(tree, np.ndarray):
         return function(path, tree)
     built = {
-        name: mapped(function, branch, (*path, name)) for name, branch in branches(tree).items()
+        name: map_arrays(function, branch, (*path, name)) for name, branch in branches(tree).items()
     }
     if isinstance(tree, dict):
         return built

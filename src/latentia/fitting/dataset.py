@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from latentia.data.batch import Batch, by_unit, cached
-from latentia.data.partitioned.aligned import Pieces
+from latentia.data.partitioned.aligned import AlignedPartitions
 from latentia.data.partitioned.row_sets import Rows, head, row_weight
 from latentia.data.schema import Level, Schema
 from latentia.data.tables import Table
@@ -23,7 +23,7 @@ class Dataset:
     weight: float
     classes: list[Level] | None = None
     backend: str | None = None
-    source: Table | Pieces | None = None  # None for rows that were not read from a table
+    source: Table | AlignedPartitions | None = None  # None for rows that were not read from a table
     roles: Mapping[str, str] = field(default_factory=dict)  # see `Notes`
 
     def scan(self, pool: Pool) -> Executor:

@@ -11,7 +11,7 @@ from latentia.data.messages import check_choice
 from latentia.data.types import Array
 from latentia.families.attributes import Attribute, Axis, Range
 from latentia.families.catalogue import family_of
-from latentia.fitting.attribute_trees import Path, Tree, branches, label_of, mapped
+from latentia.fitting.attribute_trees import Path, Tree, branches, label_of, map_arrays
 from latentia.fitting.definition import Attributes, Definition
 from latentia.fitting.layout import Layout
 
@@ -55,7 +55,7 @@ def _arrays(
                 yield (name, family, field, column), own, {**known, Axis.LEVEL: answers}
 
 
-def found_at(tree: Tree, path: Path) -> Tree:
+def value_at(tree: Tree, path: Path) -> Tree:
     for depth, key in enumerate(path):
         if key not in (parts := branches(tree)):
             raise ValueError(f"{label_of(path[: depth + 1])} is needed, and was not given")
@@ -63,7 +63,7 @@ def found_at(tree: Tree, path: Path) -> Tree:
     return tree
 
 
-def checked(definition: Definition, layout: Layout, given: Attributes) -> Attributes:
+def checked_attributes(definition: Definition, layout: Layout, given: Attributes) -> Attributes:
     """Copies of the declared attributes, as a fit would give them. Kernels trust their shapes."""
     tree: dict[str, Tree] = {}
     for path, declared in declarations(definition, layout).items():
@@ -71,7 +71,7 @@ def checked(definition: Definition, layout: Layout, given: Attributes) -> Attrib
             branch = tree
             for key in path[:-1]:
                 branch = branch.setdefault(key, {})
-            label, value = label_of(path), found_at(given, path)
+            label, value = label_of(path), value_at(given, path)
             if _is_diagonal(definition, declared):
                 value = diagonals(label, value, *declared.shape[:2])
                 declared = Declared(
@@ -116,7 +116,7 @@ def expanded(definition: Definition, layout: Layout, attributes: Attributes) -> 
         redundancy = layout.redundancies[path[1] if len(path) > 1 else "gaussian"]
         return redundancy.matrices(leaf[:, redundancy.kept])
 
-    return cast(Attributes, mapped(whole, dict(attributes)))
+    return cast(Attributes, map_arrays(whole, dict(attributes)))
 
 
 def _distribution(family: str, fields: dict[str, Tree], given: Tree, layout: Layout) -> Tree:

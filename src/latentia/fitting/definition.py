@@ -12,7 +12,7 @@ import numpy as np
 from latentia.data.batch import Batch
 from latentia.data.messages import check_choice
 from latentia.data.partitioned.row_sets import Rows
-from latentia.data.to_device import check_name
+from latentia.data.to_device import check_device_name
 from latentia.data.types import Array, Params
 from latentia.engine.executor import Executor
 from latentia.engine.model import EFFORTS
@@ -42,11 +42,11 @@ Attributes: TypeAlias = Mapping[str, Tree]  # by name, such as "means_"
 Grid: TypeAlias = dict[str, list[object]]  # the values to try for each option
 
 
-class Beginning(NamedTuple):
+class UserStart(NamedTuple):
     """What the user gave to start from."""
 
     values: Attributes
-    partition: Rows | None = None  # the rows that it places, with their groups as labels
+    assignment: Rows | None = None  # the rows that it places, with their groups as labels
 
 
 class Problem(NamedTuple):
@@ -56,7 +56,7 @@ class Problem(NamedTuple):
     layout: Layout
     start: Params = None  # complete parameters, which are run alone
     keeps_order: bool = False  # whether the user's start or labels numbered the components
-    is_provisional: bool = (
+    may_drop_prior: bool = (
         False  # whether the prior on spreads goes, if the winner can do without it
     )
 
@@ -80,13 +80,13 @@ class Definition(ABC):
     command: ClassVar[str]  # for `--model`
     noun: ClassVar[str] = "group"  # for a component
     size_option: ClassVar[str] = "n_components"
-    usual_largest: ClassVar[int] = 9  # size in the default grid
-    tries_smaller: ClassVar[bool] = True  # whether that grid has other sizes
+    default_max_size: ClassVar[int] = 9  # size in the default grid
+    searches_sizes: ClassVar[bool] = True  # whether that grid has other sizes
     why_no_errors: ClassVar[str] = ""  # if standard errors mean nothing for it
     per_row: ClassVar[tuple[PerRow, ...]] = WEIGHTED
     flags: ClassVar[tuple[Flag, ...]] = ()
     reading_options: ClassVar[tuple[str, ...]] = ()  # those that change how a table is read
-    also_given: ClassVar[
+    extra_attributes: ClassVar[
         tuple[str, ...]
     ] = ()  # names that `from_parameters` takes, besides `attributes`
     takes_text: ClassVar[bool] = False
@@ -96,7 +96,7 @@ class Definition(ABC):
     takes_sparse: ClassVar[bool] = False
     takes_device: ClassVar[bool] = False
     has_likelihood: ClassVar[bool] = True
-    degenerate: ClassVar[str] = "the best fit found is degenerate"
+    degenerate_message: ClassVar[str] = "the best fit found is degenerate"
 
     effort: str = "auto"
     n_init: int | Literal["auto"] = "auto"
@@ -114,9 +114,9 @@ class Definition(ABC):
         check_choice("effort", self.effort, EFFORTS)
         if self.verbose != "auto" and not isinstance(self.verbose, bool | np.bool_):
             check_count("verbose", self.verbose, least=0, alternative='"auto" or ')
-        if self.cofactor is not None:
-            check_amount("arcsinh", self.cofactor, alternative="None or ")
-        check_name(self.options.get("device"))
+        if self.arcsinh_cofactor is not None:
+            check_amount("arcsinh", self.arcsinh_cofactor, alternative="None or ")
+        check_device_name(self.options.get("device"))
         self.settings()
 
     # Every definition writes these five.
@@ -157,7 +157,7 @@ class Definition(ABC):
     # Reading a table
 
     @property
-    def cofactor(self) -> float | None:
+    def arcsinh_cofactor(self) -> float | None:
         """Of the arcsinh that measurements go through."""
         return cast(float | None, self.options.get("arcsinh"))
 
@@ -213,7 +213,7 @@ class Definition(ABC):
         return {name: kept[name] for name in self.start_names if name in kept} | {**own}
 
     @property
-    def has_own_choice_of_prior(self) -> bool:
+    def has_auto_prior(self) -> bool:
         """Whether the user left the prior to the fit."""
         return False
 
@@ -221,19 +221,21 @@ class Definition(ABC):
         """That which starts compete under. `is_started` says that the user gave a complete one."""
         return Prior(row_weight=data.row_weight, n_rows=data.n_rows)
 
-    def pose(self, data: Dataset, layout: Layout, given: Beginning, pool: Pool) -> Problem | None:
+    def build_problem(
+        self, data: Dataset, layout: Layout, given: UserStart, pool: Pool
+    ) -> Problem | None:
         """For a model that can start from a partition, or from only some of its attributes."""
         return None
 
-    def conclude(self, fit: "Fit", rows: Rows, pool: Pool) -> "Fit":
+    def finish_fit(self, fit: "Fit", rows: Rows, pool: Pool) -> "Fit":
         """Add whatever needs the rows once more."""
         return fit
 
-    def flaw(self, data: Dataset, problem: Problem, result: Result[Params]) -> str:
+    def degeneracy_reason(self, data: Dataset, problem: Problem, result: Result[Params]) -> str:
         """What makes the best optimum degenerate, though the search could not do better; or ""."""
         return ""
 
-    def doubts(self, data: Dataset, problem: Problem, result: Result[Params]) -> Iterator[str]:
+    def warnings(self, data: Dataset, problem: Problem, result: Result[Params]) -> Iterator[str]:
         """What the user should know before trusting a fit."""
         return iter(())
 
@@ -245,7 +247,7 @@ class Definition(ABC):
         """Fitted attributes that follow from the others, and are made only if they are read."""
         return {}
 
-    def extremes(self) -> "tuple[Definition, Definition] | None":
+    def reference_models(self) -> "tuple[Definition, Definition] | None":
         """For indices of fit: the model with no structure, and that of independent columns."""
         return None
 

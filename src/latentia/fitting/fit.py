@@ -10,7 +10,7 @@ import numpy as np
 from latentia.data.formatting import count, number
 from latentia.data.schema import Level
 from latentia.data.types import Array, Params
-from latentia.engine.online import Memory
+from latentia.engine.online import OnlineState
 from latentia.engine.result import (
     SearchReport,
     Status,
@@ -54,7 +54,7 @@ class Training(NamedTuple):
     labels: Array | None = None  # of each row, if the model keeps them
     row_weight: float = 1.0  # that counts as one row
     objection: str = ""  # to dropping the prior
-    flaw: str = ""  # of a degenerate fit, if it is not the model's usual one
+    degeneracy_reason: str = ""  # of a degenerate fit, if it is not the model's usual one
     persons: float | None = None  # the n of the criteria, if they count sequences and not rows
 
 
@@ -72,8 +72,8 @@ class Fit:
     backend: str | None = None  # the library of the training frame, for new rows
     notes: Notes = field(default_factory=Notes)
     warnings: tuple[Notice, ...] = ()
-    unions: Array | None = None  # each component's group, if some were merged
-    memory: Memory | None = None  # of online EM; it is not saved
+    component_groups: Array | None = None  # each component's group, if some were merged
+    memory: OnlineState | None = None  # of online EM; it is not saved
     whole: "Fit | None" = None  # the fit of which this is the part that is shown
 
     @functools.cached_property
@@ -81,7 +81,7 @@ class Fit:
         """Always from the attributes, so that a loaded fit and a fresh one give the same bits."""
         if not self.layout.prior.spreads:
             return self.definition.restore(self.layout, self.attributes)
-        return self.definition.restore(self.layout.relaxed(), self.attributes)
+        return self.definition.restore(self.layout.without_spread_prior(), self.attributes)
 
     @property
     def estimated(self) -> tuple[Fittable, Params]:
@@ -109,7 +109,11 @@ class Fit:
     @property
     def k(self) -> int:
         """The groups, without any background."""
-        return self.definition.k if self.unions is None else int(self.unions.max()) + 1
+        return (
+            self.definition.k
+            if self.component_groups is None
+            else int(self.component_groups.max()) + 1
+        )
 
     @property
     def n_groups(self) -> int:
@@ -117,15 +121,17 @@ class Fit:
 
     @property
     def shown(self) -> "Fit":
-        return self if self.whole or self.unions is not None else self.definition.shown(self)
+        return (
+            self if self.whole or self.component_groups is not None else self.definition.shown(self)
+        )
 
     @property
     def unmerged(self) -> "Fit":
         """The components as groups of their own, by number."""
-        if self.unions is None:
+        if self.component_groups is None:
             return self
         training = self.training and self.training._replace(assignments=None)
-        return replace(self, unions=None, classes=None, training=training)
+        return replace(self, component_groups=None, classes=None, training=training)
 
     @property
     def names(self) -> list[str]:

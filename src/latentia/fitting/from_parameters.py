@@ -11,7 +11,7 @@ from latentia.families.catalogue import family_of
 from latentia.families.profile import Profile
 from latentia.fitting.attribute_trees import Path, Tree, branches, label_of
 from latentia.fitting.column_families import with_cofactor
-from latentia.fitting.declarations import checked, found_at
+from latentia.fitting.declarations import checked_attributes, value_at
 from latentia.fitting.definition import Attributes, Definition
 from latentia.fitting.fit import Fit
 from latentia.fitting.layout import Layout
@@ -20,7 +20,7 @@ NAMES = "feature_names_in_"
 
 
 def accepted_names(definition: Definition) -> list[str]:
-    return [*definition.attributes, *definition.also_given, NAMES, "n_features_in_"]
+    return [*definition.attributes, *definition.extra_attributes, NAMES, "n_features_in_"]
 
 
 def assemble(definition: Definition, given: Attributes) -> Fit:
@@ -30,9 +30,9 @@ def assemble(definition: Definition, given: Attributes) -> Fit:
         check_choice("attribute", name, accepted_names(definition))
     definition = _sized(definition, given)
     layout = definition.implied_layout(given) or _numeric_layout(definition, given)
-    attributes = checked(definition, layout, given)
+    attributes = checked_attributes(definition, layout, given)
     mean, deviation, shares = definition.moments(layout, attributes)
-    schema = with_cofactor(layout.schema, layout.families, definition.cofactor)
+    schema = with_cofactor(layout.schema, layout.families, definition.arcsinh_cofactor)
     layout = replace(layout, schema=schema, profile=Profile.implied(mean, deviation))
     model, params = definition.restore(layout, attributes)
     if attributes.keys() < definition.attributes.keys():
@@ -43,7 +43,7 @@ def assemble(definition: Definition, given: Attributes) -> Fit:
 def revise(fit: Fit, given: Attributes) -> Fit:
     """The fit's table with other parameters. Its totals go if the components are not as many."""
     definition = _sized(fit.definition, given)
-    attributes = checked(definition, fit.layout, given)
+    attributes = checked_attributes(definition, fit.layout, given)
     if definition.k == fit.definition.k:
         return replace(fit, attributes=attributes)
     layout = replace(fit.layout, zeros={})
@@ -53,7 +53,7 @@ def revise(fit: Fit, given: Attributes) -> Fit:
 
 
 def length_along(tree: Tree, path: Path, axis: int, n_axes: int) -> int:
-    values = found_at(tree, path)
+    values = value_at(tree, path)
     try:
         shape = np.shape(values)
     except ValueError:  # lists of unequal lengths
@@ -70,13 +70,13 @@ def _length(definition: Definition, given: Attributes, axis: Axis) -> int | None
     for name, declared in definition.attributes.items():
         path, own = Path([name]), declared
         if Axis.FAMILY in declared.axes:
-            family = next(iter(branches(found_at(given, path))), None)
+            family = next(iter(branches(value_at(given, path))), None)
             field, own = next(
                 iter(family_of(definition.family_named(str(family))).attributes.items())
             )
             own = own.within(declared)
             path = name, str(family), field
-            path += (*branches(found_at(given, path)),)[:1]  # a column, if it has levels
+            path += (*branches(value_at(given, path)),)[:1]  # a column, if it has levels
         if axis in own.axes and not declared.is_optional:
             return length_along(given, path, own.axes.index(axis), len(own.axes))
     return None

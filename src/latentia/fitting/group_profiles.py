@@ -17,7 +17,7 @@ _RARE = 0.05  # the least variance of a level, or every rare one would seem to m
 _MARKED = 200  # columns that are searched for what sets a group apart
 
 
-class Trait(NamedTuple):
+class ColumnProfile(NamedTuple):
     """One column in each group: (k,) means of a number, or (k, levels) shares of a category."""
 
     name: str
@@ -34,7 +34,7 @@ class Trait(NamedTuple):
         """A direction has no units: `spread` and `explained` only compare the columns."""
         return self.kind == "cosine"
 
-    def pooled(self, parts: Array) -> "Trait":
+    def pooled(self, parts: Array) -> "ColumnProfile":
         """In wider groups. A line of `parts` has the present ones' shares of one of those."""
         means = parts @ self.values
         if self.deviations is None:
@@ -43,7 +43,7 @@ class Trait(NamedTuple):
         return self._replace(values=means, deviations=np.sqrt(variances.sum(axis=1)))
 
 
-class Mark(NamedTuple):
+class Distinction(NamedTuple):
     """How a group differs from the other rows in one column."""
 
     size: float  # in deviations
@@ -63,30 +63,30 @@ class Ellipsoids(NamedTuple):
 @dataclass(frozen=True)
 class Groups:
     shares: Array  # of all the rows; outliers have the rest
-    traits: Sequence[Trait] = ()
+    profiles: Sequence[ColumnProfile] = ()
     ellipsoids: Sequence[Ellipsoids] = ()
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "traits", _explain(self.traits, self.weights))
+        object.__setattr__(self, "profiles", _explain(self.profiles, self.weights))
 
     @functools.cached_property
     def weights(self) -> Array:
         return np.asarray(self.shares / self.shares.sum())
 
     @functools.cached_property
-    def ranked(self) -> list[Trait]:
+    def ranked(self) -> list[ColumnProfile]:
         """The columns that differ most between the groups come first."""
-        return sorted(self.traits, key=lambda trait: -trait.explained)
+        return sorted(self.profiles, key=lambda trait: -trait.explained)
 
     @property
-    def numeric(self) -> list[Trait]:
+    def numeric(self) -> list[ColumnProfile]:
         return [trait for trait in self.ranked if trait.levels is None and trait.spread]
 
-    def telling(self, most: int) -> list[Trait]:
+    def telling(self, most: int) -> list[ColumnProfile]:
         """The columns that differ most, in the table's order."""
         return sorted(self.ranked[:most], key=lambda trait: trait.position)
 
-    def gaps(self, trait: Trait) -> Array:
+    def gaps(self, trait: ColumnProfile) -> Array:
         """The trait's values, in deviations from the average row."""
         average = self.weights @ trait.values
         if trait.levels is None:
@@ -94,27 +94,27 @@ class Groups:
         variances = np.maximum(average * (1 - average), _RARE)
         return np.asarray((trait.values - average) / np.sqrt(variances))
 
-    def marks(self, j: int, most: int = 3) -> list[Mark]:
+    def marks(self, j: int, most: int = 3) -> list[Distinction]:
         """What sets group j apart, strongest first."""
         found = sorted((self._mark(trait, j) for trait in self.ranked[:_MARKED]), reverse=True)
         return [mark for mark in found[:most] if mark.size > _NOTABLE]
 
-    def _mark(self, trait: Trait, j: int) -> Mark:
+    def _mark(self, trait: ColumnProfile, j: int) -> Distinction:
         """A large group is close to the average however unlike the others it is."""
         gap, others = self.gaps(trait)[j], max(1 - self.weights[j], 1e-9)
         if trait.levels is not None:
             words = f"{trait.name} = {trait.levels[gap.argmax()]}"
-            return Mark(gap.max() / others, words, percent(trait.values[j, gap.argmax()]))
+            return Distinction(gap.max() / others, words, percent(trait.values[j, gap.argmax()]))
         degree = "very " if abs(gap) > _EXTREME and not trait.is_relative else ""
         words = f"{degree}{'high' if gap > 0 else 'low'} {trait.name}"
         size = gap if trait.is_relative else abs(gap)  # a topic is known by the words that it has
-        return Mark(size / others, words, number(trait.values[j], trait.spread))
+        return Distinction(size / others, words, number(trait.values[j], trait.spread))
 
 
-def _explain(traits: Sequence[Trait], weights: Array) -> list[Trait]:
+def _explain(traits: Sequence[ColumnProfile], weights: Array) -> list[ColumnProfile]:
     """With `explained` filled in. For a category it is Goodman and Kruskal's tau."""
 
-    def between(trait: Trait) -> float:
+    def between(trait: ColumnProfile) -> float:
         return float(np.sum(weights @ (trait.values - weights @ trait.values) ** 2))
 
     widest = max((between(trait) for trait in traits if trait.is_relative), default=0.0)

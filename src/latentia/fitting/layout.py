@@ -20,7 +20,7 @@ from latentia.data.types import Array
 from latentia.engine.thread_pool import Pool
 from latentia.families.attributes import Axis
 from latentia.families.base import Block
-from latentia.families.catalogue import FAMILIES, Own, family_of, is_family
+from latentia.families.catalogue import FAMILIES, CustomFamilyName, family_of, is_family
 from latentia.families.design import Design
 from latentia.families.emissions import Emissions
 from latentia.families.prior import NO_PRIOR, Prior
@@ -87,7 +87,7 @@ class Layout:
         own = {Axis.TERM: self.design, Axis.COVARIATE: self.covariates}
         return {axis: design for axis, design in own.items() if design}
 
-    def relaxed(self) -> "Layout":
+    def without_spread_prior(self) -> "Layout":
         return replace(self, prior=self.prior._replace(spreads=0.0))
 
     def cell_capacity(self, n_rows: float) -> float:
@@ -153,7 +153,7 @@ class Layout:
         for design in self.designs.values():
             design.matrix(np.zeros((1, d)))
 
-    def doubts(self) -> Iterator[str]:
+    def warnings(self) -> Iterator[str]:
         names = np.array(self.schema.names, dtype=object)
         notes = [
             note
@@ -173,7 +173,7 @@ def _blocks(families: tuple[str, ...]) -> dict[str, Array]:
     names, used = np.array(families), dict.fromkeys(families)
     order = [
         *(name for name in FAMILIES if name in used),
-        *(name for name in used if isinstance(name, Own)),
+        *(name for name in used if isinstance(name, CustomFamilyName)),
     ]
     return {name: np.flatnonzero(names == name) for name in order}
 

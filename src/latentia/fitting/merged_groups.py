@@ -20,14 +20,17 @@ def members(unions: Array, size: int) -> Array:
 
 def describe(fit: Fit, errors: Attributes | None = None) -> Description:
     found = fit.definition.describe(plain := fit.unmerged, errors)
-    if cofactor := fit.definition.cofactor:
+    if cofactor := fit.definition.arcsinh_cofactor:
         remark = f"Measurements are on the scale of arcsinh(x / {cofactor:g})."
         found = replace(found, remarks=[*found.remarks, remark])
-    if fit.unions is None or found.groups is None:
+    if fit.component_groups is None or found.groups is None:
         return found
-    noun, parts = fit.definition.noun, members(fit.unions, plain.k) * (found.groups.shares + 1e-300)
+    noun, parts = (
+        fit.definition.noun,
+        members(fit.component_groups, plain.k) * (found.groups.shares + 1e-300),
+    )
     shares = parts.sum(axis=1)
-    traits = [trait.pooled(parts / shares[:, None]) for trait in found.groups.traits]
+    traits = [trait.pooled(parts / shares[:, None]) for trait in found.groups.profiles]
     rows = [
         [title, ", ".join(f"{j} ({percent(own[j] / own.sum())})" for j in np.flatnonzero(own))]
         for title, own in zip(fit.titles, parts, strict=True)

@@ -11,11 +11,17 @@ from latentia.data.partitioned.row_sets import Rows
 from latentia.data.types import Params, Stats
 from latentia.engine.abilities import Abilities, has, hints_of
 from latentia.engine.executor import Executor
-from latentia.engine.online import Memory, absorb
+from latentia.engine.online import OnlineState, online_step
 from latentia.engine.result import SearchReport, Status
 from latentia.engine.seeds import generator
 from latentia.engine.thread_pool import Pool
-from latentia.fitting.abilities import HasGroups, Recalls, Refits, Simulates, able
+from latentia.fitting.abilities import (
+    HasGroups,
+    HasPseudoStatistics,
+    RestoresColumns,
+    Simulates,
+    require,
+)
 from latentia.fitting.dataset import Dataset
 from latentia.fitting.fit import Fit, Training
 from latentia.models.centres import dense
@@ -24,7 +30,7 @@ _RECALLED, _RECALLED_CELLS = 2**16, 2**23  # of the table that stands in for a f
 _BREACHES = 64  # rows that break a rule most, which a sample of a large batch could miss
 
 
-def remembering(fit: Fit, rows: Rows) -> Fit:
+def with_online_state(fit: Fit, rows: Rows) -> Fit:
     """A fit of these rows, ready for more."""
     with Pool(fit.definition.n_jobs) as pool:
         return replace(fit, memory=_expect(fit, rows, pool))
@@ -43,9 +49,9 @@ def updated(fit: Fit, rows: Rows) -> Fit:
             model = definition.model(fit.layout)
         else:
             mean = before.objective / before.weight
-            memory = fit.memory or Memory(_recall(fit, rows), mean, before.weight)
-            params, memory = absorb(Abilities(model), params, memory, batch, len(rows), total)
-        masses, prior = able(model, HasGroups).masses(memory.stats), fit.layout.prior
+            memory = fit.memory or OnlineState(_recall(fit, rows), mean, before.weight)
+            params, memory = online_step(Abilities(model), params, memory, batch, len(rows), total)
+        masses, prior = require(model, HasGroups).masses(memory.stats), fit.layout.prior
         fit = replace(
             fit,
             layout=replace(fit.layout, prior=prior._replace(n_rows=total / prior.row_weight)),
@@ -54,7 +60,7 @@ def updated(fit: Fit, rows: Rows) -> Fit:
             training=before,
             memory=memory,
         )
-        fit = definition.conclude(fit, rows, pool)
+        fit = definition.finish_fit(fit, rows, pool)
     after = (fit.training or before)._replace(
         weight=total,
         objective=memory.objective * total,
@@ -65,7 +71,7 @@ def updated(fit: Fit, rows: Rows) -> Fit:
     return replace(fit, training=after, warnings=())
 
 
-def _expect(fit: Fit, rows: Rows, pool: Pool) -> Memory:
+def _expect(fit: Fit, rows: Rows, pool: Pool) -> OnlineState:
     layout, weight = fit.layout, row_sets.weight_of(rows)
     rows = fit.definition.training_rows(
         Dataset(layout.schema, layout.families, rows, rows, weight), layout, pool
@@ -77,12 +83,12 @@ def _expect(fit: Fit, rows: Rows, pool: Pool) -> Memory:
     stats, objective = executor.total(partial(model.e_step, params))
     if model is not fit.model:  # the prior has a part in its objective
         objective = executor.total(partial(fit.model.e_step, fit.params))[1]
-    return Memory.of((stats, objective), weight, weight)
+    return OnlineState.of((stats, objective), weight, weight)
 
 
 def _made_up(fit: Fit, rows: Rows) -> Batch:
     """Rows from the fit, with the predictors of the new ones."""
-    model, rng = able(fit.model, Simulates), generator(fit.definition.random_state)
+    model, rng = require(fit.model, Simulates), generator(fit.definition.random_state)
     like = row_sets.sample(rows, 1024, rng)
     copies = max(1, min(_RECALLED, _RECALLED_CELLS // like.X.shape[1]) // len(like))
     like = with_arrays(with_cells(like, np.nan_to_num(dense(like.X))), weights=None, labels=None)
@@ -92,24 +98,26 @@ def _made_up(fit: Fit, rows: Rows) -> Batch:
 
 def _recall(fit: Fit, rows: Rows) -> Stats:
     """Statistics for which the fitted parameters are the best, in place of the fit's own rows."""
-    if has(fit.model, Recalls) and fit.shares is not None:
-        return fit.model.recall(fit.params, fit.shares)
+    if has(fit.model, HasPseudoStatistics) and fit.shares is not None:
+        return fit.model.pseudo_statistics(fit.params, fit.shares)
     made, (model, params) = _made_up(fit, rows), fit.estimated
-    return Memory.of(model.e_step(params, made), len(made), 1.0).stats
+    return OnlineState.of(model.e_step(params, made), len(made), 1.0).stats
 
 
 def _with_new_columns(
     fit: Fit, weight: float, rows: Rows, pool: Pool
-) -> tuple[Fit, Params, Memory] | None:
+) -> tuple[Fit, Params, OnlineState] | None:
     """If the new rows break a rule by which a column was left out, the fit that takes it up."""
-    if not has(old := fit.model, Refits):
+    if not has(old := fit.model, RestoresColumns):
         return None
     executor = Executor(rows, pool, hints_of(old).cost)
-    if not executor.total(lambda batch: np.sum(old.surprise(batch))):
+    if not executor.total(lambda batch: np.sum(old.dropped_column_penalty(batch))):
         return None
     made, new = _made_up(fit, rows), executor.sample(_RECALLED, np.random.default_rng(0))
     worst = executor.largest(
-        lambda batch: np.asarray(old.surprise(batch)), _BREACHES * (len(new) < len(rows)), 0.0
+        lambda batch: np.asarray(old.dropped_column_penalty(batch)),
+        _BREACHES * (len(new) < len(rows)),
+        0.0,
     )
     both = concatenate(
         [
@@ -125,13 +133,11 @@ def _with_new_columns(
         Dataset(layout.schema, layout.families, both, both, total), pool
     )
     # Some groups may still have one value there, which only the prior can make sense of.
-    prior = (
-        layout.prior._replace(spreads=1.0) if definition.has_own_choice_of_prior else layout.prior
-    )
+    prior = layout.prior._replace(spreads=1.0) if definition.has_auto_prior else layout.prior
     steps = Dataset(layout.schema, layout.families, new, new, total).profile(pool).resolution
     profile = learnt.profile._replace(resolution=steps)  # made-up rows are not rounded
     layout = replace(layout, profile=profile, redundancies=learnt.redundancies, prior=prior)
     model = definition.model(layout)
-    params = able(model, Refits).refitted(old, fit.params, both)
-    memory = Memory.of(model.e_step(params, both), float(both.weights.sum()), total)
+    params = require(model, RestoresColumns).with_restored_columns(old, fit.params, both)
+    memory = OnlineState.of(model.e_step(params, both), float(both.weights.sum()), total)
     return replace(fit, layout=layout, n_parameters=model.n_parameters), params, memory

@@ -16,7 +16,7 @@ from latentia.data.batch import Batch, with_cells
 from latentia.data.partitioned import row_sets
 from latentia.engine.abilities import has
 from latentia.engine.thread_pool import Pool
-from latentia.fitting.abilities import Rehearses
+from latentia.fitting.abilities import Precompiles
 from latentia.fitting.dataset import Dataset
 from latentia.fitting.definition import Definition, Problem
 
@@ -24,11 +24,11 @@ _ROWS = 512  # of the sample that shows which kernels the table needs
 
 
 @contextlib.contextmanager
-def rehearsing(
+def precompiling(
     definition: Definition, data: Dataset, problem: Problem, pool: Pool
 ) -> Iterator[None]:
     """The helper starts only if a kernel turns out not to be in the cache, and ends with the fit."""
-    if not has(problem.model, Rehearses) or not isinstance(rows := data.counted, Batch):
+    if not has(problem.model, Precompiles) or not isinstance(rows := data.counted, Batch):
         yield
         return
 
@@ -57,11 +57,11 @@ def rehearsing(
         yield
 
 
-def _rehearse(folder: str) -> None:
+def _precompile(folder: str) -> None:
     definition, layout, sample = pickle.load(sys.stdin.buffer)
     with kernels.compiler.taking_turns(folder):
-        definition.model(layout).rehearse(with_cells(sample, sample.X))
+        definition.model(layout).precompile(with_cells(sample, sample.X))
 
 
 if __name__ == "__main__":
-    _rehearse(sys.argv[1])
+    _precompile(sys.argv[1])

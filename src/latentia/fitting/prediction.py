@@ -17,15 +17,15 @@ from latentia.data.batch import (
     with_arrays,
     with_cells,
 )
-from latentia.data.devices import beside, is_on_device, refuse_on_device
+from latentia.data.devices import is_on_device, on_device_of, refuse_on_device
 from latentia.data.empty_rows import UNSEEN, warn_of_empty_rows
 from latentia.data.formatting import count
-from latentia.data.partitioned.aligned import Pieces, as_source
+from latentia.data.partitioned.aligned import AlignedPartitions, as_source
 from latentia.data.partitioned.row_sets import Rows, head, row_weight, weight_of
 from latentia.data.sequences import PREVIOUS
-from latentia.data.to_device import absence, placed
+from latentia.data.to_device import on_gpu, why_no_gpu
 from latentia.data.to_user_table import as_table, with_missing_filled
-from latentia.data.types import Array, Params, UserTable, is_in_parts
+from latentia.data.types import Array, Params, UserTable, is_partitioned
 from latentia.engine.abilities import has, hints_of
 from latentia.engine.executor import Executor
 from latentia.engine.result import check_count
@@ -40,7 +40,7 @@ from latentia.fitting.abilities import (
     PredictsTarget,
     Simulates,
     Transforms,
-    able,
+    require,
 )
 from latentia.fitting.criteria import criteria
 from latentia.fitting.fit import Fit
@@ -56,19 +56,19 @@ _ASTRAY = 0.5  # nats: rows whose log-likelihood is this far off are not those o
 
 
 def groups(fit: Fit, batch: Batch) -> Array:
-    if fit.unions is None:
-        return able(fit.model, HasGroups).assign(fit.params, batch)
+    if fit.component_groups is None:
+        return require(fit.model, HasGroups).assign(fit.params, batch)
     best = probabilities(fit, batch).argmax(axis=1)
     return np.where(best == fit.k, -1, best)
 
 
 def posterior(fit: Fit, batch: Batch, params: Params = None) -> tuple[Array, Array]:
     """The (k, n) probabilities of the groups, and each row's log-likelihood."""
-    model, params = able(fit.model, HasPosterior), fit.params if params is None else params
-    if fit.unions is None:
+    model, params = require(fit.model, HasPosterior), fit.params if params is None else params
+    if fit.component_groups is None:
         return model.posterior(params, batch)
     q, scores = model.posterior(params, with_arrays(batch, labels=None))
-    q = members(fit.unions, len(q)) @ q
+    q = members(fit.component_groups, len(q)) @ q
     if batch.labels is not None:
         q[:, batch.labels >= 0] = np.eye(len(q))[:, batch.labels[batch.labels >= 0]]
     return q, scores
@@ -87,7 +87,7 @@ def scores(fit: Fit, batch: Batch) -> Array:
     return np.asarray(found - batch.per_row[UNSEEN] * math.log(2 * n_rows + 2))
 
 
-def coded(fit: Fit, groups: Array) -> Array:
+def as_user_labels(fit: Fit, groups: Array) -> Array:
     """Components' numbers as the whole numbers that labels gave them."""
     if fit.codes is None:
         return groups
@@ -95,23 +95,23 @@ def coded(fit: Fit, groups: Array) -> Array:
 
 
 def labels(fit: Fit, batch: Batch) -> Array:
-    return coded(fit, groups(fit, batch))
+    return as_user_labels(fit, groups(fit, batch))
 
 
 def transformed(fit: Fit, batch: Batch) -> Array:
-    return able(fit.model, Transforms).transform(fit.params, batch)
+    return require(fit.model, Transforms).transform(fit.params, batch)
 
 
 def filtered(fit: Fit, batch: Batch) -> Array:
-    return able(fit.model, Filters).filter(fit.params, batch)
+    return require(fit.model, Filters).filter(fit.params, batch)
 
 
 def predictions(fit: Fit, batch: Batch) -> Array:
-    return able(fit.model, PredictsTarget).predict_target(fit.params, batch)
+    return require(fit.model, PredictsTarget).predict_target(fit.params, batch)
 
 
-def fills(fit: Fit, batch: Batch) -> Array:
-    return able(fit.model, Imputes).impute(fit.params, batch)
+def imputed_cells(fit: Fit, batch: Batch) -> Array:
+    return require(fit.model, Imputes).impute(fit.params, batch)
 
 
 def unit_scores(fit: Fit, batch: Batch) -> tuple[Array, Array]:
@@ -119,9 +119,9 @@ def unit_scores(fit: Fit, batch: Batch) -> tuple[Array, Array]:
     return by_unit(batch, scores(fit, batch))
 
 
-def ask(fit: Fit, rows: Rows, question: Question) -> Array:
+def answer_rows(fit: Fit, rows: Rows, question: Question) -> Array:
     if isinstance(rows, Batch) and (order := gathering(rows)) is not None:
-        return ask(fit, rows[order], question)[order.argsort()]
+        return answer_rows(fit, rows[order], question)[order.argsort()]
     if isinstance(rows, Batch) and math.prod(rows.X.shape) <= _FEW_CELLS and len(rows) <= _FEW_ROWS:
         try:
             return question(fit, rows)
@@ -145,26 +145,26 @@ def for_each_row(
     """The answers for any table. Those for a Dask collection are lazy, so their type is given."""
     previous = arguments.get(PREVIOUS)
     arguments = {name: value for name, value in arguments.items() if name != PREVIOUS}
-    if previous is not None and is_in_parts(X):
+    if previous is not None and is_partitioned(X):
         raise ValueError("previous needs a table in memory")
 
     def answer(fit: Fit, table: UserTable, own: Arguments) -> Array:
         rows = new_rows(fit, table, own, needs_target=question is not predictions)
         if question is scores:
             warn_of_empty_rows(rows)
-        return ask(
+        return answer_rows(
             fit,
-            at_work(fit, rows if previous is None else _continuing(fit, rows, previous)),
+            on_fit_device(fit, rows if previous is None else _continuing(fit, rows, previous)),
             question,
         )
 
     return _anywhere(fit, X, arguments, answer, np.empty((0, *width), dtype))
 
 
-def at_work(fit: Fit, rows: Rows) -> Rows:
+def on_fit_device(fit: Fit, rows: Rows) -> Rows:
     """On the fit's GPU, if they are many and this machine has one: a saved model runs anywhere."""
     gpu = fit.definition.gpu
-    return placed(rows, gpu) if gpu and len(rows) > _WORTH_SENDING and not absence(gpu) else rows
+    return on_gpu(rows, gpu) if gpu and len(rows) > _WORTH_SENDING and not why_no_gpu(gpu) else rows
 
 
 def _continuing(fit: Fit, rows: Batch, previous: object) -> Batch:
@@ -175,7 +175,7 @@ def _continuing(fit: Fit, rows: Batch, previous: object) -> Batch:
             f"previous needs the last belief of each of {count(len(lengths), 'sequence')}, "
             f"and has {len(beliefs):,}"
         )
-    able(fit.model, Filters).check_beliefs(beliefs)
+    require(fit.model, Filters).check_beliefs(beliefs)
     return with_arrays(rows, **{PREVIOUS: beliefs.repeat(lengths, axis=0)})
 
 
@@ -191,7 +191,7 @@ def impute(fit: Fit, X: UserTable, arguments: Arguments) -> UserTable:
             return table.copy()
         refuse_on_device(rows.X, "impute")
         whole = table_of(fit.definition, table)
-        return with_missing_filled(whole, fit.layout.schema, ask(fit, rows, fills))
+        return with_missing_filled(whole, fit.layout.schema, answer_rows(fit, rows, imputed_cells))
 
     return _anywhere(fit, X, arguments, filled, None)
 
@@ -204,10 +204,10 @@ def _anywhere(
     like: Array | None,
 ) -> UserTable:
     """Answer for each part of a table. With no empty array `like` the answer, it is a table too."""
-    if not is_in_parts(X):
+    if not is_partitioned(X):
         found = answer(fit, X, arguments)
-        return beside(found, X) if fit.definition.takes_device and is_on_device(X) else found
-    if not (source := as_source(X)).parts.is_local:
+        return on_device_of(found, X) if fit.definition.takes_device and is_on_device(X) else found
+    if not (source := as_source(X)).partitions.is_local:
         fit = replace(fit, definition=replace(fit.definition, n_jobs=1))
 
     def on_part(native: UserTable, **own: object) -> UserTable:
@@ -222,18 +222,18 @@ def _anywhere(
         from latentia.data.partitioned.dask_results import answers
 
         return answers(X, arguments, on_part, like, fit.layout.schema, is_sequential=is_sequential)
-    pieces = Pieces(source, arguments, is_sequential=is_sequential)
+    pieces = AlignedPartitions(source, arguments, is_sequential=is_sequential)
     return source.collect(pieces.map(on_part), pieces.sizes, like)
 
 
 def objective(fit: Fit, rows: Rows) -> float:
     """The weighted total: the log-likelihood, or minus the loss."""
     return float(
-        add_up(fit, at_work(fit, rows), lambda fit, batch: np.dot(*unit_scores(fit, batch)))
+        add_up(fit, on_fit_device(fit, rows), lambda fit, batch: np.dot(*unit_scores(fit, batch)))
     )
 
 
-def assignments(q: Array, weights: Array) -> Array:
+def assignment_totals(q: Array, weights: Array) -> Array:
     """(4, k), over the rows that each component wins: weight, and weighted certainty, doubt, entropy."""
     best, top = q.argmax(axis=0), q.max(axis=0)
     terms = 1.0, top, -np.log(top), -scipy.special.xlogy(q, q).sum(axis=0)
@@ -287,8 +287,10 @@ def check_same_rows(fit: Fit, log_likelihood: float) -> None:
 
 def forecast(fit: Fit, rows: Rows, steps: int) -> tuple[Array, UserTable]:
     check_count("steps", steps)
-    last = ask(fit, rows, lambda fit, batch: filtered(fit, batch)[sequence_ends(batch)[1:] - 1])
-    beliefs, values = able(fit.model, Forecasts).forecast(fit.params, last, steps)
+    last = answer_rows(
+        fit, rows, lambda fit, batch: filtered(fit, batch)[sequence_ends(batch)[1:] - 1]
+    )
+    beliefs, values = require(fit.model, Forecasts).forecast(fit.params, last, steps)
     return beliefs, as_table(fit.layout.schema, values, fit.backend)
 
 
@@ -299,26 +301,32 @@ def sample(fit: Fit, n_rows: int, heads: Array | None = None) -> tuple[UserTable
         raise ValueError(
             "a model with covariates cannot make up rows: it has no distribution for them"
         )
-    model, rng = able(fit.model, Simulates), generator(fit.definition.random_state)
+    model, rng = require(fit.model, Simulates), generator(fit.definition.random_state)
     like = Batch(np.zeros((n_rows, len(fit.layout.families))), heads=heads)
     z = model.draw_components(fit.params, like, rng)
-    owners = np.append(np.arange(fit.k) if fit.unions is None else fit.unions, -1)
+    owners = np.append(
+        np.arange(fit.k) if fit.component_groups is None else fit.component_groups, -1
+    )
     z = z[owners[z].argsort(kind="stable")] if heads is None and has(model, HasGroups) else z
     cells = np.array(model.emit(fit.params, like, z, rng).X)
-    return as_table(fit.layout.schema, cells, fit.backend), coded(
-        fit, z if fit.unions is None else owners[z]
+    return as_table(fit.layout.schema, cells, fit.backend), as_user_labels(
+        fit, z if fit.component_groups is None else owners[z]
     )
 
 
-def sample_beside(fit: Fit, X: UserTable, arguments: Arguments) -> tuple[UserTable, Array]:
+def sample_given_predictors(
+    fit: Fit, X: UserTable, arguments: Arguments
+) -> tuple[UserTable, Array]:
     """For each row's predictors, a new target or new cells; and the hidden variables."""
-    if is_in_parts(X):
+    if is_partitioned(X):
         raise ValueError("sample needs a table in memory")
     rows = together(new_rows(fit, X, arguments, needs_target=False))
     like, back = with_cells(rows, np.nan_to_num(rows.X)), rows.rows.argsort()
-    model, rng = able(fit.model, Simulates), generator(fit.definition.random_state)
+    model, rng = require(fit.model, Simulates), generator(fit.definition.random_state)
     new = model.emit(fit.params, like, z := model.draw_components(fit.params, like, rng), rng)
-    z = coded(fit, z if fit.unions is None else np.append(fit.unions, -1)[z])[back]
+    z = as_user_labels(
+        fit, z if fit.component_groups is None else np.append(fit.component_groups, -1)[z]
+    )[back]
     if target := fit.definition.argument(Role.TARGET):
         return new.per_row[target.name][back], z
     return as_table(fit.layout.schema, np.array(new.X), fit.backend), z

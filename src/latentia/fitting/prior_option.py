@@ -18,11 +18,11 @@ class LikelihoodDefinition(Definition):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.prior is not None and not self.has_own_choice_of_prior:
+        if self.prior is not None and not self.has_auto_prior:
             check_amount("prior", self.prior, alternative='"auto", None or ')
 
     @property
-    def has_own_choice_of_prior(self) -> bool:
+    def has_auto_prior(self) -> bool:
         return isinstance(self.prior, str) and self.prior == "auto"
 
     def first_prior(self, data: Dataset, pool: Pool, *, is_started: bool) -> Prior:

@@ -8,10 +8,16 @@ import numpy as np
 import scipy
 
 from latentia.data.batch import GROUPS, Batch, batch_of, together, with_arrays
-from latentia.data.empty_rows import UNSEEN, informative, without_weightless
+from latentia.data.empty_rows import UNSEEN, without_empty_rows, without_weightless
 from latentia.data.messages import quoted
-from latentia.data.partitioned.aligned import Pieces, as_source
-from latentia.data.partitioned.row_sets import Rows, RowsInParts, mean_weight, rescaled, weight_of
+from latentia.data.partitioned.aligned import AlignedPartitions, as_source
+from latentia.data.partitioned.row_sets import (
+    PartitionedRows,
+    Rows,
+    mean_weight,
+    rescaled,
+    weight_of,
+)
 from latentia.data.row_arguments import (
     CENSORED,
     censoring,
@@ -32,8 +38,8 @@ from latentia.data.sequences import (
     sequence_weights,
 )
 from latentia.data.tables import Table
-from latentia.data.to_device import check_present
-from latentia.data.types import Array, UserTable, is_in_parts
+from latentia.data.to_device import check_gpu_present
+from latentia.data.types import Array, UserTable, is_partitioned
 from latentia.fitting.column_families import (
     PREDICTOR,
     censored_cells,
@@ -52,7 +58,7 @@ _OF_UNITS = Role.SEQUENCE, Role.GROUP
 _NEEDED = *_OF_UNITS, Role.TARGET, Role.GIVEN, Role.CENSORED
 
 
-def is_partition(start: object) -> bool:
+def is_assignment(start: object) -> bool:
     return start is not None and not isinstance(start, Mapping)
 
 
@@ -63,9 +69,11 @@ def table_of(definition: Definition, X: UserTable, *, part: bool = False) -> Tab
     return table
 
 
-def pieces_of(definition: Definition, X: UserTable, arguments: Arguments) -> Pieces:
+def pieces_of(definition: Definition, X: UserTable, arguments: Arguments) -> AlignedPartitions:
     is_sequential = definition.has_units(arguments)
-    pieces = Pieces(as_source(X), spread(arguments), is_sequential=is_sequential, is_kept=True)
+    pieces = AlignedPartitions(
+        as_source(X), spread(arguments), is_sequential=is_sequential, is_kept=True
+    )
     pieces.drop_empty()
     return pieces
 
@@ -207,7 +215,9 @@ def remembered(fit: Fit, X: UserTable, arguments: Arguments, roles: Collection[R
     if not named:
         return arguments
     table = (
-        as_source(X).parts.only([0]).run()[0] if is_in_parts(X) and not hasattr(X, "columns") else X
+        as_source(X).partitions.only([0]).run()[0]
+        if is_partitioned(X) and not hasattr(X, "columns")
+        else X
     )
     names = {
         *(table.column_names if hasattr(table, "column_names") else getattr(table, "columns", ()))
@@ -220,8 +230,8 @@ def read(
 ) -> Dataset:
     """A table to fit. `schema` is that of the fit before a warm one."""
     if definition.gpu:
-        check_present(definition.gpu)
-    data = (_read_in_parts if is_in_parts(X) else _read_whole)(
+        check_gpu_present(definition.gpu)
+    data = (_read_in_parts if is_partitioned(X) else _read_whole)(
         definition, X, spread(arguments), schema
     )
     if arguments.get(SURVEY.name) is None:
@@ -241,7 +251,9 @@ def _read_whole(
     schema = schema or _learn(
         definition, table, named_columns(*arguments.values()), arrays["weights"]
     )
-    schema = with_cofactor(schema, _families(definition, table, schema), definition.cofactor)
+    schema = with_cofactor(
+        schema, _families(definition, table, schema), definition.arcsinh_cofactor
+    )
     if (labels := arguments.get("labels")) is not None:
         codes, classes = row_classes(table, labels, "labels", definition.k)
         arrays |= {"labels": codes} if codes.max() >= 0 else {}
@@ -254,7 +266,7 @@ def _read_whole(
         schema,
         families,
         rows,
-        informative(together(rows)),
+        without_empty_rows(together(rows)),
         float(weight),
         classes,
         table.backend,
@@ -272,7 +284,7 @@ def _read_in_parts(
 
     arguments = {
         **arguments,
-        "start": start if is_partition(start := arguments.get("start")) else None,
+        "start": start if is_assignment(start := arguments.get("start")) else None,
     }
     pieces, leave_out = pieces_of(definition, X, arguments), named_columns(*arguments.values())
     first = table_of(definition, pieces.first_rows())
@@ -281,7 +293,9 @@ def _read_in_parts(
         first.has_untyped_column or any(c.levels is not None for c in schema.columns)
     ):
         schema = pieces.map(learn).total(Schema.merged).ordered_as(first)
-    schema = with_cofactor(schema, _families(definition, first, schema), definition.cofactor)
+    schema = with_cofactor(
+        schema, _families(definition, first, schema), definition.arcsinh_cofactor
+    )
     has_labels, classes = False, None
     if arguments.get("labels") is not None:
         has_labels, classes = pieces.classes("labels", definition.k)
@@ -292,10 +306,10 @@ def _read_in_parts(
         return _encode(definition, table, schema, classes, own, warn=known is not None)
 
     parts = pieces.map(encode)
-    kept = parts.map(lambda rows: (informative(rows), float(rows.weights.sum()))).kept()
-    counted = RowsInParts.of(kept.map(lambda pair: pair[0]))
+    kept = parts.map(lambda rows: (without_empty_rows(rows), float(rows.weights.sum()))).kept()
+    counted = PartitionedRows.of(kept.map(lambda pair: pair[0]))
     weight = sum(kept.map(lambda pair: pair[1]).run())
-    everything = RowsInParts(parts, np.asarray(pieces.sizes), weight, counted.head)
+    everything = PartitionedRows(parts, np.asarray(pieces.sizes), weight, counted.head)
     families = _families(definition, first, schema)
     if not known:
         _check_levels(definition, first, schema, families, max(everything.sizes.sum(), weight))
@@ -334,9 +348,9 @@ class Readings:
 
         if (labels := self.arguments.get("labels")) is None:
             return 0
-        if not is_in_parts(self.X):
+        if not is_partitioned(self.X):
             return len(classes(self.X, labels) - {"-1"})
-        pieces = Pieces(as_source(self.X), {"labels": labels}, is_sequential=False)
+        pieces = AlignedPartitions(as_source(self.X), {"labels": labels}, is_sequential=False)
         pieces.drop_empty()
         return len(pieces.map(classes).total(set.union) - {"-1"})
 
@@ -365,17 +379,17 @@ def counted_rows(fit: Fit, X: UserTable, arguments: Arguments) -> Rows:
     """The same from any table, without the rows that have no weight."""
     arguments = remembered(fit, X, arguments, [*_NEEDED, Role.WEIGHT])
     rows: Rows
-    if is_in_parts(X):
+    if is_partitioned(X):
         parts = pieces_of(fit.definition, X, arguments).map(
             lambda native, **own: new_rows(fit, native, own, part=True)
         )
-        rows = RowsInParts.of(parts.map(without_weightless).kept())
+        rows = PartitionedRows.of(parts.map(without_weightless).kept())
     else:
         rows = without_weightless(together(new_rows(fit, X, arguments)))
     return rows if arguments.get(SURVEY.name) is None else rescaled(rows, 1 / mean_weight(rows))
 
 
-def is_sampled(fit: Fit, X: UserTable, arguments: Arguments) -> bool:
+def has_survey_weights(fit: Fit, X: UserTable, arguments: Arguments) -> bool:
     """Whether the rows have sampling weights."""
     return remembered(fit, X, arguments, [Role.WEIGHT]).get(SURVEY.name) is not None
 
@@ -383,13 +397,13 @@ def is_sampled(fit: Fit, X: UserTable, arguments: Arguments) -> bool:
 def dataset_of(fit: Fit, rows: Rows) -> Dataset:
     """Rows in the fitted columns, to be fitted again."""
     if isinstance(rows, Batch):
-        counted: Rows = informative(rows)
+        counted: Rows = without_empty_rows(rows)
     else:
-        counted = RowsInParts.of(rows.parts.map(informative).kept())
+        counted = PartitionedRows.of(rows.partitions.map(without_empty_rows).kept())
     return Dataset(fit.layout.schema, fit.layout.families, rows, counted, weight_of(rows))
 
 
-def partition(definition: Definition, data: Dataset, start: object) -> Rows:
+def starting_assignment(definition: Definition, data: Dataset, start: object) -> Rows:
     """The rows that a starting partition places, with their groups as labels."""
     k, schema, source = definition.k, data.schema, data.source
     assert source is not None
@@ -415,8 +429,8 @@ def partition(definition: Definition, data: Dataset, start: object) -> Rows:
         placed = place(together(with_arrays(data.everything, labels=labels)))
         groups = np.asarray(placed.labels)
     else:
-        placed = RowsInParts.of(source.map(place_piece))
-        groups = np.concatenate(placed.parts.map(lambda rows: np.unique(rows.labels)).run())
+        placed = PartitionedRows.of(source.map(place_piece))
+        groups = np.concatenate(placed.partitions.map(lambda rows: np.unique(rows.labels)).run())
     if (found := len(np.unique(groups))) < k:
         raise ValueError(f"start has {found} groups, but {definition.size_option} is {k}")
     return placed

@@ -9,16 +9,16 @@ from latentia.data.messages import check_choice
 from latentia.data.schema import Level
 from latentia.engine.result import SearchReport, Status
 from latentia.fitting.attribute_trees import Tree
-from latentia.fitting.declarations import checked
+from latentia.fitting.declarations import checked_attributes
 from latentia.fitting.definition import Definition
 from latentia.fitting.fit import Fit, Notes, Notice, Training
 from latentia.fitting.options import Role
-from latentia.fitting.prediction import coded
+from latentia.fitting.prediction import as_user_labels
 
 _BACKENDS = ("pandas", "polars", "pyarrow", "modin", "cudf")
 
 
-def facts_of(fit: Fit) -> dict[str, object]:
+def common_attributes(fit: Fit) -> dict[str, object]:
     """The fitted attributes that every model has, besides those that hold its parameters."""
     schema, training = fit.layout.schema, fit.training
     facts: dict[str, object] = {
@@ -35,8 +35,8 @@ def facts_of(fit: Fit) -> dict[str, object]:
             [*(fit.classes or ()), *fit.names[len(fit.classes or ()) :]] if is_text else fit.codes
         )
         facts["classes_"] = np.array(labels or range(fit.k), object if is_text else None)
-    if fit.unions is not None:
-        facts["groups_"] = coded(fit, fit.unions).copy()
+    if fit.component_groups is not None:
+        facts["groups_"] = as_user_labels(fit, fit.component_groups).copy()
     if training is None:
         return facts
     facts |= {"trace_": training.trace, "status_": training.status, "search_": training.search}
@@ -44,16 +44,22 @@ def facts_of(fit: Fit) -> dict[str, object]:
     facts |= {"n_iter_": len(training.trace), "n_passes_": training.n_passes}
     if fit.definition.has_likelihood:
         facts["log_likelihood_"] = training.objective
-    return facts | ({} if training.labels is None else {"labels_": coded(fit, training.labels)})
+    return facts | (
+        {} if training.labels is None else {"labels_": as_user_labels(fit, training.labels)}
+    )
 
 
 def state_of(fit: Fit) -> dict[str, object]:
     """The names are part of the file format."""
-    state = facts_of(fit) | {**fit.attributes}
+    state = common_attributes(fit) | {**fit.attributes}
     for name in ("classes_", "groups_"):
         state.pop(name, None)
     state |= {"_layout": fit.layout, "_shares": fit.shares, "_classes": fit.classes}
-    state |= {"_backend": fit.backend, "_unions": fit.unions, "_notes": fit.notes._asdict()}
+    state |= {
+        "_backend": fit.backend,
+        "_unions": fit.component_groups,
+        "_notes": fit.notes._asdict(),
+    }
     state["_warnings"] = [list(notice) for notice in fit.warnings]
     if training := fit.training:
         state |= {"_weight": training.weight, "_objective": training.objective}
@@ -61,7 +67,7 @@ def state_of(fit: Fit) -> dict[str, object]:
         state |= {
             "_row_weight": training.row_weight,
             "_objection": training.objection,
-            "_flaw": training.flaw,
+            "_flaw": training.degeneracy_reason,
             "_persons": training.persons,
         }
         state |= (
@@ -90,7 +96,7 @@ def fit_from(definition: Definition, state: Mapping[str, Tree]) -> Fit:
     fit = Fit(
         definition,
         layout,
-        checked(definition, layout, state),
+        checked_attributes(definition, layout, state),
         int(state["n_parameters_"]),
         None if shares is None else checked_array("the shares", shares, (size,)),
         _training(state, n_groups) if "status_" in state else None,

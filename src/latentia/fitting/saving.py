@@ -16,7 +16,7 @@ from latentia.data.files.typed_formats import read_npy
 from latentia.data.schema import Column, Schema
 from latentia.data.types import Array
 from latentia.engine.result import SearchReport, Status
-from latentia.families.catalogue import FAMILIES, Own, choice_of, family_of, name_of
+from latentia.families.catalogue import FAMILIES, CustomFamilyName, choice_of, family_of, name_of
 from latentia.families.design import Design
 from latentia.families.prior import Prior
 from latentia.families.profile import Profile
@@ -107,7 +107,7 @@ def _read(archive: zipfile.ZipFile, name: str) -> bytes:
 def _encode(value: Tree, arrays: list[Array], records: Mapping[str, type]) -> Tree:
     """Plain JSON, with every other kind of value as an object that names its kind."""
     value = value.item() if isinstance(value, np.generic) else value
-    if isinstance(value, Own | type):
+    if isinstance(value, CustomFamilyName | type):
         return {"family" if isinstance(value, type) else "family_name": str(name_of(value))}
     if isinstance(value, Status):
         return {"status": str(value)}

@@ -8,10 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from latentia.data.messages import check_choice, quoted
-from latentia.data.to_device import placed
+from latentia.data.to_device import on_gpu
 from latentia.data.types import Params, UserTable
 from latentia.engine.abilities import Abilities, has
-from latentia.engine.checkpoint import expect
+from latentia.engine.checkpoint import total_e_step
 from latentia.engine.executor import Executor
 from latentia.engine.result import Result, Status
 from latentia.engine.search import solve
@@ -21,20 +21,20 @@ from latentia.fitting import progress
 from latentia.fitting.abilities import (
     Fittable,
     HasGroups,
+    HasKnownClasses,
     HasPosterior,
-    HeedsPrior,
-    KeepsClasses,
-    able,
+    HasPriorParts,
+    require,
 )
 from latentia.fitting.dataset import Dataset
-from latentia.fitting.declarations import checked
-from latentia.fitting.definition import Beginning, Definition, Problem
+from latentia.fitting.declarations import checked_attributes
+from latentia.fitting.definition import Definition, Problem, UserStart
 from latentia.fitting.fit import Fit, Notes, Notice, Training
 from latentia.fitting.layout import Layout
 from latentia.fitting.options import Arguments, Role
-from latentia.fitting.precompile import rehearsing
-from latentia.fitting.prediction import assignments
-from latentia.fitting.reading import is_partition, partition, read
+from latentia.fitting.precompile import precompiling
+from latentia.fitting.prediction import assignment_totals
+from latentia.fitting.reading import is_assignment, read, starting_assignment
 from latentia.models.known_classes import known_rows
 
 _CERTAINTY_ROWS = 2048  # of a large table, for the summary's figures on assignments
@@ -52,20 +52,20 @@ def fit_dataset(
     definition: Definition, data: Dataset, start: object = None, previous: Fit | None = None
 ) -> Fit:
     with Pool(definition.n_jobs) as pool, progress.steps(definition.verbose, "Fitting") as callback:
-        problem = pose(definition, data, pool, start, previous)
-        abilities, executor = engage(definition, data, problem, pool)
+        problem = build_problem(definition, data, pool, start, previous)
+        abilities, executor = make_executor(definition, data, problem, pool)
         settings, rng = definition.settings(callback), generator(definition.random_state)
-        with rehearsing(definition, data, problem, pool):
+        with precompiling(definition, data, problem, pool):
             result = solve(abilities, executor, settings, rng, problem.start)
-            fit = conclude(
-                definition, data, settle(definition, data, problem, result, executor), pool
+            fit = make_fit(
+                definition, data, check_result(definition, data, problem, result, executor), pool
             )
-    if fit.training and previous and previous.training and not problem.is_provisional:
+    if fit.training and previous and previous.training and not problem.may_drop_prior:
         fit = replace(fit, training=fit.training._replace(objection=previous.training.objection))
     return fit
 
 
-def pose(
+def build_problem(
     definition: Definition,
     data: Dataset,
     pool: Pool,
@@ -84,47 +84,49 @@ def pose(
     values = definition.starting_values(layout, own, previous)
     for name in definition.held:
         check_choice("attribute in fixed", name, definition.fixable)
-        if name not in values and not is_partition(start):
+        if name not in values and not is_assignment(start):
             raise ValueError(f'"{name}" is fixed but has no value; pass start={{"{name}": ...}}')
-    if is_partition(start) and not definition.argument(Role.LABEL):
+    if is_assignment(start) and not definition.argument(Role.LABEL):
         raise ValueError(f"{definition.noun}s are not classes, so start must be a dict")
-    given = Beginning(values, partition(definition, data, start) if is_partition(start) else None)
+    given = UserStart(
+        values, starting_assignment(definition, data, start) if is_assignment(start) else None
+    )
     # With no values, or a partition that leaves rows out, the start is the search's own.
     is_whole = (
-        bool(values) if given.partition is None else len(given.partition) >= len(data.counted)
+        bool(values) if given.assignment is None else len(given.assignment) >= len(data.counted)
     )
     prior = definition.first_prior(data, pool, is_started=is_whole)
-    is_warm = previous is not None and definition.has_own_choice_of_prior
+    is_warm = previous is not None and definition.has_auto_prior
     if previous and is_warm:
         prior = previous.layout.prior._replace(row_weight=prior.row_weight, n_rows=prior.n_rows)
     problem = _problem(definition, data, replace(layout, prior=prior), given, pool)
     if is_whole and problem.start is None and not is_warm:
         layout = replace(layout, prior=definition.first_prior(data, pool, is_started=False))
         problem = _problem(definition, data, layout, given, pool)
-    if data.has_labels and has(problem.model, KeepsClasses):
+    if data.has_labels and has(problem.model, HasKnownClasses):
         problem.model.known = known_rows(data.scan(pool))
-    prior = problem.model.prior if has(problem.model, HeedsPrior) else prior.only()
+    prior = problem.model.prior if has(problem.model, HasPriorParts) else prior.only()
     return problem._replace(
         layout=replace(problem.layout, prior=prior),
         keeps_order=problem.keeps_order or data.has_labels,
-        is_provisional=bool(prior.spreads) and definition.has_own_choice_of_prior and not is_warm,
+        may_drop_prior=bool(prior.spreads) and definition.has_auto_prior and not is_warm,
     )
 
 
 def _problem(
-    definition: Definition, data: Dataset, layout: Layout, given: Beginning, pool: Pool
+    definition: Definition, data: Dataset, layout: Layout, given: UserStart, pool: Pool
 ) -> Problem:
-    if problem := definition.pose(data, layout, given, pool):
+    if problem := definition.build_problem(data, layout, given, pool):
         return problem
-    if given.partition is not None:
+    if given.assignment is not None:
         raise ValueError(f"{definition.name} cannot start from a partition; start must be a dict")
     if not given.values:
         return Problem(definition.model(layout), layout)
-    model, params = definition.restore(layout, checked(definition, layout, given.values))
+    model, params = definition.restore(layout, checked_attributes(definition, layout, given.values))
     return Problem(model, layout, params, keeps_order=True)
 
 
-def engage(
+def make_executor(
     definition: Definition, data: Dataset, problem: Problem, pool: Pool
 ) -> tuple[Abilities, Executor]:
     """The model and the rows, as the engine takes them."""
@@ -135,19 +137,19 @@ def engage(
         return abilities
 
     abilities = abilities_of(problem.model)
-    if problem.is_provisional:
+    if problem.may_drop_prior:
         abilities.without_prior = functools.cache(
             lambda: abilities_of(_relaxed(definition, problem))
         )
     rows = definition.training_rows(data, problem.layout, pool)
     return abilities, Executor(
-        placed(rows, gpu) if (gpu := definition.gpu) else rows, pool, abilities.cost
+        on_gpu(rows, gpu) if (gpu := definition.gpu) else rows, pool, abilities.cost
     )
 
 
 def _relaxed(definition: Definition, problem: Problem) -> Fittable:
-    model = definition.model(problem.layout.relaxed())
-    if has(model, KeepsClasses) and has(problem.model, KeepsClasses):
+    model = definition.model(problem.layout.without_spread_prior())
+    if has(model, HasKnownClasses) and has(problem.model, HasKnownClasses):
         model.known = problem.model.known
     return model
 
@@ -155,10 +157,10 @@ def _relaxed(definition: Definition, problem: Problem) -> Fittable:
 class Outcome(NamedTuple):
     problem: Problem  # with the prior that the result ended under
     result: Result[Params]
-    flaw: str
+    degeneracy_reason: str
 
 
-def settle(
+def check_result(
     definition: Definition,
     data: Dataset,
     problem: Problem,
@@ -167,13 +169,15 @@ def settle(
 ) -> Outcome:
     """Take the log-likelihood apart from the prior, and judge what the engine cannot."""
     if result.is_relaxed:
-        problem = problem._replace(layout=problem.layout.relaxed())
+        problem = problem._replace(layout=problem.layout.without_spread_prior())
     elif problem.layout.prior.spreads:
         plain = Abilities(_relaxed(definition, problem))
-        total = expect(plain.model, plain.adopt(result.params), executor.private())[1]
+        total = total_e_step(plain.model, plain.adopt(result.params), executor.private())[1]
         result = replace(result, log_likelihood=float(total))
-    flaw = definition.flaw(data, problem, result)
-    if has(model := problem.model, KeepsClasses) and (strayed := model.strayed(result.params)):
+    flaw = definition.degeneracy_reason(data, problem, result)
+    if has(model := problem.model, HasKnownClasses) and (
+        strayed := model.lost_classes(result.params)
+    ):
         names = quoted(data.classes[j] if data.classes else j for j in strayed)
         flaw = (
             f"the known class {names} has lent its name to other rows, and its own fit another "
@@ -182,7 +186,7 @@ def settle(
     return Outcome(problem, replace(result, status=Status.DEGENERATE) if flaw else result, flaw)
 
 
-def conclude(definition: Definition, data: Dataset, outcome: Outcome, pool: Pool) -> Fit:
+def make_fit(definition: Definition, data: Dataset, outcome: Outcome, pool: Pool) -> Fit:
     """Number the groups by their size, and put the parameters in the table's units."""
     problem, result, flaw = outcome
     model, params, k = problem.model, result.params, definition.k
@@ -202,9 +206,9 @@ def conclude(definition: Definition, data: Dataset, outcome: Outcome, pool: Pool
         result.search,
         row_weight=data.row_weight,
         objection=result.objection,
-        flaw=flaw,
+        degeneracy_reason=flaw,
     )
-    doubts = map(Notice, definition.doubts(data, problem, result))
+    doubts = map(Notice, definition.warnings(data, problem, result))
     fit = Fit(
         definition,
         problem.layout,
@@ -215,19 +219,21 @@ def conclude(definition: Definition, data: Dataset, outcome: Outcome, pool: Pool
         data.classes,
         data.backend if definition.takes_text else None,
         Notes(roles=data.roles),
-        warnings=(*doubts, *ending(result, flaw or definition.degenerate)),
+        warnings=(*doubts, *convergence_notices(result, flaw or definition.degenerate_message)),
     )
     if has(model, HasPosterior):
         plain, params = fit.restored if problem.layout.prior.spreads else (model, params)
         sample = data.scan(pool).sample(_CERTAINTY_ROWS, np.random.default_rng(0))
-        certainty = assignments(
-            able(plain, HasPosterior).posterior(params, sample)[0], sample.weights
+        certainty = assignment_totals(
+            require(plain, HasPosterior).posterior(params, sample)[0], sample.weights
         )
         fit = replace(fit, training=training._replace(assignments=certainty))
-    return definition.conclude(fit, data.everything, pool)
+    return definition.finish_fit(fit, data.everything, pool)
 
 
-def ending(result: Result[Params], degenerate: str = Definition.degenerate) -> Iterator[Notice]:
+def convergence_notices(
+    result: Result[Params], degenerate: str = Definition.degenerate_message
+) -> Iterator[Notice]:
     if result.status is Status.DEGENERATE:
         yield Notice(degenerate, is_about_convergence=True)
     elif result.status is Status.MAX_ITER and result.n_iter:

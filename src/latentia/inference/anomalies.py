@@ -79,7 +79,7 @@ def comparable_scores(fit: Fit, rows: Batch) -> Array:
     A score is taken to be spread as chi-squared, with a degree of freedom for each cell.
     """
     scores, is_modelled = (
-        prediction.ask(fit, rows, prediction.scores),
+        prediction.answer_rows(fit, rows, prediction.scores),
         np.array(fit.layout.families) != PREDICTOR,
     )
     if not isinstance(rows.X, np.ndarray) or not (lacks := np.isnan(rows.X) & is_modelled).any():

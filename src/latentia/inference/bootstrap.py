@@ -16,7 +16,7 @@ import numpy as np
 
 from latentia.data import batch as batches
 from latentia.data.batch import Batch
-from latentia.data.empty_rows import informative
+from latentia.data.empty_rows import without_empty_rows
 from latentia.data.partitioned.row_sets import Rows, head, weight_of
 from latentia.data.row_arguments import censoring
 from latentia.data.types import Array, Params, UserTable
@@ -26,7 +26,7 @@ from latentia.engine.search import Search
 from latentia.engine.seeds import Seed, generator
 from latentia.engine.thread_pool import Pool, count_threads
 from latentia.fitting import prediction, progress, solving
-from latentia.fitting.abilities import Borrows, HasPosterior, Simulates, able
+from latentia.fitting.abilities import AcceptsWarmStarts, HasPosterior, Simulates, require
 from latentia.fitting.column_families import PREDICTOR
 from latentia.fitting.dataset import Dataset
 from latentia.fitting.definition import Definition, Problem
@@ -149,7 +149,9 @@ def _copied_out(rows: Rows) -> Batch:
             f"a simulated table would have {cells:,.0f} cells, and the limit is {_MAX_CELLS:,}"
         )
     rows = (
-        batches.on_host(rows) if isinstance(rows, Batch) else batches.concatenate(rows.parts.run())
+        batches.on_host(rows)
+        if isinstance(rows, Batch)
+        else batches.concatenate(rows.partitions.run())
     )
     if (rows.weights != np.rint(rows.weights)).any():
         raise ValueError("the bootstrap needs weights that are whole numbers: counts of rows")
@@ -180,7 +182,7 @@ def _simulate(pair: list[Fit], like: Batch, seeds: list[np.random.Generator]) ->
 
 
 def _replicates(pair: list[Fit], like: Batch, seeds: list[np.random.Generator]) -> list[float]:
-    model, params = able(pair[0].model, Simulates), pair[0].params
+    model, params = require(pair[0].model, Simulates), pair[0].params
     found = []
     for rng in seeds:
         rows = model.emit(params, like, model.draw_components(params, like, rng), rng)
@@ -194,17 +196,19 @@ def _statistic(pair: list[Fit], rows: Batch, rng: np.random.Generator) -> float:
     The smaller model also starts from its fit to the real table, and the larger from the smaller.
     """
     model: object = pair[0].model
-    params, k, counted, results = pair[0].params, pair[0].definition.k, informative(rows), []
+    params, k, counted, results = pair[0].params, pair[0].definition.k, without_empty_rows(rows), []
     with Pool(1) as pool:
         for fit in pair:
             data = Dataset(fit.layout.schema, fit.layout.families, rows, counted, float(len(rows)))
             try:
-                problem = solving.pose(fit.definition, data, pool)
+                problem = solving.build_problem(fit.definition, data, pool)
                 search = _short_search(fit.definition, data, problem, pool, rng)
                 _lend(model, params, k, search)
                 search.explore(_MOVES)
                 found = search.finish()
-                outcome = solving.settle(fit.definition, data, problem, found, search.executor)
+                outcome = solving.check_result(
+                    fit.definition, data, problem, found, search.executor
+                )
             except ValueError:
                 return math.nan
             # A prior bounds the likelihood, and a class that is empty or a copy only gains nothing.
@@ -217,16 +221,16 @@ def _statistic(pair: list[Fit], rows: Batch, rng: np.random.Generator) -> float:
 
 def _lend(lender: object, params: Params, k: int, search: Search) -> None:
     borrower, sample = search.abilities.model, search.sample
-    if has(borrower, Borrows):
+    if has(borrower, AcceptsWarmStarts):
         # A batch caches its cells in one table's units, and the lender may have another's.
-        q = able(lender, HasPosterior).posterior(params, batches.with_cells(sample, sample.X))[0]
-        search.offer(borrower.borrowed_starts(sample, q[:k], _SPLITS))
+        q = require(lender, HasPosterior).posterior(params, batches.with_cells(sample, sample.X))[0]
+        search.offer(borrower.warm_starts(sample, q[:k], _SPLITS))
 
 
 def _short_search(
     definition: Definition, data: Dataset, problem: Problem, pool: Pool, rng: np.random.Generator
 ) -> Search:
-    abilities, executor = solving.engage(definition, data, problem, pool)
+    abilities, executor = solving.make_executor(definition, data, problem, pool)
     fewest, most = (min(count, abilities.effort.max_starts) for count in _STARTS)
     abilities.effort = abilities.effort._replace(
         min_starts=fewest, max_starts=most, agreeing=_AGREEING, min_moves=_MOVES

@@ -13,12 +13,12 @@ from latentia.engine.result import ObjectiveDecreased, Result, Status
 from latentia.engine.search import Search
 from latentia.engine.thread_pool import Pool
 from latentia.fitting import solving
-from latentia.fitting.abilities import Fittable, HasPosterior, able
+from latentia.fitting.abilities import Fittable, HasPosterior, require
 from latentia.fitting.criteria import CRITERIA, criteria
 from latentia.fitting.dataset import Dataset
 from latentia.fitting.definition import Definition, Problem
 from latentia.fitting.fit import Fit
-from latentia.fitting.prediction import assignments
+from latentia.fitting.prediction import assignment_totals
 from latentia.inference.selection_advice import Row
 
 
@@ -68,7 +68,7 @@ class Candidate:
         if self.lent is None or self.lent[0] is not params:
             self.lent = (
                 params,
-                able(self.model, HasPosterior).posterior(params, self.search.sample)[0],
+                require(self.model, HasPosterior).posterior(params, self.search.sample)[0],
             )
         return self.lent[1]
 
@@ -102,11 +102,15 @@ class Candidate:
         return self.outcome.result
 
     def measure(self, result: Result[Params], executor: Executor) -> None:
-        self.outcome = solving.settle(self.definition, self.data, self.problem, result, executor)
+        self.outcome = solving.check_result(
+            self.definition, self.data, self.problem, result, executor
+        )
         doubt, figures, result = 0.0, {}, self.result
         if has(model := self.model, HasPosterior):
             params = result.params
-            table = executor.total(lambda b: assignments(model.posterior(params, b)[0], b.weights))
+            table = executor.total(
+                lambda b: assignment_totals(model.posterior(params, b)[0], b.weights)
+            )
             (weight, _, doubt, entropy), k = table.sum(axis=1).tolist(), table.shape[1]
             figures["entropy"] = 1 - entropy / (weight * math.log(k)) if k > 1 else math.nan
             figures["smallest_class"] = float(table[0, : self.k].min() / weight)
@@ -138,5 +142,5 @@ class Candidate:
     def concluded(self, pool: Pool) -> Fit:
         if self.error is not None:
             raise self.error
-        fit = solving.conclude(self.definition, self.data, self.outcome, pool)
+        fit = solving.make_fit(self.definition, self.data, self.outcome, pool)
         return replace(fit, training=fit.training and fit.training._replace(persons=self.persons))

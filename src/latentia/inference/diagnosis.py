@@ -18,7 +18,7 @@ from latentia.fitting.definition import Definition
 from latentia.fitting.fit import Fit
 from latentia.fitting.merged_groups import describe
 from latentia.fitting.options import Arguments
-from latentia.fitting.reading import dataset_of, is_sampled
+from latentia.fitting.reading import dataset_of, has_survey_weights
 from latentia.fitting.solving import fit_dataset
 from latentia.inference import response_patterns
 
@@ -71,11 +71,13 @@ def diagnose(fit: Fit, X: UserTable, arguments: Arguments) -> Diagnosis:
         found = _classified(found, fit, data)
     if has(model := fit.model, HasItems) and len(chances := model.item_chances(fit.params)) > 1:
         found = _of_items(found, fit, data, sum(own.shape[1] for own in chances.values()))
-    if extremes := fit.definition.extremes():
+    if extremes := fit.definition.reference_models():
         found = _of_covariances(found, fit, data, extremes)
     if loadings := describe(fit).loadings:
         found = replace(found, variance_shares=loadings.shares)
-    if found.p_value is not None and (data.row_weight != 1 or is_sampled(fit, X, arguments)):
+    if found.p_value is not None and (
+        data.row_weight != 1 or has_survey_weights(fit, X, arguments)
+    ):
         found = _noted(
             found, "there is no p-value, since chi-squared does not hold under sampling weights"
         )

@@ -13,7 +13,7 @@ from latentia.engine.search import Search, solve
 from latentia.engine.seeds import generator
 from latentia.engine.thread_pool import Pool
 from latentia.fitting import solving
-from latentia.fitting.abilities import Borrows, able
+from latentia.fitting.abilities import AcceptsWarmStarts, require
 from latentia.fitting.reading import Readings
 from latentia.inference.candidates import Candidate
 from latentia.inference.selection_advice import simpler_row
@@ -25,7 +25,7 @@ _FEW = 12  # candidates, up to which each is simply fitted alone
 _QUOTED = 4  # rows at the top of the table that are always fitted alone
 
 
-class Field:
+class GridSearch:
     """The candidates of one selection. Work goes in waves, so that threads change no result."""
 
     def __init__(
@@ -61,7 +61,7 @@ class Field:
             c.definition = c.definition.with_options(c.choice)
             c.data = readings.of(c.definition)
             c.persons = c.data.n_persons(self.pool) if counts_persons else None
-            c.problem = solving.pose(
+            c.problem = solving.build_problem(
                 c.definition, c.data, self.pool, readings.arguments.get("start")
             )
 
@@ -74,8 +74,10 @@ class Field:
             c.rng = own
             is_searched = c.definition.n_init == "auto" and c.problem.start is None
             is_worth_it = len(posed) > _FEW or c.definition.effort == "thorough"
-            if has(c.model, Borrows) and is_searched and is_worth_it:
-                abilities, executor = solving.engage(c.definition, c.data, c.problem, self.pool)
+            if has(c.model, AcceptsWarmStarts) and is_searched and is_worth_it:
+                abilities, executor = solving.make_executor(
+                    c.definition, c.data, c.problem, self.pool
+                )
                 if id(c.data) not in samples:
                     samples[id(c.data)] = executor.sample(rows, rng)
                 c.search = Search(
@@ -85,7 +87,9 @@ class Field:
 
     def _fit_alone(self, candidates: list[Candidate]) -> None:
         """Just as outside a selection, to the bit if the seed is a number."""
-        jobs = {c: solving.engage(c.definition, c.data, c.problem, self.pool) for c in candidates}
+        jobs = {
+            c: solving.make_executor(c.definition, c.data, c.problem, self.pool) for c in candidates
+        }
 
         def fit(c: Candidate) -> None:
             seed = c.definition.random_state
@@ -141,7 +145,7 @@ class Field:
             starts.setdefault(borrower, [])
             if lender is not borrower and lender.has_optimum and lender.data is borrower.data:
                 q = lender.posterior()[: lender.k]
-                starts[borrower] += able(borrower.model, Borrows).borrowed_starts(
+                starts[borrower] += require(borrower.model, AcceptsWarmStarts).warm_starts(
                     borrower.search.sample, q, 1
                 )
         best = min((c.estimate(self.criterion) for c in self.candidates), default=math.inf)

@@ -14,7 +14,7 @@ import scipy
 
 from latentia.data.batch import Batch, with_arrays
 from latentia.data.row_arguments import row_classes
-from latentia.data.types import Array, UserTable, is_in_parts
+from latentia.data.types import Array, UserTable, is_partitioned
 from latentia.engine.abilities import has
 from latentia.engine.result import check_count
 from latentia.engine.thread_pool import Pool
@@ -41,8 +41,8 @@ def merge(fit: Fit, X: UserTable, arguments: Arguments, n_groups: int | None) ->
         check_count("n_groups", n_groups)
         if n_groups > k:
             raise ValueError(f"the fit has {k} components, too few for {n_groups} groups")
-    classes = fit.classes if fit.unions is None else None
-    if labels is not None and is_in_parts(X):
+    classes = fit.classes if fit.component_groups is None else None
+    if labels is not None and is_partitioned(X):
         classes = pieces_of(fit.definition, X, arguments).classes("labels", k)[1]
     elif labels is not None:
         classes = row_classes(table_of(fit.definition, X), labels, "labels", k)[1]
@@ -52,7 +52,7 @@ def merge(fit: Fit, X: UserTable, arguments: Arguments, n_groups: int | None) ->
         sample = data.scan(pool).sample(max(4096, _CELLS // k), np.random.default_rng(0))
         known = known_rows(data.scan(pool)) if data.has_labels else None
     sample = with_arrays(sample, labels=None)
-    q = prediction.ask(plain, sample, prediction.probabilities).T[:k]
+    q = prediction.answer_rows(plain, sample, prediction.probabilities).T[:k]
     firsts = (
         [[j] for j in range(len(classes or ()))]
         if known is None
@@ -61,9 +61,9 @@ def merge(fit: Fit, X: UserTable, arguments: Arguments, n_groups: int | None) ->
     if n_groups is not None and n_groups < len(firsts):
         raise ValueError(f"there are {len(firsts)} known classes, too many for {n_groups} groups")
     unions = _joined(q, sample.weights, firsts, n_groups)
-    merged = replace(fit, unions=unions, classes=classes)
-    certainty = prediction.assignments(
-        prediction.ask(merged, sample, prediction.probabilities).T, sample.weights
+    merged = replace(fit, component_groups=unions, classes=classes)
+    certainty = prediction.assignment_totals(
+        prediction.answer_rows(merged, sample, prediction.probabilities).T, sample.weights
     )
     return replace(merged, training=fit.training and fit.training._replace(assignments=certainty))
 
@@ -73,7 +73,9 @@ def _of_classes(
 ) -> list[list[int]]:
     """The components of each known class: those in which its rows are the commonest known ones."""
     labels = np.asarray(known.labels)
-    q = prediction.ask(fit, with_arrays(known, labels=None), prediction.probabilities)[:, : fit.k]
+    q = prediction.answer_rows(fit, with_arrays(known, labels=None), prediction.probabilities)[
+        :, : fit.k
+    ]
     votes = (labels == np.arange(labels.max() + 1)[:, None]) @ q
     owners = np.where(votes.max(axis=0) > 0.5, votes.argmax(axis=0), -1)
     found = [np.flatnonzero(owners == c).tolist() for c in range(len(votes))]

@@ -14,11 +14,11 @@ from latentia.engine.abilities import has
 from latentia.engine.result import check_count
 from latentia.engine.seeds import generator
 from latentia.engine.thread_pool import Pool
-from latentia.fitting.abilities import DrawsMissing, able
+from latentia.fitting.abilities import DrawsMissing, require
 from latentia.fitting.fit import Fit
 from latentia.fitting.options import Arguments
 from latentia.fitting.prediction import fitted_rows
-from latentia.fitting.reading import is_sampled, new_rows, table_of
+from latentia.fitting.reading import has_survey_weights, new_rows, table_of
 from latentia.fitting.refitting import refitted
 
 _TRIES = 10  # for a resampled fit that is sound
@@ -34,7 +34,7 @@ def imputations(fit: Fit, X: UserTable, arguments: Arguments, draws: int) -> lis
         raise ValueError("draws need a dense table in memory")
     rows, found = fitted_rows(fit, X, arguments), []
     assert isinstance(rows, Batch)
-    are_copies = row_weight(rows) == 1 and not is_sampled(fit, X, arguments)
+    are_copies = row_weight(rows) == 1 and not has_survey_weights(fit, X, arguments)
     with Pool(fit.definition.n_jobs) as pool:
         for rng in generator(fit.definition.random_state).spawn(draws):
             tries = (refitted(fit, _resampled(rows, are_copies, rng), pool) for _ in range(_TRIES))
@@ -42,7 +42,7 @@ def imputations(fit: Fit, X: UserTable, arguments: Arguments, draws: int) -> lis
                 raise ValueError(
                     "the fit collapses when its rows are resampled; use fewer components"
                 )
-            cells = able(drawn.model, DrawsMissing).draw_missing(drawn.params, every, rng)
+            cells = require(drawn.model, DrawsMissing).draw_missing(drawn.params, every, rng)
             found.append(with_missing_filled(table, fit.layout.schema, cells))
     return found
 

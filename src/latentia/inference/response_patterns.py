@@ -16,7 +16,7 @@ from latentia.engine.model import Cost, Hints
 from latentia.engine.result import Settings
 from latentia.engine.thread_pool import Pool
 from latentia.fitting import prediction
-from latentia.fitting.abilities import HasItems, able
+from latentia.fitting.abilities import HasItems, require
 from latentia.fitting.fit import Fit
 
 MAX_LEVELS = 2000  # of all the items together; the table of their pairs is its square
@@ -45,7 +45,9 @@ def _tally(X: Array, weights: Array) -> tuple[Array, Array]:
 
 
 def _scores(fit: Fit, patterns: Array) -> Array:
-    return prediction.ask(fit, Batch(np.where(patterns < 0, np.nan, patterns)), prediction.scores)
+    return prediction.answer_rows(
+        fit, Batch(np.where(patterns < 0, np.nan, patterns)), prediction.scores
+    )
 
 
 def pattern_fit(fit: Fit, executor: Executor, row_weight: float) -> PatternFit:
@@ -119,7 +121,7 @@ def residuals(fit: Fit, executor: Executor, row_weight: float) -> Arrow:
 
     The table that the model expects is that of the rows with both answers, by their posteriors.
     """
-    model, params = able(fit.model, HasItems), fit.params
+    model, params = require(fit.model, HasItems), fit.params
     chances = model.item_chances(params)
     positions, sizes = list(chances), np.array([own.shape[1] for own in chances.values()])
     firsts, items = sizes.cumsum() - sizes, np.arange(len(sizes)).repeat(sizes)

@@ -18,7 +18,7 @@ from latentia.fitting.options import Role
 from latentia.fitting.reading import Readings
 from latentia.inference import bootstrap, silhouette
 from latentia.inference.candidates import Candidate
-from latentia.inference.grid_search import Field
+from latentia.inference.grid_search import GridSearch
 from latentia.inference.selection_advice import Row
 from latentia.inference.silhouette import SILHOUETTE
 
@@ -55,13 +55,13 @@ def default_grid(definition: Definition, readings: Readings, sizes: Sequence[int
     """With known labels, the groups are their classes. Sizes stop where they are not identified."""
     if not sizes and (classes := readings.count_classes()) > 1:
         sizes = [classes]
-    sizes = sizes or ([] if definition.tries_smaller else [definition.usual_largest])
+    sizes = sizes or ([] if definition.searches_sizes else [definition.default_max_size])
     largest = definition.with_options(
-        {definition.size_option: max(sizes, default=definition.usual_largest)}
+        {definition.size_option: max(sizes, default=definition.default_max_size)}
     )
     with Pool(definition.n_jobs) as pool:
         layout = largest.learn_layout(readings.of(largest), pool)
-    limit = max(1, int(min(definition.usual_largest, definition.size_limit(layout))))
+    limit = max(1, int(min(definition.default_max_size, definition.size_limit(layout))))
     return {
         definition.size_option: [
             *(sizes or range(1 if definition.has_likelihood else 2, limit + 1))
@@ -103,7 +103,7 @@ def choose(
         Pool(definition.n_jobs) as pool,
         progress.bar(definition.verbose, "Selecting", 100) as show,
     ):
-        ranked = Field(candidates, criterion, pool, show).run(
+        ranked = GridSearch(candidates, criterion, pool, show).run(
             readings, generator(definition.random_state), counts_persons=count == "persons"
         )
         best = ranked[0].concluded(pool)

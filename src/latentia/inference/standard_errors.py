@@ -16,14 +16,14 @@ from latentia.engine.executor import Executor
 from latentia.engine.result import Settings, Status
 from latentia.engine.thread_pool import Pool
 from latentia.families.attributes import Range
-from latentia.fitting.abilities import HasBound, MeasuresSlopes, able
-from latentia.fitting.attribute_trees import Tree, flat, label_of, leaves_of, rebuilt
+from latentia.fitting.abilities import HasBound, HasOptionalGradient, require
+from latentia.fitting.attribute_trees import Tree, from_vector, label_of, leaves_of, to_vector
 from latentia.fitting.declarations import Declared, declarations, expanded
 from latentia.fitting.definition import Attributes
 from latentia.fitting.fit import Fit, Notice
 from latentia.fitting.options import CLUSTER, Arguments
 from latentia.fitting.prediction import check_same_rows
-from latentia.fitting.reading import counted_rows, dataset_of, is_sampled
+from latentia.fitting.reading import counted_rows, dataset_of, has_survey_weights
 from latentia.inference.information import NUDGE, Chart, principal_axes
 from latentia.inference.sandwich import spread_of_scores
 
@@ -80,7 +80,7 @@ def standard_errors(
     fit: Fit, X: UserTable, arguments: Arguments, *, robust: bool = False
 ) -> StandardErrors:
     rows = counted_rows(fit, X, {**arguments, "start": None})
-    return errors_on(fit, rows, robust=robust, is_sampled=is_sampled(fit, X, arguments))
+    return errors_on(fit, rows, robust=robust, is_sampled=has_survey_weights(fit, X, arguments))
 
 
 def errors_on(
@@ -90,8 +90,8 @@ def errors_on(
     if definition.why_no_errors:
         raise ValueError(f"{definition.name} has no standard errors: {definition.why_no_errors}")
     model, params = definition.restore(layout, fit.attributes)
-    if has(model, MeasuresSlopes):
-        model.measure_slopes()
+    if has(model, HasOptionalGradient):
+        model.enable_gradient()
     check_size(model.n_parameters)
     data, abilities, result = dataset_of(fit, rows), Abilities(model), StandardErrors()
     abilities.nat = nat = data.row_weight
@@ -119,7 +119,7 @@ def errors_on(
 
         shown, known = show(params), declarations(definition, layout)
         declared = [known[path] for path, _ in leaves_of(shown)]
-        root: Any = scipy.sparse.csr_array((len(flat(shown)), 1))
+        root: Any = scipy.sparse.csr_array((len(to_vector(shown)), 1))
         reasons = np.full(root.shape[0], DEGENERATE, object)
         if not fit.training or fit.training.status is not Status.DEGENERATE:
             climb = _at_maximum(fit, abilities, params, executor)
@@ -127,14 +127,14 @@ def errors_on(
                 root, reasons = _delta(climb, show, declared, spread)
                 reasons[_collinear(fit, shown)] = COLLINEAR
     errors = np.where(reasons == "", _lengths(root), np.nan)
-    result.update(rebuilt(shown, errors))
+    result.update(from_vector(shown, errors))
     result.root, result.labels = root[errors > 0].toarray(), [*_places(shown, errors > 0)]
     result.reasons = dict(zip(_places(shown, reasons != ""), reasons[reasons != ""], strict=True))
     return result
 
 
 def _places(shown: Attributes, flags: Array) -> Iterator[str]:
-    for path, leaf in leaves_of(rebuilt(shown, flags)):
+    for path, leaf in leaves_of(from_vector(shown, flags)):
         yield from (label_of(path, tuple(index)) for index in np.argwhere(leaf).tolist())
 
 
@@ -192,13 +192,13 @@ def _delta(
     spread: Callable[[list[tuple[Params, Params]]], Array | None],
 ) -> tuple[Any, Array]:
     """A sparse root of the covariance of what `show` gives; and for each value, why it has none, or ""."""
-    chart = Chart(able(climb.abilities.model, HasBound), climb.point.params)
-    values = flat(show(chart.at(np.zeros(len(chart.centre)))))
+    chart = Chart(require(climb.abilities.model, HasBound), climb.point.params)
+    values = to_vector(show(chart.at(np.zeros(len(chart.centre)))))
     axes = principal_axes(chart, climb)
     _check_gain(climb, axes.gain * climb.nat)
 
     def change(move: Array) -> Array:
-        moved = flat(show(chart.at(move))) - values
+        moved = to_vector(show(chart.at(move))) - values
         return np.where(np.abs(moved) > 4 * np.spacing(np.abs(values)), moved, 0.0)
 
     drift, by_free, by_held = np.zeros((3, len(values)))
@@ -243,9 +243,9 @@ def _room(values: Array, declared: list[Declared]) -> tuple[Array, Array]:
 
 def _collinear(fit: Fit, shown: Attributes) -> Array:
     """Which values are coefficients that the fit left at 0, because other terms stand for them."""
-    marks = rebuilt(shown, np.zeros(len(flat(shown)), bool))
+    marks = from_vector(shown, np.zeros(len(to_vector(shown)), bool))
     for name, declared in fit.definition.attributes.items():
         for axis, design in fit.layout.designs.items():
             if axis in declared.axes and name not in fit.definition.held:
                 marks[name][int(declared.has_reference) :, ..., design.dropped] = True
-    return flat(marks)
+    return to_vector(marks)

@@ -23,10 +23,10 @@ from latentia.engine.executor import Executor
 from latentia.engine.result import Settings
 from latentia.engine.thread_pool import Pool
 from latentia.fitting import prediction
-from latentia.fitting.abilities import HasBound, HasPosterior, able
+from latentia.fitting.abilities import HasBound, HasPosterior, require
 from latentia.fitting.fit import Fit
 from latentia.fitting.options import CLUSTER, Arguments, Role
-from latentia.fitting.reading import is_sampled, new_rows, remembered
+from latentia.fitting.reading import has_survey_weights, new_rows, remembered
 from latentia.inference import third_step
 from latentia.inference.auxiliary_variables import Variables, covariates_of, outcome_of
 from latentia.inference.information import Chart
@@ -96,7 +96,7 @@ def assign(fit: Fit, X: UserTable, arguments: Arguments, assignment: str) -> Ass
     rows = prediction.fitted_rows(fit, X, arguments)
     assert isinstance(rows, Batch)
     q, weights = (
-        prediction.ask(fit, rows, prediction.probabilities),
+        prediction.answer_rows(fit, rows, prediction.probabilities),
         rows.weights / rows.weights.sum(),
     )
     assigned = q if assignment == "soft" else np.eye(q.shape[1])[q.argmax(axis=1)]
@@ -109,7 +109,7 @@ def assign(fit: Fit, X: UserTable, arguments: Arguments, assignment: str) -> Ass
     notes = ["the errors take the fit as known, since it is too large to vary"]
     if len(rows) * fit.n_parameters <= _MOST_SCORES and has(fit.model, HasBound):
         influence, notes = influence + _through_the_fit(fit, rows, assigned * weights[:, None]), []
-    are_copies = row_weight(rows) == 1 and not is_sampled(fit, X, arguments)
+    are_copies = row_weight(rows) == 1 and not has_survey_weights(fit, X, arguments)
     return Assigned(
         fit, is_counted, rows, assigned, table, influence, are_copies, assignment, tuple(notes)
     )
@@ -117,7 +117,7 @@ def assign(fit: Fit, X: UserTable, arguments: Arguments, assignment: str) -> Ass
 
 def _through_the_fit(fit: Fit, rows: Batch, weighted: Array) -> Array:
     """The information is that of the scores' own products, which needs no further pass."""
-    chart = Chart(able(fit.model, HasBound), fit.params)
+    chart = Chart(require(fit.model, HasBound), fit.params)
 
     def at(move: Array) -> tuple[Array, Array]:
         q, scores = prediction.posterior(fit, rows, chart.at(move))

@@ -12,7 +12,7 @@ import scipy
 from latentia.data.types import Arrow
 from latentia.families.attributes import Axis, Range
 from latentia.fitting.attribute_trees import label_of, leaves_of
-from latentia.fitting.declarations import Declared, declarations, found_at
+from latentia.fitting.declarations import Declared, declarations, value_at
 from latentia.fitting.definition import Attributes
 from latentia.fitting.fit import Fit
 from latentia.inference.standard_errors import Z, interval
@@ -42,7 +42,7 @@ def p_value(estimate: float, error: float, df: float = math.inf) -> float:
 
 
 def estimates(fit: Fit, errors: Attributes | None = None) -> Iterator[Estimate]:
-    noun, fit = "component" if fit.unions is not None else "", fit.unmerged
+    noun, fit = "component" if fit.component_groups is not None else "", fit.unmerged
     known, numbers = (
         declarations(fit.definition, fit.layout),
         [*(fit.codes or range(fit.definition.k)), -1],
@@ -54,7 +54,7 @@ def estimates(fit: Fit, errors: Attributes | None = None) -> Iterator[Estimate]:
     )
     for path, leaf in leaves_of(fit.attributes):
         attribute, shape, _ = declared = known[path]
-        own = found_at(errors, path) if errors else np.broadcast_to(np.nan, shape)
+        own = value_at(errors, path) if errors else np.broadcast_to(np.nan, shape)
         if np.shape(own) != shape:
             raise ValueError("the errors are those of another model")
         is_diagonal = leaf.ndim < len(shape)

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from latentia.data.devices import beside, namespace, take, to_host
+from latentia.data.devices import namespace, on_device_of, take, to_host
 from latentia.data.types import Array
 from latentia.kernels.constants import Moments
 
@@ -60,7 +60,7 @@ def has_missing(X: Any) -> bool:
 
 def describe(X: Any, weights: Array, origin: Array) -> Array:
     """As `columns.describe`, with a lane for each chunk."""
-    xp, centre, own, lanes = namespace(X), beside(origin, X), beside(weights, X), []
+    xp, centre, own, lanes = namespace(X), on_device_of(origin, X), on_device_of(weights, X), []
     for rows, chunk in _chunks(X, X.shape[1]):
         cells, seen = _split_missing(chunk - centre)
         low = xp.min(xp.where(seen > 0, cells, math.inf), axis=0)
@@ -89,7 +89,7 @@ def unit_rows(X: Any) -> Any:
 def _tables(X: Any, missing: bool, centres: Array) -> Iterator[Any]:
     """Each chunk's squared distances, expanded about the centres' mean so that they do not cancel."""
     xp, mean = namespace(X), centres.mean(axis=0)
-    origin, shifted = beside(mean, X), beside((centres - mean).T, X)
+    origin, shifted = on_device_of(mean, X), on_device_of((centres - mean).T, X)
     squares = shifted**2
     for _, chunk in _chunks(X, len(centres) + X.shape[1]):
         cells, seen = _split_missing(chunk - origin)
@@ -109,14 +109,14 @@ def labels_of(X: Any, missing: bool, centres: Array) -> Any:
 
 def squares_of(X: Any, centres: Array, labels: Any) -> Any:
     """Each row's squared distance to its own centre."""
-    xp, own = namespace(X), beside(centres, X)
+    xp, own = namespace(X), on_device_of(centres, X)
     offsets = (chunk - xp.take(own, labels[rows], axis=0) for rows, chunk in _chunks(X, X.shape[1]))
     return xp.concat([xp.sum(_split_missing(part)[0] ** 2, axis=1) for part in offsets])
 
 
 def assign(X: Any, centres: Array) -> tuple[Array, Array, Array]:
     """As `lloyd.assign`."""
-    xp, numbers, labels, seconds = namespace(X), beside(np.arange(len(centres)), X), [], []
+    xp, numbers, labels, seconds = namespace(X), on_device_of(np.arange(len(centres)), X), [], []
     for table in _tables(X, has_missing(X), centres):
         labels.append(xp.argmin(table, axis=1))
         seconds.append(xp.min(xp.where(labels[-1][:, None] == numbers, math.inf, table), axis=1))
@@ -127,7 +127,7 @@ def assign(X: Any, centres: Array) -> tuple[Array, Array, Array]:
 def cluster_sums(X: Any, weights: Any, labels: Any, centres: Array) -> Any:
     """For each cluster: first moments, the weight missing in each column, weight and inertia."""
     xp, sums = namespace(X), 0.0
-    own, numbers = beside(centres, X), beside(np.arange(len(centres))[:, None], X)
+    own, numbers = on_device_of(centres, X), on_device_of(np.arange(len(centres))[:, None], X)
     for rows, chunk in _chunks(X, len(centres) + 2 * X.shape[1]):
         offsets, seen = _split_missing(chunk - xp.take(own, labels[rows], axis=0))
         squares = xp.sum(offsets**2, axis=1, keepdims=True)
@@ -144,14 +144,14 @@ class _Gaussians:
     def __init__(self, X: Any, means: Array, whiten: Array, missing: bool) -> None:
         self.xp, self.X, self.missing, self.is_diagonal = namespace(X), X, missing, whiten.ndim == 2
         self.means, self.whiten = (
-            beside(means[:, None], X),
-            beside(whiten[:, None] if self.is_diagonal else whiten.mT, X),
+            on_device_of(means[:, None], X),
+            on_device_of(whiten[:, None] if self.is_diagonal else whiten.mT, X),
         )
         self.width = means.size * (means.shape[1] if missing and not self.is_diagonal else 1)
         if missing and not self.is_diagonal:
             self.precisions, self.identity = (
-                beside(whiten.mT @ whiten, X),
-                beside(np.eye(means.shape[1]), X),
+                on_device_of(whiten.mT @ whiten, X),
+                on_device_of(np.eye(means.shape[1]), X),
             )
 
     def completed(self) -> Iterator[tuple[slice, Any, Any, Any]]:
@@ -208,13 +208,13 @@ def log_joints(
     X: Any, missing: bool, means: Array, whiten: Array, constants: Array
 ) -> Iterator[Any]:
     """(k, rows) log densities for each chunk, if `constants` are those at the means."""
-    own, peaks = _Gaussians(X, means, whiten, missing), beside(constants[:, None], X)
+    own, peaks = _Gaussians(X, means, whiten, missing), on_device_of(constants[:, None], X)
     return (own.joint(offsets, peaks + taken) for _, offsets, _, taken in own.completed())
 
 
 def weighted_moments(X: Any, missing: bool, table: Array, means: Array, whiten: Array) -> Moments:
     """As `gaussian.weighted_moments`."""
-    own, weights, sums = _Gaussians(X, means, whiten, missing), beside(table, X), list[Any]()
+    own, weights, sums = _Gaussians(X, means, whiten, missing), on_device_of(table, X), list[Any]()
     for rows, offsets, doubts, _ in own.completed():
         sums = _total(sums, own.moments(offsets, doubts, weights[:, rows]))
     mass, first, second = fetched(*sums)
@@ -227,7 +227,7 @@ def mixture_pass(
     """As `gaussian.mixture_pass`."""
     own, peaks, sums = (
         _Gaussians(X, means, whiten, missing),
-        beside(constants[:, None], X),
+        on_device_of(constants[:, None], X),
         list[Any](),
     )
     for rows, offsets, doubts, taken in own.completed():

@@ -10,7 +10,7 @@ from typing import Any
 import array_api_compat
 import numpy as np
 
-from latentia.data.devices import beside, namespace, take, to_host
+from latentia.data.devices import namespace, on_device_of, take, to_host
 from latentia.data.types import Array
 from latentia.kernels import array_api
 from latentia.kernels.constants import Moments
@@ -45,7 +45,7 @@ class Resident:
     def _own(self, weights: Array) -> Any:
         """On the device; None if all are 1."""
         if self._weights[0] is not weights:
-            self._weights = weights, None if (weights == 1).all() else beside(weights, self.X)
+            self._weights = weights, None if (weights == 1).all() else on_device_of(weights, self.X)
         return self._weights[1]
 
     @functools.cached_property
@@ -64,7 +64,7 @@ class Resident:
             try:
                 trial = (
                     type(self._fused)(first, self._fused.origin),
-                    beside(1.0 + np.arange(len(first)) % 3, first),
+                    on_device_of(1.0 + np.arange(len(first)) % 3, first),
                 )
                 fault = "" if agrees(*trial) else "disagrees with the plain one"
             except Exception as error:  # a compiler or a driver raises many kinds
@@ -116,7 +116,7 @@ class Resident:
         return (
             labels
             if known is None
-            else namespace(labels).where((own := beside(known, labels)) < 0, labels, own)
+            else namespace(labels).where((own := on_device_of(known, labels)) < 0, labels, own)
         )
 
     def nearest(self, centres: Array, known: Array | None) -> tuple[Array, Array]:
@@ -128,7 +128,7 @@ class Resident:
     def sums_of(self, weights: Array, labels: Array, centres: Array) -> Array:
         return to_host(
             array_api.cluster_sums(
-                self.X, self._own(weights), beside(labels.astype(np.int64), self.X), centres
+                self.X, self._own(weights), on_device_of(labels.astype(np.int64), self.X), centres
             )
         )
 

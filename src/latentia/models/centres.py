@@ -7,7 +7,7 @@ import numpy as np
 import scipy
 
 from latentia import kernels
-from latentia.data.batch import Batch, cached, frozen, sample
+from latentia.data.batch import Batch, cached, read_only, sample
 from latentia.data.devices import is_on_device
 from latentia.data.types import Array
 from latentia.families.features import Features
@@ -77,7 +77,7 @@ def unit_rows(X: Any) -> Any:
         return X
     seen = np.nan_to_num(X) if np.isnan(X.max()) else X
     lengths = np.sqrt(np.einsum("ia,ia->i", seen, seen, dtype=np.float64))
-    return frozen(np.divide(X, np.where(lengths > 0, lengths, 1)[:, None], dtype=X.dtype))
+    return read_only(np.divide(X, np.where(lengths > 0, lengths, 1)[:, None], dtype=X.dtype))
 
 
 def filled(X: Any) -> Any:
@@ -86,7 +86,7 @@ def filled(X: Any) -> Any:
         return X
     missing = np.isnan(X)
     means = np.nansum(X, axis=0) / np.maximum((~missing).sum(axis=0), 1)
-    return frozen(np.where(missing, means.astype(X.dtype), X))
+    return read_only(np.where(missing, means.astype(X.dtype), X))
 
 
 def random_rows(batch: Batch, k: int, rng: np.random.Generator) -> Array:

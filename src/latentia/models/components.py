@@ -170,19 +170,19 @@ class ComponentModel(ABC, Generic[P]):
         """Their chances before the rows are seen, from the (groups, n) chances of the user's groups."""
         return np.ascontiguousarray(chances)
 
-    def measure_slopes(self) -> None:
+    def enable_gradient(self) -> None:
         for family in self.emissions.families:
-            family.measure_slopes()
+            family.enable_gradient()
 
-    def rehearse(self, sample: Batch) -> None:
+    def precompile(self, sample: Batch) -> None:
         self.e_step(params := self.pooled(), sample)
         self.posterior(params, sample)
 
     def row_scores(self, params: P, batch: Batch) -> Array:
-        return np.asarray(self.posterior(params, batch)[1] - self.surprise(batch))
+        return np.asarray(self.posterior(params, batch)[1] - self.dropped_column_penalty(batch))
 
-    def surprise(self, batch: Batch) -> Array | float:
-        return self.emissions.surprise(batch)
+    def dropped_column_penalty(self, batch: Batch) -> Array | float:
+        return self.emissions.dropped_column_penalty(batch)
 
     def impute(self, params: Any, batch: Batch) -> Array:
         expected = self.emissions.impute(
@@ -226,9 +226,11 @@ class ComponentModel(ABC, Generic[P]):
 
     def is_degenerate(self, params: Any, stats: Any) -> bool:
         rows = stats.mass[: self.k] / self.row_weight
-        return self.emissions.is_degenerate(params.components, rows) or bool(self.strayed(params))
+        return self.emissions.is_degenerate(params.components, rows) or bool(
+            self.lost_classes(params)
+        )
 
-    def strayed(self, params: Any) -> list[int]:
+    def lost_classes(self, params: Any) -> list[int]:
         """The known classes whose components have gone to other rows."""
         if self.known is None:
             return []
@@ -239,7 +241,7 @@ class ComponentModel(ABC, Generic[P]):
     def log_prior(self, params: Any) -> float:
         return self.emissions.log_prior(params.components) if self.prior.strength else 0.0
 
-    def objection_to_likelihood(self, params: Any, stats: Any, scale: float) -> str:
+    def why_prior_is_needed(self, params: Any, stats: Any, scale: float) -> str:
         return self.emissions.objection(
             params.components, stats.mass[: self.k] * scale / self.row_weight
         )
@@ -321,7 +323,7 @@ class ComponentModel(ABC, Generic[P]):
         ):
             yield lambda regroup=regroup: self.from_posterior(sample, regroup())  # type: ignore[misc]
 
-    def refitted(self, other: "ComponentModel[Any]", params: Any, rows: Batch) -> P:
+    def with_restored_columns(self, other: "ComponentModel[Any]", params: Any, rows: Batch) -> P:
         """The groups of a model that left out columns which this one has."""
         origin, q = self.pooled(), other.component_posterior(params, with_cells(rows, rows.X))[0]
         found: Any = self.first_step(origin, self.start_statistics(origin, rows, q, smooth=False))
@@ -334,7 +336,7 @@ class ComponentModel(ABC, Generic[P]):
         )
         return concatenate([context.sample, worst])
 
-    def borrowed_starts(self, sample: Batch, q: Array, count: int) -> list[Callable[[], P]]:
+    def warm_starts(self, sample: Batch, q: Array, count: int) -> list[Callable[[], P]]:
         """Starts from the posterior of another model, of any size, on the same sample."""
         regrouping = Regrouping(self.space(sample), q)
 

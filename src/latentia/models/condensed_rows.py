@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from latentia.data.batch import Batch, cached, frozen
+from latentia.data.batch import Batch, cached, read_only
 from latentia.data.partitioned.row_sets import Rows
 from latentia.data.types import Array
 from latentia.engine.executor import Executor
@@ -34,7 +34,7 @@ def condensed(rows: Rows, executor: Executor, profile: Profile) -> Rows:
         correlations = executor.total(scatter) / executor.weight / np.outer(scale, scale)
         values, axes = np.linalg.eigh(correlations)
         offsets = (axes * np.sqrt(np.maximum(values, 0) * d)).T * scale
-        cells = frozen(profile.mean + np.vstack([offsets, -offsets]))
+        cells = read_only(profile.mean + np.vstack([offsets, -offsets]))
         return Batch(cells, np.full(2 * d, executor.weight / (2 * d)))
 
     return cached(rows, "condensed", build)

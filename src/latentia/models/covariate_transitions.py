@@ -29,7 +29,7 @@ class Stats(NamedTuple):
     information: Array
 
 
-class DrivenTransitions(Transitions):
+class CovariateTransitions(Transitions):
     """A row's covariates drive the move into it."""
 
     def __init__(

@@ -138,7 +138,9 @@ class FactorModel:
         return Posterior(means, covariances, cells, scores, missing)
 
     def row_scores(self, params: Params, batch: Batch) -> Array:
-        surprise = Redundancy.constants(self._profile).surprise(batch.X, self._profile)
+        surprise = Redundancy.constants(self._profile).dropped_column_penalty(
+            batch.X, self._profile
+        )
         return self.infer(params, batch).scores - surprise
 
     def impute(self, params: Params, batch: Batch) -> Array:
@@ -237,7 +239,7 @@ class FactorModel:
         ratios = self._usual / params.noise
         return self._extra and self._extra * float(np.sum(np.log(ratios) - ratios + 1)) / 2
 
-    def objection_to_likelihood(self, params: Params, stats: Stats, scale: float) -> str:
+    def why_prior_is_needed(self, params: Params, stats: Stats, scale: float) -> str:
         taken = quoted(self.names[a] for a in self.heywood(params))
         return taken and f"{NO_NOISE} {taken}"
 

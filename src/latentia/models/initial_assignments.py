@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import scipy
 
-from latentia.data.batch import Batch, frozen
+from latentia.data.batch import Batch, read_only
 from latentia.data.types import Array
 from latentia.engine.abilities import Abilities
 from latentia.engine.climb import Climb
@@ -39,7 +39,7 @@ class Space:
         points = self.cells
         if points.shape[1] > _DIMENSIONS and min(points.shape) > _DIMENSIONS // 2:
             points = points @ principal_axes(points, _DIMENSIONS, np.random.default_rng(0), 4)[1]
-        return frozen(
+        return read_only(
             centres.dense(points) if points.shape[1] else np.zeros((len(self.weights), 1))
         )
 

@@ -171,7 +171,7 @@ class ItemModel:
     def log_prior(self, params: Params) -> float:
         return self._pull * float(params.slopes @ params.slopes) / -2
 
-    def objection_to_likelihood(self, params: Params, stats: Array, scale: float) -> str:
+    def why_prior_is_needed(self, params: Params, stats: Array, scale: float) -> str:
         return STEEP if np.abs(params.slopes).max() > _STEEP else ""
 
     def adopt_parameters(self, params: Params) -> Params:

@@ -9,7 +9,7 @@ import numpy as np
 import scipy
 
 from latentia import kernels
-from latentia.data.batch import Batch, cached, frozen
+from latentia.data.batch import Batch, cached, read_only
 from latentia.data.devices import is_on_device
 from latentia.data.types import Array
 from latentia.engine.abilities import MoveContext
@@ -95,7 +95,7 @@ class KMeansModel:
     def initialize(self, sample: Batch, rng: np.random.Generator) -> Array:
         centres = self.seeding(sample, self.k, rng)
         if sample.labels is not None and (known := sample.labels >= 0).any():
-            table = geometry.squared_distances(frozen(sample.X[known]), centres)
+            table = geometry.squared_distances(read_only(sample.X[known]), centres)
             costs = geometry.sums_by_label(
                 table, sample.weights[known], sample.labels[known], self.k
             )
@@ -190,7 +190,7 @@ class KMeansModel:
         moves[np.einsum("ja,ja->j", moves, moves) * stats.mass < _JITTER**2 * stats.inertia] = 0.0
         return np.asarray(params + moves)
 
-    def stretch(self, before: Point, point: Point, proposal: Array) -> Array:
+    def overrelax(self, before: Point, point: Point, proposal: Array) -> Array:
         if self.cosine or _is_at_rest(before, point) or not point.stats.mass.all():
             return proposal
         return np.asarray(point.params + _STRETCH * (proposal - point.params))
@@ -221,7 +221,7 @@ class KMeansModel:
             return Sums(*stats)
         empty = np.flatnonzero(stats.mass == 0)
         far = _farthest(executor, centres, len(empty), 1e-24 * float((centres**2).max()))
-        rows = Batch(frozen(geometry.dense(far.X)), far.weights)
+        rows = Batch(read_only(geometry.dense(far.X)), far.weights)
         leaving = self.sums_of(centres, rows, geometry.assign(rows.X, centres)[0])
         joining = self.sums_of(centres, rows, empty[: len(rows)])
         return Sums(stats.table - leaving + joining, stats.changed)

@@ -6,7 +6,7 @@ import numpy as np
 
 from latentia import kernels
 from latentia.data.batch import Batch, with_cells
-from latentia.data.devices import beside, is_on_device, namespace
+from latentia.data.devices import is_on_device, namespace, on_device_of
 from latentia.data.types import Array
 from latentia.models import centres as geometry
 from latentia.models.kmeans import KMeansModel, Sums
@@ -19,7 +19,7 @@ def measured(rows: Batch, scale: Array | None, cosine: bool) -> Batch:
     """The rows in the space where distances are Euclidean."""
     X = rows.X
     if scale is not None and is_on_device(X):
-        units = beside(scale, X)
+        units = on_device_of(scale, X)
         X = kernels.array_api.mapped(X, lambda cells: cells / units)
     elif scale is not None:
         X = (X / scale).astype(X.dtype, copy=False)
@@ -46,7 +46,7 @@ class ClusterModel(KMeansModel):
     def assign(self, centres: Array, batch: Batch) -> Array:
         return self.nearest(centres, batch)[0]
 
-    def rehearse(self, sample: Batch) -> None:
+    def precompile(self, sample: Batch) -> None:
         self.e_step(centres := np.zeros((self.k, self.d)), sample)
         self.nearest(centres, sample)
 
@@ -70,9 +70,9 @@ class ClusterModel(KMeansModel):
         return values
 
     def is_degenerate(self, params: Array, stats: Sums) -> bool:
-        return super().is_degenerate(params, stats) or bool(self.strayed(params))
+        return super().is_degenerate(params, stats) or bool(self.lost_classes(params))
 
-    def strayed(self, centres: Array) -> list[int]:
+    def lost_classes(self, centres: Array) -> list[int]:
         """The known classes whose centres have gone to other rows."""
         if self.known is None or self.fixed:
             return []
@@ -88,7 +88,7 @@ class ClusterModel(KMeansModel):
     def reordered(self, centres: Array, order: Array) -> Array:
         return centres[order]
 
-    def recall(self, centres: Array, shares: Array) -> Sums:
+    def pseudo_statistics(self, centres: Array, shares: Array) -> Sums:
         table = np.column_stack([0 * centres, 0 * centres, shares, 0 * shares])
         return Sums(table, 0)
 

@@ -102,7 +102,7 @@ class MixtureModel(ComponentModel[Params]):
         scores = fused[0].mixture_scores(
             params.components[0], fused[1], self._log_weights(params, batch)
         )
-        return np.asarray(scores - self.surprise(batch))
+        return np.asarray(scores - self.dropped_column_penalty(batch))
 
     def assign(self, params: Params, batch: Batch) -> Array:
         """Each row's likeliest component, and -1 for the background."""

@@ -14,7 +14,7 @@ from latentia.models.transitions import Transitions
 _ROUNDS = 5
 
 
-class NestedModel(MarkovModel):
+class MixtureMarkovModel(MarkovModel):
     """The last of the emissions' families is `Parts`."""
 
     def __init__(self, emissions: Emissions, chain: Transitions, n_parts: int) -> None:

@@ -216,7 +216,7 @@ class VariationalModel(MixtureModel):
         return rng.choice(self.k, len(like), p=self.usual_shares(params))
 
     def is_degenerate(self, params: Any, stats: Any) -> bool:
-        return bool(self.strayed(params))
+        return bool(self.lost_classes(params))
 
     def propose_moves(self, point: Point, context: MoveContext) -> Iterator[Callable[[], Params]]:
         """Drop a component, the least needed first; or split one, if another is spare. A sample

@@ -2,7 +2,7 @@
 
 import math
 
-from latentia.data.formatting import number, p_in_words, percent
+from latentia.data.formatting import format_p_value, number, percent
 from latentia.fitting.description import Section
 from latentia.inference.diagnosis import Diagnosis
 from latentia.inference.three_step import ThreeStep
@@ -28,7 +28,7 @@ def diagnosis(found: Diagnosis) -> list[Section]:
     def written(name: str, value: float) -> str:
         if name == "degrees of freedom":
             return f"{value:,}" if value < 1e12 else f"{value:.1e}"
-        return p_in_words(value) if name == "p" else number(value, 0.1 if abs(value) < 2 else 1)
+        return format_p_value(value) if name == "p" else number(value, 0.1 if abs(value) < 2 else 1)
 
     rows = [[name, written(name, value)] for name, value in figures_of(found).items()]
     notes = ["A small p says that the model does not fit exactly."] * (found.p_value is not None)
@@ -73,9 +73,9 @@ def three_step(found: ThreeStep) -> Section:
             number(own[key], 10 * own["std_error"])
             for key in ("estimate", "std_error", "lower", "upper")
         )
-        test = [p_in_words(math.nan if own["p_value"] is None else own["p_value"])] * has_tests
+        test = [format_p_value(math.nan if own["p_value"] is None else own["p_value"])] * has_tests
         rows.append([own["label"], value, error, f"{low} to {high}", *test])
-    p = p_in_words(found.p_value)
+    p = format_p_value(found.p_value)
     note = (
         f"In three steps, by {found.method}. Wald's test of no difference between the classes: "
         f"{found.statistic:.2f} on {found.df} degrees of freedom, p "

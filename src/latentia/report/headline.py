@@ -14,7 +14,7 @@ def lead(fit: Fit, described: Description) -> str:
     if groups is None:
         return described.lead
     said = [described.lead if k > 1 else f"The {fit.rows_in_words} are described as one {noun}."]
-    if k > 1 and len(groups.traits) > _MARKS:
+    if k > 1 and len(groups.profiles) > _MARKS:
         names = [trait.name for trait in groups.ranked[:_MARKS]]
         said.append(f"The {noun}s differ most in {listed(names)}.")
     if fit.n_groups > k:

@@ -50,7 +50,7 @@ class _Rows:
         self.reach = 0 if rows.heads is None else _CONTEXT
         self.names = [*fit.names, "outliers"] if groups else []
         self.columns = np.arange(0 if self.has_target else min(rows.X.shape[1], _COLUMNS))
-        if groups and groups.traits:
+        if groups and groups.profiles:
             self.columns = np.array([trait.position for trait in groups.telling(_COLUMNS)], np.intp)
         self.odds, self.scores = self._judge(self.rows)
         self.seen = ~np.isnan(self.rows.X[:, self.columns])
@@ -121,7 +121,7 @@ class _Rows:
             confine(odds.T, batch.labels)
             return np.column_stack([odds, odds.max(axis=1)])
 
-        found = prediction.ask(self.fit, rows, judge)
+        found = prediction.answer_rows(self.fit, rows, judge)
         return found[:, :-1], found[:, -1]
 
     def _changes(self, chosen: Array) -> tuple[Array, Array]:
@@ -155,7 +155,7 @@ class _Rows:
 
     @functools.cached_property
     def _components(self) -> Array:
-        return prediction.ask(
+        return prediction.answer_rows(
             self.fit.unmerged, with_arrays(self.rows, labels=None), prediction.groups
         )
 
@@ -168,7 +168,7 @@ class _Rows:
         near, place = with_arrays(self.rows[self._around(row)], labels=None), min(row, self.reach)
         cells = np.array(near.X)
         cells[place, a] = np.nan
-        filled = prediction.fills(self.fit, with_cells(near, cells))
+        filled = prediction.imputed_cells(self.fit, with_cells(near, cells))
         return self._written(filled.item(place, a), a, digits=3)
 
     def _cell(self, row: int, a: int | None) -> str:

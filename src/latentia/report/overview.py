@@ -16,7 +16,7 @@ def overview(fit: Fit, described: Description) -> Section:
     notes = [
         _score(fit, fit.training, described.loss),
         *filter(None, [prior_in_words(fit)]),
-        ending(fit.training, fit.training.flaw or fit.definition.degenerate),
+        ending(fit.training, fit.training.degeneracy_reason or fit.definition.degenerate_message),
     ]
     if fit.notes.flag:
         rate, limit = fit.notes.flag
@@ -44,7 +44,7 @@ def prior_in_words(fit: Fit) -> str | None:
     prior, objection = fit.layout.prior, fit.training and fit.training.objection
     if not prior.strength:
         return None
-    if not fit.definition.has_own_choice_of_prior:
+    if not fit.definition.has_auto_prior:
         return f"The fit has a prior, as asked, at {prior.strength:g} times its usual strength."
     reasons = {
         f"the spreads, because {objection or 'the fit before it had one'}": prior.spreads,

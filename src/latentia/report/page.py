@@ -10,7 +10,7 @@ import jinja2
 from latentia.data.batch import Batch
 from latentia.data.files.atomic_write import replacing
 from latentia.data.files.paths import Source
-from latentia.data.formatting import count, plain
+from latentia.data.formatting import count, escape_controls
 from latentia.data.types import Array
 from latentia.fitting.definition import Attributes
 from latentia.fitting.description import Description, Section
@@ -58,7 +58,7 @@ def _render(found: Findings) -> str:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("latentia.report", ""),
         autoescape=True,
-        finalize=plain,
+        finalize=escape_controls,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
     )

@@ -91,7 +91,7 @@ def of_fit(
         yield _lines(fit, rows)
     if Figure.SCATTER in wanted and groups.numeric:
         yield _scatter(fit, groups, rows)
-    is_all_shown = len(groups.traits) == len(groups.numeric) <= 2
+    is_all_shown = len(groups.profiles) == len(groups.numeric) <= 2
     if Figure.ITEMS in wanted and fit.k <= len(COLOURS) and (errors or not groups.numeric):
         yield _items(fit, groups, errors or _quick_errors(fit, rows))
         is_all_shown = is_all_shown or not groups.numeric
@@ -126,7 +126,7 @@ def _items(fit: Fit, groups: Groups, errors: Attributes | None) -> Picture:
         ", with 95% intervals." if errors else "."
     )
     if len({line.term for line in shown}) < sum(
-        max(1, len(t.levels) - 1) for t in groups.traits if t.levels
+        max(1, len(t.levels) - 1) for t in groups.profiles if t.levels
     ):
         caption += " These are the items that differ most."
     draw, height = (

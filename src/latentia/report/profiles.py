@@ -8,7 +8,7 @@ from latentia.data.formatting import count, number, percent
 from latentia.data.types import Array
 from latentia.fitting.description import Section
 from latentia.fitting.fit import Fit
-from latentia.fitting.group_profiles import Groups, Trait
+from latentia.fitting.group_profiles import ColumnProfile, Groups
 
 _GROUPS, _COLUMNS, _LEVELS = 100, 30, 6  # the most that are shown
 _GROUPS_ACROSS = 10  # more than this go down the page
@@ -44,7 +44,7 @@ def sizes(fit: Fit, groups: Groups) -> Section:
             f"Entropy is {crispness:.2f}, where 1 means that no row is in doubt."
         )
     words = (0, len(columns))
-    if groups.traits and len(shown) > 1:
+    if groups.profiles and len(shown) > 1:
         columns["set apart by"] = marks
     if k > _GROUPS:
         notes.append(f"These are the first {_GROUPS} of {k:,} {noun}s.")
@@ -62,16 +62,16 @@ def profiles(fit: Fit, groups: Groups) -> Section:
         )
     else:
         grid = [row[:-1] for row in grid]
-    if len(shown) < len(groups.traits):
+    if len(shown) < len(groups.profiles):
         notes.append(
-            f"These are the {len(shown)} of {len(groups.traits):,} columns that differ most."
+            f"These are the {len(shown)} of {len(groups.profiles):,} columns that differ most."
         )
     if len(titles) > max(_GROUPS_ACROSS, len(grid)):
         grid = [list(column) for column in zip(*grid, strict=True)]
     return Section("Profiles", grid[0], grid[1:], [" ".join(notes)])
 
 
-def _legend(shown: list[Trait], noun: str) -> Iterator[str]:
+def _legend(shown: list[ColumnProfile], noun: str) -> Iterator[str]:
     if any(trait.deviations is not None for trait in shown):
         yield f"Numbers are means, with the standard deviation within the {noun} in brackets."
     elif shown[0].is_relative:
@@ -86,7 +86,7 @@ def _legend(shown: list[Trait], noun: str) -> Iterator[str]:
         yield f"A level's percentage is of the {noun}'s rows."
 
 
-def _lines(trait: Trait) -> Iterator[list[str]]:
+def _lines(trait: ColumnProfile) -> Iterator[list[str]]:
     values = trait.values[:_GROUPS]
     explained = percent(trait.explained)
     if trait.levels is None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from latentia.data.formatting import count, number, p_in_words, percent
+from latentia.data.formatting import count, format_p_value, number, percent
 from latentia.fitting.attribute_trees import Tree
 from latentia.fitting.description import Section
 from latentia.fitting.options import Role
@@ -28,7 +28,7 @@ _COLUMNS: dict[str, tuple[str, Callable[[Tree], str]]] = {
     "entropy": ("entropy", lambda value: number(value, 1.0)),
     "smallest_class": ("smallest", percent),
     "n_agreeing": ("agreeing", str),
-    "p_value": ("p", p_in_words),
+    "p_value": ("p", format_p_value),
     "status": ("status", str),
 }
 

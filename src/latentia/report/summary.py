@@ -33,7 +33,7 @@ def sections(fit: Fit, errors: Attributes | None = None) -> list[Section]:
     described = describe(fit := fit.shown, errors)
     found = [overview(fit, described)]
     if groups := described.groups:
-        found += [sizes(fit, groups), *([profiles(fit, groups)] if groups.traits else [])]
+        found += [sizes(fit, groups), *([profiles(fit, groups)] if groups.profiles else [])]
     found += described.tables
     if errors:
         found.append(

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from rich.cells import cell_len
 
-from latentia.data.formatting import plain
+from latentia.data.formatting import escape_controls
 from latentia.fitting.description import Section
 
 _WIDTH = 100  # of prose and of tables, so that a terminal need not wrap them
@@ -16,11 +16,15 @@ _GAP = "  "
 
 
 def as_text(section: Section) -> str:
-    grid = [[plain(cell) for cell in row] for row in (section.header, *section.rows) if row]
+    grid = [
+        [escape_controls(cell) for cell in row] for row in (section.header, *section.rows) if row
+    ]
     lines = _lines(section, _wrapped(section, grid)) if grid else ()
-    notes = (line for note in section.notes for line in _wrap(plain(note), _WIDTH - len(_GAP)))
+    notes = (
+        line for note in section.notes for line in _wrap(escape_controls(note), _WIDTH - len(_GAP))
+    )
     body = ((_GAP + line).rstrip() for line in (*lines, *notes))
-    return "\n".join([plain(section.title), *body])
+    return "\n".join([escape_controls(section.title), *body])
 
 
 def _wrapped(section: Section, grid: list[list[str]]) -> list[list[str]]:
@@ -57,15 +61,15 @@ def as_html(section: Section) -> str:
     def line(row: Sequence[str], tag: str) -> str:
         sides = ("left" if a in section.left else "right" for a in range(len(row)))
         cells = (
-            f'<{tag} style="text-align:{side}">{html.escape(plain(c))}</{tag}>'
+            f'<{tag} style="text-align:{side}">{html.escape(escape_controls(c))}</{tag}>'
             for c, side in zip(row, sides, strict=True)
         )
         return f"<tr>{''.join(cells)}</tr>"
 
     head, body = line(section.header, "th"), "".join(line(row, "td") for row in section.rows)
     table = f"<table><thead>{head}</thead><tbody>{body}</tbody></table>" if section.rows else ""
-    notes = "".join(f"<p>{html.escape(plain(note))}</p>" for note in section.notes)
-    return f"<h4>{html.escape(plain(section.title))}</h4>{table}{notes}"
+    notes = "".join(f"<p>{html.escape(escape_controls(note))}</p>" for note in section.notes)
+    return f"<h4>{html.escape(escape_controls(section.title))}</h4>{table}{notes}"
 
 
 def _wrap(text: str, width: int, indent: str = "") -> list[str]:

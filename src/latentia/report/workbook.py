@@ -45,7 +45,7 @@ def write(
         notes.append(f"The criteria count {'persons' if fit.training.persons else 'rows'}.")
     sheets = dict(_choice(choice)) if choice else {}
     sheets["Estimates"] = tidy.as_table(tidy.estimates(fit, errors))
-    if (groups := describe(shown := fit.shown).groups) and groups.traits:
+    if (groups := describe(shown := fit.shown).groups) and groups.profiles:
         sheets["Profiles"] = _profiles(shown, groups)
     sheets |= _diagnosis(diagnosis) if diagnosis else ()
     if relations:
@@ -78,7 +78,7 @@ def _choice(choice: Choice) -> Iterator[tuple[str, Arrow]]:
 
 def _profiles(fit: Fit, groups: Groups) -> Arrow:
     lines = [("", "share of the rows", groups.shares)]
-    for trait in groups.traits:
+    for trait in groups.profiles:
         if trait.levels is not None:
             lines += [
                 (trait.name, str(level), own)

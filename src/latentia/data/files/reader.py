@@ -12,7 +12,7 @@ from latentia.data.files.formats import read_parts
 from latentia.data.files.interpreter import Blanks, Interpreter, Reading, reading_of_all
 from latentia.data.files.paths import Source, expand
 from latentia.data.files.typed_formats import index_note
-from latentia.data.formatting import plain
+from latentia.data.formatting import escape_controls
 from latentia.data.messages import find, unknown
 from latentia.data.types import Arrow
 
@@ -77,7 +77,7 @@ def chosen_columns(
         for note in (*reading.meanings[name].notes, reading.meanings[name].warning)
     ]
     for note in filter(None, notes):
-        warnings.warn(plain(note), stacklevel=3)
+        warnings.warn(escape_controls(note), stacklevel=3)
     return chosen
 
 

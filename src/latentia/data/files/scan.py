@@ -17,7 +17,7 @@ from latentia.data.files.paths import expand, kind_of
 from latentia.data.files.reader import as_list, chosen_columns, options_of
 from latentia.data.messages import counting_from, find
 from latentia.data.partitioned.aligned import join
-from latentia.data.partitioned.partitions import Parts, Stream, read_ahead
+from latentia.data.partitioned.partitions import Partitions, Stream, read_ahead
 from latentia.data.partitioned.source import Source
 from latentia.data.types import Array, Arrow
 
@@ -129,17 +129,17 @@ class Scan(Source):
     """Files that a fit reads one part at a time. `scan` makes one."""
 
     def __init__(
-        self, open_parts: Callable[[], Parts], name: str, sizes: Array | None = None
+        self, open_parts: Callable[[], Partitions], name: str, sizes: Array | None = None
     ) -> None:
         self._open, self._name = functools.cache(open_parts), name
         if sizes is not None:
             self.sizes = sizes
 
     @property
-    def parts(self) -> Parts:
+    def partitions(self) -> Partitions:
         return self._open()
 
-    def collect(self, results: Parts, sizes: Array | None, like: Array | None) -> Any:
+    def collect(self, results: Partitions, sizes: Array | None, like: Array | None) -> Any:
         assert isinstance(results, Stream)
         if like is None or sizes is None:
             return join(results.run())

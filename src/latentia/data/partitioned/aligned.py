@@ -10,8 +10,8 @@ import numpy as np
 import pyarrow as pa
 
 from latentia.data.messages import counting_from
-from latentia.data.partitioned.partitions import Parts
-from latentia.data.partitioned.source import Carried, Source
+from latentia.data.partitioned.partitions import Partitions
+from latentia.data.partitioned.source import CarriedColumn, Source
 from latentia.data.row_arguments import class_names, per_row
 from latentia.data.schema import Level, distinct_levels, level_key, sorted_levels
 from latentia.data.sequences import checked_lengths, comes_back, sequence_heads
@@ -21,13 +21,13 @@ from latentia.data.types import Array
 _FIRST = 16  # rows that show the columns and their types
 
 
-class Piece(NamedTuple):
+class AlignedPartition(NamedTuple):
     native: Any
     arguments: dict[str, Any]
     offset: int  # of its first row in the whole table, if that is known
 
 
-class Pieces:
+class AlignedPartitions:
     """Making them takes no pass, unless there are sequences or arrays to cut.
 
     Attributes:
@@ -46,8 +46,8 @@ class Pieces:
         """They are kept if they are for many passes."""
         source, arguments = source.carrying(arguments)
         source = source.for_many_passes() if is_kept else source
-        carried = [value for value in arguments.values() if isinstance(value, Carried)]
-        self.source, self.parts, arguments = source, source.parts, dict(arguments)
+        carried = [value for value in arguments.values() if isinstance(value, CarriedColumn)]
+        self.source, self.partitions, arguments = source, source.partitions, dict(arguments)
         self.sizes, cut = source.known_sizes, dict[str, Sequence[Any]]()
         self.ids: list[Any] = []
         if is_sequential:
@@ -58,18 +58,18 @@ class Pieces:
                 cut[name] = source.cut(name, values, self.sizes)
         shared = {name: value for name, value in arguments.items() if name not in cut}
 
-        def piece(native: Any, offset: int = 0, *own: Any) -> Piece:
+        def piece(native: Any, offset: int = 0, *own: Any) -> AlignedPartition:
             found = {
-                name: native[value] if isinstance(value, Carried) else value
+                name: native[value] if isinstance(value, CarriedColumn) else value
                 for name, value in shared.items()
             }
             native = native.drop(columns=carried) if carried else native
-            return Piece(native, found | dict(zip(cut, own, strict=True)), offset)
+            return AlignedPartition(native, found | dict(zip(cut, own, strict=True)), offset)
 
         if self.sizes is None:
-            self.parts = self.parts.map(piece)
+            self.partitions = self.partitions.map(piece)
         else:
-            self.parts = self.parts.map(
+            self.partitions = self.partitions.map(
                 piece, (self.sizes.cumsum() - self.sizes).tolist(), *cut.values()
             )
 
@@ -78,21 +78,27 @@ class Pieces:
         if not self.sizes.any():
             raise ValueError("the table has no rows")
         offsets = (self.sizes.cumsum() - self.sizes).tolist()
-        self.parts = self.parts.map(lambda piece, offset: piece._replace(offset=offset), offsets)
-        self.parts = self.parts.only(np.flatnonzero(self.sizes).tolist())
+        self.partitions = self.partitions.map(
+            lambda piece, offset: piece._replace(offset=offset), offsets
+        )
+        self.partitions = self.partitions.only(np.flatnonzero(self.sizes).tolist())
         self.sizes = self.sizes[self.sizes > 0]
 
-    def map(self, function: Callable[..., Any]) -> Parts:
+    def map(self, function: Callable[..., Any]) -> Partitions:
         """Of each piece's table, and its arguments by name."""
 
-        def apply(piece: Piece) -> Any:
+        def apply(piece: AlignedPartition) -> Any:
             with counting_from(piece.offset):
                 return function(piece.native, **piece.arguments)
 
-        return self.parts.map(apply)
+        return self.partitions.map(apply)
 
     def first_rows(self) -> Any:
-        return self.parts.only([0]).map(lambda piece: _stretch([piece.native], 0, _FIRST)).run()[0]
+        return (
+            self.partitions.only([0])
+            .map(lambda piece: _stretch([piece.native], 0, _FIRST))
+            .run()[0]
+        )
 
     def classes(self, name: str, k: int) -> tuple[bool, list[Level] | None]:
         """Whether an argument gives any row a class, and the classes' names."""
@@ -128,8 +134,8 @@ class Pieces:
             first - int(old[group[0]]) for group, (first, _) in zip(groups, spans, strict=True)
         ]
         self.sizes = np.diff(new)
-        self.parts = self.parts.grouped([group.tolist() for group in groups])
-        self.parts = self.parts.map(_stretch, skips, self.sizes.tolist())
+        self.partitions = self.partitions.grouped([group.tolist() for group in groups])
+        self.partitions = self.partitions.map(_stretch, skips, self.sizes.tolist())
         return np.split(lengths, lasts[:-1] + 1)
 
 
@@ -168,7 +174,7 @@ def _lengths(source: Source, lengths: Any, sequences: Any) -> tuple[Array, list[
         ids = per_row(table, sequences, "sequences").take(heads).to_pylist()
         return list(zip(ids, np.diff(heads, append=table.n_rows).tolist(), strict=True))
 
-    pieces = Pieces(source, {"sequences": sequences}, is_sequential=False)
+    pieces = AlignedPartitions(source, {"sequences": sequences}, is_sequential=False)
     pieces.drop_empty()
     found: dict[Any, int] = {}
     for key, run in itertools.groupby(itertools.chain(*pieces.map(runs).run()), lambda run: run[0]):

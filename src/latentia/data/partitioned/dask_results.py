@@ -10,9 +10,14 @@ import dask.dataframe
 import numpy as np
 import pandas as pd
 
-from latentia.data.partitioned.aligned import Pieces
-from latentia.data.partitioned.dask_source import Frame, Tasks, empty_like, in_order_of
-from latentia.data.partitioned.source import Carried
+from latentia.data.partitioned.aligned import AlignedPartitions
+from latentia.data.partitioned.dask_source import (
+    DaskFrameSource,
+    DaskPartitions,
+    empty_like,
+    in_order_of,
+)
+from latentia.data.partitioned.source import CarriedColumn
 from latentia.data.schema import Schema
 from latentia.data.types import Array
 
@@ -36,7 +41,7 @@ def answers(
             return found.astype(types)
         return (pd.Series if like.ndim == 1 else pd.DataFrame)(found, index=part.index)
 
-    source, carried = Frame(X).carrying(arguments)
+    source, carried = DaskFrameSource(X).carrying(arguments)
     meta = labelled(empty)
     if not is_sequential and all(
         isinstance(value, str | Real | None) for value in carried.values()
@@ -44,16 +49,18 @@ def answers(
 
         def of_part(part: Any) -> Any:
             own = {
-                name: part[value] for name, value in carried.items() if isinstance(value, Carried)
+                name: part[value]
+                for name, value in carried.items()
+                if isinstance(value, CarriedColumn)
             }
             return labelled(
                 part.drop(columns=[carried[name] for name in own]), **{**carried, **own}
             )
 
         return source.frame.map_partitions(of_part, meta=meta, enforce_metadata=False)
-    pieces = Pieces(source, carried, is_sequential=is_sequential)
+    pieces = AlignedPartitions(source, carried, is_sequential=is_sequential)
     results = pieces.map(labelled)
-    assert isinstance(results, Tasks)
+    assert isinstance(results, DaskPartitions)
     parts = _cut_like(
         source.sizes, results, source.sizes if pieces.sizes is None else pieces.sizes, meta
     )
@@ -69,7 +76,7 @@ def _own_part(part: Any, results: list[Any], partition_info: Any = None) -> Any:
     return in_order_of(part, results[partition_info["number"]], "the result")
 
 
-def _cut_like(sizes: Array, results: Tasks, own_sizes: Array, empty: Any) -> list[Any]:
+def _cut_like(sizes: Array, results: DaskPartitions, own_sizes: Array, empty: Any) -> list[Any]:
     """The results, which may be cut where sequences end, in parts of the frame's sizes."""
     edges, parts = np.append(0, own_sizes.cumsum()), []
     for first, last in itertools.pairwise([0, *sizes.cumsum().tolist()]):

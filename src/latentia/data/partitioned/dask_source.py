@@ -8,14 +8,14 @@ from typing import Any
 import dask
 import numpy as np
 
-from latentia.data.partitioned.partitions import Parts
-from latentia.data.partitioned.source import Carried, Source
+from latentia.data.partitioned.partitions import Partitions
+from latentia.data.partitioned.source import CarriedColumn, Source
 from latentia.data.types import Array
 
 _FAN_IN = 8  # results that one task adds
 
 
-class Tasks(Parts):
+class DaskPartitions(Partitions):
     """Each part keeps its recipe, so Dask can make it again if its worker is lost."""
 
     is_local = False
@@ -23,16 +23,20 @@ class Tasks(Parts):
     def __init__(self, tasks: Sequence[Any]) -> None:
         self.tasks = list(tasks)
 
-    def map(self, function: Callable[..., Any], *arguments: Sequence[Any]) -> "Tasks":
+    def map(self, function: Callable[..., Any], *arguments: Sequence[Any]) -> "DaskPartitions":
         shared = dask.delayed(_Call(function), traverse=False)  # sent once, not once a part
         call = dask.delayed(_call)
-        return Tasks([call(shared, *own) for own in zip(self.tasks, *arguments, strict=True)])
+        return DaskPartitions(
+            [call(shared, *own) for own in zip(self.tasks, *arguments, strict=True)]
+        )
 
-    def grouped(self, groups: Sequence[Sequence[int]]) -> "Tasks":
-        return Tasks([dask.delayed(list)([self.tasks[i] for i in group]) for group in groups])
+    def grouped(self, groups: Sequence[Sequence[int]]) -> "DaskPartitions":
+        return DaskPartitions(
+            [dask.delayed(list)([self.tasks[i] for i in group]) for group in groups]
+        )
 
-    def kept(self) -> "Tasks":
-        return Tasks(dask.persist(*self.tasks))
+    def kept(self) -> "DaskPartitions":
+        return DaskPartitions(dask.persist(*self.tasks))
 
     def run(self) -> list[Any]:
         return list(dask.compute(*self.tasks))
@@ -56,15 +60,17 @@ def _call(shared: _Call, *arguments: Any) -> Any:
     return shared.function(*arguments)
 
 
-class Remote(Source):
+class DaskSource(Source):
     """Tables that tasks make."""
 
-    def __init__(self, parts: Tasks, sizes: Array | None = None, empty: Any = None) -> None:
+    def __init__(
+        self, parts: DaskPartitions, sizes: Array | None = None, empty: Any = None
+    ) -> None:
         """`empty` is a part with no rows."""
         self._parts, self._sizes, self._empty = parts, sizes, empty
 
     @property
-    def parts(self) -> Tasks:
+    def partitions(self) -> DaskPartitions:
         return self._parts
 
     @functools.cached_property
@@ -75,8 +81,8 @@ class Remote(Source):
     def known_sizes(self) -> Array | None:
         return self._sizes
 
-    def for_many_passes(self) -> "Remote":
-        return Remote(self._parts.kept(), self._sizes, self._empty)
+    def for_many_passes(self) -> "DaskSource":
+        return DaskSource(self._parts.kept(), self._sizes, self._empty)
 
     def cut(self, name: str, values: Any, sizes: Array) -> list[Any]:
         if not dask.is_dask_collection(values):
@@ -89,10 +95,10 @@ class Remote(Source):
             )
         return list(array.rechunk((tuple(sizes.tolist()),)).to_delayed())
 
-    def collect(self, results: Parts, sizes: Array | None, like: Array | None) -> Any:
+    def collect(self, results: Partitions, sizes: Array | None, like: Array | None) -> Any:
         import dask.array
 
-        assert isinstance(results, Tasks)
+        assert isinstance(results, DaskPartitions)
         like = self._empty if like is None else like
         lengths = [math.nan] * len(results.tasks) if sizes is None else sizes.tolist()
         blocks = [
@@ -102,19 +108,19 @@ class Remote(Source):
         return dask.array.concatenate(blocks, allow_unknown_chunksizes=True)
 
 
-class Frame(Remote):
+class DaskFrameSource(DaskSource):
     """A shuffle may order a partition's rows differently each time that it is computed."""
 
     def __init__(self, frame: Any) -> None:
         self.frame, self._sizes, self._empty = frame, None, None
 
     @functools.cached_property
-    def _parts(self) -> Tasks:  # type: ignore[override]
-        return Tasks(self.frame.to_delayed())
+    def _parts(self) -> DaskPartitions:  # type: ignore[override]
+        return DaskPartitions(self.frame.to_delayed())
 
-    def carrying(self, arguments: Mapping[str, Any]) -> tuple["Frame", Mapping[str, Any]]:
+    def carrying(self, arguments: Mapping[str, Any]) -> tuple["DaskFrameSource", Mapping[str, Any]]:
         columns = {
-            Carried(f"\0{name}"): values
+            CarriedColumn(f"\0{name}"): values
             for name, values in arguments.items()
             if getattr(values, "divisions", None) == self.frame.divisions and values.ndim == 1
         }
@@ -127,7 +133,7 @@ class Frame(Remote):
         frame = self.frame.map_partitions(
             _with_columns, *columns.values(), names=names, meta=meta, enforce_metadata=False
         )
-        return Frame(frame), {**arguments, **{name[1:]: name for name in columns}}
+        return DaskFrameSource(frame), {**arguments, **{name[1:]: name for name in columns}}
 
 
 def empty_like(collection: Any) -> Any:
@@ -161,11 +167,13 @@ def in_order_of(part: Any, values: Any, name: str) -> Any:
     return values.reindex(part.index)
 
 
-def from_collection(X: Any) -> Remote:
+def from_collection(X: Any) -> DaskSource:
     if X.ndim != 2:
         raise ValueError(f"X must have rows and columns, but it has {X.ndim} dimension(s)")
     if hasattr(X, "columns"):
-        return Frame(X)
+        return DaskFrameSource(X)
     X = X.rechunk({1: -1})
     sizes = None if math.isnan(X.shape[0]) else np.array(X.chunks[0])
-    return Remote(Tasks(X.to_delayed().ravel().tolist()), sizes, np.empty((0, X.shape[1]), X.dtype))
+    return DaskSource(
+        DaskPartitions(X.to_delayed().ravel().tolist()), sizes, np.empty((0, X.shape[1]), X.dtype)
+    )

@@ -17,21 +17,21 @@ _ALIGNMENT = 64  # bytes: a cache line
 _RESERVE = 2**28  # bytes of the temporary folder that are left to others
 
 
-class Parts(ABC):
+class Partitions(ABC):
     """`map` and `grouped` are lazy. `run` and `total` make one pass, in the parts' order."""
 
     is_local = True  # whether functions run in the caller's thread
 
     @abstractmethod
-    def map(self, function: Callable[..., Any], *arguments: Sequence[Any]) -> "Parts":
+    def map(self, function: Callable[..., Any], *arguments: Sequence[Any]) -> "Partitions":
         """The function of each part, and of that part's item in each of `arguments`."""
 
     @abstractmethod
-    def grouped(self, groups: Sequence[Sequence[int]]) -> "Parts":
+    def grouped(self, groups: Sequence[Sequence[int]]) -> "Partitions":
         """Parts that are lists of these parts. The numbers never go back."""
 
     @abstractmethod
-    def kept(self) -> "Parts":
+    def kept(self) -> "Partitions":
         """The same parts, computed once for all later passes."""
 
     @abstractmethod
@@ -41,11 +41,11 @@ class Parts(ABC):
     def total(self, add: Callable[[Any, Any], Any]) -> Any:
         """The parts added in an order that depends on their number alone."""
 
-    def only(self, numbers: Sequence[int]) -> "Parts":
+    def only(self, numbers: Sequence[int]) -> "Partitions":
         return self.grouped([[number] for number in numbers]).map(lambda group: group[0])
 
 
-class Stream(Parts):
+class Stream(Partitions):
     """Parts that a generator makes afresh for each pass."""
 
     def __init__(

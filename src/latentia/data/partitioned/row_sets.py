@@ -8,22 +8,22 @@ import numpy as np
 from latentia.data import batch as batches
 from latentia.data.batch import Batch
 from latentia.data.messages import counting_from
-from latentia.data.partitioned.partitions import Parts
+from latentia.data.partitioned.partitions import Partitions
 from latentia.data.types import Array
 
 _HEAD = 16  # rows that show the columns, the types and which per-row parts there are
 _MOST_CELLS = 2**24  # of a sample of sequences, which a model may otherwise ask for whole
 
 
-class RowsInParts:
+class PartitionedRows:
     """Parts that are batches, none of them empty."""
 
-    def __init__(self, parts: Parts, sizes: Array, weight: float, head: Batch) -> None:
-        self.parts, self.sizes, self.weight, self.head = parts, sizes, weight, head
+    def __init__(self, parts: Partitions, sizes: Array, weight: float, head: Batch) -> None:
+        self.partitions, self.sizes, self.weight, self.head = parts, sizes, weight, head
         self.cache: dict[Hashable, Any] = {}
 
     @classmethod
-    def of(cls, parts: Parts) -> "RowsInParts":
+    def of(cls, parts: Partitions) -> "PartitionedRows":
         """Takes a pass."""
         found = parts.map(lambda batch: (len(batch), batch.weights.sum())).run()
         sizes, weights = (np.array(column) for column in zip(*found, strict=True))
@@ -42,20 +42,20 @@ class RowsInParts:
         return [0, *self.sizes[:-1].cumsum().tolist()]
 
 
-Rows: TypeAlias = Batch | RowsInParts
+Rows: TypeAlias = Batch | PartitionedRows
 
 
 def head(rows: Rows) -> Batch:
     """A copy of the first few rows, in memory."""
     return (
         rows.head
-        if isinstance(rows, RowsInParts)
+        if isinstance(rows, PartitionedRows)
         else batches.on_host(rows[np.arange(min(_HEAD, len(rows)))])
     )
 
 
 def weight_of(rows: Rows) -> float:
-    return rows.weight if isinstance(rows, RowsInParts) else float(rows.weights.sum())
+    return rows.weight if isinstance(rows, PartitionedRows) else float(rows.weights.sum())
 
 
 def row_weight(rows: Rows) -> float:
@@ -66,7 +66,9 @@ def row_weight(rows: Rows) -> float:
 
     def find(rows: Rows) -> float:
         is_whole = (
-            are_whole(rows) if isinstance(rows, Batch) else all(rows.parts.map(are_whole).run())
+            are_whole(rows)
+            if isinstance(rows, Batch)
+            else all(rows.partitions.map(are_whole).run())
         )
         return 1.0 if is_whole else weight_of(rows) / len(rows)
 
@@ -77,12 +79,14 @@ def mapped(rows: Rows, function: Callable[[Batch], Batch]) -> Rows:
     """The same rows with other cells."""
     if isinstance(rows, Batch):
         return function(rows)
-    return RowsInParts(rows.parts.map(function), rows.sizes, rows.weight, function(rows.head))
+    return PartitionedRows(
+        rows.partitions.map(function), rows.sizes, rows.weight, function(rows.head)
+    )
 
 
 def rescaled(rows: Rows, factor: float) -> Rows:
     found = mapped(rows, lambda batch: batches.with_arrays(batch, weights=batch.weights * factor))
-    if isinstance(found, RowsInParts):
+    if isinstance(found, PartitionedRows):
         found.weight *= factor
     return found
 
@@ -94,7 +98,7 @@ def mean_weight(rows: Rows) -> float:
         return int(np.count_nonzero(batch.weights))
 
     return weight_of(rows) / (
-        count(rows) if isinstance(rows, Batch) else sum(rows.parts.map(count).run())
+        count(rows) if isinstance(rows, Batch) else sum(rows.partitions.map(count).run())
     )
 
 
@@ -105,7 +109,7 @@ def inspect(rows: Rows, check: Callable[[Batch], None]) -> None:
         with counting_from(offset):
             check(batch)
 
-    check(rows) if isinstance(rows, Batch) else rows.parts.map(check_part, rows.offsets).run()
+    check(rows) if isinstance(rows, Batch) else rows.partitions.map(check_part, rows.offsets).run()
 
 
 def sample(rows: Rows, size: int, rng: np.random.Generator) -> Batch:
@@ -119,12 +123,14 @@ def sample(rows: Rows, size: int, rng: np.random.Generator) -> Batch:
             positions - offset
             for positions, offset in zip(np.split(chosen, cuts), rows.offsets, strict=True)
         ]
-        return batches.concatenate(rows.parts.map(_take, own).run())
+        return batches.concatenate(rows.partitions.map(_take, own).run())
     size = min(size, _MOST_CELLS // rows.head.X.shape[1])
     visited = np.unique(np.linspace(0, len(rows.sizes) - 1, 8).round().astype(int))
     visited = np.arange(len(rows.sizes)) if len(rows) <= 2 * size else visited
     shares = [size if len(rows) <= 2 * size else size // len(visited)] * len(visited)
-    drawn = rows.parts.only(visited.tolist()).map(batches.sample, shares, rng.spawn(len(visited)))
+    drawn = rows.partitions.only(visited.tolist()).map(
+        batches.sample, shares, rng.spawn(len(visited))
+    )
     return batches.concatenate(drawn.run())
 
 

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from latentia.data.partitioned.partitions import Parts
+from latentia.data.partitioned.partitions import Partitions
 from latentia.data.types import Array, PartitionedTable
 
 
-class Carried(str):
+class CarriedColumn(str):
     """In place of a per-row argument: the extra column of each part that holds it."""
 
 
@@ -21,16 +21,16 @@ class Source(PartitionedTable, ABC):
 
     @property
     @abstractmethod
-    def parts(self) -> Parts: ...
+    def partitions(self) -> Partitions: ...
 
     @abstractmethod
-    def collect(self, results: Parts, sizes: Array | None, like: Array | None) -> Any:
+    def collect(self, results: Partitions, sizes: Array | None, like: Array | None) -> Any:
         """One result from those of the parts: arrays like the empty `like`, or else tables."""
 
     @functools.cached_property
     def sizes(self) -> Array:
         """The rows in each part. It may take a pass to count them."""
-        return np.array(self.parts.map(len).run())
+        return np.array(self.partitions.map(len).run())
 
     @property
     def known_sizes(self) -> Array | None:

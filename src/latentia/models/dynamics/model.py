@@ -22,7 +22,7 @@ from latentia.families.prior import Prior
 from latentia.families.small_matrices import root_of
 from latentia.models.dynamics.initial_state import Diffuse, Params, Slopes
 from latentia.models.dynamics.observation import FLOOR, Full, Rows, Sums
-from latentia.models.dynamics.parameterization import MOVES, NOISE, SHOCKS, Frame, turned
+from latentia.models.dynamics.parameterization import MOVES, NOISE, SHOCKS, Parameterization, turned
 from latentia.models.dynamics.starts import start
 from latentia.models.factors import NO_NOISE
 
@@ -39,7 +39,7 @@ class Stats(NamedTuple):
 
 
 class StateSpaceModel:
-    def __init__(self, frame: Frame, prior: Prior, names: Sequence[str]) -> None:
+    def __init__(self, frame: Parameterization, prior: Prior, names: Sequence[str]) -> None:
         self.frame, self.k, self.d, self.noise, self.names = (
             frame,
             frame.k,
@@ -246,7 +246,7 @@ class StateSpaceModel:
         )
         return [self.names[a] for a in np.flatnonzero(is_slight).tolist()]
 
-    def objection_to_likelihood(self, params: Params, stats: Stats, scale: float) -> str:
+    def why_prior_is_needed(self, params: Params, stats: Stats, scale: float) -> str:
         return f"{NO_NOISE} {quoted(names)}" if (names := self._noiseless(params)) else ""
 
     def adopt_parameters(self, params: Params) -> Params:

@@ -16,7 +16,7 @@ LOADINGS, OFFSETS, NOISE = "observation_matrix_", "observation_offset_", "observ
 FIRST = "initial_mean_", "initial_covariance_"
 
 
-class Frame:
+class Parameterization:
     """`held` has the matrices that are not fitted.
 
     Attributes:

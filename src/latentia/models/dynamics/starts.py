@@ -5,13 +5,15 @@ import numpy as np
 from latentia.data.types import Array
 from latentia.models.dynamics.initial_state import Params
 from latentia.models.dynamics.observation import Rows
-from latentia.models.dynamics.parameterization import LOADINGS, MOVES, Frame, turned
+from latentia.models.dynamics.parameterization import LOADINGS, MOVES, Parameterization, turned
 from latentia.models.subspace import principal_axes
 
 _CALM = 0.98  # the largest spectral radius
 
 
-def start(frame: Frame, rows: Rows, heads: Array, rng: np.random.Generator, index: int) -> Params:
+def start(
+    frame: Parameterization, rows: Rows, heads: Array, rng: np.random.Generator, index: int
+) -> Params:
     """Free states begin as the principal components of the last few rows. Held ones are known by
     their steps, of which the start gives a share to the noise."""
     k, d = frame.k, frame.d
@@ -40,7 +42,12 @@ def start(frame: Frame, rows: Rows, heads: Array, rng: np.random.Generator, inde
 
 
 def _from_components(
-    frame: Frame, cells: Array, seen: Array, heads: Array, lags: int, rng: np.random.Generator
+    frame: Parameterization,
+    cells: Array,
+    seen: Array,
+    heads: Array,
+    lags: int,
+    rng: np.random.Generator,
 ) -> Params:
     k, recent = (
         frame.k,

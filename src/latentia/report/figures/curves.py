@@ -3,7 +3,7 @@
 import numpy as np
 from matplotlib.axes import Axes
 
-from latentia.fitting.abilities import HasCurves, able
+from latentia.fitting.abilities import HasItemCurves, require
 from latentia.fitting.fit import Fit
 from latentia.report.figures.style import COLOURS, GREY, axes, colour, label
 
@@ -14,7 +14,7 @@ _SHOWN = 100
 def draw_curves(fit: Fit, ax: Axes | None = None) -> Axes:
     """The items that change most have colours and names."""
     ax, traits, columns = axes(ax), np.linspace(-4, 4, 81), fit.layout.schema.columns
-    curves = able(fit.model, HasCurves).item_curves(fit.params, traits)
+    curves = require(fit.model, HasItemCurves).item_curves(fit.params, traits)
     order = np.argsort(-np.abs(np.diff(curves)).max(axis=1), kind="stable")[:_SHOWN]
     for a in order[NAMED:]:
         ax.plot(traits, curves[a], color=GREY, lw=0.6, alpha=0.6)

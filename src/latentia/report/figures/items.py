@@ -10,7 +10,7 @@ from matplotlib.ticker import PercentFormatter
 from latentia.data.types import Array
 from latentia.fitting.definition import Attributes
 from latentia.fitting.fit import Fit
-from latentia.fitting.group_profiles import Groups, Trait
+from latentia.fitting.group_profiles import ColumnProfile, Groups
 from latentia.inference import tidy
 from latentia.report.figures import style
 
@@ -33,7 +33,7 @@ class Line(NamedTuple):
         return f"{self.item} = {self.level}"
 
 
-def _shown_levels(trait: Trait) -> list[int]:
+def _shown_levels(trait: ColumnProfile) -> list[int]:
     """Of two levels, the one that affirms."""
     levels = trait.levels or ()
     if len(levels) != 2:

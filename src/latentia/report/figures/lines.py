@@ -6,7 +6,7 @@ from matplotlib.axes import Axes
 from latentia.data.batch import Batch, sequence_ends, together, with_arrays
 from latentia.data.types import Array
 from latentia.fitting import prediction
-from latentia.fitting.abilities import PredictsTarget, able
+from latentia.fitting.abilities import PredictsTarget, require
 from latentia.fitting.fit import Fit
 from latentia.report.figures.style import GREY, axes, colour, label, legend, marker
 
@@ -22,11 +22,13 @@ def draw_lines(fit: Fit, rows: Batch, name: str, ax: Axes | None = None) -> Axes
         axes(ax),
         _shown(
             together(
-                with_arrays(rows, labels=prediction.ask(fit.unmerged, rows, prediction.groups))
+                with_arrays(
+                    rows, labels=prediction.answer_rows(fit.unmerged, rows, prediction.groups)
+                )
             )
         ),
     )
-    labels, target = np.asarray(rows.labels), able(fit.model, PredictsTarget).plain_target(rows)
+    labels, target = np.asarray(rows.labels), require(fit.model, PredictsTarget).plain_target(rows)
     columns, are_persons = numeric_predictors(fit)[:_TRIED], rows.groups is not None
     changes = (
         (np.diff(rows.X, axis=0) != 0)[~np.asarray(rows.heads)[1:]].any(axis=0)
@@ -94,4 +96,4 @@ def _sweep(fit: Fit, cells: Array, a: int) -> tuple[Array, Array]:
 
 
 def _means(fit: Fit, rows: Batch) -> Array:
-    return able(fit.model, PredictsTarget).target_means(fit.params, rows)
+    return require(fit.model, PredictsTarget).target_means(fit.params, rows)

@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 
 from latentia.data.types import Array
 from latentia.fitting.fit import Fit
-from latentia.fitting.group_profiles import Groups, Trait
+from latentia.fitting.group_profiles import ColumnProfile, Groups
 from latentia.report.figures import style
 
 _LINES = 18  # the most that are drawn
@@ -50,7 +50,7 @@ def lines_of(groups: Groups) -> list[Line]:
     return [line for trait in traits for line in _lines(groups, trait, levels)]
 
 
-def _lines(groups: Groups, trait: Trait, most: int) -> list[Line]:
+def _lines(groups: Groups, trait: ColumnProfile, most: int) -> list[Line]:
     """A category gets a line for each of the levels that differ most."""
     gaps = groups.gaps(trait)
     if trait.levels is None:

@@ -12,7 +12,7 @@ from latentia.data.messages import check_choice
 from latentia.data.types import Array
 from latentia.fitting import prediction
 from latentia.fitting.fit import Fit
-from latentia.fitting.group_profiles import Groups, Trait
+from latentia.fitting.group_profiles import ColumnProfile, Groups
 from latentia.report.figures.style import COLOURS, INK, axes, colour, label, legend, marker
 
 POINTS = 3000  # more would only cover each other
@@ -53,11 +53,11 @@ def draw_scatter(
     return ax
 
 
-def _named(groups: Groups, columns: Sequence[str]) -> list[Trait]:
+def _named(groups: Groups, columns: Sequence[str]) -> list[ColumnProfile]:
     names = [columns] if isinstance(columns, str) else list(columns)
     if len(names) > 2:
         raise ValueError(f"a scatter plot shows one column or two, not {len(names)}")
-    numeric = {trait.name: trait for trait in groups.traits if trait.levels is None}
+    numeric = {trait.name: trait for trait in groups.profiles if trait.levels is None}
     for name in names:
         check_choice("column of numbers", name, numeric)
     return [numeric[name] for name in names]
@@ -65,13 +65,13 @@ def _named(groups: Groups, columns: Sequence[str]) -> list[Trait]:
 
 def _sample(fit: Fit, rows: Batch, positions: list[int]) -> tuple[Array, Array]:
     """These columns of some rows, and the rows' groups. A known class stands."""
-    labels = prediction.ask(fit, rows, prediction.groups)
+    labels = prediction.answer_rows(fit, rows, prediction.groups)
     chosen = np.random.default_rng(0).permutation(np.flatnonzero(rows.weights))[:POINTS]
     cells = on_host(rows[chosen]).X[:, positions]
     return cells.toarray() if scipy.sparse.issparse(cells) else cells, labels[chosen]
 
 
-def _clearest_pair(traits: list[Trait], cells: Array, labels: Array) -> list[int]:
+def _clearest_pair(traits: list[ColumnProfile], cells: Array, labels: Array) -> list[int]:
     """The two columns with the least overlap (Bhattacharyya's), summed over pairs of groups."""
     means = np.column_stack([trait.values / trait.spread for trait in traits])
     errors = (cells / [trait.spread for trait in traits] - means[labels])[labels >= 0]
@@ -108,7 +108,7 @@ def _points(ax: Axes, cells: Array, labels: Array) -> None:
         ax.scatter(x, y, size, color=colour(j), marker=marker(j), alpha=0.7, linewidths=0)
 
 
-def _centres(ax: Axes, names: list[str], traits: list[Trait]) -> None:
+def _centres(ax: Axes, names: list[str], traits: list[ColumnProfile]) -> None:
     """Crosses, or the groups' names once there are too many for a legend."""
     x, y = (trait.values for trait in traits)
     if len(names) <= len(COLOURS):
@@ -119,7 +119,7 @@ def _centres(ax: Axes, names: list[str], traits: list[Trait]) -> None:
         ax.text(x[j], y[j], label(name, 10), ha="center", va="center", size=7, bbox=tag)
 
 
-def _ellipses(ax: Axes, groups: Groups, traits: list[Trait]) -> None:
+def _ellipses(ax: Axes, groups: Groups, traits: list[ColumnProfile]) -> None:
     """Only two columns of one correlated block have them."""
     wanted, turn = [trait.position for trait in traits], np.linspace(0, 2 * np.pi, 100)
     for positions, *shapes in groups.ellipsoids:

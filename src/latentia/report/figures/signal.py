@@ -5,7 +5,7 @@ from matplotlib.axes import Axes
 
 from latentia.data.batch import Batch, sequence_ends
 from latentia.data.messages import check_choice
-from latentia.fitting.abilities import HasSignal, able
+from latentia.fitting.abilities import HasSignal, require
 from latentia.fitting.fit import Fit
 from latentia.report.figures.style import INK, axes, colour, label
 
@@ -18,7 +18,7 @@ def draw_signal(fit: Fit, rows: Batch, column: str | None = None, ax: Axes | Non
     """By default, the column that the signal explains best."""
     ax, names, n = axes(ax), fit.layout.schema.names, len(rows)
     means, deviations = (
-        own[:_SHOWN] for own in able(fit.model, HasSignal).signal(fit.params, rows[:_BEYOND])
+        own[:_SHOWN] for own in require(fit.model, HasSignal).signal(fit.params, rows[:_BEYOND])
     )
     rows = rows[:_SHOWN]
     if column is not None:

@@ -18,7 +18,7 @@ _SEQUENCES = 50  # the lines between more would hide the rest
 def draw_states(fit: Fit, groups: Groups, rows: Batch, ax: Axes | None = None) -> Axes:
     ax = axes(ax)
     path, top_to_bottom = (
-        prediction.ask(fit, rows, prediction.groups)[:_SHOWN],
+        prediction.answer_rows(fit, rows, prediction.groups)[:_SHOWN],
         ax.get_xaxis_transform(),
     )
     name, values = "", None

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.ticker import ScalarFormatter
 
-from latentia.data.formatting import plain
+from latentia.data.formatting import escape_controls
 from latentia.data.types import Array
 
 # Okabe and Ito's colours, which most colour-blind readers can tell apart, and then four more.
@@ -38,7 +38,7 @@ def axes(ax: Axes | None, height: float = 4.8) -> Axes:
 
 def label(text: object, most: int = 36) -> str:
     """The user's text, never read as mathematics. Long names often differ only at the end."""
-    text = plain(text)
+    text = escape_controls(text)
     if len(text) > most:
         tail = most // 4
         text = f"{text[: most - tail - 1]}\u2026{text[-tail:]}"
