@@ -175,10 +175,8 @@ def lines(fitted: Any, X: Any, y: Any, ax: Axes | None = None, **per_row: Any) -
         >>> model = lt.RegressionMixture(2).fit(bills, "bill_depth_mm")
         >>> ax = lt.plot.lines(model, bills, "bill_depth_mm")
     """
-    fit, name = (
-        _described(fitted, Figure.LINES)[0],
-        y if isinstance(y, str) else getattr(y, "name", None),
-    )
+    fit = _described(fitted, Figure.LINES)[0]
+    name = y if isinstance(y, str) else getattr(y, "name", None)
     return draw_lines(fit, new_rows(fit, X, arguments_of(fitted, y, per_row)), name or "target", ax)
 
 

@@ -79,7 +79,8 @@ def analyse(
             messages.warn(str(error) if f"no {what}" in str(error) else f"no {what}: {error}")
             return None
 
-    per_row, is_whole = decisions.arguments, bool(request.tables and fit.definition.has_likelihood)
+    per_row = decisions.arguments
+    is_whole = bool(request.tables and fit.definition.has_likelihood)
     errors = diagnosis = None
     if request.needs_errors or is_whole:
         errors = attempt(

@@ -104,7 +104,8 @@ def _too_empty(reading: Reading, needed: list[str], unasked: list[str]) -> list[
         for name in needed
     }
     kept = np.logical_and.reduce([has[name] for name in needed if name not in unasked])
-    least, dropped = kept.sum() / 2, []
+    least = kept.sum() / 2
+    dropped = []
     for name in sorted(unasked, key=lambda name: -has[name].sum()):
         if (kept & has[name]).sum() < least:
             dropped.append(name)
@@ -114,7 +115,8 @@ def _too_empty(reading: Reading, needed: list[str], unasked: list[str]) -> list[
 
 
 def decide(reading: Reading, request: Request) -> Decisions:
-    names, headings = reading.meanings, reading.cells.headings
+    names = reading.meanings
+    headings = reading.cells.headings
     roles = {
         role: resolve(name, names, "column", f"--{role}") for role, name in request.roles.items()
     }
@@ -139,15 +141,15 @@ def decide(reading: Reading, request: Request) -> Decisions:
         if name and name not in only
     }
     use = screening.Use.STEP if request.model.argument(Role.SEQUENCE) else screening.Use.COLUMN
-    families, ignored, unasked = {}, {}, []
+    families = {}
+    ignored = {}
+    unasked = []
     for a, (name, meaning) in enumerate(names.items()):
         is_asked = name in only or name in chosen or any(name in own for own in options.values())
         reason = taken.get(name) or ("not in --columns" if only and not is_asked else None)
         if not reason and not is_asked:
-            heading, own = (
-                headings[a] if headings else None,
-                screening.Use.PREDICTOR if target else use,
-            )
+            heading = headings[a] if headings else None
+            own = screening.Use.PREDICTOR if target else use
             reason = screening.reason_to_ignore(heading, meaning, is_first=a == 0, use=own)
             reason = reason or ("the stored index" if name in reading.cells.index else None)
             unasked += [] if reason else [name]

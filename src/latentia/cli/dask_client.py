@@ -69,7 +69,8 @@ def _row_groups(given: Streamed, data: Any) -> list[tuple[str, list[int], list[s
     """Each task's file, row groups and columns; None if the cells need more than reading."""
     import pyarrow.parquet
 
-    wanted, positions = data.partitions.only([0]).run()[0].schema, []
+    wanted = data.partitions.only([0]).run()[0].schema
+    positions = []
     are_numbers = all(pa.types.is_integer(t) or pa.types.is_floating(t) for t in wanted.types)
     for path in given.files.paths:
         if not are_numbers or given.files.options.missing or kind_of(path) != "parquet":
@@ -78,7 +79,8 @@ def _row_groups(given: Streamed, data: Any) -> list[tuple[str, list[int], list[s
             found = dict(zip(file.schema_arrow.names, file.schema_arrow.types, strict=True))
             if [found.get(name) for name in wanted.names] != wanted.types:
                 return None
-            groups, cells = list(range(file.num_row_groups)), file.metadata.num_rows * len(wanted)
+            groups = list(range(file.num_row_groups))
+            cells = file.metadata.num_rows * len(wanted)
         step = max(1, len(groups) * chunks.CELLS // max(1, cells))
         where = str(Path(path).resolve())
         positions += [

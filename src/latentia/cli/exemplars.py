@@ -21,17 +21,17 @@ class Typical:
 
     def __init__(self, fit: Fit, name: str) -> None:
         self._fit, self._name = fit, name
-        self._figures, self._texts = np.zeros((0, 3)), list[str]()
+        self._figures = np.zeros((0, 3))
+        self._texts = list[str]()
 
     def add(self, table: Arrow, arguments: Mapping[str, str], texts: Arrow) -> None:
-        fit, is_usable = self._fit, texts.is_valid().to_numpy(zero_copy_only=False)
+        fit = self._fit
+        is_usable = texts.is_valid().to_numpy(zero_copy_only=False)
         if target := fit.definition.argument(Role.TARGET):
             has_target = table[arguments[target.name]].is_valid()
-            table, texts, is_usable = (
-                table.filter(has_target),
-                texts.filter(has_target),
-                is_usable[has_target.to_numpy()],
-            )
+            table = table.filter(has_target)
+            texts = texts.filter(has_target)
+            is_usable = is_usable[has_target.to_numpy()]
         if not is_usable.any():
             return
         figures = prediction.answer_rows(fit, new_rows(fit, table, arguments), typicality)

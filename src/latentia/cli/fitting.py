@@ -37,7 +37,8 @@ from latentia.report.summary import Summary, sections
 
 
 def run(request: Request, reading_flags: dict[str, Any], messages: Messages) -> None:
-    paths, sequence = expand(request.files), request.sequence
+    paths = expand(request.files)
+    sequence = request.sequence
     options = replace(
         reading_options(reading_flags),
         text=(sequence,) if sequence else (),
@@ -69,7 +70,8 @@ def run(request: Request, reading_flags: dict[str, Any], messages: Messages) -> 
                 messages.warn(warning)
         _leave_out_incomplete_rows(given, decisions, messages)
         analysis.check_possible(request, given, decisions)
-        data, per_row = given.data(decisions), decisions.arguments
+        data = given.data(decisions)
+        per_row = decisions.arguments
         if given.n_rows < 2:
             raise ValueError("the table has only one row, and a fit needs more")
         data = dask_client.on_workers(given, data) if request.scheduler else data
@@ -106,10 +108,8 @@ def run(request: Request, reading_flags: dict[str, Any], messages: Messages) -> 
         from latentia.report import page
 
         names = ("standard input" if file == "-" else Path(file).name for file in request.files[:3])
-        rows, numbers = (
-            new_rows(fit, decisions.table(given.reading), per_row),
-            given.reading.rows + 1,
-        )
+        rows = new_rows(fit, decisions.table(given.reading), per_row)
+        numbers = given.reading.rows + 1
         details = described, chosen, comparison, messages.warnings, errors, request.report_cells
         page.write(
             page.Findings(
@@ -157,7 +157,8 @@ def _leave_out_incomplete_rows(given: Held, decisions: Decisions, messages: Mess
     if not (missing := {name: given.missing[name] for name in needed if given.missing[name]}):
         return
     decisions.table(given.reading)  # raises for a typo, while its row has its number
-    n_rows, worst = given.n_rows, sorted(missing, key=missing.__getitem__, reverse=True)
+    n_rows = given.n_rows
+    worst = sorted(missing, key=missing.__getitem__, reverse=True)
     causes = ", ".join(f'"{name}" in {missing[name]:,}' for name in worst[:5])
     given.require(missing)
     if not given.n_rows:
@@ -194,7 +195,8 @@ def _apply(
     typical: Typical | None,
 ) -> tuple[float | None, Section | None]:
     """Write `--output`, and return the index and the table of `--compare`."""
-    name, counts = decisions.roles.get("compare"), []
+    name = decisions.roles.get("compare")
+    counts = []
     if not (request.output or name or typical):
         return None, None
     with Output(request.output, source, messages) as output:

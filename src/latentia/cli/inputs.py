@@ -82,7 +82,9 @@ class Held:
         self._hold(reading)
 
     def _hold(self, reading: Reading) -> None:
-        self.reading, self.n_rows, self.notes = reading, len(reading.rows), list[str]()
+        self.reading = reading
+        self.n_rows = len(reading.rows)
+        self.notes = list[str]()
         self.missing = {name: found.values.null_count for name, found in reading.meanings.items()}
 
     def row_number(self, row: int) -> int:
@@ -101,7 +103,8 @@ class Streamed(Held):
     """Its `reading` has the first rows of each chunk, and rows that show each column's variety."""
 
     def __init__(self, files: Files, size: int) -> None:
-        self.files, self._share = files, 8 * _SAMPLED / size
+        self.files = files
+        self._share = 8 * _SAMPLED / size
         self._parts, self._last = files.stream()
         self._survey()
 
@@ -112,8 +115,13 @@ class Streamed(Held):
         self._survey()
 
     def _survey(self) -> None:
-        self.n_rows, self.missing, self._skipped = 0, Counter[str](), list[int]()
-        sizes, samples, rows, faults = [], [], [], dict[str, CellError]()
+        self.n_rows = 0
+        self.missing = Counter[str]()
+        self._skipped = list[int]()
+        sizes = []
+        samples = []
+        rows = []
+        faults = dict[str, CellError]()
         for part in self._parts:
             meanings = part.bare.meanings
             columns = [found.values for found in meanings.values()]

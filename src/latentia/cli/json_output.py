@@ -15,7 +15,9 @@ from latentia.report.overview import prior_in_words
 
 def as_data(fit: Fit) -> dict[str, object]:
     """The fields of `--json` that a saved model holds."""
-    definition, training, described = fit.definition, fit.training, describe(fit)
+    definition = fit.definition
+    training = fit.training
+    described = describe(fit)
     found: dict[str, object] = {
         "model": definition.command,
         "n_rows": fit.notes.n_rows or (training and training.weight),

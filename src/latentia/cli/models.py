@@ -37,10 +37,8 @@ def fit(request: Request, decisions: Decisions, data: UserTable) -> tuple[Fit, C
     }
     options = {name: value for name, value in of_flags.items() if request.takes(name)}
     definition = request.model(effort=request.effort, random_state=request.seed)
-    definition, readings = (
-        definition.with_options(options | request.options | decisions.options),
-        Readings(data, decisions.arguments),
-    )
+    definition = definition.with_options(options | request.options | decisions.options)
+    readings = Readings(data, decisions.arguments)
     axes = default_grid(definition, readings, request.sizes or ()).items()
     grid = {name: values for name, values in axes if name not in request.options}
     definition = definition.with_options({name: values[0] for name, values in grid.items()})
@@ -81,7 +79,8 @@ def flags(fit: Fit, table: Arrow, arguments: Mapping[str, str]) -> dict[str, Arr
         for name, own in arguments.items()
         if roles.get(name) not in (Role.WEIGHT, Role.LABEL)
     }
-    is_known, scores = np.ones(len(table), bool), np.full(len(table), np.nan)
+    is_known = np.ones(len(table), bool)
+    scores = np.full(len(table), np.nan)
     if target := fit.definition.argument(Role.TARGET):
         is_known = (
             table[arguments[target.name]].is_valid().to_numpy()

@@ -123,7 +123,8 @@ def _directions(times: Array, groups: Array) -> Array:
     """(2, sequences): whether time ever goes forward from a row to the next, and whether ever back."""
     rows = np.argsort(groups, kind="stable")
     rows = rows[~np.isnan(times[rows])]
-    steps, owners = np.diff(times[rows]) * (np.diff(groups[rows]) == 0), groups[rows[1:]]
+    steps = np.diff(times[rows]) * (np.diff(groups[rows]) == 0)
+    owners = groups[rows[1:]]
     return np.array(
         [
             np.bincount(owners, moved, groups.max(initial=0) + 1) > 0
@@ -135,7 +136,8 @@ def _directions(times: Array, groups: Array) -> Array:
 def _sorted(name: str, times: Array, groups: Array, moves: Array, is_asked: bool) -> Array:
     """A sequence that only goes back is turned round, so its ties and its empty dates keep their places."""
     forward, back = moves
-    places, is_mixed = np.arange(len(times)), forward & back
+    places = np.arange(len(times))
+    is_mixed = forward & back
     keys = np.where(is_mixed, times, np.where(back, -places, places))
     order = np.lexsort((keys, groups))
     has_ties = ((np.diff(keys[order]) == 0) & (np.diff(groups[order]) == 0)).any()

@@ -39,7 +39,9 @@ class Output:
     """It is written chunk by chunk, to a file or to standard output."""
 
     def __init__(self, path: Path | None, given: Input, messages: Messages) -> None:
-        self._path, self._messages, self._stack = path, messages, contextlib.ExitStack()
+        self._path = path
+        self._messages = messages
+        self._stack = contextlib.ExitStack()
         is_typed = path is not None and path.suffix.lower() in (*PARQUET, ".xlsx")
         self._types = given.types() if is_typed else None
         self._add: Callable[[Arrow], None] | None = None

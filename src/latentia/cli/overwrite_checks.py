@@ -114,9 +114,11 @@ def is_filled_copy(given: Reading, options: Options, path: Path) -> bool:
         path
     ):
         return False
-    n, rows = min(_COMPARED, len(found.rows), len(given.rows)), given.rows.argsort()
+    n = min(_COMPARED, len(found.rows), len(given.rows))
+    rows = given.rows.argsort()
     for before, after in zip(given.meanings.values(), found.meanings.values(), strict=True):
-        old, new = before.values.take(rows[:n]), after.values[:n]
+        old = before.values.take(rows[:n])
+        new = after.values[:n]
         if is_number(old) and is_number(new):
             old, new = (column.cast("float32", safe=False) for column in (old, new))
         else:

@@ -64,7 +64,8 @@ def _open(job: Job) -> tuple[Fit, Input, Options]:
     """The model's categories are read as written, and its codes for no answer hold again."""
     paths, options = expand(job.files), reading_options(job.flags)
     check_outputs({"--output": job.output}, [*expand([job.saved]), *paths], force=job.force)
-    fit, series = load(job.saved, CATALOGUE), None
+    fit = load(job.saved, CATALOGUE)
+    series = None
     text = [
         name
         for name, levels in fit.layout.schema.columns
@@ -85,7 +86,8 @@ def _open(job: Job) -> tuple[Fit, Input, Options]:
 
 
 def _chunks(fit: Fit, source: Input, job: Job, messages: Messages) -> Iterator[_Chunk]:
-    above, notes = 0, list[str]()
+    above = 0
+    notes = list[str]()
     for whole in source.readings():
         check_missing(job.flags, whole.meanings)
         messages.row_number = (whole.rows + above + 1).item
@@ -140,7 +142,8 @@ def _matched(fit: Fit, whole: Reading, reading: Reading, messages: Messages) -> 
     stored = dict.fromkeys(
         Column(owner_of(name, lists), levels) for name, levels in fit.layout.schema.columns
     )
-    schema, roles = Schema(tuple(stored), fit.layout.schema.named), fit.notes.roles
+    schema = Schema(tuple(stored), fit.layout.schema.named)
+    roles = fit.notes.roles
     found = [find(name, reading.meanings) for name in schema.names]
     has_names = schema.named and reading.cells.headings
     if None in found and len(found) == len(reading.meanings) and not has_names:
@@ -180,7 +183,8 @@ def _respelt(values: Arrow, column: Column, messages: Messages) -> Arrow:
     values = values.cast(pa.string()) if pa.types.is_dictionary(values.type) else values
     if column.levels is None or not (is_text(values) or pa.types.is_boolean(values.type)):
         return values
-    keys, alike = {level_key(level) for level in column.levels}, dict[str, list[str]]()
+    keys = {level_key(level) for level in column.levels}
+    alike = dict[str, list[str]]()
     for key in keys:
         alike.setdefault(folded(key), []).append(key)
     found, times = pc.value_counts(values.drop_null()).flatten()
@@ -239,7 +243,8 @@ def impute(job: Job, messages: Messages) -> None:
                 check_own("--output", job.output, partial(is_filled_copy, whole, options))
             if len(names) < len(fit.layout.families):
                 raise ValueError("impute cannot fill a column of lists")
-            filled, fills = prediction.impute(fit, table, per_row), {}
+            filled = prediction.impute(fit, table, per_row)
+            fills = {}
             for a, name in enumerate(names):
                 if table[a].null_count or source.files:  # a later chunk must get the same type
                     values = pc.if_else(table[a].is_null(), _rounded(fit, a, filled[a]), None)
@@ -249,7 +254,8 @@ def impute(job: Job, messages: Messages) -> None:
 
 def _rounded(fit: Fit, a: int, values: Arrow) -> Arrow:
     """A measurement gets four digits of its column's spread."""
-    family, spread = fit.layout.families[a], fit.layout.profile.spread[a]
+    family = fit.layout.families[a]
+    spread = fit.layout.profile.spread[a]
     if fit.layout.schema.columns[a].levels or not is_family(family):
         return values
     if family_of(family).is_discrete:

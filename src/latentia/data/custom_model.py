@@ -81,7 +81,8 @@ def _in_parts(X: Any, arguments: dict[str, Any], groups: Any) -> PartitionedRows
     is_sequential = heads is not None or groups is not None
     pieces = AlignedPartitions(as_source(X), arguments, is_sequential=is_sequential, is_kept=True)
     pieces.drop_empty()
-    levels, first = _levels([]), Table(pieces.first_rows(), text=True)
+    levels = _levels([])
+    first = Table(pieces.first_rows(), text=True)
     if first.has_untyped_column or _texts(first, left_out):
         found = pieces.map(lambda native, **_: _texts(Table(native, text=True), left_out))
         levels = _levels(found.run())

@@ -37,7 +37,8 @@ def censoring(arguments: Mapping[str, Any]) -> dict[str, Any]:
 def row_flags(table: Table, values: Any, name: str) -> Array:
     numbers = row_numbers(table, values, name)
     if (is_other := (numbers != 0) & (numbers != 1)).any():
-        name, row = values if isinstance(values, str) else name, int(is_other.argmax())
+        name = values if isinstance(values, str) else name
+        row = int(is_other.argmax())
         raise CellError(name, row, f"{numbers[row]:g} is neither true nor false")
     return np.asarray(numbers == 1)
 
@@ -63,7 +64,8 @@ def per_row(table: Table, values: Any, name: str) -> Any:
 def row_numbers(table: Table, values: Any, name: str) -> Array:
     """One finite number for each row."""
     if isinstance(values, str):
-        name, numbers = values, table.numbers(table.position(values))
+        name = values
+        numbers = table.numbers(table.position(values))
     else:
         numbers = Table(pa.table({name: per_row(table, values, name)})).numbers(0)
     if not np.isfinite(numbers).all():
@@ -79,7 +81,8 @@ def row_weights(table: Table, weights: Any, name: str = "sample_weight") -> Arra
         weights = np.full(table.n_rows, weights)
     numbers = row_numbers(table, weights, name)
     if numbers.min() < 0:
-        name, row = weights if isinstance(weights, str) else name, int(numbers.argmin())
+        name = weights if isinstance(weights, str) else name
+        row = int(numbers.argmin())
         raise CellError(name, row, f"the weight {numbers[row]:g} is negative")
     if not numbers.any() and not table.is_part:
         raise ValueError("every weight is zero; at least one row needs a weight above zero")

@@ -124,7 +124,8 @@ class Schema:
 
         A level that the schema lacks is a missing cell, and is counted in its row's `n_unseen`.
         """
-        positions, unseen = positions or self.locate(table, owner), dict[str, list[Level]]()
+        positions = positions or self.locate(table, owner)
+        unseen = dict[str, list[Level]]()
         if not self.has_levels:
             X = table.matrix(positions)
         else:
@@ -177,7 +178,8 @@ class Schema:
             self.refuse(X, np.isnan(cells), "is NaN, which a sparse matrix cannot hold")
 
     def _check_on_device(self, X: Any) -> None:
-        xp, step = namespace(X), max(1, _CHECKED // X.shape[1])
+        xp = namespace(X)
+        step = max(1, _CHECKED // X.shape[1])
         for first in range(0, X.shape[0], step):
             cells = take(X, slice(first, first + step))
             if xp.any(bad := xp.abs(cells) > min(_LARGEST, xp.finfo(X.dtype).max)):
@@ -190,7 +192,9 @@ class Schema:
             return
         at = int(bad.argmax())
         if scipy.sparse.issparse(X):
-            row, a, value = np.searchsorted(X.indptr, at, "right") - 1, X.indices[at], X.data[at]
+            row = np.searchsorted(X.indptr, at, "right") - 1
+            a = X.indices[at]
+            value = X.data[at]
         else:
             row, a = divmod(at, X.shape[1])
             value = X[row, a]
@@ -218,7 +222,8 @@ def distinct_levels(column: Any) -> list[Level]:
 
 
 def _learn_category(table: Table, position: int, counted: Array | None) -> Column:
-    column, name = table.column(position), table.names[position]
+    column = table.column(position)
+    name = table.names[position]
     if pa.types.is_nested(column.type):
         raise ValueError(f'column "{name}" holds {column.type}, not single values')
     return _category(name, distinct_levels(column if counted is None else column.filter(counted)))
@@ -244,7 +249,8 @@ def level_codes(column: Any, levels: Sequence[Level]) -> tuple[Array, list[Level
     """Each cell's position among `levels`, NaN for none; and the values that are not there."""
     if column.null_count == len(column):
         return np.full(len(column), np.nan), []
-    known, coded = {level_key(v): i for i, v in enumerate(levels)}, column.dictionary_encode()
+    known = {level_key(v): i for i, v in enumerate(levels)}
+    coded = column.dictionary_encode()
     for name, number in (
         ("False", "0"),
         ("True", "1"),

@@ -50,7 +50,8 @@ class Table:
         elif nw.dependencies.is_polars_lazyframe(X):
             raise ValueError("the frame is lazy; pass X.collect()")
         elif text and (columns := _text_columns(X)):
-            self._text, self.n_rows = columns, len(columns[0])
+            self._text = columns
+            self.n_rows = len(columns[0])
         else:
             self.cells = as_floats(X) if device and is_on_device(X) else _numbers(X)
             self.n_rows = self.cells.shape[0]
@@ -67,7 +68,8 @@ class Table:
             if is_pandas
             else list(X.column_names if isinstance(X, pa.Table) else X.columns)
         )
-        self._keys, self.names = names, [str(name) for name in names]
+        self._keys = names
+        self.names = [str(name) for name in names]
         self._index = {name: i for i, name in enumerate(self.names)}
         if len(self._index) < len(names):
             repeated = [name for name, count in Counter(self.names).items() if count > 1]
@@ -99,7 +101,9 @@ class Table:
         }
         blocks = {a: list_columns.as_matrix(column, self.names[a]) for a, column in lists.items()}
         if blocks and len(self.names) == 1:
-            self.cells, self.backend, self.named = blocks[0], None, True
+            self.cells = blocks[0]
+            self.backend = None
+            self.named = True
             self.names = list_columns.part_names(self.names[0], self.cells.shape[1])
             self._index = {name: i for i, name in enumerate(self.names)}
         elif blocks:
@@ -176,7 +180,8 @@ class Table:
         """One column as floats. Booleans are 0 and 1."""
         if self.cells is not None:
             return to_host(self.cells[:, position])
-        column, name = self.column(position), self.names[position]
+        column = self.column(position)
+        name = self.names[position]
         if _is_number(column.type) or pa.types.is_boolean(column.type):
             real = pa.float32() if column.type == pa.float32() else pa.float64()
             return np.asarray(column.cast(real, safe=False).to_numpy(zero_copy_only=False))

@@ -23,7 +23,8 @@ def with_missing_filled(table: Table, schema: Schema, values: Array) -> Any:
     kind = object if table.cells is None else None
     filled: Any = frame.clone() if is_frame else np.array(table.native, kind)
     for a, position in enumerate(schema.locate(table, "the model")):
-        levels, found = schema.columns[a].levels, table.column(position)
+        levels = schema.columns[a].levels
+        found = table.column(position)
         rows = np.flatnonzero(found.is_null().to_numpy(zero_copy_only=False))
         if not rows.size:
             continue

@@ -113,7 +113,8 @@ class BayesianGaussianMixtureDefinition(GaussianMixtureDefinition):
         )
 
     def _beliefs(self, layout: Layout) -> Beliefs:
-        kept, d = layout.redundancies["gaussian"].kept, len(layout.families)
+        kept = layout.redundancies["gaussian"].kept
+        d = len(layout.families)
         mean = (
             layout.profile.mean
             if self.mean_prior is None
@@ -167,13 +168,13 @@ class BayesianGaussianMixtureDefinition(GaussianMixtureDefinition):
         }
 
     def derived(self, fit: Fit) -> Mapping[str, Callable[[], object]]:
-        model, counts = cast(VariationalModel, fit.model), fit.array("counts_")
-        prior, own, widened = (
-            model.counts.prior,
-            model.counts.concentrations(counts),
-            model.family.redundancy,
-        )
-        degrees, scatter = model.counts.degrees(counts), prior.scatter
+        model = cast(VariationalModel, fit.model)
+        counts = fit.array("counts_")
+        prior = model.counts.prior
+        own = model.counts.concentrations(counts)
+        widened = model.family.redundancy
+        degrees = model.counts.degrees(counts)
+        scatter = prior.scatter
         found: dict[str, object] = {
             "weight_concentration_": tuple(own.T) if prior.is_process else own[0],
             "mean_precision_": prior.mean_precision + counts,
@@ -189,10 +190,8 @@ class BayesianGaussianMixtureDefinition(GaussianMixtureDefinition):
             else np.diag(scatter),
         }
         if training := fit.training:
-            elbo, more = (
-                training.objective + model.log_prior(fit.params),
-                model.counts.constants_left_out(counts),
-            )
+            elbo = training.objective + model.log_prior(fit.params)
+            more = model.counts.constants_left_out(counts)
             found |= {
                 "elbo_": elbo,
                 "lower_bound_": elbo + more,
@@ -240,10 +239,8 @@ class BayesianGaussianMixtureDefinition(GaussianMixtureDefinition):
         )
 
     def describe(self, fit: Fit, errors: Attributes | None = None) -> Description:
-        found, whole = (
-            describe_components(fit, "Bayesian mixture of", self.covariance_type),
-            fit.whole or fit,
-        )
+        found = describe_components(fit, "Bayesian mixture of", self.covariance_type)
+        whole = fit.whole or fit
         used = int(_are_used(fit).sum())
         said = f"It uses {used} of {count(whole.k, 'component')}" + (
             "; allow more, which it may need."

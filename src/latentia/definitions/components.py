@@ -98,7 +98,9 @@ class ComponentDefinition(LikelihoodDefinition):
             mixing = self.mixing(layout, given.values, params.mixing)
             return type(params)(mixing, components.pin(params.components))
 
-        model.pin, model.is_anchored, pinned = pin, components.is_anchored, pin(model.pooled())
+        model.pin = pin
+        model.is_anchored = components.is_anchored
+        pinned = pin(model.pooled())
         is_complete = components.is_complete and given.values.keys() >= set(self.mixing_names)
         return Problem(model, layout, pinned if is_complete else None, keeps_order=True)
 

@@ -28,10 +28,8 @@ def describe_components(
     fit: Fit, kind: str, covariance_type: str, parts: Array | None = None
 ) -> Description:
     """`kind` begins the title, as in "Mixture of". `parts` are the components' shares of each group."""
-    title, width = (
-        f"{kind} {count(fit.definition.k, fit.definition.noun)}",
-        correlated_width(fit.layout),
-    )
+    title = f"{kind} {count(fit.definition.k, fit.definition.noun)}"
+    width = correlated_width(fit.layout)
     has_form = width and fit.definition.k > 1 and parts is None
     return Description(
         f"{title} ({covariance_type} covariance)" if width else title,
@@ -58,7 +56,8 @@ def groups_of(fit: Fit, traits: list[ColumnProfile], ellipsoids: list[Ellipsoids
 
 
 def column_profiles(fit: Fit) -> Iterator[ColumnProfile]:
-    emissions, components = cast(Components, fit.model).emissions, fit.params.components
+    emissions = cast(Components, fit.model).emissions
+    components = fit.params.components
     means, deviations = emissions.means(components), emissions.deviations(components)
     layout = fit.layout
     for a, ((name, levels), family) in enumerate(

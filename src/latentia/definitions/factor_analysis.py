@@ -99,8 +99,11 @@ class FactorAnalysisDefinition(LikelihoodDefinition):
         return condensed(data.counted, data.scan(pool), data.profile(pool))
 
     def export(self, layout: Layout, model: Fittable, params: Params) -> Attributes:
-        own, d = cast(FactorModel, model), len(layout.families)
-        components, noise, kept = np.zeros((self.k, d)), np.zeros(d), own.kept
+        own = cast(FactorModel, model)
+        d = len(layout.families)
+        components = np.zeros((self.k, d))
+        noise = np.zeros(d)
+        kept = own.kept
         components[:, kept] = params.loadings.T * own.scale
         noise[kept] = params.noise * own.scale**2
         correlations = np.eye(self.k)
@@ -139,7 +142,8 @@ class FactorAnalysisDefinition(LikelihoodDefinition):
         )
 
     def warnings(self, data: Dataset, problem: Problem, result: Result[Params]) -> Iterator[str]:
-        model, names = cast(FactorModel, problem.model), np.array(data.schema.names, dtype=object)
+        model = cast(FactorModel, problem.model)
+        names = np.array(data.schema.names, dtype=object)
         if (constant := np.delete(names, model.kept)).size:
             yield f"constant columns are left out of the likelihood: {quoted(constant)}"
         if model.n_parameters > (moments := model.d * (model.d + 3) // 2):

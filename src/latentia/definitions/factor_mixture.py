@@ -138,7 +138,9 @@ class FactorMixtureDefinition(ComponentDefinition):
 
 
 def _factors(fit: Fit) -> Section:
-    names, loadings, rows = fit.layout.schema.names, fit.array("components_"), []
+    names = fit.layout.schema.names
+    loadings = fit.array("components_")
+    rows = []
     variances = (loadings**2).sum(axis=1) + fit.array(_NOISE)
     for title, own in zip(fit.titles, loadings / np.sqrt(variances + 1e-300)[:, None], strict=True):
         for a, line in enumerate(own):

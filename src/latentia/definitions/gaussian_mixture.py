@@ -131,8 +131,10 @@ class GaussianMixtureDefinition(ComponentDefinition):
 
     def _roots(self, fit: Fit) -> Array:
         """Upper triangular factors of the precisions, which are zero in the redundant columns."""
-        family, whiten = _family(fit.model), fit.params.components[0].shapes.whiten
-        kept, d = family.redundancy.kept, len(fit.layout.families)
+        family = _family(fit.model)
+        whiten = fit.params.components[0].shapes.whiten
+        kept = family.redundancy.kept
+        d = len(fit.layout.families)
         roots = np.zeros((self.k, d) if self.is_compact else (self.k, d, d))
         if whiten.ndim == 2:
             roots[(slice(None), kept) if self.is_compact else (slice(None), kept, kept)] = whiten

@@ -126,7 +126,8 @@ class HMMDefinition(ChainDefinition, ColumnFamiliesDefinition):
         return self.with_zeros(super().implied_layout(given), given)
 
     def describe(self, fit: Fit, errors: Attributes | None = None) -> Description:
-        parts, remarks = None, []
+        parts = None
+        remarks = []
         if self.n_mix > 1:
             parts = np.eye(self.k).repeat(self.n_mix, axis=1) * fit.array(_WEIGHTS).ravel()
             remarks = [f"Each state is a mixture of {self.n_mix} parts."]

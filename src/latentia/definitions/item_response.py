@@ -79,7 +79,8 @@ class ItemResponseDefinition(LikelihoodDefinition):
         return dict.fromkeys(names, "categorical")
 
     def learn_layout(self, data: Dataset, pool: Pool) -> Layout:
-        layout, source = super().learn_layout(data, pool), data.source
+        layout = super().learn_layout(data, pool)
+        source = data.source
         for name, levels in ((name, levels or ()) for name, levels in data.schema.columns):
             if len(levels) < 2:
                 raise ValueError(
@@ -168,7 +169,8 @@ class ItemResponseDefinition(LikelihoodDefinition):
         )
 
     def describe(self, fit: Fit, errors: Attributes | None = None) -> Description:
-        model, names = cast(ItemModel, fit.model), fit.layout.schema.names
+        model = cast(ItemModel, fit.model)
+        names = fit.layout.schema.names
         kind = (
             "Graded response"
             if model.sizes.max() > 2
@@ -176,10 +178,8 @@ class ItemResponseDefinition(LikelihoodDefinition):
             if self.equal_slopes
             else "Two-parameter logistic"
         )
-        slopes, steps = (
-            fit.array("slopes_"),
-            np.split(_difficulties(fit), (model.sizes - 1).cumsum()[:-1]),
-        )
+        slopes = fit.array("slopes_")
+        steps = np.split(_difficulties(fit), (model.sizes - 1).cumsum()[:-1])
         rows = [
             [
                 name,

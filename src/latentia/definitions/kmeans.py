@@ -99,7 +99,9 @@ class KMeansDefinition(Definition):
 
     def model(self, layout: Layout, like: Batch | None = None, plain_rows: int = 0) -> ClusterModel:
         """`like` is some of the training rows, which tell what a pass will cost."""
-        d, scale, cosine = len(layout.families), self._scale(layout), self.metric == "cosine"
+        d = len(layout.families)
+        scale = self._scale(layout)
+        cosine = self.metric == "cosine"
         deviations = layout.profile.deviation / (1.0 if scale is None else scale)
         variance = 1 / d if cosine else float(np.mean(deviations**2))
         options = {"seeding": self._seeding(), "cosine": cosine, "fixed": bool(self.held)}
@@ -152,7 +154,8 @@ class KMeansDefinition(Definition):
             and self._seeding() is geometry.seed_quickly
         )
         model = self.model(layout, rows, len(data.counted) * (is_plain and is_usual))
-        k, centres = self.k, None
+        k = self.k
+        centres = None
         if given.assignment is not None:
             cost = model.engine_hints.cost._replace(row=30.0 * model.d)
             groups = Executor(mapped(given.assignment, self._measure(layout)), pool, cost)
@@ -168,7 +171,8 @@ class KMeansDefinition(Definition):
         """Label the rows against the centres as they are shown, which float32 has rounded."""
         if not isinstance(rows, Batch) or fit.training is None:
             return fit
-        model, centres = self.model(fit.layout, head(rows)), fit.params
+        model = self.model(fit.layout, head(rows))
+        centres = fit.params
 
         def label(batch: Batch) -> tuple[Array, float]:
             labels, losses = model.nearest(centres, batch)
@@ -200,7 +204,8 @@ class KMeansDefinition(Definition):
         return Moments(centres.mean(axis=0), centres.std(axis=0), np.full(self.k, 1 / self.k))
 
     def describe(self, fit: Fit, errors: Attributes | None = None) -> Description:
-        centres, spreads = fit.array(_CENTRES).astype(float), fit.layout.profile.deviation
+        centres = fit.array(_CENTRES).astype(float)
+        spreads = fit.layout.profile.deviation
         traits = [
             ColumnProfile(name, a, centres[:, a], None, None, spreads[a], self.metric)
             for a, name in enumerate(fit.layout.schema.names)

@@ -21,13 +21,14 @@ def uncorrelated(attributes: Attributes) -> Array:
 
 
 def describe_factors(fit: Fit, form: str, *, is_oblique: bool) -> Description:
-    k, names, noise = fit.definition.k, fit.layout.schema.names, fit.array("noise_variance_")
-    common, correlations = (
-        (uncorrelated(fit.attributes) ** 2).sum(axis=0),
-        fit.array("factor_correlation_"),
-    )
+    k = fit.definition.k
+    names = fit.layout.schema.names
+    noise = fit.array("noise_variance_")
+    common = (uncorrelated(fit.attributes) ** 2).sum(axis=0)
+    correlations = fit.array("factor_correlation_")
     variances = np.where(noise > 0, common + noise, 1.0)
-    loadings, explained = (fit.array("components_") / np.sqrt(variances)).T, common / variances
+    loadings = (fit.array("components_") / np.sqrt(variances)).T
+    explained = common / variances
     shares = (loadings * (loadings @ correlations)).mean(axis=0)  # of all the standardized variance
     best = np.argsort(-explained, kind="stable")[:_COLUMNS]
     sizes = np.abs(loadings[best])
@@ -53,7 +54,8 @@ def describe_factors(fit: Fit, form: str, *, is_oblique: bool) -> Description:
 
 
 def _table(fit: Fit, loadings: Array, explained: Array, shares: Array, order: Array) -> Section:
-    names, rows = fit.layout.schema.names, []
+    names = fit.layout.schema.names
+    rows = []
     for a in order:
         own = fit.array("mean_")[a], np.sqrt(fit.array("noise_variance_")[a])
         in_units = (number(value, fit.layout.profile.deviation[a]) for value in own)

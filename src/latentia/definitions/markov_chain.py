@@ -110,7 +110,9 @@ class ChainDefinition(ComponentDefinition):
         return Transitions(*shared, is_stationary=self.initial == "stationary")
 
     def _chances(self, given: Attributes, otherwise: Array) -> Array:
-        chances, k, names = otherwise.astype(np.float64), self.k, given.keys() & self.mixing_names
+        chances = otherwise.astype(np.float64)
+        k = self.k
+        names = given.keys() & self.mixing_names
         if "transmat_" in names:
             chances[:-1] = checked_shares("each line of transmat_", given["transmat_"], (k, k))
         if "startprob_" in names:
@@ -118,7 +120,8 @@ class ChainDefinition(ComponentDefinition):
         return chances
 
     def mixing(self, layout: Layout, given: Attributes, otherwise: Any) -> Any:
-        chain, k = self.chain(layout), self.k
+        chain = self.chain(layout)
+        k = self.k
         chances = chain.completed(self._chances(given, chain.typical(otherwise)))
         if (design := self._driving(layout)) is None:
             return chances
@@ -131,7 +134,8 @@ class ChainDefinition(ComponentDefinition):
         return Logits(chances[-1], odds - np.einsum("iia->ia", odds)[:, None])
 
     def export_chain(self, layout: Layout, mixing: Any) -> dict[str, Tree]:
-        found, k = _by_attribute(self.chain(layout).typical(mixing)), self.k
+        found = _by_attribute(self.chain(layout).typical(mixing))
+        k = self.k
         if design := self._driving(layout):
             slopes, intercepts = design.export(mixing.odds.reshape(k * k, -1))
             found |= zip(_LOGIT, (slopes.reshape(k, k, -1), intercepts.reshape(k, k)), strict=True)
@@ -214,7 +218,10 @@ def _by_attribute(mixing: Array) -> dict[str, Tree]:
 
 
 def _transitions(fit: Fit, remark: str) -> Section:
-    moves, first, titles, rows = fit.array("transmat_"), fit.array("startprob_"), fit.titles, []
+    moves = fit.array("transmat_")
+    first = fit.array("startprob_")
+    titles = fit.titles
+    rows = []
     for j, share in enumerate(long_run_shares(first, moves)):
         leaving = np.delete(moves[j], j).sum()
         stay = number(1 / leaving, 10.0) if leaving > 1e-12 else "for good"

@@ -133,7 +133,8 @@ class RegressionDefinition(ComponentDefinition):
 
         def learn(rows: Rows) -> Layout:
             check_support(schema := data.schema, data.families, data.everything)
-            scan, d = data.scan(pool), len(schema.columns)
+            scan = data.scan(pool)
+            d = len(schema.columns)
             profile = survey(scan.over(mapped(rows, with_target)), [*schema.names, "y", "trials"])
             design = Design.learn(scan, schema.columns, first, profile.mean)
             other = (
@@ -315,7 +316,8 @@ def target_of(fit: Fit) -> str:
 
 def positions(option: str, given: object, schema: Schema, *others: str) -> Array:
     """Of the columns that an option names, in the table's order. Each of `others` is -1."""
-    names, found = schema.names, set[int]()
+    names = schema.names
+    found = set[int]()
     for column in column_list(given):
         if isinstance(column, int | np.integer) and 0 <= column < len(names):
             column = names[column]

@@ -195,7 +195,8 @@ class RegressionMixtureDefinition(RegressionDefinition):
                 )
 
     def describe(self, fit: Fit, errors: Attributes | None = None) -> Description:
-        weights, shares = fit.array("weights_"), np.asarray(fit.shares)
+        weights = fit.array("weights_")
+        shares = np.asarray(fit.shares)
         are_persons = (
             PERSONS.flag in fit.notes.roles
             or bool(column_list(self.random_effects))
@@ -229,7 +230,8 @@ class RegressionMixtureDefinition(RegressionDefinition):
                 "A line is the change in the log odds that a row can only be 0.",
             )
         if column_list(self.random_effects):
-            names, matrices = self._effects(fit.layout).names, fit.array("random_covariance_")
+            names = self._effects(fit.layout).names
+            matrices = fit.array("random_covariance_")
             sizes = np.sqrt(np.einsum("jaa->aj", matrices))
             lines = [(f"deviation of {name}", own) for name, own in zip(names, sizes, strict=True)]
             lines += [

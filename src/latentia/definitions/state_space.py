@@ -185,7 +185,8 @@ class StateSpaceDefinition(LikelihoodDefinition):
         )
 
     def moments(self, layout: Layout, attributes: Attributes) -> Moments:
-        loadings, mean = attributes[LOADINGS], attributes.get(FIRST[0], np.zeros(self.k))
+        loadings = attributes[LOADINGS]
+        mean = attributes.get(FIRST[0], np.zeros(self.k))
         variances = np.diag(attributes[NOISE]) + (loadings @ attributes[SHOCKS] * loadings).sum(
             axis=1
         )
@@ -194,7 +195,8 @@ class StateSpaceDefinition(LikelihoodDefinition):
         )
 
     def describe(self, fit: Fit, errors: Attributes | None = None) -> Description:
-        names, radius = fit.layout.schema.names, np.abs(np.linalg.eigvals(fit.array(MOVES))).max()
+        names = fit.layout.schema.names
+        radius = np.abs(np.linalg.eigvals(fit.array(MOVES))).max()
         memory = "A shock never fades."
         if radius < 1 - 1e-9:
             memory = (
@@ -213,7 +215,8 @@ class StateSpaceDefinition(LikelihoodDefinition):
 
 
 def _columns(fit: Fit) -> Section:
-    names, noise = fit.layout.schema.names, np.sqrt(np.diag(fit.array(NOISE)))
+    names = fit.layout.schema.names
+    noise = np.sqrt(np.diag(fit.array(NOISE)))
     rows = [
         [
             name,

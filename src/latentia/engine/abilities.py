@@ -141,8 +141,10 @@ class Abilities:
         self.model = model
         self.nat: float | None = None
         self.without_prior: Callable[[], Abilities] | None = None
-        hints, self.is_custom = hints_of(model), not has(model, HasHints)
-        self.cost, self.effort = hints.cost, hints.effort_at(effort)
+        hints = hints_of(model)
+        self.is_custom = not has(model, HasHints)
+        self.cost = hints.cost
+        self.effort = hints.effort_at(effort)
         self.rises, self.rounding, overshoots = hints.rises, hints.rounding, hints.overshoots
         self.hard = has(model, MayBeHard) and bool(model.hard)
         self.log_prior = model.log_prior if has(model, HasPrior) else None

@@ -43,15 +43,19 @@ class Checkpoint:
 
     def __init__(self, file: BinaryIO, warn: Callable[[str], None]) -> None:
         """The file stands after its heading. A last record that is cut short is dropped."""
-        self._file, self._lock, self._warn = file, threading.Lock(), warn
+        self._file = file
+        self._lock = threading.Lock()
+        self._warn = warn
         self._has_room = True
         self.positions: dict[bytes, tuple[int, int]] = {}
-        end, length = file.tell(), os.fstat(file.fileno()).st_size
+        end = file.tell()
+        length = os.fstat(file.fileno()).st_size
         while len(header := file.read(_HEADER.size)) == _HEADER.size:
             key, size, checksum = _HEADER.unpack(header)
             if file.tell() + size > length or zlib.crc32(key + file.read(size)) != checksum:
                 break
-            self.positions[key], end = (file.tell() - size, size), file.tell()
+            self.positions[key] = (file.tell() - size, size)
+            end = file.tell()
         file.truncate(end)
 
     def read(self, key: bytes) -> Any:
@@ -91,7 +95,8 @@ def recording(path: Path, job: str, warn: Callable[[str], None]) -> Iterator[Che
     with open(path, "a+b", buffering=0) as file:
         file.seek(0)
         found = file.read(len(heading) + 1)
-        is_ours, has_work = _MAGIC.startswith(found[: len(_MAGIC)]), len(found) > len(heading)
+        is_ours = _MAGIC.startswith(found[: len(_MAGIC)])
+        has_work = len(found) > len(heading)
         if not is_ours or (has_work and not found.startswith(heading)):
             what = "the checkpoint of another job" if is_ours else "not a checkpoint"
             raise ValueError(f"{path} is {what}; remove it, or choose another path")
@@ -108,7 +113,8 @@ def recording(path: Path, job: str, warn: Callable[[str], None]) -> Iterator[Che
 
 def total_e_step(model: Any, params: Any, executor: Executor) -> Any:
     """The statistics and the objective of all the rows."""
-    checkpoint, cycles = _active.get(), executor.n_rows * executor.cost.row
+    checkpoint = _active.get()
+    cycles = executor.n_rows * executor.cost.row
     if checkpoint is None or cycles < _WORTH_KEEPING:
         return executor.total(partial(model.e_step, params))
     description = f"{type(model).__name__} {executor.n_rows} {executor.weight}".encode()

@@ -42,7 +42,8 @@ class Climb:
         has_tol = settings.tol != "auto"
         is_costly = cycles >= _COSTLY and self.grain > 1 and not has_tol
         self.solver = make_solver(settings.solver, abilities, is_costly=is_costly, has_tol=has_tol)
-        self.left, self.tolerance = GainLeft(), 0.0
+        self.left = GainLeft()
+        self.tolerance = 0.0
         self.trace: list[float] = []
         self.n_passes = 0
         self.converged = self.finished = self._collapsed = False
@@ -58,10 +59,8 @@ class Climb:
 
     def _description(self) -> bytes:
         """Models that agree at the start differ in their first step."""
-        model, job = (
-            self.abilities.model,
-            (replace(self.settings, callback=None), self.abilities.effort),
-        )
+        model = self.abilities.model
+        job = (replace(self.settings, callback=None), self.abilities.effort)
         numbers = trees.flatten([self.point, model.m_step(*self.point[:2])])
         return f"{type(model).__name__} {self.executor.n_rows} {job}".encode() + numbers.tobytes()
 
@@ -104,7 +103,8 @@ class Climb:
 
     def plain_step(self, proposal: Any) -> Point:
         """Evaluate the M-step's proposal, and hold it to EM's promise."""
-        before, after = self.point, self.evaluate(proposal)
+        before = self.point
+        after = self.evaluate(proposal)
         noise = self.abilities.rounding * self.executor.weight
         lowest = before.objective - _FALL * (abs(before.objective) + self.nat) - noise
         if shorten := self.abilities.shorten:
@@ -172,7 +172,9 @@ class Climb:
         )
 
     def _restore(self, state: State) -> None:
-        self.point, self.trace, self.n_passes = state.point, [*state.trace], state.n_passes
+        self.point = state.point
+        self.trace = [*state.trace]
+        self.n_passes = state.n_passes
         self.converged, self.finished, self._collapsed = state.flags
 
     def _run_from(self, state: State, leg: Leg) -> State:
@@ -181,13 +183,15 @@ class Climb:
         return self._state
 
     def _run(self, slack: float, rival: float, steps: int | None) -> None:
-        limit, callback = min(self.settings.max_iter, steps or math.inf), self.settings.callback
+        limit = min(self.settings.max_iter, steps or math.inf)
+        callback = self.settings.callback
         while not self.finished and len(self.trace) < limit:
             rough = max(slack * self.unit, _RACE * (rival - self.point.objective))
             if slack and self._is_within(rough):
                 return
             self.tolerance = max(rough, LEFT * self.nat if self.settings.tol == "auto" else 0.0)
-            before, self.point = self.point, self.solver.step(self)
+            before = self.point
+            self.point = self.solver.step(self)
             self.trace.append(self.point.objective)
             if callback:
                 callback(Step(self.point.params, self.point.objective, len(self.trace)))
@@ -229,7 +233,8 @@ class Climb:
     def result(self, search: SearchReport) -> Result[Any]:
         status = Status.CONVERGED if self.converged else Status.MAX_ITER
         status = Status.DEGENERATE if self.is_degenerate() else status
-        (params, stats, objective), trace = self.point, np.array(self.trace)
+        params, stats, objective = self.point
+        trace = np.array(self.trace)
         plain = objective - (self.abilities.log_prior(params) if self.abilities.log_prior else 0.0)
         return Result(
             params, objective, trace, status, len(trace), self.n_passes, search, plain, stats

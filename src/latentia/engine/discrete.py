@@ -43,10 +43,8 @@ class DiscreteModel(ABC, Generic[Params, Stats]):
         )  # NumPy is slow along a short axis
         top = joint.max(axis=0)
         if self.hard:
-            q, scores = (
-                (np.arange(len(joint))[:, None] == joint.argmax(axis=0)) * batch.weights,
-                top,
-            )
+            q = (np.arange(len(joint))[:, None] == joint.argmax(axis=0)) * batch.weights
+            scores = top
         else:
             with np.errstate(invalid="ignore"):  # an impossible row shows in the objective
                 q = np.exp(np.subtract(joint, top, out=joint), out=joint)
@@ -105,14 +103,17 @@ def elbo(model: DiscreteModel[Params, Any], params: Params, X: Any, q: Any) -> B
         >>> round(bound.elbo, 3), round(bound.kl, 3), round(bound.log_likelihood, 3)
         (-0.916, 0.223, -0.693)
     """
-    batch, q = as_batch(X), np.asarray(q, np.float64)
+    batch = as_batch(X)
+    q = np.asarray(q, np.float64)
     joint = _log_joint(model, params, batch)
     if q.shape != joint.shape:
         raise ValueError(f"q has shape {q.shape}, but the model's log joint has {joint.shape}")
     if not (q >= 0).all() or not np.allclose(q.sum(axis=1), 1):
         raise ValueError("each row of q must hold probabilities that add up to 1")
     counted = batch.weights > 0
-    q, joint, weights = q[counted], joint[counted], batch.weights[counted]
+    q = q[counted]
+    joint = joint[counted]
+    weights = batch.weights[counted]
     scores = scipy.special.logsumexp(joint, axis=1)
     held = np.where(q > 0, joint, 0.0)  # 0 log 0 is 0
     bound = (q * held - scipy.special.xlogy(q, q)).sum(axis=1)

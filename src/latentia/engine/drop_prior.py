@@ -26,7 +26,8 @@ def finish_winner(
 
     A fit that is far below `target` is taken only as far as a race would take it.
     """
-    abilities, objection = leader.abilities, ""
+    abilities = leader.abilities
+    objection = ""
     params, rows = leader.point.params, leader.executor.rows
     if len(rows) < executor.n_rows:
         params = abilities.soften(params, rows)

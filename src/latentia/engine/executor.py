@@ -47,7 +47,10 @@ class Executor:
     """
 
     def __init__(self, rows: Rows, pool: Pool, cost: Cost) -> None:
-        self.rows, self.pool, self.cost, self.n_rows = rows, pool, cost, len(rows)
+        self.rows = rows
+        self.pool = pool
+        self.cost = cost
+        self.n_rows = len(rows)
         self.batches: list[Batch] = []
         self._threads = pool
         if isinstance(rows, PartitionedRows):
@@ -55,7 +58,8 @@ class Executor:
         count = count_batches(len(rows), cost)
         if is_on_device(rows.X):  # the device has its own threads
             numbers = len(rows) * cost.width
-            count, self._threads = math.ceil(numbers / _DEVICE_NUMBERS), Pool(1)
+            count = math.ceil(numbers / _DEVICE_NUMBERS)
+            self._threads = Pool(1)
         self.batches = [rows]
         if count > 1:
             self.batches = batches.cached(rows, count, lambda rows: batches.split(rows, count))
@@ -97,7 +101,8 @@ class Executor:
     def _in_parts(
         self, parts: Partitions, method: Callable[..., Any], *arguments: Any
     ) -> Partitions:
-        pool, cost = self.pool if parts.is_local else None, self.cost
+        pool = self.pool if parts.is_local else None
+        cost = self.cost
 
         def run(batch: Batch) -> Any:
             with contextlib.nullcontext(pool) if pool else Pool(1) as own:

@@ -30,7 +30,8 @@ def _differences(first: Array, second: Array, third: Array) -> tuple[Array, Arra
 
 class InCoordinates:
     def __init__(self, coordinates: HasCoordinates, *iterates: Any) -> None:
-        self._coordinates, self._like = coordinates, iterates[-1]
+        self._coordinates = coordinates
+        self._like = iterates[-1]
         self._first, *later = map(coordinates.to_coordinates, iterates)
         self._change, self._bend = _differences(self._first, *later)
         self.length = math.sqrt(self._change.dot(self._change) / self._bend.dot(self._bend))

@@ -44,14 +44,14 @@ def check_model(model: Model[Any, Any], data: Any, *, groups: Any = None) -> Non
         Traceback (most recent call last):
         AssertionError: a weight does not count as that many copies...
     """
-    abilities, rng = Abilities(model), np.random.default_rng(0)
+    abilities = Abilities(model)
+    rng = np.random.default_rng(0)
     rows = as_rows(data, groups)
     starts, steps = (_STARTS, _STEPS) if len(rows) < _LARGE else (1, _FEW_STEPS)
-    settings, few = (
-        Settings(solver="plain", tol=0, max_iter=steps),
-        batching.rows_to_check(rows, rng),
-    )
-    still, is_flat = [], True
+    settings = Settings(solver="plain", tol=0, max_iter=steps)
+    few = batching.rows_to_check(rows, rng)
+    still = []
+    is_flat = True
     with Pool() as pool:
         for _ in range(starts):
             whole = Executor(rows, pool, abilities.cost)
@@ -71,7 +71,8 @@ def check_model(model: Model[Any, Any], data: Any, *, groups: Any = None) -> Non
 
 def _unchanged(before: Any, after: Any) -> dict[str, tuple[Array, Array]]:
     """For each array of floats, which entries could have moved and did not, and which did."""
-    found, ended = {}, dict(trees.named_leaves(after, "params"))
+    found = {}
+    ended = dict(trees.named_leaves(after, "params"))
     for name, old in trees.named_leaves(before, "params"):
         if trees.is_float(old) and np.shape(ended.get(name, ())) == np.shape(old):
             same = np.isclose(ended[name], old, rtol=1e-13, atol=0)

@@ -37,7 +37,8 @@ class QuasiNewton:
         self._count = 0
 
     def step(self, loop: Steps) -> Point:
-        proposal, self._waiting = loop.maximize(loop.point), self._waiting - 1
+        proposal = loop.maximize(loop.point)
+        self._waiting = self._waiting - 1
         if self._waiting > 0 or loop.left.latest < loop.tolerance:
             return loop.plain_step(proposal)
         place = self._coordinates.to_coordinates(loop.point.params)
@@ -56,7 +57,8 @@ class QuasiNewton:
         return np.asarray(others @ vector @ moves + moves @ vector @ others)
 
     def _learn(self, slope: _Slope) -> None:
-        before, self._before = self._before, slope
+        before = self._before
+        self._before = slope
         if before is None:
             room = np.clip(_MOST_NUMBERS // len(slope.place), 4, _MOST_PAIRS)
             self._pairs = np.empty((2, room, len(slope.place)))
@@ -71,7 +73,8 @@ class QuasiNewton:
 
     def _search(self, loop: Steps, slope: _Slope) -> Point | None:
         direction = slope.plain - self._corrected(slope.score)
-        rise, length = direction @ slope.score, min(1.0, _LONGEST / np.abs(direction).max())
+        rise = direction @ slope.score
+        length = min(1.0, _LONGEST / np.abs(direction).max())
         for _ in range(_TRIALS if 0 < rise < math.inf else 0):
             try:
                 vector = slope.place + length * direction

@@ -48,7 +48,8 @@ class Replay:
         after = self._before or state
         for own in [*self._skipped, leg]:
             after = climb(after, own)
-        self._before, self._skipped = None, []
+        self._before = None
+        self._skipped = []
         if (point := trees.flatten(after.point)).size == size:
             numbers = np.concatenate([point, [after.n_passes, *after.flags], after.trace])
             self._checkpoint.write(self._key, numbers, max(1, after.n_passes) * self._pass_cycles)

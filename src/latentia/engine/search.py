@@ -135,7 +135,8 @@ class Race:
             return
         left = self.abilities.effort.most_moves
         is_limited = left < math.inf
-        limit, improved = self.cycles + self.abilities.effort.cycles, True
+        limit = self.cycles + self.abilities.effort.cycles
+        improved = True
         while improved and left:
             is_frugal = is_limited or self.is_spent or self._steps == _FEWEST_STEPS
             context = MoveContext(sample, self.executor, rng, self._climb_aside, is_frugal)
@@ -145,7 +146,8 @@ class Race:
                 together = list(itertools.islice(moves, int(min(self.width, left))))
                 if not together:
                     return
-                improved, failures = self.enter(together), failures + len(together)
+                improved = self.enter(together)
+                failures = failures + len(together)
                 left -= len(together)
                 if self.is_spent and not improved and not is_frugal:
                     improved = True  # once more, for the moves that the fit shows a need for
@@ -192,13 +194,15 @@ class Search:
             self.race.enter([start])
 
     def own_starts(self, count: int) -> list[Start]:
-        varied, first = self.abilities.varied_start, self._n_own
+        varied = self.abilities.varied_start
+        first = self._n_own
         self._n_own += count
         numbered = enumerate(self.rng.spawn(count), first)
         return [lambda i=i, rng=rng: varied(self.sample, rng, i) for i, rng in numbered]  # type: ignore[misc]
 
     def explore(self, most_moves: int | None = None) -> None:
-        race, effort = self.race, self.abilities.effort
+        race = self.race
+        effort = self.abilities.effort
         while not self._has_enough():
             bound = effort.min_starts if self._n_own < effort.min_starts else effort.max_starts
             starts = self.own_starts(min(race.width, bound - self._n_own))
@@ -248,7 +252,8 @@ class Search:
 
     def _final(self, target: float) -> Race:
         """The sample's best optima, and a few moves, on all the rows or on a far larger sample."""
-        rows, width = self.executor.rows, self.sample.X.shape[1]
+        rows = self.executor.rows
+        width = self.sample.X.shape[1]
         size = max(8 * len(self.sample), min(_FINAL_ROWS, _FINAL_CELLS // width))
         if isinstance(rows, PartitionedRows) or (len(rows) > 2 * size and not is_on_device(rows.X)):
             rows = cached(

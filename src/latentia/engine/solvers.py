@@ -33,7 +33,9 @@ class Overrelaxed:
         self._before: Point | None = None
 
     def step(self, loop: Steps) -> Point:
-        proposal, before, self._before = loop.maximize(loop.point), self._before, loop.point
+        proposal = loop.maximize(loop.point)
+        before = self._before
+        self._before = loop.point
         return loop.plain_step(
             proposal if before is None else self._stretch(before, loop.point, proposal)
         )
@@ -54,13 +56,15 @@ class Squarem:
         """A wary solver takes plain steps unless the M-step reads the statistics alone."""
         own = abilities.coordinates
         self._path: Callable[..., Path] = Raw if own is None else partial(InCoordinates, own)
-        self._is_raw, self._is_wary = own is None, is_wary
+        self._is_raw = own is None
+        self._is_wary = is_wary
         self._has_collapsed = abilities.has_collapsed
         self._before: Any = None  # the parameters one plain step before the loop's
         self._cap, self._waiting = self._GROWTH, float(self._WARM_UP)
 
     def step(self, loop: Steps) -> Point:
-        proposal, self._waiting = loop.maximize(loop.point), self._waiting - 1
+        proposal = loop.maximize(loop.point)
+        self._waiting = self._waiting - 1
         nearly_done = loop.left.latest < loop.tolerance  # one more plain step can confirm it
         if self._waiting < 0 and not nearly_done:
             with np.errstate(all="ignore"):
@@ -73,7 +77,8 @@ class Squarem:
     def _extrapolate(self, loop: Steps, proposal: Any) -> Point | None:
         # A user's model may raise anything at a point that its author never meant it to see.
         outside = Exception if self._is_raw else (ValueError, ArithmeticError)
-        length, points = self._cap, []
+        length = self._cap
+        points = []
         try:
             if self._is_wary and self._remembers(loop, proposal):
                 return None
@@ -89,14 +94,16 @@ class Squarem:
         far, landed, *confirmed = points
         self._cap *= self._GROWTH if length == self._cap else 1
         loop.left.after_extrapolation(length, landed.objective - far.objective)
-        self._before, self._waiting = landed.params, 1 - len(confirmed)
+        self._before = landed.params
+        self._waiting = 1 - len(confirmed)
         for point in confirmed:
             loop.left.after_plain_step(point.objective - landed.objective, point.objective)
         return points[-1]
 
     def _remembers(self, loop: Steps, proposal: Any) -> bool:
         """Such an M-step could carry a leap's fault along, and never come back into the model."""
-        self._is_wary, self._waiting = False, math.inf
+        self._is_wary = False
+        self._waiting = math.inf
         other = loop.maximize(loop.point._replace(params=self._before))
         if not all(map(np.array_equal, trees.leaves(other), trees.leaves(proposal))):
             return True
@@ -105,7 +112,8 @@ class Squarem:
 
     def _land(self, loop: Steps, path: Path, length: float) -> list[Point]:
         """The far point and the steps from it, if they are to be kept."""
-        points, least = [loop.evaluate(path.at(length))], loop.point.objective
+        points = [loop.evaluate(path.at(length))]
+        least = loop.point.objective
         for _ in range(1 + self._is_raw):
             if not math.isfinite(points[-1].objective):
                 return []

@@ -20,13 +20,15 @@ class GainLeft:
         self._length = 0.0
 
     def after_plain_step(self, gain: float, objective: float) -> None:
-        self.gain, before = gain, self.latest
+        self.gain = gain
+        before = self.latest
         if gain <= _ROUNDING * abs(objective):
             self.estimate = self.latest = 0.0
             return
         rate = gain / self._previous
         self.latest = gain * max(rate / (1 - rate), self._length) if 0 <= rate < 1 else math.inf
-        self.estimate, self._previous = max(self.latest, before), gain
+        self.estimate = max(self.latest, before)
+        self._previous = gain
 
     def after_extrapolation(self, length: float, settling: float) -> None:
         """`settling` is the gain of the plain step that brought the extrapolation back."""
@@ -37,7 +39,8 @@ class GainLeft:
     def after_leap(self, gain: float) -> None:
         """A step that says nothing of EM's rate."""
         self.estimate = self.latest = math.inf
-        self.gain, self._previous = gain, math.nan
+        self.gain = gain
+        self._previous = math.nan
 
 
 def recent_gain(trace: list[float], least: int) -> float:

@@ -56,7 +56,8 @@ class _SerialBlas:
             os.register_at_fork(after_in_child=self._reset)
 
     def _reset(self) -> None:
-        self._lock, self._users = threading.Lock(), 0
+        self._lock = threading.Lock()
+        self._users = 0
 
     def acquire(self) -> None:
         with self._lock:
@@ -137,7 +138,9 @@ class Pool:
                     raise Cancelled
                 take(function(item))
             return
-        tickets, lock, turn = itertools.count(), threading.Lock(), 0
+        tickets = itertools.count()
+        lock = threading.Lock()
+        turn = 0
         waiting: dict[int, R] = {}
         failures: list[BaseException] = []
 

@@ -44,7 +44,8 @@ def map_leaves(function: Callable[..., Any], *trees: Any) -> Any:
 
 def _map_dicts(function: Callable[..., Any], trees: tuple[Any, ...]) -> Any:
     """A key that one of them lacks stands for zeros, as in a dict of counts."""
-    mapped, everyone = copy.copy(trees[0]), {key: tree[key] for tree in trees for key in tree}
+    mapped = copy.copy(trees[0])
+    everyone = {key: tree[key] for tree in trees for key in tree}
     for key, like in (_branches(everyone) or {}).items():
         same = (tree[key] if key in tree else map_leaves(_zero, like) for tree in trees)
         mapped[key] = map_leaves(function, *same)

@@ -170,7 +170,8 @@ class Estimator(BaseEstimator):
         return attributes.is_fitted(self)
 
     def __sklearn_tags__(self) -> Any:
-        tags, definition = super().__sklearn_tags__(), definition_class(type(self))
+        tags = super().__sklearn_tags__()
+        definition = definition_class(type(self))
         tags.input_tags.allow_nan = True
         families = vars(self).get("families", "multinomial")  # the one that takes sparse rows
         tags.input_tags.sparse = definition.takes_sparse and families == "multinomial"

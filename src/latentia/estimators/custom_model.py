@@ -73,7 +73,8 @@ def em(
         >>> print(round(lt.em(Mean(), [[1.0], [3.0], [np.nan]]).params, 1))
         2.0
     """
-    abilities, settings = Abilities(model), Settings(n_init, solver, tol, max_iter, callback)
+    abilities = Abilities(model)
+    settings = Settings(n_init, solver, tol, max_iter, callback)
     with Pool(n_jobs) as pool:
         rows = as_rows(data, groups)
         executor = executor_for(abilities, rows, pool, start, is_online=solver == "online")
@@ -143,11 +144,10 @@ def criteria(result: Result[Any], X: Any, *, groups: Any = None) -> dict[str, fl
     if not isinstance(result, Result):
         raise TypeError("criteria takes the result of em; an estimator has bic and aic")
     rows = rows_for(result, X, groups)
-    size, unit = custom_model.count_parameters(result.model, result.params, rows), row_weight(rows)
-    total, weight = (
-        float(result.model.e_step(result.params, rows)[1]),
-        float(by_unit(rows, rows.weights)[1].sum()),
-    )
+    size = custom_model.count_parameters(result.model, result.params, rows)
+    unit = row_weight(rows)
+    total = float(result.model.e_step(result.params, rows)[1])
+    weight = float(by_unit(rows, rows.weights)[1].sum())
     found = fitted_criteria(total, size, weight, unit)
     return {"log_likelihood": total, "n_parameters": size} | {
         key: found[key] for key in found if key != "icl"

@@ -124,7 +124,8 @@ class HMM(Clustering, Likelihood, Incremental, Estimator, definition=HMMDefiniti
 
         `previous` is the last line of an earlier call, or one for each sequence, to go on from.
         """
-        fit, arguments = fit_of(self), {"previous": previous, **per_row}
+        fit = fit_of(self)
+        arguments = {"previous": previous, **per_row}
         return prediction.for_each_row(
             fit, X, arguments, prediction.filtered, float, fit.definition.k
         )

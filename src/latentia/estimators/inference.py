@@ -92,7 +92,8 @@ def select(
         (2, 18)
     """
     if isinstance(estimator, Pipeline):
-        (name, last), first = estimator.steps[-1], clone(estimator[:-1])
+        name, last = estimator.steps[-1]
+        first = clone(estimator[:-1])
         grid = grid and {key.removeprefix(f"{name}__"): values for key, values in grid.items()}
         options: dict[str, Any] = {
             "grid": grid,
@@ -106,10 +107,8 @@ def select(
         return replace(inner, best=Pipeline([*first.steps, (name, inner.best)]))
     if not isinstance(estimator, Estimator):
         raise ValueError(f"select takes a Latentia estimator, not {type(estimator).__name__}")
-    definition, readings = (
-        definition_of(best := clone(estimator)),
-        Readings(X, arguments_of(estimator, y, fit_params)),
-    )
+    definition = definition_of(best := clone(estimator))
+    readings = Readings(X, arguments_of(estimator, y, fit_params))
     criterion = selection.checked_criterion(definition, criterion)
     if grid is None:
         usual = type(definition)().options | {definition.size_option: definition.k}

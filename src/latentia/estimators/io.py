@@ -117,17 +117,17 @@ def write_report(
 
     chosen = choice_of(fitted) if isinstance(fitted, Selection) else None
     fit = fit_of(estimator := fitted.best if chosen else fitted)
-    arguments, source = arguments_of(estimator, y, per_row), "the table"
+    arguments = arguments_of(estimator, y, per_row)
+    source = "the table"
     if is_partitioned(X):
-        (X, arguments, _), source = (
-            pieces_of(fit.definition, X, arguments).partitions.only([0]).run()[0],
-            "the table, drawn on its first part",
-        )
+        X, arguments, _ = pieces_of(fit.definition, X, arguments).partitions.only([0]).run()[0]
+        source = "the table, drawn on its first part"
     if fit.definition.argument(Role.TARGET) and (
         name := y if isinstance(y, str) else getattr(y, "name", None)
     ):
         fit = replace(fit, notes=fit.notes._replace(roles={**fit.notes.roles, "target": str(name)}))
-    rows, doubts = on_host(new_rows(fit, X, arguments)), [notice.message for notice in fit.warnings]
+    rows = on_host(new_rows(fit, X, arguments))
+    doubts = [notice.message for notice in fit.warnings]
     uses = columns.describe(columns.fitted_families(fit), fit.notes.ignored)
     page.write(
         page.Findings(

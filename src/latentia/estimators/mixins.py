@@ -133,7 +133,8 @@ class Regressing:
 
     def posterior(self, X: Any, y: Any, **per_row: Any) -> Any:
         """The (n, k) probabilities of the groups or states, given the targets."""
-        fit, arguments = fit_of(self), arguments_of(self, y, per_row)
+        fit = fit_of(self)
+        arguments = arguments_of(self, y, per_row)
         return prediction.for_each_row(fit, X, arguments, prediction.probabilities, float, fit.k)
 
     def assign(self, X: Any, y: Any, **per_row: Any) -> Any:
@@ -144,7 +145,8 @@ class Regressing:
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None, **per_row: Any) -> float:
         """R squared of `predict`."""
-        fit, arguments = fit_of(self), arguments_of(self, y, per_row, sample_weight=sample_weight)
+        fit = fit_of(self)
+        arguments = arguments_of(self, y, per_row, sample_weight=sample_weight)
         return prediction.r_squared(fit, counted_rows(fit, X, arguments), "y")
 
     def icl(self, X: Any, y: Any = None, sample_weight: Any = None, **per_row: Any) -> float:

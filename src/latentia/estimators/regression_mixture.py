@@ -123,7 +123,8 @@ class RegressionMixture(
 
     def effects(self, X: Any, y: Any, **per_row: Any) -> Any:
         """The (n, q) expected random effects of each row's person, beyond the component's coefficients."""
-        fit, arguments = fit_of(self), arguments_of(self, y, per_row)
+        fit = fit_of(self)
+        arguments = arguments_of(self, y, per_row)
         if "random_covariance_" not in fit.attributes:
             raise ValueError("the model has no random_effects")
         width = len(fit.definition.transform_names(fit.layout))

@@ -21,7 +21,8 @@ class Beliefs:
     """Normal distributions of the state, one for each row. An index or a slice gives some of them."""
 
     def __init__(self, lines: Any) -> None:
-        self._lines, self._k = lines, math.isqrt(lines.shape[-1])
+        self._lines = lines
+        self._k = math.isqrt(lines.shape[-1])
 
     @property
     def mean(self) -> Any:
@@ -145,7 +146,8 @@ class StateSpace(Imputing, Likelihood, Estimator, definition=StateSpaceDefinitio
 
         `previous` is the last belief of an earlier call, or one for each sequence, to go on from.
         """
-        fit, arguments = fit_of(self), {"previous": previous, **per_row}
+        fit = fit_of(self)
+        arguments = {"previous": previous, **per_row}
         found = prediction.for_each_row(
             fit, X, arguments, prediction.filtered, float, fit.k * (fit.k + 1)
         )
@@ -163,7 +165,8 @@ class StateSpace(Imputing, Likelihood, Estimator, definition=StateSpaceDefinitio
             raise ValueError(f"level must be between 0 and 1, such as 0.95, not {level!r}")
         fit = fit_of(self)
         lines, values = prediction.forecast(fit, counted_rows(fit, X, per_row), steps)
-        states, loadings = Beliefs(lines), fit.array("observation_matrix_")
+        states = Beliefs(lines)
+        loadings = fit.array("observation_matrix_")
         variances = (loadings @ states.covariance * loadings).sum(axis=2) + np.diag(
             fit.array("observation_covariance_")
         )

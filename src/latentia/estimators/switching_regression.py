@@ -121,7 +121,8 @@ class SwitchingRegression(
 
     def filter(self, X: Any, y: Any, *, previous: Any = None, **per_row: Any) -> Any:
         """The (n, k) probabilities of the states, given each row and those before it alone."""
-        fit, arguments = fit_of(self), arguments_of(self, y, per_row, previous=previous)
+        fit = fit_of(self)
+        arguments = arguments_of(self, y, per_row, previous=previous)
         return prediction.for_each_row(
             fit, X, arguments, prediction.filtered, float, fit.definition.k
         )

@@ -56,7 +56,9 @@ class BlockFamily(ABC, Generic[P]):
     smoothing: float = 0.0  # share of each row that a start spreads over all components
 
     def __init__(self, block: Block) -> None:
-        self.block, self.profile, self.d = block, block.profile, len(block.columns)
+        self.block = block
+        self.profile = block.profile
+        self.d = len(block.columns)
         self.row_cycles = 2.0 * self.d  # for each component
         self.step_cycles = 0.0  # for each component and batch, if that is more than usual
         self.has_rules = bool(block.redundancy.dropped.size)  # that left a column out

@@ -38,7 +38,8 @@ class Covariances:
     def __init__(
         self, code: str, profile: Profile, reg_covar: float, one_unit: bool, prior: Prior, k: int
     ) -> None:
-        spread, d = profile.spread, len(profile.spread)
+        spread = profile.spread
+        d = len(profile.spread)
         self.structure = Structure(code if d > 1 else code[0] + "II")  # one column: only a volume
         self.spread = np.where(spread > 0, spread, np.sqrt(reg_covar))
         self.scale = np.full(d, self.spread.min()) if one_unit and d else self.spread
@@ -191,10 +192,12 @@ class Covariances:
     def _try(self, scaled: Array) -> tuple[Array, Array, Array, Array, float]:
         if scaled.ndim == 2 or len(self.scale) < _LAPACK_FROM:
             return kernels.covariances.factorize(scaled, self.scale, self.spread)
-        whiten, sound = np.empty_like(scaled), np.empty(len(scaled), bool)
+        whiten = np.empty_like(scaled)
+        sound = np.empty(len(scaled), bool)
         for j, matrix in enumerate(scaled):
             lower, fault = scipy.linalg.lapack.dpotrf(matrix, lower=True)
-            whiten[j], sound[j] = scipy.linalg.lapack.dtrtri(lower, lower=True)[0], not fault
+            whiten[j] = scipy.linalg.lapack.dtrtri(lower, lower=True)[0]
+            sound[j] = not fault
         whiten[~sound] = np.eye(len(self.scale))
         whiten /= self.scale
         constants = np.log(np.diagonal(whiten, axis1=1, axis2=2) / np.sqrt(2 * np.pi)).sum(axis=1)

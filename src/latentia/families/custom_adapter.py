@@ -56,12 +56,12 @@ class Adapter:
             raise ValueError(
                 f"the family {kind.__name__} needs both statistics and m_step, or neither"
             )
-        self.kind, self.name, self.distribution = kind, kind.name, kind.Parameters
-        self.attributes, self.support, self.is_discrete = (
-            attributes_of(kind),
-            kind.support,
-            kind.is_discrete,
-        )
+        self.kind = kind
+        self.name = kind.name
+        self.distribution = kind.Parameters
+        self.attributes = attributes_of(kind)
+        self.support = kind.support
+        self.is_discrete = kind.is_discrete
         self.takes_censored = writes(kind, "log_survival")
         self.is_relative = "direction" in kind.parameters.values()
 
@@ -82,21 +82,18 @@ class Adapted(BlockFamily[Any]):
     def __init__(self, block: Block, kind: type[Family]) -> None:
         super().__init__(block)
         self.own, self.ranges = kind(), Ranges(kind, self.profile)
-        self.name, self.distribution, self.is_discrete = (
-            kind.name,
-            kind.Parameters,
-            kind.is_discrete,
-        )
+        self.name = kind.name
+        self.distribution = kind.Parameters
+        self.is_discrete = kind.is_discrete
         self.takes_newton_steps, self._measures = True, False
         self.takes_censored = writes(kind, "log_survival")
-        self.smoothing, self.prior_part = (
-            0.01 * kind.is_discrete,
-            "" if kind.is_discrete else "spreads",
-        )
+        self.smoothing = 0.01 * kind.is_discrete
+        self.prior_part = "" if kind.is_discrete else "spreads"
         self.row_cycles = self.d * (
             3.0 if kind.takes_rows else 40.0 if writes(kind, "m_step") else 200.0
         )
-        self.step_cycles, self.rounding = 3e5, 1e-9 * self.d
+        self.step_cycles = 3e5
+        self.rounding = 1e-9 * self.d
         has_prior = bool(self.prior_part and block.k > 1 and block.prior.spreads)
         self._seen = _SEEN * block.prior.spreads / block.prior.n_rows if has_prior else 0.0
 
@@ -166,7 +163,8 @@ class Adapted(BlockFamily[Any]):
 
     def _slopes(self, p: Any, data: Rows, weights: Array, *, is_whole: bool) -> tuple[Array, Array]:
         """The gradient and minus the Hessian, or only its diagonal, by central differences."""
-        centre, here = self.ranges.coordinates(p), self._logs(p, data)
+        centre = self.ranges.coordinates(p)
+        here = self._logs(p, data)
         moves = _NUDGE * np.eye(size := self.ranges.size)
 
         def gain(move: Array) -> Array:
@@ -187,7 +185,8 @@ class Adapted(BlockFamily[Any]):
         weight = q @ (
             np.ones((len(data.x), self.ranges.n_units)) if data.seen is None else data.seen
         )
-        pairs, stats = [*zip(self._each(params), q, strict=True)], Stats(weight)
+        pairs = [*zip(self._each(params), q, strict=True)]
+        stats = Stats(weight)
         if is_own := self._has_own_step(data):
             each = [self._sums(p, data, weights) for p, weights in pairs]
             stats = stats._replace(
@@ -234,7 +233,8 @@ class Adapted(BlockFamily[Any]):
                 [own @ self._logs(p, data) for p, own in zip(self._each(params), q, strict=True)]
             )
 
-        here, merit = self.ranges.coordinates(params), merits(params)
+        here = self.ranges.coordinates(params)
+        merit = merits(params)
         reach = np.ones(merit.shape)
         for _ in range(_START_STEPS):
             params = self.ranges.parameters(here)
@@ -246,7 +246,8 @@ class Adapted(BlockFamily[Any]):
             )
             step *= reach[..., None]
             is_better = (new := merits(self.ranges.parameters(here + step))) >= merit
-            here, merit = here + step * is_better[..., None], np.maximum(new, merit)
+            here = here + step * is_better[..., None]
+            merit = np.maximum(new, merit)
             reach = np.where(is_better, 1.0, reach / 3)
             if np.abs(step).max() < _SETTLED:
                 break

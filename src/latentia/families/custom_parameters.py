@@ -33,15 +33,16 @@ class Ranges:
     or the whole row. A probability is a squared sine, so that one on its way to 0 does not run off."""
 
     def __init__(self, kind: type[Family], profile: Profile) -> None:
-        self.kind, self.within, d = kind, [*kind.parameters.values()], len(profile.mean)
-        self.mean, self.spread = profile.mean, np.where(profile.spread > 0, profile.spread, 1.0)
+        self.kind = kind
+        self.within = [*kind.parameters.values()]
+        d = len(profile.mean)
+        self.mean = profile.mean
+        self.spread = np.where(profile.spread > 0, profile.spread, 1.0)
         self.shapes = [(d,) if is_by_column(kind, own) else () for own in self.within]
         sizes = [d if shape and kind.takes_rows else 1 for shape in self.shapes]
-        self.n_units, self.size, self._ends = (
-            1 if kind.takes_rows else d,
-            sum(sizes),
-            np.cumsum(sizes),
-        )
+        self.n_units = 1 if kind.takes_rows else d
+        self.size = sum(sizes)
+        self._ends = np.cumsum(sizes)
         self.n_free = self.n_units * self.size - self.within.count("direction")
 
     def middle(self) -> Any:
@@ -73,7 +74,8 @@ class Ranges:
         return np.concatenate(parts, axis=-1)
 
     def parameters(self, coordinates: Array) -> Any:
-        values, parts = [], np.split(coordinates, self._ends[:-1], axis=-1)
+        values = []
+        parts = np.split(coordinates, self._ends[:-1], axis=-1)
         for within, shape, part in zip(self.within, self.shapes, parts, strict=True):
             value = part.reshape(*part.shape[:-2], *shape)
             if within == "location":

@@ -103,7 +103,8 @@ class Design(NamedTuple):
             return np.asarray(((cells.T * batch.weights) @ cells).toarray())
 
         sums = executor.total(products) / executor.weight
-        shift, moments = sums[-1, :-1], sums[:-1, :-1]
+        shift = sums[-1, :-1]
+        moments = sums[:-1, :-1]
         kept, basis = _orthonormal(moments - np.outer(shift, shift), np.diag(moments))
         white = raw._replace(kept=kept, centre=(origin + shift)[kept], basis=basis)
 
@@ -132,7 +133,8 @@ class Design(NamedTuple):
         return [self.names[t] for t in self.dropped]
 
     def centred(self, X: Array) -> Array:
-        cells, codes = X[:, self.columns[self.kept]], self.levels[self.kept]
+        cells = X[:, self.columns[self.kept]]
+        codes = self.levels[self.kept]
         return np.asarray(np.where(codes < 0, cells, cells == codes) - self.centre)
 
     def matrix(self, X: Array) -> Array:
@@ -145,14 +147,13 @@ class Design(NamedTuple):
         """The kept terms with only the numbers centred, and ones. Each row has an entry for each column."""
         columns, codes = self.columns[self.kept], self.levels[self.kept]
         used = np.unique(columns)
-        places, values = (
-            np.full((len(X), len(used) + 1), len(columns)),
-            np.ones((len(X), len(used) + 1)),
-        )
+        places = np.full((len(X), len(used) + 1), len(columns))
+        values = np.ones((len(X), len(used) + 1))
         for b, a in enumerate(used):
             own = np.flatnonzero(columns == a)
             if codes[own[0]] < 0:
-                places[:, b], values[:, b] = own[0], X[:, a] - self.centre[own[0]]
+                places[:, b] = own[0]
+                values[:, b] = X[:, a] - self.centre[own[0]]
             else:
                 places[:, b] = own[np.minimum(np.searchsorted(codes[own], X[:, a]), len(own) - 1)]
                 values[:, b] = codes[places[:, b]] == X[:, a]
@@ -181,7 +182,8 @@ class Design(NamedTuple):
         return slopes, coefficients[:, -1] - slopes[:, self.kept] @ self.centre
 
     def restore(self, slopes: Array, intercepts: Array) -> Array:
-        kept, units = slopes[:, self.kept], np.abs(self.basis).max(axis=1, initial=0.0)
+        kept = slopes[:, self.kept]
+        units = np.abs(self.basis).max(axis=1, initial=0.0)
         turned = np.linalg.solve(self.basis / units[:, None], (kept / units).T).T
         return np.column_stack([turned, intercepts + kept @ self.centre])
 
@@ -231,7 +233,8 @@ def _orthonormal(covariance: Array, squares: Array) -> tuple[Array, Array]:
         basis = np.triu(np.linalg.inv(np.linalg.cholesky(covariance)).T)
         if (_EXPLAINED * (squares @ basis**2) < 1).all():
             return np.arange(len(basis)), basis
-    basis, kept = np.zeros(covariance.shape), list[int]()
+    basis = np.zeros(covariance.shape)
+    kept = list[int]()
     for t in range(len(covariance)):
         earlier = basis[:t, :t]
         overlaps = covariance[t, :t] @ earlier

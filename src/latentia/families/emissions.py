@@ -48,7 +48,8 @@ class Emissions:
 
     def split(self, batch: Batch) -> list[Any]:
         """What each family reads."""
-        X, is_whole = batch.X, len(self.families) == 1 and self.d == batch.X.shape[1]
+        X = batch.X
+        is_whole = len(self.families) == 1 and self.d == batch.X.shape[1]
         return [
             family.read(X if is_whole else read_only(X.take(own, axis=1)), arrays_of(batch))
             for family, own in self._each(self.columns)
@@ -58,7 +59,8 @@ class Emissions:
         return cached(batch, self.key, self._prepare)
 
     def _prepare(self, batch: Batch) -> list[Any]:
-        masks, found = batch.per_row.get(CENSORED), []
+        masks = batch.per_row.get(CENSORED)
+        found = []
         for family, X, own in self._each(self.split(batch), self.columns):
             if masks is not None and family.takes_censored:
                 found.append(family.prepare_censored(X, masks[:, own] & ~np.isnan(batch.X[:, own])))
@@ -186,7 +188,9 @@ class Emissions:
 
     def sample(self, params: Components, like: Batch, z: Array, rng: np.random.Generator) -> Batch:
         """A row from each of the components `z`, where -1 is the background, missing what `like` is."""
-        blocks, per_row, components = [], dict[str, Array](), np.maximum(z, 0)
+        blocks = []
+        per_row = dict[str, Array]()
+        components = np.maximum(z, 0)
         for family, own, X in self._each(params, self.split(like)):
             blocks.append(family.sample_like(own, X, components, rng))
             per_row |= family.sample_per_row(own, X, components, rng)

@@ -57,7 +57,8 @@ class Factors(BlockFamily[Params]):
         )
         self.q, self.d, self.shares_noise = q, len(self.redundancy.kept), shares_noise
         self.row_cycles = 40 + self.d * (q + 2) * (1 + q * bool(self.profile.missing.any())) / 2
-        self.step_cycles, self.rounding = 1e5, 1e-14 * self.d / _FLOOR
+        self.step_cycles = 1e5
+        self.rounding = 1e-14 * self.d / _FLOOR
         self._rounding = (self.profile.resolution / self.profile.spread) ** 2 / 12
         self._blur = min(1.0, block.prior.spreads) * self._rounding
         self._pull = block.prior.spreads * block.prior.row_weight
@@ -78,12 +79,11 @@ class Factors(BlockFamily[Params]):
 
     def _factors(self, params: Params, data: Rows) -> tuple[Array, Array, Array]:
         """Their (k, q, n) means, their covariances, and minus twice the rows' log densities."""
-        q, lines = self.q, params.lines.mT
+        q = self.q
+        lines = params.lines.mT
         scaled = lines / params.noise[:, None]
-        pulls, pairs = (
-            _times(scaled, data.cells),
-            self._over_seen(scaled[:, :, None] * lines[:, None], data),
-        )
+        pulls = _times(scaled, data.cells)
+        pairs = self._over_seen(scaled[:, :, None] * lines[:, None], data)
         doubts, volumes = inverted(pairs[:, :q, :q] + np.eye(q)[..., None])
         gaps = pulls[:, :q] - pairs[:, :q, q]
         means = (
@@ -103,8 +103,10 @@ class Factors(BlockFamily[Params]):
         joint -= self._factors(params, data)[2] / 2
 
     def _sums(self, means: Array, doubts: Array, data: Rows, posterior: Array) -> Stats:
-        q, terms = self.q, np.concatenate([means, np.ones((len(means), 1, means.shape[2]))], axis=1)
-        weighted, absent = terms * posterior[:, None], 0.0
+        q = self.q
+        terms = np.concatenate([means, np.ones((len(means), 1, means.shape[2]))], axis=1)
+        weighted = terms * posterior[:, None]
+        absent = 0.0
         if data.lacks is None:
             moments = weighted @ terms.mT
             moments[:, :q, :q] += doubts[..., 0] * moments[:, q:, q:]
@@ -142,7 +144,8 @@ class Factors(BlockFamily[Params]):
 
     def m_step(self, params: Params, stats: Stats) -> Params:
         """The factors' mean and covariance are set free for the step, and then taken into the lines."""
-        q, moments = self.q, stats.moments[:, None] - stats.absent
+        q = self.q
+        moments = stats.moments[:, None] - stats.absent
         gradient = stats.products - (moments @ params.lines[..., None])[..., 0]
         if np.ndim(stats.absent):
             lines = params.lines + newton_direction(
@@ -154,10 +157,8 @@ class Factors(BlockFamily[Params]):
         if self.shares_noise:
             squares, counts = (own.sum(axis=0) + 0 * own for own in (squares, counts))
         else:
-            squares, counts = (
-                squares + self._pull * _DRAWN * self._targets(params.noise),
-                counts + self._pull * _DRAWN,
-            )
+            squares = squares + self._pull * _DRAWN * self._targets(params.noise)
+            counts = counts + self._pull * _DRAWN
         noise = np.maximum(
             ratio(squares + self._pull * _USUAL, counts + self._pull, params.noise), _FLOOR
         )
@@ -252,7 +253,8 @@ class Factors(BlockFamily[Params]):
 
     def draw_missing(self, params: Params, X: Array, z: Array, rng: np.random.Generator) -> Array:
         """A new row misses its own conditional mean by as much as a missing cell does."""
-        posterior, new = np.eye(len(params.noise))[:, z], self.sample(params, z, rng)
+        posterior = np.eye(len(params.noise))[:, z]
+        new = self.sample(params, z, rng)
         misses = new - self.impute(params, np.where(np.isnan(X), np.nan, new), posterior)
         return np.asarray(self.impute(params, X, posterior) + misses)
 
@@ -261,7 +263,8 @@ class Factors(BlockFamily[Params]):
 
     def export(self, params: Params) -> FactorDistribution:
         """Each component's factors are turned to its principal axes, in units of the noise."""
-        loadings, spread = params.lines[..., :-1], self.profile.spread
+        loadings = params.lines[..., :-1]
+        spread = self.profile.spread
         loadings = (
             loadings
             @ np.linalg.eigh((loadings.mT / params.noise[:, None]) @ loadings)[1][..., ::-1]

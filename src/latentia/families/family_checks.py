@@ -45,7 +45,8 @@ def check_family(family: type[Family], X: Any) -> None:
         >>> lt.check_family(Exponential, np.random.default_rng(0).exponential(3, (500, 2)))
     """
     cells = np.array(X, np.float64).reshape(len(X), -1)
-    names, kind = [f"x{a}" for a in range(cells.shape[1])], Adapter(family)
+    names = [f"x{a}" for a in range(cells.shape[1])]
+    kind = Adapter(family)
     _require(np.isfinite(cells).all(), "X must have no missing cell")
     _require(not np.any(kind.outside(cells)), "outside marks some of the cells of X")
     with Pool(1) as pool:
@@ -85,12 +86,14 @@ def _climbed(own: Adapted, data: Rows, statistics: str) -> Any:
     params = own.first_step(params, own.start_statistics(params, data, ones))
     for _ in range(_STEPS):
         stats: Stats = own.statistics(params, data, ones)
-        before, params = merit(params), own.m_step(params, stats)
+        before = merit(params)
+        params = own.m_step(params, stats)
         fault = f"m_step lowered the likelihood; check it and {statistics}"
         _require(stats.sums is None or merit(params) > before - 1e-9 * (1 + abs(before)), fault)
         if abs(merit(params) - before) < 1e-12:
             break
-    centre, stats = own.to_coordinates(params), own.statistics(params, data, ones)
+    centre = own.to_coordinates(params)
+    stats = own.statistics(params, data, ones)
     for move in 1e-4 * np.eye(len(centre))[:50]:
         ahead, behind = (own.from_coordinates(centre + side * move, params) for side in (1, -1))
         slope = (merit(ahead) - merit(behind)) / 2e-4
@@ -107,7 +110,8 @@ def _climbed(own: Adapted, data: Rows, statistics: str) -> Any:
 
 def _check_total(own: Adapted, p: Any, cells: Array) -> None:
     """The table's range holds nearly all of a component that was fitted to it."""
-    grid, family = Grid(own.own, own.profile), own.own
+    grid = Grid(own.own, own.profile)
+    family = own.own
     x = family.prepare(grid.points)
     with np.errstate(all="ignore"):
         chances = np.nan_to_num(np.exp(family.log_density(x, p)) * grid.widths)
@@ -134,10 +138,8 @@ def _check_total(own: Adapted, p: Any, cells: Array) -> None:
 def _check_draws(own: Adapted, params: Any) -> None:
     """On rows of its own, the slope of a log density averages zero."""
     rows = own.sample(params, np.zeros(_DRAWS, int), np.random.default_rng(0))
-    data, centre = (
-        own.prepare(own.read(rows, {"weights": np.ones(_DRAWS)})),
-        own.to_coordinates(params),
-    )
+    data = own.prepare(own.read(rows, {"weights": np.ones(_DRAWS)}))
+    centre = own.to_coordinates(params)
     for move in 1e-4 * np.eye(len(centre))[:50]:
         ahead, behind = np.zeros((2, 1, _DRAWS))
         own.add_log_density(own.from_coordinates(centre + move, params), data, ahead)

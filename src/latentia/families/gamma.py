@@ -32,7 +32,8 @@ class Gamma(BlockFamily[Params]):
 
     def __init__(self, block: Block) -> None:
         super().__init__(block)
-        self.unit, self.rounding = self.profile.mean, 1e-14 * _LARGEST_SHAPE * self.d
+        self.unit = self.profile.mean
+        self.rounding = 1e-14 * _LARGEST_SHAPE * self.d
         self.varies = self.profile.spread > 0  # a constant has no density, and is left out
         self.has_rules = not self.varies.all()
 
@@ -51,7 +52,8 @@ class Gamma(BlockFamily[Params]):
         return Params(np.ones((k, self.d)), np.tile(self.unit, (k, 1)))
 
     def _coefficients(self, params: Params) -> Array:
-        shapes, rates = params.shapes, self.unit / params.scales
+        shapes = params.shapes
+        rates = self.unit / params.scales
         return np.hstack([shapes * np.log(rates) - scipy.special.gammaln(shapes), shapes, -rates])
 
     def add_log_density(self, params: Params, data: Any, joint: Array) -> None:
@@ -77,7 +79,8 @@ class Gamma(BlockFamily[Params]):
     def bound(self, params: Params, about: Params, stats: Array) -> float:
         """To second order in the shape at a fixed mean: the density's own terms would cancel."""
         weight, logs, sums = np.hsplit(stats, 3)
-        shapes, step = about.shapes, params.shapes - about.shapes
+        shapes = about.shapes
+        step = params.shapes - about.shapes
         mean, moved = self.means(about) / self.unit, self.means(params) / self.unit
         gap = weight * (np.log(mean) - 1) + sums / mean - logs
         first = weight * (np.log(shapes) - scipy.special.digamma(shapes)) - gap

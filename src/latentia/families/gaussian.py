@@ -76,10 +76,8 @@ class Gaussian(BlockFamily[Params]):
             X = take(X, self.redundancy.kept, axis=1) if self.redundancy.dropped.size else X
             return Rows(X, (own := kernels.device_rows.Resident(X)).has_missing, own)
         X = read_only(self.redundancy.narrow(X))
-        has_missing, is_wide = (
-            bool(X.size and np.isnan(X.max())),
-            self.d >= _WIDE and not self.structure.is_diagonal,
-        )
+        has_missing = bool(X.size and np.isnan(X.max()))
+        is_wide = self.d >= _WIDE and not self.structure.is_diagonal
         return Rows(X, has_missing, are_few=is_wide and len(X) <= _FEW and not has_missing)
 
     def prepare_censored(self, X: Array, censored: Array) -> Rows:
@@ -176,7 +174,8 @@ class Gaussian(BlockFamily[Params]):
     def statistics(self, params: Params, data: Rows, posterior: Array) -> Moments:
         mass, first, second = self.moments(params, data, posterior, posterior)
         for a, rows, z in () if data.limits is None else self._limits(params, data.limits):
-            shifts, whiten = posterior[:, rows] * hazard(z), params.shapes.whiten[:, a]
+            shifts = posterior[:, rows] * hazard(z)
+            whiten = params.shapes.whiten[:, a]
             first[:, a] += shifts.sum(axis=1) / whiten
             second[:, a] += (shifts * z).sum(axis=1) / whiten**2
         return mass, first, second
@@ -186,7 +185,8 @@ class Gaussian(BlockFamily[Params]):
         if data.has_missing or data.resident or len(posterior) * data.X.size > _SMALL:
             return self.statistics(params, data, posterior)
         centred = data.X - params.means[:, None]
-        first, weighted = (posterior[:, None] @ centred)[:, 0], centred * posterior[:, :, None]
+        first = (posterior[:, None] @ centred)[:, 0]
+        weighted = centred * posterior[:, :, None]
         if self.structure.is_diagonal:
             return posterior.sum(axis=1), first, np.einsum("jia,jia->ja", weighted, centred)
         return posterior.sum(axis=1), first, weighted.transpose(0, 2, 1) @ centred
@@ -206,7 +206,8 @@ class Gaussian(BlockFamily[Params]):
         return Params(means, self.covariances.improve(scatter, stats[0], None))
 
     def recentre(self, stats: Moments, about: Params, params: Params) -> Moments:
-        (mass, first, second), shift = stats, params.means - about.means
+        mass, first, second = stats
+        shift = params.means - about.means
         moved = first - mass[:, None] * shift
         if second.ndim == 2:
             return mass, moved, second - shift * (first + moved)
@@ -250,12 +251,14 @@ class Gaussian(BlockFamily[Params]):
 
     def score(self, params: Params, stats: Moments) -> Array:
         """The slope of the bound and the prior, in the order of `to_coordinates`."""
-        (mass, first, second), whiten = stats, params.shapes.whiten * self._sizes
+        mass, first, second = stats
+        whiten = params.shapes.whiten * self._sizes
         sums, weight = self.covariances.with_prior(second, mass, params.shapes)
         sums, first = sums / self._rescale, first / self._sizes
         if whiten.ndim == 2:
             return np.stack([whiten**2 * first, weight[:, None] - whiten**2 * sums], axis=2).ravel()
-        images, slopes = whiten @ sums, np.empty((*first.shape, self.d + 2))
+        images = whiten @ sums
+        slopes = np.empty((*first.shape, self.d + 2))
         slopes[:, :, 0] = (whiten.transpose(0, 2, 1) @ (whiten @ first[:, :, None]))[:, :, 0]
         slopes[:, :, 1] = weight[:, None] - np.einsum("jab,jab->ja", images, whiten)
         slopes[:, :, 2:] = -images * np.einsum("jaa->ja", whiten)[:, :, None]
@@ -330,10 +333,8 @@ class Gaussian(BlockFamily[Params]):
         stretch: Array | float = 1.0,
     ) -> Array:
         """A new row misses its own conditional mean by as much as a missing cell does."""
-        posterior, new = (
-            np.ascontiguousarray(np.eye(len(params.means))[:, z]),
-            self.sample(params, z, rng),
-        )
+        posterior = np.ascontiguousarray(np.eye(len(params.means))[:, z])
+        new = self.sample(params, z, rng)
         misses = new - self.impute(params, np.where(np.isnan(X), np.nan, new), posterior)
         return np.asarray(self.impute(params, X, posterior) + stretch * misses)
 
@@ -355,7 +356,8 @@ class Gaussian(BlockFamily[Params]):
         return GaussianDistribution(self.means(params), self.redundancy.matrices(covariances))
 
     def restore(self, distribution: Any) -> Params:
-        kept, covariances = self.redundancy.kept, np.asarray(distribution.covariances, np.float64)
+        kept = self.redundancy.kept
+        covariances = np.asarray(distribution.covariances, np.float64)
         means = np.asarray(distribution.means, np.float64).take(kept, axis=1)
         if not np.isfinite(means).all():
             raise ValueError("means must be finite")

@@ -32,12 +32,14 @@ class OfManyLevels(Information):
     def __init__(self, design: Design) -> None:
         columns = np.append(design.columns[design.kept], -1)
         is_level = columns == np.bincount(columns[:-1]).argmax()
-        self._levels, self._others = np.flatnonzero(is_level), np.flatnonzero(~is_level)
+        self._levels = np.flatnonzero(is_level)
+        self._others = np.flatnonzero(~is_level)
         self._turn = design.turn()
         self._back = np.linalg.inv(self._turn)
 
     def of(self, matrix: Matrix, weights: Array) -> Array:
-        cells, others = matrix.cells, matrix.cells[:, self._others]
+        cells = matrix.cells
+        others = matrix.cells[:, self._others]
         return np.stack(
             [np.column_stack([((cells.T * w) @ others).toarray(), w @ cells]) for w in weights]
         )
@@ -48,17 +50,20 @@ class OfManyLevels(Information):
         return levels[..., -1], levels[..., :-1], information[:, self._others, :-1]
 
     def times(self, information: Array, steps: Array) -> Array:
-        (diagonal, across, _), raw = self._parts(information), steps @ self._turn.T
+        diagonal, across, _ = self._parts(information)
+        raw = steps @ self._turn.T
         found = np.einsum("jab,jb->ja", information[..., :-1], raw[:, self._others])
         found[:, self._levels] += diagonal * raw[:, self._levels]
         found[:, self._others] += np.einsum("jab,ja->jb", across, raw[:, self._levels])
         return np.asarray(found @ self._turn)
 
     def newton(self, information: Array, gradients: Array, longest: float) -> Array:
-        (diagonal, across, inner), raw = self._parts(information), gradients @ self._back
+        diagonal, across, inner = self._parts(information)
+        raw = gradients @ self._back
         # A level that a component has not seen stays where it is, though turning left it some rounding.
         diagonal = diagonal + 1e-12 * diagonal.max(axis=1, keepdims=True) + 1e-200
-        shares, own = across / diagonal[..., None], raw[:, self._levels]
+        shares = across / diagonal[..., None]
+        own = raw[:, self._levels]
         left = raw[:, self._others] - np.einsum("jab,ja->jb", shares, own)
         steps = np.empty(raw.shape)
         steps[:, self._others] = first = newton_direction(inner - across.mT @ shares, left, np.inf)

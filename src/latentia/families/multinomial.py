@@ -45,7 +45,8 @@ class Multinomial(BlockFamily[Params]):
     def __init__(self, block: Block) -> None:
         super().__init__(block)
         self.total = float(self.profile.mean.sum())
-        self.row_cycles, self.rounding = 0.6 * min(self.d, self.total), 1e-14 * self.total
+        self.row_cycles = 0.6 * min(self.d, self.total)
+        self.rounding = 1e-14 * self.total
         self._extra = _EXTRA * block.prior.counts * block.prior.row_weight
 
     def prepare(self, X: Any) -> Rows:

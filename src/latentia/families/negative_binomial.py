@@ -61,18 +61,19 @@ class NegativeBinomial(BlockFamily[Params]):
         return Params(np.tile(self.profile.mean, (k, 1)), np.full((k, self.d), 5.0))
 
     def add_log_density(self, params: Params, data: Counts, joint: Array) -> None:
-        x, means, sizes = data.counts, params.means[:, data.columns], params.sizes[:, data.columns]
+        x = data.counts
+        means = params.means[:, data.columns]
+        sizes = params.sizes[:, data.columns]
         ways = -scipy.special.betaln(sizes, x + 1) - np.log(sizes + x)
         chances = x * np.log(means / (means + sizes) + TINY) - sizes * np.log1p(means / sizes)
         data.rows.add_products(ways + chances, joint)
 
     def statistics(self, params: Params, data: Counts, posterior: Array) -> Array:
         """(4, k, d): weight, counts, and two derivatives of log gamma(count + size) / gamma(size)."""
-        x, sizes = data.counts, params.sizes[:, data.columns]
-        first, second = (
-            scipy.special.digamma(x + sizes) - scipy.special.digamma(sizes),
-            scipy.special.zeta(2, x + sizes) - scipy.special.zeta(2, sizes),
-        )
+        x = data.counts
+        sizes = params.sizes[:, data.columns]
+        first = scipy.special.digamma(x + sizes) - scipy.special.digamma(sizes)
+        second = scipy.special.zeta(2, x + sizes) - scipy.special.zeta(2, sizes)
         terms = np.stack(np.broadcast_arrays(1.0, x, first, second)) * data.rows.weighted_sums(
             posterior
         )
@@ -83,7 +84,8 @@ class NegativeBinomial(BlockFamily[Params]):
 
     def m_step(self, params: Params, stats: Array) -> Params:
         """The best mean is the average whatever the size; the size takes a Newton step in its log."""
-        (weight, counts, first, second), sizes = stats, params.sizes
+        weight, counts, first, second = stats
+        sizes = params.sizes
         means = ratio(counts, weight, params.means)
         gradient = sizes * (first - weight * np.log1p(means / sizes))
         curvature = gradient + sizes**2 * second + weight * sizes * means / (sizes + means)

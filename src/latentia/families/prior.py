@@ -22,7 +22,8 @@ class Prior(NamedTuple):
         return self._replace(**{part: 0.0 for part in PARTS if part not in parts})
 
 
-NO_PRIOR, PARTS = Prior(), Prior._fields[:-2]
+NO_PRIOR = Prior()
+PARTS = Prior._fields[:-2]
 PULL = 2.0  # rows for each of d + 2, by which a covariance is drawn towards the others
 ROWS_NEEDED = 5  # for each dimension of a component, before maximum likelihood is to be trusted
 TOO_FEW_ROWS = "a group has too few rows for a spread of its own"

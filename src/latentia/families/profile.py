@@ -99,17 +99,16 @@ def _quartiles_and_gaps(X: Array) -> tuple[Array, Array]:
     quartiles = np.nan_to_num(
         np.take_along_axis(ordered, positions, axis=1).T.astype(np.float64, "C")
     )
-    gaps, noise = np.diff(ordered), _NOISE * np.finfo(X.dtype).eps * np.abs(ordered[:, 1:])
+    gaps = np.diff(ordered)
+    noise = _NOISE * np.finfo(X.dtype).eps * np.abs(ordered[:, 1:])
     return quartiles, np.where(gaps > noise, gaps, np.inf).min(axis=1, initial=np.inf)
 
 
 def _describe_dense(origin: Array, batch: Batch) -> _Tally:
     if isinstance(batch.X, np.ndarray) and batch.X.size <= _NOT_WORTH_COMPILING:
         cells = batch.X - origin
-        is_missing, ends = (
-            np.isnan(cells),
-            (np.fmin.reduce(cells, initial=np.inf), np.fmax.reduce(cells, initial=-np.inf)),
-        )
+        is_missing = np.isnan(cells)
+        ends = (np.fmin.reduce(cells, initial=np.inf), np.fmax.reduce(cells, initial=-np.inf))
         cells[is_missing] = 0.0
         return _Tally(batch.weights @ np.array([~is_missing, is_missing, cells, cells**2]), *ends)
     method = (
@@ -121,7 +120,8 @@ def _describe_dense(origin: Array, batch: Batch) -> _Tally:
 
 def _describe_sparse(batch: Batch) -> _Tally:
     X, weights = batch.X, batch.weights
-    seen, absent = np.full(X.shape[1], weights.sum()), np.zeros(X.shape[1])
+    seen = np.full(X.shape[1], weights.sum())
+    absent = np.zeros(X.shape[1])
     low, high = (np.ravel(end.toarray()) for end in (X.min(axis=0), X.max(axis=0)))
     return _Tally(
         np.stack([seen, absent, weights @ X, weights @ X.power(2)]),

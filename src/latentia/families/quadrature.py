@@ -20,8 +20,10 @@ class Grid:
             raise ValueError(
                 f"{type(family).__name__} takes whole rows, so it needs its own moments and sample"
             )
-        self.family, (low, high) = family, (profile.low, profile.high + family.is_discrete)
-        even, has_logs = np.linspace(low, high, _POINTS + 1), low > 0
+        self.family = family
+        low, high = (profile.low, profile.high + family.is_discrete)
+        even = np.linspace(low, high, _POINTS + 1)
+        has_logs = low > 0
         ratios = np.geomspace(
             np.where(has_logs, low, 1.0), np.where(has_logs, high, 1.0), _POINTS + 1
         )

@@ -65,7 +65,8 @@ class Effects(NamedTuple):
 
     @classmethod
     def of(cls, design: Design, has_intercept: bool, profile: Profile) -> "Effects":
-        own, is_number = profile.of(design.columns), design.levels < 0
+        own = profile.of(design.columns)
+        is_number = design.levels < 0
         units = np.where(
             is_number, own.spread if has_intercept else np.hypot(own.spread, own.mean), 1.0
         )
@@ -90,7 +91,9 @@ class MixedRegression(Regression):
 
     def __init__(self, block: Block, design: Design, form: Form, effects: Effects) -> None:
         super().__init__(block, design, form)
-        self.effects, self.information, self.q = effects, Information(), len(effects.turn)
+        self.effects = effects
+        self.information = Information()
+        self.q = len(effects.turn)
         self.key = self.key, *effects.names
         self._lower = np.tri(self.q, dtype=bool)
         self.row_cycles += 30 * self.q**2
@@ -98,7 +101,8 @@ class MixedRegression(Regression):
 
     def prepare(self, X: Observed) -> Any:
         """A row of no group is a group of its own."""
-        terms, n = self.effects.terms(X.predictors), len(X.y)
+        terms = self.effects.terms(X.predictors)
+        n = len(X.y)
         firsts = np.arange(n) if X.heads is None else np.flatnonzero(X.heads)
         own, across = (
             np.array([np.add.reduceat(line * others, firsts, axis=1) for line in terms])
@@ -119,7 +123,9 @@ class MixedRegression(Regression):
 
     def _posterior(self, params: Params, data: Any) -> tuple[Array, Array, Array, Array]:
         """The (k, q, groups) means of v, their covariances and log precisions; and the rows' errors."""
-        errors, roots, q = data.y - data.design.times(params.coefficients), params.roots, self.q
+        errors = data.y - data.design.times(params.coefficients)
+        roots = params.roots
+        q = self.q
         scaled = roots.mT / params.variances[:, None, None]
         pairs = np.einsum("jab,jdc->jacbd", scaled, roots).reshape(-1, q * q, q * q)
         doubts, logs = inverted(
@@ -144,8 +150,10 @@ class MixedRegression(Regression):
         )
 
     def statistics(self, params: Any, data: Any, posterior: Array) -> Stats:
-        (means, doubts, _, errors), (k, q, _) = self._posterior(params, data), params.roots.shape
-        plain, weights = self._sums(data, posterior, errors, 1.0), posterior[:, None, data.firsts]
+        means, doubts, _, errors = self._posterior(params, data)
+        k, q, _ = params.roots.shape
+        plain = self._sums(data, posterior, errors, 1.0)
+        weights = posterior[:, None, data.firsts]
         doubts *= weights[:, None]
         seconds = (doubts + (means * weights)[:, None] * means[:, :, None]).reshape(k, q * q, -1)
         by_doubt, by_second = (

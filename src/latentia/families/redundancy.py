@@ -39,10 +39,8 @@ class Redundancy(NamedTuple):
 
     @classmethod
     def constants(cls, profile: Profile) -> "Redundancy":
-        kept, dropped = (
-            np.flatnonzero(profile.deviation > 0),
-            np.flatnonzero(profile.deviation == 0),
-        )
+        kept = np.flatnonzero(profile.deviation > 0)
+        dropped = np.flatnonzero(profile.deviation == 0)
         return cls(kept, dropped, profile.mean[dropped], np.zeros((len(dropped), len(kept))))
 
     def widen(self, values: Array, *, shift: bool = True) -> Array:
@@ -81,7 +79,8 @@ class Redundancy(NamedTuple):
             return 0.0
         used = np.flatnonzero(self.slopes.any(axis=0))
         cells, sources = (to_host(take(X, own, axis=1)) for own in (self.dropped, self.kept[used]))
-        slopes, own = self.slopes[:, used], profile.of(self.dropped)
+        slopes = self.slopes[:, used]
+        own = profile.of(self.dropped)
         errors = np.abs(cells - self.intercepts - np.nan_to_num(sources) @ slopes.T)
         errors[np.isnan(sources) @ (slopes != 0).T] = 0.0  # such a row cannot be told
         sizes = np.abs(own.mean) + np.abs(slopes) @ np.abs(profile.mean[self.kept[used]])
@@ -104,7 +103,8 @@ def find_redundancy(executor: Executor, columns: Array, profile: Profile) -> Red
     last_digit = np.spacing(np.maximum(np.abs(profile.low), np.abs(profile.high)))
     constant = (profile.spread == 0) | (profile.high - profile.low <= 2 * last_digit)
     slopes = {int(a): np.zeros(len(columns)) for a in np.flatnonzero(constant)}
-    intercepts, varying = profile.mean.copy(), np.flatnonzero(~constant)
+    intercepts = profile.mean.copy()
+    varying = np.flatnonzero(~constant)
     # Later columns are the ones dropped, so the fullest go first.
     varying = varying[np.argsort(profile.missing[varying].round(12), kind="stable")]
     if 1 < len(varying) <= _MOST_COLUMNS:
@@ -113,13 +113,16 @@ def find_redundancy(executor: Executor, columns: Array, profile: Profile) -> Red
         complete = rows[~np.isnan(rows).any(axis=1)]
         enough = len(complete) > len(varying)  # fewer rows make any columns look collinear
         for a, found in _relations(complete) if enough else _copies(rows):
-            own, candidate, centre = varying[a], np.zeros(len(columns)), np.zeros(len(columns))
+            own = varying[a]
+            candidate = np.zeros(len(columns))
+            centre = np.zeros(len(columns))
             involved = [a, *np.flatnonzero(found)]
             cells = rows[:, involved]
             centre[varying[involved]] = cells[~np.isnan(cells).any(axis=1)].mean(axis=0)
             candidate[varying] = found
             if _holds(executor, columns, own, candidate, centre, profile.spread[own]):
-                slopes[int(own)], intercepts[own] = candidate, centre[own] - candidate @ centre
+                slopes[int(own)] = candidate
+                intercepts[own] = centre[own] - candidate @ centre
     dropped = np.array(sorted(slopes), np.intp)
     kept = np.setdiff1d(np.arange(len(columns)), dropped)
     matrix = np.array([slopes[a][kept] for a in dropped]).reshape(len(dropped), len(kept))
@@ -128,11 +131,13 @@ def find_redundancy(executor: Executor, columns: Array, profile: Profile) -> Red
 
 def _relations(rows: Array) -> list[tuple[int, Array]]:
     """Each column that earlier ones determine, with its slopes on all of them."""
-    d, centred = rows.shape[1], rows - rows.mean(axis=0)
+    d = rows.shape[1]
+    centred = rows - rows.mean(axis=0)
     norms = np.sqrt(np.einsum("ia,ia->a", centred, centred))
     unit = centred / np.where(norms > 0, norms, 1.0)
     left = np.diag(scipy.linalg.cholesky(unit.T @ unit + 1e-12 * np.eye(d))) ** 2
-    determined, free = np.flatnonzero((left < _EXPLAINED) & (norms > 0)), left >= _EXPLAINED
+    determined = np.flatnonzero((left < _EXPLAINED) & (norms > 0))
+    free = left >= _EXPLAINED
     if not determined.size or len(np.unique(rows, axis=0)) <= free.sum() + 1 < d:
         return []
     found = np.linalg.lstsq(unit[:, free], unit[:, determined])[0]
@@ -147,7 +152,8 @@ def _copies(rows: Array) -> list[tuple[int, Array]]:
     seen = (~np.isnan(rows)).astype(np.float64)
     centred = np.nan_to_num(rows - np.nansum(rows, axis=0) / np.maximum(seen.sum(axis=0), 1))
     sizes = np.maximum(np.abs(centred).max(axis=0), 1e-300)
-    unit, shared = centred / sizes, seen.T @ seen
+    unit = centred / sizes
+    shared = seen.T @ seen
     means = unit.T @ seen / np.maximum(shared, 1)  # [a, b] is of column a, in the rows that have b
     squares = (unit**2).T @ seen - shared * means**2
     products = unit.T @ unit - shared * means * means.T

@@ -75,10 +75,14 @@ class Regression(BlockFamily[Any]):
 
     def __init__(self, block: Block, design: Design, form: Form) -> None:
         super().__init__(block)
-        self.design, self.kind, self.shares_variance = design, form.kind, form.shares_variance
-        self.width, functionals = design.width, design.functionals(form.shared)
+        self.design = design
+        self.kind = form.kind
+        self.shares_variance = form.shares_variance
+        self.width = design.width
+        functionals = design.functionals(form.shared)
         self.ties = Ties(functionals) if len(functionals) and block.k > 1 else None
-        self.information, self.key = information_for(design), (form.kind, design.names)
+        self.information = information_for(design)
+        self.key = (form.kind, design.names)
         self.is_gaussian = form.kind == "gaussian"
         self.prior_part = "spreads" if self.is_gaussian else ""
         self.centre = float(self.profile.mean[0]) if self.is_gaussian else 0.0
@@ -103,7 +107,8 @@ class Regression(BlockFamily[Any]):
         return Observed(cells, y, per_row.get("trials", zeros + 1), offset, per_row.get("heads"))
 
     def prepare(self, X: Observed) -> Rows:
-        y, trials = (X.y - X.offset * self.is_gaussian - self.centre) / self.unit, X.trials
+        y = (X.y - X.offset * self.is_gaussian - self.centre) / self.unit
+        trials = X.trials
         if self.is_gaussian:
             constants = np.full(len(y), -0.5 * np.log(2 * np.pi) - np.log(self.unit))
         elif self.kind != "binomial":
@@ -165,7 +170,8 @@ class Regression(BlockFamily[Any]):
         return errors
 
     def _sums(self, data: Rows, posterior: Array, residuals: Array, curvature: Any) -> Stats:
-        design, weighted = data.design, posterior * residuals
+        design = data.design
+        weighted = posterior * residuals
         information = self.information.of(
             design, posterior if self.is_gaussian else posterior * curvature
         )

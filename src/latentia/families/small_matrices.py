@@ -7,9 +7,11 @@ from latentia.data.types import Array
 
 def inverted(matrices: Array) -> tuple[Array, Array]:
     """The inverses of (..., q, q, n) positive definite matrices, and their log determinants."""
-    swept, logs = matrices.copy(), np.zeros((*matrices.shape[:-3], matrices.shape[-1]))
+    swept = matrices.copy()
+    logs = np.zeros((*matrices.shape[:-3], matrices.shape[-1]))
     for a in range(matrices.shape[-2]):
-        line, pivot = swept[..., a, :, :].copy(), swept[..., a, a, :].copy()
+        line = swept[..., a, :, :].copy()
+        pivot = swept[..., a, a, :].copy()
         shares = line / pivot[..., None, :]
         swept -= line[..., :, None, :] * shares[..., None, :, :]
         swept[..., a, :, :] = swept[..., :, a, :] = shares

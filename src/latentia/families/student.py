@@ -39,7 +39,8 @@ class Student(BlockFamily[Params]):
     def __init__(self, block: Block) -> None:
         super().__init__(block)
         self.core = gaussian.Gaussian(block)
-        self.row_cycles, self.rounding = 2 * self.core.row_cycles + 60, 1e-10
+        self.row_cycles = 2 * self.core.row_cycles + 60
+        self.rounding = 1e-10
 
     def prepare(self, X: Array) -> tuple[gaussian.Rows, Array]:
         """The rows, and how many cells each has."""
@@ -55,7 +56,9 @@ class Student(BlockFamily[Params]):
         return np.fmin(distances, 1e300, out=distances)
 
     def add_log_density(self, params: Params, data: Any, joint: Array) -> None:
-        (rows, seen), half, cells = data, params.df[:, None] / 2, np.arange(self.core.d + 1) / 2
+        rows, seen = data
+        half = params.df[:, None] / 2
+        cells = np.arange(self.core.d + 1) / 2
         constants = (
             scipy.special.gammaln(half + cells) - scipy.special.gammaln(half) - cells * np.log(half)
         )
@@ -65,7 +68,9 @@ class Student(BlockFamily[Params]):
 
     def statistics(self, params: Params, data: Any, posterior: Array) -> Any:
         """Moments weighed by the hidden scales, and two derivatives of the likelihood in df."""
-        (rows, seen), df, cells = data, params.df[:, None], np.arange(self.core.d + 1)
+        rows, seen = data
+        df = params.df[:, None]
+        cells = np.arange(self.core.d + 1)
         distances = self._distances(params, rows, np.zeros(posterior.shape))
         inverse = 1 / (df + distances)
         scales = (df + seen) * inverse
@@ -90,7 +95,8 @@ class Student(BlockFamily[Params]):
         return gaussian.Params(means, self.core.covariances.improve(scatter, mass, previous))
 
     def m_step(self, params: Params, stats: Any) -> Params:
-        df, gradient = params.df, params.df * stats[2]
+        df = params.df
+        gradient = params.df * stats[2]
         df = np.clip(df * np.exp(newton_step(gradient, df**2 * stats[3] + gradient)), *_DF_RANGE)
         return Params(self._fit_core(params, stats, params.core.shapes), df)
 
@@ -156,7 +162,8 @@ class Student(BlockFamily[Params]):
         return self.core.impute(params.core, X, posterior)
 
     def draw_missing(self, params: Params, X: Array, z: Array, rng: np.random.Generator) -> Array:
-        (rows, seen), df = self.prepare(X), params.df[z]
+        rows, seen = self.prepare(X)
+        df = params.df[z]
         distances = self._distances(params, rows, np.zeros((len(params.df), len(z))))
         stretch = np.sqrt((df + distances[z, np.arange(len(z))]) / rng.chisquare(df + seen))
         return self.core.draw_missing(params.core, X, z, rng, stretch[:, None])

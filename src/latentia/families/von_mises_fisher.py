@@ -61,7 +61,8 @@ class VonMisesFisher(Family):
         return np.asarray(x / (np.linalg.norm(x, axis=1, keepdims=True) + 1e-300))
 
     def log_density(self, x: Array, p: Any) -> Array:
-        half, kappa = len(p.directions) / 2, _bounded(p.concentrations)
+        half = len(p.directions) / 2
+        kappa = _bounded(p.concentrations)
         peak = (
             (half - 1) * math.log(kappa)
             - half * math.log(2 * math.pi)
@@ -73,7 +74,8 @@ class VonMisesFisher(Family):
         return {"row": x}
 
     def m_step(self, means: Values, p: Any) -> Values:
-        d, length = len(means["row"]), float(np.linalg.norm(means["row"]))
+        d = len(means["row"])
+        length = float(np.linalg.norm(means["row"]))
         if math.isnan(length):
             return {}
         kappa = wanted = _guess(d, length)

@@ -42,7 +42,9 @@ class ZeroRegression(Regression):
 
     def __init__(self, block: Block, design: Design, form: Form, zeros: Design) -> None:
         super().__init__(block, design, form)
-        self.zeros, self.information, self.width = zeros, Information(), design.width + zeros.width
+        self.zeros = zeros
+        self.information = Information()
+        self.width = design.width + zeros.width
         self.key = self.key, zeros.names
         if self.ties:
             self.ties = Ties(np.pad(design.functionals(form.shared), [(0, 0), (0, zeros.width)]))
@@ -55,10 +57,8 @@ class ZeroRegression(Regression):
 
     def _parts(self, params: Any, data: Any) -> tuple[Array, Array, Array]:
         """The log rates, the rates, and the log odds of a sure zero."""
-        linear, odds = (
-            self._linear(params, data),
-            data.zeros.times(params.coefficients[:, self.design.width :]),
-        )
+        linear = self._linear(params, data)
+        odds = data.zeros.times(params.coefficients[:, self.design.width :])
         return (
             linear,
             np.exp(np.minimum(linear, LARGEST_LOG)),
@@ -71,14 +71,19 @@ class ZeroRegression(Regression):
 
     def add_log_density(self, params: Any, data: Any, joint: Array) -> None:
         linear, rates, odds = self._parts(params, data)
-        logs, ratios = data.y * linear - rates, np.exp(odds)
+        logs = data.y * linear - rates
+        ratios = np.exp(odds)
         logs[:, data.empty] = np.log(ratios[:, data.empty] + np.exp(-rates[:, data.empty]))
         joint += logs - np.log(1 + ratios) + data.constants
 
     def statistics(self, params: Any, data: Any, posterior: Array) -> Stats:
-        (_, rates, odds), p, empty = self._parts(params, data), self.design.width, data.empty
-        ratios, sure = np.exp(odds), np.zeros(odds.shape)
-        chances, few = ratios / (1 + ratios), rates[:, empty]
+        _, rates, odds = self._parts(params, data)
+        p = self.design.width
+        empty = data.empty
+        ratios = np.exp(odds)
+        sure = np.zeros(odds.shape)
+        chances = ratios / (1 + ratios)
+        few = rates[:, empty]
         sure[:, empty] = own = 1 / (1 + np.exp(-few) / ratios[:, empty])
         counted = posterior * (1 - sure)
         slopes = (
@@ -105,7 +110,8 @@ class ZeroRegression(Regression):
     def start_statistics(self, params: Any, data: Any, posterior: Array) -> Stats:
         """The counts above zero give the rates, and the zeros begin at one half of their share."""
         stats = super().start_statistics(params, data, posterior * np.where(data.y > 0, 1.0, 0.5))
-        mass, size = posterior.sum(axis=1), self.zeros.width
+        mass = posterior.sum(axis=1)
+        size = self.zeros.width
         share = (posterior[:, data.empty].sum(axis=1) / 2 + 0.01 * mass + 1e-200) / (
             1.02 * mass + 2e-200
         )
@@ -130,5 +136,6 @@ class ZeroRegression(Regression):
         return ZeroRegressionDistribution(*super().export(params), *zeros)  # type: ignore[call-arg]
 
     def restore(self, distribution: Any) -> Any:
-        counts, zeros = super().restore(distribution), self.zeros.restore(*distribution[3:])
+        counts = super().restore(distribution)
+        zeros = self.zeros.restore(*distribution[3:])
         return counts._replace(coefficients=np.hstack([counts.coefficients, zeros]))

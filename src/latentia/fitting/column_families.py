@@ -57,7 +57,8 @@ def chosen_families(families: Families, names: list[str]) -> dict[str, str]:
     pairs = (
         dict.fromkeys(names, families) if isinstance(families, str | type) else families or {}
     ).items()
-    known, chosen = set(names), dict[str, str]()
+    known = set(names)
+    chosen = dict[str, str]()
     for column, family in pairs:
         by_position = isinstance(column, int | np.integer) and 0 <= column < len(names)
         name = names[int(column)] if by_position else str(column)
@@ -146,10 +147,8 @@ def censored_cells(
     ]
     found = np.zeros((table.n_rows, len(families)), bool)
     for key, mask in masks.items():
-        name, places = (
-            key.removeprefix(CENSORED)[1:],
-            [a for a in able if families[a] != "gaussian"] or able,
-        )
+        name = key.removeprefix(CENSORED)[1:]
+        places = [a for a in able if families[a] != "gaussian"] or able
         if name:
             name = (
                 schema.names[int(name)]

@@ -17,7 +17,8 @@ def criteria(
 
     The totals are counted in rows, of `row_weight` each. `n` is the sample's size, if that is not the rows.
     """
-    deviance, n = -2 * log_likelihood / row_weight, n or weight / row_weight
+    deviance = -2 * log_likelihood / row_weight
+    n = n or weight / row_weight
     charges = {
         "aic": 2,
         "bic": math.log(n),

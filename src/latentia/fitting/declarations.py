@@ -71,7 +71,8 @@ def checked_attributes(definition: Definition, layout: Layout, given: Attributes
             branch = tree
             for key in path[:-1]:
                 branch = branch.setdefault(key, {})
-            label, value = label_of(path), value_at(given, path)
+            label = label_of(path)
+            value = value_at(given, path)
             if _is_diagonal(definition, declared):
                 value = diagonals(label, value, *declared.shape[:2])
                 declared = Declared(

@@ -68,7 +68,8 @@ def length_along(tree: Tree, path: Path, axis: int, n_axes: int) -> int:
 def _length(definition: Definition, given: Attributes, axis: Axis) -> int | None:
     """That of the first attribute with this axis."""
     for name, declared in definition.attributes.items():
-        path, own = Path([name]), declared
+        path = Path([name])
+        own = declared
         if Axis.FAMILY in declared.axes:
             family = next(iter(branches(value_at(given, path))), None)
             field, own = next(

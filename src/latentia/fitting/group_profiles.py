@@ -101,7 +101,8 @@ class Groups:
 
     def _mark(self, trait: ColumnProfile, j: int) -> Distinction:
         """A large group is close to the average however unlike the others it is."""
-        gap, others = self.gaps(trait)[j], max(1 - self.weights[j], 1e-9)
+        gap = self.gaps(trait)[j]
+        others = max(1 - self.weights[j], 1e-9)
         if trait.levels is not None:
             words = f"{trait.name} = {trait.levels[gap.argmax()]}"
             return Distinction(gap.max() / others, words, percent(trait.values[j, gap.argmax()]))

@@ -49,7 +49,8 @@ class Layout:
     @classmethod
     def neutral(cls, schema: Schema, families: tuple[str, ...]) -> "Layout":
         """For a model with no table: every column counts, and every predictor is a number."""
-        d, predictors = len(families), np.flatnonzero(np.array(families) == PREDICTOR)
+        d = len(families)
+        predictors = np.flatnonzero(np.array(families) == PREDICTOR)
         redundancies = {name: Redundancy.none(len(own)) for name, own in _blocks(families).items()}
         design = Design.plain(schema.columns, predictors) if predictors.size else None
         return cls(schema, families, Profile.implied(np.ones(d), np.ones(d)), redundancies, design)
@@ -61,13 +62,15 @@ class Layout:
 
         def learn(_: Rows) -> Layout:
             check_support(data.schema, families, data.everything)
-            profile, redundancies = data.profile(pool), {}
+            profile = data.profile(pool)
+            redundancies = {}
             constants = _censoring(data, pool) if CENSORED in head(data.counted).per_row else {}
             for name, own in _blocks(families).items():
                 redundancies[name] = Redundancy.none(len(own))
                 if reduce and family_of(name).is_correlated:
                     redundancies[name] = find_redundancy(data.scan(pool), own, profile.of(own))
-            design, predictors = None, np.flatnonzero(np.array(families) == PREDICTOR)
+            design = None
+            predictors = np.flatnonzero(np.array(families) == PREDICTOR)
             if len(predictors) == len(families):
                 raise ValueError("every column is a covariate, so none is left to fit")
             if predictors.size:
@@ -113,8 +116,10 @@ class Layout:
         standardize: bool = False,
     ) -> Emissions:
         """`fixed` holds fitted attributes: the Gaussian block's two, or all the distributions."""
-        parts, blocks = frozenset(name.removesuffix("_") for name in fixed), self.blocks
-        one_unit, families = code in NEED_ONE_UNIT and not standardize, []
+        parts = frozenset(name.removesuffix("_") for name in fixed)
+        blocks = self.blocks
+        one_unit = code in NEED_ONE_UNIT and not standardize
+        families = []
         for name, own in blocks.items():
             columns = tuple(self.schema.columns[a] for a in own)
             held = parts if name == "gaussian" else frozenset()
@@ -129,7 +134,8 @@ class Layout:
 
     def check(self) -> None:
         """Raise unless the parts of a loaded layout agree."""
-        schema, d = self.schema, len(self.schema.columns)
+        schema = self.schema
+        d = len(self.schema.columns)
         self.profile.check(d)
         if checked_array("the prior", self.prior, (len(NO_PRIOR),)).min() < 0:
             raise ValueError("the prior is negative")
@@ -182,7 +188,8 @@ def _censoring(data: Dataset, pool: Pool) -> dict[str, Array]:
     """The weight of each column's censored cells, if any is Gaussian: those rule out some structures."""
 
     def weights(batch: Batch) -> Array:
-        is_seen, is_censored = ~np.isnan(batch.X), batch.per_row[CENSORED]
+        is_seen = ~np.isnan(batch.X)
+        is_censored = batch.per_row[CENSORED]
         return np.asarray(batch.weights @ np.array([is_seen & ~is_censored, is_seen & is_censored]))
 
     events, censored = data.scan(pool).total(weights)

@@ -25,10 +25,8 @@ def describe(fit: Fit, errors: Attributes | None = None) -> Description:
         found = replace(found, remarks=[*found.remarks, remark])
     if fit.component_groups is None or found.groups is None:
         return found
-    noun, parts = (
-        fit.definition.noun,
-        members(fit.component_groups, plain.k) * (found.groups.shares + 1e-300),
-    )
+    noun = fit.definition.noun
+    parts = members(fit.component_groups, plain.k) * (found.groups.shares + 1e-300)
     shares = parts.sum(axis=1)
     traits = [trait.pooled(parts / shares[:, None]) for trait in found.groups.profiles]
     rows = [

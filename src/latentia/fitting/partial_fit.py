@@ -43,7 +43,8 @@ def updated(fit: Fit, rows: Rows) -> Fit:
         batch = _expect(fit, rows, pool)
         none = np.zeros(0), np.zeros(0), Status.MAX_ITER, 0, SearchReport(1, 1)
         before = fit.training or Training(batch.seen, batch.objective * batch.seen, *none)
-        total, (model, params) = before.weight + batch.seen, fit.estimated
+        total = before.weight + batch.seen
+        model, params = fit.estimated
         if wider := _with_new_columns(fit, before.weight, rows, pool):
             fit, params, memory = wider
             model = definition.model(fit.layout)
@@ -51,7 +52,8 @@ def updated(fit: Fit, rows: Rows) -> Fit:
             mean = before.objective / before.weight
             memory = fit.memory or OnlineState(_recall(fit, rows), mean, before.weight)
             params, memory = online_step(Abilities(model), params, memory, batch, len(rows), total)
-        masses, prior = require(model, HasGroups).masses(memory.stats), fit.layout.prior
+        masses = require(model, HasGroups).masses(memory.stats)
+        prior = fit.layout.prior
         fit = replace(
             fit,
             layout=replace(fit.layout, prior=prior._replace(n_rows=total / prior.row_weight)),
@@ -72,14 +74,13 @@ def updated(fit: Fit, rows: Rows) -> Fit:
 
 
 def _expect(fit: Fit, rows: Rows, pool: Pool) -> OnlineState:
-    layout, weight = fit.layout, row_sets.weight_of(rows)
+    layout = fit.layout
+    weight = row_sets.weight_of(rows)
     rows = fit.definition.training_rows(
         Dataset(layout.schema, layout.families, rows, rows, weight), layout, pool
     )
-    executor, (model, params) = (
-        Executor(rows, pool, hints_of(fit.model).cost).private(),
-        fit.estimated,
-    )
+    executor = Executor(rows, pool, hints_of(fit.model).cost).private()
+    model, params = fit.estimated
     stats, objective = executor.total(partial(model.e_step, params))
     if model is not fit.model:  # the prior has a part in its objective
         objective = executor.total(partial(fit.model.e_step, fit.params))[1]
@@ -88,7 +89,8 @@ def _expect(fit: Fit, rows: Rows, pool: Pool) -> OnlineState:
 
 def _made_up(fit: Fit, rows: Rows) -> Batch:
     """Rows from the fit, with the predictors of the new ones."""
-    model, rng = require(fit.model, Simulates), generator(fit.definition.random_state)
+    model = require(fit.model, Simulates)
+    rng = generator(fit.definition.random_state)
     like = row_sets.sample(rows, 1024, rng)
     copies = max(1, min(_RECALLED, _RECALLED_CELLS // like.X.shape[1]) // len(like))
     like = with_arrays(with_cells(like, np.nan_to_num(dense(like.X))), weights=None, labels=None)
@@ -100,7 +102,8 @@ def _recall(fit: Fit, rows: Rows) -> Stats:
     """Statistics for which the fitted parameters are the best, in place of the fit's own rows."""
     if has(fit.model, HasPseudoStatistics) and fit.shares is not None:
         return fit.model.pseudo_statistics(fit.params, fit.shares)
-    made, (model, params) = _made_up(fit, rows), fit.estimated
+    made = _made_up(fit, rows)
+    model, params = fit.estimated
     return OnlineState.of(model.e_step(params, made), len(made), 1.0).stats
 
 
@@ -113,7 +116,8 @@ def _with_new_columns(
     executor = Executor(rows, pool, hints_of(old).cost)
     if not executor.total(lambda batch: np.sum(old.dropped_column_penalty(batch))):
         return None
-    made, new = _made_up(fit, rows), executor.sample(_RECALLED, np.random.default_rng(0))
+    made = _made_up(fit, rows)
+    new = executor.sample(_RECALLED, np.random.default_rng(0))
     worst = executor.largest(
         lambda batch: np.asarray(old.dropped_column_penalty(batch)),
         _BREACHES * (len(new) < len(rows)),
@@ -128,7 +132,9 @@ def _with_new_columns(
             with_arrays(worst, labels=None),
         ]
     )
-    layout, definition, total = fit.layout, fit.definition, weight + executor.weight
+    layout = fit.layout
+    definition = fit.definition
+    total = weight + executor.weight
     learnt = definition.learn_layout(
         Dataset(layout.schema, layout.families, both, both, total), pool
     )

@@ -64,7 +64,8 @@ def groups(fit: Fit, batch: Batch) -> Array:
 
 def posterior(fit: Fit, batch: Batch, params: Params = None) -> tuple[Array, Array]:
     """The (k, n) probabilities of the groups, and each row's log-likelihood."""
-    model, params = require(fit.model, HasPosterior), fit.params if params is None else params
+    model = require(fit.model, HasPosterior)
+    params = fit.params if params is None else params
     if fit.component_groups is None:
         return model.posterior(params, batch)
     q, scores = model.posterior(params, with_arrays(batch, labels=None))
@@ -169,7 +170,8 @@ def on_fit_device(fit: Fit, rows: Rows) -> Rows:
 
 def _continuing(fit: Fit, rows: Batch, previous: object) -> Batch:
     """Rows that follow one belief, or one for each of their sequences."""
-    lengths, beliefs = np.diff(sequence_ends(rows)), np.atleast_2d(np.asarray(previous, np.float64))
+    lengths = np.diff(sequence_ends(rows))
+    beliefs = np.atleast_2d(np.asarray(previous, np.float64))
     if len(beliefs) != len(lengths):
         raise ValueError(
             f"previous needs the last belief of each of {count(len(lengths), 'sequence')}, "
@@ -301,7 +303,8 @@ def sample(fit: Fit, n_rows: int, heads: Array | None = None) -> tuple[UserTable
         raise ValueError(
             "a model with covariates cannot make up rows: it has no distribution for them"
         )
-    model, rng = require(fit.model, Simulates), generator(fit.definition.random_state)
+    model = require(fit.model, Simulates)
+    rng = generator(fit.definition.random_state)
     like = Batch(np.zeros((n_rows, len(fit.layout.families))), heads=heads)
     z = model.draw_components(fit.params, like, rng)
     owners = np.append(
@@ -321,8 +324,10 @@ def sample_given_predictors(
     if is_partitioned(X):
         raise ValueError("sample needs a table in memory")
     rows = together(new_rows(fit, X, arguments, needs_target=False))
-    like, back = with_cells(rows, np.nan_to_num(rows.X)), rows.rows.argsort()
-    model, rng = require(fit.model, Simulates), generator(fit.definition.random_state)
+    like = with_cells(rows, np.nan_to_num(rows.X))
+    back = rows.rows.argsort()
+    model = require(fit.model, Simulates)
+    rng = generator(fit.definition.random_state)
     new = model.emit(fit.params, like, z := model.draw_components(fit.params, like, rng), rng)
     z = as_user_labels(
         fit, z if fit.component_groups is None else np.append(fit.component_groups, -1)[z]

@@ -32,7 +32,9 @@ def bar(verbose: Verbose, title: str, total: int | None = None) -> Iterator[Call
     if not is_shown(verbose):
         yield lambda note="", done=None: None
         return
-    begun, lock, draw = time.monotonic(), threading.Lock(), None
+    begun = time.monotonic()
+    lock = threading.Lock()
+    draw = None
     due = begun + PATIENCE * (verbose == "auto")
 
     def show(note: str = "", done: float | None = None) -> None:
@@ -67,10 +69,8 @@ def _drawing(title: str, total: int | None, begun: float) -> Iterator[Callable[.
     from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
     note = TextColumn("{task.description}", markup=False)
-    columns, console = (
-        (TextColumn(title), BarColumn(), TimeElapsedColumn(), note),
-        Console(stderr=True),
-    )
+    columns = (TextColumn(title), BarColumn(), TimeElapsedColumn(), note)
+    console = Console(stderr=True)
     with Progress(
         *columns, console=console, transient=console.is_terminal, redirect_stdout=False
     ) as progress:

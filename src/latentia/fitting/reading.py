@@ -95,7 +95,8 @@ def _arrays(
     given = [own.name for own in WEIGHTED if arguments.get(own.name) is not None]
     if len(given) > 1:
         raise ValueError("pass sample_weight or survey_weight, not both")
-    weights, names = arguments[given[0]] if given else None, {}
+    weights = arguments[given[0]] if given else None
+    names = {}
     if sequence := definition.argument(Role.SEQUENCE):
         y = None if definition.argument(Role.TARGET) else arguments.get("y")
         if y is not None and np.shape(np.asarray(y))[:1] != (table.n_rows,):
@@ -246,7 +247,9 @@ def read(
 def _read_whole(
     definition: Definition, X: UserTable, arguments: Arguments, schema: Schema | None
 ) -> Dataset:
-    table, classes, is_warm = table_of(definition, X), None, schema is not None
+    table = table_of(definition, X)
+    classes = None
+    is_warm = schema is not None
     arrays = _arrays(definition, table, arguments)
     schema = schema or _learn(
         definition, table, named_columns(*arguments.values()), arrays["weights"]
@@ -259,7 +262,8 @@ def _read_whole(
         arrays |= {"labels": codes} if codes.max() >= 0 else {}
     cells = schema.encode(table, definition.name, warn=is_warm)
     rows = _rows(definition, table, schema, arguments, cells, arrays)
-    families, weight = _families(definition, table, schema), rows.weights.sum()
+    families = _families(definition, table, schema)
+    weight = rows.weights.sum()
     if schema.has_levels and not is_warm:
         _check_levels(definition, table, schema, families, max(table.n_rows, weight))
     return Dataset(
@@ -286,7 +290,8 @@ def _read_in_parts(
         **arguments,
         "start": start if is_assignment(start := arguments.get("start")) else None,
     }
-    pieces, leave_out = pieces_of(definition, X, arguments), named_columns(*arguments.values())
+    pieces = pieces_of(definition, X, arguments)
+    leave_out = named_columns(*arguments.values())
     first = table_of(definition, pieces.first_rows())
     schema = known or _learn(definition, first, leave_out, np.ones(first.n_rows))
     if not known and (
@@ -361,7 +366,8 @@ def new_rows(
     """A table in memory, in the fitted columns."""
     definition, layout = fit.definition, fit.layout
     arguments = remembered(fit, X, arguments, _NEEDED if needs_target else [*_OF_UNITS, Role.GIVEN])
-    table, classes = table_of(definition, X, part=part), [*(fit.codes or fit.classes or ())] or None
+    table = table_of(definition, X, part=part)
+    classes = [*(fit.codes or fit.classes or ())] or None
     rows = _encode(
         definition,
         table,

@@ -20,7 +20,8 @@ _BACKENDS = ("pandas", "polars", "pyarrow", "modin", "cudf")
 
 def common_attributes(fit: Fit) -> dict[str, object]:
     """The fitted attributes that every model has, besides those that hold its parameters."""
-    schema, training = fit.layout.schema, fit.training
+    schema = fit.layout.schema
+    training = fit.training
     facts: dict[str, object] = {
         "n_features_in_": len(schema.columns),
         "n_parameters_": fit.n_parameters,
@@ -78,7 +79,9 @@ def state_of(fit: Fit) -> dict[str, object]:
 
 def fit_from(definition: Definition, state: Mapping[str, Tree]) -> Fit:
     """Raises unless the parts agree with each other: a file may be damaged."""
-    layout, size, classes = state["_layout"], definition.n_groups, state["_classes"]
+    layout = state["_layout"]
+    size = definition.n_groups
+    classes = state["_classes"]
     layout.check()
     if (backend := state.get("_backend")) is not None:
         check_choice("kind of frame", backend, _BACKENDS)
@@ -92,7 +95,8 @@ def fit_from(definition: Definition, state: Mapping[str, Tree]) -> Fit:
     ):
         raise ValueError("the groups are not unions of the components")
     n_groups = size if unions is None else size - definition.k + int(unions.max()) + 1
-    notes, shares = Notes(**state["_notes"]), state.get("_shares")
+    notes = Notes(**state["_notes"])
+    shares = state.get("_shares")
     fit = Fit(
         definition,
         layout,

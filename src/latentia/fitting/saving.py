@@ -61,7 +61,8 @@ def _records(families: Iterable[str]) -> dict[str, type]:
 def save(fit: Fit, path: Source) -> list[Notice]:
     arrays: list[Array] = []
     records = _records(fit.layout.blocks)
-    parameters, notices = {}, []
+    parameters = {}
+    notices = []
     for key, value in sorted(fit.definition.options.items()):
         if isinstance(value, np.random.RandomState | np.random.Generator) or (
             callable(value) and key != "families"
@@ -200,10 +201,8 @@ class _Refusal(ValueError):
 def _describe(archive: zipfile.ZipFile, path: Source, catalogue: Catalogue) -> Tree:
     if _DESCRIPTION not in archive.namelist():
         raise _Refusal(f"{path} is not a Latentia model: it has no {_DESCRIPTION}")
-    size, own = (
-        sum(entry.file_size for entry in archive.infolist()),
-        archive.getinfo(_DESCRIPTION).file_size,
-    )
+    size = sum(entry.file_size for entry in archive.infolist())
+    own = archive.getinfo(_DESCRIPTION).file_size
     limit = min(MAX_UNPACKED, own + _FREELY_PACKED + _PACKING * at_home(path).stat().st_size)
     if size > limit:
         raise _Refusal(
@@ -231,7 +230,8 @@ def _describe(archive: zipfile.ZipFile, path: Source, catalogue: Catalogue) -> T
 def _build(
     archive: zipfile.ZipFile, description: Tree, catalogue: Catalogue, own: Mapping[str, str]
 ) -> Fit:
-    unread, version = set(archive.namelist()), description["version"]
+    unread = set(archive.namelist())
+    version = description["version"]
 
     def array(number: int) -> Array:
         unread.remove(name := f"{number}.npy")  # once each, or a small file could fill memory

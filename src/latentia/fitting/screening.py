@@ -75,7 +75,8 @@ def screen(table: UserTable) -> Screening:
         ('categorical', {'row': 'a counter'})
         >>> model = lt.Mixture(3, families=chosen.families).fit(birds.select(list(chosen.families)))
     """
-    given, found = Table(table, text=True), Screening({}, {})
+    given = Table(table, text=True)
+    found = Screening({}, {})
     columns = [declared(given.column(a)) for a in range(len(given.names))]
     columns = [column.cast(pa.string()) if is_text(column) else column for column in columns]
     meanings = Interpreter(Options())(Cells(given.names, columns)).meanings.values()
@@ -200,7 +201,8 @@ def _is_whole(values: Array) -> bool:
 
 def _judge_text(column: Arrow, named_id: bool) -> str | None:
     counts = pc.value_counts(column.drop_null())
-    distinct, times = len(counts), counts.field("counts").to_numpy()
+    distinct = len(counts)
+    times = counts.field("counts").to_numpy()
     if distinct == 1:
         return "a constant"
     if not is_text(column):

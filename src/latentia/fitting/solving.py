@@ -54,7 +54,8 @@ def fit_dataset(
     with Pool(definition.n_jobs) as pool, progress.steps(definition.verbose, "Fitting") as callback:
         problem = build_problem(definition, data, pool, start, previous)
         abilities, executor = make_executor(definition, data, problem, pool)
-        settings, rng = definition.settings(callback), generator(definition.random_state)
+        settings = definition.settings(callback)
+        rng = generator(definition.random_state)
         with precompiling(definition, data, problem, pool):
             result = solve(abilities, executor, settings, rng, problem.start)
             fit = make_fit(
@@ -78,7 +79,8 @@ def build_problem(
             f"the table has fewer usable rows (n_samples={len(data.counted)}) than "
             f"{definition.size_option}={definition.k}"
         )
-    layout, own = definition.learn_layout(data, pool), start if isinstance(start, Mapping) else {}
+    layout = definition.learn_layout(data, pool)
+    own = start if isinstance(start, Mapping) else {}
     for name in own:
         check_choice("attribute in start", name, definition.start_names)
     values = definition.starting_values(layout, own, previous)
@@ -195,7 +197,8 @@ def make_fit(definition: Definition, data: Dataset, outcome: Outcome, pool: Pool
         shares = (masses := model.masses(result.stats)) / masses.sum()
         if not problem.keeps_order:
             order = np.argsort(-model.ranking(params, shares)[:k], kind="stable")
-            params, shares[:k] = model.reordered(params, order), shares[order]
+            params = model.reordered(params, order)
+            shares[:k] = shares[order]
     training = Training(
         data.weight,
         result.log_likelihood,

@@ -60,10 +60,8 @@ def _held_out(fit: Fit, rows: Batch, pool: Pool) -> Array:
     units = np.arange(len(rows)) if rows.heads is None else rows.heads.cumsum() - 1
     if units[-1] < _FOLDS and rows.heads is not None and rows.groups is None:
         units = np.arange(len(rows)) * _FOLDS // len(rows)
-    folds, scores = (
-        (np.random.default_rng(0).permutation(units[-1] + 1) % _FOLDS)[units],
-        np.empty(len(rows)),
-    )
+    folds = (np.random.default_rng(0).permutation(units[-1] + 1) % _FOLDS)[units]
+    scores = np.empty(len(rows))
     for fold in np.unique(folds):
         other = refitted(fit, rows[folds != fold], pool) or fit
         scores[folds == fold] = comparable_scores(
@@ -78,13 +76,12 @@ def comparable_scores(fit: Fit, rows: Batch) -> Array:
 
     A score is taken to be spread as chi-squared, with a degree of freedom for each cell.
     """
-    scores, is_modelled = (
-        prediction.answer_rows(fit, rows, prediction.scores),
-        np.array(fit.layout.families) != PREDICTOR,
-    )
+    scores = prediction.answer_rows(fit, rows, prediction.scores)
+    is_modelled = np.array(fit.layout.families) != PREDICTOR
     if not isinstance(rows.X, np.ndarray) or not (lacks := np.isnan(rows.X) & is_modelled).any():
         return scores
-    partial, d = np.flatnonzero(lacks.any(axis=1)), int(is_modelled.sum())
+    partial = np.flatnonzero(lacks.any(axis=1))
+    d = int(is_modelled.sum())
     patterns, owners = np.unique(
         np.vstack([lacks[partial], np.zeros_like(lacks[0])]), axis=0, return_inverse=True
     )
@@ -107,7 +104,8 @@ def _moments(fit: Fit, row: Batch, patterns: Array, seen: Array) -> tuple[Array,
         usual = -fit.training.objective / fit.training.weight / seen[0] if fit.training else 1.0
         return -usual * seen, usual * np.sqrt(2 * seen) + 1e-300
     n = int(np.clip(10**7 // patterns.size, *_SIMULATED))
-    like, rng = row[np.zeros(n, np.intp)], np.random.default_rng(0)
+    like = row[np.zeros(n, np.intp)]
+    rng = np.random.default_rng(0)
     like = Batch(np.nan_to_num(like.X), heads=None if row.heads is None else np.arange(n) == 0)
     new = model.emit(fit.params, like, model.draw_components(fit.params, like, rng), rng)
     each = (

@@ -42,16 +42,16 @@ def _read(
         names = [str(name) for name in column_list(given)]
         left_out = set(table.names) - {table.names[table.position(name)] for name in names}
     elif np.ndim(given) == 2 or nw.dependencies.is_into_dataframe(given):
-        table, left_out = Table(given, text=True), set()
+        table = Table(given, text=True)
+        left_out = set()
     elif isinstance(
         series := nw.from_native(given, series_only=True, pass_through=True), nw.Series
     ):
-        table, left_out = (
-            Table(series.alias(str(series.name or "outcome")).to_frame().to_native()),
-            set(),
-        )
+        table = Table(series.alias(str(series.name or "outcome")).to_frame().to_native())
+        left_out = set()
     else:
-        table, left_out = Table(pa.table({"outcome": per_row(table, given, "the variable")})), set()
+        table = Table(pa.table({"outcome": per_row(table, given, "the variable")}))
+        left_out = set()
     if table.n_rows != len(is_counted):
         raise ValueError(
             f"the variable has {table.n_rows:,} rows, but the table has {len(is_counted):,}"
@@ -72,7 +72,8 @@ def _read(
 
 
 def _refuse_indicators(fit: Fit, schema: Schema, cells: Array, rows: Batch) -> None:
-    fitted, is_dense = fit.layout.schema, isinstance(rows.X, np.ndarray)
+    fitted = fit.layout.schema
+    is_dense = isinstance(rows.X, np.ndarray)
     for name, values in zip(schema.names, cells.T, strict=True):
         for a, own in enumerate(fitted.names):
             is_same = own == name and fitted.named and schema.named
@@ -92,12 +93,16 @@ def outcome_of(fit: Fit, table: Table, given: Any, rows: Batch, is_counted: Arra
     schema, cells, is_known = _read(fit, table, given, rows, is_counted)
     if len(schema.columns) > 1:
         raise ValueError("pass one outcome at a time")
-    (name, levels), notes = schema.columns[0], _left_out(is_known)
+    name, levels = schema.columns[0]
+    notes = _left_out(is_known)
     if levels is None:
-        mean, deviation = float(cells.mean()), cells.std()
-        X, turn = (cells - mean) / deviation, np.array([[deviation]])
+        mean = float(cells.mean())
+        deviation = cells.std()
+        X = (cells - mean) / deviation
+        turn = np.array([[deviation]])
         return Variables(f"Means of {name}", "mean", [name], X, is_known, turn, mean, notes)
-    terms, X = [f"{name} = {level}" for level in levels], (cells == np.arange(len(levels))) * 1.0
+    terms = [f"{name} = {level}" for level in levels]
+    X = (cells == np.arange(len(levels))) * 1.0
     return Variables(
         f"Shares of {name}", "share", terms, X, is_known, np.eye(len(levels)), notes=notes
     )
@@ -106,15 +111,15 @@ def outcome_of(fit: Fit, table: Table, given: Any, rows: Batch, is_counted: Arra
 def covariates_of(fit: Fit, table: Table, given: Any, rows: Batch, is_counted: Array) -> Variables:
     schema, cells, is_known = _read(fit, table, given, rows, is_counted)
     with Pool(1) as pool:
-        executor, columns = Executor(Batch(cells), pool, Cost()), np.arange(len(schema.columns))
+        executor = Executor(Batch(cells), pool, Cost())
+        columns = np.arange(len(schema.columns))
         design = Design.learn(executor, schema.columns, columns, cells.mean(axis=0))
     if design.collinear:
         raise ValueError(
             f"{quoted(design.collinear)}: constant, or collinear with earlier covariates"
         )
-    turn, terms = (
-        np.column_stack(design.export(np.eye(design.width))).T,
-        [*design.names, "intercept"],
-    )
-    title, X = "Log odds ratios of the classes", design.matrix(cells)
+    turn = np.column_stack(design.export(np.eye(design.width))).T
+    terms = [*design.names, "intercept"]
+    title = "Log odds ratios of the classes"
+    X = design.matrix(cells)
     return Variables(title, "log odds ratio", terms, X, is_known, turn, notes=_left_out(is_known))

@@ -182,7 +182,8 @@ def _simulate(pair: list[Fit], like: Batch, seeds: list[np.random.Generator]) ->
 
 
 def _replicates(pair: list[Fit], like: Batch, seeds: list[np.random.Generator]) -> list[float]:
-    model, params = require(pair[0].model, Simulates), pair[0].params
+    model = require(pair[0].model, Simulates)
+    params = pair[0].params
     found = []
     for rng in seeds:
         rows = model.emit(params, like, model.draw_components(params, like, rng), rng)
@@ -196,7 +197,10 @@ def _statistic(pair: list[Fit], rows: Batch, rng: np.random.Generator) -> float:
     The smaller model also starts from its fit to the real table, and the larger from the smaller.
     """
     model: object = pair[0].model
-    params, k, counted, results = pair[0].params, pair[0].definition.k, without_empty_rows(rows), []
+    params = pair[0].params
+    k = pair[0].definition.k
+    counted = without_empty_rows(rows)
+    results = []
     with Pool(1) as pool:
         for fit in pair:
             data = Dataset(fit.layout.schema, fit.layout.families, rows, counted, float(len(rows)))
@@ -215,12 +219,15 @@ def _statistic(pair: list[Fit], rows: Batch, rng: np.random.Generator) -> float:
             if found.status is Status.DEGENERATE and not outcome.problem.layout.prior.spreads:
                 return math.nan
             results.append(outcome.result)
-            model, params, k = search.abilities.model, results[-1].params, fit.definition.k
+            model = search.abilities.model
+            params = results[-1].params
+            k = fit.definition.k
     return max(0.0, 2 * (results[1].log_likelihood - results[0].log_likelihood))
 
 
 def _lend(lender: object, params: Params, k: int, search: Search) -> None:
-    borrower, sample = search.abilities.model, search.sample
+    borrower = search.abilities.model
+    sample = search.sample
     if has(borrower, AcceptsWarmStarts):
         # A batch caches its cells in one table's units, and the lender may have another's.
         q = require(lender, HasPosterior).posterior(params, batches.with_cells(sample, sample.X))[0]

@@ -81,7 +81,8 @@ class Candidate:
         """The criterion as far as the search has come, scaled from the sample to all the rows."""
         if not self.has_optimum or not self.search or self.search.race.winner.is_degenerate():
             return math.inf
-        race, doubt = self.search.race, 0.0
+        race = self.search.race
+        doubt = 0.0
         scale = self.search.executor.weight / race.executor.weight
         if criterion == "icl":
             doubt = float(-np.log(self.posterior().max(axis=0)) @ self.search.sample.weights)
@@ -105,13 +106,16 @@ class Candidate:
         self.outcome = solving.check_result(
             self.definition, self.data, self.problem, result, executor
         )
-        doubt, figures, result = 0.0, {}, self.result
+        doubt = 0.0
+        figures = {}
+        result = self.result
         if has(model := self.model, HasPosterior):
             params = result.params
             table = executor.total(
                 lambda b: assignment_totals(model.posterior(params, b)[0], b.weights)
             )
-            (weight, _, doubt, entropy), k = table.sum(axis=1).tolist(), table.shape[1]
+            weight, _, doubt, entropy = table.sum(axis=1).tolist()
+            k = table.shape[1]
             figures["entropy"] = 1 - entropy / (weight * math.log(k)) if k > 1 else math.nan
             figures["smallest_class"] = float(table[0, : self.k].min() / weight)
         figures |= self._criteria(result.log_likelihood, doubt)

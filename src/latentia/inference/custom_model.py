@@ -53,7 +53,9 @@ class Reweightings:
     """The parameters near a fit. `directions` are changes of the statistics, one for each free parameter."""
 
     def __init__(self, model: Any, params: Any, rows: Batch) -> None:
-        self.model, self.params, rng = model, params, np.random.default_rng(0)
+        self.model = model
+        self.params = params
+        rng = np.random.default_rng(0)
         self.stats = model.e_step(params, with_arrays(rows))[0]
         sizes = np.ones(len(rows), int) if rows.heads is None else np.diff(sequence_ends(rows))
         self._changes, slopes = list[Any](), list[Array]()
@@ -108,7 +110,8 @@ def standard_errors(model: Any, result: Result[Any], rows: Batch) -> StandardErr
                 "these are not the rows of the fit; pass the table and the groups that em had"
             )
         climb.run()
-        chart, nat = Reweightings(model, climb.point.params, rows), row_weight(rows)
+        chart = Reweightings(model, climb.point.params, rows)
+        nat = row_weight(rows)
 
         def objective(move: Array) -> float:
             return climb.evaluate(chart.at(move)).objective / nat
@@ -127,11 +130,10 @@ def standard_errors(model: Any, result: Result[Any], rows: Batch) -> StandardErr
     errors[np.linalg.norm(slopes[:, is_flat], axis=1) > 0.05 * np.linalg.norm(slopes, axis=1)] = (
         np.nan
     )
-    found, places = (
-        StandardErrors(params=_like(result.params, errors)),
-        np.array(_places(result.params)),
-    )
-    found.root, found.labels = root[errors > 0], places[errors > 0].tolist()
+    found = StandardErrors(params=_like(result.params, errors))
+    places = np.array(_places(result.params))
+    found.root = root[errors > 0]
+    found.labels = places[errors > 0].tolist()
     found.reasons = dict.fromkeys(places[np.isnan(errors)].tolist(), UNIDENTIFIED)
     return found
 
@@ -147,7 +149,8 @@ def _sized(fall: Any, direction: Array) -> Array:
 
 
 def _curvature(objective: Any, moves: Array) -> Array:
-    top, ends = objective(0 * moves[0]), [objective(move) + objective(-move) for move in moves]
+    top = objective(0 * moves[0])
+    ends = [objective(move) + objective(-move) for move in moves]
     found = np.diag(2 * top - np.array(ends))
     for a, b in itertools.combinations(range(len(moves)), 2):
         both = objective(moves[a] + moves[b]) + objective(-moves[a] - moves[b])
@@ -167,7 +170,8 @@ def _places(params: Any) -> list[str]:
 
 def estimates(result: Result[Any], errors: Any = None) -> list[Estimate]:
     """Nothing is known of a parameter's range, nor of whether zero is a value to test."""
-    values, reasons = _floats(result.params).tolist(), getattr(errors, "reasons", {})
+    values = _floats(result.params).tolist()
+    reasons = getattr(errors, "reasons", {})
     sizes = [np.nan] * len(values)
     if errors:
         pairs = zip(trees.leaves(result.params), trees.leaves(errors["params"]), strict=True)

@@ -138,7 +138,8 @@ def _of_items(found: Diagnosis, fit: Fit, data: Dataset, n_levels: int) -> Diagn
         )
     if math.isnan(g2):
         return found
-    chi2_or_none, whole_df = None if math.isnan(chi2) else chi2, int(df) if df < 2**53 else df
+    chi2_or_none = None if math.isnan(chi2) else chi2
+    whole_df = int(df) if df < 2**53 else df
     return replace(found, g2=g2, chi2=chi2_or_none, df=whole_df, p_value=_p_value(g2, df))
 
 

@@ -118,7 +118,8 @@ class GridSearch:
                 return
             limit = ranked[0].figures[self.criterion] + _CLOSE
             close = [c for c in ranked[: _CONTENDERS[1]] if c.figures[self.criterion] < limit]
-            table, base = [c.row for c in ranked], ranked[0].definition
+            table = [c.row for c in ranked]
+            base = ranked[0].definition
             due = [c for c in dict.fromkeys([*ranked[:_QUOTED], *close]) if not c.is_alone]
             if not due and (advised := simpler_row(table, base, self.criterion)):
                 due = [c for c, row in zip(ranked, table, strict=True) if row is advised.row]
@@ -183,7 +184,8 @@ class GridSearch:
             if candidate is None or candidate.search is None:
                 return
             self.show("searching the best", 60 + 20 * done / _CONTENDERS[1])
-            before, candidate.is_explored = candidate.estimate(self.criterion), True
+            before = candidate.estimate(self.criterion)
+            candidate.is_explored = True
             candidate.attempt(Candidate.explore)
             if candidate.estimate(self.criterion) < before - 1:
                 near = [c for c in everyone if c.k == candidate.k > 1 or c.kind == candidate.kind]

@@ -107,7 +107,8 @@ class _Probe:
 
     def _bound(self, move: Array, point: Point) -> float:
         """With any prior, and in nats: weights that are not whole count as scaled to a mean of 1."""
-        params, log_prior = self.chart.at(move), self.climb.abilities.log_prior
+        params = self.chart.at(move)
+        log_prior = self.climb.abilities.log_prior
         bound = self.chart.model.bound(params, point.params, point.stats)
         return float(bound + (log_prior(params) if log_prior else 0.0)) / self.climb.nat
 
@@ -148,7 +149,8 @@ class _Probe:
 
     def information(self, rulers: Array, steps: Array) -> Array:
         """The lower triangle, at two passes for each ruler."""
-        moves, falls = rulers * steps[:, None], np.zeros((len(rulers), len(rulers)))
+        moves = rulers * steps[:, None]
+        falls = np.zeros((len(rulers), len(rulers)))
         for a, move in enumerate(moves):
             for side in (1, -1):
                 there = side * move

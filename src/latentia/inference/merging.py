@@ -32,7 +32,8 @@ _CELLS = 2**20  # of the posterior of a large table's sample
 
 
 def merge(fit: Fit, X: UserTable, arguments: Arguments, n_groups: int | None) -> Fit:
-    k, labels = fit.definition.k, arguments.get("labels")
+    k = fit.definition.k
+    labels = arguments.get("labels")
     if not has(fit.model, HasPosterior):
         raise ValueError(
             f"{fit.definition.name} has no probabilities of groups, which merging needs"

@@ -29,10 +29,12 @@ def imputations(fit: Fit, X: UserTable, arguments: Arguments, draws: int) -> lis
     check_count("draws", draws)
     if not has(fit.model, DrawsMissing) or not fit.layout.blocks:
         raise ValueError(f"{fit.definition.name} has no distribution to draw cells from")
-    table, every = table_of(fit.definition, X), new_rows(fit, X, arguments)
+    table = table_of(fit.definition, X)
+    every = new_rows(fit, X, arguments)
     if not isinstance(every.X, np.ndarray):
         raise ValueError("draws need a dense table in memory")
-    rows, found = fitted_rows(fit, X, arguments), []
+    rows = fitted_rows(fit, X, arguments)
+    found = []
     assert isinstance(rows, Batch)
     are_copies = row_weight(rows) == 1 and not has_survey_weights(fit, X, arguments)
     with Pool(fit.definition.n_jobs) as pool:

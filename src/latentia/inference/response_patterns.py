@@ -54,14 +54,19 @@ def pattern_fit(fit: Fit, executor: Executor, row_weight: float) -> PatternFit:
     sizes = [len(levels or ()) for _, levels in fit.layout.schema.columns]
     parts = executor.map(lambda b: _tally(np.nan_to_num(b.X, nan=-1).astype(np.int16), b.weights))
     seen, counts = _tally(*(np.concatenate(own) for own in zip(*parts, strict=True)))
-    n_patterns, counts = math.prod(map(float, sizes)), counts / row_weight
-    is_whole, n_left_out = (seen >= 0).all(axis=1), 0.0
+    n_patterns = math.prod(map(float, sizes))
+    counts = counts / row_weight
+    is_whole = (seen >= 0).all(axis=1)
+    n_left_out = 0.0
     if n_patterns > _LISTED or np.where(seen < 0, sizes, 1.0).prod(axis=1).sum() > _LINKS:
-        n_left_out, seen, counts = counts[~is_whole].sum(), seen[is_whole], counts[is_whole]
+        n_left_out = counts[~is_whole].sum()
+        seen = seen[is_whole]
+        counts = counts[is_whole]
     n, df = counts.sum(), n_patterns - 1 - fit.n_parameters
     if not n:
         return PatternFit(math.nan, math.nan, df, True, n_left_out)
-    scores, chi2 = _scores(fit, seen), math.nan
+    scores = _scores(fit, seen)
+    chi2 = math.nan
     if (seen >= 0).all():
         best = counts @ np.log(counts / n)
         chi2 = counts**2 @ np.exp(np.minimum(-scores, 600)) / n - n
@@ -100,7 +105,8 @@ class _AnyTable:
 
 def _saturated(seen: Array, counts: Array, sizes: list[int]) -> float:
     """The highest log-likelihood of any table, for answers that are missing at random (Fuchs, 1982)."""
-    rows, patterns = np.arange(len(seen)), np.zeros(len(seen), np.int64)
+    rows = np.arange(len(seen))
+    patterns = np.zeros(len(seen), np.int64)
     for answers, size in zip(seen.T, sizes, strict=True):
         copies = np.where(answers[rows] < 0, size, 1)
         turn = np.arange(copies.sum()) - (copies.cumsum() - copies).repeat(copies)
@@ -121,17 +127,19 @@ def residuals(fit: Fit, executor: Executor, row_weight: float) -> Arrow:
 
     The table that the model expects is that of the rows with both answers, by their posteriors.
     """
-    model, params = require(fit.model, HasItems), fit.params
+    model = require(fit.model, HasItems)
+    params = fit.params
     chances = model.item_chances(params)
-    positions, sizes = list(chances), np.array([own.shape[1] for own in chances.values()])
-    firsts, items = sizes.cumsum() - sizes, np.arange(len(sizes)).repeat(sizes)
+    positions = list(chances)
+    sizes = np.array([own.shape[1] for own in chances.values()])
+    firsts = sizes.cumsum() - sizes
+    items = np.arange(len(sizes)).repeat(sizes)
 
     def sums(batch: Batch) -> tuple[Array, Array]:
-        cells, q = batch.X[:, positions], model.item_posterior(params, batch) * batch.weights
-        marks, seen = (
-            (cells[:, items] == np.arange(len(items)) - firsts[items]) * 1.0,
-            ~np.isnan(cells) * 1.0,
-        )
+        cells = batch.X[:, positions]
+        q = model.item_posterior(params, batch) * batch.weights
+        marks = (cells[:, items] == np.arange(len(items)) - firsts[items]) * 1.0
+        seen = ~np.isnan(cells) * 1.0
         if seen.all():
             both = np.broadcast_to(q.sum(axis=1)[:, None, None], (len(q), len(sizes), len(sizes)))
         else:
@@ -145,9 +153,7 @@ def residuals(fit: Fit, executor: Executor, row_weight: float) -> Arrow:
     terms = (observed - expected) ** 2 / np.maximum(expected, 1e-12) / row_weight
     totals = np.add.reduceat(np.add.reduceat(terms, firsts), firsts, axis=1)
     a, b = np.triu_indices(len(sizes), 1)
-    values, names = (
-        totals[a, b] / np.maximum(1, (sizes[a] - 1) * (sizes[b] - 1)),
-        np.array(fit.layout.schema.names, object)[positions],
-    )
+    values = totals[a, b] / np.maximum(1, (sizes[a] - 1) * (sizes[b] - 1))
+    names = np.array(fit.layout.schema.names, object)[positions]
     order = np.argsort(-values, kind="stable")
     return pa.table({"first": names[a[order]], "second": names[b[order]], "value": values[order]})

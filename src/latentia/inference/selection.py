@@ -113,7 +113,8 @@ def choose(
         fits = [c.concluded(pool) for c in line] if n_bootstrap else []
     if best.training and best.training.persons == 1:
         raise ValueError("the table is one sequence, so there are no persons to count")
-    table, notices = {c: c.row for c in ranked}, [*_at_edge(best, grid)]
+    table = {c: c.row for c in ranked}
+    notices = [*_at_edge(best, grid)]
     for row in table.values() if n_bootstrap else ():
         row["p_value"] = math.nan
     for candidate, pair in zip(line[1:], itertools.pairwise(fits), strict=False):

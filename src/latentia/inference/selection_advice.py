@@ -52,7 +52,8 @@ def like_the_best(table: Sequence[Row], definition: Definition) -> list[Row]:
 
 def simpler_row(table: Sequence[Row], definition: Definition, criterion: str) -> Simpler | None:
     """On real tables BIC often keeps adding groups that only mend the shape of larger ones."""
-    sizes, k = best_by_size(table, definition), size_of(table[0], definition)
+    sizes = best_by_size(table, definition)
+    k = size_of(table[0], definition)
     if (
         criterion == "silhouette"
         or k not in sizes

@@ -30,7 +30,8 @@ class Distances:
     """Between the rows of a sample, in the space where the model measures."""
 
     def __init__(self, measured: Batch) -> None:
-        X, self.weights = filled(measured.X), measured.weights
+        X = filled(measured.X)
+        self.weights = measured.weights
         X = X if scipy.sparse.issparse(X) else X - X.mean(axis=0)
         X = (X / max(abs(X).max(), 1e-300)).astype(np.float32)
         squares = np.asarray((X * X).sum(axis=1)).reshape(-1, 1)
@@ -44,7 +45,8 @@ class Distances:
 
     def silhouette(self, labels: Array) -> float:
         _, labels = np.unique(labels, return_inverse=True)
-        rows, sizes = np.arange(len(labels)), np.bincount(labels, self.weights)
+        rows = np.arange(len(labels))
+        sizes = np.bincount(labels, self.weights)
         if len(sizes) < 2:
             return math.nan
         sums = (
@@ -82,7 +84,8 @@ def compare(
     definition: Definition, readings: Readings, choices: Sequence[dict[str, object]]
 ) -> tuple[Fit, list[Row], list[Notice]]:
     """The best fit, the table from the best down, and any doubt. Each is fitted as it would be alone."""
-    table, space = list[Row](), None
+    table = list[Row]()
+    space = None
     best: tuple[Fit, Row, Distances] | None = None
     with (
         Pool(definition.n_jobs) as pool,
@@ -99,15 +102,11 @@ def compare(
                 row |= {"n_starts": 0, "n_agreeing": 0, "status": "failed", "error": str(error)}
                 continue
             if (measured := own.training_rows(data, fit.layout, pool)) is not space:
-                space, sample = (
-                    measured,
-                    row_sets.sample(data.counted, ROWS, np.random.default_rng(0)),
-                )
+                space = measured
+                sample = row_sets.sample(data.counted, ROWS, np.random.default_rng(0))
                 distances = Distances(row_sets.sample(measured, ROWS, np.random.default_rng(0)))
-            training, width = (
-                cast(Training, fit.training),
-                distances.silhouette(prediction.groups(fit, sample)),
-            )
+            training = cast(Training, fit.training)
+            width = distances.silhouette(prediction.groups(fit, sample))
             row |= {"inertia": -training.objective, SILHOUETTE: width, **training.search._asdict()}
             row |= {
                 "smallest_class": float(np.asarray(fit.shares).min()),

@@ -93,7 +93,9 @@ def errors_on(
     if has(model, HasOptionalGradient):
         model.enable_gradient()
     check_size(model.n_parameters)
-    data, abilities, result = dataset_of(fit, rows), Abilities(model), StandardErrors()
+    data = dataset_of(fit, rows)
+    abilities = Abilities(model)
+    result = StandardErrors()
     abilities.nat = nat = data.row_weight
     with Pool(definition.n_jobs) as pool:
         executor = Executor(definition.training_rows(data, layout, pool), pool, abilities.cost)
@@ -110,14 +112,17 @@ def errors_on(
             cost = abilities.cost._replace(
                 row=abilities.cost.row + 300 * len(pairs)
             )  # bounds memory
-            units, are_copies = Executor(data.counted, pool, cost), nat == 1 and not is_sampled
+            units = Executor(data.counted, pool, cost)
+            are_copies = nat == 1 and not is_sampled
             products, n = spread_of_scores(model, pairs, units, nat, are_copies=are_copies)
             result.method = "a sandwich" + " for sampling weights" * is_sampled
             if n:
-                result.method, result.df = f"{result.method}, over {n:,} clusters", n - 1
+                result.method = f"{result.method}, over {n:,} clusters"
+                result.df = n - 1
             return products
 
-        shown, known = show(params), declarations(definition, layout)
+        shown = show(params)
+        known = declarations(definition, layout)
         declared = [known[path] for path, _ in leaves_of(shown)]
         root: Any = scipy.sparse.csr_array((len(to_vector(shown)), 1))
         reasons = np.full(root.shape[0], DEGENERATE, object)
@@ -128,7 +133,8 @@ def errors_on(
                 reasons[_collinear(fit, shown)] = COLLINEAR
     errors = np.where(reasons == "", _lengths(root), np.nan)
     result.update(from_vector(shown, errors))
-    result.root, result.labels = root[errors > 0].toarray(), [*_places(shown, errors > 0)]
+    result.root = root[errors > 0].toarray()
+    result.labels = [*_places(shown, errors > 0)]
     result.reasons = dict(zip(_places(shown, reasons != ""), reasons[reasons != ""], strict=True))
     return result
 
@@ -211,7 +217,8 @@ def _delta(
         else:
             lines.append(scipy.sparse.csr_array(slope[None] * deviation))
     root = scipy.sparse.vstack([*lines, scipy.sparse.csr_array((1, len(values)))]).T.tocsr()
-    errors, deviations = _lengths(root), axes.deviations[~axes.is_flat]
+    errors = _lengths(root)
+    deviations = axes.deviations[~axes.is_flat]
     pairs = [(chart.at(move), chart.at(-move)) for move in axes.moves[~axes.is_flat]]
     if pairs and (products := spread(pairs)) is not None:
         sizes, turns = np.linalg.eigh(products * np.outer(deviations, deviations))
@@ -232,10 +239,8 @@ def _room(values: Array, declared: list[Declared]) -> tuple[Array, Array]:
     ranges = np.repeat(
         np.array([d.attribute.range for d in declared]), [math.prod(d.shape) for d in declared]
     )
-    is_share, is_rate = (
-        (ranges == Range.PROBABILITY) | (ranges == Range.CHANCE),
-        ranges == Range.RATE,
-    )
+    is_share = (ranges == Range.PROBABILITY) | (ranges == Range.CHANCE)
+    is_rate = ranges == Range.RATE
     room = np.where(is_rate | (ranges == Range.VARIANCE), values, np.inf)
     room[is_share] = np.minimum(values, 1 - values)[is_share]
     return room, _NIL * (is_share | is_rate)

@@ -24,7 +24,8 @@ class Relation(ABC):
     engine_hints = Hints(Cost(row=300.0), rounding=1e-12)
 
     def __init__(self, table: Array, *, is_bch: bool) -> None:
-        self.shares, self.is_bch = table.sum(axis=1), is_bch
+        self.shares = table.sum(axis=1)
+        self.is_bch = is_bch
         self.errors = table / self.shares[:, None]
 
     @abstractmethod
@@ -45,7 +46,8 @@ class Relation(ABC):
         """(parameters, n). Their weighted sum is zero at the estimate."""
 
     def posterior(self, params: Array, batch: Batch) -> tuple[Array, Array]:
-        joint, assigned = self.log_joint(params, batch.X), batch.per_row[ASSIGNED].T
+        joint = self.log_joint(params, batch.X)
+        assigned = batch.per_row[ASSIGNED].T
         if self.is_bch:
             weights = np.linalg.inv(self.errors).T @ assigned
             return weights, (weights * joint).sum(axis=0)
@@ -128,7 +130,8 @@ class Odds(Relation):
         return np.asarray(odds - np.log(np.exp(odds).sum(axis=0)))
 
     def statistics(self, params: Array, batch: Batch, posterior: Array) -> tuple[Array, Array]:
-        X, chances = batch.X, np.exp(self.log_joint(params, batch.X))[1:]
+        X = batch.X
+        chances = np.exp(self.log_joint(params, batch.X))[1:]
         spread = (chances[:, None] * X.T).reshape(params.size, -1)
         own = scipy.linalg.block_diag(*((X.T * (line * batch.weights)) @ X for line in chances))
         gradient = (posterior[1:] - chances * batch.weights) @ X

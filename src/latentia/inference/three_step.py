@@ -95,10 +95,8 @@ def assign(fit: Fit, X: UserTable, arguments: Arguments, assignment: str) -> Ass
     is_counted = new_rows(fit, X, remembered(fit, X, arguments, [Role.WEIGHT])).weights > 0
     rows = prediction.fitted_rows(fit, X, arguments)
     assert isinstance(rows, Batch)
-    q, weights = (
-        prediction.answer_rows(fit, rows, prediction.probabilities),
-        rows.weights / rows.weights.sum(),
-    )
+    q = prediction.answer_rows(fit, rows, prediction.probabilities)
+    weights = rows.weights / rows.weights.sum()
     assigned = q if assignment == "soft" else np.eye(q.shape[1])[q.argmax(axis=1)]
     table = (q.T * weights) @ assigned
     if np.linalg.svd(table / (table.sum(axis=1, keepdims=True) + 1e-300))[1].min() < _ALIKE:
@@ -108,7 +106,8 @@ def assign(fit: Fit, X: UserTable, arguments: Arguments, assignment: str) -> Ass
     influence = (q.T[:, None] * assigned.T).reshape(table.size, -1) - table.reshape(-1, 1)
     notes = ["the errors take the fit as known, since it is too large to vary"]
     if len(rows) * fit.n_parameters <= _MOST_SCORES and has(fit.model, HasBound):
-        influence, notes = influence + _through_the_fit(fit, rows, assigned * weights[:, None]), []
+        influence = influence + _through_the_fit(fit, rows, assigned * weights[:, None])
+        notes = []
     are_copies = row_weight(rows) == 1 and not has_survey_weights(fit, X, arguments)
     return Assigned(
         fit, is_counted, rows, assigned, table, influence, are_copies, assignment, tuple(notes)
@@ -124,7 +123,8 @@ def _through_the_fit(fit: Fit, rows: Batch, weighted: Array) -> Array:
         return (q @ weighted).ravel(), scores
 
     table, here = at(0 * chart.centre)
-    slopes, scores = np.zeros((len(table), len(chart.free))), np.zeros((len(chart.free), len(rows)))
+    slopes = np.zeros((len(table), len(chart.free)))
+    scores = np.zeros((len(chart.free), len(rows)))
     for a, move in enumerate(chart.free):
         moved, there = at(_NUDGE * move)
         slopes[:, a], scores[a] = (moved - table) / _NUDGE, (there - here) / _NUDGE
@@ -141,7 +141,8 @@ def three_step(
     check_choice("method", method := method or ("ml" if outcome is None else "bch"), ("bch", "ml"))
     read, given = (outcome_of, outcome) if covariates is None else (covariates_of, covariates)
     variables = read(second.fit, table, given, second.rows, second.is_counted)
-    known, is_bch = variables.is_known, method == "bch"
+    known = variables.is_known
+    is_bch = method == "bch"
     kind, X = _relation(variables, is_bch)
     rows = Batch(X, second.rows.weights[known], per_row={ASSIGNED: second.assigned[known]})
     abilities = Abilities(relation := kind(second.table, is_bch=is_bch))
@@ -223,7 +224,9 @@ def _covariance(second: Assigned, influence: Array) -> tuple[Array, float]:
 def _result(
     second: Assigned, variables: Variables, method: str, params: Array, influence: Array
 ) -> ThreeStep:
-    k, m, is_odds = len(second.table), len(variables.terms), variables.kind == "log odds ratio"
+    k = len(second.table)
+    m = len(variables.terms)
+    is_odds = variables.kind == "log odds ratio"
     turn = np.pad(variables.turn, [(0, 0), (0, params.shape[1] - variables.turn.shape[1])])
     to_users = np.kron(np.eye(k)[:, int(is_odds) :], turn)
     estimates = (to_users @ params.ravel()).reshape(k, m) + variables.origin
@@ -266,14 +269,15 @@ def _result(
 
 
 def _table(fit: Fit, variables: Variables, estimates: Array, errors: Array, df: float) -> Arrow:
-    numbers, titles = [*(fit.codes or range(fit.k)), -1], [*fit.titles, "outliers"]
-    reach, is_odds = (
-        Z if math.isinf(df) else scipy.special.stdtrit(df, 0.975),
-        variables.kind == "log odds ratio",
-    )
+    numbers = [*(fit.codes or range(fit.k)), -1]
+    titles = [*fit.titles, "outliers"]
+    reach = Z if math.isinf(df) else scipy.special.stdtrit(df, 0.975)
+    is_odds = variables.kind == "log odds ratio"
 
     def line(j: int, a: int) -> Estimate:
-        value, error, term = float(estimates[j, a]), float(errors[j, a]), variables.terms[a]
+        value = float(estimates[j, a])
+        error = float(errors[j, a])
+        term = variables.terms[a]
         p = p_value(value, error, df) if is_odds and error else math.nan
         ends = value - reach * error, value + reach * error
         return Estimate(

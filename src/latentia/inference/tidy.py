@@ -42,16 +42,14 @@ def p_value(estimate: float, error: float, df: float = math.inf) -> float:
 
 
 def estimates(fit: Fit, errors: Attributes | None = None) -> Iterator[Estimate]:
-    noun, fit = "component" if fit.component_groups is not None else "", fit.unmerged
-    known, numbers = (
-        declarations(fit.definition, fit.layout),
-        [*(fit.codes or range(fit.definition.k)), -1],
-    )
-    reach, df = getattr(errors, "reach", Z), getattr(errors, "df", math.inf)
-    reasons, titles = (
-        getattr(errors, "reasons", {}),
-        [*([f"{noun} {name}" for name in fit.names] if noun else fit.titles), "outliers"],
-    )
+    noun = "component" if fit.component_groups is not None else ""
+    fit = fit.unmerged
+    known = declarations(fit.definition, fit.layout)
+    numbers = [*(fit.codes or range(fit.definition.k)), -1]
+    reach = getattr(errors, "reach", Z)
+    df = getattr(errors, "df", math.inf)
+    reasons = getattr(errors, "reasons", {})
+    titles = [*([f"{noun} {name}" for name in fit.names] if noun else fit.titles), "outliers"]
     for path, leaf in leaves_of(fit.attributes):
         attribute, shape, _ = declared = known[path]
         own = value_at(errors, path) if errors else np.broadcast_to(np.nan, shape)
@@ -59,7 +57,8 @@ def estimates(fit: Fit, errors: Attributes | None = None) -> Iterator[Estimate]:
             raise ValueError("the errors are those of another model")
         is_diagonal = leaf.ndim < len(shape)
         for index, owner, term, words in _named(declared, titles, is_diagonal):
-            value, error = float(leaf[index[: leaf.ndim]]), float(own[index])
+            value = float(leaf[index[: leaf.ndim]])
+            error = float(own[index])
             is_pair = _is_matrix(declared) and index[-1] != index[-2]
             within = (
                 Range.FREE if is_pair and attribute.range is Range.COVARIANCE else attribute.range

@@ -19,7 +19,9 @@ _NUMBERS = 2**24  # in a working array: 128 MiB
 
 
 def _chunks(X: Any, width: int) -> Iterator[tuple[slice, Any]]:
-    xp, n, step = namespace(X), X.shape[0], max(1, _NUMBERS // max(1, width))
+    xp = namespace(X)
+    n = X.shape[0]
+    step = max(1, _NUMBERS // max(1, width))
     for first in range(0, n, step):
         yield (
             (rows := slice(first, min(first + step, n))),
@@ -60,7 +62,10 @@ def has_missing(X: Any) -> bool:
 
 def describe(X: Any, weights: Array, origin: Array) -> Array:
     """As `columns.describe`, with a lane for each chunk."""
-    xp, centre, own, lanes = namespace(X), on_device_of(origin, X), on_device_of(weights, X), []
+    xp = namespace(X)
+    centre = on_device_of(origin, X)
+    own = on_device_of(weights, X)
+    lanes = []
     for rows, chunk in _chunks(X, X.shape[1]):
         cells, seen = _split_missing(chunk - centre)
         low = xp.min(xp.where(seen > 0, cells, math.inf), axis=0)
@@ -88,8 +93,10 @@ def unit_rows(X: Any) -> Any:
 
 def _tables(X: Any, missing: bool, centres: Array) -> Iterator[Any]:
     """Each chunk's squared distances, expanded about the centres' mean so that they do not cancel."""
-    xp, mean = namespace(X), centres.mean(axis=0)
-    origin, shifted = on_device_of(mean, X), on_device_of((centres - mean).T, X)
+    xp = namespace(X)
+    mean = centres.mean(axis=0)
+    origin = on_device_of(mean, X)
+    shifted = on_device_of((centres - mean).T, X)
     squares = shifted**2
     for _, chunk in _chunks(X, len(centres) + X.shape[1]):
         cells, seen = _split_missing(chunk - origin)
@@ -109,14 +116,18 @@ def labels_of(X: Any, missing: bool, centres: Array) -> Any:
 
 def squares_of(X: Any, centres: Array, labels: Any) -> Any:
     """Each row's squared distance to its own centre."""
-    xp, own = namespace(X), on_device_of(centres, X)
+    xp = namespace(X)
+    own = on_device_of(centres, X)
     offsets = (chunk - xp.take(own, labels[rows], axis=0) for rows, chunk in _chunks(X, X.shape[1]))
     return xp.concat([xp.sum(_split_missing(part)[0] ** 2, axis=1) for part in offsets])
 
 
 def assign(X: Any, centres: Array) -> tuple[Array, Array, Array]:
     """As `lloyd.assign`."""
-    xp, numbers, labels, seconds = namespace(X), on_device_of(np.arange(len(centres)), X), [], []
+    xp = namespace(X)
+    numbers = on_device_of(np.arange(len(centres)), X)
+    labels = []
+    seconds = []
     for table in _tables(X, has_missing(X), centres):
         labels.append(xp.argmin(table, axis=1))
         seconds.append(xp.min(xp.where(labels[-1][:, None] == numbers, math.inf, table), axis=1))
@@ -126,8 +137,10 @@ def assign(X: Any, centres: Array) -> tuple[Array, Array, Array]:
 
 def cluster_sums(X: Any, weights: Any, labels: Any, centres: Array) -> Any:
     """For each cluster: first moments, the weight missing in each column, weight and inertia."""
-    xp, sums = namespace(X), 0.0
-    own, numbers = on_device_of(centres, X), on_device_of(np.arange(len(centres))[:, None], X)
+    xp = namespace(X)
+    sums = 0.0
+    own = on_device_of(centres, X)
+    numbers = on_device_of(np.arange(len(centres))[:, None], X)
     for rows, chunk in _chunks(X, len(centres) + 2 * X.shape[1]):
         offsets, seen = _split_missing(chunk - xp.take(own, labels[rows], axis=0))
         squares = xp.sum(offsets**2, axis=1, keepdims=True)
@@ -142,17 +155,18 @@ class _Gaussians:
     """The components on the device. A chunk's arrays are (k, rows, ...)."""
 
     def __init__(self, X: Any, means: Array, whiten: Array, missing: bool) -> None:
-        self.xp, self.X, self.missing, self.is_diagonal = namespace(X), X, missing, whiten.ndim == 2
+        self.xp = namespace(X)
+        self.X = X
+        self.missing = missing
+        self.is_diagonal = whiten.ndim == 2
         self.means, self.whiten = (
             on_device_of(means[:, None], X),
             on_device_of(whiten[:, None] if self.is_diagonal else whiten.mT, X),
         )
         self.width = means.size * (means.shape[1] if missing and not self.is_diagonal else 1)
         if missing and not self.is_diagonal:
-            self.precisions, self.identity = (
-                on_device_of(whiten.mT @ whiten, X),
-                on_device_of(np.eye(means.shape[1]), X),
-            )
+            self.precisions = on_device_of(whiten.mT @ whiten, X)
+            self.identity = on_device_of(np.eye(means.shape[1]), X)
 
     def completed(self) -> Iterator[tuple[slice, Any, Any, Any]]:
         """Rows less the means, with their missing cells at their expected values; the covariances
@@ -163,10 +177,8 @@ class _Gaussians:
                 yield rows, chunk - self.means, None, 0.0
                 continue
             unseen = 1 - _split_missing(chunk)[1]
-            offsets, volume = (
-                _split_missing(chunk - self.means)[0],
-                xp.sum(unseen, axis=1) * math.log(2 * math.pi) / 2,
-            )
+            offsets = _split_missing(chunk - self.means)[0]
+            volume = xp.sum(unseen, axis=1) * math.log(2 * math.pi) / 2
             if self.is_diagonal:
                 yield (
                     rows,
@@ -188,7 +200,8 @@ class _Gaussians:
         return constants - self.xp.sum(white**2, axis=2) / 2
 
     def moments(self, offsets: Any, doubts: Any, table: Any) -> list[Any]:
-        xp, weighted = self.xp, offsets * table[:, :, None]
+        xp = self.xp
+        weighted = offsets * table[:, :, None]
         second = xp.sum(weighted * offsets, axis=1) if self.is_diagonal else weighted.mT @ offsets
         if doubts is not None:
             second = second + xp.reshape(
@@ -208,13 +221,16 @@ def log_joints(
     X: Any, missing: bool, means: Array, whiten: Array, constants: Array
 ) -> Iterator[Any]:
     """(k, rows) log densities for each chunk, if `constants` are those at the means."""
-    own, peaks = _Gaussians(X, means, whiten, missing), on_device_of(constants[:, None], X)
+    own = _Gaussians(X, means, whiten, missing)
+    peaks = on_device_of(constants[:, None], X)
     return (own.joint(offsets, peaks + taken) for _, offsets, _, taken in own.completed())
 
 
 def weighted_moments(X: Any, missing: bool, table: Array, means: Array, whiten: Array) -> Moments:
     """As `gaussian.weighted_moments`."""
-    own, weights, sums = _Gaussians(X, means, whiten, missing), on_device_of(table, X), list[Any]()
+    own = _Gaussians(X, means, whiten, missing)
+    weights = on_device_of(table, X)
+    sums = list[Any]()
     for rows, offsets, doubts, _ in own.completed():
         sums = _total(sums, own.moments(offsets, doubts, weights[:, rows]))
     mass, first, second = fetched(*sums)
@@ -225,11 +241,9 @@ def mixture_pass(
     X: Any, missing: bool, weights: Any, means: Array, whiten: Array, constants: Array
 ) -> tuple[Moments, float]:
     """As `gaussian.mixture_pass`."""
-    own, peaks, sums = (
-        _Gaussians(X, means, whiten, missing),
-        on_device_of(constants[:, None], X),
-        list[Any](),
-    )
+    own = _Gaussians(X, means, whiten, missing)
+    peaks = on_device_of(constants[:, None], X)
+    sums = list[Any]()
     for rows, offsets, doubts, taken in own.completed():
         table, scores = normalized(own.joint(offsets, peaks + taken))
         objective = own.xp.sum(_weighted(scores, weights, rows))

@@ -47,8 +47,11 @@ def _transpose(_: Any, X: Any, starts: Any, origin: Any, column: Any, block: Any
             pointer = address(context, builder, kind, values[which], index, count)
             return builder.load(pointer, align=4)
 
-        column, at, whole = values[3], values[5], values[3].type
-        centre, rows = read(2, column, lanes), []
+        column = values[3]
+        at = values[5]
+        whole = values[3].type
+        centre = read(2, column, lanes)
+        rows = []
         for i in range(lanes):
             start = builder.extract_element(read(1, builder.add(at, whole(i)), 1), whole(0))
             row = read(0, builder.add(start, column), lanes)
@@ -65,7 +68,8 @@ def _transpose(_: Any, X: Any, starts: Any, origin: Any, column: Any, block: Any
 @part
 def gather(X: Array, starts: Array, origin: Array, block: Array) -> None:
     """block[a, i] = X.flat[starts[i] + a] - origin[a], for the `ROWS` row offsets in `starts`."""
-    d, lanes = X.shape[1], BYTES // block.itemsize
+    d = X.shape[1]
+    lanes = BYTES // block.itemsize
     if d >= lanes:
         for i in range(0, ROWS, lanes):
             for a in range(0, d, lanes):  # the last square overlaps the one before it
@@ -83,7 +87,8 @@ def prefetch_row(_: Any, X: Any, start: Any) -> Any:
     """Ask for both ends of the row at this offset, without waiting for them."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        view, whole = context.make_array(X)(context, builder, values[0]), ir.IntType(32)
+        view = context.make_array(X)(context, builder, values[0])
+        whole = ir.IntType(32)
         pointer = ir.IntType(8).as_pointer()
         kind = ir.FunctionType(ir.VoidType(), [pointer, whole, whole, whole])
         prefetch = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")

@@ -12,26 +12,32 @@ from latentia.kernels.simd import LANES, fma, if_less, larger, load, smaller, st
 def describe(X: Array, weights: Array, origin: Array) -> Array:
     """(6, d, lanes), about `origin`: weight seen, missing cells, sum, sum of squares, least, greatest."""
     n, d = X.shape
-    starts, block = aligned(ROWS, np.intp), aligned(d * STRIDE, np.float64)
+    starts = aligned(ROWS, np.intp)
+    block = aligned(d * STRIDE, np.float64)
     line = d * LANES
-    row_weights, found = aligned(ROWS, np.float64), aligned(6 * line, np.float64)
+    row_weights = aligned(ROWS, np.float64)
+    found = aligned(6 * line, np.float64)
     for at in range(line):
-        found[4 * line + at], found[5 * line + at] = np.inf, -np.inf
+        found[4 * line + at] = np.inf
+        found[5 * line + at] = -np.inf
     for first in range(0, n, ROWS):
         count = gather_run(X, first, origin, starts, block)
         read_run(weights, first, count, row_weights, signed(0))
         for a in range(d):
             at = a * LANES
-            seen, missing = load(found, at), load(found, line + at)
+            seen = load(found, at)
+            missing = load(found, line + at)
             sums, squares = load(found, 2 * line + at), load(found, 3 * line + at)
             least, greatest = load(found, 4 * line + at), load(found, 5 * line + at)
             for i in range(0, ROWS, LANES):
-                x, weight = load(block, a * STRIDE + i), load(row_weights, i)
+                x = load(block, a * STRIDE + i)
+                weight = load(row_weights, i)
                 least, greatest = smaller(x, least), larger(x, greatest)
                 seen = seen + if_less(x, np.inf, weight, 0.0)
                 missing = missing + if_less(x, np.inf, 0.0, weight)
                 x = if_less(x, np.inf, x, 0.0)
-                sums, squares = fma(weight, x, sums), fma(weight * x, x, squares)
+                sums = fma(weight, x, sums)
+                squares = fma(weight * x, x, squares)
             store(found, at, seen)
             store(found, line + at, missing)
             store(found, 2 * line + at, sums)

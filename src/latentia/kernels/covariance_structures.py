@@ -18,9 +18,12 @@ _SETTLED = 1e-13  # relative change at which an inner iteration stops
 def _share(variances: Array, mass: Array, volume: int, shape: int, out: Array) -> None:
     """out[j] = size[j] * form[j], by turns; only a shared shape with free volumes needs two."""
     k, d = variances.shape
-    sizes, form, weight = np.empty(k), np.empty(d), 0.0
+    sizes = np.empty(k)
+    form = np.empty(d)
+    weight = 0.0
     for j in range(k):
-        sizes[j], weight = 0.0, weight + mass[j]
+        sizes[j] = 0.0
+        weight = weight + mass[j]
         for a in range(d):
             sizes[j] += np.log(variances[j, a]) / d if shape == VARIABLE else variances[j, a] / d
         sizes[j] = np.exp(sizes[j]) if shape == VARIABLE else sizes[j]
@@ -38,7 +41,8 @@ def _share(variances: Array, mass: Array, volume: int, shape: int, out: Array) -
             size = 0.0
             for a in range(d):
                 size += variances[j, a] / (form[a] * d)
-            change, sizes[j] = max(change, abs(size / sizes[j] - 1)), size
+            change = max(change, abs(size / sizes[j] - 1))
+            sizes[j] = size
         if change < _SETTLED:
             break
     for j in range(k):
@@ -68,7 +72,8 @@ def constrain(variances: Array, mass: Array, volume: int, shape: int) -> Array:
                 if shape in (IDENTITY, volume):
                     out[j, a] = max(out[j, a], FLOOR)
                 elif out[j, a] < FLOOR:
-                    lifted[j, a], clear = lifted[j, a] * 1.1 * FLOOR / out[j, a], False
+                    lifted[j, a] = lifted[j, a] * 1.1 * FLOOR / out[j, a]
+                    clear = False
         if clear:
             break
     return out
@@ -85,7 +90,10 @@ def common_axes(
     plane of two axes has a closed form, so every turn raises the likelihood.
     """
     d, k = turned.shape[0], turned.shape[2]
-    along, pulls, largest, sweep = np.empty((k, d)), np.empty((d, k)), 1.0, 0
+    along = np.empty((k, d))
+    pulls = np.empty((d, k))
+    largest = 1.0
+    sweep = 0
     cells = turned.reshape(-1)
     while True:
         for j in range(k):
@@ -94,7 +102,8 @@ def common_axes(
         variances = constrain(along, mass, volume, shape)
         if sweep == sweeps or largest < 1e-11:
             return variances
-        largest, sweep = 0.0, sweep + 1
+        largest = 0.0
+        sweep = sweep + 1
         for j in range(k):
             for a in range(d):
                 pulls[a, j] = mass[j] / variances[j, a]
@@ -106,7 +115,9 @@ def common_axes(
                     on += pull * (turned[a, a, j] - turned[b, b, j])
                     off += pull * 2 * turned[a, b, j]
                 angle = 0.5 * np.arctan2(off, on)
-                cosine, sine, largest = np.cos(angle), np.sin(angle), max(largest, abs(angle))
+                cosine = np.cos(angle)
+                sine = np.sin(angle)
+                largest = max(largest, abs(angle))
                 for c in range(d):
                     x, y = axes[a, c], axes[b, c]
                     axes[a, c], axes[b, c] = cosine * x + sine * y, cosine * y - sine * x

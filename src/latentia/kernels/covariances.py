@@ -25,7 +25,8 @@ def estimate(
     A component with no mass keeps its mean and its `previous` covariance.
     """
     k, d = means.shape
-    moved, scatter = np.empty((k, d)), np.empty(second.shape)
+    moved = np.empty((k, d))
+    scatter = np.empty(second.shape)
     for j in range(k):
         held = mass[j] > 1e-200
         for a in range(d):
@@ -78,10 +79,13 @@ def factorize(
     """
     k, d = scaled.shape[0], scaled.shape[1]
     covariances, whiten = np.empty(scaled.shape), np.empty(scaled.shape)
-    constants, thinness, thinnest = np.empty(k), np.empty(k), np.inf
+    constants = np.empty(k)
+    thinness = np.empty(k)
+    thinnest = np.inf
     lower = np.empty((d, d) if scaled.ndim == 3 else (0, 0))
     for j in range(k):
-        constant, precision = -0.5 * d * _LOG_TWO_PI, 0.0
+        constant = -0.5 * d * _LOG_TWO_PI
+        precision = 0.0
         if scaled.ndim == 2:
             for a in range(d):
                 covariances[j, a] = scaled[j, a] * scale[a] * scale[a]
@@ -97,7 +101,8 @@ def factorize(
                     whiten[j, a, b] /= scale[b]
                     precision += (whiten[j, a, b] * spread[b]) * (whiten[j, a, b] * spread[b])
                 constant += np.log(whiten[j, a, a])
-        constants[j], thinness[j] = constant, 1 / precision if np.isfinite(constant) else 0.0
+        constants[j] = constant
+        thinness[j] = 1 / precision if np.isfinite(constant) else 0.0
         thinnest = min(thinnest, thinness[j])
     return covariances, whiten, constants, thinness, thinnest
 
@@ -111,7 +116,8 @@ def pool(whiten: Array, scale: Array, blur: Array) -> tuple[Array, Array, float]
     """
     k, d = whiten.shape[0], whiten.shape[1]
     mean, target = np.empty(whiten.shape[1:]), np.empty(whiten.shape[1:])
-    blurs, volume = np.empty(k), 0.0
+    blurs = np.empty(k)
+    volume = 0.0
     lines = mean.reshape(-1)
     for a in range(lines.size):
         lines[a] = 0.0
@@ -120,15 +126,14 @@ def pool(whiten: Array, scale: Array, blur: Array) -> tuple[Array, Array, float]
         for a in range(d):
             if whiten.ndim == 2:
                 square = whiten[j, a] * whiten[j, a] * scale[a] * scale[a]
-                mean[a], blurs[j] = mean[a] + square / k, blurs[j] + square * blur[a]
+                mean[a] = mean[a] + square / k
+                blurs[j] = blurs[j] + square * blur[a]
             else:
                 line = whiten[j, a]
                 for b in range(a + 1):
-                    square, own, factor = (
-                        line[b] * line[b] * scale[b] * scale[b],
-                        mean[b],
-                        line[b] / k,
-                    )
+                    square = line[b] * line[b] * scale[b] * scale[b]
+                    own = mean[b]
+                    factor = line[b] / k
                     blurs[j] += square * blur[b]
                     for c in range(b + 1):
                         own[c] += factor * line[c]
@@ -156,7 +161,8 @@ def pool(whiten: Array, scale: Array, blur: Array) -> tuple[Array, Array, float]
 def to_coordinates(means: Array, whiten: Array, origin: Array, scale: Array) -> Array:
     """Unit-free coordinates: scaled means, log precisions and regressions on earlier columns."""
     k, d = means.shape
-    vector, at = np.empty(k * (2 * d if whiten.ndim == 2 else d * (d + 3) // 2)), 0
+    vector = np.empty(k * (2 * d if whiten.ndim == 2 else d * (d + 3) // 2))
+    at = 0
     for j in range(k):
         for a in range(d):
             vector[at] = (means[j, a] - origin[a]) / scale[a]
@@ -177,7 +183,9 @@ def from_coordinates(
 ) -> tuple[Array, Array]:
     """The means, and covariances shaped as `like` in units of `scale`, at these coordinates."""
     k, d = like.shape[0], like.shape[1]
-    means, scaled, at = np.empty((k, d)), np.empty(like.shape), 0
+    means = np.empty((k, d))
+    scaled = np.empty(like.shape)
+    at = 0
     room = (d, d) if like.ndim == 3 else (0, 0)
     whiten, lower = np.empty(room), np.empty(room)
     for j in range(k):

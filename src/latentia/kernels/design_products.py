@@ -19,8 +19,10 @@ def _dot(first: Array, second: Array) -> float:
 @kernel
 def weighted_products(terms: Array, weights: Array) -> Array:
     """(m, p, p), from (p, n) terms and (m, n) weights."""
-    (p, n), m = terms.shape, weights.shape[0]
-    sums, line = np.zeros((m, p, p)), np.empty(_RUN)
+    p, n = terms.shape
+    m = weights.shape[0]
+    sums = np.zeros((m, p, p))
+    line = np.empty(_RUN)
     for first in range(0, n, _RUN):
         last = min(first + _RUN, n)
         for j in range(m):

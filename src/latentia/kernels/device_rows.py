@@ -94,7 +94,8 @@ class Resident:
         self, weights: Array, centres: Array, before: Any, known: Array | None
     ) -> tuple[Array, int, Any]:
         """The clusters' sums, the rows whose label is not as `before`, and the labels on the device."""
-        xp, own = namespace(self.X), self._own(weights)
+        xp = namespace(self.X)
+        own = self._own(weights)
         if is_fused := known is None and self._fuses_lloyd(centres):
             labels, table = self._fused.lloyd(own, centres)
         else:
@@ -102,7 +103,8 @@ class Resident:
                 self.X, own, labels := self._labels(centres, known), centres
             )
         if before is None:
-            found, changed = array_api.fetched(table)[0], np.array(len(weights))
+            found = array_api.fetched(table)[0]
+            changed = np.array(len(weights))
         else:
             found, changed = array_api.fetched(table, xp.count_nonzero(labels != before))
         return _widened(found) if is_fused else found, int(changed), labels

@@ -21,7 +21,8 @@ _LEAST_FULL = 0.35  # of the lanes, over the length of a group; emptier groups a
 @part
 def _next_group(ends: Array, s: int, k: int) -> tuple[int, int]:
     """How many sequences run together from number s on, and the longest one's length."""
-    count, longest = min(LANES, ends.size - 1 - s), 0
+    count = min(LANES, ends.size - 1 - s)
+    longest = 0
     for other in range(s, s + count):
         longest = max(longest, ends[other + 1] - ends[other])
     is_full = ends[s + count] - ends[s] > _LEAST_FULL * LANES * longest
@@ -56,10 +57,8 @@ def forward_backward(
     k, n = table.shape
     job = Job(table, ends, weights, start, transitions, filtered, np.empty(n), np.zeros((k, k)))
     single, grouped = _longest(ends, k)
-    own_room, shared_room = (
-        single_sequence.new_room(transitions, single),
-        sequence_lanes.new_room(job, grouped),
-    )
+    own_room = single_sequence.new_room(transitions, single)
+    shared_room = sequence_lanes.new_room(job, grouped)
     s = signed(0)
     while s < ends.size - 1:
         count, length = _next_group(ends, s, k)

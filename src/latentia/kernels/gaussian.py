@@ -51,17 +51,21 @@ def _mixture_pass(
     pairs: Array | None,
 ) -> tuple[Moments, float]:
     """Without `pairs`, Numba does not compile the branches that need them."""
-    (n, d), k = X.shape, means.shape[0]
-    starts, block = aligned(ROWS, np.intp), new_block(d)
+    n, d = X.shape
+    k = means.shape[0]
+    starts = aligned(ROWS, np.intp)
+    block = new_block(d)
     joint = aligned(padded(k, signed(LANES)) * STRIDE, np.float64)
     row_weights, scores = aligned(ROWS, np.float64), aligned(ROWS, np.float64)
     offsets = whitened_origin(origin, means, whiten)
-    workspace, queue = new_workspace(origin, means, whiten), new_queue(k, d)
+    workspace = new_workspace(origin, means, whiten)
+    queue = new_queue(k, d)
     if pairs is not None:
         products = new_products(k, pairs)
     objective = 0.0
     for first in range(0, n, ROWS):
-        count, last = gather_run(X, first, origin, starts, block), first + ROWS >= n
+        count = gather_run(X, first, origin, starts, block)
+        last = first + ROWS >= n
         read_run(weights, first, count, row_weights, signed(0))
         distance_block(block, offsets, whiten, (0, k), -0.5, constants, joint)
         objective += normalize_block(joint, k, row_weights, scores)
@@ -80,11 +84,16 @@ def mixture_posterior(
     X: Array, origin: Array, means: Array, whiten: Array, constants: Array
 ) -> tuple[Array, Array]:
     """The (k, n) posteriors and each row's log-likelihood."""
-    (n, d), k = X.shape, means.shape[0]
-    starts, block, joint = aligned(ROWS, np.intp), new_block(d), aligned(k * STRIDE, np.float64)
-    ones, row_scores = block[d * STRIDE :], aligned(ROWS, np.float64)
+    n, d = X.shape
+    k = means.shape[0]
+    starts = aligned(ROWS, np.intp)
+    block = new_block(d)
+    joint = aligned(k * STRIDE, np.float64)
+    ones = block[d * STRIDE :]
+    row_scores = aligned(ROWS, np.float64)
     offsets = whitened_origin(origin, means, whiten)
-    posterior, scores = np.empty((k, n)), np.empty(n)
+    posterior = np.empty((k, n))
+    scores = np.empty(n)
     for first in range(0, n, ROWS):
         count = gather_run(X, first, origin, starts, block)
         distance_block(block, offsets, whiten, (0, k), -0.5, constants, joint)
@@ -98,14 +107,19 @@ def mixture_posterior(
 @kernel
 def likeliest(X: Array, origin: Array, means: Array, whiten: Array, constants: Array) -> Array:
     """Each row's likeliest component, with no exponential and no table of posteriors."""
-    (n, d), k = X.shape, means.shape[0]
-    starts, block, joint = aligned(ROWS, np.intp), new_block(d), aligned(k * STRIDE, np.float64)
-    offsets, labels = whitened_origin(origin, means, whiten), np.empty(n, np.intp)
+    n, d = X.shape
+    k = means.shape[0]
+    starts = aligned(ROWS, np.intp)
+    block = new_block(d)
+    joint = aligned(k * STRIDE, np.float64)
+    offsets = whitened_origin(origin, means, whiten)
+    labels = np.empty(n, np.intp)
     for first in range(0, n, ROWS):
         count = gather_run(X, first, origin, starts, block)
         distance_block(block, offsets, whiten, (0, k), -0.5, constants, joint)
         for i in range(0, ROWS, WIDE):
-            best, index = splat_wide(-np.inf), splat_wide(0.0)
+            best = splat_wide(-np.inf)
+            index = splat_wide(0.0)
             for j in range(k):
                 line = load_wide(joint, j * STRIDE + i)
                 best, index = larger(line, best), if_less(best, line, j, index)
@@ -126,8 +140,11 @@ def add_distances(
     table: Array,
 ) -> None:
     """table[j, i] += constants[j] + factor * the squared distance from row i to component j."""
-    (n, d), k = X.shape, means.shape[0]
-    starts, block, out = aligned(ROWS, np.intp), new_block(d), aligned(k * STRIDE, np.float64)
+    n, d = X.shape
+    k = means.shape[0]
+    starts = aligned(ROWS, np.intp)
+    block = new_block(d)
+    out = aligned(k * STRIDE, np.float64)
     offsets = whitened_origin(origin, means, whiten)
     for first in range(0, n, ROWS):
         count = gather_run(X, first, origin, starts, block)
@@ -140,9 +157,13 @@ def add_distances(
 @kernel
 def weighted_moments(X: Array, table: Array, origin: Array, means: Array, whiten: Array) -> Moments:
     """Moments under a (k, n) table of weights. `whiten` gives only the shape of the second."""
-    (n, d), k = X.shape, means.shape[0]
-    starts, block, lines = aligned(ROWS, np.intp), new_block(d), aligned(k * STRIDE, np.float64)
-    workspace, queue = new_workspace(origin, means, whiten), new_queue(k, d)
+    n, d = X.shape
+    k = means.shape[0]
+    starts = aligned(ROWS, np.intp)
+    block = new_block(d)
+    lines = aligned(k * STRIDE, np.float64)
+    workspace = new_workspace(origin, means, whiten)
+    queue = new_queue(k, d)
     for first in range(0, n, ROWS):
         read_table(table, first, gather_run(X, first, origin, starts, block), lines)
         add_posteriors(X, origin, starts, block, lines, first + ROWS >= n, whiten, workspace, queue)

@@ -36,7 +36,8 @@ class Job(NamedTuple):
 @part
 def _exponentiate(terms: Array) -> tuple[float, float]:
     """Turn logarithms into values over the largest. Returns its logarithm, and their sum."""
-    top, mass = -np.inf, 0.0
+    top = -np.inf
+    mass = 0.0
     for i in range(terms.size):
         top = max(top, terms[i])
     for i in range(terms.size):
@@ -69,8 +70,10 @@ def _emission(value: float) -> float:
 @part
 def _forward(job: Job, first: int, length: int, moves: Array) -> Array:
     """The (length, k) logarithms of the filtered probabilities. Sets the rows' scores."""
-    k, table = job.start.size, job.table
-    forward, terms = np.empty((length, k)), np.empty(k)
+    k = job.start.size
+    table = job.table
+    forward = np.empty((length, k))
+    terms = np.empty(k)
     for t in range(length):
         for j in range(k):
             for i in range(k if t else 0):
@@ -100,8 +103,11 @@ def smooth_in_logs(job: Job, s: int) -> None:
     Going back, each posterior is shared out among the states of the row before, by the filtered
     chances of having come from each. Those lie in [0, 1], whatever the emissions were.
     """
-    first, length = job.ends[s], job.ends[s + 1] - job.ends[s]
-    k, moves, weight = job.start.size, _logs(job.transitions), job.weights[first]
+    first = job.ends[s]
+    length = job.ends[s + 1] - job.ends[s]
+    k = job.start.size
+    moves = _logs(job.transitions)
+    weight = job.weights[first]
     forward = _forward(job, first, length, moves)
     posterior, later, shares = np.empty(k), np.empty(k), np.empty(k)
     for t in range(length - 1, -1, -1):
@@ -126,7 +132,9 @@ def smooth_in_logs(job: Job, s: int) -> None:
 def viterbi(table: Array, ends: Array, start: Array, transitions: Array) -> Array:
     """The likeliest path through each sequence, from (states, rows) log emissions."""
     k, n = table.shape
-    moves, path, before = _logs(transitions), np.empty(n, np.intp), np.zeros((n, k), np.int32)
+    moves = _logs(transitions)
+    path = np.empty(n, np.intp)
+    before = np.zeros((n, k), np.int32)
     best, reach = np.empty(k), np.empty(k)
     for s in range(ends.size - 1):
         for t in range(ends[s], ends[s + 1]):
@@ -146,7 +154,8 @@ def viterbi(table: Array, ends: Array, start: Array, transitions: Array) -> Arra
                 best[j] = reach[j] + (_emission(table[j, t]) - top)
             for j in range(k):
                 state = j if best[j] > best[state] else state
-            path[t], top = state, best[state]
+            path[t] = state
+            top = best[state]
             for j in range(k):
                 best[j] -= top
         for t in range(ends[s + 1] - 1, ends[s], -1):
@@ -157,9 +166,12 @@ def viterbi(table: Array, ends: Array, start: Array, transitions: Array) -> Arra
 @kernel
 def walk(heads: Array, draws: Array, cumulative: Array) -> Array:
     """States from uniform draws. The lines of `cumulative` are the transitions, then the start."""
-    k, states, state = cumulative.shape[1], np.empty(heads.size, np.intp), 0
+    k = cumulative.shape[1]
+    states = np.empty(heads.size, np.intp)
+    state = 0
     for t in range(heads.size):
-        line, state = k if heads[t] else state, 0
+        line = k if heads[t] else state
+        state = 0
         while state < k - 1 and draws[t] * cumulative[line, k - 1] >= cumulative[line, state]:
             state += 1
         states[t] = state

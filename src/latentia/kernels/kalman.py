@@ -38,7 +38,8 @@ def _factorize(matrix: Array, k: int) -> None:
             value = matrix[b, a]
             for c in range(a):
                 value -= matrix[b, c] * matrix[a, c]
-            matrix[b, a], matrix[a, b] = value * inverse, 0.0
+            matrix[b, a] = value * inverse
+            matrix[a, b] = 0.0
 
 
 @part
@@ -74,26 +75,25 @@ def forward(
 ) -> Filtered:
     """The first means and covariances are one for each sequence, or one for all."""
     n, k = pulls.shape
-    means, covariances, ahead, roots = (
-        np.empty((n, k)),
-        np.empty((n, k, k)),
-        np.empty((n, k)),
-        np.empty((n, k, k)),
-    )
-    misfits, is_steady = np.empty(n), np.zeros(n, np.bool_)
-    prior, before, root, turned = (
-        np.empty((k, k)),
-        np.zeros((k, k)),
-        np.empty((k, k)),
-        np.empty((k, k)),
-    )
-    inner, work, half, after = (
-        np.empty((k, k)),
-        np.empty((k, k)),
-        np.empty((k, k)),
-        np.zeros((k, k)),
-    )
-    precision, gap, white, s, volume = np.empty((k, k)), np.empty(k), np.empty(k), -1, 0.0
+    means = np.empty((n, k))
+    covariances = np.empty((n, k, k))
+    ahead = np.empty((n, k))
+    roots = np.empty((n, k, k))
+    misfits = np.empty(n)
+    is_steady = np.zeros(n, np.bool_)
+    prior = np.empty((k, k))
+    before = np.zeros((k, k))
+    root = np.empty((k, k))
+    turned = np.empty((k, k))
+    inner = np.empty((k, k))
+    work = np.empty((k, k))
+    half = np.empty((k, k))
+    after = np.zeros((k, k))
+    precision = np.empty((k, k))
+    gap = np.empty(k)
+    white = np.empty(k)
+    s = -1
+    volume = 0.0
     for t in range(n):
         repeats = not heads[t] and patterns[t] == patterns[t - 1]
         s = min(s + heads[t], len(first_means) - 1)
@@ -170,7 +170,8 @@ def backward(moves: Array, found: Filtered, heads: Array, weights: Array) -> Arr
 
     Returns the weighted sum of the covariances of each state with the one before.
     """
-    (n, k), (means, covariances, ahead, roots, _, is_steady) = found.means.shape, found
+    n, k = found.means.shape
+    means, covariances, ahead, roots, _, is_steady = found
     own, later, gain, left = np.empty((k, k)), np.empty((k, k)), np.empty((k, k)), np.empty((k, k))
     cross, work, total_cross = np.empty((k, k)), np.empty((k, k)), np.zeros((k, k))
     is_known = is_settled = (
@@ -184,7 +185,8 @@ def backward(moves: Array, found: Filtered, heads: Array, weights: Array) -> Arr
             is_settled = False
             for a in range(k):
                 for b in range(k):
-                    own[a, b], later[a, b] = covariances[t, a, b], covariances[t + 1, a, b]
+                    own[a, b] = covariances[t, a, b]
+                    later[a, b] = covariances[t + 1, a, b]
             _multiply(own, moves, gain, k)
             for a in range(k):
                 for b in range(k):
@@ -195,7 +197,8 @@ def backward(moves: Array, found: Filtered, heads: Array, weights: Array) -> Arr
             _multiply(gain, gain, left, k)
             for a in range(k):
                 for b in range(k - 1, -1, -1):
-                    left[a, b], total = own[a, b] - left[a, b], gain[a, b]
+                    left[a, b] = own[a, b] - left[a, b]
+                    total = gain[a, b]
                     for c in range(b + 1, k):
                         total -= roots[t + 1, c, b] * gain[a, c]
                     gain[a, b] = total * roots[t + 1, b, b]

@@ -64,11 +64,14 @@ def rounded_centres(X: Array, centres: Array) -> Rounded | None:
 @instruction
 def _packed(_: Any, low: Any, high: Any, scale: Any) -> Any:
     """Two vectors times `scale`, rounded, as the halves of int32 lanes."""
-    bits, packed = low.dtype.bitwidth, Vector(types.int32, low.lanes)
+    bits = low.dtype.bitwidth
+    packed = Vector(types.int32, low.lanes)
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        factor, lanes = broadcast(context, builder, values[2], scale, low), low.lanes
-        whole, pairs = ir.VectorType(ir.IntType(bits), lanes), context.get_value_type(packed)
+        factor = broadcast(context, builder, values[2], scale, low)
+        lanes = low.lanes
+        whole = ir.VectorType(ir.IntType(bits), lanes)
+        pairs = context.get_value_type(packed)
         rounder = factor.type([1.5 * 2.0 ** (23 if bits == 32 else 52)] * lanes)
         sums = (builder.bitcast(emit_fma(builder, x, factor, rounder), whole) for x in values[:2])
         first, second = (builder.trunc(value, pairs) for value in sums)
@@ -83,7 +86,8 @@ def _three_least(_: Any, products: Any, bases: Any, first: Any, span: Any, least
     """Bring the three least keys up to date with the products of the centres from `first` on."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        vector, keys = products.dtype, list(cgutils.unpack_tuple(builder, values[4]))
+        vector = products.dtype
+        keys = list(cgutils.unpack_tuple(builder, values[4]))
         kept = broadcast(context, builder, builder.neg(values[3]), types.intp, vector)
         for t, product in enumerate(cgutils.unpack_tuple(builder, values[0])):
             number = builder.add(values[2], values[2].type(t))
@@ -101,7 +105,8 @@ def _three_least(_: Any, products: Any, bases: Any, first: Any, span: Any, least
 @part
 def _round_block(d: int, block: Array, longest: float, lines: Array) -> float:
     """Round a block into `lines`, and return the scale. Squared lengths follow the block's ones."""
-    real, step = block.dtype.type, PAIR_BYTES // block.itemsize
+    real = block.dtype.type
+    step = PAIR_BYTES // block.itemsize
     precision = np.finfo(block.dtype)
     for i in range(0, ROWS, step):
         square = splat_pair(real(precision.tiny / precision.eps))
@@ -115,7 +120,8 @@ def _round_block(d: int, block: Array, longest: float, lines: Array) -> float:
     scale = real(_REACH / np.sqrt(top))
     for a in range(0, d, 2):
         for i in range(0, ROWS, step):
-            low, high = load_pair(block, a * STRIDE + i), load_pair(block, (a + 1) * STRIDE + i)
+            low = load_pair(block, a * STRIDE + i)
+            high = load_pair(block, (a + 1) * STRIDE + i)
             store(lines, a // 2 * STRIDE + i, _packed(low, high, scale))
     return float(scale)
 
@@ -127,9 +133,11 @@ def _least_keys(X: Array, starts: Array, span: int, rounded: Rounded) -> None:
     Rows in doubt are scattered in memory, so the next block's are asked for between the tiles.
     """
     _, centres, _, panels, bases, lines = rounded
-    k, half = len(centres), (X.shape[1] + 1) // 2
+    k = len(centres)
+    half = (X.shape[1] + 1) // 2
     whole = (k + SHORT - 1) // HEIGHT * HEIGHT
-    asked, at_once = ROWS, _STRIP * HEIGHT // whole + 1
+    asked = ROWS
+    at_once = _STRIP * HEIGHT // whole + 1
     for i in range(0, ROWS, _STRIP):
         far = splat_pair(np.int32(_FAR))
         least = far, far, far
@@ -156,7 +164,9 @@ def rank_roughly(
     origin, centres, squares, _, bases, lines = rounded
     gather(X, starts, origin, block)
     k, d = centres.shape
-    half, longest, span = (d + 1) // 2, squares[k], signed(2)
+    half = (d + 1) // 2
+    longest = squares[k]
+    span = signed(2)
     while span <= k:
         span *= 2
     unit = 2 * longest / (_REACH * _round_block(d, block, longest, lines))
@@ -167,9 +177,11 @@ def rank_roughly(
     error = precision.eps * (d + 6)
     slack = unit * (np.sqrt(d) * _REACH + d + 2 * span + 256) + 2 * precision.tiny / precision.eps
     for place in range(3):
-        keys, sign = (half + place) * STRIDE, 1.0 if place == 0 else -1.0
+        keys = (half + place) * STRIDE
+        sign = 1.0 if place == 0 else -1.0
         for i in range(ROWS):
-            key, square = lines[unsigned(keys + i)], block[unsigned((d + 1) * STRIDE + i)]
+            key = lines[unsigned(keys + i)]
+            square = block[unsigned((d + 1) * STRIDE + i)]
             square = square * (1 + sign * error) + (unit * key + sign * slack)
             bounds[unsigned(place * ROWS + i)] = np.sqrt(square)
     for i in range(ROWS):

@@ -24,7 +24,8 @@ _REFRESH = 1e-4  # sums are rebuilt once a cluster's inertia has cancelled four 
 
 @summing_part
 def _add_row(X: Array, i: int, weight: float, centres: Array, j: int, sums: Array) -> None:
-    d, square = X.shape[1], 0.0
+    d = X.shape[1]
+    square = 0.0
     for a in range(d):
         difference = X[i, a] - centres[j, a]
         difference = difference if difference == difference else 0.0
@@ -50,11 +51,14 @@ def _follow_centres(centres: Array, previous: Array, sums: Array) -> None:
     the move of its own centre plus the largest move of another.
     """
     k, d = centres.shape
-    moves, largest, second = np.empty(k), 0.0, 0.0
+    moves = np.empty(k)
+    largest = 0.0
+    second = 0.0
     for j in range(k):
         square = 0.0
         for a in range(d):
-            move, mass = centres[j, a] - previous[j, a], sums[j, 2 * d + MASS] - sums[j, d + a]
+            move = centres[j, a] - previous[j, a]
+            mass = sums[j, 2 * d + MASS] - sums[j, d + a]
             sums[j, 2 * d + INERTIA] += move * (mass * move - 2 * sums[j, a])
             sums[j, a] -= mass * move
             previous[j, a] = centres[j, a]
@@ -99,9 +103,11 @@ def lloyd_pass(
     They start as a copy of the centres, zeros of shape (k, 2 d + EXTRA), labels of -1 and margins
     of -inf. margins[i] is the drift of row i's cluster at which its label comes into doubt.
     """
-    (n, d), k = X.shape, centres.shape[0]
+    n, d = X.shape
+    k = centres.shape[0]
     _follow_centres(centres, previous, sums)
-    ranking, drift = new_ranking(X, centres), aligned(k + 1, np.float64)
+    ranking = new_ranking(X, centres)
+    drift = aligned(k + 1, np.float64)
     for j in range(k):
         drift[j + 1] = sums[j, 2 * d + DRIFT]
     rows = aligned(3 * ROWS, np.intp)
@@ -117,7 +123,8 @@ def lloyd_pass(
                 starts[at] = rows[at] * d
             rank_rows(X, starts, count, k, ranking, rounded, found, bounds)
             for at in range(count):
-                i, new = unsigned(rows[at]), found[at]
+                i = unsigned(rows[at])
+                new = found[at]
                 margins[i] = bounds[ROWS + at] - bounds[at] + drift[unsigned(new + 1)]
                 if new != labels[i]:
                     if labels[i] >= 0:
@@ -127,7 +134,8 @@ def lloyd_pass(
                     _add_row(X, i, weights[i], centres, unsigned(new), sums)
                     if missing:
                         _add_missing(X, i, weights[i], unsigned(new), sums)
-                    labels[i], changed = new, changed + 1
+                    labels[i] = new
+                    changed = changed + 1
             waiting -= count
             for at in range(2 * ROWS):
                 rows[at] = rows[ROWS + at]
@@ -157,20 +165,25 @@ def renew_margins(
     Their numbers are `moved`, and they are `movers`. Any other is still as far from a row as the
     row's own centre was, plus its margin.
     """
-    (n, d), drift = X.shape, 2 * X.shape[1] + DRIFT
-    before, drifted = previous.copy(), sums[:, drift].copy()
+    n, d = X.shape
+    drift = 2 * X.shape[1] + DRIFT
+    before = previous.copy()
+    drifted = sums[:, drift].copy()
     _follow_centres(centres, previous, sums)
     ranking = new_ranking(X, movers)
     starts, found, bounds = new_lines()
-    rows, count = aligned(ROWS, np.intp), 0
+    rows = aligned(ROWS, np.intp)
+    count = 0
     for row in range(n):
-        rows[count], starts[count] = row, row * d
+        rows[count] = row
+        starts[count] = row * d
         count += drifted[labels[row]] < margins[row] <= sums[labels[row], drift]
         if count == ROWS or (count > 0 and row == n - 1):
             rank_rows(X, starts, count, len(moved), ranking, rounded, found, bounds)
             for at in range(count):
                 i = unsigned(rows[at])
-                own, nearest = unsigned(labels[i]), unsigned(moved[found[at]])
+                own = unsigned(labels[i])
+                nearest = unsigned(moved[found[at]])
                 rival = bounds[ROWS + at]
                 if nearest != own:
                     rival = np.sqrt(squared_distance(X, i, centres, nearest))
@@ -189,10 +202,13 @@ def assign(X: Array, centres: Array) -> tuple[Array, Array, Array]:
 
 @kernel
 def _assign(X: Array, centres: Array, rounded: Rounded | None) -> tuple[Array, Array, Array]:
-    (n, d), k = X.shape, centres.shape[0]
+    n, d = X.shape
+    k = centres.shape[0]
     ranking = new_ranking(X, centres)
     starts, found, bounds = new_lines()
-    labels, nearest, second = np.empty(n, np.int32), np.empty(n), np.empty(n)
+    labels = np.empty(n, np.int32)
+    nearest = np.empty(n)
+    second = np.empty(n)
     for first in range(0, n, ROWS):
         count = min(ROWS, n - first)
         for at in range(2 * ROWS):
@@ -200,7 +216,8 @@ def _assign(X: Array, centres: Array, rounded: Rounded | None) -> tuple[Array, A
         rank_rows(X, starts, count, k, ranking, rounded, found, bounds)
         for at in range(count):
             i = unsigned(first + at)
-            labels[i], second[i] = found[at], bounds[ROWS + at] * bounds[ROWS + at]
+            labels[i] = found[at]
+            second[i] = bounds[ROWS + at] * bounds[ROWS + at]
             nearest[i] = squared_distance(X, i, centres, unsigned(found[at]))
     return labels, nearest, second
 
@@ -208,7 +225,8 @@ def _assign(X: Array, centres: Array, rounded: Rounded | None) -> tuple[Array, A
 @kernel
 def distances(X: Array, centres: Array) -> Array:
     """The (n, k) squared distances, by differences in float64."""
-    ranking, table = new_ranking(X, centres), np.empty((X.shape[0], centres.shape[0]))
+    ranking = new_ranking(X, centres)
+    table = np.empty((X.shape[0], centres.shape[0]))
     for i in range(X.shape[0]):
         line = measure_row(X, i, ranking)
         for j in range(centres.shape[0]):

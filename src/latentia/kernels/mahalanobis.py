@@ -77,7 +77,8 @@ def distance_block(
 def _distance(whiten: Array, centred: Array) -> float:
     total = 0.0
     for a in range(centred.size):
-        line, value = whiten[a], 0.0
+        line = whiten[a]
+        value = 0.0
         for b in range(a + 1):
             value += line[b] * centred[b]
         total += value * value
@@ -87,8 +88,10 @@ def _distance(whiten: Array, centred: Array) -> float:
 @kernel
 def row_by_row(X: Array, means: Array, whiten: Array) -> Array:
     """The (k, n) squared distances under full covariances, for far fewer rows than fill a block."""
-    (n, d), k = X.shape, means.shape[0]
-    table, centred = np.empty((k, n)), np.empty(d)
+    n, d = X.shape
+    k = means.shape[0]
+    table = np.empty((k, n))
+    centred = np.empty(d)
     for j in range(k):
         for i in range(n):
             for a in range(d):

@@ -28,7 +28,8 @@ Missing = tuple[Array, Array, Array, Array, Array, Array, Array, Array]
 @part
 def _new_missing(origin: Array, means: Array, whiten: Array) -> Missing:
     k, d = means.shape
-    width, entries = padded(k, signed(LANES)), d if whiten.ndim == 2 else d * d
+    width = padded(k, signed(LANES))
+    entries = d if whiten.ndim == 2 else d * d
     precisions, centres = aligned(entries * width, np.float64), aligned(d * width, np.float64)
     for lane in range(width):
         j = min(lane, k - 1)
@@ -43,9 +44,12 @@ def _new_missing(origin: Array, means: Array, whiten: Array) -> Missing:
                         value += whiten[j, c, a] * whiten[j, c, b]
                     precisions[(a * d + b) * width + lane] = value
                     precisions[(b * d + a) * width + lane] = value
-    counts, columns = np.empty(ROWS, np.intp), np.empty(ROWS * d, np.intp)
-    positions, fills = np.empty(ROWS * d, np.intp), np.empty(ROWS * d * width)
-    inverse, vectors = aligned(entries * LANES, np.float64), aligned(2 * d * LANES, np.float64)
+    counts = np.empty(ROWS, np.intp)
+    columns = np.empty(ROWS * d, np.intp)
+    positions = np.empty(ROWS * d, np.intp)
+    fills = np.empty(ROWS * d * width)
+    inverse = aligned(entries * LANES, np.float64)
+    vectors = aligned(2 * d * LANES, np.float64)
     return precisions, centres, counts, columns, positions, fills, inverse, vectors
 
 
@@ -55,7 +59,8 @@ def _invert(inverse: Array, m: int) -> object:
     log_determinant = splat(0.0)
     for p in range(m):
         pivot = load(inverse, (p * m + p) * LANES)
-        log_determinant, reciprocal = log_determinant + log(pivot), 1.0 / pivot
+        log_determinant = log_determinant + log(pivot)
+        reciprocal = 1.0 / pivot
         store(inverse, (p * m + p) * LANES, splat(1.0))
         for c in range(p * m, p * m + m):
             store(inverse, c * LANES, load(inverse, c * LANES) * reciprocal)
@@ -84,7 +89,8 @@ def _condition(
     """
     precisions, centres, counts, columns, positions, fills, inverse, vectors = missing
     d = whiten.shape[1]
-    width, found = padded(whiten.shape[0], signed(LANES)), 0
+    width = padded(whiten.shape[0], signed(LANES))
+    found = 0
     for i in range(ROWS):
         counts[i] = 0
     for a in range(d):
@@ -93,13 +99,16 @@ def _condition(
             while bits:
                 row = unsigned(first + lowest_bit(bits))
                 columns[unsigned(signed(row) * d + counts[row])] = a
-                counts[row], bits = counts[row] + 1, bits & (bits - 1)
+                counts[row] = counts[row] + 1
+                bits = bits & (bits - 1)
     for i in range(ROWS):
-        m, own = counts[i], i * d
+        m = counts[i]
+        own = i * d
         for h in range(m):
             positions[unsigned(found + h)] = columns[unsigned(own + h)] * STRIDE + i
         for lane in range(0, width, LANES):
-            log_determinant, weight = splat(0.0), load(by_row, i * width + lane)
+            log_determinant = splat(0.0)
+            weight = load(by_row, i * width + lane)
             if whiten.ndim == 2:
                 for h in range(m):
                     at = columns[unsigned(own + h)] * width + lane
@@ -120,7 +129,8 @@ def _condition(
                 for h in range(m):
                     store(vectors, columns[unsigned(own + h)] * LANES, splat(0.0))
                 for h in range(m):
-                    line, pull = columns[unsigned(own + h)] * d * width + lane, splat(0.0)
+                    line = columns[unsigned(own + h)] * d * width + lane
+                    pull = splat(0.0)
                     for b in range(d):
                         pull = fma(
                             load(precisions, line + b * width), load(vectors, b * LANES), pull
@@ -167,8 +177,11 @@ def add_distances(
 
     What turns a complete row's log density into the marginal one is added to `corrections`.
     """
-    (n, d), k = X.shape, means.shape[0]
-    starts, block, out = aligned(ROWS, np.intp), new_block(d), aligned(k * STRIDE, np.float64)
+    n, d = X.shape
+    k = means.shape[0]
+    starts = aligned(ROWS, np.intp)
+    block = new_block(d)
+    out = aligned(k * STRIDE, np.float64)
     offsets, missing = whitened_origin(origin, means, whiten), _new_missing(origin, means, whiten)
     width = padded(k, signed(LANES))
     by_row = aligned(ROWS * width, np.float64)
@@ -188,11 +201,15 @@ def weighted_moments(
     X: Array, table: Array, posterior: Array, origin: Array, means: Array, whiten: Array
 ) -> Moments:
     """Expected moments: conditional means weighed by `table`, their covariances by `posterior`."""
-    (n, d), k = X.shape, means.shape[0]
-    starts, block, lines = aligned(ROWS, np.intp), new_block(d), aligned(k * STRIDE, np.float64)
+    n, d = X.shape
+    k = means.shape[0]
+    starts = aligned(ROWS, np.intp)
+    block = new_block(d)
+    lines = aligned(k * STRIDE, np.float64)
     workspace, missing = new_workspace(origin, means, whiten), _new_missing(origin, means, whiten)
     width = padded(k, signed(LANES))
-    by_row, covariances = aligned(ROWS * width, np.float64), aligned(missing[0].size, np.float64)
+    by_row = aligned(ROWS * width, np.float64)
+    covariances = aligned(missing[0].size, np.float64)
     for first in range(0, n, ROWS):
         count = gather_run(X, first, origin, starts, block)
         read_table(table, first, count, lines)
@@ -215,13 +232,13 @@ def weighted_moments(
 @kernel
 def impute(X: Array, posterior: Array, origin: Array, means: Array, whiten: Array) -> Array:
     """Each missing cell's expected value under the posterior; other cells are left at `origin`."""
-    (n, d), k = X.shape, means.shape[0]
-    starts, block, missing = (
-        aligned(ROWS, np.intp),
-        new_block(d),
-        _new_missing(origin, means, whiten),
-    )
-    width, filled = padded(k, signed(LANES)), np.empty((n, d))
+    n, d = X.shape
+    k = means.shape[0]
+    starts = aligned(ROWS, np.intp)
+    block = new_block(d)
+    missing = _new_missing(origin, means, whiten)
+    width = padded(k, signed(LANES))
+    filled = np.empty((n, d))
     by_row = aligned(ROWS * width, np.float64)
     for first in range(0, n, ROWS):
         count = gather_run(X, first, origin, starts, block)

@@ -61,12 +61,14 @@ def add_block(
     """
     sums, centres, centred, weighted = workspace
     d = whiten.shape[1]
-    size, zero = padded(d + 1, signed(3)), splat(0.0)
+    size = padded(d + 1, signed(3))
+    zero = splat(0.0)
     for a in range(0, size, 3):
         m0, m1, m2 = centres[j * size + a], centres[j * size + a + 1], centres[j * size + a + 2]
         u0 = u1 = u2 = v0 = v1 = v2 = w0 = w1 = w2 = zero
         for i in range(0, ROWS, LANES):
-            r, here = load(weights, at + i), a * STRIDE + i
+            r = load(weights, at + i)
+            here = a * STRIDE + i
             x0, x1 = load(block, here) - m0, load(block, here + STRIDE) - m1
             x2 = load(block, here + 2 * STRIDE) - m2
             u, v, w = r * x0, r * x1, r * x2
@@ -94,7 +96,8 @@ def add_block(
                 u0 = u1 = u2 = v0 = v1 = v2 = w0 = w1 = w2 = zero
                 for i in range(0, ROWS, LANES):
                     u, v = load(weighted, i), load(weighted, STRIDE + i)
-                    w, here = load(weighted, 2 * STRIDE + i), b * STRIDE + i
+                    w = load(weighted, 2 * STRIDE + i)
+                    here = b * STRIDE + i
                     x0, x1 = load(centred, here), load(centred, here + STRIDE)
                     x2 = load(centred, here + 2 * STRIDE)
                     u0, u1, u2 = fma(u, x0, u0), fma(u, x1, u1), fma(u, x2, u2)
@@ -117,7 +120,9 @@ def unpack(workspace: Workspace, whiten: Array) -> Moments:
     sums = workspace[0]
     k, d = whiten.shape[0], whiten.shape[1]
     size = padded(d + 1, signed(3))
-    mass, first, second = np.empty(k), np.empty((k, d)), np.empty(whiten.shape)
+    mass = np.empty(k)
+    first = np.empty((k, d))
+    second = np.empty(whiten.shape)
     for j in range(k):
         line = 2 * j * size if whiten.ndim == 2 else (j * size + d) * size
         mass[j] = sums[line + d]
@@ -160,7 +165,9 @@ def add_posteriors(
     products = d if whiten.ndim == 2 else d * d // 4
     dense = ROWS * products // (products + 2 * d) if d >= _QUEUE_FROM else 0  # the break-even count
     for j in range(whiten.shape[0]):
-        held, line, count = 0, 2 * ROWS * j, counts[j]
+        held = 0
+        line = 2 * ROWS * j
+        count = counts[j]
         for i in range(0, ROWS, WIDE):
             held += count_bits(lanes_less(0.0, load_wide(posterior, j * STRIDE + i)))
         if held > dense:
@@ -172,10 +179,12 @@ def add_posteriors(
                     row = i + lowest_bit(bits)
                     waiting[unsigned(line + count)] = starts[unsigned(row)]
                     weights[unsigned(line + count)] = posterior[unsigned(j * STRIDE + row)]
-                    count, bits = count + 1, bits & (bits - 1)
+                    count = count + 1
+                    bits = bits & (bits - 1)
         while count >= ROWS or (last and count > 0):
             for i in range(count, ROWS):
-                waiting[line + i], weights[line + i] = waiting[line], 0.0
+                waiting[line + i] = waiting[line]
+                weights[line + i] = 0.0
             count = max(count - ROWS, 0)
             gather(X, waiting[line + count :], origin, spare)
             add_block(spare, weights, line + count, j, whiten, workspace)

@@ -37,23 +37,28 @@ Ranking = tuple[Array, Array, Array, Array, Array, Array]
 
 # Integers fail a block where they leave more rows than this in doubt, as where one column's spread
 # dwarfs the others'. After a few failures in a row, a pass stops trying them.
-_MOST_DOUBTFUL, _PATIENCE = ROWS // 16, 4
+_MOST_DOUBTFUL = ROWS // 16
+_PATIENCE = 4
 
 
 @part
 def new_ranking(X: Array, centres: Array) -> Ranking:
     k, d = centres.shape
     tiled, wide = padded(k, signed(HEIGHT)), padded(k, signed(WIDE))
-    origin, panels = aligned(d, X.dtype), aligned(tiled * (d + 1), X.dtype)
-    columns, block = aligned(d * wide, np.float64), aligned((d + 4) * STRIDE, X.dtype)
+    origin = aligned(d, X.dtype)
+    panels = aligned(tiled * (d + 1), X.dtype)
+    columns = aligned(d * wide, np.float64)
+    block = aligned((d + 4) * STRIDE, X.dtype)
     for j in range(k):
         for a in range(d):
             origin[a] += centres[j, a] / k
     for j in range(tiled):
-        norm, at = 0.0 if j < k else np.inf, j + j // HEIGHT * HEIGHT * d
+        norm = 0.0 if j < k else np.inf
+        at = j + j // HEIGHT * HEIGHT * d
         for a in range(d if j < k else 0):
             centred = centres[j, a] - origin[a]
-            panels[at + a * HEIGHT], columns[a * wide + j] = -2 * centred, centres[j, a]
+            panels[at + a * HEIGHT] = -2 * centred
+            columns[a * wide + j] = centres[j, a]
             norm += centred * centred
         panels[at + d * HEIGHT] = norm
     for i in range(ROWS):
@@ -84,10 +89,12 @@ def _rank_block(d: int, k: int, panels: Array, block: Array) -> None:
     """Write three lines after the block's ones: the best centre, and bounds on two distances."""
     real = block.dtype.type
     precision = np.finfo(block.dtype)
-    error, least = real(precision.eps * (d + 6)), real(precision.tiny / precision.eps)
+    error = real(precision.eps * (d + 6))
+    least = real(precision.tiny / precision.eps)
     whole = (k + SHORT - 1) // HEIGHT * HEIGHT
     for i in range(0, ROWS, PAIR_BYTES // block.itemsize):
-        far, square = splat_pair(real(np.inf)), splat_pair(real(0))
+        far = splat_pair(real(np.inf))
+        square = splat_pair(real(0))
         found = far, square, far
         for j in range(0, whole, HEIGHT):
             ranks = tile(block, (i, STRIDE), panels, (j * (d + 1), HEIGHT, 1), d + 1)
@@ -122,11 +129,15 @@ def measure_row(X: Array, row: int, ranking: Ranking) -> Array:
 
 @part
 def _rank_exactly(X: Array, row: int, k: int, ranking: Ranking) -> tuple[int, float, float]:
-    distances, index, best, second = measure_row(X, row, ranking), 0, np.inf, np.inf
+    distances = measure_row(X, row, ranking)
+    index = 0
+    best = np.inf
+    second = np.inf
     for j in range(k):
         second = min(second, max(best, distances[j]))
         if distances[j] < best:
-            index, best = j, distances[j]
+            index = j
+            best = distances[j]
     return index, np.sqrt(best) * (1 + 1e-12), np.sqrt(second) * (1 - 1e-12)
 
 
@@ -150,11 +161,13 @@ def _rank_rounded(
     bounds: Array,
 ) -> bool:
     """Rank in integers, and measure the two best where they are close. Whether that was enough."""
-    centres, doubtful = rounded[1], 0
+    centres = rounded[1]
+    doubtful = 0
     rank_roughly(X, starts, block, rounded, labels, bounds)
     for i in range(count):
         if not bounds[i] < bounds[ROWS + i]:
-            row, third = unsigned(starts[i] // X.shape[1]), bounds[2 * ROWS + i]
+            row = unsigned(starts[i] // X.shape[1])
+            third = bounds[2 * ROWS + i]
             first = np.sqrt(squared_distance(X, row, centres, unsigned(labels[i])))
             second = np.sqrt(squared_distance(X, row, centres, unsigned(labels[ROWS + i])))
             if second < first:
@@ -189,7 +202,10 @@ def rank_rows(
     bounds[i] is at least row i's distance to its centre, and bounds[ROWS + i] at most its
     distance to any other.
     """
-    d, block, failures, is_ranked = X.shape[1], ranking[3], ranking[5], False
+    d = X.shape[1]
+    block = ranking[3]
+    failures = ranking[5]
+    is_ranked = False
     for i in range(count, ROWS):
         starts[i] = starts[0]
     if rounded is not None:  # noqa: SIM102

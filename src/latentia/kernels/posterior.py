@@ -38,7 +38,8 @@ def normalize_block(joint: Array, k: int, weights: Array, scores: Array) -> floa
             share = if_less(below, NEGLIGIBLE, 0.0, exp(below))
             store(joint, j * STRIDE + i, share)
             mass = mass + share
-        weight, score = load_wide(weights, i), top + log(mass)
+        weight = load_wide(weights, i)
+        score = top + log(mass)
         factor = weight / mass
         for j in range(k):
             store(joint, j * STRIDE + i, load_wide(joint, j * STRIDE + i) * factor)
@@ -51,8 +52,10 @@ def normalize_block(joint: Array, k: int, weights: Array, scores: Array) -> floa
 def normalize(joint: Array, weights: Array) -> Array:
     """Turn a table of log joints into posteriors times `weights`; return the log-likelihoods."""
     k, n = joint.shape
-    block, row_weights = aligned(k * STRIDE, np.float64), aligned(ROWS, np.float64)
-    row_scores, scores = aligned(ROWS, np.float64), np.empty(n)
+    block = aligned(k * STRIDE, np.float64)
+    row_weights = aligned(ROWS, np.float64)
+    row_scores = aligned(ROWS, np.float64)
+    scores = np.empty(n)
     for first in range(0, n, ROWS):
         count = min(ROWS, n - first)
         read_table(joint, first, count, block)
@@ -68,9 +71,11 @@ def normalize(joint: Array, weights: Array) -> Array:
 def likeliest(table: Array) -> Array:
     """The argmax down each column of a table, which NumPy would find by a transposed copy."""
     k, n = table.shape
-    labels, best = np.empty(n, np.intp), np.empty(n)
+    labels = np.empty(n, np.intp)
+    best = np.empty(n)
     for i in range(n):
-        labels[i], best[i] = 0, table[0, i]
+        labels[i] = 0
+        best[i] = table[0, i]
     for j in range(1, k):
         for i in range(n):
             labels[i] = j if table[j, i] > best[i] else labels[i]

@@ -62,7 +62,9 @@ def new_products(k: int, pairs: Array) -> Products:
 @part
 def add_products(block: Array, posterior: Array, k: int, pairs: Array, products: Products) -> bool:
     """Add a block, unless most of its posteriors are zero. They need whole vectors of lines."""
-    (sums, lines, by_row), width, held = products, padded(k, signed(LANES)), 0
+    sums, lines, by_row = products
+    width = padded(k, signed(LANES))
+    held = 0
     for j in range(k):
         for i in range(0, ROWS, WIDE):
             held += count_bits(lanes_less(0.0, load_wide(posterior, j * STRIDE + i)))
@@ -78,7 +80,8 @@ def add_products(block: Array, posterior: Array, k: int, pairs: Array, products:
             for i in range(0, ROWS, WIDE):
                 store(lines, t * STRIDE + i, load_wide(block, a + i) * load_wide(block, b + i))
         for j in range(0, width, _PAIR):
-            at, panel = first * width + j, (j * ROWS, _PAIR)
+            at = first * width + j
+            panel = (j * ROWS, _PAIR)
             if j + _PAIR <= width:
                 for two in tile(by_row, panel, lines, (0, 1, STRIDE), ROWS):
                     store(sums, at, load_pair(sums, at) + two)
@@ -96,7 +99,8 @@ def merge(
 ) -> None:
     """Move the sums to the components' means, and add them to the moments."""
     k, d = means.shape
-    width, seconds = padded(k, signed(LANES)), len(pairs) - d - 1
+    width = padded(k, signed(LANES))
+    seconds = len(pairs) - d - 1
     for j in range(k):
         weight = sums[(seconds + d) * width + j]
         mass[j] += weight

@@ -16,10 +16,13 @@ def _draw(weights: Array, closest: Array, shares: Array, fraction: float) -> int
         left += share * fraction
     block = 0
     while block < shares.size - 1 and left >= shares[block]:
-        left, block = left - shares[block], block + 1
-    row, last = block * ROWS, min(block * ROWS + ROWS, weights.size) - 1
+        left = left - shares[block]
+        block = block + 1
+    row = block * ROWS
+    last = min(block * ROWS + ROWS, weights.size) - 1
     while row < last and left >= weights[row] * closest[row]:
-        left, row = left - weights[row] * closest[row], row + 1
+        left = left - weights[row] * closest[row]
+        row = row + 1
     return row
 
 
@@ -32,11 +35,13 @@ def add_seeds(X: Array, weights: Array, draws: Array, closest: Array) -> Array:
     (n, d), (seeds, trials) = X.shape, draws.shape
     size = padded(n, signed(ROWS))
     blocks = size // ROWS
-    starts, block = aligned(ROWS, np.intp), aligned(d * STRIDE, np.float64)
+    starts = aligned(ROWS, np.intp)
+    block = aligned(d * STRIDE, np.float64)
     origin, row_weights = aligned(d, np.float64), aligned(ROWS, np.float64)
     current, candidates = aligned(ROWS, np.float64), aligned(trials, np.intp)
     distances, shares = aligned(trials * size, np.float64), aligned(trials * blocks, np.float64)
-    chosen, best = np.empty(seeds, np.intp), 0
+    chosen = np.empty(seeds, np.intp)
+    best = 0
     for i in range(n):
         shares[i // ROWS] += weights[i] * closest[i]
     for seed in range(seeds):
@@ -48,7 +53,8 @@ def add_seeds(X: Array, weights: Array, draws: Array, closest: Array) -> Array:
             read_run(weights, first, count, row_weights, signed(0))
             read_run(closest, first, count, current, signed(0))
             for t in range(trials):
-                share, row = splat_wide(0.0), unsigned(candidates[t])
+                share = splat_wide(0.0)
+                row = unsigned(candidates[t])
                 for i in range(0, ROWS, WIDE):
                     squares = splat_wide(0.0)
                     for a in range(d):

@@ -72,7 +72,10 @@ def new_room(job: Job, longest: int) -> Room:
 @part
 def _read(job: Job, s: int, at: int, stop: int, room: Room) -> None:
     """Move some steps' log emissions into their lanes. Past a sequence's end they mean nothing."""
-    k, size, emissions, block = room.k, room.width * LANES, room.emissions, room.block
+    k = room.k
+    size = room.width * LANES
+    emissions = room.emissions
+    block = room.block
     table, ends, lengths = job.table, job.ends, room.lengths
     for here in range(at * size, stop * size, LANES):  # in order, which the cache can foresee
         store(emissions, here, splat(0.0))
@@ -88,7 +91,10 @@ def _read(job: Job, s: int, at: int, stop: int, room: Room) -> None:
 @part
 def _exponentiate(at: int, stop: int, room: Room) -> None:
     """Emissions over their row's largest."""
-    k, size, emissions, scores = room.k, room.width * LANES, room.emissions, room.scores
+    k = room.k
+    size = room.width * LANES
+    emissions = room.emissions
+    scores = room.scores
     lengths = load(room.lengths, 0)
     for t in range(at, stop):
         top = splat(LOWEST)
@@ -105,7 +111,10 @@ def _exponentiate(at: int, stop: int, room: Room) -> None:
 @part
 def _forward(start: Array, first: int, stop: int, room: Room) -> None:
     """A step of `forward` is left undivided by its scale, so that no product waits for the division."""
-    k, width, size, lines = room.k, room.width, room.width * LANES, room.lines
+    k = room.k
+    width = room.width
+    size = room.width * LANES
+    lines = room.lines
     emissions, forward, scores, inverses = room.emissions, room.forward, room.scores, room.inverses
     for j in range(0 if first else width):
         store(forward, j * LANES, splat(start[j] if j < k else 0.0))
@@ -115,7 +124,8 @@ def _forward(start: Array, first: int, stop: int, room: Room) -> None:
         for j in range(0, width if t else 0, _TILE):
             p = q = r = s = splat(0.0)
             for i in range(k):
-                before, at = load(forward, (t - 1) * size + i * LANES), i * width + j
+                before = load(forward, (t - 1) * size + i * LANES)
+                at = i * width + j
                 p = fma(lines[unsigned(at)], before, p)
                 q = fma(lines[unsigned(at + 1)], before, q)
                 r = fma(lines[unsigned(at + 2)], before, r)
@@ -139,7 +149,10 @@ def _forward(start: Array, first: int, stop: int, room: Room) -> None:
 @part
 def _backward(longest: int, filtered: bool, room: Room) -> None:
     """A step's message is its emission * backward value / scale."""
-    k, width, size, columns = room.k, room.width, room.width * LANES, room.columns
+    k = room.k
+    width = room.width
+    size = room.width * LANES
+    columns = room.columns
     messages, forward, inverses, pairs = room.emissions, room.forward, room.inverses, room.pairs
     lengths, doubt = load(room.lengths, 0), load(room.doubt, 0)
     for at in range(0, pairs.size, LANES):
@@ -153,7 +166,8 @@ def _backward(longest: int, filtered: bool, room: Room) -> None:
             d = load(forward, here + 3 * LANES) * inverse
             p = q = r = s = if_less(t + 1, lengths, 0.0, 1.0)
             for j in range(k):
-                message, at = load(messages, (t + 1) * size + j * LANES), j * width + i
+                message = load(messages, (t + 1) * size + j * LANES)
+                at = j * width + i
                 p = fma(columns[unsigned(at)], message, p)
                 q = fma(columns[unsigned(at + 1)], message, q)
                 r = fma(columns[unsigned(at + 2)], message, r)
@@ -165,7 +179,8 @@ def _backward(longest: int, filtered: bool, room: Room) -> None:
             doubt = doubt + ((p + q) + (r + s))
             for place in range(_TILE):
                 at = here + place * LANES
-                chance, value = a if filtered else a * p, p * (load(messages, at) * inverse)
+                chance = a if filtered else a * p
+                value = p * (load(messages, at) * inverse)
                 store(forward, at, if_less(chance, NEGLIGIBLE, 0.0, chance))
                 store(messages, at, if_less(value, DROPPED, 0.0, value))
                 a, b, c = b, c, d
@@ -176,14 +191,18 @@ def _backward(longest: int, filtered: bool, room: Room) -> None:
 @part
 def _publish(job: Job, s: int, longest: int, room: Room) -> None:
     """Write the posteriors and the scores of the lanes that have a length."""
-    k, size, forward, block = room.k, room.width * LANES, room.forward, room.block
+    k = room.k
+    size = room.width * LANES
+    forward = room.forward
+    block = room.block
     table, ends, weights, lengths = job.table, job.ends, job.weights, room.lengths
     for at in range(0, longest, ROWS):
         for j in range(k):
             for t in range(0, min(ROWS, longest - at), LANES):
                 turn_square(forward, (at + t) * size + j * LANES, size, block, t, STRIDE)
             for lane in range(min(LANES, ends.size - 1 - s)):
-                first, weight = ends[s + lane] + at, weights[ends[s + lane]]
+                first = ends[s + lane] + at
+                weight = weights[ends[s + lane]]
                 for t in range(min(ROWS, int(lengths[lane]) - at)):
                     table[j, unsigned(first + t)] = weight * block[unsigned(lane * STRIDE + t)]
     scores, row_scores = room.scores, job.scores

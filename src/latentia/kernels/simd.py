@@ -265,7 +265,8 @@ def exp(_: Any, x: Any) -> Any:
     """exp of float64 lanes within +-708; other lanes get no meaningful value."""
 
     def emit(builder: Any, x: Any) -> Any:
-        real, whole = x.type, ir.VectorType(_I64, x.type.count)
+        real = x.type
+        whole = ir.VectorType(_I64, x.type.count)
         biased = emit_fma(builder, x, _constant(real, 1 / math.log(2)), _constant(real, _ROUNDER))
         n = builder.fsub(biased, _constant(real, _ROUNDER))
         rest = emit_fma(builder, n, _constant(real, -_LOG2_HIGH), x)
@@ -282,7 +283,8 @@ def log(_: Any, x: Any) -> Any:
     """log of positive, normal float64 lanes: x = m 2^n with m near 1, and log m by atanh."""
 
     def emit(builder: Any, x: Any) -> Any:
-        real, whole = x.type, ir.VectorType(_I64, x.type.count)
+        real = x.type
+        whole = ir.VectorType(_I64, x.type.count)
         bits = builder.bitcast(x, whole)
         above_root_half = builder.sub(bits, _constant(whole, 0x3FE6A09E667F3BCD))
         n = builder.ashr(above_root_half, _constant(whole, 52))

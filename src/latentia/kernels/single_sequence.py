@@ -93,13 +93,19 @@ def _exponentiate(table: Array, first: int, length: int, room: Room) -> None:
 def _forward(start: Array, length: int, room: Room) -> bool:
     """A line of `forward` is left undivided by its scale, so that no product waits for the division."""
     k, width, lines, scales = room.k, room.width, room.lines, room.scales
-    emissions, forward, scale, least = room.emissions, room.forward, 0.0, 1.0
+    emissions = room.emissions
+    forward = room.forward
+    scale = 0.0
+    least = 1.0
     for j in range(width):
         forward[j] = start[j] * emissions[j] if j < k else 0.0
         scale += forward[j]
     for t in range(1, length):
-        scales[unsigned(t - 1)], least = scale, min(least, scale)
-        before, inverse, mass = (t - 1) * width, 1 / scale, splat(0.0)
+        scales[unsigned(t - 1)] = scale
+        least = min(least, scale)
+        before = (t - 1) * width
+        inverse = 1 / scale
+        mass = splat(0.0)
         for lane in range(0, width, LANES):
             even = odd = splat(0.0)  # two sums halve the wait for each multiply-add
             for i in range(0, k, 2):
@@ -124,16 +130,20 @@ def _backward(length: int, filtered: bool, room: Room) -> bool:
         store(pairs, at, splat(0.0))
     largest = splat(0.0)  # a sum, so that an overflow or a NaN stays in it
     for t in range(length - 1, -1, -1):
-        after, inverse = (t + 1) * width, 1 / scales[unsigned(t)]
+        after = (t + 1) * width
+        inverse = 1 / scales[unsigned(t)]
         for lane in range(0, width, LANES):
             here = t * width + lane
             chances = load(forward, here) * inverse
-            even, odd = splat(0.0 if t < length - 1 else 1.0), splat(0.0)
+            even = splat(0.0 if t < length - 1 else 1.0)
+            odd = splat(0.0)
             for j in range(0, k, 2):
-                at, message = j * width + lane, messages[unsigned(after + j)]
+                at = j * width + lane
+                message = messages[unsigned(after + j)]
                 even = fma(message, load(columns, at), even)
                 store(pairs, at, fma(message, chances, load(pairs, at)))
-                at, message = at + width, messages[unsigned(after + j + 1)]
+                at = at + width
+                message = messages[unsigned(after + j + 1)]
                 odd = fma(message, load(columns, at), odd)
                 store(pairs, at, fma(message, chances, load(pairs, at)))
             backward = even + odd
@@ -147,7 +157,10 @@ def _backward(length: int, filtered: bool, room: Room) -> bool:
 @part
 def _publish(job: Job, first: int, length: int, room: Room) -> None:
     k, width, forward, tops = room.k, room.width, room.forward, room.tops
-    table, scores, weight, block = job.table, job.scores, job.weights[first], room.block
+    table = job.table
+    scores = job.scores
+    weight = job.weights[first]
+    block = room.block
     for at in range(0, length, ROWS):
         count = min(ROWS, length - at)
         for i in range(0, count, LANES):
@@ -171,7 +184,8 @@ def _publish(job: Job, first: int, length: int, room: Room) -> None:
 @part
 def smooth(job: Job, s: int, room: Room) -> bool:
     """Do sequence s. If the result cannot be trusted, leave the job as it was and return false."""
-    first, length = job.ends[s], job.ends[s + 1] - job.ends[s]
+    first = job.ends[s]
+    length = job.ends[s + 1] - job.ends[s]
     _exponentiate(job.table, first, length, room)
     if not (_forward(job.start, length, room) and _backward(length, job.filtered, room)):
         return False

@@ -38,13 +38,17 @@ def _add_centre(
     line: Array,
 ) -> None:
     """Of a few rows drawn by `chances`, make the one that lowers the inertia most a centre."""
-    (d, n), total, best, least = columns.shape, 0.0, 0, np.inf
+    d, n = columns.shape
+    total = 0.0
+    best = 0
+    least = np.inf
     for i in range(n):
         total += chances[i]
     for trial in range(draws.size + 1):
         row, left = best, 0.0
         if trial < draws.size:
-            row, left = 0, draws[trial] * total
+            row = 0
+            left = draws[trial] * total
             while row < n - 1 and left >= chances[row]:
                 row, left = row + 1, left - chances[row]
         for a in range(d):
@@ -71,23 +75,30 @@ def _settle(
 
     `ranks` receives each row's centre, and its distances to that one and to the next.
     """
-    (d, n), k, inertia = columns.shape, centres.shape[0], np.inf
-    labels, nearest, second, sums = ranks[0], ranks[1], ranks[2], np.empty((k, d + 1))
+    d, n = columns.shape
+    k = centres.shape[0]
+    inertia = np.inf
+    labels = ranks[0]
+    nearest = ranks[1]
+    second = ranks[2]
+    sums = np.empty((k, d + 1))
     for step in range(steps + 1):
         for i in range(n):
-            labels[i], nearest[i], second[i] = 0.0, np.inf, np.inf
+            labels[i] = 0.0
+            nearest[i] = np.inf
+            second[i] = np.inf
         for j in range(k):
-            line, has_moved = table[j], False
+            line = table[j]
+            has_moved = False
             for a in range(d):
-                has_moved, at[j, a] = has_moved or at[j, a] != centres[j, a], centres[j, a]
+                has_moved = has_moved or at[j, a] != centres[j, a]
+                at[j, a] = centres[j, a]
             if has_moved:
                 _measure(columns, centres[j], line)
             for i in range(n):
                 labels[i] = float(j) if line[i] < nearest[i] else labels[i]
-                second[i], nearest[i] = (
-                    min(second[i], max(line[i], nearest[i])),
-                    min(line[i], nearest[i]),
-                )
+                second[i] = min(second[i], max(line[i], nearest[i]))
+                nearest[i] = min(line[i], nearest[i])
         before, inertia = inertia, 0.0
         for i in range(n):
             inertia += weights[i] * nearest[i]
@@ -97,7 +108,8 @@ def _settle(
             for a in range(d + 1):
                 sums[j, a] = 0.0
         for i in range(n):
-            own, weight = sums[int(labels[i])], weights[i]
+            own = sums[int(labels[i])]
+            weight = weights[i]
             own[d] += weight
             for a in range(d):
                 own[a] += weight * columns[a, i]
@@ -118,10 +130,14 @@ def cluster(
     """
     d, n = columns.shape
     centres, at, best = np.empty((k, d)), np.empty((k, d)), np.empty((k, d))
-    table, ranks, chances = np.empty((k, n)), np.empty((3, n)), np.empty(n)
-    labels, costs = np.empty(n, np.intp), np.empty((2, k))
+    table = np.empty((k, n))
+    ranks = np.empty((3, n))
+    chances = np.empty(n)
+    labels = np.empty(n, np.intp)
+    costs = np.empty((2, k))
     for i in range(n):
-        ranks[1, i], chances[i] = np.inf, weights[i]
+        ranks[1, i] = np.inf
+        chances[i] = weights[i]
     for j in range(k):
         _add_centre(
             columns,
@@ -137,7 +153,9 @@ def cluster(
         for i in range(n):
             ranks[1, i] = min(ranks[1, i], table[j, i])
             chances[i] = weights[i] * ranks[1, i]
-    least, failures, kept = np.inf, 0, np.empty(n)
+    least = np.inf
+    failures = 0
+    kept = np.empty(n)
     for turn in range(k, draws.shape[0] + 1):
         inertia = _settle(
             columns,
@@ -150,16 +168,15 @@ def cluster(
         )
         failures += 1
         if turn == k or inertia < least * (1 - _SETTLED):
-            least, failures = (
-                _settle(columns, weights, centres, at, table, ranks, signed(_STEPS)),
-                0,
-            )
+            least = _settle(columns, weights, centres, at, table, ranks, signed(_STEPS))
+            failures = 0
             for j in range(k):
                 costs[0, j] = costs[1, j] = 0.0
                 for a in range(d):
                     best[j, a] = centres[j, a]
             for i in range(n):
-                labels[i], kept[i] = int(ranks[0, i]), ranks[1, i]
+                labels[i] = int(ranks[0, i])
+                kept[i] = ranks[1, i]
                 costs[0, labels[i]] += weights[i] * ranks[1, i]
                 costs[1, labels[i]] += weights[i] * (ranks[2, i] - ranks[1, i])
         if failures >= min(patience, k) or turn == draws.shape[0] or k == 1:

@@ -19,7 +19,8 @@ def add_products(
     starts: Array, indices: Array, values: Array | None, coefficients: Array, table: Array
 ) -> None:
     """table += coefficients @ rows.T, for (k, features) coefficients."""
-    (k, features), n = coefficients.shape, table.shape[1]
+    k, features = coefficients.shape
+    n = table.shape[1]
     by_feature, sums = aligned(features * LANES, np.float64), aligned(_ROWS * LANES, np.float64)
     for lane in range(0, k, LANES):
         for j in range(min(LANES, k - lane)):

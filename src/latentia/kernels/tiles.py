@@ -28,9 +28,12 @@ PAIR_BYTES = 2 * BYTES
 
 def _emit_pairwise(builder: Any, a: Any, b: Any, sums: Any) -> Any:
     """`sums` plus the products of the 16-bit halves of each int32 lane, in two registers."""
-    lanes, whole = BYTES // 4, ir.IntType(32)
-    register, halves = ir.VectorType(whole, lanes), ir.VectorType(ir.IntType(16), 2 * lanes)
-    signature, results = ir.FunctionType(register, [halves, halves]), []
+    lanes = BYTES // 4
+    whole = ir.IntType(32)
+    register = ir.VectorType(whole, lanes)
+    halves = ir.VectorType(ir.IntType(16), 2 * lanes)
+    signature = ir.FunctionType(register, [halves, halves])
+    results = []
     multiply = cgutils.get_or_insert_function(builder.module, signature, f"llvm.x86.{PAIRWISE}")
     for first in (0, lanes):
         picks = register(list(range(first, first + lanes)))
@@ -66,7 +69,8 @@ def _product(height: int, size: int) -> Callable[..., Any]:
             spacing = builder.extract_value(values[3], 2)
             sums = [cgutils.alloca_once_value(builder, zero) for _ in range(height)]
             with cgutils.for_range(builder, values[4]) as loop:
-                x, start = read(0, place(1, loop.index), vector.lanes), place(3, loop.index)
+                x = read(0, place(1, loop.index), vector.lanes)
+                start = place(3, loop.index)
                 for t, total in enumerate(sums):
                     one = read(2, builder.add(start, builder.mul(spacing.type(t), spacing)), 1)
                     factor = spread(builder, one, vector.lanes)

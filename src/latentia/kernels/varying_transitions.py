@@ -15,7 +15,8 @@ from latentia.kernels.posterior import LOWEST
 def forward(table: Array, moves: Array, heads: Array) -> tuple[Array, Array]:
     """Turn the table into filtered chances. Returns the rows' scores, and their predicted chances."""
     k, n = table.shape
-    scores, ahead = np.empty(n), np.empty((k, n))
+    scores = np.empty(n)
+    ahead = np.empty((k, n))
     for t in range(n):
         top, mass = LOWEST, 0.0
         for j in range(k):
@@ -26,7 +27,8 @@ def forward(table: Array, moves: Array, heads: Array) -> tuple[Array, Array]:
                 chance = 0.0
                 for i in range(k):
                     chance += table[i, t - 1] * moves[i, j, t]
-            ahead[j, t], below = chance, max(table[j, t], LOWEST) - top
+            ahead[j, t] = chance
+            below = max(table[j, t], LOWEST) - top
             table[j, t] = chance * np.exp(below) if below > -600 else 0.0
             mass += table[j, t]
         for j in range(k):
@@ -39,7 +41,8 @@ def forward(table: Array, moves: Array, heads: Array) -> tuple[Array, Array]:
 def backward(table: Array, ahead: Array, moves: Array, heads: Array, weights: Array) -> Array:
     """Turn filtered chances into weighted posteriors. Returns the weighted moves, shaped as `moves`."""
     k, n = table.shape
-    pairs, shares = np.zeros((k, k, n)), np.empty(k)
+    pairs = np.zeros((k, k, n))
+    shares = np.empty(k)
     for t in range(n - 1, -1, -1):
         if t == n - 1 or heads[t + 1]:
             for j in range(k):
@@ -49,7 +52,8 @@ def backward(table: Array, ahead: Array, moves: Array, heads: Array, weights: Ar
         for j in range(k):
             shares[j] = table[j, t] / ahead[j, t]
         for i in range(k):
-            before, total = table[i, t - 1], 0.0
+            before = table[i, t - 1]
+            total = 0.0
             for j in range(k):
                 pair = before * moves[i, j, t] * shares[j]
                 pairs[i, j, t] = pair
@@ -61,13 +65,16 @@ def backward(table: Array, ahead: Array, moves: Array, heads: Array, weights: Ar
 @kernel
 def viterbi(table: Array, log_moves: Array, heads: Array) -> Array:
     k, n = table.shape
-    best, before, path = np.empty((n, k)), np.zeros((n, k), np.int32), np.zeros(n, np.intp)
+    best = np.empty((n, k))
+    before = np.zeros((n, k), np.int32)
+    path = np.zeros(n, np.intp)
     for t in range(n):
         for j in range(k):
             reach = 0.0 if heads[t] else -np.inf
             for i in range(0 if heads[t] else k):
                 value = best[t - 1, i] - best[t - 1, path[t - 1]] + log_moves[i, j, t]
-                before[t, j], reach = i if value > reach else before[t, j], max(value, reach)
+                before[t, j] = i if value > reach else before[t, j]
+                reach = max(value, reach)
             best[t, j] = reach + max(table[j, t], LOWEST)
             path[t] = j if best[t, j] > best[t, path[t]] else path[t]
     for t in range(n - 1, 0, -1):

@@ -22,7 +22,8 @@ def assign(X: Any, centres: Array) -> tuple[Array, Array, Array]:
     """Each row's centre, its squared distance, and nearly that to the second nearest."""
     if not scipy.sparse.issparse(X):
         return (kernels.array_api.assign if is_on_device(X) else kernels.lloyd.assign)(X, centres)
-    table, rows = squared_distances(X, centres), np.arange(X.shape[0])
+    table = squared_distances(X, centres)
+    rows = np.arange(X.shape[0])
     labels = table.argmin(axis=1).astype(np.int32)
     nearest = table[rows, labels]
     table[rows, labels] = np.inf
@@ -96,7 +97,8 @@ def random_rows(batch: Batch, k: int, rng: np.random.Generator) -> Array:
 
 def seed(batch: Batch, k: int, rng: np.random.Generator) -> Array:
     """Greedy k-means++."""
-    X, weights = filled(batch.X), batch.weights
+    X = filled(batch.X)
+    weights = batch.weights
     cumulative = weights.cumsum()
     chosen = [int(np.searchsorted(cumulative, rng.random() * cumulative[-1]))]
     closest = assign(X, dense(X[chosen]))[1]
@@ -107,7 +109,8 @@ def seed(batch: Batch, k: int, rng: np.random.Generator) -> Array:
             rows = np.searchsorted(cumulative, fractions * cumulative[-1])
             trials = np.minimum(squared_distances(X, dense(X[rows])), closest[:, None])
             best = (weights @ trials).argmin()
-            closest, chosen = trials[:, best], [*chosen, int(rows[best])]
+            closest = trials[:, best]
+            chosen = [*chosen, int(rows[best])]
     else:
         step = math.ceil(_SEEDING_CELLS / (X.size * draws.shape[1] + 1))
         for first in range(0, k - 1, step):
@@ -122,12 +125,14 @@ def seed_quickly(batch: Batch, k: int, rng: np.random.Generator) -> Array:
     if scipy.sparse.issparse(batch.X) or batch.X.size * k < _ONE_BY_ONE:
         return seed(batch, k, rng)
     batch = sample(batch, max(2048, 4 * k), rng)
-    X, weights = filled(batch.X), batch.weights
+    X = filled(batch.X)
+    weights = batch.weights
     centres = newest = random_rows(batch, 1, rng)
     closest = np.full(len(X), np.inf)
     while len(centres) < k:
         closest = np.minimum(closest, assign(X, newest)[1])
-        count, cumulative = min(len(centres), k - len(centres)), (weights * closest).cumsum()
+        count = min(len(centres), k - len(centres))
+        cumulative = (weights * closest).cumsum()
         drawn = dense(X[np.searchsorted(cumulative, rng.random(_DRAWS * count) * cumulative[-1])])
         labels, squares, _ = assign(X, drawn)
         gains = np.bincount(labels, weights * np.maximum(closest - squares, 0), len(drawn))

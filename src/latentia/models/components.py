@@ -53,15 +53,11 @@ class ComponentModel(ABC, Generic[P]):
         init_params: str = "auto",
     ) -> None:
         self.k = self.size = k
-        self.emissions, self.init_params, block = (
-            emissions,
-            init_params,
-            emissions.families[0].block,
-        )
-        self.prior, self.row_weight = (
-            block.prior.only(*emissions.prior_parts),
-            block.prior.row_weight,
-        )
+        self.emissions = emissions
+        self.init_params = init_params
+        block = emissions.families[0].block
+        self.prior = block.prior.only(*emissions.prior_parts)
+        self.row_weight = block.prior.row_weight
         self.known: Batch | None = None
         self.n_parameters = n_mixing + emissions.n_parameters(k)
         self.pin: Callable[[P], P] = lambda params: params
@@ -301,7 +297,8 @@ class ComponentModel(ABC, Generic[P]):
         if self.init_params == "random":
             q = rng.random((self.k, len(sample)))
             return self.from_posterior(sample, q / q.sum(axis=0))
-        space, known = self.space(sample), sample.labels
+        space = self.space(sample)
+        known = sample.labels
         if first and known is not None and len(np.unique(known[known >= 0])) == self.k:
             means = Space(space.points[known >= 0], space.weights[known >= 0]).means(
                 known[known >= 0], self.k
@@ -325,7 +322,8 @@ class ComponentModel(ABC, Generic[P]):
 
     def with_restored_columns(self, other: "ComponentModel[Any]", params: Any, rows: Batch) -> P:
         """The groups of a model that left out columns which this one has."""
-        origin, q = self.pooled(), other.component_posterior(params, with_cells(rows, rows.X))[0]
+        origin = self.pooled()
+        q = other.component_posterior(params, with_cells(rows, rows.X))[0]
         found: Any = self.first_step(origin, self.start_statistics(origin, rows, q, smooth=False))
         return cast(P, found._replace(mixing=params.mixing))
 

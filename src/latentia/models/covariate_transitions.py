@@ -36,7 +36,9 @@ class CovariateTransitions(Transitions):
         self, allowed: Array, free: Array, prior: Prior, design: Design, *, is_stationary: bool
     ) -> None:
         super().__init__(allowed, free, prior, is_stationary=is_stationary)
-        k, self.design, self.overshoots = self.k, design, True
+        k = self.k
+        self.design = design
+        self.overshoots = True
         if (size := k * (k - 1) * design.width) > MAX_TERMS:
             raise ValueError(
                 f"the covariates need {size:,} coefficients, and the limit is {MAX_TERMS:,}; "
@@ -56,7 +58,8 @@ class CovariateTransitions(Transitions):
         )
 
     def moves(self, params: Logits, batch: Batch) -> Array:
-        k, ones = self.k, np.ones(len(batch))
+        k = self.k
+        ones = np.ones(len(batch))
         moves = (params.odds.reshape(k * k, -1) @ self._matrix(batch).T).reshape(k, k, -1)
         for own in moves:
             kernels.posterior.normalize(own, ones)
@@ -87,7 +90,8 @@ class CovariateTransitions(Transitions):
         return scores
 
     def expect(self, params: Logits, batch: Batch, table: Array) -> tuple[Array, Stats]:
-        (moves, heads), firsts = self._begun(params, batch, table), sequence_ends(batch)[:-1]
+        moves, heads = self._begun(params, batch, table)
+        firsts = sequence_ends(batch)[:-1]
         scores, ahead = kernels.varying_transitions.forward(table, moves, heads)
         pairs = kernels.varying_transitions.backward(table, ahead, moves, heads, batch.weights)
         if self.is_stationary:
@@ -99,10 +103,14 @@ class CovariateTransitions(Transitions):
 
     def _slopes(self, pairs: Array, moves: Array, matrix: Array) -> tuple[Array, Array]:
         """The gradient of the bound in the free coefficients, and minus its Hessian."""
-        k, m, width = self.k, self.k - 1, self.design.width
-        gradient, information = np.zeros((k, m, width)), np.zeros((k, m, width, m, width))
+        k = self.k
+        m = self.k - 1
+        width = self.design.width
+        gradient = np.zeros((k, m, width))
+        information = np.zeros((k, m, width, m, width))
         for i in range(k):
-            leaving, others = pairs[i].sum(axis=0), np.flatnonzero(self._leaves[i])
+            leaving = pairs[i].sum(axis=0)
+            others = np.flatnonzero(self._leaves[i])
             for a, j in enumerate(others):
                 expected = leaving * moves[i, j]
                 gradient[i, a] = (pairs[i, j] - expected) @ matrix
@@ -123,7 +131,8 @@ class CovariateTransitions(Transitions):
         )
 
     def draw(self, params: Logits, like: Batch, rng: np.random.Generator) -> Array:
-        moves, first = self.moves(params, like), np.ones((self.k, len(like)))
+        moves = self.moves(params, like)
+        first = np.ones((self.k, len(like)))
         first[:, sequence_ends(like)[:-1]] = self._first(params, like, moves)
         nexts = drawn(moves.transpose(1, 0, 2), rng)
         return kernels.varying_transitions.walk(np.array(like.heads), drawn(first, rng), nexts)
@@ -135,12 +144,14 @@ class CovariateTransitions(Transitions):
         return counts / counts.sum() if self.free[-1] else before
 
     def from_counts(self, counts: Array, origin: Logits) -> Logits:
-        odds, logs = np.zeros(origin.odds.shape), np.log(counts[:-1] + 1e-6 * counts.sum())
+        odds = np.zeros(origin.odds.shape)
+        logs = np.log(counts[:-1] + 1e-6 * counts.sum())
         odds[..., -1] = logs - np.diag(logs)[:, None]
         return Logits(self._first_from(counts[-1] * self.allowed[-1], origin.first), odds)
 
     def m_step(self, params: Logits, stats: Stats) -> Logits:
-        (firsts, gradient, information), odds = stats, params.odds.copy()
+        firsts, gradient, information = stats
+        odds = params.odds.copy()
         if self.strengths["transitions"]:
             average = np.eye(self.design.width)[-1:]
             more = self._slopes(

@@ -66,7 +66,8 @@ class FactorModel:
     ) -> None:
         self.names = names or [f"x{a}" for a in range(len(profile.mean))]
         self.prior = prior.only() if "noise_variance_" in fixed else prior.only("spreads")
-        self._extra, self._profile = _EXTRA * self.prior.spreads * prior.row_weight, profile
+        self._extra = _EXTRA * self.prior.spreads * prior.row_weight
+        self._profile = profile
         self.k, self.isotropic, self.fixed = k, isotropic, fixed
         self.kept = np.flatnonzero(profile.deviation > 0)
         self.d = d = len(self.kept)
@@ -190,8 +191,10 @@ class FactorModel:
         1998). And EM all but stops moving a small noise variance, so each is sent to where the
         likelihood in it alone is highest; `shorten` takes that back if the objective falls.
         """
-        k, change = self.k, self._regression(stats)
-        mean, loadings = params.mean + change[:, k], params.loadings + change[:, :k]
+        k = self.k
+        change = self._regression(stats)
+        mean = params.mean + change[:, k]
+        loadings = params.loadings + change[:, :k]
         if not self.fixed & {"components_", "mean_"}:
             moments = stats.factors / stats.factors[k, k]
             centre = moments[k, :k]
@@ -260,7 +263,8 @@ class FactorModel:
         does not. Beside it, the loadings of a Heywood case would seem to have no information.
         """
         change = np.column_stack([params.loadings - about.loadings, params.mean - about.mean])
-        growth, noise = params.noise / about.noise - 1, about.noise[:, None]
+        growth = params.noise / about.noise - 1
+        noise = about.noise[:, None]
         counts = (stats.factors - stats.unseen)[:, -1, -1]
         rise = np.sum(change * stats.cross / noise)
         rise += growth @ (stats.squares / about.noise - counts) / 2
@@ -309,7 +313,8 @@ class FactorModel:
 
     def emit(self, params: Params, like: Batch, z: Array, rng: np.random.Generator) -> Batch:
         """New rows from these factors, with the missing cells of `like`."""
-        rows, deviations = self.expected_rows(params, z), np.sqrt(params.noise)
+        rows = self.expected_rows(params, z)
+        deviations = np.sqrt(params.noise)
         rows[:, self.kept] += rng.standard_normal((len(z), self.d)) * deviations * self.scale
         return with_cells(like, np.where(np.isnan(like.X), np.nan, rows))
 

@@ -68,9 +68,11 @@ class Space:
     @functools.cached_property
     def ranks(self) -> "Space":
         """Which no skew or tail can distort. Tied cells share the middle of their places."""
-        cells, n = self._columns.T, len(self.weights)
+        cells = self._columns.T
+        n = len(self.weights)
         order = cells.argsort()
-        ordered, places = np.take_along_axis(cells, order, 1), np.arange(n)
+        ordered = np.take_along_axis(cells, order, 1)
+        places = np.arange(n)
         is_new = np.ones((len(cells), n + 1), bool)
         is_new[:, 1:-1] = ordered[:, 1:] != ordered[:, :-1]
         first = np.maximum.accumulate(places * is_new[:, :-1], axis=1)
@@ -92,10 +94,12 @@ class Space:
 
         Such rows are still neighbours when all are put in order along one direction.
         """
-        points, d = self.points, self.points.shape[1]
+        points = self.points
+        d = self.points.shape[1]
         order = (points @ np.sqrt(np.arange(2.0, d + 2))).argsort()
         steps = np.square(np.diff(points[order], axis=0)).sum(axis=1)
-        order, steps = order[1:][steps > 0], steps[steps > 0]
+        order = order[1:][steps > 0]
+        steps = steps[steps > 0]
         if len(steps) < 4 * _RUN:
             return np.arange(0)
         runs = np.convolve(np.log(steps), np.full(_RUN, 0.5 / _RUN), "valid")

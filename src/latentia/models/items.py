@@ -41,12 +41,10 @@ class ItemModel:
     def __init__(
         self, sizes: Array, prior: Prior, *, equal_slopes: bool, is_held: tuple[bool, bool]
     ) -> None:
-        self.sizes, self.d, self.equal_slopes, self.is_held = (
-            sizes,
-            len(sizes),
-            equal_slopes,
-            is_held,
-        )
+        self.sizes = sizes
+        self.d = len(sizes)
+        self.equal_slopes = equal_slopes
+        self.is_held = is_held
         self.owners = np.arange(self.d).repeat(sizes - 1)  # of the steps
         self.below = np.arange(len(self.owners)) + self.owners  # the level under each step
         self.lowest = sizes.cumsum() - sizes
@@ -93,7 +91,8 @@ class ItemModel:
         return logs
 
     def _posterior(self, params: Params, batch: Batch, weights: Array) -> tuple[Array, Array]:
-        (features, gaps), logs = self._features(batch), self.log_chances(params, self.nodes)
+        features, gaps = self._features(batch)
+        logs = self.log_chances(params, self.nodes)
         first = logs[self.lowest]
         lines = np.vstack(
             [
@@ -106,11 +105,10 @@ class ItemModel:
         return joint, kernels.posterior.normalize(joint, weights)
 
     def e_step(self, params: Params, batch: Batch) -> tuple[Array, float]:
-        (q, scores), (features, gaps) = (
-            self._posterior(params, batch, batch.weights),
-            self._features(batch),
-        )
-        sums, n_steps = features @ q.T, len(self.owners)
+        q, scores = self._posterior(params, batch, batch.weights)
+        features, gaps = self._features(batch)
+        sums = features @ q.T
+        n_steps = len(self.owners)
         counts = np.empty((self.sizes.sum(), len(self.nodes)))
         counts[self.below + 1] = sums[:n_steps]
         counts[self.lowest] = sums[-1] - np.add.reduceat(
@@ -124,31 +122,34 @@ class ItemModel:
         return self._newton(self._newton(params, stats), stats)
 
     def _newton(self, params: Params, counts: Array) -> Params:
-        chances, size, own = (
-            scipy.special.expit(self._odds(params, self.nodes)),
-            self.sizes.max(),
-            self.owners,
-        )
-        near, at, inner = counts[self.below] + counts[self.below + 1], self._places + 1, self._inner
-        errors, curved = counts[self.below + 1] - near * chances, near * chances * (1 - chances)
-        gradient, matrices = np.zeros((self.d, size)), np.zeros((self.d, size, size))
+        chances = scipy.special.expit(self._odds(params, self.nodes))
+        size = self.sizes.max()
+        own = self.owners
+        near = counts[self.below] + counts[self.below + 1]
+        at = self._places + 1
+        inner = self._inner
+        errors = counts[self.below + 1] - near * chances
+        curved = near * chances * (1 - chances)
+        gradient = np.zeros((self.d, size))
+        matrices = np.zeros((self.d, size, size))
         matrices[:, range(size), range(size)] = np.arange(size) >= self.sizes[:, None]
         gradient[:, 0] = np.bincount(own, errors @ self.nodes) - self._pull * params.slopes
         matrices[:, 0, 0] = np.bincount(own, curved @ self.nodes**2) + self._pull
         gradient[own, at], matrices[own, at, at] = errors.sum(axis=1), curved.sum(axis=1)
         matrices[own, 0, at] = matrices[own, at, 0] = curved @ self.nodes
-        gaps, between = self._gaps(params.intercepts), counts[self.below[inner]].sum(axis=1)
+        gaps = self._gaps(params.intercepts)
+        between = counts[self.below[inner]].sum(axis=1)
         push = between / np.expm1(gaps)
-        stiff, i, b = push / -np.expm1(-gaps), own[inner], at[inner]
+        stiff = push / -np.expm1(-gaps)
+        i = own[inner]
+        b = at[inner]
         for a, sign in ((b - 1, 1), (b, -1)):
             gradient[i, a] += sign * push
             matrices[i, a, a] += stiff
         matrices[i, b, b - 1] = matrices[i, b - 1, b] = -stiff
         is_free = np.array([not self.is_held[0], *[not self.is_held[1]] * (size - 1)])
-        matrices, gradient = (
-            matrices * np.outer(is_free, is_free) + np.diag(~is_free),
-            gradient * is_free,
-        )
+        matrices = matrices * np.outer(is_free, is_free) + np.diag(~is_free)
+        gradient = gradient * is_free
         if self.equal_slopes:
             step = Ties(np.eye(1, size)).newton(matrices, gradient, _LONGEST)
         else:
@@ -186,7 +187,8 @@ class ItemModel:
         return np.concatenate([params.slopes, intercepts])
 
     def from_coordinates(self, vector: Array, like: Params) -> Params:
-        slopes, intercepts = vector[: self.d], vector[self.d :].copy()
+        slopes = vector[: self.d]
+        intercepts = vector[self.d :].copy()
         for place in range(1, self.sizes.max() - 1):
             steps = np.flatnonzero(self._places == place)
             intercepts[steps] = intercepts[steps - 1] - np.exp(np.clip(intercepts[steps], -25, 5))
@@ -224,7 +226,8 @@ class ItemModel:
         slopes = np.full(self.d, np.abs(slopes).mean()) if self.equal_slopes else slopes
         is_above = sample.X[:, self.owners] > self._places
         seen = sample.weights @ ~np.isnan(sample.X)[:, self.owners]
-        unit, left = sample.weights.mean(), 1 - (self._places + 1) / self.sizes[self.owners]
+        unit = sample.weights.mean()
+        left = 1 - (self._places + 1) / self.sizes[self.owners]
         odds = scipy.special.logit((sample.weights @ is_above + unit * left) / (seen + unit))
         return self.checked(
             Params(slopes, odds * np.sqrt(1 + slopes[self.owners] ** 2 / 3))._replace(**self.given)

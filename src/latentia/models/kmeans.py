@@ -69,7 +69,8 @@ class KMeansModel:
     ) -> None:
         """`data` is some of the rows. The fit has converged once the centres' squared moves add up
         to less than `shift`. `plain_rows` counts a table that the kernel for small ones may search."""
-        self.k, self.d = k, data.X.shape[1]
+        self.k = k
+        self.d = data.X.shape[1]
         self.seeding, self.cosine, self.shift, self.fixed = seeding, cosine, shift, fixed
         self.unit = 0.5 if cosine else 1.0  # of the inertia, for a squared distance
         self._labelled = data.labels is not None
@@ -122,10 +123,12 @@ class KMeansModel:
     def _dense_step(self, centres: Array, batch: Batch) -> Sums:
         if not batch.scratch:
             table = np.zeros((len(centres), 2 * self.d + EXTRA))
-            labels, margins = np.full(len(batch), -1, np.int32), np.full(len(batch), -np.inf)
+            labels = np.full(len(batch), -1, np.int32)
+            margins = np.full(len(batch), -np.inf)
             if batch.labels is not None:  # these rows are counted once and never in doubt
                 known = batch.labels >= 0
-                labels[known], margins[known] = batch.labels[known], np.inf
+                labels[known] = batch.labels[known]
+                margins[known] = np.inf
                 table[:, : 2 * self.d + 2] = self.sums_of(centres, batch[known], labels[known])
                 table[:, 2 * self.d + 2] = np.bincount(labels[known], minlength=len(centres))
             batch.scratch["state"] = centres.copy(), table, labels, margins
@@ -159,10 +162,12 @@ class KMeansModel:
 
     def sums_of(self, centres: Array, batch: Batch, labels: Array, squares: Any = None) -> Array:
         """The table of `Sums` for given labels. Sparse rows bring their squared distances."""
-        k, weights = len(centres), batch.weights
+        k = len(centres)
+        weights = batch.weights
         if is_on_device(batch.X):
             return geometry.resident(batch).sums_of(weights, labels, centres)
-        mass, absent = np.bincount(labels, weights, k)[:, None], np.zeros((k, self.d))
+        mass = np.bincount(labels, weights, k)[:, None]
+        absent = np.zeros((k, self.d))
         if scipy.sparse.issparse(batch.X):
             first = geometry.sums_by_label(batch.X, weights, labels, k) - mass * centres
             squares = np.zeros(len(batch)) if squares is None else squares
@@ -176,7 +181,8 @@ class KMeansModel:
     def m_step(self, params: Array, stats: Sums) -> Array:
         if self.fixed:
             return params
-        first, mass = stats.table[:, : self.d], stats.mass[:, None]
+        first = stats.table[:, : self.d]
+        mass = stats.mass[:, None]
         seen = mass - stats.table[:, self.d : 2 * self.d]
         if (
             self.cosine
@@ -196,8 +202,10 @@ class KMeansModel:
         return np.asarray(point.params + _STRETCH * (proposal - point.params))
 
     def recentre(self, stats: Sums, about: Array, params: Array) -> Sums:
-        table, shift = stats.table.copy(), params - about
-        first, absent = stats.table[:, : self.d], stats.table[:, self.d : 2 * self.d]
+        table = stats.table.copy()
+        shift = params - about
+        first = stats.table[:, : self.d]
+        absent = stats.table[:, self.d : 2 * self.d]
         table[:, : self.d] -= (stats.mass[:, None] - absent) * shift
         table[:, INERTIA - 2] -= (shift * (first + table[:, : self.d])).sum(axis=1)
         return Sums(table, stats.changed)
@@ -234,10 +242,12 @@ class KMeansModel:
             if count := _misplaced(point, context.executor):
                 yield partial(self._breathe, point, context, count, 0, context.rng)
             return
-        count, attempt = min(self.k, max(_BREATH, self.k // 16)), 0
+        count = min(self.k, max(_BREATH, self.k // 16))
+        attempt = 0
         while True:
             yield partial(self._breathe, point, context, count, attempt, context.rng.spawn(1)[0])
-            count, attempt = max(1, count * 2 // 3), attempt + 1
+            count = max(1, count * 2 // 3)
+            attempt = attempt + 1
 
     def _breathe(
         self, point: Point, context: MoveContext, count: int, attempt: int, rng: np.random.Generator

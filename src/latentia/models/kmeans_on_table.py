@@ -33,7 +33,8 @@ class ClusterModel(KMeansModel):
 
     def __init__(self, k: int, data: Batch, scale: Array | None, **options: Any) -> None:
         super().__init__(k, data, **options)
-        self.scale, self.units = scale, 1.0 if scale is None else scale
+        self.scale = scale
+        self.units = 1.0 if scale is None else scale
         self.dtype = data.X.dtype
         self.known: Batch | None = None  # a few rows of each known class
         self.n_parameters = 0 if self.fixed else k * (self.d - self.cosine)

@@ -23,6 +23,7 @@ def known_rows(executor: Executor) -> Batch:
 
 def strayed_classes(known: Batch, is_far: Array) -> list[int]:
     """Those with most of their rows far from their own component. `is_far` is (k, rows)."""
-    labels, k = np.asarray(known.labels), len(is_far)
+    labels = np.asarray(known.labels)
+    k = len(is_far)
     far = np.bincount(labels, known.weights * is_far[labels, np.arange(len(known))], k)
     return [int(j) for j in np.flatnonzero(far > np.bincount(labels, known.weights, k) / 2)]

@@ -38,8 +38,10 @@ class MarkovModel(ComponentModel[Params]):
     def __init__(self, k: int, emissions: Emissions, chain: Transitions) -> None:
         cost = Cost(chain.row_cycles + k * emissions.row_cycles, 2e5 + k * emissions.batch_cycles)
         super().__init__(k, emissions, chain.n_parameters, cost)
-        self.chain, self.is_free_to_move = chain, bool(chain.allowed.all())
-        self.prior, hints = self.prior._replace(**chain.strengths), self.engine_hints
+        self.chain = chain
+        self.is_free_to_move = bool(chain.allowed.all())
+        self.prior = self.prior._replace(**chain.strengths)
+        hints = self.engine_hints
         hints = hints.with_usual(min_starts=min(k, 3), max_starts=hints.usual.max_starts + (k > 1))
         self.engine_hints = hints._replace(overshoots=hints.overshoots or chain.overshoots)
         if not self.is_free_to_move:  # a stretch from mid-sequence would break such a chain
@@ -114,7 +116,9 @@ class MarkovModel(ComponentModel[Params]):
         return Params(self.chain.pooled(), self.emissions.pooled(self.k))
 
     def start_statistics(self, origin: Params, batch: Batch, q: Array, *, smooth: bool) -> Stats:
-        heads, weighted, k = np.asarray(batch.heads), q * batch.weights, self.chain.k
+        heads = np.asarray(batch.heads)
+        weighted = q * batch.weights
+        k = self.chain.k
         states = q.reshape(k, -1, len(batch)).sum(axis=1)
         counts = np.vstack([moves_in(states, batch), states @ (batch.weights * heads)])
         if smooth:
@@ -159,10 +163,8 @@ class MarkovModel(ComponentModel[Params]):
 
     def draw_given(self, params: Params, batch: Batch, rng: np.random.Generator) -> Array:
         """A whole path: filter forwards, and then draw each state given the next."""
-        beliefs, moves = (
-            self.filter(params, batch).T[:, ::-1],
-            self.chain.moves(params.mixing, batch),
-        )
+        beliefs = self.filter(params, batch).T[:, ::-1]
+        moves = self.chain.moves(params.mixing, batch)
         given = drawn(beliefs[:, None] * np.roll(moves[..., ::-1], 1, axis=2), rng)
         lasts = np.roll(np.asarray(batch.heads)[::-1], 1)
         return kernels.varying_transitions.walk(lasts, drawn(beliefs, rng), given)[::-1]
@@ -191,13 +193,16 @@ def check_reachable(allowed: Array, rows: Batch) -> None:
     if rows.labels is None or allowed.all():
         return
     known = np.flatnonzero((rows.labels >= 0) & (rows.weights > 0))
-    states, ends, k = rows.labels[known], sequence_ends(rows), allowed.shape[1]
+    states = rows.labels[known]
+    ends = sequence_ends(rows)
+    k = allowed.shape[1]
     heads = ends[np.searchsorted(ends, known, "right") - 1]
     before = np.append(-1, known)[:-1]
     # One step before a sequence, the chain is in a state k, which the last line of `allowed` leaves.
     sources = np.where(before < heads, k, np.roll(states, 1))
     gaps = known - np.maximum(before, heads - 1)
-    moves, is_possible = np.pad(allowed, [(0, 0), (0, 1)]), np.empty(len(known), bool)
+    moves = np.pad(allowed, [(0, 0), (0, 1)])
+    is_possible = np.empty(len(known), bool)
     for gap in np.unique(gaps):
         own = gaps == gap
         is_possible[own] = np.linalg.matrix_power(moves, gap)[sources[own], states[own]]

@@ -81,7 +81,8 @@ class Logit(Proportions):
 
     def statistics(self, params: Array, batch: Batch, posterior: Array) -> tuple[Array, Array]:
         """The gradient of the bound in the free coefficients, and minus its Hessian."""
-        matrix, width = self._matrix(batch), self.design.width
+        matrix = self._matrix(batch)
+        width = self.design.width
         chances = np.exp(self.log_shares(params, batch))[1:]
         expected = chances * batch.weights
         spread = (chances[:, None] * matrix.T).reshape(-1, len(batch))

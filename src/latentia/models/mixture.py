@@ -35,11 +35,14 @@ class Stats(NamedTuple):
 class MixtureModel(ComponentModel[Params]):
     def __init__(self, k: int, emissions: Emissions, mixing: Proportions, **options: Any) -> None:
         """Mixing with one line more than `k` adds a uniform background for outliers."""
-        (first, *others), varies = emissions.families, isinstance(mixing, Logit)
+        first, *others = emissions.families
+        varies = isinstance(mixing, Logit)
         row = 10 + mixing.row_cycles + k * (4 + emissions.row_cycles)
         cost = Cost(row, 1e5 + k * emissions.batch_cycles, k)
         super().__init__(k, emissions, mixing.n_parameters, cost, **options)
-        self.mixing, self.size, self.outliers = mixing, mixing.size, mixing.size > k
+        self.mixing = mixing
+        self.size = mixing.size
+        self.outliers = mixing.size > k
         is_plain = not (others or self.outliers or varies)
         self._only_gaussian = first if is_plain and isinstance(first, Gaussian) else None
         self.has_score = bool(
@@ -77,7 +80,8 @@ class MixtureModel(ComponentModel[Params]):
 
     def e_step(self, params: Params, batch: Batch) -> tuple[Stats, float]:
         if fused := self._fused(batch):
-            (family, rows), log_shares = fused, self._log_weights(params, batch)
+            family, rows = fused
+            log_shares = self._log_weights(params, batch)
             moments, objective = family.mixture_pass(
                 params.components[0], rows, batch.weights, log_shares
             )
@@ -152,7 +156,8 @@ class MixtureModel(ComponentModel[Params]):
         """Whatever part of a row the k components leave goes to the background."""
         q = q[: self.k] * batch.weights
         stats = self.emissions.start_statistics(origin.components, batch, q, smooth=smooth)
-        mass, total = q.sum(axis=1), batch.weights.sum()
+        mass = q.sum(axis=1)
+        total = batch.weights.sum()
         if self.outliers:
             mass = np.append(mass, max(total - mass.sum(), _TRIMMED[0] * total))
         return Stats(mass, stats)
@@ -182,14 +187,10 @@ class MixtureModel(ComponentModel[Params]):
             "categorical"
         ] or not self.emissions.is_free[0]:
             return False
-        roots, rows = (
-            np.sqrt(params.components[0].probabilities),
-            stats.mass[: self.k] / self.row_weight,
-        )
-        overlaps, harmonic = (
-            roots @ roots.T,
-            np.outer(rows, rows) / (np.add.outer(rows, rows) + TINY),
-        )
+        roots = np.sqrt(params.components[0].probabilities)
+        rows = stats.mass[: self.k] / self.row_weight
+        overlaps = roots @ roots.T
+        harmonic = np.outer(rows, rows) / (np.add.outer(rows, rows) + TINY)
         # To second order, this is the log-likelihood that joining two classes would cost.
         losses = 4 * harmonic * (self.emissions.d - overlaps)
         return bool(np.triu(losses < _COPY, 1).any())
@@ -200,7 +201,8 @@ class MixtureModel(ComponentModel[Params]):
         """With outliers, the most isolated rows are left to the background."""
         if not self.outliers:
             return super().partition(method, space, rng)
-        n, trimmed = len(space.points), np.exp(rng.uniform(*np.log(_TRIMMED)))
+        n = len(space.points)
+        trimmed = np.exp(rng.uniform(*np.log(_TRIMMED)))
         rows = np.argsort(space.isolation)[: max(self.k, int(n * (1 - trimmed)))]
         q = np.zeros((self.k, n))
         q[:, rows] = super().partition(method, Space(space.points[rows], space.weights[rows]), rng)

@@ -19,7 +19,8 @@ class MixtureMarkovModel(MarkovModel):
 
     def __init__(self, emissions: Emissions, chain: Transitions, n_parts: int) -> None:
         super().__init__(chain.k * n_parts, emissions, chain)
-        self.n_parts, hints = n_parts, self.engine_hints
+        self.n_parts = n_parts
+        hints = self.engine_hints
         self.engine_hints = hints.with_usual(most_moves=max(hints.usual.most_moves, self.k))
 
     def _split(self, params: Params, batch: Batch) -> tuple[Array, Array]:
@@ -66,7 +67,8 @@ class MixtureMarkovModel(MarkovModel):
         return super().emit(params, like, z * self.n_parts + drawn(weights[z].T, rng), rng)
 
     def draw_given(self, params: Params, batch: Batch, rng: np.random.Generator) -> Array:
-        path, parts = super().draw_given(params, batch, rng), self._split(params, batch)[1]
+        path = super().draw_given(params, batch, rng)
+        parts = self._split(params, batch)[1]
         return np.asarray(path * self.n_parts + drawn(parts[path, :, np.arange(len(path))].T, rng))
 
     def reordered(self, params: Params, order: Array) -> Params:
@@ -80,7 +82,8 @@ class MixtureMarkovModel(MarkovModel):
 
 def _evenly(points: Array, size: int) -> Array:
     """An order of the points in which each run of `size` is a tight cluster."""
-    distances, seeds = scipy.spatial.distance.cdist(points, points), [0]
+    distances = scipy.spatial.distance.cdist(points, points)
+    seeds = [0]
     while len(seeds) * size < len(points):
         seeds.append(int(distances[seeds].min(axis=0).argmax()))
     centres = points[seeds]

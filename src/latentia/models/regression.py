@@ -60,7 +60,8 @@ class RegressionModel(Regressions, MixtureModel):
         self, params: Params, batch: Batch, weights: Array
     ) -> tuple[Array, Array, Array]:
         """The (k, groups) weighted posterior and the groups' log-likelihoods; and the rows' log joints."""
-        joint, firsts = self.log_joint(params, batch), sequence_ends(batch)[:-1]
+        joint = self.log_joint(params, batch)
+        firsts = sequence_ends(batch)[:-1]
         joint -= (shares := self.mixing.log_shares(params.mixing, batch))
         q = np.add.reduceat(joint, firsts, axis=1) + shares
         return q, kernels.posterior.normalize(q, weights[firsts]), joint
@@ -69,7 +70,8 @@ class RegressionModel(Regressions, MixtureModel):
         if batch.heads is None:
             stats, objective = super().e_step(params, batch)
             return stats._replace(mixing=stats.mass), objective
-        (q, scores, _), ends = self._of_groups(params, batch, batch.weights), sequence_ends(batch)
+        q, scores, _ = self._of_groups(params, batch, batch.weights)
+        ends = sequence_ends(batch)
         sums = self.emissions.statistics(
             params.components, batch, q.repeat(sizes := np.diff(ends), axis=1)
         )
@@ -79,10 +81,8 @@ class RegressionModel(Regressions, MixtureModel):
         """A row's score is its expected log density, and an even share of what its group has besides."""
         if batch.heads is None:
             return super().posterior(params, batch)
-        (q, scores, joint), ends = (
-            self._of_groups(params, batch, np.ones(len(batch))),
-            sequence_ends(batch),
-        )
+        q, scores, joint = self._of_groups(params, batch, np.ones(len(batch)))
+        ends = sequence_ends(batch)
         q = q.repeat(sizes := np.diff(ends), axis=1)
         own = (q * np.where(q > 0, joint, 0.0)).sum(axis=0)
         return q, own + ((scores - np.add.reduceat(own, ends[:-1])) / sizes).repeat(sizes)
@@ -141,7 +141,8 @@ def _averaged(values: Array, batch: Batch) -> Array:
 def _by_lines(space: Space, k: int, rng: np.random.Generator) -> Array:
     """Planes through a few random rows each; a narrow one wins only the rows that lie on it."""
     n, p = space.points.shape
-    design, y = np.column_stack([space.points[:, :-1], np.ones(n)]), space.points[:, -1]
+    design = np.column_stack([space.points[:, :-1], np.ones(n)])
+    y = space.points[:, -1]
     picks = [rng.integers(n, size=p + int(rng.integers(p + 1))) for _ in range(k)]
     planes = np.array([np.linalg.lstsq(design[rows], y[rows])[0] for rows in picks])
     widths = np.exp(rng.normal(size=(k, 1)) * rng.random() * 2)

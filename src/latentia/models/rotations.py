@@ -25,7 +25,8 @@ def rotate(loadings: Array, noise: Array, name: str | None) -> tuple[Array, Arra
         if name == "oblimin":
             loadings, correlations = _quartimin(loadings)
         order = np.argsort(-(loadings**2).sum(axis=0), kind="stable")
-        loadings, correlations = loadings[:, order], correlations[np.ix_(order, order)]
+        loadings = loadings[:, order]
+        correlations = correlations[np.ix_(order, order)]
     signs = _signs(loadings)
     return loadings * signs, correlations * np.outer(signs, signs)
 
@@ -65,14 +66,17 @@ def _quartimin(loadings: Array) -> tuple[Array, Array]:
         slope = gradient - turn * (turn * gradient).sum(axis=0)
         return float((pattern**2 * others).sum() / 4), slope, pattern
 
-    turn, step = np.eye(loadings.shape[1]), 1.0
+    turn = np.eye(loadings.shape[1])
+    step = 1.0
     value, slope, pattern = evaluate(turn)
     for _ in range(_ROUNDS):
         trial = turn - step * slope
         trial /= np.linalg.norm(trial, axis=0)
         found = evaluate(trial)
         if value - found[0] > 0.5 * step * (slope**2).sum():
-            turn, (value, slope, pattern), step = trial, found, 2 * step
+            turn = trial
+            value, slope, pattern = found
+            step = 2 * step
         elif (step := step / 2) * np.abs(slope).max() < _SETTLED:
             break
     return pattern, turn.T @ turn

@@ -26,7 +26,8 @@ class Regrouping:
     def merges(self) -> list[tuple[int, int]]:
         """Pairs, likeliest first: those that share their rows, then those that lie close."""
         weighted = self.q * self.space.weights
-        overlap, mass = weighted @ self.q.T, weighted.sum(axis=1) + 1e-300
+        overlap = weighted @ self.q.T
+        mass = weighted.sum(axis=1) + 1e-300
         norms = np.sqrt(np.diag(overlap)) + 1e-100
         means = weighted @ self.space.points / mass[:, None]
         squares = (means**2).sum(axis=1)
@@ -47,24 +48,28 @@ class Regrouping:
 
     def _cut(self, share: Array, rng: np.random.Generator | None = None) -> tuple[Array, float]:
         """Which rows lie on one side along the principal axis, or a random one; and the gain."""
-        rows, side = np.flatnonzero(share > 1e-3), np.zeros(len(share), bool)
+        rows = np.flatnonzero(share > 1e-3)
+        side = np.zeros(len(share), bool)
         if len(rows) < 2:
             return side, -np.inf
-        weights, points = (share * self.space.weights)[rows], self.space.points[rows]
+        weights = (share * self.space.weights)[rows]
+        points = self.space.points[rows]
         centred = points - weights @ points / weights.sum()
         if rng is None:
             along = centred @ np.linalg.eigh((centred.T * weights) @ centred)[1][:, -1]
         else:
             along = centred @ rng.standard_normal(centred.shape[1])
         side[rows] = above = along > 0
-        total, halves = weights @ along**2, np.bincount(above, weights, 2) + 1e-300
+        total = weights @ along**2
+        halves = np.bincount(above, weights, 2) + 1e-300
         within = total - (np.bincount(above, weights * along, 2) ** 2 / halves).sum()
         left = max(within, 1e-6 * total) / total if total > 0 else 1.0
         gain = float(weights.sum() * (np.log(_GAUSSIAN_SPLIT / left) + 0.05))
         if rng is None and total > 0:
             gap, across = _widest_gap(along, weights)
             if across > max(gain, _PROMISING * self.space.weights.mean()):
-                side[rows], gain = along > gap, across
+                side[rows] = along > gap
+                gain = across
         return side, gain
 
     def merged(self, pair: tuple[int, int]) -> Array:
@@ -75,7 +80,8 @@ class Regrouping:
 
     def split(self, q: Array, j: int, rng: np.random.Generator | None = None) -> Array:
         """One component more, from half of component j."""
-        grown, side = np.vstack([q, q[j]]), self._cut(q[j], rng)[0]
+        grown = np.vstack([q, q[j]])
+        side = self._cut(q[j], rng)[0]
         grown[j, side], grown[-1, ~side] = 0.0, 0.0
         return grown
 
@@ -144,7 +150,8 @@ class Regrouping:
         return self.split(self.merged((kept, gone)), kept if j == gone else j - (j > gone))
 
     def _several_at_once(self, count: int) -> Array:
-        q, cuts = self.q.copy(), self.splits[:count]
+        q = self.q.copy()
+        cuts = self.splits[:count]
         used = set(cuts)
         for kept, gone in self.merges:
             if cuts and not used & {kept, gone}:
@@ -190,7 +197,8 @@ def _widest_gap(centred: Array, weights: Array) -> tuple[float, float]:
     """The best cut into two groups of any sizes and one variance; and twice the nats that it gains."""
     order = centred.argsort()
     ordered, weights = centred[order], weights[order]
-    mass, total = weights.sum(), weights @ ordered**2
+    mass = weights.sum()
+    total = weights @ ordered**2
     shares = np.clip(weights[:-1].cumsum() / mass, 1e-12, 1 - 1e-12)
     between = (weights * ordered)[:-1].cumsum() ** 2 / (mass * shares * (1 - shares))
     entropy = -shares * np.log(shares) - (1 - shares) * np.log1p(-shares)

@@ -27,10 +27,14 @@ class Transitions:
     """
 
     def __init__(self, allowed: Array, free: Array, prior: Prior, *, is_stationary: bool) -> None:
-        self.k, self.allowed, self.is_stationary = allowed.shape[1], allowed, is_stationary
+        self.k = allowed.shape[1]
+        self.allowed = allowed
+        self.is_stationary = is_stationary
         free = np.append(free[:-1], free[-1] and not is_stationary)
-        self.free, self.n_parameters = free[:, None], int((allowed.sum(axis=1) - 1) @ free)
-        self.overshoots, self.row_cycles = is_stationary, 100 + self.k * (10 + self.k / 2)
+        self.free = free[:, None]
+        self.n_parameters = int((allowed.sum(axis=1) - 1) @ free)
+        self.overshoots = is_stationary
+        self.row_cycles = 100 + self.k * (10 + self.k / 2)
         is_open = free & (allowed.sum(axis=1) > 1)
         self.strengths = {
             "first_state": prior.first_state * bool(is_open[-1]),

@@ -46,7 +46,9 @@ class Counts(Proportions):
 
     def __init__(self, size: int, prior: Beliefs) -> None:
         super().__init__(size)
-        self.prior, self.d, kind = prior, len(prior.mean), prior.covariance_type
+        self.prior = prior
+        self.d = len(prior.mean)
+        kind = prior.covariance_type
         self._dimension = self.d if kind in ("full", "tied") else 1
         self._times = {"tied": size, "spherical": self.d}.get(kind, 1)
         self._each = self.d / max(1, self._dimension * self._times)  # Wisharts for one component
@@ -65,7 +67,8 @@ class Counts(Proportions):
         """Those of the Dirichlet, as (1, k); or of each stick's beta, as (k, 2)."""
         if not self.prior.is_process:
             return self.prior.concentration + counts[None]
-        order, later = np.argsort(-counts, kind="stable"), np.empty(self.size)
+        order = np.argsort(-counts, kind="stable")
+        later = np.empty(self.size)
         later[order] = np.append(counts[order][:0:-1].cumsum()[::-1], 0.0)
         return np.column_stack([1 + counts, self.prior.concentration + later])
 
@@ -99,18 +102,16 @@ class Counts(Proportions):
 
     def divergence(self, counts: Array, components: gaussian.Params) -> float:
         """Of the posterior over the parameters from their prior."""
-        prior, whiten, special = self.prior, components.shapes.whiten, scipy.special
-        own, usual, degrees = (
-            self.concentrations(counts),
-            self.concentrations(0 * counts),
-            self.degrees(counts),
-        )
+        prior = self.prior
+        whiten = components.shapes.whiten
+        special = scipy.special
+        own = self.concentrations(counts)
+        usual = self.concentrations(0 * counts)
+        degrees = self.degrees(counts)
         logs = special.digamma(own) - special.digamma(own.sum(axis=1, keepdims=True))
         of_weights = _log_beta(usual) - _log_beta(own) + np.sum((own - usual) * logs)
-        shifts, ratios = (
-            components.means - prior.mean,
-            prior.mean_precision / (prior.mean_precision + counts),
-        )
+        shifts = components.means - prior.mean
+        ratios = prior.mean_precision / (prior.mean_precision + counts)
         white = whiten * shifts if whiten.ndim == 2 else (whiten @ shifts[..., None])[..., 0]
         of_means = self.d * np.sum(ratios - 1 - np.log(ratios)) + prior.mean_precision * np.sum(
             white**2
@@ -123,7 +124,8 @@ class Counts(Proportions):
             - 2 * components.shapes.constants
             - self._log_volume()
         )
-        halves, first = self._halves(degrees), self._halves(prior.degrees)
+        halves = self._halves(degrees)
+        first = self._halves(prior.degrees)
         gammas = (
             special.gammaln(first)
             - special.gammaln(halves)
@@ -143,7 +145,10 @@ class Counts(Proportions):
 
     def constants_left_out(self, counts: Array) -> float:
         """scikit-learn's `lower_bound_`, less the whole bound."""
-        prior, d, degrees, gammaln = self.prior, self.d, self.degrees(counts), scipy.special.gammaln
+        prior = self.prior
+        d = self.d
+        degrees = self.degrees(counts)
+        gammaln = scipy.special.gammaln
         theirs = gammaln((degrees[:, None] - np.arange(d)) / 2).sum()
         ours = (
             self._each
@@ -173,11 +178,9 @@ class VariationalModel(MixtureModel):
 
     def __init__(self, k: int, emissions: Emissions, prior: Beliefs, **options: Any) -> None:
         super().__init__(k, emissions, counts := Counts(k, prior), **options)
-        self.counts, self.family, self.has_score = (
-            counts,
-            cast(gaussian.Gaussian, emissions.families[0]),
-            False,
-        )
+        self.counts = counts
+        self.family = cast(gaussian.Gaussian, emissions.families[0])
+        self.has_score = False
         self.engine_hints = self.engine_hints.with_usual(
             min_starts=1, max_starts=1, min_moves=3, most_moves=3 * k, leeway=1.0, negligible=0.0
         )
@@ -186,12 +189,11 @@ class VariationalModel(MixtureModel):
         return -self.counts.divergence(params.mixing, params.components[0])
 
     def m_step(self, params: Params, stats: Stats) -> Params:
-        prior, (mass, first, second), before = (
-            self.counts.prior,
-            stats.components[0],
-            params.components[0].means,
-        )
-        precision, shift = (prior.mean_precision + mass)[:, None], prior.mean - before
+        prior = self.counts.prior
+        mass, first, second = stats.components[0]
+        before = params.components[0].means
+        precision = (prior.mean_precision + mass)[:, None]
+        shift = prior.mean - before
         step = (first + prior.mean_precision * shift) / precision
         square = np.square if second.ndim == 2 else lambda own: own[:, :, None] * own[:, None]
         ridge = self.family.block.reg_covar * (
@@ -223,9 +225,11 @@ class VariationalModel(MixtureModel):
         needs fewer components than all the rows do, so there the splits come first."""
         if self.is_anchored:
             return
-        sample, counts = context.sample, point.params.mixing
+        sample = context.sample
+        counts = point.params.mixing
         used = np.flatnonzero(counts > _IN_USE * self.row_weight)
-        joint, q = self.log_joint(point.params, sample), self.posterior(point.params, sample)[0]
+        joint = self.log_joint(point.params, sample)
+        q = self.posterior(point.params, sample)[0]
         needs = -np.log(np.maximum(1 - q[used], 1e-16)) @ sample.weights
 
         def start(q: Array) -> Params:
@@ -242,7 +246,8 @@ class VariationalModel(MixtureModel):
             )
 
         def split(j: int) -> Params:
-            points, new = self.space(sample).points, q.copy()
+            points = self.space(sample).points
+            new = q.copy()
             centred = points - q[j] @ points / (q[j].sum() + 1e-300)
             along = (
                 centred

@@ -36,7 +36,8 @@ def sections(result: Result[Any], errors: Any = None) -> list[Section]:
 def _shown(leaf: Any) -> tuple[str, str]:
     if not trees.is_numeric(leaf):
         return "", reprlib.repr(leaf)
-    shape, values = " x ".join(map(str, np.shape(leaf))), np.ravel(leaf).astype(float)
+    shape = " x ".join(map(str, np.shape(leaf)))
+    values = np.ravel(leaf).astype(float)
     if len(values) > _MOST_VALUES:
         return shape, f"from {values.min():.4g} to {values.max():.4g}"
     return shape, ", ".join(f"{value:.4g}" for value in values)

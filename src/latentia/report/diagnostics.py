@@ -67,7 +67,8 @@ def diagnosis(found: Diagnosis) -> list[Section]:
 
 
 def three_step(found: ThreeStep) -> Section:
-    rows, has_tests = [], found.table["p_value"].null_count < len(found.table)
+    rows = []
+    has_tests = found.table["p_value"].null_count < len(found.table)
     for own in found.table.to_pylist():
         value, error, low, high = (
             number(own[key], 10 * own["std_error"])

@@ -10,7 +10,9 @@ _MARKS = 3  # on one card
 
 
 def lead(fit: Fit, described: Description) -> str:
-    groups, k, noun = described.groups, fit.k, fit.definition.noun
+    groups = described.groups
+    k = fit.k
+    noun = fit.definition.noun
     if groups is None:
         return described.lead
     said = [described.lead if k > 1 else f"The {fit.rows_in_words} are described as one {noun}."]

@@ -44,7 +44,10 @@ class _Rows:
         self, fit: Fit, groups: Groups | None, rows: Batch, numbers: Array, quotes: bool
     ) -> None:
         self.quotes = quotes
-        self.fit, self.rows, self.numbers, self.noun = fit, rows, numbers, fit.definition.noun
+        self.fit = fit
+        self.rows = rows
+        self.numbers = numbers
+        self.noun = fit.definition.noun
         self.has_chances = has(fit.model, HasPosterior)
         self.has_target = not fit.layout.blocks  # and then nothing else is modelled
         self.reach = 0 if rows.heads is None else _CONTEXT
@@ -62,7 +65,8 @@ class _Rows:
         margins = np.where(self.counted & (top.shape[1] > 1), top[:, -1] - top[:, 0], np.inf)
         chosen = np.argsort(margins, kind="stable")[:_SHOWN]
         chosen = chosen[margins[chosen] < (_SURE if self.has_chances else np.inf)]
-        lines, changes = [], self._changes(chosen)[0] if chosen.size else ()
+        lines = []
+        changes = self._changes(chosen)[0] if chosen.size else ()
         for row, change in zip(chosen, changes, strict=True):
             first, second = np.argsort(-self.odds[row], kind="stable")[:2]
             groups = self._group(row, first), self._group(row, second)
@@ -73,7 +77,8 @@ class _Rows:
         return Section("The most uncertain rows", header, lines, [note], left=range(4))
 
     def unusual(self) -> Section:
-        usual, lines = self._usual_surprises(), []
+        usual = self._usual_surprises()
+        lines = []
         excess = np.where(self.counted, -self.scores - self.seen @ usual, -np.inf)
         chosen = np.argsort(-excess, kind="stable")[: min(_SHOWN, self.counted.sum())]
         for row, surprises in zip(chosen, self._changes(chosen)[1], strict=True):
@@ -165,7 +170,8 @@ class _Rows:
             return self._written(means[0, self._components[row]], None, digits=3)
         if a is None or not prediction.can_impute(self.fit):
             return "-"
-        near, place = with_arrays(self.rows[self._around(row)], labels=None), min(row, self.reach)
+        near = with_arrays(self.rows[self._around(row)], labels=None)
+        place = min(row, self.reach)
         cells = np.array(near.X)
         cells[place, a] = np.nan
         filled = prediction.imputed_cells(self.fit, with_cells(near, cells))
@@ -173,9 +179,11 @@ class _Rows:
 
     def _cell(self, row: int, a: int | None) -> str:
         if a is None:
-            name, value = self.fit.notes.roles.get("target", "target"), self.rows.per_row["y"][row]
+            name = self.fit.notes.roles.get("target", "target")
+            value = self.rows.per_row["y"][row]
         else:
-            name, value = self.fit.layout.schema.columns[a].name, self.rows.X[row, a]
+            name = self.fit.layout.schema.columns[a].name
+            value = self.rows.X[row, a]
         return f"{name} = {self._written(value, a, digits=6)}" if self.quotes else name
 
     def _group(self, row: int, j: int) -> str:

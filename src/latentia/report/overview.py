@@ -41,7 +41,8 @@ def _score(fit: Fit, training: Training, loss: Loss | None) -> str:
 
 def prior_in_words(fit: Fit) -> str | None:
     """Why the fit has a prior, if it has one."""
-    prior, objection = fit.layout.prior, fit.training and fit.training.objection
+    prior = fit.layout.prior
+    objection = fit.training and fit.training.objection
     if not prior.strength:
         return None
     if not fit.definition.has_auto_prior:
@@ -57,7 +58,8 @@ def prior_in_words(fit: Fit) -> str | None:
 
 
 def ending(training: Training | Result[Any], flaw: str) -> str:
-    steps, (starts, agreeing) = count(len(training.trace), "step"), training.search
+    steps = count(len(training.trace), "step")
+    starts, agreeing = training.search
     how = {
         Status.CONVERGED: f"Converged after {steps}.",
         Status.MAX_ITER: f"NOT CONVERGED: stopped at the limit of {steps}.",

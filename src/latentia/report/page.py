@@ -54,7 +54,8 @@ def write(found: Findings, path: Source) -> None:
 
 
 def _render(found: Findings) -> str:
-    fit, described = found.fit, describe(found.fit)
+    fit = found.fit
+    described = describe(found.fit)
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("latentia.report", ""),
         autoescape=True,
@@ -76,7 +77,8 @@ def _render(found: Findings) -> str:
 
 
 def _chapters(found: Findings, described: Description) -> Iterator[Chapter]:
-    fit, noun = found.fit, found.fit.definition.noun
+    fit = found.fit
+    noun = found.fit.definition.noun
     overview, *tables = summary.sections(fit, found.errors)
     if found.examples:
         yield Chapter(f"What is in each {noun}", tables=found.examples)

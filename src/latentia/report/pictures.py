@@ -51,10 +51,8 @@ def _image(draw: Callable[..., object], height: float, width: float = _HALF_PAGE
     """SVG, as an address. Its text is set by the browser, which has the user's fonts."""
     with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
         warnings.simplefilter("ignore")  # of glyphs that only Matplotlib's own font lacks
-        figure, file = (
-            matplotlib.figure.Figure(figsize=(width, height), layout="constrained"),
-            io.BytesIO(),
-        )
+        figure = matplotlib.figure.Figure(figsize=(width, height), layout="constrained")
+        file = io.BytesIO()
         matplotlib.backends.backend_svg.FigureCanvasSVG(figure)  # whatever backend the user has set
         draw(ax=figure.subplots())
         figure.savefig(file, format="svg", metadata={"Date": None, "Creator": None, "Type": None})
@@ -129,10 +127,8 @@ def _items(fit: Fit, groups: Groups, errors: Attributes | None) -> Picture:
         max(1, len(t.levels) - 1) for t in groups.profiles if t.levels
     ):
         caption += " These are the items that differ most."
-    draw, height = (
-        partial(items.draw_items, fit, groups, errors),
-        items.height_of(shown, fit.k),
-    )
+    draw = partial(items.draw_items, fit, groups, errors)
+    height = items.height_of(shown, fit.k)
     return Picture(_image(draw, height), caption, _image(draw, height, _WHOLE_PAGE))
 
 
@@ -166,7 +162,9 @@ def _scatter(fit: Fit, groups: Groups, rows: Batch) -> Picture:
     def draw(ax: Axes) -> None:
         drawn.append(scatter.draw_scatter(fit, groups, rows, ax=ax))
 
-    source, k, noun = _image(draw, _TALL), fit.k, fit.definition.noun
+    source = _image(draw, _TALL)
+    k = fit.k
+    noun = fit.definition.noun
     caption = f"How many rows have each value, by {noun}."
     if len(groups.numeric) > 1:
         caption = "Each mark is a row."

@@ -20,16 +20,20 @@ def certainty(assignments: Array) -> float:
 
 
 def sizes(fit: Fit, groups: Groups) -> Section:
-    k, noun, training = fit.k, fit.definition.noun, fit.training
+    k = fit.k
+    noun = fit.definition.noun
+    training = fit.training
     shown = list(range(min(k, _GROUPS)))
-    names, shares = fit.names[:_GROUPS], groups.shares[shown].tolist()
+    names = fit.names[:_GROUPS]
+    shares = groups.shares[shown].tolist()
     marks = [", ".join(mark.words for mark in groups.marks(j)) or "-" for j in shown]
     if fit.n_groups > k:
         shown.append(k)
         names.append("-1")
         shares.append(1 - groups.shares.sum())
         marks.append(f"outliers, which fit no {noun}")
-    columns, notes = {noun: names, "share": [percent(share) for share in shares]}, []
+    columns = {noun: names, "share": [percent(share) for share in shares]}
+    notes = []
     if training:
         columns["rows"] = [
             f"{share * training.weight / training.row_weight:z,.0f}" for share in shares
@@ -53,7 +57,8 @@ def sizes(fit: Fit, groups: Groups) -> Section:
 
 
 def profiles(fit: Fit, groups: Groups) -> Section:
-    shown, titles = groups.telling(_COLUMNS), fit.titles[:_GROUPS]
+    shown = groups.telling(_COLUMNS)
+    titles = fit.titles[:_GROUPS]
     grid = [["", *titles, "explained"], *(row for trait in shown for row in _lines(trait))]
     notes = list(_legend(shown, fit.definition.noun))
     if len(titles) > 1 and not shown[0].is_relative:

@@ -34,10 +34,12 @@ _COLUMNS: dict[str, tuple[str, Callable[[Tree], str]]] = {
 
 
 def simpler(choice: Choice) -> str | None:
-    definition, name = choice.best.definition, choice.criterion
+    definition = choice.best.definition
+    name = choice.criterion
     if not (advised := simpler_row(choice.table, definition, name)):
         return None
-    flags, nouns = f"-k {advised.size}", f"{definition.noun}s"
+    flags = f"-k {advised.size}"
+    nouns = f"{definition.noun}s"
     if "covariance_type" in advised.row:
         flags += f" --covariance {advised.row['covariance_type']}"
     return (
@@ -50,7 +52,9 @@ def simpler(choice: Choice) -> str | None:
 
 def sections(choice: Choice) -> list[Section]:
     """Where only the size varies, the table that journals print is all there is to say."""
-    name, table, definition = name_of(choice.criterion), choice.table, choice.best.definition
+    name = name_of(choice.criterion)
+    table = choice.table
+    definition = choice.best.definition
     better = "lower" if definition.has_likelihood else "higher"
     tried = count(len(table), "candidate")
     if lost := len(table) - len(sound_rows(table)):
@@ -59,7 +63,8 @@ def sections(choice: Choice) -> list[Section]:
         f"The best of {tried}. A {better} {name} is better. {_legend(choice)}",
         *filter(None, [simpler(choice)]),
     ]
-    line, fitted = like_the_best(table, definition), [row for row in table if not row["error"]]
+    line = like_the_best(table, definition)
+    fitted = [row for row in table if not row["error"]]
     sizes = _table(
         choice, "The best model at each size", line, {"covariance_type", "icl"}, _tests(choice)
     )

@@ -66,7 +66,8 @@ def as_html(section: Section) -> str:
         )
         return f"<tr>{''.join(cells)}</tr>"
 
-    head, body = line(section.header, "th"), "".join(line(row, "td") for row in section.rows)
+    head = line(section.header, "th")
+    body = "".join(line(row, "td") for row in section.rows)
     table = f"<table><thead>{head}</thead><tbody>{body}</tbody></table>" if section.rows else ""
     notes = "".join(f"<p>{html.escape(escape_controls(note))}</p>" for note in section.notes)
     return f"<h4>{html.escape(escape_controls(section.title))}</h4>{table}{notes}"

@@ -84,7 +84,9 @@ def table_writer(path: Path | None, separator: str) -> Iterator[Callable[[Any], 
     """Yields a function that adds rows, in the format of the path's ending or to standard output."""
     with contextlib.ExitStack() as stack:
         file: Any = sys.stdout.buffer if path is None else stack.enter_context(replacing(path))
-        ending, parquet, is_first = path.suffix.lower() if path else "", None, True
+        ending = path.suffix.lower() if path else ""
+        parquet = None
+        is_first = True
         if ending == ".xlsx":
             yield functools.partial(stack.enter_context(workbook_writer(file)), "results")
             return

@@ -36,7 +36,8 @@ def _chunks(path: Source, options: Options) -> Iterator[Cells]:
 
 def unpacked_size(path: Source, enough: int) -> int:
     """The bytes that a file's cells take. Past `enough`, it is an estimate."""
-    size, kind = os.path.getsize(path), kind_of(path)
+    size = os.path.getsize(path)
+    kind = kind_of(path)
     if kind == "gzip":
         with open(path, "rb") as raw, gzip.open(raw) as text:
             try:
@@ -83,7 +84,10 @@ def _text(path: Source, options: Options) -> Iterator[Cells]:
     blocks = _blocks(path, options.encoding)
     block, is_last = next(blocks)
     cells = read_delimited(as_utf8(block, "utf-8"), options)
-    inside, width, line, above = inside_margins(cells), len(cells.columns), 0, 0
+    inside = inside_margins(cells)
+    width = len(cells.columns)
+    line = 0
+    above = 0
     while True:
         for a in set(range(width)) - set(inside):
             if not pc.all(is_blank(cells.columns[a]), min_count=0).as_py():
@@ -93,7 +97,8 @@ def _text(path: Source, options: Options) -> Iterator[Cells]:
         yield with_asides(cells.of(inside), above, is_last=is_last)
         if is_last:
             return
-        line, above = line + block.count(b"\n"), above + len(cells)
+        line = line + block.count(b"\n")
+        above = above + len(cells)
         block, is_last = next(blocks)
         columns, notes = read_rows(
             as_utf8(block, "utf-8", line), 0, str(cells.separator), width, line
@@ -124,5 +129,6 @@ def _last_row_end(block: bytes) -> int:
     quotes = block.count(b'"', 0, end)
     while quotes % 2 and end > last - LONGEST_ROW and end:
         before = block.rfind(mark, 0, block.rfind(b'"', 0, end)) + 1
-        quotes, end = quotes - block.count(b'"', before, end), before
+        quotes = quotes - block.count(b'"', before, end)
+        end = before
     return end if end and not quotes % 2 else last

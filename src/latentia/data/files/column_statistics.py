@@ -200,7 +200,8 @@ def _points(cells: Arrow, numbers: Arrow) -> Array:
 
 def _unit_of(sample: dict[str, int]) -> str | None:
     """The unit, such as "mm", that follows the number in most cells."""
-    units, total = Counter[str](), 0
+    units = Counter[str]()
+    total = 0
     for cell, n in sample.items():
         total += n * (cell.casefold() not in MISSING_NUMBER)
         if (parts := _AMOUNT.fullmatch(cell)) and spellings.is_number(parts[1]):
@@ -215,13 +216,12 @@ def distinct(column: Arrow, codes: Collection[str]) -> tuple[Arrow, Arrow]:
     """The distinct cells, trimmed, with null for an empty one or a code; and each row's among them."""
     column = pa.chunked_array(column.fill_null(""))
     if are_all_different(column):
-        cells, indices = column.combine_chunks(), [np.arange(len(column), dtype=np.int32)]
+        cells = column.combine_chunks()
+        indices = [np.arange(len(column), dtype=np.int32)]
     else:
         coded = column.dictionary_encode().chunks
-        cells, indices = (
-            coded[-1].dictionary if coded else pa.array([""]),
-            [chunk.indices for chunk in coded],
-        )
+        cells = coded[-1].dictionary if coded else pa.array([""])
+        indices = [chunk.indices for chunk in coded]
     cells = pc.utf8_trim_whitespace(cells.cast(pa.string()))
     if pa.types.is_string(column.type):
         if pc.any(pc.starts_with(cells, '"')).as_py():  # they stay if a blank stood before them

@@ -61,7 +61,8 @@ def read_delimited(text: bytes, options: Options) -> Cells:
     start = find_start(rows) if options.header is None else given_start(ends, options.header)
     if options.header is None and _is_short_header(rows, start, separator):
         start = Start(start.data - 1, start.data)
-    headings, notes = None, list[str]()
+    headings = None
+    notes = list[str]()
     if start.header is not None:
         headings, notes = headings_of(rows, start)
         headings = _one_a_column(headings, rows[start.data :], width, ends[start.header])
@@ -82,7 +83,8 @@ def read_rows(
         body = memoryview(single_spaced(str(body, "utf-8")).encode())
     if not body:
         raise NoRows("it has a header but no rows")
-    columns, notes = _parse(body, separator, width), list[str]()
+    columns = _parse(body, separator, width)
+    notes = list[str]()
     if columns is None or _has_open_quote(columns[-1][-1:].to_pylist(), body):
         with long_cells():
             evened, notes = _evened(str(body, "utf-8"), separator, width, skipped)
@@ -100,7 +102,8 @@ def read_rows(
 
 def _swallowing(columns: list[Arrow], separator: str) -> str | None:
     """A quoted cell whose lines are rows of the table."""
-    width, cells = len(columns), list[str]()
+    width = len(columns)
+    cells = list[str]()
     for column in columns:
         cells += column.filter(pc.match_substring(column, "\n"))[:1000].to_pylist()
     if not cells:
@@ -199,13 +202,17 @@ def _has_open_quote(last: list[str], body: memoryview) -> bool:
 def _evened(text: str, separator: str, width: int, skipped: int) -> tuple[str, list[str]]:
     """The rows, each with `width` cells, and a note if some were short. This is the slow way."""
     # The extra line is a row of its own, unless a quote is still open.
-    source, evened = io.StringIO(text + "\n\n", newline=""), io.StringIO()
+    source = io.StringIO(text + "\n\n", newline="")
+    evened = io.StringIO()
     reader = csv.reader(source, delimiter=separator, skipinitialspace=separator != " ")
-    writer, short, line = csv.writer(evened, delimiter=separator), [], skipped + 1
+    writer = csv.writer(evened, delimiter=separator)
+    short = []
+    line = skipped + 1
     row: list[str] = []
     try:
         for row in reader:
-            start, line = line, skipped + reader.line_num + 1
+            start = line
+            line = skipped + reader.line_num + 1
             if len(row) != width and is_filled(row):
                 if row[0].split()[:1] == ["#"]:
                     row = []
@@ -221,7 +228,8 @@ def _evened(text: str, separator: str, width: int, skipped: int) -> tuple[str, l
             if len(row) == width or is_filled(row):
                 writer.writerow(row[:width] + [""] * (width - len(row)))
     except csv.Error:  # a cell without an end
-        row, start = [""], line
+        row = [""]
+        start = line
     if row:
         raise ValueError(f"a quote on line {start} is never closed; close or remove it")
     if not short:

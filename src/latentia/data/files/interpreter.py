@@ -211,16 +211,15 @@ class Interpreter:
     def _remember(
         self, cells: Cells, meanings: dict[str, Meaning], evidence: dict[str, Evidence]
     ) -> None:
-        self._n_rows, self._n_blanks = self._n_rows + len(cells), self._n_blanks + len(cells.blanks)
+        self._n_rows = self._n_rows + len(cells)
+        self._n_blanks = self._n_blanks + len(cells.blanks)
         if len(cells.blanks):
             self._kept_blanks.add(self._keeps_blanks())
         for name, more in evidence.items():
             self._evidence[name] += more
-            rule, used, values = (
-                self._verdicts[name].rule,
-                self._used.setdefault(name, []),
-                meanings[name].values,
-            )
+            rule = self._verdicts[name].rule
+            used = self._used.setdefault(name, [])
+            values = meanings[name].values
             if rule.kind is Kind.NUMBERS and not more.counts["marked"]:
                 rule = rule._replace(mark="")  # any would do
             if (more.counts["cells"] or more.counts["absent"]) and rule not in used:
@@ -275,7 +274,8 @@ def _as_declared(column: Arrow, codes: Collection[str], *, is_text: bool) -> Mea
     """Of a column that is neither numbers nor text."""
     if not (is_text or pa.types.is_dictionary(column.type)):
         return Meaning(column, is_date=pa.types.is_temporal(column.type))
-    text, order = column.cast(pa.string()), dict[str, None]()
+    text = column.cast(pa.string())
+    order = dict[str, None]()
     for chunk in pa.chunked_array(column).chunks if pa.types.is_dictionary(column.type) else ():
         order |= dict.fromkeys(chunk.dictionary.to_pylist())
     text = pc.if_else(pc.is_in(text, pa.array(codes, pa.string())), None, text) if codes else text

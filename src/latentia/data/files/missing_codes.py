@@ -31,7 +31,9 @@ def suspicion(name: str, numbers: Arrow) -> str | None:
     """A warning, if usual codes are repeated far from the other values."""
     ends = _ends(numbers)
     for side, beyond in enumerate((pc.greater, pc.less)):
-        rest, found, (low, high) = numbers, list[float](), ends
+        rest = numbers
+        found = list[float]()
+        low, high = ends
         while (
             low < high
             and len(found) < _MOST

@@ -29,7 +29,8 @@ def inside_margins(cells: Cells) -> list[int]:
 
 def with_asides(cells: Cells, above: int = 0, *, is_last: bool = True) -> Cells:
     """The cells may be a chunk of a file, with rows `above` it."""
-    found, is_empty = _worded_asides(cells, above, is_last), _empty_rows(cells)
+    found = _worded_asides(cells, above, is_last)
+    is_empty = _empty_rows(cells)
     is_out = is_empty.copy()
     is_out[list(found)] = True
     first = 0 if above else int(is_out.argmin())
@@ -41,7 +42,8 @@ def with_asides(cells: Cells, above: int = 0, *, is_last: bool = True) -> Cells:
         shown = " ".join(filter(None, found[min(found)]))[:40]
         more = f", and {len(found) - 1} more like it" if len(found) > 1 else ""
         notes = [f'Left out, as it is not data: row {above + min(found) + 1} ("{shown}"){more}.']
-    asides, blanks = np.flatnonzero(is_out & ~is_empty), np.flatnonzero(is_empty)
+    asides = np.flatnonzero(is_out & ~is_empty)
+    blanks = np.flatnonzero(is_empty)
     return replace(cells, asides=asides, blanks=blanks, notes=[*cells.notes, *notes])
 
 
@@ -56,14 +58,17 @@ def _empty_rows(cells: Cells) -> Array:
 
 def _worded_asides(cells: Cells, above: int, is_last: bool) -> dict[int, Row]:
     """Further rows of the header, its repeats, and a footer."""
-    height, columns = len(cells), cells.columns[:COLUMNS]
+    height = len(cells)
+    columns = cells.columns[:COLUMNS]
 
     def rows_from(start: int, count: int) -> list[Row]:
         parts = (column.slice(start, count).to_pylist() for column in columns)
         return [[cell.strip() for cell in row] for row in zip(*parts, strict=True)]
 
-    head, tail = rows_from(0, _ENDS), rows_from(max(0, height - _ENDS), _ENDS * is_last)
-    numeric, asides = numeric_columns(head), dict[int, Row]()
+    head = rows_from(0, _ENDS)
+    tail = rows_from(max(0, height - _ENDS), _ENDS * is_last)
+    numeric = numeric_columns(head)
+    asides = dict[int, Row]()
     if cells.headings:
         asides |= enumerate([] if above else head[: _rows_of_header(head, numeric)])
         names = [heading.strip() for heading in cells.headings[:COLUMNS]]

@@ -59,7 +59,8 @@ def expand(paths: Sequence[Source]) -> list[Source]:
     for given in paths:
         path = at_home(given)
         if path.is_dir():
-            top, found = path, [file for file in path.rglob("*") if _is_table(file, path)]
+            top = path
+            found = [file for file in path.rglob("*") if _is_table(file, path)]
         elif not path.exists() and _is_pattern(str(path)):
             top = Path(*itertools.takewhile(lambda name: not _is_pattern(name), path.parts))
             found = [Path(name) for name in glob.glob(str(path), recursive=True)]

@@ -21,7 +21,8 @@ def understand(
     paths: Sequence[Source], options: Options, blanks: Blanks = Blanks.DROPPED
 ) -> Reading:
     """Each file is a chunk, as in a scan."""
-    parts, interpret = list(read_parts(expand(paths), options)), Interpreter(options, blanks)
+    parts = list(read_parts(expand(paths), options))
+    interpret = Interpreter(options, blanks)
     readings = list(map(interpret, parts))
     reading = reading_of_all(
         readings if interpret.settle() else list(map(interpret.rewound(), parts))

@@ -56,7 +56,8 @@ class Files:
         arrange: Callable[[Reading], Reading] = lambda reading: reading,
     ) -> None:
         """`regroup` may move the cuts between the chunks, and `arrange` the rows within each."""
-        self.paths, self.options = expand(paths), options
+        self.paths = expand(paths)
+        self.options = options
         self._regroup, self._arrange = regroup, arrange
         self._last: Reading | None = None
         if not self.paths or "-" in self.paths:
@@ -84,7 +85,8 @@ class Files:
         return self._last or self._settled(self.readings())[0]
 
     def _settled(self, readings: Iterator[Reading]) -> tuple[Reading, bool]:
-        notes, n_rows = dict[str, None](), 0
+        notes = dict[str, None]()
+        n_rows = 0
         for reading in readings:
             notes |= dict.fromkeys(reading.cells.notes)
             n_rows += len(next(iter(reading.meanings.values())).values)
@@ -131,7 +133,8 @@ class Scan(Source):
     def __init__(
         self, open_parts: Callable[[], Partitions], name: str, sizes: Array | None = None
     ) -> None:
-        self._open, self._name = functools.cache(open_parts), name
+        self._open = functools.cache(open_parts)
+        self._name = name
         if sizes is not None:
             self.sizes = sizes
 
@@ -187,7 +190,8 @@ def scan(
         >>> lt.KMeans(1).fit(masses).cluster_centers_.round()
         array([[4202.]])
     """
-    paths, columns = as_list(path), [columns] if isinstance(columns, str) else columns
+    paths = as_list(path)
+    columns = [columns] if isinstance(columns, str) else columns
     options = options_of(None, encoding, separator, decimal, header, text, missing)
     files = Files(paths, options, Blanks.AUTO)
 

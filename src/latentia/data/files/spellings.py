@@ -21,11 +21,13 @@ SIGNS = "$\u20ac\u00a3\u00a5\u20b9%"
 
 def number(decimal: str) -> str:
     """A whole cell that is a number with this decimal mark."""
-    group, unit = f"[{',' if decimal == '.' else '.'}{GAPS}]", f"(?:[{GAPS}]?[{SIGNS}][{GAPS}]?)?"
+    group = f"[{',' if decimal == '.' else '.'}{GAPS}]"
+    unit = f"(?:[{GAPS}]?[{SIGNS}][{GAPS}]?)?"
     whole = rf"(?:[1-9][0-9]{{0,2}}(?:{group}[0-9]{{2,3}})*{group}[0-9]{{3}}|[0-9]+)"
     exponent = "(?:[eE][-+\u2212]?[0-9]+)?"
     digits = rf"(?:{whole}(?:[{decimal}][0-9]*)?|[{decimal}][0-9]+){exponent}"
-    sign, amount = "[-+\u2212]?", f"{unit}{digits}{unit}"
+    sign = "[-+\u2212]?"
+    amount = f"{unit}{digits}{unit}"
     return (
         rf"^(?:{sign}{amount}|{unit}{sign}{digits}|\({amount}\)|{amount}-|{sign}(?i:inf|infinity))$"
     )

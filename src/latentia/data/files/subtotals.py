@@ -42,7 +42,8 @@ class Totals:
         X = np.full((len(columns[0]), len(columns)), np.nan)
         for a in numeric:
             X[:, a] = _floats(columns[a])
-        found, first = list[int](), 0
+        found = list[int]()
+        first = 0
         for row, word in sorted(words.items()):
             if self._misses >= _PATIENCE:
                 break
@@ -54,12 +55,11 @@ class Totals:
                 self._misses += 1
             else:
                 found.append(row)
-                self._starts, self._misses = self._starts[: start + 1], self._misses - 1
+                self._starts = self._starts[: start + 1]
+                self._misses = self._misses - 1
             recent = self._starts[1:][-_STARTS:]
-            self._starts, first = (
-                np.concatenate([self._starts[:1], recent, self._sums[None]]),
-                row + 1,
-            )
+            self._starts = np.concatenate([self._starts[:1], recent, self._sums[None]])
+            first = row + 1
         self._sums += _sums(X[first:])
         # An answer such as "All" adds up the rows above it only now and then, by chance.
         return np.array([row for row in found if self._lead[words[row]] >= 0], int)

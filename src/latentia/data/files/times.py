@@ -59,7 +59,8 @@ def _seconds(cells: Arrow, day_first: bool | None) -> Array | None:
     """None unless every cell can be read in this order. dateutil would swap a month over 12."""
     from dateutil import parser
 
-    distinct, values = pc.unique(cells).drop_null(), []
+    distinct = pc.unique(cells).drop_null()
+    values = []
     with warnings.catch_warnings(action="ignore"):  # of a time zone's name that it does not know
         for cell in distinct.to_pylist():
             try:

@@ -43,9 +43,11 @@ class Verdict(NamedTuple):
 
 def usual_mark(columns: Iterable[Evidence], separator: str | None) -> str | None:
     """The decimal mark for a column that shows none, or None if it is in doubt."""
-    shown, has_commas = set(), False
+    shown = set()
+    has_commas = False
     for evidence in columns:
-        counts, mark = evidence.counts, _own_mark(evidence)
+        counts = evidence.counts
+        mark = _own_mark(evidence)
         if _are_numbers(evidence) and not _are_codes(evidence) and not _lists(evidence):
             has_commas = has_commas or "," in evidence.examples.get("marked", "")
             if mark and _are_many(abs(counts["."] - counts[","]), counts["numbers"], least=1):
@@ -152,7 +154,9 @@ def _are_ticked_boxes(evidence: Evidence, decimal: str | None, usual: str | None
 
 
 def _numbers(evidence: Evidence, decimal: str | None, usual: str | None) -> Verdict:
-    counts, own, notes = evidence.counts, decimal or _own_mark(evidence), []
+    counts = evidence.counts
+    own = decimal or _own_mark(evidence)
+    notes = []
     mark = (own or usual) if counts["marked"] else "."
     if mark == "," and not own and "," not in evidence.examples.get("marked", ""):
         notes.append(
@@ -168,7 +172,8 @@ def _numbers(evidence: Evidence, decimal: str | None, usual: str | None) -> Verd
 
 
 def _text(evidence: Evidence, kind: Kind) -> Verdict:
-    levels, notes = evidence.levels or Counter(), []
+    levels = evidence.levels or Counter()
+    notes = []
     respelt, rivals = respellings(levels)
     if visible := [(a, b) for a, b in respelt.items() if _as_seen(a) != _as_seen(b)]:
         pairs = ", ".join(f"{quoted([rare])} as {quoted([usual])}" for rare, usual in visible[:3])
@@ -196,9 +201,11 @@ def respellings(levels: Mapping[str, int]) -> tuple[dict[str, str], list[list[st
     alike = defaultdict[str, list[str]](list)
     for level in sorted(levels, key=lambda level: (-levels[level], level)):
         alike[folded(level)].append(level)
-    respelt, rivals = {}, []
+    respelt = {}
+    rivals = []
     for spellings in (spellings for spellings in alike.values() if len(spellings) > 1):
-        firsts, times = dict[str, str](), Counter[str]()
+        firsts = dict[str, str]()
+        times = Counter[str]()
         for level in spellings:  # those that look the same are the same
             respelt[level] = firsts.setdefault(_as_seen(level), level)
             times[respelt[level]] += levels[level]

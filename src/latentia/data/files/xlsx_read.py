@@ -18,7 +18,9 @@ from latentia.data.types import Arrow
 
 MAX_UNPACKED = 2**30  # bytes, which hold some 25 million cells
 # Each cell of the rectangle that a sheet spans takes about 60 bytes, filled or not.
-_FREE_AREA, _AREA_A_CELL, MAX_AREA = 5 * 10**6, 20, 5 * 10**7
+_FREE_AREA = 5 * 10**6
+_AREA_A_CELL = 20
+MAX_AREA = 5 * 10**7
 _CELL = re.compile(rb'c r="([A-Z]{1,3})([0-9]+)"[^>/]*>')  # one with only a style ends in "/>"
 # fastexcel refuses a sheet with any error but those of Excel 2007.
 _NEW_ERROR = re.compile(rb"v>#(?!(?:DIV/0!|N/A|NAME\?|NULL!|NUM!|REF!|VALUE!)<)[A-Z_]+!?<")

@@ -35,7 +35,8 @@ def workbook_writer(file: BinaryIO) -> Iterator[Callable[[str, Arrow], None]]:
             "remove_timezone": True,
             "tmpdir": folder,
         }
-        book, heights = xlsxwriter.Workbook(file, options), dict[str, int]()
+        book = xlsxwriter.Workbook(file, options)
+        heights = dict[str, int]()
         formats = {kind: book.add_format({"num_format": code}) for kind, code in _FORMATS.items()}
         bold = book.add_format({"bold": True})
 

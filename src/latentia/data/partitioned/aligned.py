@@ -47,8 +47,11 @@ class AlignedPartitions:
         source, arguments = source.carrying(arguments)
         source = source.for_many_passes() if is_kept else source
         carried = [value for value in arguments.values() if isinstance(value, CarriedColumn)]
-        self.source, self.partitions, arguments = source, source.partitions, dict(arguments)
-        self.sizes, cut = source.known_sizes, dict[str, Sequence[Any]]()
+        self.source = source
+        self.partitions = source.partitions
+        arguments = dict(arguments)
+        self.sizes = source.known_sizes
+        cut = dict[str, Sequence[Any]]()
         self.ids: list[Any] = []
         if is_sequential:
             cut["lengths"] = self._keep_sequences_whole(arguments)
@@ -104,7 +107,8 @@ class AlignedPartitions:
         """Whether an argument gives any row a class, and the classes' names."""
 
         def levels(native: Any, **arguments: Any) -> tuple[list[Level], list[Level]]:
-            table, values = Table(native, text=True), arguments[name]
+            table = Table(native, text=True)
+            values = arguments[name]
             return distinct_levels(per_row(table, values, name)), table.declared_levels(values)
 
         found, declared = (
@@ -122,7 +126,8 @@ class AlignedPartitions:
             weights = arguments.get(name)
             if isinstance(weights, list | np.ndarray) and len(weights) == len(lengths):
                 arguments[name] = np.repeat(weights, lengths)
-        ends, old = lengths.cumsum(), np.append(0, sizes.cumsum())
+        ends = lengths.cumsum()
+        old = np.append(0, sizes.cumsum())
         lasts = np.unique(np.searchsorted(ends, old[1:]))
         new = np.append(0, ends[lasts])
         spans = list(itertools.pairwise(new.tolist()))

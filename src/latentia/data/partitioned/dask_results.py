@@ -78,7 +78,8 @@ def _own_part(part: Any, results: list[Any], partition_info: Any = None) -> Any:
 
 def _cut_like(sizes: Array, results: DaskPartitions, own_sizes: Array, empty: Any) -> list[Any]:
     """The results, which may be cut where sequences end, in parts of the frame's sizes."""
-    edges, parts = np.append(0, own_sizes.cumsum()), []
+    edges = np.append(0, own_sizes.cumsum())
+    parts = []
     for first, last in itertools.pairwise([0, *sizes.cumsum().tolist()]):
         used = np.flatnonzero((edges[:-1] < last) & (edges[1:] > first))
         skip = first - int(edges[used[0]]) if len(used) else 0

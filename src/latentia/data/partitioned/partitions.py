@@ -64,7 +64,8 @@ class Stream(Partitions):
 
     def grouped(self, groups: Sequence[Sequence[int]]) -> "Stream":
         def generate() -> Iterator[list[Any]]:
-            numbered, held = enumerate(self._generate()), dict[int, Any]()
+            numbered = enumerate(self._generate())
+            held = dict[int, Any]()
             for group in groups:
                 held = {number: held[number] for number in held if number in group}
                 while group[-1] not in held:
@@ -120,7 +121,8 @@ class _Spill:
 
     def _write(self, part: Any) -> tuple[bytes, int, list[slice]]:
         buffers: list[pickle.PickleBuffer] = []
-        shell, positions = pickle.dumps(part, 5, buffer_callback=buffers.append), []
+        shell = pickle.dumps(part, 5, buffer_callback=buffers.append)
+        positions = []
         size = sum(buffer.raw().nbytes for buffer in buffers)
         if shutil.disk_usage(tempfile.gettempdir()).free < size + _RESERVE:
             self._file.close()

@@ -50,5 +50,6 @@ class Source(PartitionedTable, ABC):
             raise ValueError(
                 f"{name} has {len(values)} values, but the table has {sizes.sum()} rows"
             )
-        rows, ends = getattr(values, "iloc", values), [0, *sizes.cumsum().tolist()]
+        rows = getattr(values, "iloc", values)
+        ends = [0, *sizes.cumsum().tolist()]
         return [rows[first:last] for first, last in itertools.pairwise(ends)]

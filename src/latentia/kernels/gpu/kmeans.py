@@ -22,7 +22,8 @@ def whole_pass(
         (BK, BN), tl.float64
     )
     first, inertia = tl.zeros((BK, BD), tl.float64), tl.zeros((BK, BN), tl.float64)
-    mass, slopes = tl.zeros((BK, BN), tl.float64), -2 * shifted
+    mass = tl.zeros((BK, BN), tl.float64)
+    slopes = -2 * shifted
     for start in range(tl.program_id(0) * BN, n, tl.num_programs(0) * BN):
         rows = start + tl.arange(0, BN)
         cells = cells_at(X, origin, rows[:, None], a, n, D)
@@ -30,7 +31,8 @@ def whole_pass(
         tl.store(labels + rows, label, rows < n)
         offsets = cells - cells_at(centres, origin, label[:, None], a, k, D)
         members = tl.where(j == label[None, :], weights_at(weights, rows, n)[None, :], 0.0)
-        first, mass = add_product(first, members, offsets), mass + members
+        first = add_product(first, members, offsets)
+        mass = mass + members
         inertia += members * tl.sum(offsets * offsets, 1)[None, :]
     line = sums + (tl.program_id(0) * k + j) * (D + 2)
     tl.store(line + a, first, (j < k) & (a < D))
@@ -46,9 +48,11 @@ def rank_roughly(
 ) -> None:  # fmt: skip
     """`sizes` has each rounded row's length and that of its rounding error, and `limits` the largest
     of those over the rounded centres."""
-    rows, lanes = tl.program_id(0) * BN + tl.arange(0, BN), tl.arange(0, BD)
+    rows = tl.program_id(0) * BN + tl.arange(0, BN)
+    lanes = tl.arange(0, BD)
     lines = cells + tl.minimum(rows, n - 1).to(tl.int64)[:, None] * D
-    best, label = tl.full((BN,), INFINITY, tl.float32), tl.zeros((BN,), tl.int32)
+    best = tl.full((BN,), INFINITY, tl.float32)
+    label = tl.zeros((BN,), tl.int32)
     second = best
     for centre in range(0, k, BK):
         j = centre + tl.arange(0, BK)[None, :]
@@ -61,13 +65,13 @@ def rank_roughly(
         least, index = least_of(scores, j, 1)
         after = tl.min(tl.where(j == index[:, None], INFINITY, scores), 1)
         second = tl.minimum(tl.minimum(second, after), tl.maximum(best, least))
-        label, best = tl.where(least < best, index, label), tl.minimum(best, least)
+        label = tl.where(least < best, index, label)
+        best = tl.minimum(best, least)
     tl.store(labels + rows, label, rows < n)
-    length, error = (
-        tl.load(sizes + 2 * rows.to(tl.int64), rows < n, 0.0),
-        tl.load(sizes + 2 * rows.to(tl.int64) + 1, rows < n, 0.0),
-    )
-    reach, slip = tl.load(limits), tl.load(limits + 1)
+    length = tl.load(sizes + 2 * rows.to(tl.int64), rows < n, 0.0)
+    error = tl.load(sizes + 2 * rows.to(tl.int64) + 1, rows < n, 0.0)
+    reach = tl.load(limits)
+    slip = tl.load(limits + 1)
     # By rounding the row, by rounding the centre, and by sums in float32, which tensor cores truncate.
     bound = (
         error * reach
@@ -92,7 +96,8 @@ def rank_exactly(
     for start in range(tl.program_id(0) * BN, size, tl.num_programs(0) * BN):
         places = start + tl.arange(0, BN)
         rows = tl.load(queue + places, places < size, n)
-        best, label = tl.full((BN,), INFINITY, tl.float64), tl.zeros((BN,), tl.int32)
+        best = tl.full((BN,), INFINITY, tl.float64)
+        label = tl.zeros((BN,), tl.int32)
         for centre in range(0, k, BK):
             j = centre + tl.arange(0, BK)[None, :]
             products = tl.zeros((BN, BK), tl.float64)
@@ -103,7 +108,8 @@ def rank_exactly(
                     products, cells_at(X, origin, rows[:, None], a[None, :], n, D), theirs
                 )
             least, index = least_of(tl.load(norms + j, j < k, INFINITY) - products, j, 1)
-            label, best = tl.where(least < best, index, label), tl.minimum(best, least)
+            label = tl.where(least < best, index, label)
+            best = tl.minimum(best, least)
         tl.store(labels + rows, label, rows < n)
 
 
@@ -114,7 +120,8 @@ def add_sorted(
 ) -> None:  # fmt: skip
     """`order` lists the rows cluster by cluster. The grid is clusters, and shares of their rows."""
     j, share = tl.program_id(0), tl.program_id(1)
-    begin, end = tl.load(starts + j) + share * BN, tl.load(starts + j + 1)
+    begin = tl.load(starts + j) + share * BN
+    end = tl.load(starts + j + 1)
     line = sums + (share.to(tl.int64) * k + j) * (D + 2)
     mass, inertia = tl.zeros((BN, 1), tl.float64), tl.zeros((BN, BD), tl.float64)
     for column in range(0, D, BD):
@@ -123,15 +130,11 @@ def add_sorted(
         for start in range(begin, end, tl.num_programs(1) * BN):
             places = start + tl.arange(0, BN)[:, None]
             rows = tl.load(order + places, places < end, n)
-            own, offsets = (
-                weights_at(weights, rows, n),
-                cells_at(X, centres + j * D, rows, a[None, :], n, D),
-            )
-            first, mass, inertia = (
-                first + own * offsets,
-                mass + own,
-                inertia + own * offsets * offsets,
-            )
+            own = weights_at(weights, rows, n)
+            offsets = cells_at(X, centres + j * D, rows, a[None, :], n, D)
+            first = first + own * offsets
+            mass = mass + own
+            inertia = inertia + own * offsets * offsets
         tl.store(line + a, tl.sum(first, 0), a < D)
     tl.store(line + D, tl.sum(mass))
     tl.store(line + D + 1, tl.sum(inertia))

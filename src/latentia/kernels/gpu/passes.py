@@ -26,12 +26,11 @@ class Passes:
     """Over one tensor. Each pass sends its parameters up once."""
 
     def __init__(self, X: Any, origin: Array | None = None) -> None:
-        self.X, (self.n, self.d) = X, X.shape
+        self.X = X
+        self.n, self.d = X.shape
         some = X[:: cdiv(self.n, _GLANCE)].double().cpu().numpy()
-        self.origin, self._spread = (
-            some.mean(axis=0) if origin is None else origin,
-            some.std(axis=0),
-        )
+        self.origin = some.mean(axis=0) if origin is None else origin
+        self._spread = some.std(axis=0)
         self._origin, self._pairs = self._sent(self.origin), functools.cache(self._pairs_of)
 
     def _sent(self, values: Array) -> Any:
@@ -47,7 +46,10 @@ class Passes:
 
     def lloyd(self, weights: Any, centres: Array) -> tuple[Any, Any]:
         """The labels, and each cluster's first moments, weight and inertia."""
-        n, d, k, own = self.n, self.d, len(centres), self._sent(centres)
+        n = self.n
+        d = self.d
+        k = len(centres)
+        own = self._sent(centres)
         if warps := _warps(k, d):
             labels = self._empty(n, dtype=torch.int32)
             sums = self._empty(min(2 * PROGRAMS, cdiv(n, 256)), k, d + 2)
@@ -59,10 +61,8 @@ class Passes:
         starts = torch.searchsorted(
             ordered, torch.arange(k + 1, dtype=ordered.dtype, device=own.device)
         )
-        sums, width = (
-            self._empty(max(1, min(cdiv(8 * PROGRAMS, k), n // (256 * k))), k, d + 2),
-            side(d, 128),
-        )
+        sums = self._empty(max(1, min(cdiv(8 * PROGRAMS, k), n // (256 * k))), k, d + 2)
+        width = side(d, 128)
         self._launch(
             kmeans.add_sorted,
             (k, len(sums)),
@@ -90,27 +90,23 @@ class Passes:
         """The rows in float16, their `sizes`, and the factor that they were scaled by."""
         low, high = self.X.aminmax(dim=0)
         reach = float(torch.maximum(high - self._origin, self._origin - low).max())
-        scale, step = _LARGEST / reach if reach > 0 else 1.0, cdiv(_CHUNK, self.d)
-        cells, sizes = (
-            self._empty(self.n, cdiv(self.d, 16) * 16, dtype=torch.float16),
-            self._empty(self.n, 2, dtype=torch.float32),
-        )
+        scale = _LARGEST / reach if reach > 0 else 1.0
+        step = cdiv(_CHUNK, self.d)
+        cells = self._empty(self.n, cdiv(self.d, 16) * 16, dtype=torch.float16)
+        sizes = self._empty(self.n, 2, dtype=torch.float32)
         for rows in (slice(first, first + step) for first in range(0, self.n, step)):
             cells[rows], sizes[rows] = _halved((self.X[rows] - self._origin) * scale)
         return cells, sizes, scale
 
     def _ranked(self, centres: Any) -> Any:
-        (cells, sizes, scale), n, k, shifted = (
-            self._rounded,
-            self.n,
-            len(centres),
-            centres - self._origin,
-        )
-        (rounded, own_sizes), norms = _halved(shifted * scale), shifted.square().sum(1) / 2
-        (labels, queue), count = (
-            self._empty(2, n, dtype=torch.int32),
-            self.X.new_zeros(1, dtype=torch.int32),
-        )
+        cells, sizes, scale = self._rounded
+        n = self.n
+        k = len(centres)
+        shifted = centres - self._origin
+        rounded, own_sizes = _halved(shifted * scale)
+        norms = shifted.square().sum(1) / 2
+        labels, queue = self._empty(2, n, dtype=torch.int32)
+        count = self.X.new_zeros(1, dtype=torch.int32)
         given = (
             cells,
             sizes,
@@ -161,7 +157,8 @@ class Passes:
 
     def _pairs_of(self, is_full: bool) -> tuple[Array, Any]:
         """The squares or the products, then the cells, and last a 1; on the host and on the device."""
-        d, columns = self.d, np.arange(self.d + 1)
+        d = self.d
+        columns = np.arange(self.d + 1)
         pairs = np.hstack(
             [np.tril_indices(d) if is_full else [columns[:-1]] * 2, [columns, np.full(d + 1, d)]]
         )
@@ -169,15 +166,14 @@ class Passes:
 
     def _slopes(self, means: Array, whiten: Array, constants: Array) -> tuple[Any, Any]:
         """The pairs, and the (k, F) coefficients of their features."""
-        ((a, b), pairs), shifted = self._pairs(whiten.ndim == 3), means - self.origin
+        (a, b), pairs = self._pairs(whiten.ndim == 3)
+        shifted = means - self.origin
         if whiten.ndim == 2:
             squares, linear = whiten**2 / -2, whiten**2 * shifted
         else:
             precisions = whiten.mT @ whiten
-            squares, linear = (
-                -precisions[:, a, b] / (1 + (a == b)),
-                (precisions @ shifted[..., None])[..., 0],
-            )
+            squares = -precisions[:, a, b] / (1 + (a == b))
+            linear = (precisions @ shifted[..., None])[..., 0]
         return pairs, self._sent(
             np.column_stack([squares, linear, constants - (linear * shifted).sum(axis=1) / 2])
         )
@@ -186,7 +182,8 @@ class Passes:
         k, size = slopes.shape
         for first in range(0, self.n, step := max(1, _TABLE // k)):
             n = len(X := self.X[(rows := slice(first, first + step))])
-            table, scores = self._empty(k, n), self._empty(n)
+            table = self._empty(k, n)
+            scores = self._empty(n)
             self._launch(
                 products.densities,
                 (cdiv(n, 64),),
@@ -211,7 +208,8 @@ class Passes:
 
     def _sums(self, weights: Any, pairs: Any, slopes: Any) -> Any:
         """The (k, F) sums of the features in one line, and then the objective."""
-        (k, size), total = slopes.shape, None
+        k, size = slopes.shape
+        total = None
         if warps := _warps(k, size):
             sums = self._empty(min(2 * PROGRAMS, cdiv(self.n, 256)), k * size + 1)
             given = self.X, weights, self._origin, pairs, slopes, sums, self.n, k, self.d, size, 16
@@ -220,11 +218,10 @@ class Passes:
             )
             return sums.sum(0)
         for rows, table, scores in self._densities(pairs, slopes):
-            n, tiles = len(scores), (cdiv(size, 64), cdiv(k, 64))
-            objectives, sums = (
-                self._empty(cdiv(n, 512)),
-                self._empty(min(cdiv(2 * PROGRAMS, tiles[0] * tiles[1]), cdiv(n, 256)), k * size),
-            )
+            n = len(scores)
+            tiles = (cdiv(size, 64), cdiv(k, 64))
+            objectives = self._empty(cdiv(n, 512))
+            sums = self._empty(min(cdiv(2 * PROGRAMS, tiles[0] * tiles[1]), cdiv(n, 256)), k * size)
             self._launch(
                 products.posteriors,
                 (len(objectives),),
@@ -260,12 +257,15 @@ class Passes:
         self, weights: Any, means: Array, whiten: Array, constants: Array
     ) -> tuple[Moments, float]:
         found = self._sums(weights, *self._slopes(means, whiten, constants)).cpu().numpy()
-        sums, shifted = found[:-1].reshape(len(means), -1), means - self.origin
-        (squares, raw), mass = np.hsplit(sums[:, :-1], [-self.d]), sums[:, -1].copy()
+        sums = found[:-1].reshape(len(means), -1)
+        shifted = means - self.origin
+        squares, raw = np.hsplit(sums[:, :-1], [-self.d])
+        mass = sums[:, -1].copy()
         first = raw - mass[:, None] * shifted
         if whiten.ndim == 2:
             return (mass, first, squares - shifted * (raw + first)), float(found[-1])
-        (a, b), second = self._pairs(True)[0], np.empty(whiten.shape)
+        a, b = self._pairs(True)[0]
+        second = np.empty(whiten.shape)
         second[:, a, b] = second[:, b, a] = (
             squares - shifted[:, a] * raw[:, b] - first[:, a] * shifted[:, b]
         )

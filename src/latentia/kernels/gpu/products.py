@@ -35,14 +35,16 @@ def whole_pass(
     inside = (j < k) & (f < F)[None, :]
     own_slopes = tl.load(slopes + j * F + f[None, :], inside, 0.0)
     floor = tl.where(j < k, tl.zeros((BK, BN), tl.float64), -INFINITY)
-    total, objective = tl.zeros((BK, BF), tl.float64), tl.zeros((BN,), tl.float64)
+    total = tl.zeros((BK, BF), tl.float64)
+    objective = tl.zeros((BN,), tl.float64)
     for first in range(tl.program_id(0) * BN, n, tl.num_programs(0) * BN):
         rows = first + tl.arange(0, BN)
         features = _features(X, origin, rows[:, None], a[None, :], b[None, :], n, D)
         joint = add_product(floor, own_slopes, tl.trans(features))
         top = tl.max(joint, 0)
         shares = tl.exp(joint - top[None, :])
-        mass, own = tl.sum(shares, 0), weights_at(weights, rows, n)
+        mass = tl.sum(shares, 0)
+        own = weights_at(weights, rows, n)
         objective += own * (top + tl.log(mass))
         total = add_product(total, shares * (own / mass)[None, :], features)
     line = sums + tl.program_id(0).to(tl.int64) * (k * F + 1)
@@ -57,7 +59,8 @@ def densities(
 ) -> None:  # fmt: skip
     """The (k, n) log joints, and each row's log-likelihood by a running sum over the components."""
     rows = tl.program_id(0) * BN + tl.arange(0, BN)
-    top, mass = tl.full((BN,), -INFINITY, tl.float64), tl.zeros((BN,), tl.float64)
+    top = tl.full((BN,), -INFINITY, tl.float64)
+    mass = tl.zeros((BN,), tl.float64)
     for component in range(0, k, BK):
         j = component + tl.arange(0, BK)[:, None]
         joint = tl.where(j < k, tl.zeros((BK, BN), tl.float64), -INFINITY)
@@ -80,7 +83,8 @@ def posteriors(
 ) -> None:
     """Turn the log joints into weighted posteriors, so that `moments` takes no exponential."""
     rows = tl.program_id(0) * BN + tl.arange(0, BN)
-    own, score = weights_at(weights, rows, n), tl.load(scores + rows, rows < n, 0.0)
+    own = weights_at(weights, rows, n)
+    score = tl.load(scores + rows, rows < n, 0.0)
     places = table + rows
     for _ in range(k):
         tl.store(places, own * tl.exp(tl.load(places, rows < n, 0.0) - score), rows < n)
@@ -94,10 +98,8 @@ def moments(
     D: tl.constexpr, F: tl.constexpr, BN: tl.constexpr, BK: tl.constexpr, BF: tl.constexpr,
 ) -> None:  # fmt: skip
     """The grid is tiles of features, tiles of components, and shares of the rows."""
-    f, j = (
-        tl.program_id(0) * BF + tl.arange(0, BF),
-        tl.program_id(1) * BK + tl.arange(0, BK)[:, None],
-    )
+    f = tl.program_id(0) * BF + tl.arange(0, BF)
+    j = tl.program_id(1) * BK + tl.arange(0, BK)[:, None]
     a, b = _pairs_at(pairs, f, D, F)
     total = tl.zeros((BK, BF), tl.float64)
     for first in range(tl.program_id(2) * BN, n, tl.num_programs(2) * BN):

@@ -101,7 +101,8 @@ class Diffuse(Known):
         return float(self._constant + np.linalg.slogdet(self._gramian(views))[1] / 2)
 
     def slopes(self, params: Params, n_sequences: float, moments: Array) -> Slopes:
-        views, moves = views_of(params.moves, params.lines[:, :-1]), np.zeros(params.moves.shape)
+        views = views_of(params.moves, params.lines[:, :-1])
+        moves = np.zeros(params.moves.shape)
         each = n_sequences * views @ np.linalg.inv(self._gramian(views))
         for i in range(len(views) - 1, 0, -1):
             moves += views[i - 1].T @ each[i]

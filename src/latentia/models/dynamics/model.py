@@ -40,13 +40,11 @@ class Stats(NamedTuple):
 
 class StateSpaceModel:
     def __init__(self, frame: Parameterization, prior: Prior, names: Sequence[str]) -> None:
-        self.frame, self.k, self.d, self.noise, self.names = (
-            frame,
-            frame.k,
-            frame.d,
-            frame.noise,
-            names,
-        )
+        self.frame = frame
+        self.k = frame.k
+        self.d = frame.d
+        self.noise = frame.noise
+        self.names = names
         self.beginning, self.n_parameters = frame.beginning(), frame.count()
         self.given: Mapping[str, object] = {}  # the parts of a start that the user gave
         self.prior = prior.only() if NOISE in frame.held else prior.only("spreads")
@@ -120,19 +118,22 @@ class StateSpaceModel:
     def e_step(self, params: Params, batch: Batch) -> tuple[Stats | None, float]:
         if not self.beginning.allows(params.moves):
             return None, -math.inf
-        found, weights, moves = self._filtered(params, batch), batch.weights, params.moves
+        found = self._filtered(params, batch)
+        weights = batch.weights
+        moves = params.moves
         objective = float(self._scores(params, found, batch) @ weights)
-        cross, (means, covariances) = self._smooth(params, found, batch), found[:2]
-        firsts, into = sequence_ends(batch)[:-1], (weights * ~np.asarray(batch.heads))[1:]
+        cross = self._smooth(params, found, batch)
+        means, covariances = found[:2]
+        firsts = sequence_ends(batch)[:-1]
+        into = (weights * ~np.asarray(batch.heads))[1:]
         earlier, later = (np.tensordot(into, own, 1) for own in (covariances[:-1], covariances[1:]))
-        shocks, weighted, unsure = (
-            means[1:] - means[:-1] @ moves.T,
-            means[:-1].T * into,
-            cross - moves @ earlier,
-        )
+        shocks = means[1:] - means[:-1] @ moves.T
+        weighted = means[:-1].T * into
+        unsure = cross - moves @ earlier
         squares = (shocks.T * into) @ shocks + later - moves @ cross.T - unsure @ moves.T
         moments = np.zeros((1, self.k + 1, self.k + 1))
-        moments[0, :-1, :-1], moments[0, -1, -1] = weighted @ means[:-1] + earlier, into.sum()
+        moments[0, :-1, :-1] = weighted @ means[:-1] + earlier
+        moments[0, -1, -1] = into.sum()
         products = np.column_stack([(weighted @ shocks).T + unsure, np.zeros(self.k)])
         begun = np.tensordot(
             weights[firsts], covariances[firsts] + means[firsts, :, None] * means[firsts, None], 1
@@ -145,7 +146,8 @@ class StateSpaceModel:
         ), objective
 
     def m_step(self, params: Params, stats: Stats) -> Params:
-        slopes, frame = self.beginning.slopes(params, stats.n_sequences, stats.firsts), self.frame
+        slopes = self.beginning.slopes(params, stats.n_sequences, stats.firsts)
+        frame = self.frame
         new = Params(
             *self._dynamics(params, stats, slopes), *self._observations(params, stats.rows, slopes)
         )
@@ -157,7 +159,9 @@ class StateSpaceModel:
         return new if self._fits_shocks else new._replace(shocks=params.shocks)
 
     def _dynamics(self, params: Params, stats: Stats, slopes: Slopes) -> tuple[Array, Array]:
-        (moves, shocks), sums, step = params[:2], stats.steps, np.zeros((self.k, self.k + 1))
+        moves, shocks = params[:2]
+        sums = stats.steps
+        step = np.zeros((self.k, self.k + 1))
         if MOVES not in self.frame.held:
             pulls = sums.products[:, :-1] + shocks @ (slopes.moves + np.zeros(moves.shape))
             step[:, :-1] = newton_direction(sums.moments[:, :-1, :-1], pulls, np.inf)
@@ -176,7 +180,9 @@ class StateSpaceModel:
         return moves + step[:, :-1], (axes * np.maximum(sizes, least)) @ axes.T
 
     def _observations(self, params: Params, sums: Sums, slopes: Slopes) -> tuple[Array, Array]:
-        free, step, pulls = self.frame.is_free, np.zeros(params.lines.shape), sums.products.copy()
+        free = self.frame.is_free
+        step = np.zeros(params.lines.shape)
+        pulls = sums.products.copy()
         pulls[:, :-1] += self.noise.times(params.noise, slopes.loadings + step[:, :-1])
         if free.any():
             step[:, free] = newton_direction(
@@ -212,7 +218,8 @@ class StateSpaceModel:
         )
 
     def _free_parts(self, params: Params) -> list[Array]:
-        none, held = np.zeros(0), self.frame.held
+        none = np.zeros(0)
+        held = self.frame.held
         return [
             none if MOVES in held else params.moves.ravel(),
             _SHOCKS.to_coordinates(params.shocks) if self._fits_shocks else none,
@@ -294,7 +301,8 @@ class StateSpaceModel:
         )
 
     def signal(self, params: Params, batch: Batch) -> tuple[Array, Array]:
-        (means, covariances), loadings = self._smoothed(params, batch), params.lines[:, :-1]
+        means, covariances = self._smoothed(params, batch)
+        loadings = params.lines[:, :-1]
         variances = (
             covariances.reshape(len(means), -1)
             @ (loadings[:, :, None] * loadings[:, None]).reshape(self.d, -1).T
@@ -302,7 +310,8 @@ class StateSpaceModel:
         return self._cells(params, means), self.frame.scale * np.sqrt(np.maximum(variances, 0))
 
     def impute(self, params: Params, batch: Batch) -> Array:
-        means, rows = self._smoothed(params, batch)[0], self._rows(batch)
+        means = self._smoothed(params, batch)[0]
+        rows = self._rows(batch)
         return self._cells(
             params, means, self.noise.expected(rows.errors(params.lines, means), params.noise, rows)
         )
@@ -319,7 +328,8 @@ class StateSpaceModel:
 
     def draw_components(self, params: Params, like: Batch, rng: np.random.Generator) -> Array:
         """A diffuse model's sequences begin at the columns' means."""
-        (mean, covariance), heads = self.beginning.first(params), np.array(like.heads)
+        mean, covariance = self.beginning.first(params)
+        heads = np.array(like.heads)
         noise = rng.standard_normal((len(like), self.k))
         states = noise @ root_of(SHOCKS, params.shocks).T
         spread = root_of(SHOCKS, covariance) * (not isinstance(self.beginning, Diffuse))

@@ -48,7 +48,8 @@ class Sums(NamedTuple):
 
 def _moments(means: Array, covariances: Array, weights: Array) -> tuple[Array, Array]:
     """For each line of weights: the states' second moments with a 1, and their covariances' part."""
-    (n, k), terms = means.shape, np.column_stack([means, np.ones(len(means))])
+    n, k = means.shape
+    terms = np.column_stack([means, np.ones(len(means))])
     doubts = (weights @ covariances.reshape(n, -1)).reshape(-1, k, k)
     moments = np.stack([weights @ (terms * line[:, None]) for line in terms.T], axis=1)
     moments[:, :k, :k] += doubts
@@ -75,7 +76,8 @@ class Diagonal:
 
     def information(self, lines: Array, noise: Array, rows: Rows) -> tuple[Array, Array]:
         """Each pattern's precision about the state, and each row's pull on it."""
-        scaled, k = lines[:, :-1] / noise[:, None], lines.shape[1] - 1
+        scaled = lines[:, :-1] / noise[:, None]
+        k = lines.shape[1] - 1
         sums = (
             rows.patterns @ (scaled[:, :, None] * lines[:, None]).reshape(len(lines), -1)
         ).reshape(-1, k, k + 1)
@@ -102,7 +104,8 @@ class Diagonal:
         moments, doubts = _moments(
             means, covariances, weights[None] if rows.seen is None else rows.seen.T * weights
         )
-        errors, unsure = rows.errors(lines, means), (doubts @ lines[:, :-1, None])[..., 0]
+        errors = rows.errors(lines, means)
+        unsure = (doubts @ lines[:, :-1, None])[..., 0]
         products = errors.T @ np.column_stack([means * weights[:, None], weights])
         products[:, :-1] -= unsure
         squares = weights @ np.square(errors, out=errors) + (unsure * lines[:, :-1]).sum(axis=1)
@@ -179,7 +182,8 @@ class Full(Diagonal):
             )
 
     def information(self, lines: Array, noise: Array, rows: Rows) -> tuple[Array, Array]:
-        precisions, pulls = [], np.empty((len(rows.cells), lines.shape[1] - 1))
+        precisions = []
+        pulls = np.empty((len(rows.cells), lines.shape[1] - 1))
         for own, precision, _ in self._patterns(noise, rows):
             pulls[own] = (rows.cells[own] - lines[:, -1]) @ (scaled := precision @ lines[:, :-1])
             precisions.append(lines[:, :-1].T @ scaled)
@@ -200,11 +204,14 @@ class Full(Diagonal):
         covariances: Array,
         weights: Array,
     ) -> Sums:
-        errors, terms = rows.errors(lines, means), np.column_stack([means, np.ones(len(means))])
+        errors = rows.errors(lines, means)
+        terms = np.column_stack([means, np.ones(len(means))])
         products, squares = np.zeros(lines.shape), np.zeros(noise.shape)
         for own, precision, _ in self._patterns(noise, rows):
-            doubt, fill = np.tensordot(weights[own], covariances[own], 1), noise @ precision
-            filled, reach = errors[own] @ fill.T, fill @ lines[:, :-1]
+            doubt = np.tensordot(weights[own], covariances[own], 1)
+            fill = noise @ precision
+            filled = errors[own] @ fill.T
+            reach = fill @ lines[:, :-1]
             products += (filled.T * weights[own]) @ terms[own] - np.pad(
                 reach @ doubt, [(0, 0), (0, 1)]
             )

@@ -28,8 +28,12 @@ class Parameterization:
     def __init__(
         self, k: int, profile: Profile, held: Mapping[str, Array], initial: str, *, is_full: bool
     ) -> None:
-        self.k, self.d, self.origin, self.scale = k, len(profile.mean), profile.mean, profile.spread
-        self.noise, self.initial = Full() if is_full else Diagonal(), initial
+        self.k = k
+        self.d = len(profile.mean)
+        self.origin = profile.mean
+        self.scale = profile.spread
+        self.noise = Full() if is_full else Diagonal()
+        self.initial = initial
         self.held = {name: self.checked(name, value) for name, value in held.items()}
         sizes = np.ones(k)
         if LOADINGS in held:
@@ -81,7 +85,8 @@ class Parameterization:
             OFFSETS: d,
             NOISE: self.noise.count(d),
         }
-        turns, rules = np.eye(k * k).reshape(-1, k, k), [np.zeros((k * k, 1))]
+        turns = np.eye(k * k).reshape(-1, k, k)
+        rules = [np.zeros((k * k, 1))]
         for name, value in self.held.items():
             if name == MOVES:
                 rules.append(turns @ value - value @ turns)
@@ -99,7 +104,8 @@ class Parameterization:
         own = {
             name: self.checked(name, value) for name, value in given.items() if name not in FIRST
         }
-        (moves, shocks, lines, noise), scale = params, self.scale
+        moves, shocks, lines, noise = params
+        scale = self.scale
         lines = lines.copy()
         if MOVES in own:
             moves = own[MOVES] * self.units / self.units[:, None]
@@ -133,7 +139,8 @@ class Parameterization:
             params = turned(params, root @ axes @ np.linalg.inv(root))._replace(
                 shocks=params.shocks
             )
-        (moves, shocks, lines, noise), scale = params, self.scale
+        moves, shocks, lines, noise = params
+        scale = self.scale
         found = {
             MOVES: moves * self.units[:, None] / self.units,
             SHOCKS: shocks * self.squares,
@@ -146,7 +153,8 @@ class Parameterization:
 
 def turned(params: Params, basis: Array) -> Params:
     """The same model, where the old state is `basis` times the new."""
-    inverse, lines = np.linalg.inv(basis), params.lines.copy()
+    inverse = np.linalg.inv(basis)
+    lines = params.lines.copy()
     lines[:, :-1] = lines[:, :-1] @ basis
     return Params(
         inverse @ params.moves @ basis, inverse @ params.shocks @ inverse.T, lines, params.noise

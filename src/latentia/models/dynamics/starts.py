@@ -49,10 +49,8 @@ def _from_components(
     lags: int,
     rng: np.random.Generator,
 ) -> Params:
-    k, recent = (
-        frame.k,
-        np.hstack([np.roll(cells, lag, axis=0) for lag in range(min(lags, frame.k + 3))]),
-    )
+    k = frame.k
+    recent = np.hstack([np.roll(cells, lag, axis=0) for lag in range(min(lags, frame.k + 3))])
     sizes, axes = principal_axes(recent, k, rng)
     states = recent @ axes * np.sqrt(len(cells) / (sizes + 1e-6 * sizes[0] + 1e-300))
     before, after = states[:-1][~heads[1:]], states[1:][~heads[1:]]

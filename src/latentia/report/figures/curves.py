@@ -13,7 +13,9 @@ _SHOWN = 100
 
 def draw_curves(fit: Fit, ax: Axes | None = None) -> Axes:
     """The items that change most have colours and names."""
-    ax, traits, columns = axes(ax), np.linspace(-4, 4, 81), fit.layout.schema.columns
+    ax = axes(ax)
+    traits = np.linspace(-4, 4, 81)
+    columns = fit.layout.schema.columns
     curves = require(fit.model, HasItemCurves).item_curves(fit.params, traits)
     order = np.argsort(-np.abs(np.diff(curves)).max(axis=1), kind="stable")[:_SHOWN]
     for a in order[NAMED:]:

@@ -65,8 +65,10 @@ def height_of(lines: list[Line], k: int) -> float:
 
 
 def draw_items(fit: Fit, groups: Groups, errors: Attributes | None, ax: Axes | None = None) -> Axes:
-    lines, k = lines_of(groups), len(groups.shares)
-    ax, places = style.axes(ax, height_of(lines, k)), np.arange(len(lines))
+    lines = lines_of(groups)
+    k = len(groups.shares)
+    ax = style.axes(ax, height_of(lines, k))
+    places = np.arange(len(lines))
     found = tidy.estimates(fit, errors) if errors else ()
     ends = {
         (own.component, own.term): (own.lower, own.upper)
@@ -76,7 +78,8 @@ def draw_items(fit: Fit, groups: Groups, errors: Attributes | None, ax: Axes | N
     for place in places[::2]:
         ax.axhspan(place - 0.5, place + 0.5, color="#f1f3f4", linewidth=0, zorder=0)
     for j, number in enumerate(fit.codes or range(k)):
-        down, chances = places + 0.7 * (j - (k - 1) / 2) / k, [line.chances[j] for line in lines]
+        down = places + 0.7 * (j - (k - 1) / 2) / k
+        chances = [line.chances[j] for line in lines]
         low, high = np.array([ends.get((number, line.term), (np.nan, np.nan)) for line in lines]).T
         ax.hlines(down, low, high, color=style.colour(j), linewidth=1.5)
         look: dict[str, Any] = {"color": style.colour(j), "marker": style.marker(j)}

@@ -18,18 +18,16 @@ _STEPS = 60  # along a curve
 
 def draw_lines(fit: Fit, rows: Batch, name: str, ax: Axes | None = None) -> Axes:
     """A person's rows are joined, along a predictor that changes within persons."""
-    ax, rows = (
-        axes(ax),
-        _shown(
-            together(
-                with_arrays(
-                    rows, labels=prediction.answer_rows(fit.unmerged, rows, prediction.groups)
-                )
-            )
-        ),
+    ax = axes(ax)
+    rows = _shown(
+        together(
+            with_arrays(rows, labels=prediction.answer_rows(fit.unmerged, rows, prediction.groups))
+        )
     )
-    labels, target = np.asarray(rows.labels), require(fit.model, PredictsTarget).plain_target(rows)
-    columns, are_persons = numeric_predictors(fit)[:_TRIED], rows.groups is not None
+    labels = np.asarray(rows.labels)
+    target = require(fit.model, PredictsTarget).plain_target(rows)
+    columns = numeric_predictors(fit)[:_TRIED]
+    are_persons = rows.groups is not None
     changes = (
         (np.diff(rows.X, axis=0) != 0)[~np.asarray(rows.heads)[1:]].any(axis=0)
         if are_persons
@@ -37,20 +35,23 @@ def draw_lines(fit: Fit, rows: Batch, name: str, ax: Axes | None = None) -> Axes
     )
     if sweeps := {a: _sweep(fit, rows.X, a) for a in columns}:
         strongest = max(sweeps, key=lambda a: (changes[a], np.ptp(sweeps[a][1], axis=0).sum()))
-        along, (grid, curves) = rows.X[:, strongest], sweeps[strongest]
+        along = rows.X[:, strongest]
+        grid, curves = sweeps[strongest]
         for j, curve in enumerate(curves.T):
             ax.plot(grid, curve, color=colour(j), lw=3 if are_persons else 1.5, zorder=3)
         ax.set_xlabel(label(fit.layout.schema.names[strongest]))
         are_persons = bool(changes[strongest])
     else:
-        along, are_persons = _means(fit, Batch(rows.X))[np.arange(len(rows)), labels], False
+        along = _means(fit, Batch(rows.X))[np.arange(len(rows)), labels]
+        are_persons = False
         ax.axline((along[0], along[0]), slope=1, color=GREY, linewidth=1)
         ax.set_xlabel("predicted by the row's group")
     for own in np.split(np.arange(len(rows)), sequence_ends(rows)[1:-1]) if are_persons else ():
         own = own[along[own].argsort()]
         ax.plot(along[own], target[own], color=colour(labels[own[0]]), alpha=0.35, lw=0.8)
     for j in np.unique(labels):
-        own, size = labels == j, 5 if are_persons else 14
+        own = labels == j
+        size = 5 if are_persons else 14
         ax.scatter(
             along[own], target[own], size, color=colour(j), marker=marker(j), alpha=0.6, lw=0
         )

@@ -7,7 +7,8 @@ from latentia.report.figures.style import axes, heat_map, label
 
 
 def draw_loadings(shown: Loadings, ax: Axes | None = None) -> Axes:
-    ax, (names, values, _) = axes(ax), shown
+    ax = axes(ax)
+    names, values, _ = shown
     cells = [[f"{value:z.2f}" for value in line] for line in values]
     down = [label(name, 24) for name in names]
     heat_map(ax, values, cells, down, [str(j) for j in range(values.shape[1])], 1, "loading")

@@ -72,7 +72,8 @@ def _short(value: float) -> str:
 
 
 def _dots(ax: Axes, groups: Groups, gaps: Array) -> None:
-    positions, k = np.arange(len(gaps)), len(groups.shares)
+    positions = np.arange(len(gaps))
+    k = len(groups.shares)
     ax.axvline(0, color=style.GREY, linewidth=1)
     ax.hlines(positions, gaps.min(axis=1), gaps.max(axis=1), color="#dadce0", linewidth=2)
     for j in range(k):

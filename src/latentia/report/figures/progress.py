@@ -14,8 +14,11 @@ from latentia.report.figures.style import GREY, axes, colour
 
 
 def criterion(choice: Choice, ax: Axes | None = None) -> Axes:
-    ax, name, k = _counting_axes(ax), choice.criterion, choice.best.definition.k
-    rows, best = sound_rows(choice.table), best_by_size(choice.table, choice.best.definition)
+    ax = _counting_axes(ax)
+    name = choice.criterion
+    k = choice.best.definition.k
+    rows = sound_rows(choice.table)
+    best = best_by_size(choice.table, choice.best.definition)
     sizes = [size_of(row, choice.best.definition) for row in rows]
     ax.scatter(sizes, [row[name] for row in rows], 10, color=GREY)
     ax.plot(list(best), [row[name] for row in best.values()], "o-", color=colour(0))

@@ -35,7 +35,8 @@ def draw_scatter(
     cells, labels = _sample(fit, rows, [trait.position for trait in traits])
     if len(traits) > 2:
         pair = _clearest_pair(traits, cells, labels)
-        traits, cells = [traits[a] for a in pair], cells[:, pair]
+        traits = [traits[a] for a in pair]
+        cells = cells[:, pair]
     ax = axes(ax)
     titles = dict(enumerate(fit.titles)) | ({-1: "outliers"} if labels.min() < 0 else {})
     if len(traits) == 1:
@@ -121,7 +122,8 @@ def _centres(ax: Axes, names: list[str], traits: list[ColumnProfile]) -> None:
 
 def _ellipses(ax: Axes, groups: Groups, traits: list[ColumnProfile]) -> None:
     """Only two columns of one correlated block have them."""
-    wanted, turn = [trait.position for trait in traits], np.linspace(0, 2 * np.pi, 100)
+    wanted = [trait.position for trait in traits]
+    turn = np.linspace(0, 2 * np.pi, 100)
     for positions, *shapes in groups.ellipsoids:
         if not np.isin(wanted, positions).all():
             continue

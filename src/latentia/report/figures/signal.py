@@ -16,7 +16,9 @@ _SEQUENCES = 50
 
 def draw_signal(fit: Fit, rows: Batch, column: str | None = None, ax: Axes | None = None) -> Axes:
     """By default, the column that the signal explains best."""
-    ax, names, n = axes(ax), fit.layout.schema.names, len(rows)
+    ax = axes(ax)
+    names = fit.layout.schema.names
+    n = len(rows)
     means, deviations = (
         own[:_SHOWN] for own in require(fit.model, HasSignal).signal(fit.params, rows[:_BEYOND])
     )
@@ -28,7 +30,9 @@ def draw_signal(fit: Fit, rows: Batch, column: str | None = None, ax: Axes | Non
         if column
         else int((means.std(axis=0) / fit.layout.profile.spread).argmax())
     )
-    steps, ends, reach = np.arange(1, len(rows) + 1), sequence_ends(rows), 1.96 * deviations[:, a]
+    steps = np.arange(1, len(rows) + 1)
+    ends = sequence_ends(rows)
+    reach = 1.96 * deviations[:, a]
     for own in np.split(steps - 1, ends[1:-1]):
         ax.fill_between(
             steps[own],

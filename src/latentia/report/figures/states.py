@@ -17,15 +17,15 @@ _SEQUENCES = 50  # the lines between more would hide the rest
 
 def draw_states(fit: Fit, groups: Groups, rows: Batch, ax: Axes | None = None) -> Axes:
     ax = axes(ax)
-    path, top_to_bottom = (
-        prediction.answer_rows(fit, rows, prediction.groups)[:_SHOWN],
-        ax.get_xaxis_transform(),
-    )
+    path = prediction.answer_rows(fit, rows, prediction.groups)[:_SHOWN]
+    top_to_bottom = ax.get_xaxis_transform()
     name, values = "", None
     if groups.numeric and isinstance(rows.X, np.ndarray):
-        name, values = groups.numeric[0].name, rows.X[:_SHOWN, groups.numeric[0].position]
+        name = groups.numeric[0].name
+        values = rows.X[:_SHOWN, groups.numeric[0].position]
     elif has(fit.model, PredictsTarget):
-        name, values = fit.notes.roles.get("target", "target"), rows.per_row["y"][:_SHOWN]
+        name = fit.notes.roles.get("target", "target")
+        values = rows.per_row["y"][:_SHOWN]
     alpha = 0.8 if values is None else 0.4
     changes = np.flatnonzero(np.diff(path, prepend=-1, append=-1))
     visits = np.column_stack([changes[:-1] + 0.5, np.diff(changes)])
