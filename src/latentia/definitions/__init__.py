@@ -1,1 +1,1 @@
-"""One file for each model, and the catalogue that lists them."""
+"""The `Definition` of each model, one in each file, and the catalogue that lists them."""

@@ -1,4 +1,4 @@
-"""`BayesianGaussianMixture`: scikit-learn's, by variational EM."""
+"""The definition of `BayesianGaussianMixture`: scikit-learn's model, fitted by variational EM."""
 
 import copy
 from collections.abc import Callable, Iterator, Mapping
@@ -30,9 +30,9 @@ from latentia.fitting.layout import Layout
 from latentia.fitting.options import ARCSINH, DEVICE
 from latentia.models.variational import Beliefs, VariationalModel
 
-_KINDS = {name: name for name in ALIASES}
-_SCATTER = "scatter"
-_RIDGE = 1e-6  # of each variance, for a table whose own covariance is singular
+_COVARIANCE_TYPES = {name: name for name in ALIASES}
+_SCATTER = "scatter"  # the key of the table's covariance in `Layout.constants`
+_RIDGE = 1e-6  # the share of each variance that is added if the table's covariance is singular
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -40,7 +40,7 @@ class BayesianGaussianMixtureDefinition(GaussianMixtureDefinition):
     name, command = "BayesianGaussianMixture", "bayesian"
     default_max_size, searches_sizes = 10, False
     why_no_errors = "its fit is a distribution over the parameters"
-    flags = COVARIANCE._replace(choices=_KINDS), ARCSINH, DEVICE
+    flags = COVARIANCE._replace(choices=_COVARIANCE_TYPES), ARCSINH, DEVICE
 
     # These options of a plain mixture are not options here.
     prior: ClassVar[None] = None  # type: ignore[misc]
@@ -57,7 +57,7 @@ class BayesianGaussianMixtureDefinition(GaussianMixtureDefinition):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        check_choice("covariance type", self.covariance_type, _KINDS)
+        check_choice("covariance type", self.covariance_type, _COVARIANCE_TYPES)
         check_choice("solver for a variational fit", self.solver, ("auto", "plain", "squarem"))
         check_choice(
             "prior type",
@@ -77,11 +77,14 @@ class BayesianGaussianMixtureDefinition(GaussianMixtureDefinition):
 
     @property
     def attributes(self) -> Mapping[str, Attribute]:
-        own = {
+        inherited = {
             name: declared._replace(can_fix=False) for name, declared in super().attributes.items()
         }
-        rows = Attribute("rows", Range.RATE, (Axis.COMPONENT,))
-        return own | {"weights_": own["weights_"]._replace(is_optional=True), "counts_": rows}
+        counts = Attribute("rows", Range.RATE, (Axis.COMPONENT,))
+        return inherited | {
+            "weights_": inherited["weights_"]._replace(is_optional=True),
+            "counts_": counts,
+        }
 
     @property
     def mixing_names(self) -> tuple[str, ...]:
@@ -91,28 +94,31 @@ class BayesianGaussianMixtureDefinition(GaussianMixtureDefinition):
     def start_names(self) -> list[str]:
         return [name for name in super().start_names if name != "weights_"]
 
-    def mixing(self, layout: Layout, given: Attributes, otherwise: Any) -> Any:
-        return checked_array("counts_", given.get("counts_", otherwise), (self.k,))
+    def mixing(self, layout: Layout, given: Attributes, fallback: Any) -> Any:
+        return checked_array("counts_", given.get("counts_", fallback), (self.k,))
 
     def learn_layout(self, data: Dataset, pool: Pool) -> Layout:
-        """With the columns' covariance, which is the usual prior."""
+        """Learn the layout, and add the columns' covariance, which is the default prior."""
         layout = super().learn_layout(data, pool)
-        one = layout.emissions(1, "VVI" if self.is_compact else "VVV", self.reg_covar)
+        single_gaussian = layout.emissions(1, "VVI" if self.is_compact else "VVV", self.reg_covar)
 
-        def squares(batch: Batch) -> Array:
+        def scatter(batch: Batch) -> Array:
             return np.asarray(
-                one.statistics(one.pooled(1), batch, np.array(batch.weights)[None])[0][2][0]
+                single_gaussian.statistics(
+                    single_gaussian.pooled(1), batch, np.array(batch.weights)[None]
+                )[0][2][0]
             )
 
         return replace(
             layout,
             constants={
-                _SCATTER: data.scan(pool).total(squares)
+                _SCATTER: data.scan(pool).total(scatter)
                 / max(data.weight - data.row_weight, data.row_weight)
             },
         )
 
-    def _beliefs(self, layout: Layout) -> Beliefs:
+    def _conjugate_prior(self, layout: Layout) -> Beliefs:
+        """Build the prior from the options, with scikit-learn's defaults for those that are None."""
         kept = layout.redundancies["gaussian"].kept
         d = len(layout.families)
         mean = (
@@ -124,8 +130,10 @@ class BayesianGaussianMixtureDefinition(GaussianMixtureDefinition):
         scatter = layout.constants.get(_SCATTER, variances)
         if self.covariance_prior is not None:
             shape = {"diag": (d,), "spherical": ()}.get(self.covariance_type, (d, d))
-            given = checked_array("covariance_prior", self.covariance_prior, shape)
-            scatter = np.full(d, given)[kept] if self.is_compact else given[np.ix_(kept, kept)]
+            user_prior = checked_array("covariance_prior", self.covariance_prior, shape)
+            scatter = (
+                np.full(d, user_prior)[kept] if self.is_compact else user_prior[np.ix_(kept, kept)]
+            )
         is_diagonal = self.is_compact or len(kept) < 2
         matrix = (
             np.diag(scatter)
@@ -135,10 +143,10 @@ class BayesianGaussianMixtureDefinition(GaussianMixtureDefinition):
             else scatter
         )
         if self.covariance_prior is None:
-            least = _RIDGE * variances * (not _is_definite(matrix, _RIDGE)) + self.reg_covar * (
+            ridge = _RIDGE * variances * (not _is_definite(matrix, _RIDGE)) + self.reg_covar * (
                 variances == 0
             )
-            matrix = matrix + (least if is_diagonal else np.diag(least))
+            matrix = matrix + (ridge if is_diagonal else np.diag(ridge))
         if not _is_definite(matrix, 0.0):
             raise ValueError("covariance_prior must be symmetric and positive definite")
         if (degrees := self.degrees_of_freedom_prior or max(1, len(kept))) <= len(kept) - 1:
@@ -156,7 +164,7 @@ class BayesianGaussianMixtureDefinition(GaussianMixtureDefinition):
     def model(self, layout: Layout) -> VariationalModel:
         emissions = layout.emissions(self.k, code_of(self.covariance_type), self.reg_covar)
         return VariationalModel(
-            self.k, emissions, self._beliefs(layout), init_params=self.init_params
+            self.k, emissions, self._conjugate_prior(layout), init_params=self.init_params
         )
 
     def export(self, layout: Layout, model: Fittable, params: Params) -> Attributes:
@@ -171,18 +179,20 @@ class BayesianGaussianMixtureDefinition(GaussianMixtureDefinition):
         model = cast(VariationalModel, fit.model)
         counts = fit.array("counts_")
         prior = model.counts.prior
-        own = model.counts.concentrations(counts)
-        widened = model.family.redundancy
+        concentrations = model.counts.concentrations(counts)
+        redundancy = model.family.redundancy
         degrees = model.counts.degrees(counts)
         scatter = prior.scatter
-        found: dict[str, object] = {
-            "weight_concentration_": tuple(own.T) if prior.is_process else own[0],
+        values: dict[str, object] = {
+            "weight_concentration_": tuple(concentrations.T)
+            if prior.is_process
+            else concentrations[0],
             "mean_precision_": prior.mean_precision + counts,
             "degrees_of_freedom_": degrees[0] if self.covariance_type == "tied" else degrees,
             "weight_concentration_prior_": prior.concentration,
             "mean_precision_prior_": prior.mean_precision,
             "degrees_of_freedom_prior_": prior.degrees,
-            "mean_prior_": widened.widen(prior.mean[None])[0],
+            "mean_prior_": redundancy.widen(prior.mean[None])[0],
             "covariance_prior_": scatter[0]
             if self.covariance_type == "spherical"
             else scatter
@@ -191,15 +201,15 @@ class BayesianGaussianMixtureDefinition(GaussianMixtureDefinition):
         }
         if training := fit.training:
             elbo = training.objective + model.log_prior(fit.params)
-            more = model.counts.constants_left_out(counts)
-            found |= {
+            constants = model.counts.constants_left_out(counts)
+            values |= {
                 "elbo_": elbo,
-                "lower_bound_": elbo + more,
-                "lower_bounds_": (training.trace + more).tolist(),
+                "lower_bound_": elbo + constants,
+                "lower_bounds_": (training.trace + constants).tolist(),
             }
         return {
             **super().derived(fit),
-            **{name: partial(copy.deepcopy, value) for name, value in found.items()},
+            **{name: partial(copy.deepcopy, value) for name, value in values.items()},
         }
 
     def grid(self, layout: Layout) -> Grid:
@@ -214,17 +224,17 @@ class BayesianGaussianMixtureDefinition(GaussianMixtureDefinition):
                 np.subtract(given["mean_precision_"], self.mean_precision_prior or 1.0), 0.0
             )
             given = {"counts_": counts} | {
-                name: own for name, own in given.items() if name != "mean_precision_"
+                name: value for name, value in given.items() if name != "mean_precision_"
             }
         return super().completed(given)
 
     def shown(self, fit: Fit) -> Fit:
-        """Without the empty components at the end."""
+        """The fit without its trailing empty components, for summaries and plots."""
         k = max(int(np.flatnonzero(_are_used(fit)).max(initial=0)) + 1, len(fit.classes or ()))
-        parts = {
+        trimmed = {
             name: fit.array(name)[:k]
-            for name, own in self.attributes.items()
-            if own.axes[0] is Axis.COMPONENT
+            for name, declared in self.attributes.items()
+            if declared.axes[0] is Axis.COMPONENT
         }
         if (training := fit.training) and training.assignments is not None:
             training = training._replace(assignments=training.assignments[:, :k])
@@ -232,19 +242,19 @@ class BayesianGaussianMixtureDefinition(GaussianMixtureDefinition):
         return replace(
             fit,
             definition=replace(self, n_components=k, weight_concentration_prior=concentration),
-            attributes={**fit.attributes, **parts},
+            attributes={**fit.attributes, **trimmed},
             shares=None if fit.shares is None else fit.shares[:k],
             training=training,
             whole=fit,
         )
 
     def describe(self, fit: Fit, errors: Attributes | None = None) -> Description:
-        found = describe_components(fit, "Bayesian mixture of", self.covariance_type)
+        description = describe_components(fit, "Bayesian mixture of", self.covariance_type)
         whole = fit.whole or fit
-        used = int(_are_used(fit).sum())
-        said = f"It uses {used} of {count(whole.k, 'component')}" + (
+        n_used = int(_are_used(fit).sum())
+        usage = f"It uses {n_used} of {count(whole.k, 'component')}" + (
             "; allow more, which it may need."
-            if used == whole.k
+            if n_used == whole.k
             else ", and leaves the others empty."
         )
         bound = (
@@ -252,18 +262,25 @@ class BayesianGaussianMixtureDefinition(GaussianMixtureDefinition):
             if fit.training
             else []
         )
-        lead = f"The {fit.rows_in_words} fall into {count(used, 'group')} of similar rows."
-        return replace(found, lead=lead, remarks=[said, *bound, *found.remarks])
+        lead = f"The {fit.rows_in_words} fall into {count(n_used, 'group')} of similar rows."
+        return replace(description, lead=lead, remarks=[usage, *bound, *description.remarks])
 
 
 def _are_used(fit: Fit) -> Array:
+    """Whether each component holds more than half a row."""
     return fit.array("counts_") > (fit.training.row_weight if fit.training else 1.0) / 2
 
 
-def _is_definite(matrix: Array, least: float) -> bool:
-    """Whatever the columns' units. A vector stands for a diagonal."""
-    sizes = matrix if matrix.ndim == 1 else np.diag(matrix)
-    if matrix.ndim == 1 or not (sizes > 0).all():
-        return bool((sizes > 0).all())
-    unit = matrix / np.outer(np.sqrt(sizes), np.sqrt(sizes))
-    return bool(np.allclose(unit, unit.T) and np.linalg.eigvalsh(unit)[0] > least)
+def _is_definite(matrix: Array, min_eigenvalue: float) -> bool:
+    """Whether a matrix is symmetric and positive definite. A vector stands for a diagonal.
+
+    `min_eigenvalue` applies to the correlations, so the columns' scales do not matter.
+    """
+    variances = matrix if matrix.ndim == 1 else np.diag(matrix)
+    if matrix.ndim == 1 or not (variances > 0).all():
+        return bool((variances > 0).all())
+    correlations = matrix / np.outer(np.sqrt(variances), np.sqrt(variances))
+    return bool(
+        np.allclose(correlations, correlations.T)
+        and np.linalg.eigvalsh(correlations)[0] > min_eigenvalue
+    )

@@ -1,10 +1,13 @@
-"""Every model, by its name in files. docs/new-model.md shows how to add one."""
+"""The catalogue of all models, keyed by their names in saved files.
+
+docs/new-model.md shows how to add one.
+"""
 
 import pkgutil
 
 from latentia.fitting.definition import Definition
 
-_HOMES = (
+_DEFINITION_PATHS = (
     "mixture:MixtureDefinition",
     "gaussian_mixture:GaussianMixtureDefinition",
     "kmeans:KMeansDefinition",
@@ -19,14 +22,16 @@ _HOMES = (
 )
 
 CATALOGUE: dict[str, type[Definition]] = {
-    kind.name: kind
-    for kind in (pkgutil.resolve_name(f"latentia.definitions.{home}") for home in _HOMES)
+    definition.name: definition
+    for definition in (
+        pkgutil.resolve_name(f"latentia.definitions.{path}") for path in _DEFINITION_PATHS
+    )
 }
 
 
 def commands() -> dict[str, type[Definition]]:
-    """By the word for `--model`. Of two models that share one, the command fits the first."""
-    found: dict[str, type[Definition]] = {}
-    for kind in CATALOGUE.values():
-        found.setdefault(kind.command, kind)
-    return found
+    """The definitions, keyed by their value of `--model`. If two share one, the first is used."""
+    by_command: dict[str, type[Definition]] = {}
+    for definition in CATALOGUE.values():
+        by_command.setdefault(definition.command, definition)
+    return by_command

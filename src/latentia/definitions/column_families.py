@@ -1,4 +1,4 @@
-"""What `Mixture` and `HMM` share: a family for each column of a mixed table."""
+"""The base of the definitions of `Mixture` and `HMM`, which give each column a family."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -32,11 +32,14 @@ COVARIANCE = Flag(
     "NAME",
     {name: name for name in (*ALIASES, *COVARIANCE_TYPES)},
 )
-_GAUSSIAN = ("means_", "covariances_")  # a start, and `fixed`, may name the Gaussian block's alone
+# `start` and `fixed` may use these names to refer to the Gaussian block alone.
+_GAUSSIAN_ATTRIBUTES = ("means_", "covariances_")
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class ColumnFamiliesDefinition(ComponentDefinition):
+    """A model of a table whose columns may follow different families of distributions."""
+
     takes_text = takes_sparse = True
     reading_options: ClassVar[tuple[str, ...]] = ("families",)
     extra_attributes: ClassVar[tuple[str, ...]] = ("families_",)
@@ -59,49 +62,56 @@ class ColumnFamiliesDefinition(ComponentDefinition):
 
     @property
     def start_names(self) -> list[str]:
-        return [*super().start_names, *_GAUSSIAN]
+        return [*super().start_names, *_GAUSSIAN_ATTRIBUTES]
 
     @property
     def fixable(self) -> list[str]:
-        return [*super().fixable, *_GAUSSIAN]
+        return [*super().fixable, *_GAUSSIAN_ATTRIBUTES]
 
     def grid(self, layout: Layout) -> Grid:
-        found = super().grid(layout)
-        if CENSORED in layout.constants and "covariance_type" in found:
+        grid = super().grid(layout)
+        if CENSORED in layout.constants and "covariance_type" in grid:
             return {
                 "covariance_type": [
-                    code for code in found["covariance_type"] if str(code).endswith("I")
+                    code for code in grid["covariance_type"] if str(code).endswith("I")
                 ]
             }
-        return found
+        return grid
 
     def distributions(self, layout: Layout, attributes: Attributes) -> Attributes:
-        each = parts_of("distributions_", attributes.get("distributions_", {}))
-        fields = {name: parts_of(f"the {name} distribution", own) for name, own in each.items()}
-        for name in _GAUSSIAN:
+        by_family = parts_of("distributions_", attributes.get("distributions_", {}))
+        fields = {
+            name: parts_of(f"the {name} distribution", distribution)
+            for name, distribution in by_family.items()
+        }
+        for name in _GAUSSIAN_ATTRIBUTES:
             if name in attributes:
                 fields.setdefault("gaussian", {})[name[:-1]] = attributes[name]
         return fields
 
     def derived(self, fit: Fit) -> Mapping[str, Callable[[], object]]:
         pairs = list(zip(fit.layout.schema.names, fit.layout.families, strict=True))
-        return {"families_": lambda: {name: str(use) for name, use in pairs if use != PREDICTOR}}
+        return {
+            "families_": lambda: {
+                name: str(family) for name, family in pairs if family != PREDICTOR
+            }
+        }
 
     def is_standardized(self, layout: Layout) -> bool:
-        needs_unit = code_of(self.covariance_type) in NEED_ONE_UNIT
-        return self.standardize and needs_unit and layout.families.count("gaussian") > 1
+        needs_common_scale = code_of(self.covariance_type) in NEED_ONE_UNIT
+        return self.standardize and needs_common_scale and layout.families.count("gaussian") > 1
 
     def completed(self, given: Attributes) -> tuple[Self, Attributes]:
-        """With the families as an option, so that another fit keeps them."""
+        """Set the `families` option from the attributes, so that a later fit keeps the families."""
         layout = implied_columns(self, given)
         keys = layout.schema.names if layout.schema.named else range(len(layout.families))
         pairs = zip(keys, layout.families, strict=True)
-        own = {
+        families = {
             key: choice_of(family) for key, family in pairs if family not in ("gaussian", PREDICTOR)
         }
-        is_one = len(own) == len(layout.families) and len(layout.blocks) == 1
+        has_one_family = len(families) == len(layout.families) and len(layout.blocks) == 1
         return self.with_options(
-            {"families": choice_of(layout.families[0]) if is_one else own or None}
+            {"families": choice_of(layout.families[0]) if has_one_family else families or None}
         ), given
 
     def implied_layout(self, given: Attributes) -> Layout:
@@ -109,42 +119,52 @@ class ColumnFamiliesDefinition(ComponentDefinition):
 
 
 def implied_columns(definition: Definition, given: Attributes) -> Layout:
-    """Unless the columns are named, they come in the order of the families, with any covariates last."""
+    """Infer the layout of a model that has no table from its attributes.
+
+    Unless the columns are named, they come in the order of the families, with any covariates last.
+    """
     named: dict[str, tuple[Column, str]] = {}
     order: list[str | None] = []  # a column's name, if its family gives it one
-    numeric: list[str] = []
-    for family, own in parts_of("distributions_", value_at(given, ("distributions_",))).items():
+    numeric_families: list[str] = []
+    for family, distribution in parts_of(
+        "distributions_", value_at(given, ("distributions_",))
+    ).items():
         family = definition.family_named(family)
         attributes = family_of(family).attributes.items()
         field, declared = next(pair for pair in attributes if len(pair[1].axes) > 1)
         path = "distributions_", family, field
         if Axis.LEVEL not in declared.axes:
-            numeric += [family] * (width := length_along(given, path, 1, len(declared.axes)))
+            numeric_families += [family] * (
+                width := length_along(given, path, 1, len(declared.axes))
+            )
             order += [None] * width
             continue
         for name in parts_of(f"the {family} {field}", value_at(given, path)):
             codes = range(length_along(given, (*path, name), 1, 2))
-            levels = branches(own).get("levels", {}).get(name, codes)
+            levels = branches(distribution).get("levels", {}).get(name, codes)
             plain = (level.item() if isinstance(level, np.generic) else level for level in levels)
             named[name] = Column(name, tuple(plain)), family
             order.append(name)
     covariates = list(given.get("covariate_names_", ()))
     families = {
-        name: definition.family_named(own) for name, own in given.get("families_", {}).items()
+        name: definition.family_named(family) for name, family in given.get("families_", {}).items()
     }
     named |= {name: (Column(name), PREDICTOR) for name in covariates}
-    usual = [f"x{a}" for a in range(len(order) + len(covariates))]
-    own_names = [
-        name or x for name, x in zip([*(families or order), *covariates], usual, strict=False)
+    default_names = [f"x{a}" for a in range(len(order) + len(covariates))]
+    implied_names = [
+        name or default
+        for name, default in zip([*(families or order), *covariates], default_names, strict=False)
     ]
-    names = column_names({NAMES: given.get(NAMES, own_names)}, len(usual))
+    names = column_names({NAMES: given.get(NAMES, implied_names)}, len(default_names))
     if not named.keys() <= {*names}:
         raise ValueError(
             f"{NAMES} must include {quoted(named)}; a covariate must be a column of numbers"
         )
-    unnamed = iter(numeric)
+    unnamed = iter(numeric_families)
     pairs = [
         named.get(name) or (Column(name), families.get(name) or next(unnamed)) for name in names
     ]
-    is_named = NAMES in given or (names != usual and (bool(families) or not numeric))
+    is_named = NAMES in given or (
+        names != default_names and (bool(families) or not numeric_families)
+    )
     return Layout.neutral(Schema(tuple(c for c, _ in pairs), is_named), tuple(f for _, f in pairs))

@@ -1,4 +1,4 @@
-"""What the definitions of k discrete components share. By default they are mixed by weights."""
+"""The base of the definitions with k discrete components: mixtures and hidden Markov models."""
 
 from abc import abstractmethod
 from collections.abc import Iterator
@@ -36,7 +36,10 @@ _UNIDENTIFIED = (
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class ComponentDefinition(LikelihoodDefinition):
-    """Parameters have two parts: how the components are mixed, and what each emits."""
+    """A model whose parameters say how the components are mixed, and what each emits.
+
+    By default the components are mixed by weights.
+    """
 
     per_row: ClassVar[tuple[PerRow, ...]] = *WEIGHTED, LABELS
     degenerate_message = (
@@ -55,25 +58,28 @@ class ComponentDefinition(LikelihoodDefinition):
 
     @property
     def is_compact(self) -> bool:
-        """Whether users see covariances as diagonals."""
+        """Whether users see covariances as diagonals, not as matrices."""
         return False
 
     @property
     def mixing_names(self) -> tuple[str, ...]:
+        """The names of the attributes that hold the mixing parameters."""
         return ("weights_",)
 
-    def mixing(self, layout: Layout, given: Attributes, otherwise: Any) -> Any:
-        """The model's own, from these attributes; `otherwise` has any that they lack."""
+    def mixing(self, layout: Layout, given: Attributes, fallback: Any) -> Any:
+        """Build the model's mixing parameters from attributes. `fallback` supplies any they lack."""
         if "weights_" not in given:
-            return otherwise
+            return fallback
         return checked_shares("the weights", given["weights_"], (self.n_groups,))
 
     def restore(self, layout: Layout, attributes: Attributes) -> tuple[Components, Params]:
-        like = (model := self.model(layout)).pooled()
-        each = self.distributions(layout, attributes)
-        whole = {f.name: f.distribution(**branches(each[f.name])) for f in model.emissions.families}
-        components = model.emissions.restore(whole, like.components)
-        return model, type(like)(self.mixing(layout, attributes, like.mixing), components)
+        pooled = (model := self.model(layout)).pooled()
+        by_family = self.distributions(layout, attributes)
+        distributions = {
+            f.name: f.distribution(**branches(by_family[f.name])) for f in model.emissions.families
+        }
+        components = model.emissions.restore(distributions, pooled.components)
+        return model, type(pooled)(self.mixing(layout, attributes, pooled.mixing), components)
 
     def learn_layout(self, data: Dataset, pool: Pool) -> Layout:
         return Layout.learn(data, pool, reduce=True)
@@ -84,9 +90,11 @@ class ComponentDefinition(LikelihoodDefinition):
     def build_problem(self, data: Dataset, layout: Layout, given: UserStart, pool: Pool) -> Problem:
         model = self.model(layout)
         if given.assignment is not None:
-            free = replace(self, fixed=()).model(replace(layout, zeros={}))
-            groups = Executor(given.assignment, pool, model.engine_hints.cost)
-            return Problem(model, layout, from_assignment(free, groups), keeps_order=True)
+            unconstrained = replace(self, fixed=()).model(replace(layout, zeros={}))
+            assigned_rows = Executor(given.assignment, pool, model.engine_hints.cost)
+            return Problem(
+                model, layout, from_assignment(unconstrained, assigned_rows), keeps_order=True
+            )
         if not given.values:
             return Problem(model, layout)
         fields = self.distributions(layout, given.values)
@@ -107,43 +115,47 @@ class ComponentDefinition(LikelihoodDefinition):
     def degeneracy_reason(self, data: Dataset, problem: Problem, result: Result[Params]) -> str:
         model = cast(Components, problem.model)
         if (
-            known := problem.layout.pattern_capacity()
+            capacity := problem.layout.pattern_capacity()
         ) < model.n_parameters and model.has_single_rows:
-            return _UNIDENTIFIED.format(model.n_parameters, known)
+            return _UNIDENTIFIED.format(model.n_parameters, capacity)
         if model.has_copies(result.params, result.stats):
             return "two classes are copies of each other, or one is empty; use fewer components"
         return ""
 
     def warnings(self, data: Dataset, problem: Problem, result: Result[Params]) -> Iterator[str]:
         yield from problem.layout.warnings()
-        known = problem.layout.cell_capacity(data.n_rows)
-        if known < problem.model.n_parameters:
-            yield _UNIDENTIFIED.format(problem.model.n_parameters, known)
+        capacity = problem.layout.cell_capacity(data.n_rows)
+        if capacity < problem.model.n_parameters:
+            yield _UNIDENTIFIED.format(problem.model.n_parameters, capacity)
 
     def grid(self, layout: Layout) -> Grid:
         width = correlated_width(layout)
+        # With one column the variances can only be equal or not: the first two types.
         return {"covariance_type": [*COVARIANCE_TYPES[: None if width > 1 else 2]]} if width else {}
 
     def given_shares(self, attributes: Attributes) -> Array | None:
+        """The components' shares of the rows, if these attributes determine them."""
         return attributes.get("weights_")
 
     def moments(self, layout: Layout, attributes: Attributes) -> Moments:
         model, params = self.restore(layout, attributes)
         shares = self.given_shares(attributes)
         shares = model.usual_shares(params) if shares is None else shares
-        own = slice(model.emissions.width)
+        modelled = slice(model.emissions.width)
         mean, deviation = np.zeros(len(layout.families)), np.ones(len(layout.families))
         if layout.blocks:
             weights = model.of_components(params, shares[: self.k, None])[:, 0] + 1e-200
             weights /= weights.sum()
             means = np.nan_to_num(model.emissions.means(params.components))
             within = np.nan_to_num(model.emissions.deviations(params.components), nan=1.0)
-            mean[own] = weights @ means
-            deviation[own] = np.sqrt(weights @ (within**2 + (means - mean[own]) ** 2))
+            mean[modelled] = weights @ means
+            deviation[modelled] = np.sqrt(weights @ (within**2 + (means - mean[modelled]) ** 2))
         return Moments(mean, deviation, shares)
 
 
 def correlated_width(layout: Layout) -> int:
-    """The columns in the widest block that has a covariance."""
+    """The number of columns in the widest block that has a covariance matrix."""
     blocks = layout.blocks.items()
-    return max((len(own) for name, own in blocks if family_of(name).is_correlated), default=0)
+    return max(
+        (len(columns) for name, columns in blocks if family_of(name).is_correlated), default=0
+    )

@@ -1,4 +1,4 @@
-"""What the descriptions of components share: the groups' profiles, and their form in words."""
+"""Helpers that describe fitted components: the groups' profiles, and their covariance type."""
 
 import math
 from collections.abc import Iterator
@@ -19,25 +19,33 @@ from latentia.fitting.fit import Fit
 from latentia.fitting.group_profiles import ColumnProfile, Ellipsoids, Groups
 
 _ASPECTS = ("spread", "shape", "direction")  # what the letters of a covariance's code stand for
-_UNBOUNDED = 20.0  # a log odds ratio this large is only where the fit stopped
-_INTERVAL = 1.96  # standard errors on each side of an estimate, for 95%
-_OUTSIDE = 0.05  # the share of a group that its ellipse leaves out
+_MAX_LOG_ODDS_RATIO = 20.0  # a larger one is unbounded, and only shows where the fit stopped
+_Z_95 = 1.96  # standard errors on each side of an estimate, for 95%
+_OUTSIDE_ELLIPSE = 0.05  # the share of a group that its ellipse leaves out
 
 
 def describe_components(
-    fit: Fit, kind: str, covariance_type: str, parts: Array | None = None
+    fit: Fit, title_prefix: str, covariance_type: str, group_weights: Array | None = None
 ) -> Description:
-    """`kind` begins the title, as in "Mixture of". `parts` are the components' shares of each group."""
-    title = f"{kind} {count(fit.definition.k, fit.definition.noun)}"
+    """Describe a fitted mixture or hidden Markov model.
+
+    `title_prefix` is a phrase such as "Mixture of". If each group is itself a mixture,
+    `group_weights` is the (groups, components) matrix of the weights within each group.
+    """
+    title = f"{title_prefix} {count(fit.definition.k, fit.definition.noun)}"
     width = correlated_width(fit.layout)
-    has_form = width and fit.definition.k > 1 and parts is None
+    explains_covariance = width and fit.definition.k > 1 and group_weights is None
     return Description(
         f"{title} ({covariance_type} covariance)" if width else title,
         similar_rows(fit),
-        [_form(code_of(covariance_type), width, fit.definition.noun)] if has_form else [],
+        [_covariance_in_words(code_of(covariance_type), width, fit.definition.noun)]
+        if explains_covariance
+        else [],
         groups_of(fit, [*column_profiles(fit)], [*_ellipsoids(fit)])
-        if parts is None
-        else groups_of(fit, [own.pooled(parts) for own in column_profiles(fit)], []),
+        if group_weights is None
+        else groups_of(
+            fit, [profile.pooled(group_weights) for profile in column_profiles(fit)], []
+        ),
         figures=[
             Figure.SCATTER,
             Figure.PROFILES,
@@ -48,14 +56,16 @@ def describe_components(
 
 
 def similar_rows(fit: Fit) -> str:
+    """The opening sentence of a clustering's summary."""
     return f"The {fit.rows_in_words} fall into {fit.definition.k} groups of similar rows."
 
 
-def groups_of(fit: Fit, traits: list[ColumnProfile], ellipsoids: list[Ellipsoids]) -> Groups:
-    return Groups(np.asarray(fit.shares)[: fit.definition.k], traits, ellipsoids)
+def groups_of(fit: Fit, profiles: list[ColumnProfile], ellipsoids: list[Ellipsoids]) -> Groups:
+    return Groups(np.asarray(fit.shares)[: fit.definition.k], profiles, ellipsoids)
 
 
 def column_profiles(fit: Fit) -> Iterator[ColumnProfile]:
+    """Yield each modelled column's means and deviations, or level probabilities, by component."""
     emissions = cast(Components, fit.model).emissions
     components = fit.params.components
     means, deviations = emissions.means(components), emissions.deviations(components)
@@ -64,8 +74,8 @@ def column_profiles(fit: Fit) -> Iterator[ColumnProfile]:
         zip(layout.schema.columns, layout.families, strict=True)
     ):
         if family == "categorical":
-            chances = fit.attributes["distributions_"][family].probabilities[name]
-            yield ColumnProfile(name, a, chances, None, levels, 1.0, family)
+            probabilities = fit.attributes["distributions_"][family].probabilities[name]
+            yield ColumnProfile(name, a, probabilities, None, levels, 1.0, family)
         elif family != PREDICTOR:
             kind = "cosine" if family_of(family).is_relative else family
             if np.isfinite(means[:, a]).all():
@@ -75,18 +85,25 @@ def column_profiles(fit: Fit) -> Iterator[ColumnProfile]:
 
 
 def _ellipsoids(fit: Fit) -> Iterator[Ellipsoids]:
-    """In two dimensions, the quantiles of chi-squared and of F have closed forms."""
-    each = cast(ComponentDefinition, fit.definition).distributions(fit.layout, fit.attributes)
-    if own := branches(each.get("gaussian")):
-        radii = np.full(fit.definition.k, -2 * np.log(_OUTSIDE))
-        yield Ellipsoids(fit.layout.blocks["gaussian"], own["means"], own["covariances"], radii)
-    if own := branches(each.get("student")):
-        radii = own["df"] * (_OUTSIDE ** (-2 / own["df"]) - 1)
-        yield Ellipsoids(fit.layout.blocks["student"], own["means"], own["scales"], radii)
+    """Yield the ellipses to draw for the Gaussian block and for the Student block.
+
+    The radii are quantiles of chi-squared and of F, which have closed forms in two dimensions.
+    """
+    distributions = cast(ComponentDefinition, fit.definition).distributions(
+        fit.layout, fit.attributes
+    )
+    if fields := branches(distributions.get("gaussian")):
+        radii = np.full(fit.definition.k, -2 * np.log(_OUTSIDE_ELLIPSE))
+        yield Ellipsoids(
+            fit.layout.blocks["gaussian"], fields["means"], fields["covariances"], radii
+        )
+    if fields := branches(distributions.get("student")):
+        radii = fields["df"] * (_OUTSIDE_ELLIPSE ** (-2 / fields["df"]) - 1)
+        yield Ellipsoids(fit.layout.blocks["student"], fields["means"], fields["scales"], radii)
 
 
-def _form(code: str, width: int, noun: str) -> str:
-    """The covariance type in words."""
+def _covariance_in_words(code: str, width: int, noun: str) -> str:
+    """Explain a covariance type's three-letter code, such as "VVI", in words."""
     letters = dict(zip(_ASPECTS, code if width > 1 else code[0], strict=False))
     clauses = [
         f"{verb} {listed(aspects)}"
@@ -102,20 +119,27 @@ def _form(code: str, width: int, noun: str) -> str:
 
 
 def levels_note(fit: Fit) -> str:
+    """A sentence on how to read the effects of categorical predictors, or "" if there are none."""
     pairs = zip(fit.layout.schema.columns, fit.layout.families, strict=True)
     has_levels = any(column.levels and family == PREDICTOR for column, family in pairs)
     return " A level is compared with its column's first." if has_levels else ""
 
 
-def odds_ratio(fit: Fit, errors: Attributes | None, name: str, place: tuple[int, ...]) -> str:
-    """From an attribute of logarithms, with any interval."""
-    log = fit.array(name)[place]
-    reach = getattr(errors, "reach", _INTERVAL) * errors[name][place] if errors else math.nan
-    return _ratio(log) + (f" ({_ratio(log - reach)} to {_ratio(log + reach)})" if reach > 0 else "")
+def odds_ratio(fit: Fit, errors: Attributes | None, name: str, index: tuple[int, ...]) -> str:
+    """Format one entry of an attribute of log odds ratios as an odds ratio, with any interval."""
+    log_ratio = fit.array(name)[index]
+    margin = getattr(errors, "reach", _Z_95) * errors[name][index] if errors else math.nan
+    return _format_ratio(log_ratio) + (
+        f" ({_format_ratio(log_ratio - margin)} to {_format_ratio(log_ratio + margin)})"
+        if margin > 0
+        else ""
+    )
 
 
-def _ratio(log: float) -> str:
-    """To three digits, and up to two more where it is close to 1."""
-    if abs(log) > _UNBOUNDED:
-        return "0" if log < 0 else "no bound"
-    return number(math.exp(log), math.exp(log) * min(1.0, max(0.02, 10 * abs(log))))
+def _format_ratio(log_ratio: float) -> str:
+    """Format exp(log_ratio) to three digits, and up to two more where it is close to 1."""
+    if abs(log_ratio) > _MAX_LOG_ODDS_RATIO:
+        return "0" if log_ratio < 0 else "no bound"
+    return number(
+        math.exp(log_ratio), math.exp(log_ratio) * min(1.0, max(0.02, 10 * abs(log_ratio)))
+    )

@@ -1,4 +1,4 @@
-"""`FactorAnalysis`."""
+"""The definition of `FactorAnalysis`."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -30,9 +30,9 @@ from latentia.models.condensed_rows import condensed
 from latentia.models.factors import NO_NOISE, FactorModel, most_factors
 from latentia.models.rotations import ROTATIONS, rotate
 
-_NOISES = {name: name for name in ("diagonal", "isotropic")}
-_TURNS = {**{name: name for name in ROTATIONS}, "none": None}
-_CAUSES = "There may be too many factors, too few rows, or a column that repeats others"
+_NOISE_TYPES = {name: name for name in ("diagonal", "isotropic")}
+_ROTATION_CHOICES = {**{name: name for name in ROTATIONS}, "none": None}
+_HEYWOOD_CAUSES = "There may be too many factors, too few rows, or a column that repeats others"
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -44,11 +44,11 @@ class FactorAnalysisDefinition(LikelihoodDefinition):
             "rotation",
             "rotation",
             "For factor; varimax by default.",
-            "|".join(_TURNS),
-            _TURNS,
+            "|".join(_ROTATION_CHOICES),
+            _ROTATION_CHOICES,
             default="varimax",
         ),
-        NOISE_TYPE._replace(choices=_NOISES),
+        NOISE_TYPE._replace(choices=_NOISE_TYPES),
     )
     degenerate_message = (
         "the factors leave no noise, so the likelihood means little; use fewer factors, or pass "
@@ -62,7 +62,7 @@ class FactorAnalysisDefinition(LikelihoodDefinition):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        check_choice("noise type", self.noise_type, _NOISES)
+        check_choice("noise type", self.noise_type, _NOISE_TYPES)
         check_choice("solver for factor analysis", self.solver, ("auto", "plain", "squarem"))
         if self.rotation is not None:
             check_choice("rotation", self.rotation, ROTATIONS)
@@ -99,43 +99,48 @@ class FactorAnalysisDefinition(LikelihoodDefinition):
         return condensed(data.counted, data.scan(pool), data.profile(pool))
 
     def export(self, layout: Layout, model: Fittable, params: Params) -> Attributes:
-        own = cast(FactorModel, model)
+        factor_model = cast(FactorModel, model)
         d = len(layout.families)
         components = np.zeros((self.k, d))
         noise = np.zeros(d)
-        kept = own.kept
-        components[:, kept] = params.loadings.T * own.scale
-        noise[kept] = params.noise * own.scale**2
+        kept = factor_model.kept
+        components[:, kept] = params.loadings.T * factor_model.scale
+        noise[kept] = params.noise * factor_model.scale**2
         correlations = np.eye(self.k)
         if "components_" not in self.held:
-            units = layout.profile.deviation[kept]
-            standardized = (components[:, kept] / units).T
-            turned, correlations = rotate(standardized, noise[kept] / units**2, self.rotation)
-            components[:, kept] = turned.T * units
-        mean = own.expected_rows(params, np.zeros((1, self.k)))[0]
+            scale = layout.profile.deviation[kept]
+            standardized = (components[:, kept] / scale).T
+            rotated, correlations = rotate(standardized, noise[kept] / scale**2, self.rotation)
+            components[:, kept] = rotated.T * scale
+        mean = factor_model.expected_rows(params, np.zeros((1, self.k)))[0]
         return dict(zip(self.attributes, (components, noise, mean, correlations), strict=True))
 
     def restore(self, layout: Layout, attributes: Attributes) -> tuple[FactorModel, Params]:
         model = self.model(layout)
         model.root = np.linalg.cholesky(attributes["factor_correlation_"])
-        given = {**attributes, "components_": uncorrelated(attributes)}
-        return model, _with_given(model, given, model.blank())
+        values = {**attributes, "components_": uncorrelated(attributes)}
+        return model, _with_attributes(model, values, model.blank())
 
-    def starting_values(self, layout: Layout, own: Attributes, previous: Fit | None) -> Attributes:
+    def starting_values(
+        self, layout: Layout, user_values: Attributes, previous: Fit | None
+    ) -> Attributes:
         loadings = {"components_": uncorrelated(previous.attributes)} if previous else {}
-        given = super().starting_values(layout, {**loadings, **own}, previous)
-        if "components_" in own.keys() - self.held:
+        values = super().starting_values(layout, {**loadings, **user_values}, previous)
+        if "components_" in user_values.keys() - self.held:
             model = self.model(layout)
-            if np.linalg.matrix_rank(_with_given(model, given, model.blank()).loadings) < self.k:
+            if (
+                np.linalg.matrix_rank(_with_attributes(model, values, model.blank()).loadings)
+                < self.k
+            ):
                 raise ValueError(
                     "components_ in start has a factor that is zero or a combination of the others, "
                     "which EM cannot undo; give each factor loadings of its own"
                 )
-        return given
+        return values
 
     def build_problem(self, data: Dataset, layout: Layout, given: UserStart, pool: Pool) -> Problem:
         model = self.model(layout)
-        model.pin = partial(_with_given, model, given.values)
+        model.pin = partial(_with_attributes, model, given.values)
         pinned = model.pin(model.blank())
         return Problem(
             model, layout, pinned if len(given.values) == len(self.start_names) else None
@@ -146,15 +151,15 @@ class FactorAnalysisDefinition(LikelihoodDefinition):
         names = np.array(data.schema.names, dtype=object)
         if (constant := np.delete(names, model.kept)).size:
             yield f"constant columns are left out of the likelihood: {quoted(constant)}"
-        if model.n_parameters > (moments := model.d * (model.d + 3) // 2):
+        if model.n_parameters > (n_moments := model.d * (model.d + 3) // 2):
             yield (
                 f"the model is not identified: it has {model.n_parameters} parameters, but "
-                f"{model.d} column(s) can identify only {moments}; use fewer factors"
+                f"{model.d} column(s) can identify only {n_moments}; use fewer factors"
             )
         elif result.objection.startswith(NO_NOISE):
-            yield f"Heywood case: {result.objection}. A weak prior is kept. {_CAUSES}"
-        elif (taken := model.heywood(result.params)).size:
-            yield f"Heywood case: {NO_NOISE} {quoted(names[taken])}. {_CAUSES}"
+            yield f"Heywood case: {result.objection}. A weak prior is kept. {_HEYWOOD_CAUSES}"
+        elif (noiseless := model.heywood(result.params)).size:
+            yield f"Heywood case: {NO_NOISE} {quoted(names[noiseless])}. {_HEYWOOD_CAUSES}"
 
     def reference_models(self) -> tuple[Definition, Definition]:
         saturated = GaussianMixtureDefinition(prior=None, n_jobs=self.n_jobs, verbose=0)
@@ -168,7 +173,7 @@ class FactorAnalysisDefinition(LikelihoodDefinition):
         return self.standardize and self.noise_type == "isotropic" and len(layout.families) > 1
 
     def completed(self, given: Attributes) -> tuple[Self, Attributes]:
-        """Isotropic noise may be one number, as it is in scikit-learn's PCA."""
+        """Add default correlations, and accept one number as the noise, as scikit-learn's PCA has."""
         k, d = (length_along(given, ("components_",), axis, 2) for axis in (0, 1))
         if np.isscalar(noise := given.get("noise_variance_")):
             given = {**given, "noise_variance_": np.full(d, noise)}
@@ -179,25 +184,29 @@ class FactorAnalysisDefinition(LikelihoodDefinition):
         return Moments(attributes["mean_"].astype(float), np.sqrt(variances, dtype=float))
 
     def describe(self, fit: Fit, errors: Attributes | None = None) -> Description:
-        form = f"{self.noise_type} noise, {self.rotation or 'no'} rotation"
-        return describe_factors(fit, form, is_oblique=self.rotation == "oblimin")
+        variant = f"{self.noise_type} noise, {self.rotation or 'no'} rotation"
+        return describe_factors(fit, variant, is_oblique=self.rotation == "oblimin")
 
 
-def _with_given(model: FactorModel, given: Attributes, params: Params) -> factors.Params:
-    """The parameters with any values by fitted attribute, for all the columns, put in."""
+def _with_attributes(model: FactorModel, given: Attributes, params: Params) -> factors.Params:
+    """Return `params` with the values of any given fitted attributes put in.
 
-    def part(name: str, *lines: int) -> Array:
+    The attributes cover all the columns in the table's units, and the parameters only the
+    varying columns, rescaled.
+    """
+
+    def kept_columns(name: str, *leading_shape: int) -> Array:
         d = len(model.constants)
         value = np.full(d, given[name]) if np.ndim(given[name]) == 0 else given[name]
-        return checked_array(name, value, (*lines, d))[..., model.kept]
+        return checked_array(name, value, (*leading_shape, d))[..., model.kept]
 
     mean, loadings, noise, _ = params
     if "mean_" in given:
-        mean = (part("mean_") - model.origin) / model.scale
+        mean = (kept_columns("mean_") - model.origin) / model.scale
     if "components_" in given:
-        loadings = (part("components_", model.k) / model.scale).T
+        loadings = (kept_columns("components_", model.k) / model.scale).T
     if "noise_variance_" in given:
-        noise = part("noise_variance_") / model.scale**2
+        noise = kept_columns("noise_variance_") / model.scale**2
     if noise.min() <= 0 or (model.isotropic and not np.allclose(noise, noise[0], atol=0)):
         raise ValueError(
             "noise_variance_ must be positive, and the same in each column if isotropic"

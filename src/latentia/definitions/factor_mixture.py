@@ -1,4 +1,4 @@
-"""`FactorMixture`: groups whose columns are correlated by a few factors each."""
+"""The definition of `FactorMixture`, in which a few factors give each component's covariance."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -30,9 +30,9 @@ from latentia.models.factors import most_factors
 from latentia.models.mixing import Proportions
 
 _NOISE = "noise_variance_"
-_PARTS = "means_", "components_", _NOISE
-_USUAL_FACTORS = 1, 2, 3, 5
-_NAMED = 3  # columns for each factor
+_FAMILY_ATTRIBUTES = "means_", "components_", _NOISE
+_DEFAULT_FACTOR_GRID = 1, 2, 3, 5
+_COLUMNS_PER_FACTOR = 3  # the summary names this many of a factor's strongest columns
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -66,7 +66,10 @@ class FactorMixtureDefinition(ComponentDefinition):
             "loading", Range.FREE, (Axis.COMPONENT, Axis.INNER, Axis.COLUMN), is_effect=True
         )
         noise = Attribute("noise variance", Range.VARIANCE, BY_COLUMN[bool(self.shared_noise) :])
-        return {"weights_": SHARES, **dict(zip(_PARTS, (MEANS, loadings, noise), strict=True))}
+        return {
+            "weights_": SHARES,
+            **dict(zip(_FAMILY_ATTRIBUTES, (MEANS, loadings, noise), strict=True)),
+        }
 
     def axis_names(self, layout: Layout) -> Mapping[Axis, Sequence[str]]:
         return {Axis.INNER: [f"factor {a}" for a in range(self.n_factors)]}
@@ -97,7 +100,7 @@ class FactorMixtureDefinition(ComponentDefinition):
         )
 
     def distributions(self, layout: Layout, attributes: Attributes) -> Attributes:
-        fields = {name[:-1]: attributes[name] for name in _PARTS if name in attributes}
+        fields = {name[:-1]: attributes[name] for name in _FAMILY_ATTRIBUTES if name in attributes}
         if self.shared_noise and _NOISE in attributes:
             fields[_NOISE[:-1]] = np.tile(
                 checked_array(_NOISE, attributes[_NOISE], (len(layout.families),)), (self.k, 1)
@@ -110,14 +113,16 @@ class FactorMixtureDefinition(ComponentDefinition):
             "weights_": params.mixing,
             **dict(
                 zip(
-                    _PARTS, (means, loadings, noise[0] if self.shared_noise else noise), strict=True
+                    _FAMILY_ATTRIBUTES,
+                    (means, loadings, noise[0] if self.shared_noise else noise),
+                    strict=True,
                 )
             ),
         }
 
     def grid(self, layout: Layout) -> Grid:
-        most = most_factors(int(np.count_nonzero(layout.profile.spread)), isotropic=False)
-        return {"n_factors": [q for q in _USUAL_FACTORS if q <= max(1, most)]}
+        max_factors = most_factors(int(np.count_nonzero(layout.profile.spread)), isotropic=False)
+        return {"n_factors": [q for q in _DEFAULT_FACTOR_GRID if q <= max(1, max_factors)]}
 
     def completed(self, given: Attributes) -> tuple[Self, Attributes]:
         implied = {
@@ -131,23 +136,26 @@ class FactorMixtureDefinition(ComponentDefinition):
             f"Mixture of {count(self.k, 'group')} with {count(self.n_factors, 'factor')} each",
             similar_rows(fit),
             groups=groups_of(fit, [*column_profiles(fit)], []),
-            tables=[_factors(fit)],
+            tables=[_factor_table(fit)],
             figures=[Figure.SCATTER, Figure.PROFILES],
             fields={"n_factors": self.n_factors},
         )
 
 
-def _factors(fit: Fit) -> Section:
+def _factor_table(fit: Fit) -> Section:
     names = fit.layout.schema.names
     loadings = fit.array("components_")
     rows = []
     variances = (loadings**2).sum(axis=1) + fit.array(_NOISE)
-    for title, own in zip(fit.titles, loadings / np.sqrt(variances + 1e-300)[:, None], strict=True):
-        for a, line in enumerate(own):
+    for title, standardized in zip(
+        fit.titles, loadings / np.sqrt(variances + 1e-300)[:, None], strict=True
+    ):
+        for a, correlations in enumerate(standardized):
             strongest = ", ".join(
-                f"{names[b]} ({line[b]:z.2f})" for b in np.argsort(-np.abs(line))[:_NAMED]
+                f"{names[b]} ({correlations[b]:z.2f})"
+                for b in np.argsort(-np.abs(correlations))[:_COLUMNS_PER_FACTOR]
             )
-            rows.append([title * (a == 0), str(a), percent(np.mean(line**2)), strongest])
+            rows.append([title * (a == 0), str(a), percent(np.mean(correlations**2)), strongest])
     note = (
         "A factor moves several columns together within its group. In brackets, their "
         "correlations with it."

@@ -1,4 +1,4 @@
-"""`GaussianMixture`: every column Gaussian, with scikit-learn's options and shapes."""
+"""The definition of `GaussianMixture`, which has scikit-learn's options and attribute shapes."""
 
 import functools
 from collections.abc import Callable, Mapping
@@ -30,7 +30,7 @@ from latentia.models.components import INIT_PARAMS
 from latentia.models.mixing import Proportions
 from latentia.models.mixture import MixtureModel
 
-_SHAPES = {
+_COVARIANCES_BY_TYPE = {
     "tied": COVARIANCES._replace(axes=(Axis.COLUMN, Axis.COLUMN)),
     "diag": Attribute("variance", Range.VARIANCE, BY_COLUMN),
     "spherical": Attribute("variance", Range.VARIANCE, (Axis.COMPONENT,)),
@@ -62,9 +62,9 @@ class GaussianMixtureDefinition(ComponentDefinition):
 
     @property
     def attributes(self) -> Mapping[str, Attribute]:
-        spreads = _SHAPES.get(self.covariance_type, COVARIANCES)
-        own = {"weights_": SHARES, "means_": MEANS, "covariances_": spreads}
-        return {name: declared._replace(can_fix=True) for name, declared in own.items()}
+        covariances = _COVARIANCES_BY_TYPE.get(self.covariance_type, COVARIANCES)
+        attributes = {"weights_": SHARES, "means_": MEANS, "covariances_": covariances}
+        return {name: declared._replace(can_fix=True) for name, declared in attributes.items()}
 
     @property
     def is_compact(self) -> bool:
@@ -93,20 +93,22 @@ class GaussianMixtureDefinition(ComponentDefinition):
             fields["covariances"] = attributes["covariances_"]
         elif "covariances_" in attributes:
             k, d = self.k, len(layout.families)
-            values = checked_array("covariances_", attributes["covariances_"], self._shape(k, d))
-            whole = (k, d) if self.is_compact else (k, d, d)
+            values = checked_array(
+                "covariances_", attributes["covariances_"], self._covariance_shape(k, d)
+            )
+            shape = (k, d) if self.is_compact else (k, d, d)
             fields["covariances"] = np.broadcast_to(
-                values.reshape(k, -1) if self.is_compact else values, whole
+                values.reshape(k, -1) if self.is_compact else values, shape
             )
         return {"gaussian": fields} if fields else {}
 
-    def _shape(self, k: int, d: int) -> tuple[int, ...]:
+    def _covariance_shape(self, k: int, d: int) -> tuple[int, ...]:
         return tuple(
             k if axis is Axis.COMPONENT else d for axis in self.attributes["covariances_"].axes
         )
 
-    def _shown(self, family: Gaussian, values: Array) -> Array:
-        """In scikit-learn's shape, from one for each component."""
+    def _to_sklearn_shape(self, family: Gaussian, values: Array) -> Array:
+        """Reduce an array with one entry for each component to scikit-learn's shape for it."""
         if self.covariance_type == "spherical":
             values = values[:, family.redundancy.kept[0] if family.d else 0]
         return np.array(values[0] if self.covariance_type == "tied" else values)
@@ -116,37 +118,37 @@ class GaussianMixtureDefinition(ComponentDefinition):
         return {
             "weights_": params.mixing,
             "means_": means,
-            "covariances_": self._shown(family, covariances),
+            "covariances_": self._to_sklearn_shape(family, covariances),
         }
 
     def derived(self, fit: Fit) -> Mapping[str, Callable[[], object]]:
-        own: dict[str, Callable[[], object]] = {
-            "precisions_": lambda: self._squared(self._roots(fit)),
-            "precisions_cholesky_": functools.partial(self._roots, fit),
+        getters: dict[str, Callable[[], object]] = {
+            "precisions_": lambda: self._precisions_from_cholesky(self._precisions_cholesky(fit)),
+            "precisions_cholesky_": functools.partial(self._precisions_cholesky, fit),
         }
         if training := fit.training:
-            own["lower_bound_"] = lambda: training.objective / training.weight
-            own["lower_bounds_"] = training.mean_trace.tolist
-        return own
+            getters["lower_bound_"] = lambda: training.objective / training.weight
+            getters["lower_bounds_"] = training.mean_trace.tolist
+        return getters
 
-    def _roots(self, fit: Fit) -> Array:
-        """Upper triangular factors of the precisions, which are zero in the redundant columns."""
+    def _precisions_cholesky(self, fit: Fit) -> Array:
+        """The upper triangular factors of the precisions, which are zero in the redundant columns."""
         family = _family(fit.model)
         whiten = fit.params.components[0].shapes.whiten
         kept = family.redundancy.kept
         d = len(fit.layout.families)
-        roots = np.zeros((self.k, d) if self.is_compact else (self.k, d, d))
+        cholesky = np.zeros((self.k, d) if self.is_compact else (self.k, d, d))
         if whiten.ndim == 2:
-            roots[(slice(None), kept) if self.is_compact else (slice(None), kept, kept)] = whiten
+            cholesky[(slice(None), kept) if self.is_compact else (slice(None), kept, kept)] = whiten
         else:
-            roots[:, kept[:, None], kept] = whiten.mT
-        return self._shown(family, roots)
+            cholesky[:, kept[:, None], kept] = whiten.mT
+        return self._to_sklearn_shape(family, cholesky)
 
-    def _squared(self, roots: Array) -> Array:
-        return roots**2 if self.is_compact else roots @ roots.mT
+    def _precisions_from_cholesky(self, cholesky: Array) -> Array:
+        return cholesky**2 if self.is_compact else cholesky @ cholesky.mT
 
-    def _inverse(self, precisions: object, k: int, d: int) -> Array:
-        values = checked_array("precisions", precisions, self._shape(k, d))
+    def _invert_precisions(self, precisions: object, k: int, d: int) -> Array:
+        values = checked_array("precisions", precisions, self._covariance_shape(k, d))
         if not (values if self.is_compact else np.linalg.eigvalsh(values)).min() > 0:
             raise ValueError("the starting precisions must be positive definite")
         return 1 / values if self.is_compact else np.linalg.inv(values)
@@ -155,21 +157,25 @@ class GaussianMixtureDefinition(ComponentDefinition):
     def start_names(self) -> list[str]:
         return [*self.attributes, "precisions_"]
 
-    def starting_values(self, layout: Layout, own: Attributes, previous: Fit | None) -> Attributes:
+    def starting_values(
+        self, layout: Layout, user_values: Attributes, previous: Fit | None
+    ) -> Attributes:
         options = {"weights_": self.weights_init, "means_": self.means_init}
         options["precisions_"] = self.precisions_init
-        given = {
+        values = {
             name: value for name, value in options.items() if value is not None and not previous
         }
-        given |= super().starting_values(layout, own, previous)
+        values |= super().starting_values(layout, user_values, previous)
         if (
-            precisions := given.pop("precisions_", None)
-        ) is not None and "covariances_" not in given:
-            given["covariances_"] = self._inverse(precisions, self.k, len(layout.families))
-        return given
+            precisions := values.pop("precisions_", None)
+        ) is not None and "covariances_" not in values:
+            values["covariances_"] = self._invert_precisions(
+                precisions, self.k, len(layout.families)
+            )
+        return values
 
     def completed(self, given: Attributes) -> tuple[Self, Attributes]:
-        """The shape of the covariances, or of the precisions, tells their type where it can."""
+        """Infer the covariance type from the shape of the covariances or precisions, if possible."""
         k, d = (length_along(given, ("means_",), axis, 2) for axis in (0, 1))
         name = next(
             (name for name in ("covariances_", *self.extra_attributes) if name in given), None
@@ -179,16 +185,21 @@ class GaussianMixtureDefinition(ComponentDefinition):
         shape = np.shape(given[name]) if self.covariance_type == "full" else ()
         if shape == (k, d) == (d, d) and d > 1:
             raise ValueError(f'{name} may be "diag" or "tied"; say which, with covariance_type=')
-        kinds = {(k,): "spherical", (d, d): "tied", (k, d): "diag"}
-        own = self.with_options({"covariance_type": kinds.get(shape, self.covariance_type)})
-        return own, given if name == "covariances_" else {
+        type_by_shape = {(k,): "spherical", (d, d): "tied", (k, d): "diag"}
+        definition = self.with_options(
+            {"covariance_type": type_by_shape.get(shape, self.covariance_type)}
+        )
+        return definition, given if name == "covariances_" else {
             **given,
-            "covariances_": own.covariances_from(name, given, k, d),
+            "covariances_": definition.covariances_from(name, given, k, d),
         }
 
     def covariances_from(self, name: str, given: Attributes, k: int, d: int) -> Array:
-        values = checked_array(name, given[name], self._shape(k, d))
-        return self._inverse(values if name == "precisions_" else self._squared(values), k, d)
+        """Compute the covariances from `name`, which is "precisions_" or "precisions_cholesky_"."""
+        values = checked_array(name, given[name], self._covariance_shape(k, d))
+        return self._invert_precisions(
+            values if name == "precisions_" else self._precisions_from_cholesky(values), k, d
+        )
 
     def describe(self, fit: Fit, errors: Attributes | None = None) -> Description:
         return describe_components(fit, "Mixture of", self.covariance_type)

@@ -1,4 +1,4 @@
-"""`HMM`: components that follow a Markov chain."""
+"""The definition of `HMM`, a hidden Markov model with a family for each column."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -31,7 +31,7 @@ from latentia.fitting.options import CENSORING, LABELS, SEQUENCES, WEIGHTED, Fla
 from latentia.models.markov import MarkovModel
 from latentia.models.mixture_hmm import MixtureMarkovModel
 
-_WEIGHTS = "mix_weights_"
+_MIX_WEIGHTS = "mix_weights_"
 _NO_LABELS = "with n_mix, states cannot be given by labels or by a partition"
 
 
@@ -59,7 +59,7 @@ class HMMDefinition(ChainDefinition, ColumnFamiliesDefinition):
         if self.n_mix == 1:
             return {**self.chain_attributes, "distributions_": DISTRIBUTIONS}
         return self.chain_attributes | {
-            _WEIGHTS: Attribute(
+            _MIX_WEIGHTS: Attribute(
                 "share", Range.PROBABILITY, (Axis.COMPONENT, Axis.INNER), can_fix=True
             ),
             "distributions_": DISTRIBUTIONS._replace(axes=(Axis.FAMILY, Axis.PART)),
@@ -76,35 +76,39 @@ class HMMDefinition(ChainDefinition, ColumnFamiliesDefinition):
         return with_covariates(self.families, self.covariates, names)
 
     def model(self, layout: Layout) -> MarkovModel:
-        own = self.emissions(layout, self.k * self.n_mix)
+        emissions = self.emissions(layout, self.k * self.n_mix)
         if self.n_mix == 1:
-            return MarkovModel(self.k, own, self.chain(layout))
-        block = Block((), layout.profile.of(none := np.arange(0)), Redundancy.none(0))
-        parts = Parts(block, self.n_mix, is_held=_WEIGHTS in self.held)
+            return MarkovModel(self.k, emissions, self.chain(layout))
+        block = Block((), layout.profile.of(no_columns := np.arange(0)), Redundancy.none(0))
+        mix_weights = Parts(block, self.n_mix, is_held=_MIX_WEIGHTS in self.held)
         held = layout.blocks if "distributions_" in self.held else ()
         return MixtureMarkovModel(
-            Emissions([*own.families, parts], [*own.columns, none], held),
+            Emissions([*emissions.families, mix_weights], [*emissions.columns, no_columns], held),
             self.chain(layout),
             self.n_mix,
         )
 
     def distributions(self, layout: Layout, attributes: Attributes) -> Attributes:
-        found = super().distributions(layout, attributes)
-        if _WEIGHTS not in attributes:
-            return found
+        fields = super().distributions(layout, attributes)
+        if _MIX_WEIGHTS not in attributes:
+            return fields
         weights = checked_shares(
-            f"each line of {_WEIGHTS}", attributes[_WEIGHTS], (self.k, self.n_mix)
+            f"each line of {_MIX_WEIGHTS}", attributes[_MIX_WEIGHTS], (self.k, self.n_mix)
         )
-        return {**found, Parts.name: {"weights": weights.ravel()}}
+        return {**fields, Parts.name: {"weights": weights.ravel()}}
 
     def export(self, layout: Layout, model: Fittable, params: Params) -> Attributes:
         distributions = cast(MarkovModel, model).emissions.export(params.components)
-        parts = (
-            {_WEIGHTS: distributions.pop(Parts.name).weights.reshape(self.k, -1)}
+        mix_weights = (
+            {_MIX_WEIGHTS: distributions.pop(Parts.name).weights.reshape(self.k, -1)}
             if self.n_mix > 1
             else {}
         )
-        return self.export_chain(layout, params.mixing) | parts | {"distributions_": distributions}
+        return (
+            self.export_chain(layout, params.mixing)
+            | mix_weights
+            | {"distributions_": distributions}
+        )
 
     def check_rows(self, layout: Layout, rows: Batch) -> None:
         super().check_rows(layout, rows)
@@ -117,29 +121,39 @@ class HMMDefinition(ChainDefinition, ColumnFamiliesDefinition):
         return super().build_problem(data, layout, given, pool)
 
     def completed(self, given: Attributes) -> tuple[Self, Attributes]:
-        own, given = self.with_named_covariates(given)
-        if _WEIGHTS in given:
-            own = own.with_options({"n_mix": length_along(given, (_WEIGHTS,), 1, 2)})
-        return ColumnFamiliesDefinition.completed(own, given)
+        definition, given = self.with_named_covariates(given)
+        if _MIX_WEIGHTS in given:
+            definition = definition.with_options(
+                {"n_mix": length_along(given, (_MIX_WEIGHTS,), 1, 2)}
+            )
+        return ColumnFamiliesDefinition.completed(definition, given)
 
     def implied_layout(self, given: Attributes) -> Layout:
         return self.with_zeros(super().implied_layout(given), given)
 
     def describe(self, fit: Fit, errors: Attributes | None = None) -> Description:
-        parts = None
+        state_weights = None
         remarks = []
         if self.n_mix > 1:
-            parts = np.eye(self.k).repeat(self.n_mix, axis=1) * fit.array(_WEIGHTS).ravel()
+            state_weights = (
+                np.eye(self.k).repeat(self.n_mix, axis=1) * fit.array(_MIX_WEIGHTS).ravel()
+            )
             remarks = [f"Each state is a mixture of {self.n_mix} parts."]
-        found = describe_components(fit, "Hidden Markov model with", self.covariance_type, parts)
+        description = describe_components(
+            fit, "Hidden Markov model with", self.covariance_type, state_weights
+        )
         lead = f"Over time, the {fit.rows_in_words} pass between {self.k} states"
         return replace(
-            found,
+            description,
             lead=f"{lead} that the table does not record.",
-            remarks=[*found.remarks, *remarks],
+            remarks=[*description.remarks, *remarks],
             tables=self.chain_tables(fit, errors),
             figures=[
                 Figure.STATES,
-                *(own for own in found.figures if parts is None or own is not Figure.ITEMS),
+                *(
+                    figure
+                    for figure in description.figures
+                    if state_weights is None or figure is not Figure.ITEMS
+                ),
             ],
         )

@@ -1,4 +1,4 @@
-"""A user's starting values for the components, complete or not."""
+"""Turns the user's starting values, or an assignment of the rows, into initial parameters."""
 
 from collections.abc import Mapping
 
@@ -14,85 +14,97 @@ from latentia.fitting.attribute_trees import Tree
 from latentia.fitting.declarations import diagonals
 from latentia.models.components import ComponentModel, one_hot
 
-_SPREADS = "covariances", "scales"
+_COVARIANCE_FIELDS = "covariances", "scales"
 
 
 class GivenComponents:
-    """Fields of the families' distributions, by family."""
+    """The starting values that the user gave for the fields of each family's distribution.
+
+    Attributes:
+        is_compact: Whether a 2-d covariance is known to hold each component's diagonal.
+        is_complete: Whether every field of every family was given.
+        is_anchored: Whether any given field says where the components are, as their means do.
+    """
 
     def __init__(
         self, emissions: Emissions, fields: Mapping[str, Tree], *, is_compact: bool
     ) -> None:
-        """`is_compact` says that two dimensions are known to be the components' diagonals."""
         self.emissions, self.fields, self.is_compact = emissions, fields, is_compact
         self.is_complete = self.is_anchored = False
         if self.fields:
             self._check({family.name: family.distribution._fields for family in emissions.families})
 
-    def _check(self, known: Mapping[str, tuple[str, ...]]) -> None:
+    def _check(self, valid_fields: Mapping[str, tuple[str, ...]]) -> None:
         for name, fields in self.fields.items():
-            check_choice("family in start", name, known)
+            check_choice("family in start", name, valid_fields)
             for field in fields:
-                check_choice(f"part of the {name} distribution", field, known[name])
+                check_choice(f"part of the {name} distribution", field, valid_fields[name])
         self.is_complete = all(
-            {*known[name]} - {"levels"} <= {*self.fields.get(name, ())} for name in known
+            {*valid_fields[name]} - {"levels"} <= {*self.fields.get(name, ())}
+            for name in valid_fields
         )
-        self.is_anchored = any({*fields} - {*_SPREADS, "df"} for fields in self.fields.values())
+        self.is_anchored = any(
+            {*fields} - {*_COVARIANCE_FIELDS, "df"} for fields in self.fields.values()
+        )
 
     def pin(self, components: Components) -> Components:
+        """Return these parameters with the user's values in place of the matching fields."""
         pinned = []
-        for family, own, free in zip(
+        for family, params, is_free in zip(
             self.emissions.families, components, self.emissions.is_free, strict=True
         ):
             if fields := self.fields.get(family.name):
-                shown = family.export(own)
+                distribution = family.export(params)
                 values = {
-                    name: _like(
+                    name: _checked_field(
                         f"the starting {name}",
                         fields[name],
-                        getattr(shown, name),
-                        name in _SPREADS,
+                        getattr(distribution, name),
+                        name in _COVARIANCE_FIELDS,
                         self.is_compact,
                     )
                     for name in fields
                 }
-                own = family.restore(shown._replace(**values))
-                own = family.conform(own) if free else own
-            pinned.append(own)
+                params = family.restore(distribution._replace(**values))
+                params = family.conform(params) if is_free else params
+            pinned.append(params)
         return tuple(pinned)
 
 
 def parts_of(name: str, value: Tree) -> dict[str, Tree]:
+    """Convert a named tuple or a mapping to a dict. `name` is for the error message."""
     parts = value._asdict() if hasattr(value, "_asdict") else value
     if not isinstance(parts, Mapping):
         raise ValueError(f"{name} must be a dict, not {type(value).__name__}")
     return dict(parts)
 
 
-def _like(
-    name: str, value: Tree, like: Tree, is_spread: bool = False, is_compact: bool = False
+def _checked_field(
+    name: str, value: Tree, template: Tree, is_covariance: bool = False, is_compact: bool = False
 ) -> Tree:
-    if is_spread and like.ndim == 2:
-        if np.shape(value) == like.shape[::-1] == like.shape != (1, 1) and not is_compact:
+    """Check a starting value against the `template` that it replaces, and give it that form."""
+    if is_covariance and template.ndim == 2:
+        if np.shape(value) == template.shape[::-1] == template.shape != (1, 1) and not is_compact:
             raise ValueError(
                 f"{name} may be one matrix or each component's diagonal; give k matrices"
             )
-        return diagonals(name, value, *like.shape)
-    if isinstance(like, dict):
-        if not isinstance(value, Mapping) or set(value) != set(like):
+        return diagonals(name, value, *template.shape)
+    if isinstance(template, dict):
+        if not isinstance(value, Mapping) or set(value) != set(template):
             raise ValueError(
                 f"{name} must be a dict with an entry for each of the family's columns"
             )
         return {
-            column: _like(f'{name} of "{column}"', value[column], like[column]) for column in like
+            column: _checked_field(f'{name} of "{column}"', value[column], template[column])
+            for column in template
         }
-    if isinstance(like, tuple) and tuple(value) != like:
-        raise ValueError(f"{name} are {tuple(value)}, but the table has {like}")
-    return like if isinstance(like, tuple) else checked_array(name, value, like.shape)
+    if isinstance(template, tuple) and tuple(value) != template:
+        raise ValueError(f"{name} are {tuple(value)}, but the table has {template}")
+    return template if isinstance(template, tuple) else checked_array(name, value, template.shape)
 
 
-def from_assignment(model: ComponentModel[Params], groups: Executor) -> Params:
-    """The M-step of a partition, which is in the batches' labels."""
+def from_assignment(model: ComponentModel[Params], assigned_rows: Executor) -> Params:
+    """The parameters from one M-step on an assignment, which the batches hold as their labels."""
     origin = model.pooled()
 
     def statistics(batch: Batch) -> Stats:
@@ -100,4 +112,4 @@ def from_assignment(model: ComponentModel[Params], groups: Executor) -> Params:
             origin, batch, one_hot(np.asarray(batch.labels), model.k), smooth=False
         )
 
-    return model.first_step(origin, groups.total(statistics))
+    return model.first_step(origin, assigned_rows.total(statistics))

@@ -1,4 +1,4 @@
-"""`ItemResponse`: one trait behind binary or ordered answers."""
+"""The definition of `ItemResponse`, in which one latent trait explains binary or ordered answers."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -31,9 +31,9 @@ _ATTRIBUTES = {
     "slopes_": Attribute("slope", Range.FREE, (Axis.COLUMN,), can_fix=True, is_effect=True),
     "intercepts_": Attribute("log odds at zero", Range.FREE, (Axis.INNER,), can_fix=True),
 }
-_MOST_LEVELS = 20
-_SHOWN = 100  # items
-_FLAT = 0.05  # slope, under which a difficulty means nothing
+_MAX_LEVELS = 20
+_MAX_ITEMS_SHOWN = 100
+_FLAT_SLOPE = 0.05  # below this slope, an item's difficulty means nothing
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -86,9 +86,9 @@ class ItemResponseDefinition(LikelihoodDefinition):
                 raise ValueError(
                     f'everyone answers "{name}" alike, so it says nothing of the trait; leave it out'
                 )
-            if len(levels) > _MOST_LEVELS:
+            if len(levels) > _MAX_LEVELS:
                 raise ValueError(
-                    f'column "{name}" has {len(levels):,} values, and the limit for an item is {_MOST_LEVELS}'
+                    f'column "{name}" has {len(levels):,} values, and the limit for an item is {_MAX_LEVELS}'
                 )
             if source and len(levels) > 2 and any(isinstance(level, str) for level in levels):
                 table = (
@@ -102,11 +102,13 @@ class ItemResponseDefinition(LikelihoodDefinition):
         return layout
 
     def model(self, layout: Layout) -> ItemModel:
-        sizes = np.array([len(levels or ()) for _, levels in layout.schema.columns])
-        if sizes.min() < 2:
+        n_levels = np.array([len(levels or ()) for _, levels in layout.schema.columns])
+        if n_levels.min() < 2:
             raise ValueError("each item needs two levels or more")
         is_held = "slopes_" in self.held, "intercepts_" in self.held
-        return ItemModel(sizes, layout.prior, equal_slopes=bool(self.equal_slopes), is_held=is_held)
+        return ItemModel(
+            n_levels, layout.prior, equal_slopes=bool(self.equal_slopes), is_held=is_held
+        )
 
     def build_problem(
         self, data: Dataset, layout: Layout, given: UserStart, pool: Pool
@@ -114,18 +116,18 @@ class ItemResponseDefinition(LikelihoodDefinition):
         if len(given.values) != 1:
             return None
         model = self.model(layout)
-        shapes = {"slopes_": model.d, "intercepts_": len(model.owners)}
+        lengths = {"slopes_": model.d, "intercepts_": len(model.owners)}
         model.given = {
-            name[:-1]: checked_array(name, own, (shapes[name],))
-            for name, own in given.values.items()
+            name[:-1]: checked_array(name, value, (lengths[name],))
+            for name, value in given.values.items()
         }
         return Problem(model, layout)
 
     def export(self, layout: Layout, model: Fittable, params: Params) -> Attributes:
-        """The trait points the way that most of the slopes do."""
-        is_turned = params.slopes.sum() < 0 and "slopes_" not in self.held
+        """Export the parameters, with the trait's sign chosen so that free slopes sum to 0 or more."""
+        is_flipped = params.slopes.sum() < 0 and "slopes_" not in self.held
         return {
-            "slopes_": -params.slopes if is_turned else params.slopes,
+            "slopes_": -params.slopes if is_flipped else params.slopes,
             "intercepts_": params.intercepts,
         }
 
@@ -148,16 +150,19 @@ class ItemResponseDefinition(LikelihoodDefinition):
 
     def warnings(self, data: Dataset, problem: Problem, result: Result[Params]) -> Iterator[str]:
         slopes = self.export(problem.layout, problem.model, result.params)["slopes_"]
-        if against := [
+        if reversed_items := [
             name for name, slope in zip(data.schema.names, slopes, strict=True) if slope < -0.3
         ]:
-            yield f"{quoted(against)}: higher answers go with a lower trait; the scale may be reversed"
+            yield f"{quoted(reversed_items)}: higher answers go with a lower trait; the scale may be reversed"
 
     def grid(self, layout: Layout) -> Grid:
         return {"equal_slopes": [False, True]}
 
     def implied_layout(self, given: Attributes) -> Layout:
-        """Without `levels_`, every item has as many, numbered from 0."""
+        """Infer the layout from the attributes of a model that has no table.
+
+        Without `levels_`, all the items have the same number of levels, numbered from 0.
+        """
         d, n_steps = (length_along(given, (name,), 0, 1) for name in _ATTRIBUTES)
         levels = given.get("levels_", {})
         names = column_names({NAMES: [*levels]} if levels and NAMES not in given else given, d)
@@ -179,14 +184,18 @@ class ItemResponseDefinition(LikelihoodDefinition):
             else "Two-parameter logistic"
         )
         slopes = fit.array("slopes_")
-        steps = np.split(_difficulties(fit), (model.sizes - 1).cumsum()[:-1])
+        difficulties_by_item = np.split(_difficulties(fit), (model.sizes - 1).cumsum()[:-1])
         rows = [
             [
                 name,
                 f"{slope:z.2f}",
-                ", ".join(f"{step:z.2f}" for step in own) if abs(slope) > _FLAT else "-",
+                ", ".join(f"{step:z.2f}" for step in difficulties)
+                if abs(slope) > _FLAT_SLOPE
+                else "-",
             ]
-            for name, slope, own in zip(names[:_SHOWN], slopes, steps, strict=False)
+            for name, slope, difficulties in zip(
+                names[:_MAX_ITEMS_SHOWN], slopes, difficulties_by_item, strict=False
+            )
         ]
         notes = [
             (
@@ -194,15 +203,17 @@ class ItemResponseDefinition(LikelihoodDefinition):
                 "difficulty, half of the persons answer above that step."
             )
         ]
-        notes += [f"These are the first {_SHOWN} of {len(names):,} items."] * (len(names) > _SHOWN)
-        best = (
+        notes += [f"These are the first {_MAX_ITEMS_SHOWN} of {len(names):,} items."] * (
+            len(names) > _MAX_ITEMS_SHOWN
+        )
+        steepest_note = (
             ""
             if self.equal_slopes
             else f" It shows most in {listed([names[a] for a in np.argsort(-np.abs(slopes))[:3]])}."
         )
         return Description(
             f"{kind} model",
-            f"One hidden trait lies behind the answers to {count(len(names), 'item')}.{best}",
+            f"One hidden trait lies behind the answers to {count(len(names), 'item')}.{steepest_note}",
             tables=[Section("Items", ["", "slope", "difficulty"], rows, notes)],
             figures=[Figure.CURVES],
             fields={"equal_slopes": bool(self.equal_slopes)},
@@ -210,6 +221,7 @@ class ItemResponseDefinition(LikelihoodDefinition):
 
 
 def _difficulties(fit: Fit) -> Array:
+    """For each step of each item, the trait at which half of the persons answer above it."""
     with np.errstate(divide="ignore", invalid="ignore"):
         return np.asarray(
             -fit.array("intercepts_") / fit.array("slopes_")[cast(ItemModel, fit.model).owners]

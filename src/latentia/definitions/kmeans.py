@@ -1,4 +1,4 @@
-"""`KMeans`."""
+"""The definition of `KMeans`."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
@@ -85,41 +85,49 @@ class KMeansDefinition(Definition):
         return super().learn_layout(data, pool)
 
     def _scale(self, layout: Layout) -> Array | None:
+        """What each column is divided by to standardize it, or None without `standardize`."""
         deviation = layout.profile.deviation
         return np.where(deviation > 0, deviation, 1.0) if self.standardize else None
 
-    def _measure(self, layout: Layout) -> Callable[[Batch], Batch]:
+    def _to_euclidean(self, layout: Layout) -> Callable[[Batch], Batch]:
+        """The function that maps a batch into the space where distances are Euclidean."""
         return partial(measured, scale=self._scale(layout), cosine=self.metric == "cosine")
 
     def training_rows(self, data: Dataset, layout: Layout, pool: Pool) -> Rows:
         if self.metric == "euclidean" and not self.standardize:
             return data.counted
         key = "measured", self.metric, self.standardize
-        return cached(data.counted, key, lambda rows: mapped(rows, self._measure(layout)))
+        return cached(data.counted, key, lambda rows: mapped(rows, self._to_euclidean(layout)))
 
-    def model(self, layout: Layout, like: Batch | None = None, plain_rows: int = 0) -> ClusterModel:
-        """`like` is some of the training rows, which tell what a pass will cost."""
+    def model(
+        self, layout: Layout, sample: Batch | None = None, plain_rows: int = 0
+    ) -> ClusterModel:
+        """Build the model. `sample` is some training rows, from which it estimates a pass's cost.
+
+        `plain_rows` is the table's length if the kernel for small tables may search it, or else 0.
+        """
         d = len(layout.families)
         scale = self._scale(layout)
         cosine = self.metric == "cosine"
         deviations = layout.profile.deviation / (1.0 if scale is None else scale)
         variance = 1 / d if cosine else float(np.mean(deviations**2))
         options = {"seeding": self._seeding(), "cosine": cosine, "fixed": bool(self.held)}
-        shift = 0.0 if self.tol == "auto" else self.tol * variance
+        shift_tolerance = 0.0 if self.tol == "auto" else self.tol * variance
         return ClusterModel(
             self.k,
-            like or Batch(np.zeros((1, d))),
+            sample or Batch(np.zeros((1, d))),
             scale,
-            shift=shift,
+            shift=shift_tolerance,
             plain_rows=plain_rows,
             **options,
         )
 
     def _seeding(self) -> Seeding:
+        """The function that picks starting centres, according to `init` and `effort`."""
         if not callable(init := self.init):
             is_random = isinstance(init, str) and init == "random"
-            usual = geometry.seed if self.effort == "thorough" else geometry.seed_quickly
-            return geometry.random_rows if is_random else usual
+            default = geometry.seed if self.effort == "thorough" else geometry.seed_quickly
+            return geometry.random_rows if is_random else default
 
         def by_user(sample: Batch, k: int, rng: np.random.Generator) -> Array:
             centres = init(sample.X, k, random_state=np.random.RandomState(rng.integers(2**32)))
@@ -128,16 +136,18 @@ class KMeansDefinition(Definition):
         return by_user
 
     def export(self, layout: Layout, model: Fittable, params: Params) -> Attributes:
-        own = cast(ClusterModel, model)
-        return {_CENTRES: (params * own.units).astype(own.dtype)}
+        kmeans = cast(ClusterModel, model)
+        return {_CENTRES: (params * kmeans.units).astype(kmeans.dtype)}
 
     def restore(self, layout: Layout, attributes: Attributes) -> tuple[ClusterModel, Params]:
         model = self.model(layout, Batch((centres := attributes[_CENTRES])[:1]))
         return model, geometry.dense(centres) / model.units
 
-    def starting_values(self, layout: Layout, own: Attributes, previous: Fit | None) -> Attributes:
+    def starting_values(
+        self, layout: Layout, user_values: Attributes, previous: Fit | None
+    ) -> Attributes:
         has_centres = not isinstance(self.init, str) and not callable(self.init)
-        return super().starting_values(layout, own, previous) or (
+        return super().starting_values(layout, user_values, previous) or (
             {_CENTRES: self.init} if has_centres else {}
         )
 
@@ -148,27 +158,29 @@ class KMeansDefinition(Definition):
             and rows.labels is None
             and not layout.profile.missing.any()
         )
-        is_usual = (
+        has_default_options = (
             self.effort == "auto"
             and self.metric == "euclidean"
             and self._seeding() is geometry.seed_quickly
         )
-        model = self.model(layout, rows, len(data.counted) * (is_plain and is_usual))
+        model = self.model(layout, rows, len(data.counted) * (is_plain and has_default_options))
         k = self.k
         centres = None
         if given.assignment is not None:
             cost = model.engine_hints.cost._replace(row=30.0 * model.d)
-            groups = Executor(mapped(given.assignment, self._measure(layout)), pool, cost)
+            assigned_rows = Executor(
+                mapped(given.assignment, self._to_euclidean(layout)), pool, cost
+            )
             origin = model.conform(np.tile(layout.profile.mean / model.units, (k, 1)))
-            table = groups.total(lambda b: model.sums_of(origin, b, np.asarray(b.labels)))
-            centres = KMeansModel(k, rows, cosine=model.cosine).m_step(origin, Sums(table, 0))
+            sums = assigned_rows.total(lambda b: model.sums_of(origin, b, np.asarray(b.labels)))
+            centres = KMeansModel(k, rows, cosine=model.cosine).m_step(origin, Sums(sums, 0))
         elif given.values:
             values = checked_array("the starting centres", given.values[_CENTRES], (k, model.d))
             centres = model.conform(values / model.units)
         return Problem(model, layout, centres, centres is not None or callable(self.init))
 
     def finish_fit(self, fit: Fit, rows: Rows, pool: Pool) -> Fit:
-        """Label the rows against the centres as they are shown, which float32 has rounded."""
+        """Label the rows by the exported centres, which may have been rounded to float32."""
         if not isinstance(rows, Batch) or fit.training is None:
             return fit
         model = self.model(fit.layout, head(rows))
@@ -205,17 +217,19 @@ class KMeansDefinition(Definition):
 
     def describe(self, fit: Fit, errors: Attributes | None = None) -> Description:
         centres = fit.array(_CENTRES).astype(float)
-        spreads = fit.layout.profile.deviation
-        traits = [
-            ColumnProfile(name, a, centres[:, a], None, None, spreads[a], self.metric)
+        deviations = fit.layout.profile.deviation
+        profiles = [
+            ColumnProfile(name, a, centres[:, a], None, None, deviations[a], self.metric)
             for a, name in enumerate(fit.layout.schema.names)
         ]
         distances = "cosine distances" if self.metric == "cosine" else "squared distances"
-        units = ", on standardized columns" if self.standardize else ""
+        scale_note = ", on standardized columns" if self.standardize else ""
         return Description(
             f"K-means with {count(self.k, 'group')}" + " (cosine)" * (self.metric == "cosine"),
             similar_rows(fit),
-            groups=groups_of(fit, traits, []),
+            groups=groups_of(fit, profiles, []),
             figures=[Figure.SCATTER, Figure.PROFILES],
-            loss=Loss("inertia", f"the sum of the rows' {distances} from their centres{units}"),
+            loss=Loss(
+                "inertia", f"the sum of the rows' {distances} from their centres{scale_note}"
+            ),
         )

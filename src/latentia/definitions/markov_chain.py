@@ -1,4 +1,4 @@
-"""What the definitions share whose components follow a Markov chain."""
+"""The base of the definitions whose states follow a Markov chain."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -32,21 +32,28 @@ from latentia.models.covariate_transitions import CovariateTransitions, Logits
 from latentia.models.markov import MarkovModel, check_reachable
 from latentia.models.transitions import Transitions, long_run_shares
 
-_BEGINNINGS = {name: name for name in ("free", "stationary")}
-INITIAL = options.INITIAL._replace(choices=_BEGINNINGS)
+_INITIAL_CHOICES = {name: name for name in ("free", "stationary")}
+INITIAL = options.INITIAL._replace(choices=_INITIAL_CHOICES)
 _STATE = (Axis.COMPONENT,)
-_FIRST = Attribute("chance at the start", Range.PROBABILITY, _STATE, can_fix=True)
-_MOVES = Attribute("chance of going", Range.PROBABILITY, 2 * _STATE, can_fix=True, joiner="to")
-_ODDS = Attribute(
+_STARTPROB = Attribute("chance at the start", Range.PROBABILITY, _STATE, can_fix=True)
+_TRANSMAT = Attribute("chance of going", Range.PROBABILITY, 2 * _STATE, can_fix=True, joiner="to")
+_LOG_ODDS = Attribute(
     "log odds at zero of going", Range.FREE, 2 * _STATE, can_fix=True, joiner="to", is_effect=True
 )
-_LOGIT = "transition_coef_", "transition_intercept_"
-_REVIVED = 1e-7  # a fitted zero starts a warm fit here: it costs nothing, and EM can leave it
-_ROWS_A_TRANSITION = 20  # with fewer, many that can happen are never seen
+_LOGIT_NAMES = "transition_coef_", "transition_intercept_"
+# A warm start raises fitted zeros to this probability: it costs nothing, and EM can move off it.
+_WARM_START_FLOOR = 1e-7
+_ROWS_PER_TRANSITION = 20  # with fewer, many possible transitions are never seen
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class ChainDefinition(ComponentDefinition):
+    """A model whose hidden states follow a Markov chain.
+
+    The chain's probabilities are one (k + 1, k) array: the transition matrix, and then the
+    probabilities of the first state.
+    """
+
     noun = "state"
 
     n_components: int = 2
@@ -55,94 +62,107 @@ class ChainDefinition(ComponentDefinition):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        check_choice("initial", self.initial, _BEGINNINGS)
+        check_choice("initial", self.initial, _INITIAL_CHOICES)
 
     @property
     def chain_attributes(self) -> dict[str, Attribute]:
-        """Those that follow from the others are for the covariates' means."""
-        first, moves = _FIRST, _MOVES
+        """The fitted attributes of the chain.
+
+        The optional ones follow from the others, and are evaluated at the covariates' means.
+        """
+        startprob, transmat = _STARTPROB, _TRANSMAT
         if self.initial == "stationary":
-            first = first._replace(can_fix=False, is_optional=True)
+            startprob = startprob._replace(can_fix=False, is_optional=True)
         if not column_list(self.covariates):
-            return {"startprob_": first, "transmat_": moves}
-        slopes = _ODDS._replace(
-            noun="log odds ratio of going", axes=(*_ODDS.axes, self.driving_axis)
+            return {"startprob_": startprob, "transmat_": transmat}
+        slopes = _LOG_ODDS._replace(
+            noun="log odds ratio of going", axes=(*_LOG_ODDS.axes, self.driving_axis)
         )
-        moves = moves._replace(can_fix=False, is_optional=True)
+        transmat = transmat._replace(can_fix=False, is_optional=True)
         return {
-            "startprob_": first,
-            "transmat_": moves,
-            **dict(zip(_LOGIT, (slopes, _ODDS), strict=True)),
+            "startprob_": startprob,
+            "transmat_": transmat,
+            **dict(zip(_LOGIT_NAMES, (slopes, _LOG_ODDS), strict=True)),
         }
 
     @property
     def driving_axis(self) -> Axis:
-        """That of the covariates' terms."""
+        """The axis that names the terms of the transitions' covariates."""
         return Axis.TERM
 
     @property
     def mixing_names(self) -> tuple[str, ...]:
-        return tuple(name for name, own in self.chain_attributes.items() if not own.is_optional)
+        return tuple(
+            name for name, declared in self.chain_attributes.items() if not declared.is_optional
+        )
 
-    def _driving(self, layout: Layout) -> Design | None:
+    def _covariate_design(self, layout: Layout) -> Design | None:
         return layout.designs.get(self.driving_axis)
 
     def _allowed(self, layout: Layout) -> Array:
-        """Which transitions, and then which first states, the user's zeros leave."""
+        """A (k + 1, k) mask of the transitions and first states that the user did not set to 0."""
         if not layout.zeros:
             return np.ones((self.k + 1, self.k), bool)
         zeros = np.vstack([layout.zeros["transmat_"], layout.zeros["startprob_"]])
         return np.asarray(checked_array("the zeros", zeros, (self.k + 1, self.k)) == 0)
 
     def chain(self, layout: Layout) -> Transitions:
-        if len(self.held & {*_LOGIT}) == 1:
+        """Build the model of the transitions, with or without covariates."""
+        if len(self.held & {*_LOGIT_NAMES}) == 1:
             raise ValueError(
                 "the transitions' coefficients and intercepts can only be fixed together"
             )
-        moves = not self.held & {"transmat_", *_LOGIT}
-        shared = (
+        fits_transitions = not self.held & {"transmat_", *_LOGIT_NAMES}
+        arguments = (
             self._allowed(layout),
-            np.array([*[moves] * self.k, "startprob_" not in self.held]),
+            np.array([*[fits_transitions] * self.k, "startprob_" not in self.held]),
             layout.prior,
         )
-        if design := self._driving(layout):
-            return CovariateTransitions(*shared, design, is_stationary=self.initial == "stationary")
-        return Transitions(*shared, is_stationary=self.initial == "stationary")
+        if design := self._covariate_design(layout):
+            return CovariateTransitions(
+                *arguments, design, is_stationary=self.initial == "stationary"
+            )
+        return Transitions(*arguments, is_stationary=self.initial == "stationary")
 
-    def _chances(self, given: Attributes, otherwise: Array) -> Array:
-        chances = otherwise.astype(np.float64)
+    def _probabilities(self, given: Attributes, fallback: Array) -> Array:
+        """The chain's (k + 1, k) probabilities. `fallback` supplies those that are not given."""
+        probabilities = fallback.astype(np.float64)
         k = self.k
         names = given.keys() & self.mixing_names
         if "transmat_" in names:
-            chances[:-1] = checked_shares("each line of transmat_", given["transmat_"], (k, k))
+            probabilities[:-1] = checked_shares(
+                "each line of transmat_", given["transmat_"], (k, k)
+            )
         if "startprob_" in names:
-            chances[-1] = checked_shares("startprob_", given["startprob_"], (k,))
-        return chances
+            probabilities[-1] = checked_shares("startprob_", given["startprob_"], (k,))
+        return probabilities
 
-    def mixing(self, layout: Layout, given: Attributes, otherwise: Any) -> Any:
+    def mixing(self, layout: Layout, given: Attributes, fallback: Any) -> Any:
         chain = self.chain(layout)
         k = self.k
-        chances = chain.completed(self._chances(given, chain.typical(otherwise)))
-        if (design := self._driving(layout)) is None:
-            return chances
-        defaults = self.export_chain(layout, otherwise)
+        probabilities = chain.completed(self._probabilities(given, chain.typical(fallback)))
+        if (design := self._covariate_design(layout)) is None:
+            return probabilities
+        defaults = self.export_chain(layout, fallback)
         slopes, intercepts = (
             checked_array(name, given.get(name, defaults[name]), defaults[name].shape)
-            for name in _LOGIT
+            for name in _LOGIT_NAMES
         )
-        odds = design.restore(slopes.reshape(k * k, -1), intercepts.ravel()).reshape(k, k, -1)
-        return Logits(chances[-1], odds - np.einsum("iia->ia", odds)[:, None])
+        log_odds = design.restore(slopes.reshape(k * k, -1), intercepts.ravel()).reshape(k, k, -1)
+        return Logits(probabilities[-1], log_odds - np.einsum("iia->ia", log_odds)[:, None])
 
     def export_chain(self, layout: Layout, mixing: Any) -> dict[str, Tree]:
-        found = _by_attribute(self.chain(layout).typical(mixing))
+        attributes = _by_attribute(self.chain(layout).typical(mixing))
         k = self.k
-        if design := self._driving(layout):
+        if design := self._covariate_design(layout):
             slopes, intercepts = design.export(mixing.odds.reshape(k * k, -1))
-            found |= zip(_LOGIT, (slopes.reshape(k, k, -1), intercepts.reshape(k, k)), strict=True)
-        return found
+            attributes |= zip(
+                _LOGIT_NAMES, (slopes.reshape(k, k, -1), intercepts.reshape(k, k)), strict=True
+            )
+        return attributes
 
     def derived(self, fit: Fit) -> Mapping[str, Callable[[], object]]:
-        design = self._driving(fit.layout)
+        design = self._covariate_design(fit.layout)
         return {
             **super().derived(fit),
             **({"covariate_names_": lambda: [*design.names]} if design else {}),
@@ -152,15 +172,19 @@ class ChainDefinition(ComponentDefinition):
         super().check_rows(layout, rows)
         check_reachable(self._allowed(layout), rows)
 
-    def starting_values(self, layout: Layout, own: Attributes, previous: Fit | None) -> Attributes:
-        given = super().starting_values(layout, own, previous)
+    def starting_values(
+        self, layout: Layout, user_values: Attributes, previous: Fit | None
+    ) -> Attributes:
+        values = super().starting_values(layout, user_values, previous)
         if previous is None or previous.definition.k != self.k:
-            return given
+            return values
         allowed = self._allowed(previous.layout)
-        chances = np.maximum(self._chances(previous.attributes, allowed), _REVIVED * allowed)
-        revived = _by_attribute(chances / chances.sum(axis=1, keepdims=True))
-        names = (revived.keys() & self.mixing_names) - self.held - own.keys()
-        return {**given, **{name: revived[name] for name in names}}
+        probabilities = np.maximum(
+            self._probabilities(previous.attributes, allowed), _WARM_START_FLOOR * allowed
+        )
+        floored = _by_attribute(probabilities / probabilities.sum(axis=1, keepdims=True))
+        names = (floored.keys() & self.mixing_names) - self.held - user_values.keys()
+        return {**values, **{name: floored[name] for name in names}}
 
     def first_prior(self, data: Dataset, pool: Pool, *, is_started: bool) -> Prior:
         prior = super().first_prior(data, pool, is_started=is_started)
@@ -168,11 +192,12 @@ class ChainDefinition(ComponentDefinition):
             return prior
         return prior._replace(
             first_state=float(data.n_persons(pool) < ROWS_NEEDED * self.k),
-            transitions=float(not is_started and prior.n_rows < _ROWS_A_TRANSITION * self.k**2),
+            transitions=float(not is_started and prior.n_rows < _ROWS_PER_TRANSITION * self.k**2),
         )
 
     def with_zeros(self, layout: Layout, given: Attributes) -> Layout:
-        zeros = self._chances(given, np.ones((self.k + 1, self.k))) == 0
+        """Record in the layout which given probabilities are zero, so that they stay zero."""
+        zeros = self._probabilities(given, np.ones((self.k + 1, self.k))) == 0
         return replace(layout, zeros=_by_attribute(zeros)) if zeros.any() else layout
 
     def build_problem(self, data: Dataset, layout: Layout, given: UserStart, pool: Pool) -> Problem:
@@ -201,31 +226,40 @@ class ChainDefinition(ComponentDefinition):
         return long_run_shares(attributes["startprob_"], attributes["transmat_"])
 
     def with_named_covariates(self, given: Attributes) -> tuple[Self, Attributes]:
+        """Make the `covariates` option and `covariate_names_` agree. The attribute comes first."""
         if covariates := list(given.get("covariate_names_", column_list(self.covariates))):
             given = {**given, "covariate_names_": covariates}
-        elif given.keys() & _LOGIT:
+        elif given.keys() & _LOGIT_NAMES:
             raise ValueError("covariate_names_ must say which columns the coefficients are for")
         return self.with_options({"covariates": covariates or None}), given
 
     def chain_tables(self, fit: Fit, errors: Attributes | None) -> list[Section]:
-        design = self._driving(fit.layout)
-        driven = [_odds_ratios(fit, design.names, errors)] if design and self.k > 1 else []
-        return [_transitions(fit, " The covariates are at their means." if design else ""), *driven]
+        design = self._covariate_design(fit.layout)
+        odds_ratios = (
+            [_odds_ratio_table(fit, design.names, errors)] if design and self.k > 1 else []
+        )
+        return [
+            _transition_table(fit, " The covariates are at their means." if design else ""),
+            *odds_ratios,
+        ]
 
 
 def _by_attribute(mixing: Array) -> dict[str, Tree]:
+    """Split a (k + 1, k) array into `startprob_` and `transmat_`."""
     return {"startprob_": mixing[-1].copy(), "transmat_": mixing[:-1].copy()}
 
 
-def _transitions(fit: Fit, remark: str) -> Section:
-    moves = fit.array("transmat_")
-    first = fit.array("startprob_")
+def _transition_table(fit: Fit, remark: str) -> Section:
+    transmat = fit.array("transmat_")
+    startprob = fit.array("startprob_")
     titles = fit.titles
     rows = []
-    for j, share in enumerate(long_run_shares(first, moves)):
-        leaving = np.delete(moves[j], j).sum()
+    for j, share in enumerate(long_run_shares(startprob, transmat)):
+        leaving = np.delete(transmat[j], j).sum()
         stay = number(1 / leaving, 10.0) if leaving > 1e-12 else "for good"
-        rows.append([titles[j], *map(percent, moves[j]), stay, percent(share), percent(first[j])])
+        rows.append(
+            [titles[j], *map(percent, transmat[j]), stay, percent(share), percent(startprob[j])]
+        )
     header = ["from", *(f"to {title}" for title in titles), "stay", "long run", "at the start"]
     note = (
         'Each line gives the chances of the next row\'s state. "Stay" is how many rows a visit '
@@ -234,12 +268,12 @@ def _transitions(fit: Fit, remark: str) -> Section:
     return Section("Transitions", header, rows, [note + remark])
 
 
-def _odds_ratios(fit: Fit, terms: Sequence[str], errors: Attributes | None) -> Section:
+def _odds_ratio_table(fit: Fit, terms: Sequence[str], errors: Attributes | None) -> Section:
     titles = fit.titles
     rows = [
         [
             f"{titles[i]} to {titles[j]}",
-            *(odds_ratio(fit, errors, _LOGIT[0], (i, j, t)) for t in range(len(terms))),
+            *(odds_ratio(fit, errors, _LOGIT_NAMES[0], (i, j, t)) for t in range(len(terms))),
         ]
         for i, j in np.argwhere(~np.eye(len(titles), dtype=bool)).tolist()
     ]

@@ -1,4 +1,4 @@
-"""`Mixture`: a family for each column, and weights or a logit in covariates."""
+"""The definition of `Mixture`: a family for each column, mixed by weights or a covariate logit."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -29,7 +29,7 @@ from latentia.fitting.options import ARCSINH, CENSORING, DEVICE, LABELS, WEIGHTE
 from latentia.models.mixing import Logit, Proportions
 from latentia.models.mixture import MixtureModel
 
-_LOGIT = {
+_LOGIT_ATTRIBUTES = {
     "covariate_coef_": Attribute(
         "log odds ratio",
         Range.FREE,
@@ -73,16 +73,19 @@ class MixtureDefinition(ColumnFamiliesDefinition):
 
     @property
     def mixing_names(self) -> tuple[str, ...]:
-        return tuple(_LOGIT) if column_list(self.covariates) else ("weights_",)
+        return tuple(_LOGIT_ATTRIBUTES) if column_list(self.covariates) else ("weights_",)
 
     @property
     def attributes(self) -> Mapping[str, Attribute]:
-        """With covariates, the weights are no parameters, but each row's chances averaged."""
+        """The fitted attributes that hold the parameters.
+
+        With covariates, `weights_` is not a parameter, but the mean of the rows' probabilities.
+        """
         if not column_list(self.covariates):
             return {"weights_": SHARES, "distributions_": DISTRIBUTIONS}
         return {
             "weights_": SHARES._replace(can_fix=False, is_optional=True),
-            **_LOGIT,
+            **_LOGIT_ATTRIBUTES,
             "distributions_": DISTRIBUTIONS,
         }
 
@@ -112,25 +115,25 @@ class MixtureDefinition(ColumnFamiliesDefinition):
             mixing = Logit(self.n_groups, layout.design, fixed=bool(held))
         return MixtureModel(self.k, self.emissions(layout, self.k), mixing)
 
-    def mixing(self, layout: Layout, given: Attributes, otherwise: Any) -> Any:
+    def mixing(self, layout: Layout, given: Attributes, fallback: Any) -> Any:
         if (design := layout.design) is None:
-            return super().mixing(layout, given, otherwise)
+            return super().mixing(layout, given, fallback)
         slopes, intercepts = (
             checked_array(name, given.get(name, default), default.shape)
-            for name, default in zip(_LOGIT, design.export(otherwise), strict=True)
+            for name, default in zip(_LOGIT_ATTRIBUTES, design.export(fallback), strict=True)
         )
-        odds = design.restore(slopes, intercepts)
-        return np.asarray(odds - odds[0])
+        log_odds = design.restore(slopes, intercepts)
+        return np.asarray(log_odds - log_odds[0])
 
     def export(self, layout: Layout, model: Fittable, params: Params) -> Attributes:
-        own = cast(MixtureModel, model)
+        mixture = cast(MixtureModel, model)
         logit = (
-            dict(zip(_LOGIT, layout.design.export(params.mixing), strict=True))
+            dict(zip(_LOGIT_ATTRIBUTES, layout.design.export(params.mixing), strict=True))
             if layout.design
             else {}
         )
-        distributions = own.emissions.export(params.components)
-        return {"weights_": own.usual_shares(params), **logit, "distributions_": distributions}
+        distributions = mixture.emissions.export(params.components)
+        return {"weights_": mixture.usual_shares(params), **logit, "distributions_": distributions}
 
     def finish_fit(self, fit: Fit, rows: Rows, pool: Pool) -> Fit:
         return (
@@ -155,7 +158,7 @@ class MixtureDefinition(ColumnFamiliesDefinition):
     def completed(self, given: Attributes) -> tuple[Self, Attributes]:
         if covariates := list(given.get("covariate_names_", column_list(self.covariates))):
             given = {**given, "covariate_names_": covariates}
-        elif given.keys() & _LOGIT.keys():
+        elif given.keys() & _LOGIT_ATTRIBUTES.keys():
             raise ValueError("covariate_names_ must say which columns the coefficients are for")
         definition, given = super().completed(given)
         return definition.with_options({"covariates": covariates or None}), given
@@ -172,17 +175,19 @@ class MixtureDefinition(ColumnFamiliesDefinition):
             )
 
     def describe(self, fit: Fit, errors: Attributes | None = None) -> Description:
-        found = describe_components(fit, "Mixture of", self.covariance_type)
+        description = describe_components(fit, "Mixture of", self.covariance_type)
         if (design := fit.layout.design) is None:
-            return found
-        tables = [_odds_ratios(fit, design.names, errors)] if self.n_groups > 1 else []
+            return description
+        tables = [_odds_ratio_table(fit, design.names, errors)] if self.n_groups > 1 else []
         return replace(
-            found, tables=tables, fields={**found.fields, "covariate_names": design.names}
+            description,
+            tables=tables,
+            fields={**description.fields, "covariate_names": design.names},
         )
 
 
-def _odds_ratios(fit: Fit, terms: Sequence[str], errors: Attributes | None) -> Section:
-    first, *others = [*fit.titles, "outliers"][: fit.definition.n_groups]
+def _odds_ratio_table(fit: Fit, terms: Sequence[str], errors: Attributes | None) -> Section:
+    reference, *others = [*fit.titles, "outliers"][: fit.definition.n_groups]
     rows = [
         [
             name,
@@ -191,7 +196,7 @@ def _odds_ratios(fit: Fit, terms: Sequence[str], errors: Attributes | None) -> S
         for t, name in enumerate(terms)
     ]
     note = (
-        f"One more unit of a covariate multiplies the odds of each group against {first} by "
+        f"One more unit of a covariate multiplies the odds of each group against {reference} by "
         f"this, so 1 is no effect.{levels_note(fit)}"
     )
     intervals = " In brackets, 95% intervals." if errors else ""

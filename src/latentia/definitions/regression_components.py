@@ -1,4 +1,4 @@
-"""What the definitions share whose components are regressions of a target on the columns."""
+"""The base of the definitions whose components are regressions of a target on the columns."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -59,7 +59,7 @@ SHARING = (
     ),
     Flag("shared-variance", "shared_variance", "Give every group the same variance."),
 )
-_PARTS = {
+_REGRESSION_ATTRIBUTES = {
     "coef_": Attribute(
         "coefficient", Range.FREE, (Axis.COMPONENT, Axis.TERM), can_fix=True, is_effect=True
     ),
@@ -68,7 +68,7 @@ _PARTS = {
     ),
     "scale_": Attribute("deviation of the errors", Range.POSITIVE, (Axis.COMPONENT,), can_fix=True),
 }
-_WORDS = {  # for the regression, and for what its coefficients change
+_FAMILY_WORDS = {  # the kind of regression, and what its coefficients change
     "gaussian": ("linear", "{}"),
     "poisson": ("Poisson", "the log of the mean of {}"),
     "zero_inflated_poisson": (
@@ -77,11 +77,13 @@ _WORDS = {  # for the regression, and for what its coefficients change
     ),
     "binomial": ("logistic", "the log odds of {}"),
 }
-_MARKS = 3  # on one card
+_TERMS_PER_CARD = 3
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class RegressionDefinition(ComponentDefinition):
+    """A model in which each component has its own linear or generalized linear regression."""
+
     default_max_size = 5
     takes_text = True
     kinds: ClassVar[Sequence[str]] = KINDS
@@ -100,10 +102,13 @@ class RegressionDefinition(ComponentDefinition):
     @property
     def parts(self) -> Mapping[str, Attribute]:
         """The regressions' attributes, in the order of their distribution's fields."""
-        return _PARTS
+        return _REGRESSION_ATTRIBUTES
 
     def used_columns(self, schema: Schema) -> tuple[Array, Array | None]:
-        """Those of the regressions, and those of any second design."""
+        """The indices of the predictors, and those of a second design's columns or None.
+
+        The second design holds the covariates of the transitions, or of the zero inflation.
+        """
         return np.arange(len(schema.columns)), None
 
     def make_family(self, layout: Layout, block: Block, design: Design, form: Form) -> Regression:
@@ -136,13 +141,13 @@ class RegressionDefinition(ComponentDefinition):
             scan = data.scan(pool)
             d = len(schema.columns)
             profile = survey(scan.over(mapped(rows, with_target)), [*schema.names, "y", "trials"])
-            design = Design.learn(scan, schema.columns, first, profile.mean)
-            other = (
+            design = Design.learn(scan, schema.columns, predictors, profile.mean)
+            covariate_design = (
                 None
-                if second is None
+                if covariates is None
                 else design
-                if np.array_equal(first, second)
-                else Design.learn(scan, schema.columns, second, profile.mean)
+                if np.array_equal(predictors, covariates)
+                else Design.learn(scan, schema.columns, covariates, profile.mean)
             )
             target = profile.of(np.arange(d, d + 2))
             return Layout(
@@ -152,13 +157,19 @@ class RegressionDefinition(ComponentDefinition):
                 {},
                 design,
                 target,
-                covariates=other,
+                covariates=covariate_design,
             )
 
-        first, second = self.used_columns(data.schema)
+        predictors, covariates = self.used_columns(data.schema)
         return cached(
             data.counted,
-            ("regression", self.family, *first, None, *([-1] if second is None else second)),
+            (
+                "regression",
+                self.family,
+                *predictors,
+                None,
+                *([-1] if covariates is None else covariates),
+            ),
             learn,
         )
 
@@ -197,7 +208,7 @@ class RegressionDefinition(ComponentDefinition):
     def warnings(self, data: Dataset, problem: Problem, result: Result[Params]) -> Iterator[str]:
         yield from super().warnings(data, problem, result)
         family = cast(Regressions, problem.model).family
-        if family.is_gaussian or self.held & _PARTS.keys():
+        if family.is_gaussian or self.held & _REGRESSION_ATTRIBUTES.keys():
             return
         p = family.design.width
         blocks = (
@@ -211,10 +222,10 @@ class RegressionDefinition(ComponentDefinition):
                 f"{quoted(dict.fromkeys(terms))}, so a coefficient has no finite best value; those "
                 "shown are where the fit stopped"
             )
-        is_alone = head(data.counted).heads is None
+        has_single_rows = head(data.counted).heads is None
         if (
             self.family == "binomial"
-            and is_alone
+            and has_single_rows
             and family.profile.high[1] < (needed := 2 * self.k - 1)
         ):
             yield (
@@ -228,32 +239,44 @@ class RegressionDefinition(ComponentDefinition):
         return self, {"scale_": np.ones(length_along(given, ("coef_",), 0, 2)), **given}
 
     def implied_layout(self, given: Attributes) -> Layout:
-        """Unless the columns are named, any that are only covariates come last."""
+        """Infer the layout from the attributes of a model that has no table.
+
+        Unless the columns are named, any that are only covariates come last.
+        """
         terms = column_names(
             {NAMES: given["term_names_"]} if "term_names_" in given else {},
             length_along(given, ("coef_",), 1, 2),
         )
-        own = [*dict.fromkeys([*terms, *given.get("covariate_names_", ())])]
-        names = column_names({NAMES: given.get(NAMES, own)}, len(given.get(NAMES, own)))
-        if len(names) != len(own) or ("term_names_" in given and {*names} != {*own}):
+        implied_names = [*dict.fromkeys([*terms, *given.get("covariate_names_", ())])]
+        names = column_names(
+            {NAMES: given.get(NAMES, implied_names)}, len(given.get(NAMES, implied_names))
+        )
+        if len(names) != len(implied_names) or (
+            "term_names_" in given and {*names} != {*implied_names}
+        ):
             raise ValueError("each term must be a column of numbers; code a category as 0 and 1")
         schema = Schema(
-            tuple(map(Column, names)), NAMES in given or names != column_names({}, len(own))
+            tuple(map(Column, names)),
+            NAMES in given or names != column_names({}, len(implied_names)),
         )
-        design, other = (
+        design, covariate_design = (
             None if used is None else Design.plain(schema.columns, used)
             for used in self.used_columns(schema)
         )
-        layout = Layout.neutral(schema, (PREDICTOR,) * len(own))
+        layout = Layout.neutral(schema, (PREDICTOR,) * len(implied_names))
         return replace(
-            layout, design=design, covariates=other, target=Profile.implied(np.zeros(2), np.ones(2))
+            layout,
+            design=design,
+            covariates=covariate_design,
+            target=Profile.implied(np.zeros(2), np.ones(2)),
         )
 
     @property
     def kind_in_words(self) -> str:
-        return f"{_WORDS[self.family][0]} regression"
+        return f"{_FAMILY_WORDS[self.family][0]} regression"
 
     def table(self, fit: Fit) -> Section:
+        """The summary's table of coefficients, with a column for each component."""
         shared = [
             fit.layout.schema.names[a] if a >= 0 else INTERCEPT
             for a in positions("shared", self.shared, fit.layout.schema, INTERCEPT)
@@ -266,29 +289,37 @@ class RegressionDefinition(ComponentDefinition):
             lines.append(("deviation of the errors", fit.array("scale_")))
         note = (
             "A predictor's line is the change in "
-            f"{_WORDS[self.family][1].format(target_of(fit))} for one more unit of it."
+            f"{_FAMILY_WORDS[self.family][1].format(target_of(fit))} for one more unit of it."
         )
-        more = (
+        shared_note = (
             f" Every {self.noun} has the same for {quoted(shared)}."
             if shared and self.k > 1
             else ""
         )
-        return by_group(fit, "Regressions", lines, note + levels_note(fit) + more)
+        return by_group(fit, "Regressions", lines, note + levels_note(fit) + shared_note)
 
     def cards(self, fit: Fit, shares: Array, unit: str = "rows") -> list[Card]:
+        """A card for each component, with its share of the `unit` and its first slopes."""
         return [
             Card(
                 title,
                 f"{percent(share)} of {unit}",
-                self._slopes(target_of(fit), terms_of(fit), line),
+                self._slopes_in_words(target_of(fit), terms_of(fit), slopes),
             )
-            for title, share, line in zip(fit.titles, shares, fit.array("coef_"), strict=True)
+            for title, share, slopes in zip(fit.titles, shares, fit.array("coef_"), strict=True)
         ]
 
-    def _slopes(self, target: str, terms: list[str], slopes: Array) -> list[tuple[str, str]]:
-        """The first terms, each with the change for one more unit. A log link's is in percent."""
+    def _slopes_in_words(
+        self, target: str, terms: list[str], slopes: Array
+    ) -> list[tuple[str, str]]:
+        """Describe the first nonzero slopes, each as the target's change when its term rises by 1.
+
+        With a log or logit link, the change is in percent.
+        """
         marks = []
-        for name, slope in [pair for pair in zip(terms, slopes, strict=True) if pair[1]][:_MARKS]:
+        for name, slope in [pair for pair in zip(terms, slopes, strict=True) if pair[1]][
+            :_TERMS_PER_CARD
+        ]:
             verb, sign = ("rises", "+") if slope > 0 else ("falls", "")
             change = sign + number(slope)
             if self.family != "gaussian":
@@ -300,6 +331,7 @@ class RegressionDefinition(ComponentDefinition):
 
 
 def by_group(fit: Fit, title: str, lines: Sequence[tuple[str, Array]], note: str) -> Section:
+    """A table with a column for each group. Each of `lines` is a name and the groups' values."""
     rows = [
         [name, *(number(v, np.abs(values).max() / 10) for v in values)] for name, values in lines
     ]
@@ -314,13 +346,16 @@ def target_of(fit: Fit) -> str:
     return fit.notes.roles.get(TARGET.flag, "the target")
 
 
-def positions(option: str, given: object, schema: Schema, *others: str) -> Array:
-    """Of the columns that an option names, in the table's order. Each of `others` is -1."""
+def positions(option: str, value: object, schema: Schema, *extra_names: str) -> Array:
+    """The sorted indices of the columns that an option names.
+
+    `extra_names`, such as "intercept", are accepted too, and have the index -1.
+    """
     names = schema.names
-    found = set[int]()
-    for column in column_list(given):
+    indices = set[int]()
+    for column in column_list(value):
         if isinstance(column, int | np.integer) and 0 <= column < len(names):
             column = names[column]
-        check_choice(f"column in {option}", column, [*names, *others])
-        found.add(-1 if column in others else names.index(str(column)))
-    return np.array(sorted(found), np.intp)
+        check_choice(f"column in {option}", column, [*names, *extra_names])
+        indices.add(-1 if column in extra_names else names.index(str(column)))
+    return np.array(sorted(indices), np.intp)

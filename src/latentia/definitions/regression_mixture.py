@@ -1,4 +1,4 @@
-"""`RegressionMixture`: groups that each have their own regression of a target on the columns."""
+"""The definition of `RegressionMixture`, in which each component has its own regression."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -45,24 +45,24 @@ from latentia.models.regression import GrowthModel, RegressionModel, Regressions
 PERSONS = PerRow(
     "groups", Role.GROUP, "person", "For regression: whose each row is. A person has one group."
 )
-_INFLATED = "zero_inflated_poisson"
-_ODDS = Attribute(
+_ZERO_INFLATED = "zero_inflated_poisson"
+_ZERO_LOG_ODDS = Attribute(
     "log odds at zero of a sure zero", Range.FREE, (Axis.COMPONENT,), can_fix=True, is_effect=True
 )
-_ZEROS = {
-    "zero_coef_": _ODDS._replace(
+_ZERO_ATTRIBUTES = {
+    "zero_coef_": _ZERO_LOG_ODDS._replace(
         noun="log odds ratio of a sure zero", axes=(Axis.COMPONENT, Axis.COVARIATE), joiner="for"
     ),
-    "zero_intercept_": _ODDS,
+    "zero_intercept_": _ZERO_LOG_ODDS,
 }
-_EFFECTS = Attribute(
+_RANDOM_COVARIANCE = Attribute(
     "variance",
     Range.COVARIANCE,
     (Axis.COMPONENT, Axis.INNER, Axis.INNER),
     can_fix=True,
     joiner="between persons of",
 )
-_MOST_EFFECTS = 20  # a step costs the fourth power of this
+_MAX_RANDOM_EFFECTS = 20  # the cost of a step grows as the fourth power of their number
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -96,13 +96,19 @@ class RegressionMixtureDefinition(RegressionDefinition):
         super().__post_init__()
         if column_list(self.random_effects) and self.family != "gaussian":
             raise ValueError('random_effects need family="gaussian"')
-        if column_list(self.zero_covariates) and self.family != _INFLATED:
-            raise ValueError(f'zero_covariates need family="{_INFLATED}"')
+        if column_list(self.zero_covariates) and self.family != _ZERO_INFLATED:
+            raise ValueError(f'zero_covariates need family="{_ZERO_INFLATED}"')
 
     @property
     def parts(self) -> Mapping[str, Attribute]:
-        effects = {"random_covariance_": _EFFECTS} if column_list(self.random_effects) else {}
-        return {**super().parts, **effects, **(_ZEROS if self.family == _INFLATED else {})}
+        effects = (
+            {"random_covariance_": _RANDOM_COVARIANCE} if column_list(self.random_effects) else {}
+        )
+        return {
+            **super().parts,
+            **effects,
+            **(_ZERO_ATTRIBUTES if self.family == _ZERO_INFLATED else {}),
+        }
 
     @property
     def attributes(self) -> Mapping[str, Attribute]:
@@ -110,35 +116,35 @@ class RegressionMixtureDefinition(RegressionDefinition):
 
     def used_columns(self, schema: Schema) -> tuple[Array, Array | None]:
         zeros = positions("zero_covariates", self.zero_covariates, schema)
-        return super().used_columns(schema)[0], zeros if self.family == _INFLATED else None
+        return super().used_columns(schema)[0], zeros if self.family == _ZERO_INFLATED else None
 
-    def _effects(self, layout: Layout) -> Effects:
+    def _random_effect_terms(self, layout: Layout) -> Effects:
         used = positions("random_effects", self.random_effects, layout.schema, INTERCEPT)
         effects = Effects.of(
             Design.plain(layout.schema.columns, used[used >= 0]), -1 in used, layout.profile
         )
-        if len(effects.names) > _MOST_EFFECTS:
+        if len(effects.names) > _MAX_RANDOM_EFFECTS:
             raise ValueError(
-                f"random_effects make {len(effects.names):,} terms, and the limit is {_MOST_EFFECTS}"
+                f"random_effects make {len(effects.names):,} terms, and the limit is {_MAX_RANDOM_EFFECTS}"
             )
         return effects
 
     def axis_names(self, layout: Layout) -> Mapping[Axis, Sequence[str]]:
-        return {Axis.INNER: self._effects(layout).names}
+        return {Axis.INNER: self._random_effect_terms(layout).names}
 
     def transform_names(self, layout: Layout) -> list[str]:
-        return [f"effect_{name}" for name in self._effects(layout).names]
+        return [f"effect_{name}" for name in self._random_effect_terms(layout).names]
 
     def make_family(self, layout: Layout, block: Block, design: Design, form: Form) -> Regression:
         if column_list(self.random_effects):
-            return MixedRegression(block, design, form, self._effects(layout))
+            return MixedRegression(block, design, form, self._random_effect_terms(layout))
         if layout.covariates:
             return ZeroRegression(block, design, form, layout.covariates)
         return Regression(block, design, form)
 
     def model(self, layout: Layout) -> RegressionModel:
-        kind = GrowthModel if column_list(self.random_effects) else RegressionModel
-        return kind(
+        model_class = GrowthModel if column_list(self.random_effects) else RegressionModel
+        return model_class(
             self.k, self.emissions(layout), Proportions(self.k, fixed="weights_" in self.held)
         )
 
@@ -157,22 +163,22 @@ class RegressionMixtureDefinition(RegressionDefinition):
         return {"weights_": params.mixing, **self.export_parts(model, params)}
 
     def derived(self, fit: Fit) -> Mapping[str, Callable[[], object]]:
-        own = dict(super().derived(fit))
+        getters = dict(super().derived(fit))
         if zeros := fit.layout.covariates:
-            own["zero_names_"] = lambda: [*zeros.names]
+            getters["zero_names_"] = lambda: [*zeros.names]
         if column_list(self.random_effects):
-            own["random_names_"] = lambda: self._effects(fit.layout).names
-        return own
+            getters["random_names_"] = lambda: self._random_effect_terms(fit.layout).names
+        return getters
 
     def completed(self, given: Attributes) -> tuple[Self, Attributes]:
         implied = {"zero_covariates": "zero_names_", "random_effects": "random_names_"}
         options: dict[str, object] = {
             key: [*given[name]] for key, name in implied.items() if name in given
         }
-        own = self.with_options(
-            options | ({"family": _INFLATED} if "zero_intercept_" in given else {})
+        definition = self.with_options(
+            options | ({"family": _ZERO_INFLATED} if "zero_intercept_" in given else {})
         )
-        return RegressionDefinition.completed(own, given)
+        return RegressionDefinition.completed(definition, given)
 
     def warnings(self, data: Dataset, problem: Problem, result: Result[Params]) -> Iterator[str]:
         yield from super().warnings(data, problem, result)
@@ -197,7 +203,7 @@ class RegressionMixtureDefinition(RegressionDefinition):
     def describe(self, fit: Fit, errors: Attributes | None = None) -> Description:
         weights = fit.array("weights_")
         shares = np.asarray(fit.shares)
-        are_persons = (
+        has_persons = (
             PERSONS.flag in fit.notes.roles
             or bool(column_list(self.random_effects))
             or not np.allclose(weights, shares, atol=0.005)
@@ -209,15 +215,16 @@ class RegressionMixtureDefinition(RegressionDefinition):
             title,
             f"The {fit.rows_in_words} fall into {self.k} groups, each with its own rule "
             f"for {target_of(fit)}.",
-            ["All the rows of a person are in one group."] * (are_persons and self.k > 1),
-            Groups(shares if are_persons else weights),
-            [self.table(fit), *self._tables(fit)],
-            self.cards(fit, weights, "persons" if are_persons else "rows"),
+            ["All the rows of a person are in one group."] * (has_persons and self.k > 1),
+            Groups(shares if has_persons else weights),
+            [self.table(fit), *self._extra_tables(fit)],
+            self.cards(fit, weights, "persons" if has_persons else "rows"),
             [Figure.LINES],
             fields={"term_names": terms_of(fit)},
         )
 
-    def _tables(self, fit: Fit) -> Iterator[Section]:
+    def _extra_tables(self, fit: Fit) -> Iterator[Section]:
+        """Yield the summary's tables of the zero inflation and of the random effects, if any."""
         if zeros := fit.layout.covariates:
             lines = [
                 (INTERCEPT, fit.array("zero_intercept_")),
@@ -230,14 +237,17 @@ class RegressionMixtureDefinition(RegressionDefinition):
                 "A line is the change in the log odds that a row can only be 0.",
             )
         if column_list(self.random_effects):
-            names = self._effects(fit.layout).names
-            matrices = fit.array("random_covariance_")
-            sizes = np.sqrt(np.einsum("jaa->aj", matrices))
-            lines = [(f"deviation of {name}", own) for name, own in zip(names, sizes, strict=True)]
+            names = self._random_effect_terms(fit.layout).names
+            covariances = fit.array("random_covariance_")
+            deviations = np.sqrt(np.einsum("jaa->aj", covariances))
+            lines = [
+                (f"deviation of {name}", values)
+                for name, values in zip(names, deviations, strict=True)
+            ]
             lines += [
                 (
                     f"correlation of {names[a]} and {names[b]}",
-                    matrices[:, a, b] / (sizes[a] * sizes[b] + 1e-300),
+                    covariances[:, a, b] / (deviations[a] * deviations[b] + 1e-300),
                 )
                 for a, b in zip(*np.triu_indices(len(names), 1), strict=True)
             ]

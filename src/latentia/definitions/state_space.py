@@ -1,4 +1,4 @@
-"""`StateSpace`."""
+"""The definition of `StateSpace`, the linear Gaussian state-space model."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -34,8 +34,8 @@ from latentia.models.dynamics.parameterization import (
     Parameterization,
 )
 
-_BEGINNINGS = {name: name for name in ("stationary", "diffuse")}
-_NOISES = {name: name for name in ("diagonal", "full")}
+_INITIAL_CHOICES = {name: name for name in ("stationary", "diffuse")}
+_NOISE_TYPES = {name: name for name in ("diagonal", "full")}
 _STATE, _COLUMN = (Axis.COMPONENT,), (Axis.COLUMN,)
 _MATRICES = {
     MOVES: Attribute("carry-over", Range.FREE, 2 * _STATE, joiner="from", is_effect=True),
@@ -50,11 +50,9 @@ _MATRICES = {
         "variance", Range.COVARIANCE, (Axis.INNER, Axis.INNER), joiner="at the start of"
     ),
 }
-_MOST_STATES, _MOST_COLUMNS = (
-    40,
-    2000,
-)  # a row keeps states squared numbers, and the noise is a matrix
-_SHOWN = 40  # columns
+# Memory limits both: each row keeps a (k, k) matrix, and the observation covariance is (d, d).
+_MAX_STATES, _MAX_COLUMNS = 40, 2000
+_MAX_COLUMNS_SHOWN = 40
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -62,7 +60,7 @@ class StateSpaceDefinition(LikelihoodDefinition):
     name, command, noun = "StateSpace", "statespace", "state"
     default_max_size = 4
     per_row = *WEIGHTED, SEQUENCES
-    flags = INITIAL._replace(choices=_BEGINNINGS), NOISE_TYPE._replace(choices=_NOISES)
+    flags = INITIAL._replace(choices=_INITIAL_CHOICES), NOISE_TYPE._replace(choices=_NOISE_TYPES)
     extra_attributes = FIRST
     degenerate_message = (
         "some columns follow exactly from the others, so the likelihood means little; "
@@ -75,12 +73,12 @@ class StateSpaceDefinition(LikelihoodDefinition):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        check_choice("initial", self.initial, [*_BEGINNINGS, "known"])
-        check_choice("noise type", self.noise_type, _NOISES)
+        check_choice("initial", self.initial, [*_INITIAL_CHOICES, "known"])
+        check_choice("noise type", self.noise_type, _NOISE_TYPES)
         check_choice("solver for a state space", self.solver, ("auto", "plain", "squarem"))
-        if self.k > _MOST_STATES:
+        if self.k > _MAX_STATES:
             raise ValueError(
-                f"n_components is {self.k:,}, and the limit for a state space is {_MOST_STATES}"
+                f"n_components is {self.k:,}, and the limit for a state space is {_MAX_STATES}"
             )
 
     @property
@@ -92,9 +90,9 @@ class StateSpaceDefinition(LikelihoodDefinition):
         return {Axis.INNER: [f"state {j}" for j in range(self.k)]}
 
     def learn_layout(self, data: Dataset, pool: Pool) -> Layout:
-        if (d := len(data.families)) > _MOST_COLUMNS:
+        if (d := len(data.families)) > _MAX_COLUMNS:
             raise ValueError(
-                f"the table has {d:,} columns, and the limit for a state space is {_MOST_COLUMNS:,}"
+                f"the table has {d:,} columns, and the limit for a state space is {_MAX_COLUMNS:,}"
             )
         layout = super().learn_layout(data, pool)
         if not layout.profile.spread.all():
@@ -105,7 +103,7 @@ class StateSpaceDefinition(LikelihoodDefinition):
             raise ValueError("every sequence has one row, so there are no dynamics to fit")
         return layout
 
-    def _frame(self, layout: Layout) -> Parameterization:
+    def _parameterization(self, layout: Layout) -> Parameterization:
         return Parameterization(
             self.k,
             layout.profile,
@@ -114,17 +112,20 @@ class StateSpaceDefinition(LikelihoodDefinition):
             is_full=self.noise_type == "full",
         )
 
-    def _holding(self, layout: Layout, given: Attributes) -> Layout:
+    def _with_fixed_matrices(self, layout: Layout, given: Attributes) -> Layout:
+        """Store the matrices that are not fitted as the layout's constants."""
         if self.initial == "known" and not given.keys() >= {*FIRST}:
             raise ValueError(f'initial="known" needs {quoted(FIRST)} in start')
         held = {name: given[name] for name in self.attributes if name in self.held or name in FIRST}
-        return replace(layout, constants=self._frame(replace(layout, constants=held)).held)
+        return replace(
+            layout, constants=self._parameterization(replace(layout, constants=held)).held
+        )
 
     def model(self, layout: Layout) -> StateSpaceModel:
-        return StateSpaceModel(self._frame(layout), layout.prior, layout.schema.names)
+        return StateSpaceModel(self._parameterization(layout), layout.prior, layout.schema.names)
 
     def build_problem(self, data: Dataset, layout: Layout, given: UserStart, pool: Pool) -> Problem:
-        layout = self._holding(layout, given.values)
+        layout = self._with_fixed_matrices(layout, given.values)
         if given.values.keys() >= self.attributes.keys():
             model, params = self.restore(layout, given.values)
             return Problem(model, layout, params)
@@ -135,24 +136,24 @@ class StateSpaceDefinition(LikelihoodDefinition):
         return cast(StateSpaceModel, model).frame.shown(params)
 
     def restore(self, layout: Layout, attributes: Attributes) -> tuple[StateSpaceModel, Params]:
-        model = self.model(self._holding(layout, attributes))
+        model = self.model(self._with_fixed_matrices(layout, attributes))
         blank = initial_state.Params(
             *np.zeros((2, self.k, self.k)), np.zeros((model.d, self.k + 1)), np.ones(model.d)
         )  # type: ignore[call-arg]
         return model, model.check(model.frame.with_given(blank, attributes))
 
     def derived(self, fit: Fit) -> Mapping[str, Callable[[], object]]:
-        def first(part: int) -> object:
+        def initial_moment(index: int) -> object:
             model = cast(StateSpaceModel, fit.model)
             return (
-                model.beginning.first(fit.params)[part]
-                * (model.frame.units, model.frame.squares)[part]
+                model.beginning.first(fit.params)[index]
+                * (model.frame.units, model.frame.squares)[index]
             )
 
         return (
             {}
             if self.initial == "known"
-            else {FIRST[0]: lambda: first(0), FIRST[1]: lambda: first(1)}
+            else {FIRST[0]: lambda: initial_moment(0), FIRST[1]: lambda: initial_moment(1)}
         )
 
     def warnings(self, data: Dataset, problem: Problem, result: Result[Params]) -> Iterator[str]:
@@ -175,8 +176,14 @@ class StateSpaceDefinition(LikelihoodDefinition):
         noise = given.get(NOISE, ())
         noise = np.diag(noise) if np.shape(noise) == (d,) else noise
         is_full = np.shape(noise) == (d, d) and np.triu(noise, 1).any()
-        own = self.with_options({"n_components": k} | ({"noise_type": "full"} if is_full else {}))
-        return own, {OFFSETS: np.zeros(d), **given, **({NOISE: noise} if NOISE in given else {})}
+        definition = self.with_options(
+            {"n_components": k} | ({"noise_type": "full"} if is_full else {})
+        )
+        return definition, {
+            OFFSETS: np.zeros(d),
+            **given,
+            **({NOISE: noise} if NOISE in given else {}),
+        }
 
     def implied_layout(self, given: Attributes) -> Layout:
         names = column_names(given, length_along(given, (LOADINGS,), 0, 2))
@@ -185,21 +192,22 @@ class StateSpaceDefinition(LikelihoodDefinition):
         )
 
     def moments(self, layout: Layout, attributes: Attributes) -> Moments:
-        loadings = attributes[LOADINGS]
+        observation_matrix = attributes[LOADINGS]
         mean = attributes.get(FIRST[0], np.zeros(self.k))
-        variances = np.diag(attributes[NOISE]) + (loadings @ attributes[SHOCKS] * loadings).sum(
-            axis=1
-        )
+        variances = np.diag(attributes[NOISE]) + (
+            observation_matrix @ attributes[SHOCKS] * observation_matrix
+        ).sum(axis=1)
         return Moments(
-            attributes[OFFSETS] + loadings @ mean, np.sqrt(np.where(variances > 0, variances, 1.0))
+            attributes[OFFSETS] + observation_matrix @ mean,
+            np.sqrt(np.where(variances > 0, variances, 1.0)),
         )
 
     def describe(self, fit: Fit, errors: Attributes | None = None) -> Description:
         names = fit.layout.schema.names
         radius = np.abs(np.linalg.eigvals(fit.array(MOVES))).max()
-        memory = "A shock never fades."
+        half_life_note = "A shock never fades."
         if radius < 1 - 1e-9:
-            memory = (
+            half_life_note = (
                 "The slowest shock fades to half in "
                 f"{number(np.log(0.5) / np.log(radius + 1e-300), 10.0)} rows."
             )
@@ -207,38 +215,41 @@ class StateSpaceDefinition(LikelihoodDefinition):
             f"State space with {count(self.k, 'state')} ({self.initial} start, {self.noise_type} noise)",
             f"{count(self.k, 'hidden state').capitalize()}, moving over time, "
             f"{'lies' if self.k == 1 else 'lie'} behind "
-            f"{count(len(names), 'noisy column')}. {memory}",
-            [memory],
-            tables=[_columns(fit), _dynamics(fit)],
+            f"{count(len(names), 'noisy column')}. {half_life_note}",
+            [half_life_note],
+            tables=[_observation_table(fit), _transition_table(fit)],
             figures=[Figure.SIGNAL],
         )
 
 
-def _columns(fit: Fit) -> Section:
+def _observation_table(fit: Fit) -> Section:
     names = fit.layout.schema.names
     noise = np.sqrt(np.diag(fit.array(NOISE)))
     rows = [
         [
             name,
-            *(number(value, np.abs(line).max() / 10) for value in line),
-            number(offset, own),
-            number(own),
+            *(number(value, np.abs(loadings).max() / 10) for value in loadings),
+            number(offset, deviation),
+            number(deviation),
         ]
-        for name, line, offset, own in zip(
-            names[:_SHOWN], fit.array(LOADINGS), fit.array(OFFSETS), noise, strict=False
+        for name, loadings, offset, deviation in zip(
+            names[:_MAX_COLUMNS_SHOWN], fit.array(LOADINGS), fit.array(OFFSETS), noise, strict=False
         )
     ]
     notes = [
         "A column is its offset, plus each state times its loading, plus noise with this standard deviation."
     ]
-    notes += [f"These are the first {_SHOWN} of {len(names):,} columns."] * (len(names) > _SHOWN)
+    notes += [f"These are the first {_MAX_COLUMNS_SHOWN} of {len(names):,} columns."] * (
+        len(names) > _MAX_COLUMNS_SHOWN
+    )
     return Section("Loadings", ["", *fit.titles, "offset", "noise"], rows, notes)
 
 
-def _dynamics(fit: Fit) -> Section:
+def _transition_table(fit: Fit) -> Section:
     lines = zip(fit.titles, fit.array(MOVES), np.sqrt(np.diag(fit.array(SHOCKS))), strict=True)
     rows = [
-        [title, *(f"{value:z.3f}" for value in line), number(shock)] for title, line, shock in lines
+        [title, *(f"{value:z.3f}" for value in coefficients), number(deviation)]
+        for title, coefficients, deviation in lines
     ]
     note = (
         "A state is these multiples of the states one row before, plus a shock with this "

@@ -1,4 +1,4 @@
-"""`SwitchingRegression`: regressions that follow a Markov chain."""
+"""The definition of `SwitchingRegression`, in which a Markov chain selects the regression."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -36,7 +36,7 @@ from latentia.models.regression import SwitchingModel
 class SwitchingRegressionDefinition(ChainDefinition, RegressionDefinition):
     name, command = "SwitchingRegression", "switching"
     default_max_size = 4
-    kinds = KINDS[:3]
+    kinds = KINDS[:3]  # all but the zero-inflated Poisson
     per_row = *WEIGHTED, LABELS, SEQUENCES, TARGET, TRIALS, OFFSET
     flags = *SHARING, INITIAL
     reading_options = ("family",)
@@ -51,10 +51,10 @@ class SwitchingRegressionDefinition(ChainDefinition, RegressionDefinition):
         return {**self.chain_attributes, **self.parts}
 
     def used_columns(self, schema: Schema) -> tuple[Array, Array | None]:
-        driving = positions("covariates", self.covariates, schema)
+        covariates = positions("covariates", self.covariates, schema)
         return np.setdiff1d(
-            np.arange(len(schema.columns)), driving
-        ), driving if driving.size else None
+            np.arange(len(schema.columns)), covariates
+        ), covariates if covariates.size else None
 
     def model(self, layout: Layout) -> SwitchingModel:
         return SwitchingModel(self.k, self.emissions(layout), self.chain(layout))
@@ -63,8 +63,8 @@ class SwitchingRegressionDefinition(ChainDefinition, RegressionDefinition):
         return {**self.export_chain(layout, params.mixing), **self.export_parts(model, params)}
 
     def completed(self, given: Attributes) -> tuple[Self, Attributes]:
-        own, given = self.with_named_covariates(given)
-        return RegressionDefinition.completed(own, given)
+        definition, given = self.with_named_covariates(given)
+        return RegressionDefinition.completed(definition, given)
 
     def implied_layout(self, given: Attributes) -> Layout:
         return self.with_zeros(super().implied_layout(given), given)

@@ -1,1 +1,1 @@
-"""The scikit-learn face: check input, build a model, call the engine."""
+"""The scikit-learn estimators and the public functions. They forward to the layers below."""

@@ -1,4 +1,7 @@
-"""An estimator and its `Fit`. The fitted attributes are the truth, and the `Fit` follows them."""
+"""Keeps an estimator's fitted attributes and its `Fit` in step.
+
+The attributes are the source of truth: if the user changes one, the `Fit` is rebuilt.
+"""
 
 import contextlib
 import copy
@@ -20,43 +23,50 @@ from latentia.fitting.saved_state import common_attributes
 
 DEFINITIONS: dict[type, type[Definition]] = {}  # by estimator class
 
-_KEY = "_kept"
-_EAGER = 4096  # numbers in a model's parameters; a larger one shows each when it is first read
-_CONTROLS = [option.name for option in fields(Definition)]  # a fitted model follows these at once
+_FIT_KEY = "_kept"  # where an estimator's `__dict__` holds its `_Kept`
+# A model whose parameters hold more numbers than this sets each attribute when it is first read.
+_MAX_EAGER_SIZE = 4096
+# Changes to these options, such as `n_jobs`, apply to a fitted model without another fit.
+_RUN_OPTIONS = [option.name for option in fields(Definition)]
 
 
 class _Kept(NamedTuple):
+    """What a fitted estimator stores besides its public attributes."""
+
     fit: Fit
-    shown: Mapping[str, object]  # a snapshot of each parameter that the user may hold
+    snapshots: Mapping[str, object]  # of each parameter attribute that the user may have changed
 
 
-def definition_class(kind: type) -> type[Definition]:
-    for parent in kind.__mro__:
+def definition_class(estimator_class: type) -> type[Definition]:
+    for parent in estimator_class.__mro__:
         if parent in DEFINITIONS:
             return DEFINITIONS[parent]
-    raise TypeError(f"{kind.__name__} is not a Latentia estimator")
+    raise TypeError(f"{estimator_class.__name__} is not a Latentia estimator")
 
 
 def definition_of(estimator: Any) -> Definition:
-    kind = definition_class(type(estimator))
-    return kind(**{option.name: getattr(estimator, option.name) for option in fields(kind)})
+    definition_type = definition_class(type(estimator))
+    return definition_type(
+        **{option.name: getattr(estimator, option.name) for option in fields(definition_type)}
+    )
 
 
 def set_fit(estimator: Any, fit: Fit) -> None:
-    """Make the fit the estimator's, in place of any other."""
+    """Store the fit on the estimator, and replace any fitted attributes that it had."""
     with unchanged_on_failure(estimator):
         state = vars(estimator)
         for name in [name for name in state if name.endswith("_")]:
             del state[name]
-        state |= common_attributes(fit) | {_KEY: _Kept(fit, {})}
-        growth = len(fit.layout.families) if fit.definition.keeps_diagonals else 1
-        if growth * sum(leaf.size for _, leaf in leaves_of(fit.attributes)) <= _EAGER:
-            for name, make in showable(estimator).items():
-                show(estimator, name, make)
+        state |= common_attributes(fit) | {_FIT_KEY: _Kept(fit, {})}
+        expansion = len(fit.layout.families) if fit.definition.keeps_diagonals else 1
+        if expansion * sum(leaf.size for _, leaf in leaves_of(fit.attributes)) <= _MAX_EAGER_SIZE:
+            for name, getter in showable(estimator).items():
+                show(estimator, name, getter)
 
 
 @contextlib.contextmanager
 def unchanged_on_failure(estimator: Any) -> Iterator[None]:
+    """Restore the estimator's state if the block raises."""
     before = dict(vars(estimator))
     try:
         yield
@@ -66,62 +76,70 @@ def unchanged_on_failure(estimator: Any) -> Iterator[None]:
 
 
 def showable(estimator: Any) -> dict[str, Callable[[], object]]:
-    """How to make each of the parameters, and each attribute that follows from them."""
-    if (kept := vars(estimator).get(_KEY)) is None:
+    """The functions that compute the parameter attributes and the derived ones, by name."""
+    if (kept := vars(estimator).get(_FIT_KEY)) is None:
         return {}
-    own = {name: partial(_copy_of, kept.fit, name) for name in kept.fit.attributes}
-    return {**own, **kept.fit.definition.derived(kept.fit)}
+    getters = {name: partial(_copy_of, kept.fit, name) for name in kept.fit.attributes}
+    return {**getters, **kept.fit.definition.derived(kept.fit)}
 
 
 def _copy_of(fit: Fit, name: str) -> object:
+    """A copy of one parameter attribute, in the shape that users see."""
     return expanded(fit.definition, fit.layout, {name: copy.deepcopy(fit.attributes[name])})[name]
 
 
-def show(estimator: Any, name: str, make: Callable[[], object]) -> object:
-    """What has not been shown cannot have been changed, so scoring need not compare it."""
+def show(estimator: Any, name: str, getter: Callable[[], object]) -> object:
+    """Compute a fitted attribute, set it on the estimator, and take a snapshot of a parameter.
+
+    An attribute that was never set cannot have been changed, so `fit_of` need not compare it.
+    """
     state = vars(estimator)
-    fit, shown = state[_KEY]
-    state[name] = value = make()
+    fit, snapshots = state[_FIT_KEY]
+    state[name] = value = getter()
     if name in fit.attributes:
-        state[_KEY] = _Kept(fit, {**shown, name: _snapshot(value)})
+        state[_FIT_KEY] = _Kept(fit, {**snapshots, name: _snapshot(value)})
     return value
 
 
 def is_fitted(estimator: Any) -> bool:
-    return any(name == _KEY or name.endswith("_") for name in vars(estimator))
+    return any(name == _FIT_KEY or name.endswith("_") for name in vars(estimator))
 
 
 def fit_of(estimator: Any) -> Fit:
-    """The kept fit, unless an attribute has been set, replaced or changed in place since."""
+    """The estimator's `Fit`, rebuilt first if an attribute was set, replaced or changed in place."""
     definition_class(type(estimator))
     state = vars(estimator)
     if not is_fitted(estimator):
         raise NotFittedError(f"this {type(estimator).__name__} is not fitted yet; call fit first")
-    before: _Kept | None = state.get(_KEY)
+    before: _Kept | None = state.get(_FIT_KEY)
     names = before.fit.attributes if before else definition_of(estimator).attributes
-    now = {name: _snapshot(state[name]) for name in names if name in state}
+    snapshots = {name: _snapshot(state[name]) for name in names if name in state}
     if before is None:
         definition = definition_of(estimator)
         fit = assemble(
             definition, {name: state[name] for name in accepted_names(definition) if name in state}
         )
         state |= common_attributes(fit)
-    elif now != before.shown:
-        fit = revise(before.fit, {**before.fit.attributes, **{name: state[name] for name in now}})
+    elif snapshots != before.snapshots:
+        fit = revise(
+            before.fit, {**before.fit.attributes, **{name: state[name] for name in snapshots}}
+        )
         for name in fit.definition.derived(fit):
             state.pop(name, None)
     else:
         fit = before.fit
-    if any(state[name] is not getattr(fit.definition, name) for name in _CONTROLS):
+    if any(state[name] is not getattr(fit.definition, name) for name in _RUN_OPTIONS):
         fit = replace(
-            fit, definition=fit.definition.with_options({name: state[name] for name in _CONTROLS})
+            fit,
+            definition=fit.definition.with_options({name: state[name] for name in _RUN_OPTIONS}),
         )
     if before is None or fit is not before.fit:
-        state[_KEY] = _Kept(fit, now)
+        state[_FIT_KEY] = _Kept(fit, snapshots)
     return fit
 
 
 def _snapshot(value: Any) -> object:
+    """A record of a value, which can be compared with `==` to detect a change."""
     if isinstance(value, np.ndarray):
         return value.shape, value.dtype, value.tobytes()
-    return {key: _snapshot(own) for key, own in branches(value).items()} or pickle.dumps(value)
+    return {key: _snapshot(child) for key, child in branches(value).items()} or pickle.dumps(value)

@@ -1,4 +1,4 @@
-"""The base of the estimators. They hold options and forward; `fitting` does the work."""
+"""The base class of the estimators, which hold options and leave the work to `fitting`."""
 
 import inspect
 import os
@@ -32,6 +32,7 @@ from latentia.fitting.solving import fit_table
 
 
 def warn(notices: Iterable[Notice], stacklevel: int = 2) -> None:
+    """Issue each notice as a Python warning."""
     for message, is_about_convergence in notices:
         warnings.warn(
             escape_controls(message),
@@ -40,29 +41,39 @@ def warn(notices: Iterable[Notice], stacklevel: int = 2) -> None:
         )
 
 
-def arguments_of(estimator: Any, y: Any, per_row: Mapping[str, Any], **more: Any) -> dict[str, Any]:
-    """The per-row arguments by name. As in scikit-learn, a target may be one column of a matrix."""
+def arguments_of(
+    estimator: Any, y: Any, per_row: Mapping[str, Any], **extra: Any
+) -> dict[str, Any]:
+    """Gather the per-row arguments by name. As in scikit-learn, y may be a one-column matrix."""
     has_target = definition_class(type(estimator)).argument(Role.TARGET) and not is_partitioned(y)
     if has_target and y is not None and not isinstance(y, str) and np.ndim(np.asarray(y)) == 2:
         y = column_or_1d(y, warn=True)
-    return {"y": y, **per_row, **more}
+    return {"y": y, **per_row, **extra}
 
 
-def _offer_routing(kind: type, definition: type[Definition]) -> None:
-    """scikit-learn routes the arguments in a method's signature, and must be told of those in `**per_row`."""
-    names = [own.name for own in definition.per_row if own.role not in (Role.TARGET, Role.WEIGHT)]
+def _declare_metadata_routing(estimator_class: type, definition: type[Definition]) -> None:
+    """Declare the arguments in `**per_row` to scikit-learn, which sees only those in a signature."""
+    names = [
+        argument.name
+        for argument in definition.per_row
+        if argument.role not in (Role.TARGET, Role.WEIGHT)
+    ]
     names += ["lengths"] if definition.argument(Role.SEQUENCE) else []
     for method in ("score", "predict", "predict_proba", "transform", "partial_fit"):
         if (
-            hasattr(kind, method)
-            and "per_row" in inspect.signature(getattr(kind, method)).parameters
+            hasattr(estimator_class, method)
+            and "per_row" in inspect.signature(getattr(estimator_class, method)).parameters
         ):
-            setattr(kind, f"_{kind.__name__}__metadata_request__{method}", dict.fromkeys(names))
+            setattr(
+                estimator_class,
+                f"_{estimator_class.__name__}__metadata_request__{method}",
+                dict.fromkeys(names),
+            )
 
 
 @dataclass(repr=False, eq=False)
 class Estimator(BaseEstimator):
-    """A subclass is a dataclass of its own options, and names its definition."""
+    """The base of the estimators. A subclass is a dataclass of options, and names its definition."""
 
     _: KW_ONLY
     effort: str = "auto"
@@ -79,7 +90,7 @@ class Estimator(BaseEstimator):
     def __init_subclass__(cls, definition: type[Definition] | None = None, **options: Any) -> None:
         if definition:
             DEFINITIONS[cls] = definition
-            _offer_routing(cls, definition)
+            _declare_metadata_routing(cls, definition)
         super().__init_subclass__(**options)
 
     def fit(
@@ -98,11 +109,11 @@ class Estimator(BaseEstimator):
             X: An array, a data frame, a Dask collection or a `scan`. NaN or null is a missing cell.
             y: Not used.
             sample_weight: How many copies each row counts as.
-            survey_weight: In its place, sampling weights, whose scale means nothing.
+            survey_weight: Sampling weights, in place of `sample_weight`. Their scale has no effect.
             labels: Known classes, -1 or missing where unknown.
-            start: A partition, one label a row, or a dict of starting values by fitted attribute.
+            start: An assignment (a label for each row), or a dict of starting values by fitted attribute.
 
-        With a frame, an argument with one value a row may be a column's name.
+        If X is a data frame, any argument with one value per row may be a column's name.
         """
         return self._fit(
             X,
@@ -122,7 +133,7 @@ class Estimator(BaseEstimator):
 
     @classmethod
     def from_parameters(cls, **attributes: Any) -> Self:
-        """A usable model from its fitted attributes, such as those of another library's fit.
+        """Build a usable model from fitted attributes, such as those of another library's fit.
 
         Sizes are inferred, and shapes and ranges are checked. The columns are named by
         `feature_names_in_`, if that is given.
@@ -142,8 +153,8 @@ class Estimator(BaseEstimator):
             array([0, 1])
         """
         estimator = cls(**{name: value for name, value in attributes.items() if name[-1] != "_"})
-        given = {name: value for name, value in attributes.items() if name[-1] == "_"}
-        fit = assemble(definition_of(estimator), given)
+        fitted_values = {name: value for name, value in attributes.items() if name[-1] == "_"}
+        fit = assemble(definition_of(estimator), fitted_values)
         set_fit(estimator.set_params(**fit.definition.options), fit)
         return estimator
 
@@ -159,8 +170,8 @@ class Estimator(BaseEstimator):
 
     def __getattr__(self, name: str) -> Any:
         is_public = name.endswith("_") and not name.startswith("_")
-        if is_public and (make := attributes.showable(self).get(name)):
-            return attributes.show(self, name, make)
+        if is_public and (getter := attributes.showable(self).get(name)):
+            return attributes.show(self, name, getter)
         raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
 
     def __dir__(self) -> list[str]:
@@ -173,6 +184,6 @@ class Estimator(BaseEstimator):
         tags = super().__sklearn_tags__()
         definition = definition_class(type(self))
         tags.input_tags.allow_nan = True
-        families = vars(self).get("families", "multinomial")  # the one that takes sparse rows
+        families = vars(self).get("families", "multinomial")  # only this family takes sparse rows
         tags.input_tags.sparse = definition.takes_sparse and families == "multinomial"
         return tags

@@ -1,4 +1,4 @@
-"""`BayesianGaussianMixture`."""
+"""The `BayesianGaussianMixture` estimator."""
 
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
@@ -20,40 +20,44 @@ class BayesianGaussianMixture(
     The options, the attributes and the default priors are scikit-learn's.
 
     Args:
-        n_components: The most Gaussians.
+        n_components: The maximum number of Gaussians.
         covariance_type: "full", "tied", "diag" or "spherical".
         weight_concentration_prior_type: "dirichlet_process" or "dirichlet_distribution".
-        weight_concentration_prior: More favours more components. By default 1 / `n_components`.
+        weight_concentration_prior: A larger value favours more components. By default
+            1 / `n_components`.
         mean_precision_prior: How many rows the prior on a mean counts as. By default 1.
-        mean_prior: By default the columns' means.
-        degrees_of_freedom_prior: Of the Wishart on a precision. By default the number of columns.
-        covariance_prior: Its inverse scale, shaped as one covariance. By default the columns' own.
-        reg_covar: Added to each variance, in the data's units. None is needed.
-        init_params: As for `GaussianMixture`.
-        effort: "auto" searches while that pays, "quick" runs one good start, and "thorough" is the
-            deepest search.
+        mean_prior: The centre of the prior on the means. By default the columns' means.
+        degrees_of_freedom_prior: The degrees of freedom of the Wishart prior on a precision matrix.
+            By default the number of columns.
+        covariance_prior: The inverse scale matrix of that Wishart prior, shaped as one covariance.
+            By default the columns' covariance.
+        reg_covar: An amount added to each variance, in the data's units. The fit does not need it.
+        init_params: How starts are made, as for `GaussianMixture`.
+        effort: How hard to search for the best optimum. "auto" searches while that is worth the time,
+            "quick" runs one good start, and "thorough" is the deepest search.
         n_init: A number runs exactly that many starts, in place of the search.
         solver: "auto" or "squarem" to extrapolate, or "plain".
         tol: "auto" stops when about 0.001 of total log-likelihood is left to gain. A number is the
-            least gain a row in one step, and 0 runs exactly `max_iter` steps.
-        max_iter: The most steps for one start.
+            smallest gain per row in one step, and 0 runs exactly `max_iter` steps.
+        max_iter: The maximum number of steps for one start.
         random_state: The seed of the starts and of `sample`.
         warm_start: Start from the last fit.
-        n_jobs: Threads; by default every core. The result does not depend on it.
+        n_jobs: The number of threads; by default every core. The result does not depend on it.
         verbose: "auto" shows progress after two seconds, on a terminal or in a notebook. 1 always
             shows it, and 0 never.
-        verbose_interval: Accepted for scikit-learn's sake. The bar redraws by the clock.
-        arcsinh: As for `GaussianMixture`.
+        verbose_interval: Ignored, and accepted for compatibility with scikit-learn. The progress bar
+            is redrawn at intervals of time.
+        arcsinh: A cofactor c, to model each measurement x as arcsinh(x / c), as is usual for cytometry.
         device: "cuda" runs the passes on a GPU, through PyTorch.
         fixed: Nothing can be fixed; use the priors.
 
     Attributes:
-        weights_: (k,) expected weights, falling unless a start or labels set the order.
-        counts_: (k,) expected rows, which are 0 for the components that are not needed.
-        means_: (k, d).
+        weights_: (k,) expected weights, largest first unless a start or labels set the order.
+        counts_: (k,) expected numbers of rows, which are 0 for the components that are not needed.
+        means_: (k, d) means of the components.
         covariances_: The inverses of the expected precisions, shaped as a `GaussianMixture`'s.
-        elbo_: The whole lower bound on the log evidence, which compares between fits.
-        lower_bound_: scikit-learn's, which leaves out constants that depend on the model.
+        elbo_: The complete lower bound on the log evidence, which can be compared between fits.
+        lower_bound_: scikit-learn's version of the bound, without the constants that depend on the model.
 
     Examples:
         >>> birds = lt.read("examples/penguins.csv").select([2, 3, 4, 5])
@@ -78,5 +82,5 @@ class BayesianGaussianMixture(
     device: str | None = None
 
     def sample(self, n_samples: int = 1) -> tuple[Array, Array]:
-        """New rows and their components, in the order of the components."""
+        """Draw new rows, sorted by component. Returns the rows and their components."""
         return prediction.sample(fit_of(self), n_samples)

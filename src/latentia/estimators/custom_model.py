@@ -1,4 +1,4 @@
-"""`em` fits any model, and the rest use its result."""
+"""The public functions for a model that the user writes: `em`, and those that use its result."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -42,15 +42,16 @@ def em(
         model: Anything with `initialize`, `e_step` and `m_step`.
         data: An array, a sparse matrix, a data frame, a Dask collection or a `scan`; or a
             `Batch` of one with weights. A flat array is one column, and text becomes codes.
-        groups: A label for each row, or a column's name. No batch parts the rows of a group.
-        start: Parameters to start from. They are run alone.
+        groups: A label for each row, or a column's name. Rows with the same label form a unit,
+            and always stay in one batch.
+        start: Parameters to start from. No other start is then run.
         n_init: How many starts to run; "auto" searches until they agree.
         solver: "plain", "squarem", "online", or "auto" for SQUAREM wherever it is safe.
         tol: "auto" stops when about 0.001 of log-likelihood is left to gain. A number is the
-            least gain a row in one step, and 0 runs exactly `max_iter` steps.
-        max_iter: The most steps for one start.
+            smallest gain per row in one step, and 0 runs exactly `max_iter` steps.
+        max_iter: The maximum number of steps for one start.
         random_state: The seed of the starts.
-        n_jobs: Threads. The result does not depend on it.
+        n_jobs: The number of threads. The result does not depend on it.
         callback: Called after each step with its `params`, `objective` and `n_iter`. With
             several starts, calls may come from several threads.
 
@@ -58,7 +59,7 @@ def em(
         The parameters, their objective, and how the fit went.
 
     Raises:
-        ValueError: If the table has to be cut, and the statistics of its parts do not add.
+        ValueError: If the table has to be split into batches, and their statistics do not add.
         ObjectiveDecreased: If a step lowers the objective by more than rounding.
 
     Examples:
@@ -86,6 +87,7 @@ def em(
 
 
 def rows_for(result: Result[Any], X: Any, groups: Any) -> Batch:
+    """Convert a table to a batch with the level codes of the fit, without its rows of weight 0."""
     return without_weightless(as_batch(X, groups, result.levels))
 
 
@@ -93,7 +95,7 @@ def posterior(result: Result[Any], X: Any) -> Any:
     """The probabilities of the hidden values, for the result of `em` on a `DiscreteModel`.
 
     Args:
-        result: That of `em`.
+        result: The result of `em`.
         X: A table in memory. Text gets the codes that it had in the fit.
 
     Returns:
@@ -120,12 +122,12 @@ def criteria(result: Result[Any], X: Any, *, groups: Any = None) -> dict[str, fl
     """The information criteria of the result of `em`.
 
     The free parameters are counted by how the M-step responds to reweighted rows, unless the model has an
-    attribute `n_parameters`. With `groups`, n is their number.
+    attribute `n_parameters`. With `groups`, the sample size is the number of units.
 
     Args:
-        result: That of `em`.
+        result: The result of `em`.
         X: The table that it was fitted on, in memory.
-        groups: As for `em`.
+        groups: The unit of each row, as for `em`.
 
     Returns:
         "log_likelihood", "n_parameters", "aic", "bic", "sabic" and "caic".
@@ -144,11 +146,11 @@ def criteria(result: Result[Any], X: Any, *, groups: Any = None) -> dict[str, fl
     if not isinstance(result, Result):
         raise TypeError("criteria takes the result of em; an estimator has bic and aic")
     rows = rows_for(result, X, groups)
-    size = custom_model.count_parameters(result.model, result.params, rows)
-    unit = row_weight(rows)
-    total = float(result.model.e_step(result.params, rows)[1])
+    n_parameters = custom_model.count_parameters(result.model, result.params, rows)
+    one_row_weight = row_weight(rows)
+    log_likelihood = float(result.model.e_step(result.params, rows)[1])
     weight = float(by_unit(rows, rows.weights)[1].sum())
-    found = fitted_criteria(total, size, weight, unit)
-    return {"log_likelihood": total, "n_parameters": size} | {
-        key: found[key] for key in found if key != "icl"
+    values = fitted_criteria(log_likelihood, n_parameters, weight, one_row_weight)
+    return {"log_likelihood": log_likelihood, "n_parameters": n_parameters} | {
+        key: values[key] for key in values if key != "icl"
     }

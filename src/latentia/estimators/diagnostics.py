@@ -1,4 +1,4 @@
-"""What a paper reports of a fit: its estimates, whether it fits, and what its classes go with."""
+"""The public functions for tables of estimates, checks of fit, and three-step analysis."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -14,7 +14,7 @@ from latentia.inference.tidy import as_table, estimates
 
 
 def tidy(fitted: Any, errors: Mapping[str, Any] | None = None) -> Any:
-    """Every estimate, one a row.
+    """List every estimate in a table, one in each row.
 
     Args:
         fitted: Any fitted estimator, or the result of `em`.
@@ -22,8 +22,8 @@ def tidy(fitted: Any, errors: Mapping[str, Any] | None = None) -> Any:
 
     Returns:
         An Arrow table of `parameter`, `component`, `term`, `estimate` and `std_error`; `lower` and `upper`,
-        a 95% interval; `p_value`, which is null where a test against zero means nothing; the `label` of
-        a summary; and a `note` on an estimate that has no error.
+        a 95% interval; `p_value`, which is null where a test against zero means nothing; `label`, the
+        estimate's name in a summary; and a `note` on an estimate that has no error.
 
     Examples:
         >>> birds = lt.read("examples/penguins.csv").select(["flipper_length_mm"])
@@ -37,7 +37,7 @@ def tidy(fitted: Any, errors: Mapping[str, Any] | None = None) -> Any:
 
 
 def diagnose(fitted: Any, X: Any, y: Any = None, **fit_params: Any) -> diagnosis.Diagnosis:
-    """Whether a model fits: how well it classifies, and what it leaves of the items' or columns' relations.
+    """Check a fit: how well it classifies, and which associations of columns it leaves unexplained.
 
     Args:
         fitted: A fitted estimator with a likelihood.
@@ -54,9 +54,9 @@ def diagnose(fitted: Any, X: Any, y: Any = None, **fit_params: Any) -> diagnosis
         array([[0.97, 0.03],
                [0.02, 0.98]])
     """
-    found = diagnosis.diagnose(fit_of(fitted), X, arguments_of(fitted, y, fit_params))
-    warn(map(Notice, found.notes))
-    return found
+    result = diagnosis.diagnose(fit_of(fitted), X, arguments_of(fitted, y, fit_params))
+    warn(map(Notice, result.notes))
+    return result
 
 
 def three_step(
@@ -71,19 +71,20 @@ def three_step(
     cluster: Any = None,
     **fit_params: Any,
 ) -> steps.ThreeStep:
-    """Relate the classes to variables that took no part in them, allowing for errors of assignment.
+    """Relate the classes to variables that were not in the fit, allowing for misclassification.
 
     Args:
         fitted: A fitted estimator with probabilities of classes.
         X: The table that it was fitted on, in memory. It may have further columns.
         y: Its target, if it has one.
         outcome: A column's name, or a value for each row. Numbers get a mean for each class, and text,
-            categories and truth values get shares.
-        covariates: In place of `outcome`, names of columns or a frame, for a logit of the class.
+            categories and booleans get shares.
+        covariates: Column names or a frame, to predict the class by a logit. Use this or `outcome`.
         method: "bch", which assumes nothing of an outcome's distribution, or "ml" for maximum likelihood.
-            By default, the first for an outcome and the second for covariates.
-        assignment: "modal" gives each row to its likeliest class, and "soft" shares it out.
-        cluster: As for `standard_errors`.
+            The default is "bch" for an outcome and "ml" for covariates.
+        assignment: "modal" gives each row to its likeliest class, and "soft" divides it among the
+            classes by their posterior probabilities.
+        cluster: The site of each row, as for `standard_errors`.
         **fit_params: Whatever else the fit took for each row, such as `survey_weight`.
 
     Returns:
@@ -96,7 +97,9 @@ def three_step(
         array([18.4, 15.3])
     """
     fit = fit_of(fitted)
-    second = steps.assign(fit, X, arguments_of(fitted, y, fit_params, cluster=cluster), assignment)
-    found = steps.three_step(second, table_of(fit.definition, X), outcome, covariates, method)
-    warn(map(Notice, found.notes))
-    return found
+    assigned = steps.assign(
+        fit, X, arguments_of(fitted, y, fit_params, cluster=cluster), assignment
+    )
+    result = steps.three_step(assigned, table_of(fit.definition, X), outcome, covariates, method)
+    warn(map(Notice, result.notes))
+    return result

@@ -1,4 +1,4 @@
-"""`FactorAnalysis`."""
+"""The `FactorAnalysis` estimator."""
 
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
@@ -25,36 +25,38 @@ class FactorAnalysis(
     Estimator,
     definition=FactorAnalysisDefinition,
 ):
-    """A few hidden normal factors that explain the correlations among many columns.
+    """Factor analysis: a few hidden normal factors explain the correlations among many columns.
 
     Args:
         n_components: How many factors.
-        noise_type: "diagonal" gives each column its own noise. "isotropic" gives all the same,
-            which is probabilistic PCA.
+        noise_type: "diagonal" gives each column its own noise. "isotropic" gives all columns the
+            same noise, which is probabilistic PCA.
         rotation: None, "varimax" or "oblimin".
-        standardize: For isotropic noise: hold it equal on standardized columns.
-        prior: "auto" has starts compete under a weak prior, and drops it where the data supports
-            that. None is maximum likelihood, and a number is a multiple of the prior's strength.
-        effort: "auto" searches while that pays, "quick" runs one good start, and "thorough" is the
-            deepest search.
+        standardize: Make isotropic noise equal on the standardized columns, not on the raw ones.
+        prior: "auto" compares starts under a weak prior, and then drops the prior if the data allow.
+            None is maximum likelihood, and a number is a multiple of the prior's strength.
+        effort: How hard to search for the best optimum. "auto" searches while that is worth the time,
+            "quick" runs one good start, and "thorough" is the deepest search.
         n_init: A number runs exactly that many starts, in place of the search.
         solver: "auto" or "squarem" to extrapolate, or "plain".
         tol: "auto" stops when about 0.001 of total log-likelihood is left to gain. A number is the
-            least gain a row in one step, and 0 runs exactly `max_iter` steps.
-        max_iter: The most steps for one start.
+            smallest gain per row in one step, and 0 runs exactly `max_iter` steps.
+        max_iter: The maximum number of steps for one start.
         random_state: The seed of the starts and of `sample`.
         warm_start: Start from the last fit.
-        n_jobs: Threads; by default every core. The result does not depend on it.
+        n_jobs: The number of threads; by default every core. The result does not depend on it.
         verbose: "auto" shows progress after two seconds, on a terminal or in a notebook. 1 always
             shows it, and 0 never.
-        fixed: Those of "components_", "noise_variance_" and "mean_" that keep their starting values.
+        fixed: The attributes that keep their starting values: any of "components_", "noise_variance_"
+            and "mean_".
 
     Attributes:
         components_: (k, d) loadings, in the table's units.
-        noise_variance_: (d,).
-        mean_: (d,).
-        factor_correlation_: (k, k); the identity unless the rotation is "oblimin".
-        log_likelihood_: The total over the training rows.
+        noise_variance_: (d,) noise variances.
+        mean_: (d,) means of the columns.
+        factor_correlation_: (k, k) correlations of the factors; the identity unless the rotation is
+            "oblimin".
+        log_likelihood_: The total log-likelihood of the training rows.
         prior_: The strength of the prior that the fit ended with; 0 is maximum likelihood.
 
     Examples:
@@ -77,7 +79,7 @@ class FactorAnalysis(
         return prediction.for_each_row(fit, X, {}, prediction.transformed, float, fit.definition.k)
 
     def sample(self, n_samples: int = 1) -> tuple[Array, Array]:
-        """New rows and their factors."""
+        """Draw new rows. Returns the rows and their factors."""
         rows, z = prediction.sample(fit := fit_of(self), n_samples)
         return rows, z @ np.linalg.cholesky(fit.array("factor_correlation_")).T
 
@@ -88,6 +90,7 @@ class FactorAnalysis(
 
     @property
     def _n_features_out(self) -> int:
-        if not self.__sklearn_is_fitted__():  # which scikit-learn finds out by asking for this
+        # scikit-learn tests whether the estimator is fitted by reading this attribute.
+        if not self.__sklearn_is_fitted__():
             raise AttributeError("_n_features_out")
         return fit_of(self).definition.k

@@ -1,4 +1,4 @@
-"""`FactorMixture`."""
+"""The `FactorMixture` estimator."""
 
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
@@ -22,28 +22,28 @@ class FactorMixture(
         n_components: How many groups.
         n_factors: How many factors each group has.
         shared_noise: Whether a column's noise is the same in every group.
-        prior: "auto" has starts compete under a weak prior, and drops it where the data supports
-            that. None is maximum likelihood, and a number is a multiple of the prior's strength.
-        effort: "auto" searches while that pays, "quick" runs one good start, and "thorough" is the
-            deepest search.
+        prior: "auto" compares starts under a weak prior, and then drops the prior if the data allow.
+            None is maximum likelihood, and a number is a multiple of the prior's strength.
+        effort: How hard to search for the best optimum. "auto" searches while that is worth the time,
+            "quick" runs one good start, and "thorough" is the deepest search.
         n_init: A number runs exactly that many starts, in place of the search.
         solver: "auto" or "squarem" to extrapolate, "plain", or "online" for `max_iter` epochs.
         tol: "auto" stops when about 0.001 of total log-likelihood is left to gain. A number is the
-            least gain a row in one step, and 0 runs exactly `max_iter` steps.
-        max_iter: The most steps for one start.
+            smallest gain per row in one step, and 0 runs exactly `max_iter` steps.
+        max_iter: The maximum number of steps for one start.
         random_state: The seed of the starts and of `sample`.
         warm_start: Start from the last fit.
-        n_jobs: Threads; by default every core. The result does not depend on it.
+        n_jobs: The number of threads; by default every core. The result does not depend on it.
         verbose: "auto" shows progress after two seconds, on a terminal or in a notebook. 1 always
             shows it, and 0 never.
-        fixed: "weights_" keeps their starting values.
+        fixed: "weights_" keeps the weights at their starting values.
 
     Attributes:
-        weights_: (k,), falling unless a start or labels set the order.
-        means_: (k, d).
+        weights_: (k,) mixing weights, largest first unless a start or labels set the order.
+        means_: (k, d) means of the components.
         components_: (k, n_factors, d) loadings, in the table's units.
-        noise_variance_: (d,); or (k, d), if it is not shared.
-        log_likelihood_: The total over the training rows.
+        noise_variance_: (d,) noise variances, or (k, d) without `shared_noise`.
+        log_likelihood_: The total log-likelihood of the training rows.
         prior_: The strength of the prior that the fit ended with; 0 is maximum likelihood.
 
     Examples:
@@ -66,5 +66,5 @@ class FactorMixture(
         )
 
     def sample(self, n_samples: int = 1) -> tuple[Array, Array]:
-        """New rows and their components, in the order of the components."""
+        """Draw new rows, sorted by component. Returns the rows and their components."""
         return prediction.sample(fit_of(self), n_samples)

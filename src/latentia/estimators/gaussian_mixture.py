@@ -1,4 +1,4 @@
-"""`GaussianMixture`."""
+"""The `GaussianMixture` estimator."""
 
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
@@ -22,13 +22,13 @@ class GaussianMixture(
         n_components: How many Gaussians.
         covariance_type: "full", "tied", "diag", "spherical", or one of `COVARIANCE_TYPES`.
         tol: "auto" stops when about 0.001 of total log-likelihood is left to gain. A number is the
-            least gain a row in one step, and 0 runs exactly `max_iter` steps.
-        reg_covar: Added to each variance, in the data's units. None is needed.
-        max_iter: The most steps for one start.
-        prior: "auto" has starts compete under a weak prior, and drops it where the data supports
-            that. None is maximum likelihood, and a number is a multiple of the prior's strength.
-        effort: "auto" searches while that pays, "quick" runs one good start, and "thorough" is the
-            deepest search.
+            smallest gain per row in one step, and 0 runs exactly `max_iter` steps.
+        reg_covar: An amount added to each variance, in the data's units. The fit does not need it.
+        max_iter: The maximum number of steps for one start.
+        prior: "auto" compares starts under a weak prior, and then drops the prior if the data allow.
+            None is maximum likelihood, and a number is a multiple of the prior's strength.
+        effort: How hard to search for the best optimum. "auto" searches while that is worth the time,
+            "quick" runs one good start, and "thorough" is the deepest search.
         n_init: A number runs exactly that many starts, in place of the search.
         init_params: "auto" varies the starts. "kmeans", "k-means++", "random" and
             "random_from_data" make them all of that kind.
@@ -39,22 +39,24 @@ class GaussianMixture(
         warm_start: Start from the last fit.
         verbose: "auto" shows progress after two seconds, on a terminal or in a notebook. 1 always
             shows it, and 0 never.
-        verbose_interval: Accepted for scikit-learn's sake. The bar redraws by the clock.
+        verbose_interval: Ignored, and accepted for compatibility with scikit-learn. The progress bar
+            is redrawn at intervals of time.
         solver: "auto" or "squarem" to extrapolate, "plain", or "online" for `max_iter` epochs.
-        n_jobs: Threads; by default every core. The result does not depend on it.
-        arcsinh: A cofactor c. Measurements are then modelled as arcsinh(x / c), as is usual for cytometry.
+        n_jobs: The number of threads; by default every core. The result does not depend on it.
+        arcsinh: A cofactor c, to model each measurement x as arcsinh(x / c), as is usual for cytometry.
         device: "cuda" runs the passes on a GPU, through PyTorch.
-        fixed: Those of "weights_", "means_" and "covariances_" that keep their starting values.
+        fixed: The attributes that keep their starting values: any of "weights_", "means_" and
+            "covariances_".
 
     Attributes:
-        weights_: (k,), falling unless a start or labels set the order.
-        means_: (k, d).
+        weights_: (k,) mixing weights, largest first unless a start or labels set the order.
+        means_: (k, d) means of the components.
         covariances_: (k, d, d); (d, d) if "tied", (k, d) if "diag" and (k,) if "spherical".
-        precisions_: Their inverses, zero in the columns that carry no news.
-        precisions_cholesky_: Upper triangular factors of those.
-        log_likelihood_: The total over the training rows.
+        precisions_: The inverses of the covariances, which are zero in constant or collinear columns.
+        precisions_cholesky_: Upper triangular factors of the precisions.
+        log_likelihood_: The total log-likelihood of the training rows.
         prior_: The strength of the prior that the fit ended with; 0 is maximum likelihood.
-        lower_bound_: Its mean for a row.
+        lower_bound_: The mean log-likelihood of a training row.
         lower_bounds_: That mean after each step.
 
     Examples:
@@ -78,5 +80,5 @@ class GaussianMixture(
     verbose_interval: int = 10
 
     def sample(self, n_samples: int = 1) -> tuple[Array, Array]:
-        """New rows and their components, in the order of the components."""
+        """Draw new rows, sorted by component. Returns the rows and their components."""
         return prediction.sample(fit_of(self), n_samples)

@@ -1,4 +1,4 @@
-"""`HMM`."""
+"""The `HMM` estimator."""
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
@@ -16,7 +16,7 @@ from latentia.fitting.reading import counted_rows
 
 
 class Forecast(NamedTuple):
-    """`steps` rows for each sequence, one sequence after another."""
+    """The result of `HMM.forecast`: `steps` rows for each sequence, one sequence after another."""
 
     probabilities: Array  # of the states
     values: Any  # expected values and likeliest levels, as the kind of table that was fitted
@@ -24,46 +24,49 @@ class Forecast(NamedTuple):
 
 @dataclass(repr=False, eq=False)
 class HMM(Clustering, Likelihood, Incremental, Estimator, definition=HMMDefinition):
-    """A hidden Markov model, fitted by Baum-Welch. Rows are in the order of time.
+    """A hidden Markov model, fitted by Baum-Welch. Rows are in time order.
 
     Every method that takes X also takes `lengths`, one for each sequence, or `sequences`, an id for
     each row. With neither, X is one sequence. Weights are for whole sequences.
 
     Args:
         n_components: How many states.
-        families: As for `Mixture`.
+        families: The columns' families, as for `Mixture`.
         covariance_type: The structure of the Gaussian block, and of the Student block.
-        standardize: As for `Mixture`.
-        covariates: Columns that drive the transitions, by a logit, and have no other part. A
-            row's drive the move into it.
-        initial: "free" fits the chances of the first state, and "stationary" takes the chain's own.
-        n_mix: How many parts each state's own mixture has.
-        prior: "auto" has starts compete under a weak prior, and drops it where the data supports
-            that. None is maximum likelihood, and a number is a multiple of the prior's strength.
-        effort: "auto" searches while that pays, "quick" runs one good start, and "thorough" is the
-            deepest search.
+        standardize: Impose the covariance structure on standardized columns, as for `Mixture`.
+        covariates: Columns that predict the transitions, by a logit, and are not otherwise modelled.
+            A row's covariates apply to the transition into that row.
+        initial: "free" fits the probabilities of the first state, and "stationary" uses the chain's
+            stationary distribution.
+        n_mix: The number of components in each state's mixture.
+        prior: "auto" compares starts under a weak prior, and then drops the prior if the data allow.
+            None is maximum likelihood, and a number is a multiple of the prior's strength.
+        effort: How hard to search for the best optimum. "auto" searches while that is worth the time,
+            "quick" runs one good start, and "thorough" is the deepest search.
         n_init: A number runs exactly that many starts, in place of the search.
         solver: "auto" or "squarem" to extrapolate, "plain", or "online" for `max_iter` epochs.
         tol: "auto" stops when about 0.001 of total log-likelihood is left to gain. A number is the
-            least gain a row in one step, and 0 runs exactly `max_iter` steps.
-        max_iter: The most steps for one start.
+            smallest gain per row in one step, and 0 runs exactly `max_iter` steps.
+        max_iter: The maximum number of steps for one start.
         random_state: The seed of the starts and of `sample`.
         warm_start: Start from the last fit.
-        n_jobs: Threads; by default every core. The result does not depend on it.
+        n_jobs: The number of threads; by default every core. The result does not depend on it.
         verbose: "auto" shows progress after two seconds, on a terminal or in a notebook. 1 always
             shows it, and 0 never.
-        fixed: Those of "startprob_", "transmat_" and "distributions_" that keep their starting
-            values; "means_" and "covariances_" hold those of the Gaussian block alone.
+        fixed: The attributes that keep their starting values: any of "startprob_", "transmat_" and
+            "distributions_". "means_" and "covariances_" fix only those of the Gaussian block.
 
     Attributes:
         startprob_: (k,) probabilities of a sequence's first state.
-        transmat_: (k, k) probabilities of going from a line's state to a column's.
-        transition_coef_: With covariates, (k, k, terms) log odds ratios of each move against
-            staying, for `covariate_names_`; and `transition_intercept_`. `transmat_` is then at their means.
-        mix_weights_: With `n_mix`, (k, n_mix). `distributions_` then has every part, state by state.
+        transmat_: (k, k) transition matrix; entry (i, j) is the probability of going from state i to j.
+        transition_coef_: With covariates, (k, k, terms) log odds ratios of each transition against
+            staying. The terms are in `covariate_names_`, and the intercepts in `transition_intercept_`.
+            `transmat_` is then evaluated at the covariates' means.
+        mix_weights_: With `n_mix`, the (k, n_mix) weights within each state. `distributions_` then has
+            every component, state by state.
         families_: Each column's family, by name.
         distributions_: Each family's parameters in the table's units, by name.
-        log_likelihood_: The total over the training sequences.
+        log_likelihood_: The total log-likelihood of the training sequences.
         prior_: The strength of the prior that the fit ended with; 0 is maximum likelihood.
 
     Examples:
@@ -101,10 +104,10 @@ class HMM(Clustering, Likelihood, Incremental, Estimator, definition=HMMDefiniti
             X: An array or a data frame. NaN or null is a missing cell.
             y: Not used.
             sample_weight: How many copies each sequence counts as.
-            survey_weight: In its place, sampling weights, whose scale means nothing.
-            lengths: The rows in each sequence.
+            survey_weight: Sampling weights, in place of `sample_weight`. Their scale has no effect.
+            lengths: The number of rows in each sequence.
             sequences: An id for each row, or the name of a column of them.
-            censored: As for `Mixture`.
+            censored: Masks of the censored cells, as for `Mixture`.
             labels: Known states, -1 or missing where unknown.
             start: A state for each row, or a dict of starting values by fitted attribute. Zeros
                 in "transmat_" and "startprob_" stay zero.
@@ -120,9 +123,9 @@ class HMM(Clustering, Likelihood, Incremental, Estimator, definition=HMMDefiniti
         )
 
     def filter(self, X: Any, *, previous: Any = None, **per_row: Any) -> Any:
-        """The (n, k) probabilities of the states, given each row and those before it alone.
+        """The (n, k) probabilities of the states, given only each row and those before it.
 
-        `previous` is the last line of an earlier call, or one for each sequence, to go on from.
+        To continue an earlier call, pass its last row as `previous`, or one row for each sequence.
         """
         fit = fit_of(self)
         arguments = {"previous": previous, **per_row}
@@ -131,17 +134,17 @@ class HMM(Clustering, Likelihood, Incremental, Estimator, definition=HMMDefiniti
         )
 
     def forecast(self, X: Any, steps: int = 1, **per_row: Any) -> Forecast:
-        """The `steps` rows that follow each sequence."""
+        """Forecast the `steps` rows that follow each sequence."""
         fit = fit_of(self)
         return Forecast(*prediction.forecast(fit, counted_rows(fit, X, per_row), steps))
 
     def sample(
         self, n_samples: int | None = None, *, lengths: Any = None, like: Any = None, **per_row: Any
     ) -> tuple[Any, Array]:
-        """New rows, as the kind of table that was fitted, and their states.
+        """Draw new rows, as the kind of table that was fitted. Returns the rows and their states.
 
         They are one sequence of `n_samples` rows, 1 by default, or sequences of these `lengths`. A
-        model with covariates needs a table to be `like`, and keeps its covariates and sequences.
+        model with covariates needs a table as `like`, and keeps that table's covariates and sequences.
         """
         if like is not None:
             return prediction.sample_given_predictors(

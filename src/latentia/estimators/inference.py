@@ -1,4 +1,4 @@
-"""Selection, standard errors and tests, for estimators."""
+"""The public functions for model selection, standard errors and likelihood-ratio tests."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
@@ -32,10 +32,8 @@ class Selection:
         table: A dict for each candidate, best first: its parameters, then "log_likelihood",
             "n_parameters", "aic", "bic", "sabic", "caic", "icl", "entropy", "smallest_class",
             "n_starts", "n_agreeing", "status" and "error". A candidate that could not be fitted has
-            the status
-            "failed".
-            For `KMeans` the figures are "inertia" and "silhouette".
-        criterion: The key of the table that decided.
+            the status "failed". For `KMeans` the figures are "inertia" and "silhouette".
+        criterion: The key in `table` by which the best was chosen.
     """
 
     best: Any
@@ -51,6 +49,7 @@ def last_step(estimator: Any) -> Any:
 
 
 def choice_of(chosen: Selection) -> selection.Choice:
+    """Convert a public `Selection` to the `Choice` that reports and plots take."""
     return selection.Choice(fit_of(last_step(chosen.best)), chosen.table, chosen.criterion)
 
 
@@ -67,7 +66,7 @@ def select(
 ) -> Selection:
     """Fit every combination in `grid`, and keep the best.
 
-    Candidates lend each other their optima as starts, and those near the top get the full search.
+    Candidates use each other's optima as starts, and those near the top get the full search.
     A degenerate fit is chosen only if there is no other.
 
     Args:
@@ -75,11 +74,13 @@ def select(
         X: The table.
         y: The target, for a model that has one.
         grid: The values to try for each parameter, such as `{"n_components": range(1, 10)}`.
-            By default, those that `latentia fit` tries: the usual sizes, and every covariance
+            The default is the grid of `latentia fit`: the usual sizes, and every covariance
             structure unless the estimator has one other than "full".
-        criterion: "bic", "aic", "sabic", "caic" or "icl". `KMeans` has no BIC, and goes by "silhouette".
-        count: The n of the criteria: "rows", or "persons" for the sequences or groups of panel data.
-        n_bootstrap: Replicates for a test of each size against the one before, which adds "p_value".
+        criterion: "bic", "aic", "sabic", "caic" or "icl". `KMeans` has no BIC, and uses "silhouette".
+        count: What the criteria count as the sample size: "rows", or "persons" for the sequences or
+            the `groups` of panel data.
+        n_bootstrap: The number of replicates for a bootstrap test of each size against the one
+            before, which adds "p_value" to the table.
         **fit_params: Passed to each fit, such as `sample_weight`.
 
     Returns:
@@ -93,7 +94,7 @@ def select(
     """
     if isinstance(estimator, Pipeline):
         name, last = estimator.steps[-1]
-        first = clone(estimator[:-1])
+        preprocessing = clone(estimator[:-1])
         grid = grid and {key.removeprefix(f"{name}__"): values for key, values in grid.items()}
         options: dict[str, Any] = {
             "grid": grid,
@@ -102,19 +103,22 @@ def select(
             "n_bootstrap": n_bootstrap,
         }
         inner = select(
-            last, first.fit_transform(X, y) if first.steps else X, y, **options | fit_params
+            last,
+            preprocessing.fit_transform(X, y) if preprocessing.steps else X,
+            y,
+            **options | fit_params,
         )
-        return replace(inner, best=Pipeline([*first.steps, (name, inner.best)]))
+        return replace(inner, best=Pipeline([*preprocessing.steps, (name, inner.best)]))
     if not isinstance(estimator, Estimator):
         raise ValueError(f"select takes a Latentia estimator, not {type(estimator).__name__}")
     definition = definition_of(best := clone(estimator))
     readings = Readings(X, arguments_of(estimator, y, fit_params))
     criterion = selection.checked_criterion(definition, criterion)
     if grid is None:
-        usual = type(definition)().options | {definition.size_option: definition.k}
+        defaults = type(definition)().options | {definition.size_option: definition.k}
         axes = selection.default_grid(definition, readings).items()
-        grid = {name: values for name, values in axes if definition.options[name] == usual[name]}
-    found = selection.choose(
+        grid = {name: values for name, values in axes if definition.options[name] == defaults[name]}
+    choice = selection.choose(
         definition,
         readings,
         selection.checked_grid(definition, grid),
@@ -122,9 +126,9 @@ def select(
         count=count,
         n_bootstrap=n_bootstrap,
     )
-    set_fit(best.set_params(**found.best.definition.options), found.best)
-    warn([*found.best.warnings, *found.warnings])
-    return Selection(best, found.table, criterion)
+    set_fit(best.set_params(**choice.best.definition.options), choice.best)
+    warn([*choice.best.warnings, *choice.warnings])
+    return Selection(best, choice.table, criterion)
 
 
 def standard_errors(
@@ -139,20 +143,21 @@ def standard_errors(
     """Standard errors of the fitted attributes, from the observed information or a sandwich.
 
     A parameter that is on a boundary or not identified gets NaN, a warning, and a reason in
-    `.reasons`. The others' errors take a parameter on a boundary as known.
+    `.reasons`. The other errors treat a parameter on a boundary as known.
 
     Args:
         fitted: A fitted estimator with a likelihood, or the result of `em`.
         X: The table that it was fitted on.
         y: Its target, if it has one.
-        robust: Sandwich errors, which hold even if the model's distribution is wrong.
-        cluster: The school or site of each row, or the name of that column. Rows of one may depend
-            on each other.
-        **fit_params: Whatever else the fit took for each row. With `survey_weight`, errors are sandwiches.
+        robust: Whether to compute sandwich errors, which hold even if the model's distribution is wrong.
+        cluster: The site of each row, such as a school, or the name of that column. Rows from one
+            site may depend on each other.
+        **fit_params: Whatever else the fit took for each row. With `survey_weight`, the errors
+            are always sandwich errors.
 
     Returns:
         A dict by fitted attribute, with an error for each value; for `em`, the one key is "params".
-        It also has `.covariance`, and the `.labels` of its lines.
+        It also has `.covariance`, and `.labels`, which names the rows of that matrix.
 
     Examples:
         >>> birds = lt.read("examples/penguins.csv").select(["flipper_length_mm"])
@@ -165,16 +170,16 @@ def standard_errors(
             raise ValueError(
                 "sandwich errors need each row's likelihood, which a model of your own does not give"
             )
-        found = custom_model.standard_errors(
+        result = custom_model.standard_errors(
             fitted.model, fitted, rows_for(fitted, X, **{"groups": None} | fit_params)
         )
     elif isinstance(fitted, Estimator) and definition_class(type(fitted)).has_likelihood:
         arguments = arguments_of(fitted, y, fit_params, cluster=cluster)
-        found = errors.standard_errors(fit_of(fitted), X, arguments, robust=robust)
+        result = errors.standard_errors(fit_of(fitted), X, arguments, robust=robust)
     else:
         raise ValueError(f"{type(fitted).__name__} has no likelihood, and so no standard errors")
-    warn(errors.doubts_about(found.reasons))
-    return found
+    warn(errors.doubts_about(result.reasons))
+    return result
 
 
 def likelihood_ratio_test(
@@ -195,11 +200,11 @@ def likelihood_ratio_test(
 
     Args:
         smaller: An estimator with a likelihood; it is fitted here unless it is already.
-        larger: The same with more parameters, usually one more component.
+        larger: An estimator of the same kind with more parameters, usually one more component.
         X: The table.
         y: The target, for a model that has one.
         n_bootstrap: How many tables to simulate.
-        random_state: The seed of the simulation, and of a fit here that has none of its own.
+        random_state: The seed of the simulation, and of any model fitted here that has no seed.
         **fit_params: Whatever else the fits take for each row, such as `lengths`.
 
     Returns:

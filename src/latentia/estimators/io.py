@@ -1,4 +1,4 @@
-"""A fitted estimator from a file, as a summary, and as a page."""
+"""The public functions that load a saved estimator, summarize a fit, and write an HTML report."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -28,7 +28,7 @@ from latentia.report.summary import Summary, sections
 
 
 def load(path: Source, families: Sequence[type] = ()) -> Any:
-    """The estimator that `save` wrote. No code in the file is ever run.
+    """Load the estimator that `save` wrote. No code in the file is ever run.
 
     Args:
         path: A file from an estimator's `save`, or from `latentia fit --save`.
@@ -38,7 +38,7 @@ def load(path: Source, families: Sequence[type] = ()) -> Any:
         The fitted estimator.
 
     Raises:
-        ValueError: If the file is cut, foreign, too large, or from a newer release.
+        ValueError: If the file is truncated, not a Latentia model, too large, or from a newer release.
 
     Examples:
         >>> lt.KMeans(2).fit([[0.0], [1.0], [9.0]]).save("model.lt")
@@ -46,14 +46,16 @@ def load(path: Source, families: Sequence[type] = ()) -> Any:
         [[0.5], [9.0]]
     """
     fit = saving.load(path, CATALOGUE, families)
-    getattr(latentia, fit.definition.name, None)  # its class is known once it is imported
-    kind = next(kind for kind, its in DEFINITIONS.items() if its is type(fit.definition))
-    set_fit(estimator := kind(**fit.definition.options), fit)
+    getattr(latentia, fit.definition.name, None)  # importing the class adds it to DEFINITIONS
+    estimator_class = next(
+        cls for cls, definition in DEFINITIONS.items() if definition is type(fit.definition)
+    )
+    set_fit(estimator := estimator_class(**fit.definition.options), fit)
     return estimator
 
 
 def summary(fitted: Any, errors: Mapping[str, Any] | None = None) -> Summary:
-    """The fit in the table's units: what was found, what sets each part apart, and how it went.
+    """Summarize a fit in the table's units: its groups or factors, how they differ, and the search.
 
     Args:
         fitted: Any fitted estimator or `Pipeline`; or the result of `em`, `select`, `diagnose` or
@@ -79,10 +81,10 @@ def summary(fitted: Any, errors: Mapping[str, Any] | None = None) -> Summary:
         return Summary([*selection.sections(chosen), *sections(chosen.best, errors)])
     if isinstance(fitted, Pipeline):
         steps = ", ".join(type(step).__name__ for _, step in fitted.steps[:-1])
-        before = Section(
+        pipeline_note = Section(
             "Pipeline", notes=[f"Columns and their units are those that come out of {steps}."]
         )
-        return Summary([*[before] * bool(steps), *sections(fit_of(fitted[-1]), errors)])
+        return Summary([*[pipeline_note] * bool(steps), *sections(fit_of(fitted[-1]), errors)])
     if not isinstance(fitted, Estimator):
         raise TypeError(f"summary takes a fitted Latentia estimator, not {type(fitted).__name__}")
     return Summary(sections(fit_of(fitted), errors))
@@ -102,12 +104,13 @@ def write_report(
 
     Args:
         fitted: Any fitted estimator, or the result of `select`.
-        X: The rows to draw and to look through. Of a scan or a Dask collection, the first part.
+        X: The rows to draw and to look through. Only the first partition of a scan or a Dask
+            collection is used.
         y: The target, for a model that has one.
         path: The file to write.
         errors: The result of `standard_errors`, to show as well.
         report_cells: Whether the page may quote cells of single rows.
-        **per_row: As for `fit`, such as `labels` or `sequences`.
+        **per_row: The per-row arguments of `fit`, such as `labels` or `sequences`.
 
     Examples:
         >>> birds = lt.read("examples/penguins.csv").drop_columns(["species", "year"])
@@ -127,18 +130,18 @@ def write_report(
     ):
         fit = replace(fit, notes=fit.notes._replace(roles={**fit.notes.roles, "target": str(name)}))
     rows = on_host(new_rows(fit, X, arguments))
-    doubts = [notice.message for notice in fit.warnings]
-    uses = columns.describe(columns.fitted_families(fit), fit.notes.ignored)
+    warnings = [notice.message for notice in fit.warnings]
+    column_uses = columns.describe(columns.fitted_families(fit), fit.notes.ignored)
     page.write(
         page.Findings(
             source,
             fit,
             rows,
             np.arange(len(rows)) + 1,
-            uses,
+            column_uses,
             chosen,
             None,
-            doubts,
+            warnings,
             errors,
             report_cells,
         ),

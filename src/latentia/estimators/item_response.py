@@ -1,4 +1,4 @@
-"""`ItemResponse`."""
+"""The `ItemResponse` estimator."""
 
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
@@ -16,36 +16,37 @@ from latentia.fitting.prior_option import PriorOption
 
 @dataclass(repr=False, eq=False)
 class ItemResponse(Imputing, Likelihood, Estimator, definition=ItemResponseDefinition):
-    """One normal trait behind binary or ordered answers: the logistic models, and the graded one.
+    """An item response model: one normal trait explains binary or ordered answers.
 
+    It covers the one- and two-parameter logistic models, and the graded response model.
     The log odds of an answer above a step are the step's intercept, plus the item's slope times the
     trait. Answers are numbers, two words, or an ordered category.
 
     Args:
         equal_slopes: Whether all the items have one slope, as in Rasch's model.
-        n_components: How many traits, which is 1.
-        prior: "auto" has starts compete under a weak prior, and drops it where the data supports
-            that. None is maximum likelihood, and a number is a multiple of the prior's strength.
-        effort: "auto" searches while that pays, "quick" runs one good start, and "thorough" is the
-            deepest search.
+        n_components: The number of traits, which must be 1.
+        prior: "auto" compares starts under a weak prior, and then drops the prior if the data allow.
+            None is maximum likelihood, and a number is a multiple of the prior's strength.
+        effort: How hard to search for the best optimum. "auto" searches while that is worth the time,
+            "quick" runs one good start, and "thorough" is the deepest search.
         n_init: A number runs exactly that many starts, in place of the search.
         solver: "auto" or "squarem" to extrapolate, or "plain".
         tol: "auto" stops when about 0.001 of total log-likelihood is left to gain. A number is the
-            least gain a row in one step, and 0 runs exactly `max_iter` steps.
-        max_iter: The most steps for one start.
+            smallest gain per row in one step, and 0 runs exactly `max_iter` steps.
+        max_iter: The maximum number of steps for one start.
         random_state: The seed of the starts and of `sample`.
         warm_start: Start from the last fit.
-        n_jobs: Threads; by default every core. The result does not depend on it.
+        n_jobs: The number of threads; by default every core. The result does not depend on it.
         verbose: "auto" shows progress after two seconds, on a terminal or in a notebook. 1 always
             shows it, and 0 never.
-        fixed: Those of "slopes_" and "intercepts_" that keep their starting values.
+        fixed: The attributes that keep their starting values: "slopes_", "intercepts_" or both.
 
     Attributes:
-        slopes_: (d,).
+        slopes_: (d,) slopes (discriminations) of the items.
         intercepts_: One for each step, item by item: (d,) if the items are binary.
-        difficulties_: The same as traits, at which half of the persons answer above the step.
+        difficulties_: For each step, the trait at which half of the persons answer above it.
         levels_: Each item's answers in order, by name.
-        log_likelihood_: The total over the training rows.
+        log_likelihood_: The total log-likelihood of the training rows.
         prior_: The strength of the prior that the fit ended with; 0 is maximum likelihood.
 
     Examples:
@@ -61,15 +62,15 @@ class ItemResponse(Imputing, Likelihood, Estimator, definition=ItemResponseDefin
     prior: PriorOption = "auto"
 
     def transform(self, X: Any) -> Any:
-        """The (n, 1) scores: each person's expected trait, given the answers that there are."""
+        """The (n, 1) scores: each person's expected trait, given the answers that are present."""
         return prediction.for_each_row(fit_of(self), X, {}, _traits, float, 1)
 
     def trait_errors(self, X: Any) -> Any:
-        """The (n,) standard errors of those scores."""
-        return prediction.for_each_row(fit_of(self), X, {}, _errors, float)
+        """The (n,) standard errors of the scores from `transform`."""
+        return prediction.for_each_row(fit_of(self), X, {}, _trait_errors, float)
 
     def sample(self, n_samples: int = 1) -> tuple[Any, Array]:
-        """New answers, as the kind of table that was fitted, and their traits."""
+        """Draw new answers, as the kind of table that was fitted. Returns them and their traits."""
         return prediction.sample(fit_of(self), n_samples)
 
 
@@ -77,5 +78,5 @@ def _traits(fit: Fit, batch: Batch) -> Array:
     return prediction.transformed(fit, batch)[:, :1]
 
 
-def _errors(fit: Fit, batch: Batch) -> Array:
+def _trait_errors(fit: Fit, batch: Batch) -> Array:
     return prediction.transformed(fit, batch)[:, 1]

@@ -1,4 +1,4 @@
-"""`KMeans`."""
+"""The `KMeans` estimator."""
 
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
@@ -31,33 +31,33 @@ class KMeans(
         n_clusters: How many centres to find.
         init: "k-means++", "random", an array of centres, or a function of
             `(X, n_clusters, random_state)` that returns one.
-        effort: "auto" searches while that pays, "quick" runs one good start, and "thorough" is the
-            deepest search.
+        effort: How hard to search for the best optimum. "auto" searches while that is worth the time,
+            "quick" runs one good start, and "thorough" is the deepest search.
         n_init: A number runs exactly that many starts, in place of the search.
-        max_iter: The most steps for one start.
+        max_iter: The maximum number of steps for one start.
         tol: "auto" stops when no row changes cluster, or on a large table when the inertia barely
-            falls. A number stops when the centres' squared moves add up to less than it times the
-            columns' mean variance.
+            falls. A number stops when the centres' squared moves add up to less than `tol` times
+            the columns' mean variance.
         verbose: "auto" shows progress after two seconds, on a terminal or in a notebook. 1 always
             shows it, and 0 never.
         random_state: The seed of the starts.
-        copy_x: Accepted for scikit-learn's sake. The input is never changed.
+        copy_x: Ignored, and accepted for compatibility with scikit-learn. The input is never changed.
         algorithm: "lloyd" or "elkan". Both give the same answer here, by the same kernel.
         metric: "euclidean", or "cosine" to cluster rows by their direction.
-        standardize: Measure distances, and so the inertia, in each column's deviations. The
+        standardize: Measure distances, and so the inertia, on standardized columns. The
             centres stay in the table's units.
         solver: "plain" is Lloyd's algorithm, and "auto" takes longer steps on a large table.
             "online" updates after each portion of the rows.
         warm_start: Start from the last fit's centres.
-        n_jobs: Threads; by default every core. The result does not depend on it.
-        arcsinh: A cofactor c. Measurements are then modelled as arcsinh(x / c), as is usual for cytometry.
+        n_jobs: The number of threads; by default every core. The result does not depend on it.
+        arcsinh: A cofactor c, to model each measurement x as arcsinh(x / c), as is usual for cytometry.
         device: "cuda" runs the passes on a GPU, through PyTorch.
         fixed: `("cluster_centers_",)` keeps the starting centres.
 
     Attributes:
-        cluster_centers_: (k, d), by falling weight unless a start or labels set the order.
-        labels_: Each row's cluster; after `partial_fit`, the last batch's. A table that is in
-            parts has none: use `predict`.
+        cluster_centers_: (k, d) centres, largest cluster first unless a start or labels set the order.
+        labels_: Each row's cluster; after `partial_fit`, the last batch's. It is not set for a
+            partitioned table (a scan or a Dask collection): use `predict`.
         inertia_: The weighted sum of squared distances, or of cosine distances.
         trace_: Minus the inertia after each step of the winning start.
 
@@ -110,16 +110,17 @@ class KMeans(
         return prediction.objective(fit, counted_rows(fit, X, {"sample_weight": sample_weight}))
 
     def score_samples(self, X: Any) -> Any:
-        """Minus each row's part of the inertia."""
+        """Minus each row's contribution to the inertia."""
         return prediction.for_each_row(fit_of(self), X, {}, prediction.scores, float)
 
     def impute(self, X: Any) -> Any:
-        """The same kind of table, with each missing cell filled from its row's centre."""
+        """Fill each missing cell from its row's centre. The result is the same kind of table as X."""
         return prediction.impute(fit_of(self), X, {})
 
     @property
     def _n_features_out(self) -> int:
-        if not self.__sklearn_is_fitted__():  # which scikit-learn finds out by asking for this
+        # scikit-learn tests whether the estimator is fitted by reading this attribute.
+        if not self.__sklearn_is_fitted__():
             raise AttributeError("_n_features_out")
         return fit_of(self).definition.k
 

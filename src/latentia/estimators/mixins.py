@@ -1,4 +1,4 @@
-"""Methods that several estimators have. They only forward, and share no state."""
+"""Mixins with the methods that several estimators share. They only forward, and hold no state."""
 
 from typing import Any
 
@@ -16,7 +16,10 @@ from latentia.inference.multiple_imputation import imputations
 
 
 class Likelihood:
-    """In these methods `per_row` is whatever else `fit` takes for each row, such as `labels`."""
+    """Scoring methods for models with a likelihood.
+
+    `per_row` is whatever else `fit` takes for each row, such as `labels`.
+    """
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None, **per_row: Any) -> float:
         """The mean log-likelihood of a row."""
@@ -42,16 +45,20 @@ class Likelihood:
 def criterion(
     name: str, estimator: Any, X: Any, y: Any, weights: Any, per_row: dict[str, Any]
 ) -> float:
+    """Compute the information criterion called `name`, such as "bic", on these rows."""
     arguments = arguments_of(estimator, y, per_row, sample_weight=weights)
     return prediction.criterion(name, fit_of(estimator), X, arguments)
 
 
 class Imputing:
-    def impute(self, X: Any, *, draws: int | None = None, **per_row: Any) -> Any:
-        """The same kind of table, with each missing cell at its expected value or likeliest level.
+    """The `impute` method, for models that can fill in missing cells."""
 
-        With `draws`, a list of that many tables for multiple imputation. Their cells are drawn, and
-        so are the parameters behind each, so X must be the table that was fitted.
+    def impute(self, X: Any, *, draws: int | None = None, **per_row: Any) -> Any:
+        """Fill each missing cell with its expected value or likeliest level.
+
+        The result is the same kind of table as X. With `draws`, it is a list of that many tables for
+        multiple imputation. Their cells are drawn at random, and so are the parameters behind each
+        table, so X must be the table that was fitted.
         """
         if draws is None:
             return prediction.impute(fit_of(self), X, per_row)
@@ -59,8 +66,13 @@ class Imputing:
 
 
 class Clustering(Imputing):
+    """Methods for models that assign rows to groups."""
+
     def predict(self, X: Any, **per_row: Any) -> Any:
-        """The likeliest group of each row, and -1 for an outlier; for a chain, the likeliest path."""
+        """The likeliest group of each row, or -1 for an outlier.
+
+        For a hidden Markov model, the result is the likeliest path of states.
+        """
         return prediction.for_each_row(fit_of(self), X, per_row, prediction.labels, np.int64)
 
     def fit_predict(
@@ -93,6 +105,8 @@ class Clustering(Imputing):
 
 
 class Incremental:
+    """The `partial_fit` method, for models that support online EM."""
+
     def partial_fit(
         self: Any,
         X: Any,
@@ -105,8 +119,8 @@ class Incremental:
         """Take one step of online EM on a batch of rows.
 
         The first call is a whole fit of its batch, and fixes the columns, their levels and their
-        spreads. Later calls go on from any fit, a loaded one too. Old batches fade, so the rows
-        should come in a random order.
+        spreads. Later calls continue from any fit, including a loaded one. Older batches count for
+        less and less, so the rows should come in a random order.
         """
         with unchanged_on_failure(self):
             if is_first := not is_fitted(self):
@@ -123,10 +137,16 @@ class Incremental:
 
 
 class Regressing:
-    """In these methods `per_row` is whatever else `fit` takes for each row, such as `trials`."""
+    """Methods for models that predict a target.
+
+    `per_row` is whatever else `fit` takes for each row, such as `trials`.
+    """
 
     def predict(self, X: Any, *, trials: Any = None, **per_row: Any) -> Any:
-        """The expected target of each row, over all the groups or states. For one trial, a probability."""
+        """The expected target of each row, averaged over the groups or states.
+
+        For a binomial target with one trial, this is the probability of a success.
+        """
         return prediction.for_each_row(
             fit_of(self), X, {"trials": trials, **per_row}, prediction.predictions, float
         )
@@ -144,7 +164,7 @@ class Regressing:
         )
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None, **per_row: Any) -> float:
-        """R squared of `predict`."""
+        """The coefficient of determination (R squared) of `predict`."""
         fit = fit_of(self)
         arguments = arguments_of(self, y, per_row, sample_weight=sample_weight)
         return prediction.r_squared(fit, counted_rows(fit, X, arguments), "y")
@@ -154,11 +174,12 @@ class Regressing:
         return criterion("icl", self, X, y, sample_weight, per_row)
 
     def sample(self, X: Any, **per_row: Any) -> tuple[Array, Array]:
-        """A new target for each row of predictors, and the group or state that it came from."""
+        """Draw a target for each row of X. Returns the targets, and their groups or states."""
         return prediction.sample_given_predictors(fit_of(self), X, per_row)
 
 
 def sequences_drawn(estimator: Any, n_samples: int | None, lengths: Any) -> tuple[Any, Array]:
+    """Draw one sequence of `n_samples` rows, or sequences of these `lengths`, and their states."""
     fit = fit_of(estimator)
     if n_samples is not None:
         check_count("n_samples", n_samples)

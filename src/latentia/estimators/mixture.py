@@ -1,4 +1,4 @@
-"""`Mixture`."""
+"""The `Mixture` estimator."""
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
@@ -28,34 +28,34 @@ class Mixture(Clustering, Likelihood, Incremental, Estimator, definition=Mixture
         outliers: Add a uniform background, which is label -1 and the last column of
             `predict_proba` and of `weights_`.
         covariates: Columns that predict the group, by a multinomial logit, and are not modelled.
-        standardize: For the structures that depend on units, such as "spherical": hold the
-            structure on standardized columns. Results stay in the table's units.
-        prior: "auto" has starts compete under a weak prior, and drops it where the data supports
-            that. None is maximum likelihood, and a number is a multiple of the prior's strength.
-        effort: "auto" searches while that pays, "quick" runs one good start, and "thorough" is the
-            deepest search.
+        standardize: Impose the covariance structure on standardized columns. This matters only for
+            structures that depend on scale, such as "spherical". Results stay in the table's units.
+        prior: "auto" compares starts under a weak prior, and then drops the prior if the data allow.
+            None is maximum likelihood, and a number is a multiple of the prior's strength.
+        effort: How hard to search for the best optimum. "auto" searches while that is worth the time,
+            "quick" runs one good start, and "thorough" is the deepest search.
         n_init: A number runs exactly that many starts, in place of the search.
         solver: "auto" or "squarem" to extrapolate, "plain", or "online" for `max_iter` epochs.
         tol: "auto" stops when about 0.001 of total log-likelihood is left to gain. A number is the
-            least gain a row in one step, and 0 runs exactly `max_iter` steps.
-        max_iter: The most steps for one start.
+            smallest gain per row in one step, and 0 runs exactly `max_iter` steps.
+        max_iter: The maximum number of steps for one start.
         random_state: The seed of the starts and of `sample`.
         warm_start: Start from the last fit.
-        n_jobs: Threads; by default every core. The result does not depend on it.
+        n_jobs: The number of threads; by default every core. The result does not depend on it.
         verbose: "auto" shows progress after two seconds, on a terminal or in a notebook. 1 always
             shows it, and 0 never.
-        arcsinh: A cofactor c. Measurements are then modelled as arcsinh(x / c), as is usual for cytometry.
+        arcsinh: A cofactor c, to model each measurement x as arcsinh(x / c), as is usual for cytometry.
         device: "cuda" runs the passes on a GPU, through PyTorch, if every column is Gaussian.
-        fixed: Those of "weights_" and "distributions_" that keep their starting values; "means_"
-            and "covariances_" hold those of the Gaussian block alone.
+        fixed: The attributes that keep their starting values: "weights_", "distributions_" or both.
+            "means_" and "covariances_" fix only those of the Gaussian block.
 
     Attributes:
-        weights_: (k,), falling unless a start or labels set the order.
+        weights_: (k,) mixing weights, largest first unless a start or labels set the order.
         families_: Each column's family, by name.
         distributions_: Each family's parameters in the table's units, by name.
         covariate_coef_: With covariates, (k, terms) log odds ratios against group 0. The terms
             are in `covariate_names_`, and the intercepts in `covariate_intercept_`.
-        log_likelihood_: The total over the training rows.
+        log_likelihood_: The total log-likelihood of the training rows.
         prior_: The strength of the prior that the fit ended with; 0 is maximum likelihood.
 
     Examples:
@@ -93,17 +93,20 @@ class Mixture(Clustering, Likelihood, Incremental, Estimator, definition=Mixture
             X: An array, a data frame, a Dask collection or a `scan`. NaN or null is a missing cell.
             y: Not used.
             sample_weight: How many copies each row counts as.
-            survey_weight: In its place, sampling weights, whose scale means nothing.
+            survey_weight: Sampling weights, in place of `sample_weight`. Their scale has no effect.
             censored: A dict from column to mask, true where the real value is above the cell. With
                 one column of times, the mask alone will do.
             labels: Known classes, -1 or missing where unknown.
-            start: A partition, one label a row, or a dict of starting values by fitted attribute.
+            start: An assignment (a label for each row), or a dict of starting values by fitted attribute.
 
-        With a frame, an argument with one value a row may be a column's name.
+        If X is a data frame, any argument with one value per row may be a column's name.
         """
         per_row = {"survey_weight": survey_weight, "censored": censored, "labels": labels}
         return self._fit(X, y, sample_weight=sample_weight, start=start, **per_row)
 
     def sample(self, n_samples: int = 1) -> tuple[Any, Array]:
-        """New rows, as the kind of table that was fitted, and their components in order."""
+        """Draw new rows, sorted by component. Returns the rows and their components.
+
+        The rows are the same kind of table as the one that was fitted.
+        """
         return prediction.sample(fit_of(self), n_samples)

@@ -1,4 +1,4 @@
-"""From components to answers: groups of any shape, their typical rows, and rows that fit none."""
+"""The public functions that merge components, find typical rows, and set an anomaly threshold."""
 
 from typing import Any
 
@@ -24,12 +24,13 @@ def merge(
         fitted: A fitted estimator with probabilities of groups. It is not changed.
         X: Rows on which to measure the overlap, usually those of the fit.
         y: The target, for a model that has one.
-        n_groups: How many to end with. By default, groups are joined until all are well parted.
-        **per_row: As for `fit`. With `labels`, components join the known class whose rows they hold.
+        n_groups: How many groups to end with. By default, they are joined until all are well separated.
+        **per_row: The per-row arguments of `fit`. With `labels`, components join the known class whose
+            rows they hold.
 
     Returns:
         A fitted estimator with the same parameters and density. `predict`, `predict_proba`, summaries and
-        plots go by the groups, and `groups_` has the group of each component.
+        plots use the merged groups, and `groups_` has the group of each component.
 
     Examples:
         >>> X = np.r_[np.linspace(0, 1, 200), np.linspace(5, 6, 100)][:, None]
@@ -42,14 +43,14 @@ def merge(
 
 
 def exemplars(fitted: Any, X: Any, y: Any = None, *, n: int = 5, **per_row: Any) -> Array:
-    """Each group's most typical rows: where its density is highest, or for k-means nearest to its centre.
+    """Find each group's most typical rows: those of highest density, or nearest to a k-means centre.
 
     Args:
         fitted: A fitted estimator with groups.
         X: The rows to choose from. Those with fewer empty cells come first.
         y: The target, for a model that has one.
-        n: How many for each group.
-        **per_row: As for `fit`, such as `sequences`.
+        n: How many rows to return for each group.
+        **per_row: The per-row arguments of `fit`, such as `sequences`.
 
     Returns:
         (k, n) row numbers, the most typical first. They end in -1 where a group has fewer rows.
@@ -61,10 +62,10 @@ def exemplars(fitted: Any, X: Any, y: Any = None, *, n: int = 5, **per_row: Any)
     """
     check_count("n", n)
     check_has_groups(fit := fit_of(fitted))
-    figures = prediction.for_each_row(
+    typicalities = prediction.for_each_row(
         fit, X, arguments_of(fitted, y, per_row), typicality, float, 3
     )
-    return most_typical(np.asarray(to_host(figures)), fit.k, n)
+    return most_typical(np.asarray(to_host(typicalities)), fit.k, n)
 
 
 def threshold(fitted: Any, X: Any, y: Any = None, *, rate: float = 0.01, **per_row: Any) -> float:
@@ -72,10 +73,11 @@ def threshold(fitted: Any, X: Any, y: Any = None, *, rate: float = 0.01, **per_r
 
     Args:
         fitted: Any fitted estimator.
-        X: The rows of the fit, which are then scored by fits that left them out; or other normal rows.
+        X: The training rows, which are then scored by fits that left them out; or other rows with
+            no anomalies.
         y: The target, for a model that has one.
-        rate: The share.
-        **per_row: As for `fit`, such as `sample_weight`.
+        rate: The share of new rows that should fall below the threshold.
+        **per_row: The per-row arguments of `fit`, such as `sample_weight`.
 
     Returns:
         The threshold, for rows that have all their cells.

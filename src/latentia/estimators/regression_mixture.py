@@ -1,4 +1,4 @@
-"""`RegressionMixture`."""
+"""The `RegressionMixture` estimator."""
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
@@ -25,7 +25,7 @@ class RegressionMixture(
     Estimator,
     definition=RegressionMixtureDefinition,
 ):
-    """Hidden groups that each have their own regression of y on X.
+    """A mixture of regressions: hidden groups that each have their own regression of y on X.
 
     Text, categories and booleans among the predictors become one term for each level but the first.
 
@@ -37,32 +37,35 @@ class RegressionMixture(
             random effects.
         random_effects: "intercept", and any columns, whose coefficients vary between the `groups`
             of `fit`. With one component, that is the linear mixed model, by maximum likelihood.
-        zero_covariates: The columns that also predict a zero-inflated target's sure zeros.
-        prior: "auto" has starts compete under a weak prior, and drops it where the data supports
-            that. None is maximum likelihood, and a number is a multiple of the prior's strength.
-        effort: "auto" searches while that pays, "quick" runs one good start, and "thorough" is the
-            deepest search.
+        zero_covariates: The columns that also predict a zero-inflated target's sure (structural) zeros.
+        prior: "auto" compares starts under a weak prior, and then drops the prior if the data allow.
+            None is maximum likelihood, and a number is a multiple of the prior's strength.
+        effort: How hard to search for the best optimum. "auto" searches while that is worth the time,
+            "quick" runs one good start, and "thorough" is the deepest search.
         n_init: A number runs exactly that many starts, in place of the search.
         solver: "auto" or "squarem" to extrapolate, "plain", or "online" for `max_iter` epochs.
         tol: "auto" stops when about 0.001 of total log-likelihood is left to gain. A number is the
-            least gain a row in one step, and 0 runs exactly `max_iter` steps.
-        max_iter: The most steps for one start.
+            smallest gain per row in one step, and 0 runs exactly `max_iter` steps.
+        max_iter: The maximum number of steps for one start.
         random_state: The seed of the starts and of `sample`.
         warm_start: Start from the last fit.
-        n_jobs: Threads; by default every core. The result does not depend on it.
+        n_jobs: The number of threads; by default every core. The result does not depend on it.
         verbose: "auto" shows progress after two seconds, on a terminal or in a notebook. 1 always
             shows it, and 0 never.
-        fixed: "weights_", or all the regressions' attributes, keep their starting values.
+        fixed: The attributes that keep their starting values: "weights_", all the regressions'
+            attributes together, or both.
 
     Attributes:
-        weights_: (k,), falling unless a start or labels set the order. With `groups`, shares of those.
-        coef_: (k, terms), in the table's units; 0 for a collinear term.
+        weights_: (k,) mixing weights, largest first unless a start or labels set the order. With `groups`,
+            they are shares of the persons, not of the rows.
+        coef_: (k, terms) coefficients, in the table's units; 0 for a collinear term.
         term_names_: The names of the terms.
-        intercept_: (k,).
-        scale_: (k,) deviations of the errors; 1 unless the family is Gaussian.
-        random_covariance_: (k, q, q), of the random effects in `random_names_`.
-        zero_coef_: (k, terms) log odds ratios of a sure zero, for `zero_names_`; and `zero_intercept_`.
-        log_likelihood_: The total over the training rows, of y given X.
+        intercept_: (k,) intercepts.
+        scale_: (k,) standard deviations of the errors; 1 unless the family is Gaussian.
+        random_covariance_: (k, q, q) covariances of the random effects in `random_names_`.
+        zero_coef_: (k, terms) log odds ratios of a sure zero. The terms are in `zero_names_`, and the
+            intercepts in `zero_intercept_`.
+        log_likelihood_: The total log-likelihood of y given X, over the training rows.
         prior_: The strength of the prior that the fit ended with; 0 is maximum likelihood.
 
     Examples:
@@ -100,14 +103,14 @@ class RegressionMixture(
             X: The predictors, with no missing cells.
             y: The target; for a binomial, the successes.
             sample_weight: How many copies each row counts as.
-            survey_weight: In its place, sampling weights, whose scale means nothing.
-            groups: Whose each row is. A person's rows share one component, and one weight.
+            survey_weight: Sampling weights, in place of `sample_weight`. Their scale has no effect.
+            groups: The person that each row belongs to. A person's rows share one component, and one weight.
             offset: A term of the link whose coefficient is 1, such as the log of an exposure.
             trials: For a binomial, one number or one for each row. By default 1.
             labels: Known groups, -1 or missing where unknown.
-            start: A partition, one label a row, or a dict of starting values by fitted attribute.
+            start: An assignment (a label for each row), or a dict of starting values by fitted attribute.
 
-        With a frame, an argument with one value a row may be a column's name.
+        If X is a data frame, any argument with one value per row may be a column's name.
         """
         return self._fit(
             X,
@@ -122,7 +125,7 @@ class RegressionMixture(
         )
 
     def effects(self, X: Any, y: Any, **per_row: Any) -> Any:
-        """The (n, q) expected random effects of each row's person, beyond the component's coefficients."""
+        """The (n, q) expected random effects of each row's person, which add to the coefficients."""
         fit = fit_of(self)
         arguments = arguments_of(self, y, per_row)
         if "random_covariance_" not in fit.attributes:

@@ -1,4 +1,4 @@
-"""`StateSpace`."""
+"""The `StateSpace` estimator, and the classes of its results."""
 
 import math
 from dataclasses import KW_ONLY, dataclass
@@ -20,35 +20,35 @@ from latentia.fitting.reading import counted_rows
 class Beliefs:
     """Normal distributions of the state, one for each row. An index or a slice gives some of them."""
 
-    def __init__(self, lines: Any) -> None:
-        self._lines = lines
-        self._k = math.isqrt(lines.shape[-1])
+    def __init__(self, packed: Any) -> None:
+        self._packed = packed  # for each row, the mean and then the flattened covariance
+        self._k = math.isqrt(packed.shape[-1])
 
     @property
     def mean(self) -> Any:
-        """(n, k)."""
-        return self._lines[..., : self._k]
+        """The (n, k) means of the state."""
+        return self._packed[..., : self._k]
 
     @property
     def covariance(self) -> Any:
-        """(n, k, k)."""
-        return self._lines[..., self._k :].reshape(*self._lines.shape[:-1], self._k, self._k)
+        """The (n, k, k) covariances of the state."""
+        return self._packed[..., self._k :].reshape(*self._packed.shape[:-1], self._k, self._k)
 
     def __len__(self) -> int:
         return len(self.mean)
 
     def __getitem__(self, rows: Any) -> "Beliefs":
-        return Beliefs(self._lines[rows, :])
+        return Beliefs(self._packed[rows, :])
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
-        return np.array(self._lines, dtype, copy=copy)
+        return np.array(self._packed, dtype, copy=copy)
 
     def __repr__(self) -> str:
         return f"Beliefs(mean={self.mean!r}, covariance=...)"
 
 
 class Forecast(NamedTuple):
-    """`steps` rows for each sequence, one sequence after another."""
+    """The result of `StateSpace.forecast`: `steps` rows for each sequence, one after another."""
 
     values: Any
     lower: Any
@@ -58,7 +58,7 @@ class Forecast(NamedTuple):
 
 @dataclass(repr=False, eq=False)
 class StateSpace(Imputing, Likelihood, Estimator, definition=StateSpaceDefinition):
-    """A hidden state that moves linearly, seen through noise. Rows are in the order of time.
+    """A linear Gaussian state-space model. Rows are in time order.
 
     x[t] = A x[t - 1] + N(0, Q), and y[t] = C x[t] + d + N(0, R). Every method that takes X also
     takes `lengths` or `sequences`, as an `HMM`'s does.
@@ -68,21 +68,21 @@ class StateSpace(Imputing, Likelihood, Estimator, definition=StateSpaceDefinitio
         initial: The state at a sequence's first row: "stationary"; "diffuse", for a level that
             wanders; or "known", from "initial_mean_" and "initial_covariance_" in `start`.
         noise_type: Whether R is "diagonal" or "full".
-        prior: "auto" has starts compete under a weak prior, and drops it where the data supports
-            that. None is maximum likelihood, and a number is a multiple of the prior's strength.
-        effort: "auto" searches while that pays, "quick" runs one good start, and "thorough" is the
-            deepest search.
+        prior: "auto" compares starts under a weak prior, and then drops the prior if the data allow.
+            None is maximum likelihood, and a number is a multiple of the prior's strength.
+        effort: How hard to search for the best optimum. "auto" searches while that is worth the time,
+            "quick" runs one good start, and "thorough" is the deepest search.
         n_init: A number runs exactly that many starts, in place of the search.
         solver: "auto" or "squarem" to extrapolate, or "plain".
         tol: "auto" stops when about 0.001 of total log-likelihood is left to gain. A number is the
-            least gain a row in one step, and 0 runs exactly `max_iter` steps.
-        max_iter: The most steps for one start.
+            smallest gain per row in one step, and 0 runs exactly `max_iter` steps.
+        max_iter: The maximum number of steps for one start.
         random_state: The seed of the starts and of `sample`.
         warm_start: Start from the last fit.
-        n_jobs: Threads; by default every core. The result does not depend on it.
+        n_jobs: The number of threads; by default every core. The result does not depend on it.
         verbose: "auto" shows progress after two seconds, on a terminal or in a notebook. 1 always
             shows it, and 0 never.
-        fixed: Any of the attributes below that keep their starting values.
+        fixed: The attributes that keep their starting values: any of the matrices and vectors below.
 
     Attributes:
         transition_matrix_: A, (k, k).
@@ -90,9 +90,9 @@ class StateSpace(Imputing, Likelihood, Estimator, definition=StateSpaceDefinitio
         observation_matrix_: C, (d, k).
         observation_offset_: d, (d,).
         observation_covariance_: R, (d, d).
-        initial_mean_: (k,), of the first row's state before that row is seen.
-        initial_covariance_: (k, k), of the same.
-        log_likelihood_: The total over the training rows.
+        initial_mean_: (k,) mean of the first row's state, before that row is seen.
+        initial_covariance_: (k, k) covariance of the first row's state, before that row is seen.
+        log_likelihood_: The total log-likelihood of the training rows.
         prior_: The strength of the prior that the fit ended with; 0 is maximum likelihood.
 
     Examples:
@@ -126,8 +126,8 @@ class StateSpace(Imputing, Likelihood, Estimator, definition=StateSpaceDefinitio
             X: An array or a data frame of numbers. NaN or null is a missing cell.
             y: Not used.
             sample_weight: How many copies each sequence counts as.
-            survey_weight: In its place, sampling weights, whose scale means nothing.
-            lengths: The rows in each sequence.
+            survey_weight: Sampling weights, in place of `sample_weight`. Their scale has no effect.
+            lengths: The number of rows in each sequence.
             sequences: An id for each row, or the name of a column of them.
             start: A dict of starting values by fitted attribute.
         """
@@ -142,37 +142,39 @@ class StateSpace(Imputing, Likelihood, Estimator, definition=StateSpaceDefinitio
         )
 
     def filter(self, X: Any, *, previous: Any = None, **per_row: Any) -> Beliefs:
-        """The state at each row, given that row and those before it alone.
+        """The distribution of the state at each row, given only that row and those before it.
 
-        `previous` is the last belief of an earlier call, or one for each sequence, to go on from.
+        To continue an earlier call, pass its last belief as `previous`, or one for each sequence.
         """
         fit = fit_of(self)
         arguments = {"previous": previous, **per_row}
-        found = prediction.for_each_row(
+        packed = prediction.for_each_row(
             fit, X, arguments, prediction.filtered, float, fit.k * (fit.k + 1)
         )
         return Beliefs(
-            found.to_dask_array(lengths=True) if hasattr(found, "to_dask_array") else found
+            packed.to_dask_array(lengths=True) if hasattr(packed, "to_dask_array") else packed
         )
 
     def forecast(self, X: Any, steps: int = 1, *, level: float = 0.95, **per_row: Any) -> Forecast:
-        """The `steps` rows that follow each sequence, with intervals that hold a cell with the
-        chance `level`.
+        """Forecast the `steps` rows that follow each sequence, with prediction intervals.
 
-        The intervals take the fitted parameters as true.
+        An interval holds its cell with probability `level`, if the fitted parameters are true.
         """
         if not 0 < level < 1:
             raise ValueError(f"level must be between 0 and 1, such as 0.95, not {level!r}")
         fit = fit_of(self)
-        lines, values = prediction.forecast(fit, counted_rows(fit, X, per_row), steps)
-        states = Beliefs(lines)
-        loadings = fit.array("observation_matrix_")
-        variances = (loadings @ states.covariance * loadings).sum(axis=2) + np.diag(
-            fit.array("observation_covariance_")
-        )
-        reach = scipy.special.ndtri((1 + level) / 2) * np.sqrt(variances)
-        return Forecast(values, values - reach, values + reach, states)
+        packed, values = prediction.forecast(fit, counted_rows(fit, X, per_row), steps)
+        states = Beliefs(packed)
+        observation_matrix = fit.array("observation_matrix_")
+        variances = (observation_matrix @ states.covariance * observation_matrix).sum(
+            axis=2
+        ) + np.diag(fit.array("observation_covariance_"))
+        margin = scipy.special.ndtri((1 + level) / 2) * np.sqrt(variances)
+        return Forecast(values, values - margin, values + margin, states)
 
     def sample(self, n_samples: int | None = None, *, lengths: Any = None) -> tuple[Any, Array]:
-        """New rows and their states: one sequence of `n_samples` rows, or sequences of these `lengths`."""
+        """Draw new rows. Returns the rows and their states.
+
+        They are one sequence of `n_samples` rows, or sequences of these `lengths`.
+        """
         return sequences_drawn(self, n_samples, lengths)

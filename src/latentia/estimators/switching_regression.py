@@ -1,4 +1,4 @@
-"""`SwitchingRegression`."""
+"""The `SwitchingRegression` estimator."""
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
@@ -23,44 +23,48 @@ class SwitchingRegression(
     Estimator,
     definition=SwitchingRegressionDefinition,
 ):
-    """Regressions of y on X among which a hidden Markov chain moves. Rows are in the order of time.
+    """A Markov-switching regression: each hidden state has its own regression of y on X.
 
-    Every method that takes X also takes `lengths` or `sequences`, as an `HMM`'s does. `predict` and
-    `filter` take `previous`, the last line of an earlier `filter`, to go on from.
+    Rows are in time order. Every method that takes X also takes `lengths` or `sequences`, as an
+    `HMM`'s does. To continue an earlier `filter`, pass its last row as `previous` to `predict` or
+    `filter`.
 
     Args:
         n_components: How many states.
         family: "gaussian", "poisson" (log link) or "binomial" (logit link).
         shared: Columns whose slopes are the same in every state. "intercept" may be among them.
         shared_variance: Whether every state has the same variance.
-        covariates: Columns that drive the transitions, by a logit, and have no other part. A
-            row's drive the move into it.
-        initial: "free" fits the chances of the first state, and "stationary" takes the chain's own.
-        prior: "auto" has starts compete under a weak prior, and drops it where the data supports
-            that. None is maximum likelihood, and a number is a multiple of the prior's strength.
-        effort: "auto" searches while that pays, "quick" runs one good start, and "thorough" is the
-            deepest search.
+        covariates: Columns that predict the transitions, by a logit, and are not otherwise modelled.
+            A row's covariates apply to the transition into that row.
+        initial: "free" fits the probabilities of the first state, and "stationary" uses the chain's
+            stationary distribution.
+        prior: "auto" compares starts under a weak prior, and then drops the prior if the data allow.
+            None is maximum likelihood, and a number is a multiple of the prior's strength.
+        effort: How hard to search for the best optimum. "auto" searches while that is worth the time,
+            "quick" runs one good start, and "thorough" is the deepest search.
         n_init: A number runs exactly that many starts, in place of the search.
         solver: "auto" or "squarem" to extrapolate, "plain", or "online" for `max_iter` epochs.
         tol: "auto" stops when about 0.001 of total log-likelihood is left to gain. A number is the
-            least gain a row in one step, and 0 runs exactly `max_iter` steps.
-        max_iter: The most steps for one start.
+            smallest gain per row in one step, and 0 runs exactly `max_iter` steps.
+        max_iter: The maximum number of steps for one start.
         random_state: The seed of the starts and of `sample`.
         warm_start: Start from the last fit.
-        n_jobs: Threads; by default every core. The result does not depend on it.
+        n_jobs: The number of threads; by default every core. The result does not depend on it.
         verbose: "auto" shows progress after two seconds, on a terminal or in a notebook. 1 always
             shows it, and 0 never.
-        fixed: Those of the chain's attributes, or all the regressions', that keep their starting values.
+        fixed: The attributes that keep their starting values: any of the chain's, and all or none of
+            the regressions'.
 
     Attributes:
-        coef_: (k, terms), in the table's units, for `term_names_`.
-        intercept_: (k,).
-        scale_: (k,) deviations of the errors; 1 unless the family is Gaussian.
+        coef_: (k, terms) coefficients, in the table's units, for `term_names_`.
+        intercept_: (k,) intercepts.
+        scale_: (k,) standard deviations of the errors; 1 unless the family is Gaussian.
         startprob_: (k,) probabilities of a sequence's first state.
-        transmat_: (k, k) probabilities of going from a line's state to a column's.
-        transition_coef_: With covariates, (k, k, terms) log odds ratios of each move against
-            staying, for `covariate_names_`; and `transition_intercept_`. `transmat_` is then at their means.
-        log_likelihood_: The total over the training rows.
+        transmat_: (k, k) transition matrix; entry (i, j) is the probability of going from state i to j.
+        transition_coef_: With covariates, (k, k, terms) log odds ratios of each transition against
+            staying. The terms are in `covariate_names_`, and the intercepts in `transition_intercept_`.
+            `transmat_` is then evaluated at the covariates' means.
+        log_likelihood_: The total log-likelihood of the training rows.
         prior_: The strength of the prior that the fit ended with; 0 is maximum likelihood.
 
     Examples:
@@ -100,8 +104,8 @@ class SwitchingRegression(
             X: The predictors and any covariates, with no missing cells.
             y: The target; for a binomial, the successes.
             sample_weight: How many copies each sequence counts as.
-            survey_weight: In its place, sampling weights, whose scale means nothing.
-            lengths: The rows in each sequence.
+            survey_weight: Sampling weights, in place of `sample_weight`. Their scale has no effect.
+            lengths: The number of rows in each sequence.
             sequences: An id for each row, or the name of a column of them.
             trials: For a binomial, one number or one for each row. By default 1.
             offset: A term of the link whose coefficient is 1.
@@ -120,7 +124,7 @@ class SwitchingRegression(
         )
 
     def filter(self, X: Any, y: Any, *, previous: Any = None, **per_row: Any) -> Any:
-        """The (n, k) probabilities of the states, given each row and those before it alone."""
+        """The (n, k) probabilities of the states, given only each row and those before it."""
         fit = fit_of(self)
         arguments = arguments_of(self, y, per_row, previous=previous)
         return prediction.for_each_row(
