@@ -1,1 +1,1 @@
-"""Batches, the column schema, and tables as sources of batches."""
+"""Reads arrays, frames, files and Dask collections as batches of rows, with a schema of the columns."""

@@ -10,6 +10,7 @@ from latentia.data.types import Array
 
 
 def checked_array(name: str, value: Any, shape: tuple[int, ...]) -> Array:
+    """A float64 copy of `value`. Raise unless it is finite and has this shape."""
     cells = value.toarray() if scipy.sparse.issparse(value) else value
     cells = to_host(cells) if is_on_device(cells) else cells
     try:
@@ -24,6 +25,7 @@ def checked_array(name: str, value: Any, shape: tuple[int, ...]) -> Array:
 
 
 def checked_shares(name: str, value: Any, shape: tuple[int, ...]) -> Array:
+    """A float64 copy of probabilities. Raise unless they add up to 1 along the last axis."""
     shares = checked_array(name, value, shape)
     totals = shares.sum(axis=-1, keepdims=True)
     if shares.min() < 0 or not np.allclose(totals, 1):

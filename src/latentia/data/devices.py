@@ -1,4 +1,4 @@
-"""Arrays of PyTorch, CuPy and other libraries of the array API, which stay where they live."""
+"""Handles arrays of PyTorch, CuPy and other array API libraries, which stay on their device."""
 
 from typing import Any
 
@@ -11,6 +11,7 @@ namespace = array_api_compat.array_namespace
 
 
 def is_on_device(X: Any) -> bool:
+    """Whether X is an array of an array API library other than NumPy and Dask, even on the CPU."""
     if isinstance(X, np.ndarray) or not array_api_compat.is_array_api_obj(X):
         return False
     return not array_api_compat.is_dask_array(X)
@@ -21,22 +22,21 @@ def to_host(values: Any) -> Array:
         return np.asarray(values)
     if array_api_compat.is_torch_array(values):
         values = values.detach()
-        is_foreign = (
-            values.is_floating_point() and values.element_size() < 4
-        )  # NumPy has no bfloat16
-        return np.asarray((values.float() if is_foreign else values).cpu())
+        # NumPy has no bfloat16.
+        is_narrow_float = values.is_floating_point() and values.element_size() < 4
+        return np.asarray((values.float() if is_narrow_float else values).cpu())
     if array_api_compat.is_cupy_array(values):
         return np.asarray(array_api_compat.to_device(values, "cpu"))
     return np.array(np.from_dlpack(values, device="cpu"))
 
 
 def on_device_of(values: Any, X: Any) -> Any:
-    """A NumPy array in the library of X, and on its device."""
+    """Copy a NumPy array to the library and the device of X."""
     return namespace(X).asarray(np.array(values, order="C"), device=array_api_compat.device(X))
 
 
 def take(X: Any, positions: slice | Array, axis: int = 0) -> Any:
-    """Rows or columns, by a slice, a mask or their numbers."""
+    """Select rows or columns of X by a slice, a mask or their positions."""
     if isinstance(positions, slice):
         positions = slice(*positions.indices(X.shape[axis]))  # the standard does not clip
         return X[positions, ...] if axis == 0 else X[:, positions]
@@ -47,7 +47,7 @@ def take(X: Any, positions: slice | Array, axis: int = 0) -> Any:
 
 
 def as_floats(X: Any) -> Any:
-    """A matrix of float32 or float64 that no gradient is kept for."""
+    """X as a matrix of float32 or float64, on its device and detached from any autograd graph."""
     X, xp = X.detach() if array_api_compat.is_torch_array(X) else X, namespace(X)
     if X.ndim != 2 or xp.isdtype(X.dtype, "complex floating"):
         raise ValueError(f"X must be rows by columns of real numbers, not {X.dtype} of {X.shape}")

@@ -1,4 +1,4 @@
-"""Rows that say nothing."""
+"""Drops, or warns of, the rows that carry no information: those with no weight or no observed cell."""
 
 import warnings
 from typing import Any
@@ -7,16 +7,17 @@ import numpy as np
 
 from latentia.data.batch import Batch
 
-UNSEEN = "unseen levels"  # in `Batch.per_row`: how many of a new row's cells have one
+# The key in `Batch.per_row` of each new row's count of levels that were not seen in fitting.
+UNSEEN = "unseen levels"
 
 
 def without_weightless(batch: Batch) -> Batch:
-    """A row of weight zero must affect nothing, however strange it is."""
+    """Drop the rows of weight zero, which must affect nothing, however strange they are."""
     return batch if batch.weights.all() else batch[batch.weights > 0]
 
 
 def without_empty_rows(batch: Batch) -> Batch:
-    """Without the rows that add nothing. In a sequence, an empty row still takes a step."""
+    """Drop the rows that add nothing to a fit. In a sequence an empty row stays, since it takes a step."""
     batch = without_weightless(batch)
     if batch.heads is not None or not isinstance(batch.X, np.ndarray):
         return batch
@@ -28,7 +29,7 @@ def without_empty_rows(batch: Batch) -> Batch:
 
 
 def warn_of_empty_rows(batch: Batch) -> None:
-    """Such a row's log density is truly 0, which is often higher than that of any other."""
+    """Warn of rows with no observed cell. Their log density is 0, often higher than any other row's."""
     if isinstance(batch.X, np.ndarray) and np.isnan(batch.X[:, 0].max()):
         is_empty = np.isnan(batch.X).all(axis=1) & (batch.per_row.get(UNSEEN, 0) == 0)
         if count := int(is_empty.sum()):

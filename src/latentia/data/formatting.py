@@ -1,4 +1,4 @@
-"""Numbers and names as a reader sees them."""
+"""Formats numbers, counts and lists of names for people to read."""
 
 import math
 import re
@@ -7,16 +7,16 @@ from collections.abc import Sequence
 # Control characters, and Unicode's line breaks. Then those that reorder the text around them, and
 # two that are not allowed in an SVG image.
 UNPRINTABLE = "[\\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ufffe\uffff]"
-_UNSAFE = re.compile(f"{UNPRINTABLE}|[\ud800-\udfff]")  # with halves of characters
+_UNSAFE = re.compile(f"{UNPRINTABLE}|[\ud800-\udfff]")  # also lone surrogates
 
 
 def escape_controls(text: object) -> str:
-    """With control characters spelt out."""
-    return _UNSAFE.sub(lambda found: repr(found[0])[1:-1], str(text))
+    """The text with each control character replaced by its escape sequence."""
+    return _UNSAFE.sub(lambda match: repr(match[0])[1:-1], str(text))
 
 
 def number(value: float, scale: float | None = None) -> str:
-    """To three digits of `scale`, which is the size of a difference that matters."""
+    """Format a number to three digits of `scale`, which is the size of a difference that matters."""
     if not math.isfinite(value):
         return "-"
     scale = abs(value) / 10 if not scale or not math.isfinite(scale) else scale
@@ -30,7 +30,7 @@ def number(value: float, scale: float | None = None) -> str:
 
 
 def percent(share: float) -> str:
-    """With a decimal near the two ends, where it matters."""
+    """Format a share as a percentage, with a decimal near 0% and 100%, where it matters."""
     if math.isnan(share):
         return "-"
     is_near_an_end = 5e-4 <= share < 0.0995 or 0.99 <= share <= 0.9995
@@ -42,10 +42,11 @@ def format_p_value(p: float) -> str:
 
 
 def count(n: float, noun: str, plural: str = "") -> str:
+    """Format a count with its noun, as in "1 row" or "1,200 rows"."""
     digits = f"{n:,.1f}".removesuffix(".0")
     return f"{digits} {noun if digits == '1' else plural or noun + 's'}"
 
 
 def listed(words: Sequence[str]) -> str:
-    """As in "a, b and c"."""
+    """Join words as in "a, b and c"."""
     return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))

@@ -1,4 +1,7 @@
-"""Columns whose cells are lists of numbers, as embeddings are stored. Part i of "v" is the column "v[i]"."""
+"""Expands columns whose cells are lists of numbers, such as embeddings.
+
+Element i of the column "v" becomes the column "v[i]", which is called a part of "v".
+"""
 
 import re
 from collections.abc import Iterable
@@ -14,6 +17,7 @@ _PART = re.compile(r"(.*)\[\d+\]", re.DOTALL)
 
 
 def is_vector(kind: Arrow) -> bool:
+    """Whether an Arrow type is a list of numbers."""
     is_list = (
         pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind)
     )
@@ -27,19 +31,19 @@ def part_names(name: str, width: int) -> list[str]:
 
 
 def owner_of(name: str, vectors: Iterable[str] | None = None) -> str:
-    """The column that this is a part of, if that is among `vectors`; or else itself."""
+    """The list column that `name` is a part of, if that is among any `vectors`, or else `name` itself."""
     part = _PART.fullmatch(name)
     return part[1] if part and (vectors is None or part[1] in vectors) else name
 
 
 def as_matrix(column: Arrow, name: str) -> Array:
-    """A null in place of a list is a row of missing cells."""
+    """Convert a column of equally long lists to a matrix. A null list becomes a row of missing cells."""
     lengths = pc.list_value_length(column).fill_null(-1).to_numpy(zero_copy_only=False)
     sizes, counts = np.unique(lengths[lengths >= 0], return_counts=True)
     if not (width := int(sizes[counts.argmax()]) if sizes.size else 0):
         raise ValueError(f'column "{name}" has only empty lists')
-    if (odd := (lengths != width) & (lengths >= 0)).any():
-        row = int(odd.argmax())
+    if (is_wrong_length := (lengths != width) & (lengths >= 0)).any():
+        row = int(is_wrong_length.argmax())
         raise CellError(
             name, row, f"its list has {lengths[row]:,} numbers, and most have {width:,}"
         )
@@ -52,12 +56,12 @@ def as_matrix(column: Arrow, name: str) -> Array:
     )
     if len(cells) == len(column):
         return np.asarray(cells)
-    whole = np.full((len(column), width), np.nan, cells.dtype)
-    whole[lengths >= 0] = cells
-    return whole
+    matrix = np.full((len(column), width), np.nan, cells.dtype)
+    matrix[lengths >= 0] = cells
+    return matrix
 
 
 def as_text(column: Arrow) -> Arrow:
-    """As JSON."""
+    """Format each list in the column as JSON text."""
     inside = pc.binary_join(column.cast(pa.list_(pa.string())), ", ")
     return pc.binary_join_element_wise("[", inside, "]", "")

@@ -1,4 +1,4 @@
-"""Names and values in messages."""
+"""Builds error messages that quote names and values, and matches the names that users type."""
 
 import contextlib
 import difflib
@@ -8,16 +8,18 @@ from typing import Any
 
 from latentia.data.formatting import escape_controls
 
-_LISTED = 12  # names that one message lists
-_QUOTED = 100  # characters of one name or cell
+_MAX_LISTED = 12  # names that one message lists
+_MAX_QUOTED = 100  # characters of one name or cell
 
 
-def excerpt(value: object, most: int = _QUOTED) -> str:
+def excerpt(value: object, most: int = _MAX_QUOTED) -> str:
+    """The value as text, shortened to at most `most` characters."""
     text = str(value)
     return text if len(text) <= most else f"{' '.join(text[: 2 * most].split())[: most - 3]}..."
 
 
-def quoted(names: Iterable[Any], most: int = _LISTED) -> str:
+def quoted(names: Iterable[Any], most: int = _MAX_LISTED) -> str:
+    """The names in double quotes and joined by commas, with a count of any beyond the first `most`."""
     names = list(names)
     more = f" and {len(names) - most} more" if len(names) > most else ""
     return ", ".join(f'"{escape_controls(excerpt(name))}"' for name in names[:most]) + more
@@ -37,12 +39,12 @@ def check_choice(kind: str, name: Any, choices: Collection[str]) -> None:
 
 
 def folded(text: str) -> str:
-    """What is left of a name or a level without case, spacing, Unicode form and a full stop."""
+    """Normalize a name or a level by removing case, extra spacing, Unicode form and a final full stop."""
     return unicodedata.normalize("NFKC", " ".join(text.split())).casefold().removesuffix(".")
 
 
 def find(name: str, names: Collection[str]) -> str | None:
-    """The one of `names` that the user means, whatever its case and spacing."""
+    """The one of `names` that the user means, whatever its case and spacing, or None if not just one."""
     matches = (
         [name] if name in names else [known for known in names if folded(known) == folded(name)]
     )
@@ -50,7 +52,7 @@ def find(name: str, names: Collection[str]) -> str | None:
 
 
 class CellError(ValueError):
-    """A cell that cannot be used. `row` counts from 0."""
+    """The error for a cell that cannot be used. `row` counts from 0."""
 
     def __init__(self, column: str, row: int, problem: str) -> None:
         super().__init__(column, row, problem)
@@ -62,7 +64,7 @@ class CellError(ValueError):
 
 @contextlib.contextmanager
 def counting_from(offset: int) -> Iterator[None]:
-    """An error in a part names the row in the whole table."""
+    """Add `offset` to the row of any `CellError`, so that it names the row in the whole table."""
     try:
         yield
     except CellError as error:

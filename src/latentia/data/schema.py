@@ -1,4 +1,4 @@
-"""The columns that a model was fitted on, and how any later table becomes a matrix of them."""
+"""`Schema` records the columns that a model was fitted on, and encodes any later table as a matrix."""
 
 import functools
 import warnings
@@ -22,7 +22,7 @@ Level = str | int | float | bool
 MAX_LEVELS = 10_000  # of one category; more is an identifier or free text
 _LARGEST = 1e150  # the square of anything larger overflows
 _TOO_LARGE = "is infinity or too large to square; a missing cell is NaN or empty"
-_CHECKED = 2**24  # cells of a device array at a time
+_CELLS_PER_CHECK = 2**24  # cells of a device array at a time
 
 
 class Column(NamedTuple):
@@ -34,13 +34,15 @@ class Column(NamedTuple):
 
 @dataclass(frozen=True)
 class Schema:
+    """The names and levels of a model's columns. `named` says whether the table gave the names."""
+
     columns: tuple[Column, ...]
     named: bool
     cofactors: tuple[float, ...] = ()  # for each column, c where it is read as arcsinh(x / c), or 0
 
     def __post_init__(self) -> None:
-        """A schema may come from a file."""
-        if not all(isinstance(column, Column) and _is_sound(column) for column in self.columns):
+        """Check the columns, since a schema may come from a file."""
+        if not all(isinstance(column, Column) and _is_valid(column) for column in self.columns):
             raise ValueError("each column needs a name, and levels that are single values")
 
     @property
@@ -59,7 +61,7 @@ class Schema:
         is_category: Callable[[int], bool] = lambda position: False,
         counted: Array | None = None,
     ) -> "Schema":
-        """Levels come from the rows where `counted` is true, or from all."""
+        """Learn a table's schema. Levels come from the rows where `counted` is true, or from all rows."""
         columns = [
             _learn_category(table, i, counted) if is_category(i) else Column(name)
             for i, name in enumerate(table.names)
@@ -70,7 +72,7 @@ class Schema:
         return cls(tuple(columns), table.named).ordered_as(table)
 
     def ordered_as(self, table: Table) -> "Schema":
-        """With the levels of each ordered category in the table's order."""
+        """The schema with the levels of each ordered category in the order that the table declares."""
 
         def ordered(column: Column) -> Column:
             if not column.levels or not (order := table.order(column.name)):
@@ -84,7 +86,7 @@ class Schema:
         return Schema(tuple(map(ordered, self.columns)), self.named) if self.has_levels else self
 
     def merged(self, other: "Schema") -> "Schema":
-        """That of two parts of one table."""
+        """Merge the schemas of two partitions of one table, by uniting each column's levels."""
         if self.names != other.names:
             raise ValueError(
                 f"one part has {quoted(self.names)}, and another {quoted(other.names)}"
@@ -98,16 +100,16 @@ class Schema:
         return Schema(tuple(columns), self.named)
 
     def locate(self, table: Table, owner: str) -> list[int]:
-        """Where each column is in the table: by name if both have names, otherwise in order."""
+        """Each column's position in the table: by name if both have names, and otherwise in order."""
         if self.named and table.named:
             present = set(table.names)
             if absent := [name for name in self.names if name not in present]:
                 raise ValueError(f"the table lacks {quoted(absent)}, which the fit used")
             return [table.position(name) for name in self.names]
-        found, expected = len(table.names), len(self.columns)
-        if found != expected:
+        actual, expected = len(table.names), len(self.columns)
+        if actual != expected:
             raise ValueError(
-                f"X has {found} features, but {owner} is expecting {expected} features as input"
+                f"X has {actual} features, but {owner} is expecting {expected} features as input"
             )
         return list(range(expected))
 
@@ -141,24 +143,26 @@ class Schema:
                             zero_copy_only=False
                         )
         if warn and any(unseen.values()):
-            found = "; ".join(
-                f"{quoted(v)} in column {quoted([name])}" for name, v in unseen.items() if v
+            listing = "; ".join(
+                f"{quoted(levels)} in column {quoted([name])}"
+                for name, levels in unseen.items()
+                if levels
             )
             warnings.warn(
-                f"levels not seen in fitting say nothing of the group, and score as very rare: {found}",
+                f"levels not seen in fitting say nothing of the group, and score as very rare: {listing}",
                 stacklevel=4,
             )
         self._check_finite(X)
-        return read_only(self._bent(X) if self.cofactors else X)
+        return read_only(self._apply_arcsinh(X) if self.cofactors else X)
 
-    def _bent(self, X: Any) -> Array:
+    def _apply_arcsinh(self, X: Any) -> Array:
         if not isinstance(X, np.ndarray):
             raise ValueError("arcsinh needs a dense table on the processor")
         cofactors = np.array(self.cofactors, X.dtype)
         return np.where(cofactors > 0, np.arcsinh(X / np.where(cofactors > 0, cofactors, 1)), X)
 
     def decoded(self, values: Array) -> Array:
-        """Cells as a model has them, in the table's own units."""
+        """Undo any arcsinh, so that a model's values are on the scale of the user's table."""
         if not self.cofactors:
             return values
         cofactors = np.array(self.cofactors)
@@ -179,7 +183,7 @@ class Schema:
 
     def _check_on_device(self, X: Any) -> None:
         xp = namespace(X)
-        step = max(1, _CHECKED // X.shape[1])
+        step = max(1, _CELLS_PER_CHECK // X.shape[1])
         for first in range(0, X.shape[0], step):
             cells = take(X, slice(first, first + step))
             if xp.any(bad := xp.abs(cells) > min(_LARGEST, xp.finfo(X.dtype).max)):
@@ -204,19 +208,19 @@ class Schema:
         )
 
 
-def _is_sound(column: Column) -> bool:
+def _is_valid(column: Column) -> bool:
     levels = () if column.levels is None else column.levels
     single = isinstance(levels, tuple) and all(isinstance(level, Level) for level in levels)
     return single and isinstance(column.name, str)
 
 
 def level_key(level: Level) -> str:
-    """What identifies a level, so that 1, 1.0 and "1" are one level in tables of any origin."""
+    """The text that identifies a level, so that 1, 1.0 and "1" are one level in tables of any origin."""
     return str(int(level)) if isinstance(level, float) and level.is_integer() else str(level)
 
 
 def distinct_levels(column: Any) -> list[Level]:
-    """The values of an Arrow array, sorted, as plain Python values."""
+    """The distinct values of an Arrow array, sorted, as plain Python values."""
     values = pc.unique(column).drop_null().to_pylist()
     return sorted(value if isinstance(value, Level) else str(value) for value in values)
 
@@ -240,21 +244,19 @@ def _category(name: str, values: Sequence[Level]) -> Column:
 
 
 def sorted_levels(values: Sequence[Level]) -> list[Level]:
-    """Each once, numbers before text."""
+    """The distinct levels in sorted order, with numbers before text."""
     distinct = {level_key(value): value for value in reversed(values)}
     return sorted(distinct.values(), key=lambda level: (isinstance(level, str), level))
 
 
 def level_codes(column: Any, levels: Sequence[Level]) -> tuple[Array, list[Level]]:
-    """Each cell's position among `levels`, NaN for none; and the values that are not there."""
+    """Each cell's position among `levels`, or NaN; and the values that are not among them."""
     if column.null_count == len(column):
         return np.full(len(column), np.nan), []
     known = {level_key(v): i for i, v in enumerate(levels)}
     coded = column.dictionary_encode()
-    for name, number in (
-        ("False", "0"),
-        ("True", "1"),
-    ):  # a missing cell often turns booleans into floats
+    # A missing cell often turns booleans into floats.
+    for name, number in (("False", "0"), ("True", "1")):
         if (name in known) != (number in known):
             known[name] = known[number] = known[name if name in known else number]
     values = coded.dictionary.to_pylist()

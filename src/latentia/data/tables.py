@@ -1,4 +1,4 @@
-"""Arrays, sparse matrices and data frames, seen alike as named columns."""
+"""`Table` gives arrays, sparse matrices and data frames one interface, as named columns."""
 
 import functools
 from collections import Counter
@@ -16,7 +16,7 @@ from latentia.data.devices import as_floats, is_on_device, to_host
 from latentia.data.messages import CellError, quoted, unknown
 from latentia.data.types import Array, is_partitioned
 
-_AT_ONCE = 2**20  # cells; reading more at once would hold them twice
+_MAX_CELLS_AT_ONCE = 2**20  # reading more in one call would hold them in memory twice
 
 
 class Table:
@@ -30,33 +30,38 @@ class Table:
     def __init__(
         self, X: Any, *, text: bool = False, device: bool = False, part: bool = False
     ) -> None:
-        """`text` allows an array to hold strings, as a frame always may, and `device` leaves one on
-        its device. A `part` of a larger table may have no weight."""
+        """Wrap a table that is in memory.
+
+        `text` allows an array to hold strings, as a frame always may. `device` leaves an array on its
+        device. `part` marks a partition of a larger table, which may have no weight.
+        """
         X = pa.Table.from_batches([X]) if isinstance(X, pa.RecordBatch) else X
         self.native, self.is_part = X, part
         self.cells: Any = None
         self.named = False
         self.backend: str | None = None  # the library of a frame
-        self._text: list[Any] = []
-        self._kinds: list[Any] = []  # of a pandas frame's columns
+        self._array_columns: list[Any] = []
+        self._dtypes: list[Any] = []  # of a pandas frame's columns
         if type(X) is np.ndarray and X.dtype.kind in "fiu":
-            self.cells = _numbers(X)
+            self.cells = _float_matrix(X)
             self.n_rows = len(X)
         elif nw.dependencies.is_pandas_dataframe(X) or nw.dependencies.is_into_dataframe(X):
             self._read_frame(X)
-            self._widen()
+            self._expand_list_columns()
         elif is_partitioned(X):
             raise ValueError("this needs a table in memory; pass a sample of the rows")
         elif nw.dependencies.is_polars_lazyframe(X):
             raise ValueError("the frame is lazy; pass X.collect()")
         elif text and (columns := _text_columns(X)):
-            self._text = columns
+            self._array_columns = columns
             self.n_rows = len(columns[0])
         else:
-            self.cells = as_floats(X) if device and is_on_device(X) else _numbers(X)
+            self.cells = as_floats(X) if device and is_on_device(X) else _float_matrix(X)
             self.n_rows = self.cells.shape[0]
         if self.backend is None and not self.named:
-            self.names, self._index = _numbered(len(self._text) or self.cells.shape[1])
+            self.names, self._index = _default_names(
+                len(self._array_columns) or self.cells.shape[1]
+            )
         width = len(self.names)
         if self.n_rows == 0 or width == 0:
             raise ValueError(f"the table has no {'rows' if width else 'columns'}")
@@ -77,27 +82,30 @@ class Table:
         self.named = any(isinstance(name, str) for name in names)
         self.n_rows = len(X if is_pandas else self._frame)
         self.backend = "pandas" if is_pandas else self._frame.implementation.name.lower()
-        self._kinds = list(X.dtypes.array if is_pandas else getattr(X, "dtypes", ()))
-        for name, dtype in zip(names, self._kinds, strict=False):
+        self._dtypes = list(X.dtypes.array if is_pandas else getattr(X, "dtypes", ()))
+        for name, dtype in zip(names, self._dtypes, strict=False):
             if getattr(dtype, "kind", None) == "c":
                 raise ValueError(f'column "{name}" holds complex numbers, which are not supported')
 
-    def _widen(self) -> None:
-        """Each column of lists becomes its parts. Beside other columns, the table is then Arrow's."""
+    def _expand_list_columns(self) -> None:
+        """Replace each column of lists with one column for each element.
+
+        If there are other columns too, the table becomes an Arrow table.
+        """
         if self.backend == "pandas":
-            maybe = [
+            candidates = [
                 a
-                for a, kind in enumerate(self._kinds)
+                for a, kind in enumerate(self._dtypes)
                 if kind.kind == "O" and _has_lists(self.native.iloc[:, a])
             ]
         else:
-            maybe = [
+            candidates = [
                 a
                 for a, kind in enumerate(self._frame.schema.dtypes())
                 if kind in (nw.List, nw.Array)
             ]
         lists = {
-            a: column for a in maybe if list_columns.is_vector((column := self.column(a)).type)
+            a: column for a in candidates if list_columns.is_vector((column := self.column(a)).type)
         }
         blocks = {a: list_columns.as_matrix(column, self.names[a]) for a, column in lists.items()}
         if blocks and len(self.names) == 1:
@@ -112,11 +120,14 @@ class Table:
                 names += (
                     list_columns.part_names(name, blocks[a].shape[1]) if a in blocks else [name]
                 )
-                is_kept = a not in blocks and self._columns[a].dtype in (nw.Categorical, nw.Enum)
+                is_categorical = a not in blocks and self._columns[a].dtype in (
+                    nw.Categorical,
+                    nw.Enum,
+                )
                 columns += (
                     [*np.ascontiguousarray(blocks[a].T)]
                     if a in blocks
-                    else [self._columns[a].to_arrow() if is_kept else self.column(a)]
+                    else [self._columns[a].to_arrow() if is_categorical else self.column(a)]
                 )
             del self._frame, self._columns
             self.native = pa.table(columns, names=names)
@@ -128,20 +139,24 @@ class Table:
 
     @functools.cached_property
     def _columns(self) -> list[Any]:
-        return [self._frame.get_column(key) for key in self._keys] if self.backend else self._text
+        return (
+            [self._frame.get_column(key) for key in self._keys]
+            if self.backend
+            else self._array_columns
+        )
 
     def matrix(self, positions: Sequence[int]) -> Any:
-        """These columns as floats. A small frame of plain numbers is read in one call."""
+        """The chosen columns as a float matrix. A small frame of plain numbers is read in one call."""
         if self.cells is not None:
             return (
                 self.cells if len(positions) == len(self.names) else self.cells[:, positions].copy()
             )
-        is_small = self.backend == "pandas" and self.n_rows * len(self.names) < _AT_ONCE
+        is_small = self.backend == "pandas" and self.n_rows * len(self.names) < _MAX_CELLS_AT_ONCE
         if is_small and all(
-            isinstance(kind, np.dtype) and kind.kind in "fiu" for kind in self._kinds
+            isinstance(kind, np.dtype) and kind.kind in "fiu" for kind in self._dtypes
         ):
-            is_single = all(self._kinds[i] == np.float32 for i in positions)
-            return self.native.to_numpy(np.float32 if is_single else np.float64).take(
+            is_float32 = all(self._dtypes[i] == np.float32 for i in positions)
+            return self.native.to_numpy(np.float32 if is_float32 else np.float64).take(
                 positions, axis=1
             )
         X = np.empty(
@@ -170,7 +185,7 @@ class Table:
 
     @property
     def has_untyped_column(self) -> bool:
-        """One with no cell to tell its type by."""
+        """Whether some column has no cell to tell its type by."""
         return any(pa.types.is_null(to_arrow(column).type) for column in self._columns)
 
     def is_temporal(self, position: int) -> bool:
@@ -205,7 +220,7 @@ class Table:
         return []
 
     def order(self, name: str) -> list[Any]:
-        """The levels of a column, if they have an order."""
+        """The levels of an ordered categorical column, in order, or [] for any other column."""
         series = self._columns[self.position(name)] if self.backend else None
         if series is None or series.dtype not in (nw.Categorical, nw.Enum):
             return []
@@ -224,7 +239,7 @@ class Table:
 
 
 def _has_lists(series: Any) -> bool:
-    """Of a pandas series."""
+    """Whether a pandas series holds lists, judged by its first cell that is an integer or has a length."""
     if series.dtype.name in ("str", "string", "category"):
         return False
     cells = (cell for cell in series if hasattr(cell, "__len__") or isinstance(cell, int))
@@ -232,7 +247,7 @@ def _has_lists(series: Any) -> bool:
 
 
 @functools.lru_cache(4)
-def _numbered(width: int) -> tuple[list[str], dict[str, int]]:
+def _default_names(width: int) -> tuple[list[str], dict[str, int]]:
     index = {f"x{i}": i for i in range(width)}
     return list(index), index
 
@@ -254,16 +269,16 @@ def to_arrow(values: Any) -> Any:
         levels = column.dictionary
         if isinstance(levels.type, pa.ExtensionType):  # such as the intervals of `pandas.cut`
             levels = pa.array([str(level) for level in levels.to_pandas()], pa.string())
-        column = _plain_text(levels).take(column.indices)
+        column = _without_string_view(levels).take(column.indices)
     if pa.types.is_floating(column.type):
         column = column.cast(pa.float32()) if column.type == pa.float16() else column
         missing = pc.is_nan(column)
         column = pc.if_else(missing, None, column) if pc.any(missing).as_py() else column
-    return _plain_text(column)
+    return _without_string_view(column)
 
 
 def _from_objects(cells: list[Any]) -> Any:
-    """Objects of several types all become text."""
+    """Convert Python objects to an Arrow array. Objects of mixed types all become text."""
     try:
         return pa.array(cells, from_pandas=True)
     except (pa.ArrowInvalid, pa.ArrowTypeError):
@@ -271,7 +286,7 @@ def _from_objects(cells: list[Any]) -> Any:
         return pc.if_else(present, pa.array([str(cell) for cell in cells]), None)
 
 
-def _plain_text(column: Any) -> Any:
+def _without_string_view(column: Any) -> Any:
     return column.cast(pa.large_string()) if pa.types.is_string_view(column.type) else column
 
 
@@ -290,8 +305,8 @@ def _text_columns(X: Any) -> list[Any]:
     return [pa.array(column) if cells.dtype.kind == "b" else column.tolist() for column in cells.T]
 
 
-def _numbers(X: Any) -> Any:
-    """A matrix of float64 or float32. The errors have the words that scikit-learn's checks seek."""
+def _float_matrix(X: Any) -> Any:
+    """Convert X to float64 or float32. The errors have the words that scikit-learn's checks seek."""
     if isinstance(X, np.ma.MaskedArray):
         X = np.ma.filled(X.astype(np.float64), np.nan)
     is_sparse = scipy.sparse.issparse(X)

@@ -1,4 +1,4 @@
-"""`device=`: rows from the host to a GPU, whole if they fit, and otherwise piece by piece in each pass."""
+"""Moves rows to a GPU for `device=`: whole if they fit, and otherwise by partitions in each pass."""
 
 import importlib.util
 import math
@@ -13,8 +13,8 @@ from latentia.data.devices import is_on_device
 from latentia.data.partitioned.partitions import Stream
 from latentia.data.partitioned.row_sets import PartitionedRows, Rows, head
 
-_ROOM = 2.0  # times the cells: they, a copy in float16 and some numbers for each row
-_WORKING = 3 * 2**30  # bytes for a pass's own tables
+_MEMORY_FACTOR = 2.0  # room for the cells, a copy in float16 and some numbers for each row
+_WORKING_BYTES = 3 * 2**30  # left free for the working arrays of a pass
 
 
 def check_device_name(device: object) -> None:
@@ -25,7 +25,7 @@ def check_device_name(device: object) -> None:
 
 
 def why_no_gpu(device: str) -> str:
-    """Why there is no such GPU; or ""."""
+    """The reason why this GPU cannot be used, or "" if it can."""
     if not importlib.util.find_spec("torch"):
         return "PyTorch is not installed"
     import torch
@@ -53,25 +53,25 @@ def _sent(X: Any, device: str) -> Any:
 
 
 def on_gpu(rows: Rows, device: str) -> Rows:
-    """Each is done once for all the fits of a table."""
+    """The rows on the GPU, or streamed to it if they do not fit. All the fits of a table share them."""
 
     def send(batch: Batch) -> Batch:
         return with_cells(batch, _sent(batch.X, device))
 
     def place(rows: Rows) -> Rows:
-        size = _ROOM * len(rows) * (first.X.shape[1] * first.X.itemsize + 24)
-        room = max((free := _free_bytes(device)) - _WORKING, free / 4)
+        size = _MEMORY_FACTOR * len(rows) * (first.X.shape[1] * first.X.itemsize + 24)
+        room = max((free := _free_bytes(device)) - _WORKING_BYTES, free / 4)
         if isinstance(rows, PartitionedRows):
-            parts = rows.partitions.map(send)
-            if size <= room and parts.is_local:
-                parts = Stream(parts.run().__iter__)
-            return PartitionedRows(parts, rows.sizes, rows.weight, first)
+            partitions = rows.partitions.map(send)
+            if size <= room and partitions.is_local:
+                partitions = Stream(partitions.run().__iter__)
+            return PartitionedRows(partitions, rows.sizes, rows.weight, first)
         if size <= room:
             return send(rows)
-        pieces = split(rows, math.ceil(2 * size / room))
-        sizes = np.array([len(piece) for piece in pieces])
+        batches = split(rows, math.ceil(2 * size / room))
+        sizes = np.array([len(batch) for batch in batches])
         return PartitionedRows(
-            Stream(pieces.__iter__).map(send), sizes, float(rows.weights.sum()), first
+            Stream(batches.__iter__).map(send), sizes, float(rows.weights.sum()), first
         )
 
     if isinstance(rows, Batch) and is_on_device(rows.X):

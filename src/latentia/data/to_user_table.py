@@ -1,4 +1,4 @@
-"""From a matrix of the schema's columns back to the kind of table that the user has."""
+"""Converts a matrix of the schema's columns back to the kind of table that the user has."""
 
 import contextlib
 from typing import Any
@@ -20,41 +20,41 @@ def with_missing_filled(table: Table, schema: Schema, values: Array) -> Any:
         return np.where(np.isnan(table.cells), values.astype(table.cells.dtype), table.cells)
     frame = nw.from_native(table.native, eager_only=True, pass_through=True)
     is_frame = isinstance(frame, nw.DataFrame)
-    kind = object if table.cells is None else None
-    filled: Any = frame.clone() if is_frame else np.array(table.native, kind)
+    dtype = object if table.cells is None else None
+    filled: Any = frame.clone() if is_frame else np.array(table.native, dtype)
     for a, position in enumerate(schema.locate(table, "the model")):
         levels = schema.columns[a].levels
-        found = table.column(position)
-        rows = np.flatnonzero(found.is_null().to_numpy(zero_copy_only=False))
+        arrow_column = table.column(position)
+        rows = np.flatnonzero(arrow_column.is_null().to_numpy(zero_copy_only=False))
         if not rows.size:
             continue
-        own = frame[:, position] if is_frame else filled[:, position]
+        column = frame[:, position] if is_frame else filled[:, position]
         fills = values[rows, a]
         if levels is not None:
-            spellings = _spellings(levels, found, own)
+            spellings = _spellings(levels, arrow_column, column)
             fills = np.array(spellings, object)[fills.astype(int)]
         if is_frame:
-            filled = filled.with_columns(_filled(own, rows, fills))
+            filled = filled.with_columns(_filled(column, rows, fills))
         else:
-            own[rows] = fills
+            column[rows] = fills
     return filled.to_native() if is_frame else filled
 
 
-def _spellings(levels: tuple[Level, ...], found: Any, own: Any) -> list[Any]:
-    """Each level as the user's column `own` holds it. `found` is that column in Arrow."""
+def _spellings(levels: tuple[Level, ...], arrow_column: Any, column: Any) -> list[Any]:
+    """Each level as the user's `column` holds it. `arrow_column` is that column in Arrow."""
     spellings = list(levels)
-    if found.null_count < len(found):
-        spellings = [_as_type(level, found.type) for level in levels]
-        codes, rows = np.unique(level_codes(found, levels)[0], return_index=True)
+    if arrow_column.null_count < len(arrow_column):
+        spellings = [_as_type(level, arrow_column.type) for level in levels]
+        codes, rows = np.unique(level_codes(arrow_column, levels)[0], return_index=True)
         codes, rows = codes[~np.isnan(codes)].astype(int), rows[~np.isnan(codes)]
-        cells = own.to_list() if isinstance(own, nw.Series) else own
+        cells = column.to_list() if isinstance(column, nw.Series) else column
         for code, row in zip(codes, rows, strict=True):
             spellings[code] = cells[row]
     return spellings
 
 
 def _as_type(level: Level, kind: Any) -> Any:
-    """A level that a column of this Arrow type does not hold yet."""
+    """Convert a level that the column does not hold yet to its Arrow type, if that is possible."""
     with contextlib.suppress(pa.ArrowException):
         if pa.types.is_string(kind) or pa.types.is_large_string(kind):
             return level_key(level)
@@ -63,7 +63,7 @@ def _as_type(level: Level, kind: Any) -> Any:
 
 
 def _filled(series: Any, rows: Array, fills: Array) -> Any:
-    """The series in its own type if that can hold `fills`, which are floats or else levels."""
+    """The series with `fills` (floats, or else levels) at `rows`, in its own type if that holds them."""
     if fills.dtype != object and series.dtype.is_numeric():
         series = series if series.dtype in (nw.Float32, nw.Float64) else series.cast(nw.Float64)
         return series.scatter(rows, fills.astype("f4" if series.dtype == nw.Float32 else "f8"))
@@ -71,40 +71,45 @@ def _filled(series: Any, rows: Array, fills: Array) -> Any:
     for row, fill in zip(rows.tolist(), fills.tolist(), strict=True):
         cells[row] = fill
     if series.implementation.is_pandas_like() and native.dtype == "category":
-        fresh = [fill for fill in dict.fromkeys(fills) if fill not in native.cat.categories]
-        native = native.cat.add_categories(fresh)
+        new_levels = [fill for fill in dict.fromkeys(fills) if fill not in native.cat.categories]
+        native = native.cat.add_categories(new_levels)
     # Each library has errors of its own for a value that a type cannot hold.
     with contextlib.suppress(Exception):
-        same = _like(series, cells, native.type if _is_arrow(series) else native.dtype)
-        if same.to_list() == cells:
-            return same
-    return _like(series, cells, None)
+        in_same_type = _series_like(
+            series, cells, native.type if _is_arrow(series) else native.dtype
+        )
+        if in_same_type.to_list() == cells:
+            return in_same_type
+    return _series_like(series, cells, None)
 
 
 def _is_arrow(series: Any) -> bool:
     return bool(series.implementation.is_pyarrow())
 
 
-def _like(series: Any, cells: list[Any], kind: Any) -> Any:
-    """A series of the same library, name and index. `kind` is the library's own type, or None."""
+def _series_like(series: Any, cells: list[Any], kind: Any) -> Any:
+    """A series of `cells` with the library, name and index of `series`.
+
+    `kind` is a type of that library, or None to infer one.
+    """
     native = series.to_native()
     if _is_arrow(series):
-        made = pa.array(cells, kind)
+        result = pa.array(cells, kind)
         if kind is not None and pa.types.is_dictionary(kind):  # keep the order of the levels
             levels = native.combine_chunks().dictionary
-            levels = pc.unique(pa.concat_arrays([levels, made.dictionary]))
-            codes = pc.index_in(made.dictionary_decode(), levels).cast(kind.index_type)
-            made = pa.DictionaryArray.from_arrays(codes, levels, ordered=kind.ordered)
-        made = pa.chunked_array([made])
+            levels = pc.unique(pa.concat_arrays([levels, result.dictionary]))
+            codes = pc.index_in(result.dictionary_decode(), levels).cast(kind.index_type)
+            result = pa.DictionaryArray.from_arrays(codes, levels, ordered=kind.ordered)
+        result = pa.chunked_array([result])
     elif series.implementation.is_pandas_like():
-        made = type(native)(cells, index=native.index, dtype=kind)
+        result = type(native)(cells, index=native.index, dtype=kind)
     else:
-        made = type(native)(values=cells, dtype=kind, strict=kind is not None)
-    return nw.from_native(made, series_only=True).alias(series.name)
+        result = type(native)(values=cells, dtype=kind, strict=kind is not None)
+    return nw.from_native(result, series_only=True).alias(series.name)
 
 
 def as_table(schema: Schema, values: Array, backend: str | None) -> Any:
-    """New rows as a frame of `backend`; without one, as an array."""
+    """Decode new rows into a frame of the library `backend`, or into an array if that is None."""
     values = schema.decoded(values)
     if backend is None and not any(column.levels for column in schema.columns):
         return values

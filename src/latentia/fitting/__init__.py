@@ -1,1 +1,1 @@
-"""From a table to a `Fit`, and from a `Fit` to answers about rows and to a file."""
+"""Turns a table into a `Fit`, applies a `Fit` to new rows, and saves and loads it."""

@@ -1,4 +1,4 @@
-"""What only some models can do. Callers ask for the ability, and never for the class."""
+"""Protocols for what only some models can do. Callers test for a protocol, never for a class."""
 
 from collections.abc import Callable
 from typing import Protocol, Self, TypeVar, cast
@@ -15,89 +15,112 @@ T = TypeVar("T")
 
 
 class Fittable(Model[Params, Stats], Protocol):
-    """The engine's model, as every definition builds it."""
+    """The model can be fitted, count its parameters and score rows. Every definition builds one."""
 
     n_parameters: int
 
     def row_scores(self, params: Params, batch: Batch) -> Array:
-        """Each row's part of the objective. Those of a sequence add up to its own."""
+        """Each row's term in the objective. A sequence's terms add up to its log-likelihood."""
 
 
 class HasGroups(Protocol):
+    """The model can assign each row to a group, and renumber its groups."""
+
     def assign(self, params: Params, batch: Batch) -> Array:
         """Each row's group; -1 is the background of outliers."""
 
     def masses(self, stats: Stats) -> Array:
-        """The weight that each group took in an E-step."""
+        """The total weight that an E-step gave to each group."""
 
     def ranking(self, params: Params, shares: Array) -> Array:
-        """What the groups are numbered by, largest first."""
+        """The values by which the groups are numbered, largest first."""
 
-    def reordered(self, params: Params, order: Array) -> Params: ...
+    def reordered(self, params: Params, order: Array) -> Params:
+        """The parameters with the groups permuted, so that group `order[j]` becomes group j."""
 
 
 class HasKnownClasses(Protocol):
+    """The model can check that the component of each known class still fits that class's rows."""
+
     known: Batch | None  # a few rows of each known class
 
     def lost_classes(self, params: Params) -> list[int]:
-        """The known classes whose components have gone to other rows."""
+        """The known classes whose components have drifted away to fit other rows."""
 
 
 class Precompiles(Protocol):
+    """The model can compile its kernels ahead of a fit."""
+
     def precompile(self, sample: Batch) -> None:
         """Call the kernels of the passes, with any parameters, so that they are compiled."""
 
 
 class HasPriorParts(Protocol):
-    prior: Prior  # the parts of the layout's that bear on it
+    """The model can say which parts of the prior apply to it."""
+
+    prior: Prior  # the layout's prior, with 0 for the parts that do not apply
 
 
 class RestoresColumns(Protocol):
+    """The model can take back a column that was dropped as constant or collinear."""
+
     def dropped_column_penalty(self, batch: Batch) -> Array | float:
-        """What each row loses by breaking a rule by which a column was left out."""
+        """Each row's penalty for breaking the constant or linear relation of a dropped column."""
 
     def with_restored_columns(self, other: Self, params: Params, rows: Batch) -> Params:
-        """Parameters for the groups of another model, which left out columns that this one has."""
+        """This model's parameters for the groups of `other`, which dropped some of its columns."""
 
 
 class HasPosterior(Protocol):
+    """The model can give each row's probability of belonging to each group."""
+
     def posterior(self, params: Params, batch: Batch) -> tuple[Array, Array]:
         """The (k, n) probabilities of the groups, and each row's log-likelihood."""
 
 
 class HasDistances(Protocol):
+    """The model can measure each row's distance to each group's centre."""
+
     def squared_distances(self, params: Params, batch: Batch) -> Array:
-        """(n, k), to the groups' centres."""
+        """The (n, k) squared distances from the rows to the groups' centres."""
 
 
 class Transforms(Protocol):
+    """The model can map rows to new coordinates, such as factor scores."""
+
     def transform(self, params: Params, batch: Batch) -> Array:
-        """(n, k) new coordinates."""
+        """The (n, k) new coordinates of the rows."""
 
 
 class Imputes(Protocol):
+    """The model can fill in missing cells."""
+
     def impute(self, params: Params, batch: Batch) -> Array:
-        """(n, d) values for the missing cells; those for the others are not used."""
+        """An (n, d) matrix of values for the missing cells. Its other entries are not used."""
 
 
 class DrawsMissing(Protocol):
+    """The model can draw missing cells at random, for multiple imputation."""
+
     def draw_missing(self, params: Params, batch: Batch, rng: np.random.Generator) -> Array:
-        """The same as `impute`, but a draw from the cells' distribution given all the others."""
+        """An (n, d) matrix whose entries for the missing cells are drawn given the observed cells."""
 
 
 class HasItems(Protocol):
-    """Categorical columns that are independent, given one of m hidden values."""
+    """The model can describe its categorical columns as independent given one of m hidden values."""
 
     def item_chances(self, params: Params) -> dict[int, Array]:
-        """(m, levels), by the column's position."""
+        """Each item's (m, levels) response probabilities, keyed by the column's position."""
 
     def item_posterior(self, params: Params, batch: Batch) -> Array:
-        """(m, n)."""
+        """The (m, n) posterior probabilities of the hidden values."""
 
 
 class PredictsTarget(Protocol):
+    """The model can predict a target from predictors, as a regression does."""
+
     def target_means(self, params: Params, batch: Batch) -> Array:
-        """(n, k): in each group."""
+        """The (n, k) expected target of each row in each group."""
 
     def predict_target(self, params: Params, batch: Batch) -> Array: ...
 
@@ -106,58 +129,76 @@ class PredictsTarget(Protocol):
 
 
 class Filters(Protocol):
+    """The model can estimate each row's hidden state from that row and the earlier ones."""
+
     def filter(self, params: Params, batch: Batch) -> Array:
-        """Beliefs about the state, a line for each row, given no later row."""
+        """The belief (filtered distribution) about the state at each row, given no later row."""
 
     def check_beliefs(self, beliefs: Array) -> None:
-        """Raise unless each line could be one of `filter`'s."""
+        """Raise unless each row of `beliefs` could have come from `filter`."""
 
 
 class HasSignal(Protocol):
+    """The model can separate the signal in a series from the observation noise."""
+
     def signal(self, params: Params, batch: Batch) -> tuple[Array, Array]:
-        """The (n, d) cells without their noise, given all the rows; and the deviations of those."""
+        """The (n, d) cells without their noise, given all the rows, and their standard deviations."""
 
 
 class HasItemCurves(Protocol):
+    """The model can give the expected answer to each item as a function of the trait."""
+
     def item_curves(self, params: Params, traits: Array) -> Array:
-        """(items, traits): the expected answer, from 0 for the lowest level to 1 for the highest."""
+        """The (items, traits) expected answers, from 0 for the lowest level to 1 for the highest."""
 
 
 class Forecasts(Protocol):
+    """The model can predict the states and rows that follow the end of a sequence."""
+
     def forecast(self, params: Params, last: Array, steps: int) -> tuple[Array, Array]:
-        """From each sequence's last belief, the next beliefs and the expected rows."""
+        """The beliefs and expected rows of the next `steps` steps, from each sequence's last belief."""
 
 
 class Simulates(Protocol):
+    """The model can draw new rows at random."""
+
     def draw_components(self, params: Params, like: Batch, rng: np.random.Generator) -> Array:
-        """The hidden variable of each row of `like`."""
+        """Draw the hidden variable for each row of the template batch `like`."""
 
     def emit(self, params: Params, like: Batch, z: Array, rng: np.random.Generator) -> Batch:
-        """New rows, with the missing cells and the predictors of `like`."""
+        """Draw rows given the hidden variables `z`, with the missing cells and predictors of `like`."""
 
 
 class HasPseudoStatistics(Protocol):
+    """The model can reconstruct sufficient statistics from its parameters, to start online EM."""
+
     def pseudo_statistics(self, params: Params, shares: Array) -> Stats:
-        """Statistics of one unit of weight, for which these parameters are the best."""
+        """Statistics of total weight 1 for which these parameters are optimal."""
 
 
 class AcceptsWarmStarts(HasPosterior, Protocol):
+    """The model can start from the solution of another model in a selection."""
+
     def warm_starts(self, sample: Batch, q: Array, count: int) -> list[Start]:
-        """Starts from the posterior of another model, of any size, on the same sample."""
+        """Build starts from `q`, the posterior of another model, of any size, on the same sample."""
 
 
 class HasBound(HasCoordinates, Protocol):
+    """The model can evaluate its evidence lower bound (ELBO), which standard errors need."""
+
     def bound(self, params: Params, about: Params, stats: Stats) -> float:
-        """The ELBO for the E-step at `about`, but for a constant. Its slope there is the score."""
+        """The ELBO of the E-step at `about`, up to a constant. Its gradient there is the score."""
 
 
 class HasOptionalGradient(Protocol):
+    """The model can collect, on request, the extra statistics that its gradient needs."""
+
     def enable_gradient(self) -> None:
         """From now on, let the statistics hold all that `bound` needs, at some cost."""
 
 
 def require(model: object, ability: Callable[..., T]) -> T:
-    """The model, for a caller that cannot do without the ability."""
+    """Return the model, typed as having the ability, or raise if it lacks it."""
     if not has(model, ability):
         raise ValueError(f"this model lacks the methods of {cast(type, ability).__name__}")
     return model

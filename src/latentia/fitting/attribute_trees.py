@@ -1,4 +1,4 @@
-"""Fitted attributes as one vector, and the name of each value in it.
+"""Walks nested fitted attributes, flattens them to one vector, and names each value.
 
 A tree here is arrays in nested dicts and named tuples, as `distributions_` is.
 """
@@ -15,6 +15,7 @@ Path = tuple[str, ...]  # the keys and fields that lead to an array
 
 
 def branches(tree: Tree) -> Mapping[str, Tree]:
+    """The children of a dict or a named tuple, by name. A leaf has none."""
     if hasattr(tree, "_asdict"):
         return dict(tree._asdict())
     return tree if isinstance(tree, Mapping) else {}
@@ -31,25 +32,26 @@ def to_vector(tree: Tree) -> Array:
     return np.concatenate([leaf.ravel() for _, leaf in leaves_of(tree)])
 
 
-def from_vector(like: Tree, vector: Array) -> Tree:
-    """The tree of `like`'s shape that flattens to `vector`."""
-    pieces = iter(np.split(vector, np.cumsum([leaf.size for _, leaf in leaves_of(like)])))
+def from_vector(template: Tree, vector: Array) -> Tree:
+    """The tree of `template`'s shape that flattens to `vector`."""
+    pieces = iter(np.split(vector, np.cumsum([leaf.size for _, leaf in leaves_of(template)])))
 
-    return map_arrays(lambda _, leaf: next(pieces).reshape(leaf.shape), like)
+    return map_arrays(lambda _, leaf: next(pieces).reshape(leaf.shape), template)
 
 
 def map_arrays(function: Callable[[Path, Array], Array], tree: Tree, path: Path = ()) -> Tree:
+    """A copy of the tree with each array replaced by `function(path, array)`."""
     if isinstance(tree, np.ndarray):
         return function(path, tree)
-    built = {
+    children = {
         name: map_arrays(function, branch, (*path, name)) for name, branch in branches(tree).items()
     }
     if isinstance(tree, dict):
-        return built
-    return type(tree)(**built) if built else tree
+        return children
+    return type(tree)(**children) if children else tree
 
 
 def label_of(path: Path, index: tuple[int, ...] = ()) -> str:
-    """As it would be typed: dicts and named tuples take turns."""
+    """The Python expression for a path and an index. Keys and fields alternate along the path."""
     steps = [f".{name}" if depth % 2 else f'["{name}"]' for depth, name in enumerate(path[1:])]
     return f"{path[0]}{''.join(steps)}{list(index) or ''}"

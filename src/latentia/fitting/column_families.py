@@ -1,4 +1,4 @@
-"""Which family each column gets, by the user's choice or by its type."""
+"""Decides which family each column gets, by the user's choice or by the column's type."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -20,20 +20,25 @@ Choice = str | type[Family]
 Families = Choice | Mapping[str | int, Choice] | None
 
 PREDICTOR = "predictor"  # in place of a family, for a column that is not modelled
-INTERCEPT = "intercept"  # among the columns that an option names
-CATEGORY_PREDICTOR = "predictor with levels"  # even if it holds numbers
+INTERCEPT = "intercept"  # stands for the intercept among the columns that an option names
+CATEGORY_PREDICTOR = "predictor with levels"  # a categorical predictor, even if it holds numbers
+# A column with so few levels, or with so many rows a level, is never taken for an identifier.
 _FEW_LEVELS, _FEW_ROWS = 12, 15
 
 
 def is_identifier(n_values: int, n_rows: float) -> bool:
-    """Few rows for each of many values, as of the names of patients with some visits each."""
+    """Whether a column has many values with few rows each, like patients' names in a table of visits."""
     return n_values > _FEW_LEVELS and n_rows / n_values < min(n_values / 2, _FEW_ROWS)
 
 
 def refuse_identifiers(
     schema: Schema, families: Sequence[str], chosen: Collection[str], n_rows: float
 ) -> None:
-    """A model would fit their accidents, and hold every one. A predictor needs only some rows a level."""
+    """Raise for a categorical column that looks like an identifier, unless it is among `chosen`.
+
+    A model would overfit such a column, and store every value. The test is more lenient for a
+    predictor, which needs only a few rows a level.
+    """
     for (name, levels), family in zip(schema.columns, families, strict=True):
         n = len(levels or ())
         if family != PREDICTOR and name not in chosen and is_identifier(n, n_rows):
@@ -71,19 +76,19 @@ def chosen_families(families: Families, names: list[str]) -> dict[str, str]:
     return chosen
 
 
-def column_list(given: object) -> list[str | int]:
-    """One column or many, from any kind of collection."""
-    if given is None:
+def column_list(columns: object) -> list[str | int]:
+    """Turn None, one column or any collection of columns into a list."""
+    if columns is None:
         return []
     return (
-        list(given)
-        if isinstance(given, Iterable) and not isinstance(given, str)
-        else [cast(str, given)]
+        list(columns)
+        if isinstance(columns, Iterable) and not isinstance(columns, str)
+        else [cast(str, columns)]
     )
 
 
 def with_covariates(families: Families, covariates: object, names: list[str]) -> dict[str, str]:
-    """The same, where some columns only predict."""
+    """The user's choice of a family by column name, with the covariates marked as predictors."""
     predictors = chosen_families(dict.fromkeys(column_list(covariates), "gaussian"), names)
     chosen = chosen_families(families, names)
     as_levels = chosen if isinstance(families, Mapping) else {}
@@ -96,6 +101,7 @@ def with_covariates(families: Families, covariates: object, names: list[str]) ->
 def learn_schema(
     table: Table, chosen: Mapping[str, str], leave_out: set[str], weights: Array
 ) -> Schema:
+    """Learn a table's schema. A column's chosen family, or else its type, says if it is categorical."""
     for name in leave_out:
         if chosen.get(name) in (PREDICTOR, CATEGORY_PREDICTOR):
             raise ValueError(f'column "{name}" is a covariate, and cannot have another use')
@@ -118,6 +124,7 @@ def learn_schema(
 def families_of(
     schema: Schema, chosen: Mapping[str, str], otherwise: str | None = None
 ) -> tuple[str, ...]:
+    """Each column's family: the chosen one, or else `otherwise`, or else the default for its type."""
     families = [
         chosen.get(c.name, otherwise or ("gaussian" if c.levels is None else "categorical"))
         for c in schema.columns
@@ -126,11 +133,13 @@ def families_of(
 
 
 def with_cofactor(schema: Schema, families: Sequence[str], cofactor: float | None) -> Schema:
-    """Only measurements go through the arcsinh."""
+    """The schema with the arcsinh cofactor set for the continuous measurements, and for no others."""
     if not cofactor:
         return schema
     are_measured = (is_family(name) and family_of(name).is_correlated for name in families)
-    return replace(schema, cofactors=tuple(float(cofactor) * own for own in are_measured))
+    return replace(
+        schema, cofactors=tuple(float(cofactor) * is_measured for is_measured in are_measured)
+    )
 
 
 def check_sparse(families: Collection[str]) -> None:
@@ -141,14 +150,17 @@ def check_sparse(families: Collection[str]) -> None:
 def censored_cells(
     table: Table, schema: Schema, families: Sequence[str], masks: Mapping[str, object]
 ) -> Array:
-    """(n, d). A mask with no column's name is for the times: the one column that can be meant."""
-    able = [
+    """The (n, d) mask of the censored cells.
+
+    A mask with no column's name applies to the times: the one column that can be meant.
+    """
+    censorable = [
         a for a, name in enumerate(families) if is_family(name) and family_of(name).takes_censored
     ]
-    found = np.zeros((table.n_rows, len(families)), bool)
+    is_censored = np.zeros((table.n_rows, len(families)), bool)
     for key, mask in masks.items():
         name = key.removeprefix(CENSORED)[1:]
-        places = [a for a in able if families[a] != "gaussian"] or able
+        candidates = [a for a in censorable if families[a] != "gaussian"] or censorable
         if name:
             name = (
                 schema.names[int(name)]
@@ -156,15 +168,15 @@ def censored_cells(
                 else name
             )
             check_choice("column in censored", name, schema.names)
-            places = [schema.names.index(name)]
-        if len(places) != 1:
+            candidates = [schema.names.index(name)]
+        if len(candidates) != 1:
             raise ValueError(
                 "say which column is censored, as in censored={column: mask}, or give it "
                 "the family weibull or lognormal"
             )
-        if (a := places[0]) not in able:
+        if (a := candidates[0]) not in censorable:
             raise ValueError(
                 f'column "{name}" is {families[a]}, and that family cannot take censored cells'
             )
-        found[:, a] = row_flags(table, mask, CENSORED)
-    return found
+        is_censored[:, a] = row_flags(table, mask, CENSORED)
+    return is_censored

@@ -1,4 +1,4 @@
-"""A table as a fit sees it."""
+"""`Dataset`: a user's table after it has been read and encoded for fitting."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -16,6 +16,8 @@ from latentia.families.profile import Profile, survey
 
 @dataclass(frozen=True)
 class Dataset:
+    """The encoded rows of a table, with its schema, its columns' families and its total weight."""
+
     schema: Schema
     families: tuple[str, ...]  # of each column
     everything: Rows  # every row, in order
@@ -27,23 +29,25 @@ class Dataset:
     roles: Mapping[str, str] = field(default_factory=dict)  # see `Notes`
 
     def scan(self, pool: Pool) -> Executor:
-        """For passes that only read the cells."""
+        """An executor for cheap passes, which only read the cells."""
         return Executor(self.counted, pool, Cost(row=2.0 * len(self.schema.columns), batch=5e5))
 
     def profile(self, pool: Pool) -> Profile:
+        """The summary statistics of each column, computed in one pass and cached."""
         return cached(self.counted, "profile", lambda _: survey(self.scan(pool), self.schema.names))
 
     @property
     def row_weight(self) -> float:
+        """The weight that counts as one row."""
         return row_weight(self.counted)
 
     @property
     def n_rows(self) -> float:
-        """The n of BIC."""
+        """The effective number of rows, which is the n of BIC."""
         return self.weight / self.row_weight
 
     def n_persons(self, pool: Pool) -> float:
-        """The independent units: sequences or groups of rows, if there are any."""
+        """The effective number of independent units, such as sequences or persons, or else of rows."""
 
         def count(rows: Batch) -> float:
             return float(by_unit(rows, rows.weights)[1].sum())

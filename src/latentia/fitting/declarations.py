@@ -1,4 +1,4 @@
-"""A definition's attributes for one table: each array with its shape, its range and its names."""
+"""Works out the shape, range and labels of each fitted array for one table, and checks values."""
 
 import contextlib
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -19,40 +19,54 @@ Names = Mapping[Axis, Sequence[str]]
 
 
 class Declared(NamedTuple):
+    """One fitted array's declaration, with its shape and its labels for one table."""
+
     attribute: Attribute
     shape: tuple[int, ...]
-    across: Names  # along its axes, but those of the components
+    across: Names  # the labels along each axis, except the axes of components and groups
 
 
 def declarations(definition: Definition, layout: Layout) -> dict[Path, Declared]:
+    """The declaration of every array in the definition's attributes, by its path."""
     sizes = {Axis.COMPONENT: definition.k, Axis.GROUP: definition.n_groups}
     names = {axis: design.names for axis, design in layout.designs.items()}
-    known = {Axis.COLUMN: layout.schema.names, **names, **definition.axis_names(layout)}
+    axis_labels = {Axis.COLUMN: layout.schema.names, **names, **definition.axis_names(layout)}
     return {
         path: Declared(
-            own, tuple(sizes.get(axis) or len(across[axis]) for axis in own.axes), across
+            attribute,
+            tuple(sizes.get(axis) or len(labels[axis]) for axis in attribute.axes),
+            labels,
         )
         for name, declared in definition.attributes.items()
-        for path, own, across in _arrays(name, declared, layout, known)
+        for path, attribute, labels in _arrays_in(name, declared, layout, axis_labels)
     }
 
 
-def _arrays(
-    name: str, declared: Attribute, layout: Layout, known: Names
+def _arrays_in(
+    name: str, declared: Attribute, layout: Layout, axis_labels: Names
 ) -> Iterator[tuple[Path, Attribute, Names]]:
+    """Yield the path, the declaration and the axis labels of each array in one attribute."""
     if Axis.FAMILY not in declared.axes:
-        yield (name,), declared, known
+        yield (name,), declared, axis_labels
         return
     for family, positions in layout.blocks.items():
         columns = [layout.schema.columns[a] for a in positions]
-        for field, own in family_of(family).attributes.items():
-            own = own.within(declared)
-            if Axis.LEVEL not in own.axes:
-                yield (name, family, field), own, {**known, Axis.COLUMN: [c.name for c in columns]}
+        for field, attribute in family_of(family).attributes.items():
+            attribute = attribute.within(declared)
+            if Axis.LEVEL not in attribute.axes:
+                yield (
+                    (name, family, field),
+                    attribute,
+                    {**axis_labels, Axis.COLUMN: [c.name for c in columns]},
+                )
                 continue
             for column, levels in columns:
-                answers = [f"{column} = {level}" for level in levels or ()]
-                yield (name, family, field, column), own, {**known, Axis.LEVEL: answers}
+                level_labels = [f"{column} = {level}" for level in levels or ()]
+                yield (
+                    (name, family, field, column),
+                    attribute,
+                    {**axis_labels, Axis.LEVEL: level_labels},
+                )
 
 
 def value_at(tree: Tree, path: Path) -> Tree:
@@ -63,16 +77,16 @@ def value_at(tree: Tree, path: Path) -> Tree:
     return tree
 
 
-def checked_attributes(definition: Definition, layout: Layout, given: Attributes) -> Attributes:
-    """Copies of the declared attributes, as a fit would give them. Kernels trust their shapes."""
+def checked_attributes(definition: Definition, layout: Layout, values: Attributes) -> Attributes:
+    """Check and copy the declared attributes, in the form that a fit has. Kernels trust their shapes."""
     tree: dict[str, Tree] = {}
     for path, declared in declarations(definition, layout).items():
-        if path[0] in given or not definition.attributes[path[0]].is_optional:
+        if path[0] in values or not definition.attributes[path[0]].is_optional:
             branch = tree
             for key in path[:-1]:
                 branch = branch.setdefault(key, {})
             label = label_of(path)
-            value = value_at(given, path)
+            value = value_at(values, path)
             if _is_diagonal(definition, declared):
                 value = diagonals(label, value, *declared.shape[:2])
                 declared = Declared(
@@ -81,9 +95,9 @@ def checked_attributes(definition: Definition, layout: Layout, given: Attributes
             branch[path[-1]] = _checked(label, value, declared)
     for name, attribute in definition.attributes.items():
         if Axis.FAMILY in attribute.axes:
-            _check_no_others("family", given[name], tree[name])
+            _check_no_others("family", values[name], tree[name])
             tree[name] = {
-                family: _distribution(family, fields, given[name][family], layout)
+                family: _distribution(family, fields, values[name][family], layout)
                 for family, fields in tree[name].items()
             }
     return tree
@@ -98,7 +112,7 @@ def _is_diagonal(definition: Definition, declared: Declared) -> bool:
 
 
 def diagonals(name: str, value: Tree, k: int, d: int) -> Array:
-    """From matrices, or from the diagonals themselves."""
+    """The (k, d) diagonals of `value`, which holds k matrices or the diagonals themselves."""
     with contextlib.suppress(ValueError):
         if np.ndim(value) == 2:
             return checked_array(name, value, (k, d))
@@ -106,33 +120,37 @@ def diagonals(name: str, value: Tree, k: int, d: int) -> Array:
 
 
 def expanded(definition: Definition, layout: Layout, attributes: Attributes) -> Attributes:
-    """In the declared shapes, as users see them."""
+    """The attributes as users see them, with covariances that are held as diagonals made matrices."""
     if not definition.keeps_diagonals:
         return attributes
-    known = declarations(definition, layout)
+    declared = declarations(definition, layout)
 
-    def whole(path: Path, leaf: Array) -> Array:
-        if not _is_diagonal(definition, known[path]):
+    def as_matrices(path: Path, leaf: Array) -> Array:
+        if not _is_diagonal(definition, declared[path]):
             return leaf
         redundancy = layout.redundancies[path[1] if len(path) > 1 else "gaussian"]
         return redundancy.matrices(leaf[:, redundancy.kept])
 
-    return cast(Attributes, map_arrays(whole, dict(attributes)))
+    return cast(Attributes, map_arrays(as_matrices, dict(attributes)))
 
 
-def _distribution(family: str, fields: dict[str, Tree], given: Tree, layout: Layout) -> Tree:
-    kind = family_of(family).distribution
-    _check_no_others(f"part of the {family} distribution", given, kind._fields)
+def _distribution(family: str, fields: dict[str, Tree], original: Tree, layout: Layout) -> Tree:
+    """Build a family's distribution tuple from checked `fields`. Raise if `original` has unknown ones."""
+    distribution_type = family_of(family).distribution
+    _check_no_others(f"part of the {family} distribution", original, distribution_type._fields)
     columns = (layout.schema.columns[a] for a in layout.blocks[family])
-    return kind(**fields, **({"levels": dict(columns)} if "levels" in kind._fields else {}))
+    return distribution_type(
+        **fields, **({"levels": dict(columns)} if "levels" in distribution_type._fields else {})
+    )
 
 
-def _check_no_others(kind: str, given: Tree, known: Collection[str]) -> None:
-    for key in branches(given):
+def _check_no_others(kind: str, tree: Tree, known: Collection[str]) -> None:
+    for key in branches(tree):
         check_choice(kind, key, known)
 
 
 def _checked(name: str, value: Tree, declared: Declared) -> Array:
+    """A copy of `value` as an array. Raise unless it has the declared shape and range."""
     array = checked_array(name, value, declared.shape)
     match declared.attribute.range:
         case Range.POSITIVE if (array <= 0).any():

@@ -43,26 +43,25 @@ Grid: TypeAlias = dict[str, list[object]]  # the values to try for each option
 
 
 class UserStart(NamedTuple):
-    """What the user gave to start from."""
+    """The starting values or the starting assignment that the user gave."""
 
     values: Attributes
-    assignment: Rows | None = None  # the rows that it places, with their groups as labels
+    assignment: Rows | None = None  # the assigned rows, with their groups as labels
 
 
 class Problem(NamedTuple):
-    """What the engine is asked to solve."""
+    """The model that the engine is asked to fit, with its layout and any given start."""
 
     model: Fittable
     layout: Layout
-    start: Params = None  # complete parameters, which are run alone
+    start: Params = None  # complete parameters; if given, no other start is tried
     keeps_order: bool = False  # whether the user's start or labels numbered the components
-    may_drop_prior: bool = (
-        False  # whether the prior on spreads goes, if the winner can do without it
-    )
+    # Whether the prior on spreads is dropped if the best start can do without it.
+    may_drop_prior: bool = False
 
 
 class Moments(NamedTuple):
-    """What a model expects of a table."""
+    """The column means, standard deviations and group shares that a model implies."""
 
     mean: Array
     deviation: Array
@@ -76,23 +75,21 @@ class Definition(ABC):
     docs/new-model.md shows how to write one. The fields here say how any model is run.
     """
 
-    name: ClassVar[str]  # in files, so it never changes
-    command: ClassVar[str]  # for `--model`
-    noun: ClassVar[str] = "group"  # for a component
+    name: ClassVar[str]  # written into saved files, so it never changes
+    command: ClassVar[str]  # the value of `--model` that selects it
+    noun: ClassVar[str] = "group"  # what users are told that a component is called
     size_option: ClassVar[str] = "n_components"
-    default_max_size: ClassVar[int] = 9  # size in the default grid
+    default_max_size: ClassVar[int] = 9  # the largest size in the default grid of a selection
     searches_sizes: ClassVar[bool] = True  # whether that grid has other sizes
-    why_no_errors: ClassVar[str] = ""  # if standard errors mean nothing for it
+    why_no_errors: ClassVar[str] = ""  # the reason, if standard errors mean nothing for the model
     per_row: ClassVar[tuple[PerRow, ...]] = WEIGHTED
     flags: ClassVar[tuple[Flag, ...]] = ()
-    reading_options: ClassVar[tuple[str, ...]] = ()  # those that change how a table is read
-    extra_attributes: ClassVar[
-        tuple[str, ...]
-    ] = ()  # names that `from_parameters` takes, besides `attributes`
+    reading_options: ClassVar[tuple[str, ...]] = ()  # the options that change how a table is read
+    # The names that `from_parameters` takes besides those in `attributes`.
+    extra_attributes: ClassVar[tuple[str, ...]] = ()
     takes_text: ClassVar[bool] = False
-    only_family: ClassVar[str] = (
-        ""  # if it takes text, but the command should leave other columns out
-    )
+    # For a model that takes text: if set, the command leaves out columns of any other family.
+    only_family: ClassVar[str] = ""
     takes_sparse: ClassVar[bool] = False
     takes_device: ClassVar[bool] = False
     has_likelihood: ClassVar[bool] = True
@@ -119,7 +116,7 @@ class Definition(ABC):
         check_device_name(self.options.get("device"))
         self.settings()
 
-    # Every definition writes these five.
+    # Every definition implements these five.
 
     @property
     @abstractmethod
@@ -128,25 +125,26 @@ class Definition(ABC):
 
     @abstractmethod
     def model(self, layout: Layout) -> Fittable:
-        """The engine's model, which holds whatever is fixed."""
+        """Build the engine's model, which holds any fixed parameters."""
 
     @abstractmethod
     def export(self, layout: Layout, model: Fittable, params: Params) -> Attributes:
-        """The attributes for these parameters, in the table's units."""
+        """Convert parameters to fitted attributes, on the scale of the table's columns."""
 
     @abstractmethod
     def restore(self, layout: Layout, attributes: Attributes) -> tuple[Fittable, Params]:
-        """The way back, from attributes whose shapes and ranges have been checked."""
+        """Rebuild the model and parameters from attributes whose shapes and ranges have been checked."""
 
     @abstractmethod
-    def describe(self, fit: "Fit", errors: Attributes | None = None) -> Description: ...
+    def describe(self, fit: "Fit", errors: Attributes | None = None) -> Description:
+        """Describe the fit for summaries and reports, with any standard errors in `errors`."""
 
     def axis_names(self, layout: Layout) -> Mapping[Axis, Sequence[str]]:
-        """Along the axes of its attributes that the table does not name."""
+        """The labels along those axes of the attributes that the table does not name."""
         return {}
 
     def transform_names(self, layout: Layout) -> list[str]:
-        """Of the columns that the command writes for the model's `transform`."""
+        """The names of the columns that the command writes for the model's `transform`."""
         return [f"{self.noun}_{j}" for j in range(self.k)]
 
     @property
@@ -158,41 +156,41 @@ class Definition(ABC):
 
     @property
     def arcsinh_cofactor(self) -> float | None:
-        """Of the arcsinh that measurements go through."""
+        """The c with which continuous columns are read as arcsinh(x / c), or None."""
         return cast(float | None, self.options.get("arcsinh"))
 
     @property
     def gpu(self) -> str | None:
-        """That which the passes are to run on."""
+        """The GPU that runs the passes, or None for the CPU."""
         return None if (device := self.options.get("device")) in (None, "cpu") else str(device)
 
     def shown(self, fit: "Fit") -> "Fit":
-        """What summaries and pictures show of a fit. Its groups keep their numbers."""
+        """The part of a fit that summaries and pictures show. Its groups keep their numbers."""
         return fit
 
     def chosen_families(self, names: list[str]) -> Mapping[str, str]:
-        """The columns whose type does not decide their family."""
+        """The family of each column for which the options override the default for its type."""
         return {}
 
     def family_named(self, name: str) -> str:
-        """The same name, which knows its class if the options have a user's family by it."""
-        given = self.options.get("families")
-        own = given.values() if isinstance(given, Mapping) else [given]
-        return name_of(next((kind for kind in own if getattr(kind, "name", None) == name), name))
+        """Return `name`, tied to its class if the options hold a custom family of that name."""
+        option = self.options.get("families")
+        chosen = option.values() if isinstance(option, Mapping) else [option]
+        return name_of(next((kind for kind in chosen if getattr(kind, "name", None) == name), name))
 
     def check_per_row(self, values: Mapping[str, Array], names: Mapping[str, str]) -> None:
-        """Raise for a per-row number that the model cannot take. `names` are those for a message."""
+        """Raise if the model cannot take a per-row value. `names` are the names to use in the message."""
         return
 
     def learn_layout(self, data: Dataset, pool: Pool) -> Layout:
         return Layout(data.schema, data.families, data.profile(pool))
 
     def check_rows(self, layout: Layout, rows: Batch) -> None:
-        """Raise if a fitted model cannot have made these rows."""
+        """Raise if these rows are impossible under a fitted model with this layout."""
         return
 
     def training_rows(self, data: Dataset, layout: Layout, pool: Pool) -> Rows:
-        """What the E-step reads."""
+        """The rows in the form that the E-step reads."""
         return data.counted
 
     # Fitting
@@ -206,49 +204,54 @@ class Definition(ABC):
         return [name for name, declared in self.attributes.items() if declared.can_fix]
 
     def starting_values(
-        self, layout: Layout, own: Attributes, previous: "Fit | None"
+        self, layout: Layout, user_values: Attributes, previous: "Fit | None"
     ) -> Attributes:
-        """From the user's `start`, from the fit before a warm one, and from any options."""
-        kept = previous.attributes if previous else {}
-        return {name: kept[name] for name in self.start_names if name in kept} | {**own}
+        """Merge the starting values from the user's `start`, a previous fit and any options."""
+        previous_values = previous.attributes if previous else {}
+        return {
+            name: previous_values[name] for name in self.start_names if name in previous_values
+        } | {**user_values}
 
     @property
     def has_auto_prior(self) -> bool:
-        """Whether the user left the prior to the fit."""
+        """Whether the prior is chosen automatically, and not by the user."""
         return False
 
     def first_prior(self, data: Dataset, pool: Pool, *, is_started: bool) -> Prior:
-        """That which starts compete under. `is_started` says that the user gave a complete one."""
+        """The prior under which starts compete. `is_started` says that the user gave a complete start."""
         return Prior(row_weight=data.row_weight, n_rows=data.n_rows)
 
     def build_problem(
         self, data: Dataset, layout: Layout, given: UserStart, pool: Pool
     ) -> Problem | None:
-        """For a model that can start from a partition, or from only some of its attributes."""
+        """Build the problem, or return None to have it built in the default way.
+
+        Override this for a model that can start from an assignment, or from only some attributes.
+        """
         return None
 
     def finish_fit(self, fit: "Fit", rows: Rows, pool: Pool) -> "Fit":
-        """Add whatever needs the rows once more."""
+        """Add to the fit any results that need another pass over the rows."""
         return fit
 
     def degeneracy_reason(self, data: Dataset, problem: Problem, result: Result[Params]) -> str:
-        """What makes the best optimum degenerate, though the search could not do better; or ""."""
+        """Why the best optimum is degenerate, though the search could not do better, or "" if it is not."""
         return ""
 
     def warnings(self, data: Dataset, problem: Problem, result: Result[Params]) -> Iterator[str]:
-        """What the user should know before trusting a fit."""
+        """Yield the warnings that the user should see before trusting a fit."""
         return iter(())
 
     def averages(self, model: Fittable, params: Params, executor: Executor) -> Attributes:
-        """The attributes that depend on the rows as well, for their standard errors."""
+        """The attributes that depend on the rows as well as the parameters, for their standard errors."""
         return {}
 
     def derived(self, fit: "Fit") -> Mapping[str, Callable[[], object]]:
-        """Fitted attributes that follow from the others, and are made only if they are read."""
+        """A function for each attribute that follows from the others and is computed only if read."""
         return {}
 
     def reference_models(self) -> "tuple[Definition, Definition] | None":
-        """For indices of fit: the model with no structure, and that of independent columns."""
+        """The saturated model and the independence model that fit indices compare with, or None."""
         return None
 
     # Choosing among models
@@ -262,17 +265,17 @@ class Definition(ABC):
         return {}
 
     def is_standardized(self, layout: Layout) -> bool:
-        """Whether the model depends on units, and puts the columns in their own."""
+        """Whether the columns are standardized because the model depends on their scales."""
         return False
 
-    # A model with no table
+    # Building a model from its parameters, with no table
 
     def completed(self, given: Attributes) -> tuple[Self, Attributes]:
-        """With the options and the attributes that the `given` ones imply."""
+        """The definition and the attributes, each completed with what the `given` attributes imply."""
         return self, given
 
     def implied_layout(self, given: Attributes) -> Layout | None:
-        """For a model whose columns are not simply those of its attributes' last axis."""
+        """The layout that the attributes imply, or None if the columns are simply their last axis."""
         return None
 
     def moments(self, layout: Layout, attributes: Attributes) -> Moments:
@@ -293,22 +296,24 @@ class Definition(ABC):
 
     @property
     def n_groups(self) -> int:
-        """With any background of outliers."""
+        """The number of components, plus one if there is a background of outliers."""
         return self.k
 
     @property
     def held(self) -> frozenset[str]:
+        """The names of the attributes that the option `fixed` holds fixed."""
         return frozenset([self.fixed] if isinstance(self.fixed, str) else self.fixed or ())
 
     @classmethod
     def argument(cls, role: Role) -> PerRow | None:
+        """The per-row argument that has this role, or None if the model takes none."""
         return next((declared for declared in cls.per_row if declared.role is role), None)
 
     def has_units(self, arguments: Arguments) -> bool:
-        """Whether rows come in sequences or in groups, which no part of a table may cut."""
-        group = self.argument(Role.GROUP)
+        """Whether rows come in units (sequences, or by `groups=`), which no partition may cut."""
+        unit_ids = self.argument(Role.GROUP)
         return bool(
-            self.argument(Role.SEQUENCE) or (group and arguments.get(group.name) is not None)
+            self.argument(Role.SEQUENCE) or (unit_ids and arguments.get(unit_ids.name) is not None)
         )
 
     def settings(self, callback: Callable[[Step], object] | None = None) -> Settings:

@@ -1,4 +1,4 @@
-"""`Description`: a fit as words, tables and figures, with no trace of its model's class."""
+"""`Description`: a fit as words, tables and figures, in a form that is the same for every model."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -20,14 +20,16 @@ class Section(NamedTuple):
 
 
 class Card(NamedTuple):
-    """A component at a glance."""
+    """A short summary of one component."""
 
     title: str
     share: str
-    marks: list[tuple[str, str]]  # what sets it apart, each with its figure
+    marks: list[tuple[str, str]]  # what sets it apart, as (words, formatted value)
 
 
 class Figure(Enum):
+    """The kinds of figure that a report can draw."""
+
     STATES = auto()
     SCATTER = auto()
     PROFILES = auto()
@@ -39,13 +41,15 @@ class Figure(Enum):
 
 
 class Loadings(NamedTuple):
+    """The standardized loadings of the columns on a model's factors."""
+
     columns: list[str]
     values: Array  # (columns, k), from -1 to 1
     shares: Array  # of the standardized variance, by factor
 
 
 class Loss(NamedTuple):
-    """What a model with no likelihood makes small: minus its objective."""
+    """The loss that a model with no likelihood minimizes. It is minus the objective."""
 
     name: str
     meaning: str
@@ -53,6 +57,8 @@ class Loss(NamedTuple):
 
 @dataclass(frozen=True)
 class Description:
+    """All that summaries and reports say about a fitted model."""
+
     title: str  # such as "Mixture of 3 groups"
     lead: str  # the finding, in a sentence or two
     remarks: Sequence[str] = ()  # on the model's form
@@ -62,6 +68,4 @@ class Description:
     figures: Sequence[Figure] = ()
     loadings: Loadings | None = None
     loss: Loss | None = None
-    fields: Mapping[str, object] = field(
-        default_factory=dict
-    )  # of `--json`, besides the attributes
+    fields: Mapping[str, object] = field(default_factory=dict)  # for `--json`, besides attributes

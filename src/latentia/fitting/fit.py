@@ -29,15 +29,14 @@ class Notice(NamedTuple):
 
 
 class Notes(NamedTuple):
-    """How a table was read. The library knows only the roles."""
+    """A record of how the table was read. The library fills in only `roles`, and the command the rest."""
 
     n_rows: int | None = None
-    ignored: Mapping[str, str] = {}  # columns, each with its reason
-    roles: Mapping[str, str] = {}  # a column for each flag such as "weights"
-    missing: Sequence[tuple[str, str]] = ()  # codes for no answer, each after its column or ""
-    flag: Sequence[
-        float
-    ] = ()  # the share of rows to call unusual, and the score under which they are
+    ignored: Mapping[str, str] = {}  # the columns that were left out, each with the reason
+    roles: Mapping[str, str] = {}  # the column that was named for each flag, such as "weights"
+    missing: Sequence[tuple[str, str]] = ()  # codes for a missing cell, as (column or "", code)
+    # The share of rows to flag as unusual, and the score below which a row is flagged.
+    flag: Sequence[float] = ()
 
 
 class Training(NamedTuple):
@@ -46,16 +45,16 @@ class Training(NamedTuple):
     weight: float
     objective: float  # the log-likelihood, or minus the loss; with no prior in it
     trace: Array
-    mean_trace: Array  # for one unit of weight; `partial_fit` adds weight at each step
+    mean_trace: Array  # the trace divided by the weight, which `partial_fit` raises at each step
     status: Status
     n_passes: int
     search: SearchReport
-    assignments: Array | None = None  # see `applying.assignments`
+    assignments: Array | None = None  # see `prediction.assignment_totals`
     labels: Array | None = None  # of each row, if the model keeps them
-    row_weight: float = 1.0  # that counts as one row
-    objection: str = ""  # to dropping the prior
-    degeneracy_reason: str = ""  # of a degenerate fit, if it is not the model's usual one
-    persons: float | None = None  # the n of the criteria, if they count sequences and not rows
+    row_weight: float = 1.0  # the weight that counts as one row
+    objection: str = ""  # why the prior could not be dropped
+    degeneracy_reason: str = ""  # why the fit is degenerate, if not for the model's usual reason
+    persons: float | None = None  # the n of the criteria, if they count units and not rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,26 +65,29 @@ class Fit:
     layout: Layout
     attributes: Attributes
     n_parameters: int
-    shares: Array | None = None  # of the rows, by group
+    shares: Array | None = None  # each group's share of the rows
     training: Training | None = None  # None for a model that was built from its parameters
     classes: list[Level] | None = None  # the names that labels gave the components
     backend: str | None = None  # the library of the training frame, for new rows
     notes: Notes = field(default_factory=Notes)
     warnings: tuple[Notice, ...] = ()
     component_groups: Array | None = None  # each component's group, if some were merged
-    memory: OnlineState | None = None  # of online EM; it is not saved
-    whole: "Fit | None" = None  # the fit of which this is the part that is shown
+    memory: OnlineState | None = None  # the running state of online EM; it is not saved
+    whole: "Fit | None" = None  # the full fit, if this is only the part of it that is shown
 
     @functools.cached_property
     def restored(self) -> tuple[Fittable, Params]:
-        """Always from the attributes, so that a loaded fit and a fresh one give the same bits."""
+        """The engine's model and parameters, without the prior on spreads.
+
+        They are always rebuilt from the attributes, so a loaded fit and a fresh one give the same bits.
+        """
         if not self.layout.prior.spreads:
             return self.definition.restore(self.layout, self.attributes)
         return self.definition.restore(self.layout.without_spread_prior(), self.attributes)
 
     @property
     def estimated(self) -> tuple[Fittable, Params]:
-        """The same with the whole prior, for further steps."""
+        """The engine's model and parameters under the whole prior, for further EM steps."""
         return (
             self.definition.restore(self.layout, self.attributes)
             if self.layout.prior.spreads
@@ -108,7 +110,7 @@ class Fit:
 
     @property
     def k(self) -> int:
-        """The groups, without any background."""
+        """The number of groups, not counting any background of outliers."""
         return (
             self.definition.k
             if self.component_groups is None
@@ -121,13 +123,14 @@ class Fit:
 
     @property
     def shown(self) -> "Fit":
+        """The part of the fit that summaries and pictures show."""
         return (
             self if self.whole or self.component_groups is not None else self.definition.shown(self)
         )
 
     @property
     def unmerged(self) -> "Fit":
-        """The components as groups of their own, by number."""
+        """The fit with any merging undone, so that each component is a group, named by its number."""
         if self.component_groups is None:
             return self
         training = self.training and self.training._replace(assignments=None)
@@ -135,7 +138,7 @@ class Fit:
 
     @property
     def names(self) -> list[str]:
-        """Of the groups: the user's own, where labels gave some."""
+        """The groups' names: the user's where labels gave some, and otherwise their numbers."""
         if (codes := self.codes) is not None:
             return [str(code) for code in codes]
         known = [str(name) for name in self.classes or ()]
@@ -144,7 +147,7 @@ class Fit:
 
     @functools.cached_property
     def codes(self) -> list[int] | None:
-        """The components' numbers, where labels were whole numbers but not 0, 1 and so on."""
+        """The integer that stands for each group if the user's labels were whole numbers, or else None."""
         known = self.classes or ()
         if not known or not all(not isinstance(c, str) and float(c).is_integer() for c in known):
             return None
@@ -153,19 +156,21 @@ class Fit:
 
     @property
     def titles(self) -> list[str]:
+        """The groups' names as headings, such as "group 0"."""
         noun = self.definition.noun
         return [f"{noun} {name}" if name.lstrip("-").isdecimal() else name for name in self.names]
 
     @property
     def rows_in_words(self) -> str:
-        """Weights count as rows. Only the command also records how many there were."""
+        """The size of the training table, such as "342 rows".
+
+        Weights count as rows. Only the command also records how many rows there were.
+        """
         if self.training is None:
             return "rows"
-        weight, unit = self.training.weight, self.training.row_weight
-        if unit != 1:
-            return (
-                f"{count(round(weight / unit), 'row')} (with their weights scaled to a mean of 1)"
-            )
+        weight, row_weight = self.training.weight, self.training.row_weight
+        if row_weight != 1:
+            return f"{count(round(weight / row_weight), 'row')} (with their weights scaled to a mean of 1)"
         n = weight if self.notes.n_rows is None else self.notes.n_rows
         return count(n, "row") + (f" (of total weight {number(weight)})" if n != weight else "")
 

@@ -1,4 +1,4 @@
-"""A `Fit` from parameters alone, or from an earlier one with other parameters."""
+"""Builds a `Fit` from parameters alone, or from an earlier fit with other parameters."""
 
 from dataclasses import replace
 
@@ -24,11 +24,11 @@ def accepted_names(definition: Definition) -> list[str]:
 
 
 def assemble(definition: Definition, given: Attributes) -> Fit:
-    """With no table, the columns' profile comes from the model's own moments."""
+    """Build a fit from attributes alone. The columns' profile comes from the model's moments."""
     definition, given = definition.completed(given)
     for name in given:
         check_choice("attribute", name, accepted_names(definition))
-    definition = _sized(definition, given)
+    definition = _with_implied_size(definition, given)
     layout = definition.implied_layout(given) or _numeric_layout(definition, given)
     attributes = checked_attributes(definition, layout, given)
     mean, deviation, shares = definition.moments(layout, attributes)
@@ -41,18 +41,19 @@ def assemble(definition: Definition, given: Attributes) -> Fit:
 
 
 def revise(fit: Fit, given: Attributes) -> Fit:
-    """The fit's table with other parameters. Its totals go if the components are not as many."""
-    definition = _sized(fit.definition, given)
+    """Replace a fit's attributes. Its training record is dropped if the number of components changes."""
+    definition = _with_implied_size(fit.definition, given)
     attributes = checked_attributes(definition, fit.layout, given)
     if definition.k == fit.definition.k:
         return replace(fit, attributes=attributes)
     layout = replace(fit.layout, zeros={})
-    size = definition.restore(layout, attributes)[0].n_parameters
+    n_parameters = definition.restore(layout, attributes)[0].n_parameters
     shares = definition.moments(layout, attributes).shares
-    return Fit(definition, layout, attributes, size, shares, backend=fit.backend)
+    return Fit(definition, layout, attributes, n_parameters, shares, backend=fit.backend)
 
 
 def length_along(tree: Tree, path: Path, axis: int, n_axes: int) -> int:
+    """The length along `axis` of the array at `path`, which must have `n_axes` dimensions."""
     values = value_at(tree, path)
     try:
         shape = np.shape(values)
@@ -65,26 +66,28 @@ def length_along(tree: Tree, path: Path, axis: int, n_axes: int) -> int:
     return int(shape[axis])
 
 
-def _length(definition: Definition, given: Attributes, axis: Axis) -> int | None:
-    """That of the first attribute with this axis."""
+def _axis_length(definition: Definition, given: Attributes, axis: Axis) -> int | None:
+    """The length of `axis` in the first required attribute that has it, or None if none has."""
     for name, declared in definition.attributes.items():
         path = Path([name])
-        own = declared
+        attribute = declared
         if Axis.FAMILY in declared.axes:
             family = next(iter(branches(value_at(given, path))), None)
-            field, own = next(
+            field, attribute = next(
                 iter(family_of(definition.family_named(str(family))).attributes.items())
             )
-            own = own.within(declared)
+            attribute = attribute.within(declared)
             path = name, str(family), field
-            path += (*branches(value_at(given, path)),)[:1]  # a column, if it has levels
-        if axis in own.axes and not declared.is_optional:
-            return length_along(given, path, own.axes.index(axis), len(own.axes))
+            # Where each column has its array, take the first column's.
+            path += (*branches(value_at(given, path)),)[:1]
+        if axis in attribute.axes and not declared.is_optional:
+            return length_along(given, path, attribute.axes.index(axis), len(attribute.axes))
     return None
 
 
-def _sized(definition: Definition, given: Attributes) -> Definition:
-    k = _length(definition, given, Axis.COMPONENT)
+def _with_implied_size(definition: Definition, given: Attributes) -> Definition:
+    """The definition with as many components as the attributes have."""
+    k = _axis_length(definition, given, Axis.COMPONENT)
     return definition.with_options({definition.size_option: k}) if k else definition
 
 
@@ -96,6 +99,6 @@ def column_names(given: Attributes, d: int) -> list[str]:
 
 
 def _numeric_layout(definition: Definition, given: Attributes) -> Layout:
-    d = _length(definition, given, Axis.COLUMN) or given.get("n_features_in_", 1)
+    d = _axis_length(definition, given, Axis.COLUMN) or given.get("n_features_in_", 1)
     schema = Schema(tuple(map(Column, column_names(given, d))), NAMES in given)
     return Layout.neutral(schema, ("gaussian",) * d)

@@ -1,4 +1,4 @@
-"""Which family models which columns, and what the first pass learnt about them."""
+"""`Layout` records which family models each column, and what the first pass learnt about them."""
 
 import functools
 import math
@@ -41,23 +41,26 @@ class Layout:
     redundancies: Mapping[str, Redundancy] = field(default_factory=dict)  # by family
     design: Design | None = None  # of the predictors
     target: Profile | None = None  # of a regression's target and trials
-    zeros: Mapping[str, Array] = field(default_factory=dict)  # that a start gave, by attribute
-    prior: Prior = NO_PRIOR  # that the model is fitted under
-    covariates: Design | None = None  # of a regression's transitions, or of its zeros
-    constants: Mapping[str, Array] = field(default_factory=dict)  # of the model, by its own names
+    # Masks of the structural zeros that a start gave, by attribute.
+    zeros: Mapping[str, Array] = field(default_factory=dict)
+    prior: Prior = NO_PRIOR  # the prior that the model is fitted under
+    covariates: Design | None = None  # for a regression's transitions, or its excess zeros
+    constants: Mapping[str, Array] = field(default_factory=dict)  # named as the model chooses
 
     @classmethod
     def neutral(cls, schema: Schema, families: tuple[str, ...]) -> "Layout":
-        """For a model with no table: every column counts, and every predictor is a number."""
+        """A layout for a model with no table: no column is redundant, and every predictor is a number."""
         d = len(families)
         predictors = np.flatnonzero(np.array(families) == PREDICTOR)
-        redundancies = {name: Redundancy.none(len(own)) for name, own in _blocks(families).items()}
+        redundancies = {
+            name: Redundancy.none(len(positions)) for name, positions in _blocks(families).items()
+        }
         design = Design.plain(schema.columns, predictors) if predictors.size else None
         return cls(schema, families, Profile.implied(np.ones(d), np.ones(d)), redundancies, design)
 
     @classmethod
     def learn(cls, data: Dataset, pool: Pool, *, reduce: bool) -> "Layout":
-        """`reduce` leaves redundant columns out of the families that need it."""
+        """Learn a table's layout. `reduce` leaves redundant columns out of the families that need it."""
         families = data.families
 
         def learn(_: Rows) -> Layout:
@@ -65,10 +68,12 @@ class Layout:
             profile = data.profile(pool)
             redundancies = {}
             constants = _censoring(data, pool) if CENSORED in head(data.counted).per_row else {}
-            for name, own in _blocks(families).items():
-                redundancies[name] = Redundancy.none(len(own))
+            for name, positions in _blocks(families).items():
+                redundancies[name] = Redundancy.none(len(positions))
                 if reduce and family_of(name).is_correlated:
-                    redundancies[name] = find_redundancy(data.scan(pool), own, profile.of(own))
+                    redundancies[name] = find_redundancy(
+                        data.scan(pool), positions, profile.of(positions)
+                    )
             design = None
             predictors = np.flatnonzero(np.array(families) == PREDICTOR)
             if len(predictors) == len(families):
@@ -83,25 +88,34 @@ class Layout:
 
     @functools.cached_property
     def blocks(self) -> dict[str, Array]:
+        """The positions of each family's columns."""
         return _blocks(self.families)
 
     @property
     def designs(self) -> dict[Axis, Design]:
-        own = {Axis.TERM: self.design, Axis.COVARIATE: self.covariates}
-        return {axis: design for axis, design in own.items() if design}
+        designs = {Axis.TERM: self.design, Axis.COVARIATE: self.covariates}
+        return {axis: design for axis, design in designs.items() if design}
 
     def without_spread_prior(self) -> "Layout":
         return replace(self, prior=self.prior._replace(spreads=0.0))
 
     def cell_capacity(self, n_rows: float) -> float:
-        """A bound on the free parameters: the cells that are there. A regression's target is no column."""
+        """The number of observed cells, which bounds the number of free parameters.
+
+        A regression's target is not a column, so each row counts as at least one cell.
+        """
         is_modelled = np.array(self.families) != PREDICTOR
         return n_rows * max(1.0, float((1 - self.profile.missing[is_modelled]).sum()))
 
     def pattern_capacity(self) -> float:
-        """Another: the patterns that a row can show, for each setting of the predictors."""
+        """The degrees of freedom of the response patterns, which bound the number of free parameters.
+
+        They are one less than the patterns that a row can show, for each setting of the predictors.
+        """
         is_modelled = np.array(self.families) != PREDICTOR
-        sizes = np.array([len(own) if own else math.inf for _, own in self.schema.columns], float)
+        sizes = np.array(
+            [len(levels) if levels else math.inf for _, levels in self.schema.columns], float
+        )
         patterns = math.inf if self.target else math.prod(sizes[is_modelled].tolist())
         settings = math.prod(sizes[~is_modelled].tolist())
         return settings * (patterns - 1) if patterns > 1 else 0.0
@@ -115,21 +129,24 @@ class Layout:
         *,
         standardize: bool = False,
     ) -> Emissions:
-        """`fixed` holds fitted attributes: the Gaussian block's two, or all the distributions."""
-        parts = frozenset(name.removesuffix("_") for name in fixed)
+        """Build the emission families of k components, with the covariance structure `code`.
+
+        `fixed` names fitted attributes: the Gaussian means or covariances, or all the distributions.
+        """
+        fixed_names = frozenset(name.removesuffix("_") for name in fixed)
         blocks = self.blocks
-        one_unit = code in NEED_ONE_UNIT and not standardize
+        shares_scale = code in NEED_ONE_UNIT and not standardize
         families = []
-        for name, own in blocks.items():
-            columns = tuple(self.schema.columns[a] for a in own)
-            held = parts if name == "gaussian" else frozenset()
-            options = code, one_unit, reg_covar, held, self.prior, k
+        for name, positions in blocks.items():
+            columns = tuple(self.schema.columns[a] for a in positions)
+            held = fixed_names if name == "gaussian" else frozenset()
+            options = code, shares_scale, reg_covar, held, self.prior, k
             families.append(
                 family_of(name)(
-                    Block(columns, self.profile.of(own), self.redundancies[name], *options)
+                    Block(columns, self.profile.of(positions), self.redundancies[name], *options)
                 )
             )
-        held_families = blocks if "distributions" in parts else ()
+        held_families = blocks if "distributions" in fixed_names else ()
         return Emissions(families, list(blocks.values()), held_families)
 
     def check(self) -> None:
@@ -145,16 +162,18 @@ class Layout:
             name == PREDICTOR or is_family(name) for name in self.families
         ):
             raise ValueError("the layout is not of the schema's columns")
-        for name, own in self.blocks.items():
+        for name, positions in self.blocks.items():
             kept, dropped, intercepts, slopes = self.redundancies.get(
-                name, Redundancy.none(len(own))
+                name, Redundancy.none(len(positions))
             )
             checked_array("the slopes", slopes, (len(intercepts), len(kept)))
             checked_array("the intercepts", intercepts, dropped.shape)
-            positions = np.concatenate([kept, dropped])
-            if positions.dtype.kind != "i" or np.sort(positions).tolist() != list(range(len(own))):
+            listed = np.concatenate([kept, dropped])
+            if listed.dtype.kind != "i" or np.sort(listed).tolist() != list(range(len(positions))):
                 raise ValueError("the redundant columns are not among the family's")
-            if any((schema.columns[a].levels is None) == (name == "categorical") for a in own):
+            if any(
+                (schema.columns[a].levels is None) == (name == "categorical") for a in positions
+            ):
                 raise ValueError("only categorical columns have levels")
         for design in self.designs.values():
             design.matrix(np.zeros((1, d)))
@@ -163,19 +182,21 @@ class Layout:
         names = np.array(self.schema.names, dtype=object)
         notes = [
             note
-            for name, own in self.blocks.items()
-            for note in self.redundancies[name].describe(names[own].tolist())
+            for name, positions in self.blocks.items()
+            for note in self.redundancies[name].describe(names[positions].tolist())
         ]
         if notes:
             more = f"; and {len(notes) - 10} more" if len(notes) > 10 else ""
             yield f"columns with no news are left out of the likelihood: {'; '.join(notes[:10])}{more}"
-        if collinear := {term: None for own in self.designs.values() for term in own.collinear}:
+        if collinear := {
+            term: None for design in self.designs.values() for term in design.collinear
+        }:
             terms = quoted(collinear)
             yield f"{terms}: constant, or collinear with earlier predictors, so the coefficient is 0"
 
 
 def _blocks(families: tuple[str, ...]) -> dict[str, Array]:
-    """Users' families come last."""
+    """The positions of each family's columns. Custom families come last."""
     names, used = np.array(families), dict.fromkeys(families)
     order = [
         *(name for name in FAMILIES if name in used),
@@ -185,7 +206,10 @@ def _blocks(families: tuple[str, ...]) -> dict[str, Array]:
 
 
 def _censoring(data: Dataset, pool: Pool) -> dict[str, Array]:
-    """The weight of each column's censored cells, if any is Gaussian: those rule out some structures."""
+    """The weight of each column's censored cells, as a constant of the layout.
+
+    It is kept only if a Gaussian column has some, since that rules out some covariance structures.
+    """
 
     def weights(batch: Batch) -> Array:
         is_seen = ~np.isnan(batch.X)
@@ -202,7 +226,7 @@ def _censoring(data: Dataset, pool: Pool) -> dict[str, Array]:
 
 
 def check_support(schema: Schema, families: tuple[str, ...], rows: Rows) -> None:
-    """Refuse the first cell that its family cannot emit, in a row that carries weight."""
+    """Raise for the first cell that its family cannot emit, in a row that carries weight."""
     takes_all = (
         name != PREDICTOR and family_of(name).outside(np.zeros(0)) is None for name in set(families)
     )
@@ -212,7 +236,10 @@ def check_support(schema: Schema, families: tuple[str, ...], rows: Rows) -> None
 
 
 def check_directions(schema: Schema, rows: Batch) -> None:
-    """In a sparse table an empty row is ordinary: a document with none of the words."""
+    """Raise for a row of zeros in a dense table, since it has no direction.
+
+    In a sparse table such a row is ordinary: a document with none of the words.
+    """
     if (
         isinstance(rows.X, np.ndarray)
         and (is_zero := ~rows.X.any(axis=1) & (rows.weights > 0)).any()
@@ -227,18 +254,20 @@ def _check_batch(schema: Schema, families: tuple[str, ...], rows: Batch) -> None
     if sparse:
         check_sparse(families)
     if PREDICTOR in families:
-        own = np.flatnonzero(np.array(families) == PREDICTOR)
-        missing = np.isnan(X[:, own]) & (rows.weights[:, None] > 0)
+        positions = np.flatnonzero(np.array(families) == PREDICTOR)
+        missing = np.isnan(X[:, positions]) & (rows.weights[:, None] > 0)
         problem = "is missing or new, and a predictor cannot be; fill it in, or leave the row out"
-        schema.refuse(X[:, own], missing, problem, own)
-    for name, own in _blocks(families).items():
+        schema.refuse(X[:, positions], missing, problem, positions)
+    for name, positions in _blocks(families).items():
         family = family_of(name)
         if family.outside(np.zeros(0)) is not None:
-            cells = X if sparse or len(own) == X.shape[1] else X[:, own]
+            cells = X if sparse or len(positions) == X.shape[1] else X[:, positions]
             counted = (
                 (rows.weights > 0).repeat(np.diff(X.indptr))
                 if sparse
                 else rows.weights[:, None] > 0
             )
             bad = np.asarray(family.outside(X.data if sparse else cells)) & counted
-            schema.refuse(cells, bad, f"is not {family.support}, as the {name} family needs", own)
+            schema.refuse(
+                cells, bad, f"is not {family.support}, as the {name} family needs", positions
+            )

@@ -1,4 +1,4 @@
-"""A fit whose groups are unions of its components."""
+"""Describes any fit, including one whose groups are unions of merged components."""
 
 from dataclasses import replace
 
@@ -12,39 +12,46 @@ from latentia.fitting.fit import Fit
 from latentia.fitting.group_profiles import Groups
 
 
-def members(unions: Array, size: int) -> Array:
-    """(groups, size): 1 for each group's components. A background stays last, and alone."""
-    owners = np.append(unions, unions.max() + 1)[:size]
-    return np.asarray(owners == np.arange(owners.max() + 1)[:, None], np.float64)
+def members(component_groups: Array, size: int) -> Array:
+    """The (groups, size) matrix with a 1 for each group's components. A background stays last, alone."""
+    groups = np.append(component_groups, component_groups.max() + 1)[:size]
+    return np.asarray(groups == np.arange(groups.max() + 1)[:, None], np.float64)
 
 
 def describe(fit: Fit, errors: Attributes | None = None) -> Description:
-    found = fit.definition.describe(plain := fit.unmerged, errors)
+    """The definition's description of a fit, restated for the merged groups if there are any."""
+    description = fit.definition.describe(unmerged := fit.unmerged, errors)
     if cofactor := fit.definition.arcsinh_cofactor:
         remark = f"Measurements are on the scale of arcsinh(x / {cofactor:g})."
-        found = replace(found, remarks=[*found.remarks, remark])
-    if fit.component_groups is None or found.groups is None:
-        return found
+        description = replace(description, remarks=[*description.remarks, remark])
+    if fit.component_groups is None or description.groups is None:
+        return description
     noun = fit.definition.noun
-    parts = members(fit.component_groups, plain.k) * (found.groups.shares + 1e-300)
-    shares = parts.sum(axis=1)
-    traits = [trait.pooled(parts / shares[:, None]) for trait in found.groups.profiles]
+    member_shares = members(fit.component_groups, unmerged.k) * (description.groups.shares + 1e-300)
+    shares = member_shares.sum(axis=1)
+    profiles = [
+        profile.pooled(member_shares / shares[:, None]) for profile in description.groups.profiles
+    ]
     rows = [
-        [title, ", ".join(f"{j} ({percent(own[j] / own.sum())})" for j in np.flatnonzero(own))]
-        for title, own in zip(fit.titles, parts, strict=True)
+        [title, ", ".join(f"{j} ({percent(row[j] / row.sum())})" for j in np.flatnonzero(row))]
+        for title, row in zip(fit.titles, member_shares, strict=True)
     ]
     note = (
         f"Each {noun} is a union of components that overlap. In brackets, each one's share of it."
     )
     tables = [Section("Components", [noun, "components"], rows, [note], left=(0, 1))]
-    tables += [own._replace(title=f"{own.title}, of the components") for own in found.tables]
+    tables += [
+        table._replace(title=f"{table.title}, of the components") for table in description.tables
+    ]
     return replace(
-        found,
-        title=f"{count(fit.k, noun)} merged from {count(plain.k, 'component')}",
+        description,
+        title=f"{count(fit.k, noun)} merged from {count(unmerged.k, 'component')}",
         lead=f"The {fit.rows_in_words} fall into {fit.k} {noun}s, which may have any shape.",
-        remarks=[remark.replace(f"{noun}s", "components") for remark in found.remarks],
-        groups=Groups(shares, traits),
+        remarks=[remark.replace(f"{noun}s", "components") for remark in description.remarks],
+        groups=Groups(shares, profiles),
         tables=tables,
         cards=(),
-        figures=[figure for figure in found.figures if figure not in (Figure.ITEMS, Figure.LINES)],
+        figures=[
+            figure for figure in description.figures if figure not in (Figure.ITEMS, Figure.LINES)
+        ],
     )

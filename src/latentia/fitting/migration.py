@@ -1,4 +1,4 @@
-"""The state of a model that an earlier format holds, in the terms of the present one."""
+"""Upgrades the state that was saved in an earlier file format to the present format."""
 
 from dataclasses import replace
 
@@ -15,11 +15,15 @@ def migrated_record(name: str, fields: dict[str, Tree], version: int) -> dict[st
 
 
 def migrated(state: dict[str, Tree], version: int) -> dict[str, Tree]:
-    return _from_1(dict(state)) if version == 1 else state
+    return _from_version_1(dict(state)) if version == 1 else state
 
 
-def _from_1(state: dict[str, Tree]) -> dict[str, Tree]:
-    """K-means and factors had a profile and no layout, and a chain kept its zeros apart."""
+def _from_version_1(state: dict[str, Tree]) -> dict[str, Tree]:
+    """Upgrade a state from format 1.
+
+    There, k-means and factor models have a profile and no layout, and a chain's structural zeros
+    are outside its layout.
+    """
     schema = state.pop("_schema")
     if "_profile" in state:
         state["_layout"] = Layout(

@@ -1,4 +1,4 @@
-"""`partial_fit`: online EM on batches that the user brings."""
+"""`partial_fit`: online EM on batches that the user passes one at a time."""
 
 from dataclasses import replace
 from functools import partial
@@ -26,33 +26,39 @@ from latentia.fitting.dataset import Dataset
 from latentia.fitting.fit import Fit, Training
 from latentia.models.centres import dense
 
-_RECALLED, _RECALLED_CELLS = 2**16, 2**23  # of the table that stands in for a fit's own rows
-_BREACHES = 64  # rows that break a rule most, which a sample of a large batch could miss
+# The most rows and cells of the simulated table that stands in for a fit's training rows.
+_MAX_ROWS, _MAX_CELLS = 2**16, 2**23
+_WORST_ROWS = 64  # rows that most break a dropped column's relation, which a sample could miss
 
 
 def with_online_state(fit: Fit, rows: Rows) -> Fit:
-    """A fit of these rows, ready for more."""
+    """Attach the statistics of the fit's training rows, so that online EM can go on from them."""
     with Pool(fit.definition.n_jobs) as pool:
-        return replace(fit, memory=_expect(fit, rows, pool))
+        return replace(fit, memory=_e_step(fit, rows, pool))
 
 
 def updated(fit: Fit, rows: Rows) -> Fit:
-    """After one step on new rows. A model with no table behind it weighs as much as they do."""
+    """The fit after one step of online EM on new rows.
+
+    A model that was built from its parameters weighs as much as those rows do.
+    """
     definition = fit.definition
     with Pool(definition.n_jobs) as pool:
-        batch = _expect(fit, rows, pool)
-        none = np.zeros(0), np.zeros(0), Status.MAX_ITER, 0, SearchReport(1, 1)
-        before = fit.training or Training(batch.seen, batch.objective * batch.seen, *none)
+        batch = _e_step(fit, rows, pool)
+        no_history = np.zeros(0), np.zeros(0), Status.MAX_ITER, 0, SearchReport(1, 1)
+        before = fit.training or Training(batch.seen, batch.objective * batch.seen, *no_history)
         total = before.weight + batch.seen
         model, params = fit.estimated
-        if wider := _with_new_columns(fit, before.weight, rows, pool):
-            fit, params, memory = wider
+        if widened := _with_new_columns(fit, before.weight, rows, pool):
+            fit, params, state = widened
             model = definition.model(fit.layout)
         else:
-            mean = before.objective / before.weight
-            memory = fit.memory or OnlineState(_recall(fit, rows), mean, before.weight)
-            params, memory = online_step(Abilities(model), params, memory, batch, len(rows), total)
-        masses = require(model, HasGroups).masses(memory.stats)
+            mean_objective = before.objective / before.weight
+            state = fit.memory or OnlineState(
+                _pseudo_statistics(fit, rows), mean_objective, before.weight
+            )
+            params, state = online_step(Abilities(model), params, state, batch, len(rows), total)
+        masses = require(model, HasGroups).masses(state.stats)
         prior = fit.layout.prior
         fit = replace(
             fit,
@@ -60,20 +66,21 @@ def updated(fit: Fit, rows: Rows) -> Fit:
             attributes=definition.export(fit.layout, model, params),
             shares=masses / masses.sum(),
             training=before,
-            memory=memory,
+            memory=state,
         )
         fit = definition.finish_fit(fit, rows, pool)
     after = (fit.training or before)._replace(
         weight=total,
-        objective=memory.objective * total,
-        trace=np.append(before.trace, memory.objective * total),
-        mean_trace=np.append(before.mean_trace, memory.objective),
+        objective=state.objective * total,
+        trace=np.append(before.trace, state.objective * total),
+        mean_trace=np.append(before.mean_trace, state.objective),
         status=Status.DEGENERATE if Abilities(model).has_collapsed(params) else Status.MAX_ITER,
     )
     return replace(fit, training=after, warnings=())
 
 
-def _expect(fit: Fit, rows: Rows, pool: Pool) -> OnlineState:
+def _e_step(fit: Fit, rows: Rows, pool: Pool) -> OnlineState:
+    """The statistics and the objective of these rows under the fit, divided by their weight."""
     layout = fit.layout
     weight = row_sets.weight_of(rows)
     rows = fit.definition.training_rows(
@@ -87,47 +94,53 @@ def _expect(fit: Fit, rows: Rows, pool: Pool) -> OnlineState:
     return OnlineState.of((stats, objective), weight, weight)
 
 
-def _made_up(fit: Fit, rows: Rows) -> Batch:
-    """Rows from the fit, with the predictors of the new ones."""
+def _simulated_rows(fit: Fit, rows: Rows) -> Batch:
+    """Rows drawn from the fit, with the predictors of the new rows."""
     model = require(fit.model, Simulates)
     rng = generator(fit.definition.random_state)
-    like = row_sets.sample(rows, 1024, rng)
-    copies = max(1, min(_RECALLED, _RECALLED_CELLS // like.X.shape[1]) // len(like))
-    like = with_arrays(with_cells(like, np.nan_to_num(dense(like.X))), weights=None, labels=None)
-    like = concatenate([like] * copies)
-    return model.emit(fit.params, like, model.draw_components(fit.params, like, rng), rng)
+    template = row_sets.sample(rows, 1024, rng)
+    copies = max(1, min(_MAX_ROWS, _MAX_CELLS // template.X.shape[1]) // len(template))
+    template = with_arrays(
+        with_cells(template, np.nan_to_num(dense(template.X))), weights=None, labels=None
+    )
+    template = concatenate([template] * copies)
+    return model.emit(fit.params, template, model.draw_components(fit.params, template, rng), rng)
 
 
-def _recall(fit: Fit, rows: Rows) -> Stats:
-    """Statistics for which the fitted parameters are the best, in place of the fit's own rows."""
+def _pseudo_statistics(fit: Fit, rows: Rows) -> Stats:
+    """Statistics for which the fitted parameters are optimal, in place of those of the training rows."""
     if has(fit.model, HasPseudoStatistics) and fit.shares is not None:
         return fit.model.pseudo_statistics(fit.params, fit.shares)
-    made = _made_up(fit, rows)
+    simulated = _simulated_rows(fit, rows)
     model, params = fit.estimated
-    return OnlineState.of(model.e_step(params, made), len(made), 1.0).stats
+    return OnlineState.of(model.e_step(params, simulated), len(simulated), 1.0).stats
 
 
 def _with_new_columns(
     fit: Fit, weight: float, rows: Rows, pool: Pool
 ) -> tuple[Fit, Params, OnlineState] | None:
-    """If the new rows break a rule by which a column was left out, the fit that takes it up."""
-    if not has(old := fit.model, RestoresColumns):
+    """Restore the dropped columns that the new rows show are not constant or collinear after all.
+
+    Return the fit with its new layout, its parameters and its online state, or None if there is no
+    such column.
+    """
+    if not has(old_model := fit.model, RestoresColumns):
         return None
-    executor = Executor(rows, pool, hints_of(old).cost)
-    if not executor.total(lambda batch: np.sum(old.dropped_column_penalty(batch))):
+    executor = Executor(rows, pool, hints_of(old_model).cost)
+    if not executor.total(lambda batch: np.sum(old_model.dropped_column_penalty(batch))):
         return None
-    made = _made_up(fit, rows)
-    new = executor.sample(_RECALLED, np.random.default_rng(0))
+    simulated = _simulated_rows(fit, rows)
+    sample = executor.sample(_MAX_ROWS, np.random.default_rng(0))
     worst = executor.largest(
-        lambda batch: np.asarray(old.dropped_column_penalty(batch)),
-        _BREACHES * (len(new) < len(rows)),
+        lambda batch: np.asarray(old_model.dropped_column_penalty(batch)),
+        _WORST_ROWS * (len(sample) < len(rows)),
         0.0,
     )
-    both = concatenate(
+    combined = concatenate(
         [
-            with_arrays(made, weights=np.full(len(made), weight / len(made))),
+            with_arrays(simulated, weights=np.full(len(simulated), weight / len(simulated))),
             with_arrays(
-                new, weights=new.weights * executor.weight / new.weights.sum(), labels=None
+                sample, weights=sample.weights * executor.weight / sample.weights.sum(), labels=None
             ),
             with_arrays(worst, labels=None),
         ]
@@ -136,14 +149,16 @@ def _with_new_columns(
     definition = fit.definition
     total = weight + executor.weight
     learnt = definition.learn_layout(
-        Dataset(layout.schema, layout.families, both, both, total), pool
+        Dataset(layout.schema, layout.families, combined, combined, total), pool
     )
-    # Some groups may still have one value there, which only the prior can make sense of.
+    # A restored column may still be constant in some components, which only the prior can handle.
     prior = layout.prior._replace(spreads=1.0) if definition.has_auto_prior else layout.prior
-    steps = Dataset(layout.schema, layout.families, new, new, total).profile(pool).resolution
-    profile = learnt.profile._replace(resolution=steps)  # made-up rows are not rounded
+    resolution = (
+        Dataset(layout.schema, layout.families, sample, sample, total).profile(pool).resolution
+    )
+    profile = learnt.profile._replace(resolution=resolution)  # simulated rows are not rounded
     layout = replace(layout, profile=profile, redundancies=learnt.redundancies, prior=prior)
     model = definition.model(layout)
-    params = require(model, RestoresColumns).with_restored_columns(old, fit.params, both)
-    memory = OnlineState.of(model.e_step(params, both), float(both.weights.sum()), total)
-    return replace(fit, layout=layout, n_parameters=model.n_parameters), params, memory
+    params = require(model, RestoresColumns).with_restored_columns(old_model, fit.params, combined)
+    state = OnlineState.of(model.e_step(params, combined), float(combined.weights.sum()), total)
+    return replace(fit, layout=layout, n_parameters=model.n_parameters), params, state

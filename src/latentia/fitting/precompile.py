@@ -1,4 +1,7 @@
-"""The first fit after an install: a second process compiles the passes, while this one makes a start."""
+"""Speeds up the first fit after an install, by compiling the passes' kernels in a second process.
+
+Meanwhile the first process makes a start.
+"""
 
 import contextlib
 import os
@@ -20,14 +23,14 @@ from latentia.fitting.abilities import Precompiles
 from latentia.fitting.dataset import Dataset
 from latentia.fitting.definition import Definition, Problem
 
-_ROWS = 512  # of the sample that shows which kernels the table needs
+_SAMPLE_ROWS = 512  # of the sample that shows which kernels the table needs
 
 
 @contextlib.contextmanager
 def precompiling(
     definition: Definition, data: Dataset, problem: Problem, pool: Pool
 ) -> Iterator[None]:
-    """The helper starts only if a kernel turns out not to be in the cache, and ends with the fit."""
+    """Start a helper process if a kernel turns out not to be in the cache, and end it with the fit."""
     if not has(problem.model, Precompiles) or not isinstance(rows := data.counted, Batch):
         yield
         return
@@ -35,7 +38,7 @@ def precompiling(
     def start_helper() -> None:
         if pool.size == 1 or getattr(sys, "frozen", False) or not isinstance(rows.X, np.ndarray):
             return
-        sample = row_sets.sample(rows, _ROWS, np.random.default_rng(0))
+        sample = row_sets.sample(rows, _SAMPLE_ROWS, np.random.default_rng(0))
         # Without a helper, this process simply compiles everything.
         with contextlib.suppress(OSError, pickle.PicklingError, AttributeError, TypeError):
             job = pickle.dumps((definition, problem.layout, with_cells(sample, sample.X)))

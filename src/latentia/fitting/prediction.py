@@ -1,4 +1,4 @@
-"""A `Fit` applied to rows."""
+"""Applies a `Fit` to rows: predictions, scores, imputation, forecasts and samples."""
 
 import math
 from collections.abc import Callable
@@ -48,14 +48,15 @@ from latentia.fitting.merged_groups import members
 from latentia.fitting.options import Arguments, Role
 from latentia.fitting.reading import counted_rows, new_rows, remembered, table_of
 
-Question = Callable[[Fit, Batch], Array]  # about each row of a batch, or about their total
-_SUPPOSED_ROWS = 10_000  # behind a model that was built from its parameters
-_FEW_ROWS, _FEW_CELLS = 16, 4096  # for which neither we nor BLAS would start a thread
-_WORTH_SENDING = 20_000  # rows
-_ASTRAY = 0.5  # nats: rows whose log-likelihood is this far off are not those of the fit
+Question = Callable[[Fit, Batch], Array]  # computes a result for each row of a batch, or a total
+_ASSUMED_TRAINING_ROWS = 10_000  # for a model that was built from its parameters
+_FEW_ROWS, _FEW_CELLS = 16, 4096  # too few for the pool or BLAS to start a thread
+_MIN_GPU_ROWS = 20_000  # fewer are not worth sending to the GPU
+_SAME_ROWS_TOLERANCE = 0.5  # nats: rows whose log-likelihood is further off are not the fit's
 
 
 def groups(fit: Fit, batch: Batch) -> Array:
+    """Each row's group, or -1 for the background of outliers."""
     if fit.component_groups is None:
         return require(fit.model, HasGroups).assign(fit.params, batch)
     best = probabilities(fit, batch).argmax(axis=1)
@@ -80,16 +81,18 @@ def probabilities(fit: Fit, batch: Batch) -> Array:
 
 
 def scores(fit: Fit, batch: Batch) -> Array:
-    """A level that was never seen counts as one that half a row would have had."""
-    found = fit.model.row_scores(fit.params, batch)
+    """Each row's term in the objective. An unseen level scores as if half a training row had it."""
+    row_scores = fit.model.row_scores(fit.params, batch)
     if UNSEEN not in batch.per_row:
-        return found
-    n_rows = fit.training.weight / fit.training.row_weight if fit.training else _SUPPOSED_ROWS
-    return np.asarray(found - batch.per_row[UNSEEN] * math.log(2 * n_rows + 2))
+        return row_scores
+    n_rows = (
+        fit.training.weight / fit.training.row_weight if fit.training else _ASSUMED_TRAINING_ROWS
+    )
+    return np.asarray(row_scores - batch.per_row[UNSEEN] * math.log(2 * n_rows + 2))
 
 
 def as_user_labels(fit: Fit, groups: Array) -> Array:
-    """Components' numbers as the whole numbers that labels gave them."""
+    """Convert groups' numbers to the whole numbers that the user's labels gave them, if any."""
     if fit.codes is None:
         return groups
     return np.array([*fit.codes, -1], np.int64)[groups]
@@ -121,6 +124,7 @@ def unit_scores(fit: Fit, batch: Batch) -> tuple[Array, Array]:
 
 
 def answer_rows(fit: Fit, rows: Rows, question: Question) -> Array:
+    """Apply `question` to the rows batch by batch, and join the results in the rows' order."""
     if isinstance(rows, Batch) and (order := gathering(rows)) is not None:
         return answer_rows(fit, rows[order], question)[order.argsort()]
     if isinstance(rows, Batch) and math.prod(rows.X.shape) <= _FEW_CELLS and len(rows) <= _FEW_ROWS:
@@ -136,6 +140,7 @@ def answer_rows(fit: Fit, rows: Rows, question: Question) -> Array:
 
 
 def add_up(fit: Fit, rows: Rows, question: Question) -> Array:
+    """Apply `question` to the rows batch by batch, and add the results."""
     with Pool(fit.definition.n_jobs) as pool:
         return Executor(rows, pool, hints_of(fit.model).cost).total(partial(question, fit))
 
@@ -143,33 +148,38 @@ def add_up(fit: Fit, rows: Rows, question: Question) -> Array:
 def for_each_row(
     fit: Fit, X: UserTable, arguments: Arguments, question: Question, dtype: type, *width: int
 ) -> UserTable:
-    """The answers for any table. Those for a Dask collection are lazy, so their type is given."""
+    """Apply `question` to each row of any kind of table.
+
+    The result for a Dask collection is lazy, so its `dtype` and `width` are given in advance.
+    """
     previous = arguments.get(PREVIOUS)
     arguments = {name: value for name, value in arguments.items() if name != PREVIOUS}
     if previous is not None and is_partitioned(X):
         raise ValueError("previous needs a table in memory")
 
-    def answer(fit: Fit, table: UserTable, own: Arguments) -> Array:
-        rows = new_rows(fit, table, own, needs_target=question is not predictions)
+    def answer(fit: Fit, table: UserTable, table_arguments: Arguments) -> Array:
+        rows = new_rows(fit, table, table_arguments, needs_target=question is not predictions)
         if question is scores:
             warn_of_empty_rows(rows)
         return answer_rows(
             fit,
-            on_fit_device(fit, rows if previous is None else _continuing(fit, rows, previous)),
+            on_fit_device(
+                fit, rows if previous is None else _with_previous_beliefs(fit, rows, previous)
+            ),
             question,
         )
 
-    return _anywhere(fit, X, arguments, answer, np.empty((0, *width), dtype))
+    return _apply_to_table(fit, X, arguments, answer, np.empty((0, *width), dtype))
 
 
 def on_fit_device(fit: Fit, rows: Rows) -> Rows:
-    """On the fit's GPU, if they are many and this machine has one: a saved model runs anywhere."""
+    """Move the rows to the fit's GPU if they are many and it is present: a saved model runs anywhere."""
     gpu = fit.definition.gpu
-    return on_gpu(rows, gpu) if gpu and len(rows) > _WORTH_SENDING and not why_no_gpu(gpu) else rows
+    return on_gpu(rows, gpu) if gpu and len(rows) > _MIN_GPU_ROWS and not why_no_gpu(gpu) else rows
 
 
-def _continuing(fit: Fit, rows: Batch, previous: object) -> Batch:
-    """Rows that follow one belief, or one for each of their sequences."""
+def _with_previous_beliefs(fit: Fit, rows: Batch, previous: object) -> Batch:
+    """Attach to the rows the belief about the state that each of their sequences continues from."""
     lengths = np.diff(sequence_ends(rows))
     beliefs = np.atleast_2d(np.asarray(previous, np.float64))
     if len(beliefs) != len(lengths):
@@ -182,77 +192,92 @@ def _continuing(fit: Fit, rows: Batch, previous: object) -> Batch:
 
 
 def can_impute(fit: Fit) -> bool:
-    """Predictors are not modelled, so a model with nothing else fills no cell."""
+    """Whether the model can fill any cell. It cannot if all its columns are predictors."""
     return has(fit.model, Imputes) and bool(fit.layout.blocks)
 
 
 def impute(fit: Fit, X: UserTable, arguments: Arguments) -> UserTable:
-    def filled(fit: Fit, table: UserTable, own: Arguments) -> UserTable:
-        rows = new_rows(fit, table, own)
+    def filled(fit: Fit, table: UserTable, table_arguments: Arguments) -> UserTable:
+        rows = new_rows(fit, table, table_arguments)
         if scipy.sparse.issparse(rows.X):
             return table.copy()
         refuse_on_device(rows.X, "impute")
         whole = table_of(fit.definition, table)
         return with_missing_filled(whole, fit.layout.schema, answer_rows(fit, rows, imputed_cells))
 
-    return _anywhere(fit, X, arguments, filled, None)
+    return _apply_to_table(fit, X, arguments, filled, None)
 
 
-def _anywhere(
+def _apply_to_table(
     fit: Fit,
     X: UserTable,
     arguments: Arguments,
     answer: Callable[[Fit, UserTable, Arguments], UserTable],
-    like: Array | None,
+    template: Array | None,
 ) -> UserTable:
-    """Answer for each part of a table. With no empty array `like` the answer, it is a table too."""
+    """Call `answer` on a table in memory, or on each partition of a larger one.
+
+    `template` is an empty array of the result's type and width, or None if the result is a table.
+    """
     if not is_partitioned(X):
-        found = answer(fit, X, arguments)
-        return on_device_of(found, X) if fit.definition.takes_device and is_on_device(X) else found
+        result = answer(fit, X, arguments)
+        return (
+            on_device_of(result, X) if fit.definition.takes_device and is_on_device(X) else result
+        )
     if not (source := as_source(X)).partitions.is_local:
         fit = replace(fit, definition=replace(fit.definition, n_jobs=1))
 
-    def on_part(native: UserTable, **own: object) -> UserTable:
+    def on_partition(native: UserTable, **partition_arguments: object) -> UserTable:
         if not len(native):
-            return native if like is None else like
-        found = answer(fit, native, own)
-        return found if like is None else found.astype(like.dtype, copy=False)
+            return native if template is None else template
+        result = answer(fit, native, partition_arguments)
+        return result if template is None else result.astype(template.dtype, copy=False)
 
     arguments = remembered(fit, X, arguments, [Role.SEQUENCE, Role.GROUP])
     is_sequential = fit.definition.has_units(arguments)
     if type(X).__module__.startswith("dask.dataframe"):
         from latentia.data.partitioned.dask_results import answers
 
-        return answers(X, arguments, on_part, like, fit.layout.schema, is_sequential=is_sequential)
-    pieces = AlignedPartitions(source, arguments, is_sequential=is_sequential)
-    return source.collect(pieces.map(on_part), pieces.sizes, like)
+        return answers(
+            X, arguments, on_partition, template, fit.layout.schema, is_sequential=is_sequential
+        )
+    partitions = AlignedPartitions(source, arguments, is_sequential=is_sequential)
+    return source.collect(partitions.map(on_partition), partitions.sizes, template)
 
 
 def objective(fit: Fit, rows: Rows) -> float:
-    """The weighted total: the log-likelihood, or minus the loss."""
+    """The rows' weighted total objective: the log-likelihood, or minus the loss."""
     return float(
         add_up(fit, on_fit_device(fit, rows), lambda fit, batch: np.dot(*unit_scores(fit, batch)))
     )
 
 
 def assignment_totals(q: Array, weights: Array) -> Array:
-    """(4, k), over the rows that each component wins: weight, and weighted certainty, doubt, entropy."""
+    """Four totals, shape (4, k), over the rows for which each component is the most probable.
+
+    They are the weight, and the weighted sums of the largest posterior, of minus its logarithm and
+    of the posterior's entropy.
+    """
     best, top = q.argmax(axis=0), q.max(axis=0)
     terms = 1.0, top, -np.log(top), -scipy.special.xlogy(q, q).sum(axis=0)
     return np.array([np.bincount(best, weights * term, len(q)) for term in terms])
 
 
 def criterion(name: str, fit: Fit, X: UserTable, arguments: Arguments) -> float:
-    def doubt(fit: Fit, batch: Batch) -> Array:
+    """The information criterion of this name, on the rows of X."""
+
+    def classification_loss(fit: Fit, batch: Batch) -> Array:
         return np.asarray(-np.log(probabilities(fit, batch).max(axis=1)) @ batch.weights)
 
     rows = counted_rows(fit, X, arguments)
     totals = objective(fit, rows), fit.n_parameters, weight_of(rows), row_weight(rows)
-    return criteria(*totals, float(add_up(fit, rows, doubt)) if name == "icl" else 0.0)[name]
+    return criteria(
+        *totals, float(add_up(fit, rows, classification_loss)) if name == "icl" else 0.0
+    )[name]
 
 
 def fitted_rows(fit: Fit, X: UserTable, arguments: Arguments) -> Rows:
-    """The counted rows of a table that must be the fit's own."""
+    """The rows of X that carry weight. Raise unless X is the table that the model was fitted on."""
     check_same_rows(fit, objective(fit, rows := counted_rows(fit, X, arguments)))
     return rows
 
@@ -265,16 +290,16 @@ def r_squared(fit: Fit, rows: Rows, target: str) -> float:
         terms = (y - predictions(fit, batch)) ** 2, y - origin, (y - origin) ** 2
         return np.asarray(np.array(terms) @ batch.weights)
 
-    errors, first, second = add_up(fit, rows, sums).tolist()
-    variation = second - first**2 / weight_of(rows)
-    return float(1 - errors / variation if variation > 0 else errors == 0)
+    squared_errors, y_sum, y_squares = add_up(fit, rows, sums).tolist()
+    variation = y_squares - y_sum**2 / weight_of(rows)
+    return float(1 - squared_errors / variation if variation > 0 else squared_errors == 0)
 
 
 def are_same_rows(fit: Fit, log_likelihood: float) -> bool:
     """Whether rows with this log-likelihood can be those of the fit."""
     if fit.training is None:
         return False
-    slack = _ASTRAY * fit.training.row_weight
+    slack = _SAME_ROWS_TOLERANCE * fit.training.row_weight
     return math.isclose(log_likelihood, fit.training.objective, rel_tol=1e-6, abs_tol=slack)
 
 
@@ -288,6 +313,7 @@ def check_same_rows(fit: Fit, log_likelihood: float) -> None:
 
 
 def forecast(fit: Fit, rows: Rows, steps: int) -> tuple[Array, UserTable]:
+    """The beliefs and the expected rows for `steps` steps after the end of each sequence."""
     check_count("steps", steps)
     last = answer_rows(
         fit, rows, lambda fit, batch: filtered(fit, batch)[sequence_ends(batch)[1:] - 1]
@@ -297,7 +323,7 @@ def forecast(fit: Fit, rows: Rows, steps: int) -> tuple[Array, UserTable]:
 
 
 def sample(fit: Fit, n_rows: int, heads: Array | None = None) -> tuple[UserTable, Array]:
-    """New rows and their hidden variables. Independent rows come in the order of their groups."""
+    """Draw new rows and their hidden variables. Independent rows come in the order of their groups."""
     check_count("n_samples", n_rows)
     if fit.layout.design:
         raise ValueError(
@@ -305,33 +331,39 @@ def sample(fit: Fit, n_rows: int, heads: Array | None = None) -> tuple[UserTable
         )
     model = require(fit.model, Simulates)
     rng = generator(fit.definition.random_state)
-    like = Batch(np.zeros((n_rows, len(fit.layout.families))), heads=heads)
-    z = model.draw_components(fit.params, like, rng)
-    owners = np.append(
+    template = Batch(np.zeros((n_rows, len(fit.layout.families))), heads=heads)
+    z = model.draw_components(fit.params, template, rng)
+    component_groups = np.append(
         np.arange(fit.k) if fit.component_groups is None else fit.component_groups, -1
     )
-    z = z[owners[z].argsort(kind="stable")] if heads is None and has(model, HasGroups) else z
-    cells = np.array(model.emit(fit.params, like, z, rng).X)
+    z = (
+        z[component_groups[z].argsort(kind="stable")]
+        if heads is None and has(model, HasGroups)
+        else z
+    )
+    cells = np.array(model.emit(fit.params, template, z, rng).X)
     return as_table(fit.layout.schema, cells, fit.backend), as_user_labels(
-        fit, z if fit.component_groups is None else owners[z]
+        fit, z if fit.component_groups is None else component_groups[z]
     )
 
 
 def sample_given_predictors(
     fit: Fit, X: UserTable, arguments: Arguments
 ) -> tuple[UserTable, Array]:
-    """For each row's predictors, a new target or new cells; and the hidden variables."""
+    """Draw a new target or new cells for each row's predictors, with the hidden variables."""
     if is_partitioned(X):
         raise ValueError("sample needs a table in memory")
     rows = together(new_rows(fit, X, arguments, needs_target=False))
-    like = with_cells(rows, np.nan_to_num(rows.X))
-    back = rows.rows.argsort()
+    template = with_cells(rows, np.nan_to_num(rows.X))
+    table_order = rows.rows.argsort()
     model = require(fit.model, Simulates)
     rng = generator(fit.definition.random_state)
-    new = model.emit(fit.params, like, z := model.draw_components(fit.params, like, rng), rng)
+    drawn = model.emit(
+        fit.params, template, z := model.draw_components(fit.params, template, rng), rng
+    )
     z = as_user_labels(
         fit, z if fit.component_groups is None else np.append(fit.component_groups, -1)[z]
-    )[back]
+    )[table_order]
     if target := fit.definition.argument(Role.TARGET):
-        return new.per_row[target.name][back], z
-    return as_table(fit.layout.schema, np.array(new.X), fit.backend), z
+        return drawn.per_row[target.name][table_order], z
+    return as_table(fit.layout.schema, np.array(drawn.X), fit.backend), z

@@ -1,4 +1,4 @@
-"""The option `prior`, for the models that have a likelihood to weigh it against."""
+"""Adds the option `prior` to the definitions of models that have a likelihood."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -14,6 +14,8 @@ PriorOption = float | Literal["auto"] | None
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class LikelihoodDefinition(Definition):
+    """A definition that takes the option `prior`."""
+
     prior: PriorOption = "auto"
 
     def __post_init__(self) -> None:
@@ -26,7 +28,7 @@ class LikelihoodDefinition(Definition):
         return isinstance(self.prior, str) and self.prior == "auto"
 
     def first_prior(self, data: Dataset, pool: Pool, *, is_started: bool) -> Prior:
-        none = super().first_prior(data, pool, is_started=is_started)
+        no_prior = super().first_prior(data, pool, is_started=is_started)
         if self.prior == "auto":
-            return none._replace(spreads=float(not is_started), counts=1.0)
-        return none._replace(**dict.fromkeys(PARTS, float(self.prior or 0)))
+            return no_prior._replace(spreads=float(not is_started), counts=1.0)
+        return no_prior._replace(**dict.fromkeys(PARTS, float(self.prior or 0)))

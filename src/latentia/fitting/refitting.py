@@ -1,4 +1,4 @@
-"""A fit moved to other weights on its own rows: for resampling."""
+"""Refits a model to its training rows under other weights, for resampling."""
 
 from dataclasses import replace
 
@@ -14,7 +14,7 @@ from latentia.fitting.reading import dataset_of
 
 
 def refitted(fit: Fit, rows: Batch, pool: Pool) -> Fit | None:
-    """From the fit's own parameters, under its own prior. None if that ends degenerate."""
+    """Run EM on `rows` from the fit's parameters, under its prior. Return None if it ends degenerate."""
     definition, layout, (model, params) = fit.definition, fit.layout, fit.estimated
     abilities = Abilities(model, "auto")
     abilities.nat = fit.training.row_weight if fit.training else row_weight(rows)

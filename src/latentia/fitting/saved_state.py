@@ -1,4 +1,4 @@
-"""A `Fit` as named values: the fitted attributes that users see, and the rest that a file holds."""
+"""Converts a `Fit` to and from named values: the public attributes, and the rest that a file holds."""
 
 from collections.abc import Mapping
 
@@ -22,36 +22,36 @@ def common_attributes(fit: Fit) -> dict[str, object]:
     """The fitted attributes that every model has, besides those that hold its parameters."""
     schema = fit.layout.schema
     training = fit.training
-    facts: dict[str, object] = {
+    attributes: dict[str, object] = {
         "n_features_in_": len(schema.columns),
         "n_parameters_": fit.n_parameters,
     }
     if schema.named:
-        facts["feature_names_in_"] = np.array(schema.names, dtype=object)
+        attributes["feature_names_in_"] = np.array(schema.names, dtype=object)
     if "prior" in fit.definition.options:
-        facts["prior_"] = fit.layout.prior.strength
+        attributes["prior_"] = fit.layout.prior.strength
     if fit.definition.argument(Role.LABEL):
         is_text = fit.classes and fit.codes is None
         labels = (
             [*(fit.classes or ()), *fit.names[len(fit.classes or ()) :]] if is_text else fit.codes
         )
-        facts["classes_"] = np.array(labels or range(fit.k), object if is_text else None)
+        attributes["classes_"] = np.array(labels or range(fit.k), object if is_text else None)
     if fit.component_groups is not None:
-        facts["groups_"] = as_user_labels(fit, fit.component_groups).copy()
+        attributes["groups_"] = as_user_labels(fit, fit.component_groups).copy()
     if training is None:
-        return facts
-    facts |= {"trace_": training.trace, "status_": training.status, "search_": training.search}
-    facts |= {"converged_": training.status is Status.CONVERGED}
-    facts |= {"n_iter_": len(training.trace), "n_passes_": training.n_passes}
+        return attributes
+    attributes |= {"trace_": training.trace, "status_": training.status, "search_": training.search}
+    attributes |= {"converged_": training.status is Status.CONVERGED}
+    attributes |= {"n_iter_": len(training.trace), "n_passes_": training.n_passes}
     if fit.definition.has_likelihood:
-        facts["log_likelihood_"] = training.objective
-    return facts | (
+        attributes["log_likelihood_"] = training.objective
+    return attributes | (
         {} if training.labels is None else {"labels_": as_user_labels(fit, training.labels)}
     )
 
 
 def state_of(fit: Fit) -> dict[str, object]:
-    """The names are part of the file format."""
+    """All that is saved of a fit besides its options. The keys are part of the file format."""
     state = common_attributes(fit) | {**fit.attributes}
     for name in ("classes_", "groups_"):
         state.pop(name, None)
@@ -71,14 +71,13 @@ def state_of(fit: Fit) -> dict[str, object]:
             "_flaw": training.degeneracy_reason,
             "_persons": training.persons,
         }
-        state |= (
-            {} if training.labels is None else {"labels_": training.labels}
-        )  # as components' numbers
+        # Labels are saved as the components' numbers, not as the user's codes.
+        state |= {} if training.labels is None else {"labels_": training.labels}
     return state
 
 
 def fit_from(definition: Definition, state: Mapping[str, Tree]) -> Fit:
-    """Raises unless the parts agree with each other: a file may be damaged."""
+    """Rebuild a fit from its saved state. Raise if the parts disagree, since a file may be damaged."""
     layout = state["_layout"]
     size = definition.n_groups
     classes = state["_classes"]
@@ -89,12 +88,15 @@ def fit_from(definition: Definition, state: Mapping[str, Tree]) -> Fit:
         raise ValueError("there are more classes than components")
     if not all(isinstance(name, Level) for name in classes or ()):
         raise ValueError("a class has no name")
-    unions = state.get("_unions")
-    if unions is not None and (
-        unions.shape != (definition.k,) or {*unions.tolist()} != {*range(len({*unions.tolist()}))}
+    component_groups = state.get("_unions")
+    if component_groups is not None and (
+        component_groups.shape != (definition.k,)
+        or {*component_groups.tolist()} != {*range(len({*component_groups.tolist()}))}
     ):
         raise ValueError("the groups are not unions of the components")
-    n_groups = size if unions is None else size - definition.k + int(unions.max()) + 1
+    n_groups = (
+        size if component_groups is None else size - definition.k + int(component_groups.max()) + 1
+    )
     notes = Notes(**state["_notes"])
     shares = state.get("_shares")
     fit = Fit(
@@ -113,22 +115,22 @@ def fit_from(definition: Definition, state: Mapping[str, Tree]) -> Fit:
             missing=tuple((str(name), str(code)) for name, code in notes.missing),
         ),
         tuple(Notice(str(message), bool(kind)) for message, kind in state["_warnings"]),
-        unions,
+        component_groups,
     )
     definition.restore(layout, fit.attributes)
     return fit
 
 
-def _training(state: Mapping[str, Tree], size: int) -> Training:
+def _training(state: Mapping[str, Tree], n_groups: int) -> Training:
     totals = [state[key] for key in ("_weight", "_row_weight", "_objective")]
-    weight, unit, objective = checked_array("the totals", totals, (3,))
-    if not min(weight, unit) > 0:
+    weight, row_weight, objective = checked_array("the totals", totals, (3,))
+    if not min(weight, row_weight) > 0:
         raise ValueError("the table has no weight")
     traces = (
         checked_array("the trace", state[key], (state["n_iter_"],))
         for key in ("trace_", "_mean_trace")
     )
-    certainty = state.get("_assignments")
+    assignment_totals = state.get("_assignments")
     return Training(
         float(weight),
         float(objective),
@@ -137,9 +139,11 @@ def _training(state: Mapping[str, Tree], size: int) -> Training:
         Status(state["status_"]),
         int(state["n_passes_"]),
         SearchReport(*map(int, state["search_"])),
-        None if certainty is None else checked_array("the assignments", certainty, (4, size)),
+        None
+        if assignment_totals is None
+        else checked_array("the assignments", assignment_totals, (4, n_groups)),
         state.get("labels_"),
-        float(unit),
+        float(row_weight),
         str(state["_objection"]),
         str(state["_flaw"]),
         state.get("_persons") and float(state["_persons"]),

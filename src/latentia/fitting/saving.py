@@ -1,4 +1,4 @@
-"""The model file: a zip of `model.json` and `.npy` arrays. docs/saved-models.md is its contract."""
+"""Saves and loads a model file, a zip of `model.json` and `.npy` arrays. See docs/saved-models.md."""
 
 import json
 import math
@@ -29,38 +29,44 @@ from latentia.fitting.migration import migrated, migrated_record
 from latentia.fitting.saved_state import fit_from, state_of
 
 VERSION = 2
-MAX_UNPACKED = 2**31  # bytes in all
-MAX_DESCRIPTION = 6 * 10**8  # bytes of memory that it may take as Python's objects
-_FREELY_PACKED, _PACKING = 2**27, 4  # `save` does not compress arrays, and others gain little
+MAX_UNPACKED = 2**31  # bytes that all the entries may unpack to
+MAX_DESCRIPTION = 6 * 10**8  # bytes of memory that `model.json` may take as Python objects
+# A file's arrays may unpack to this many bytes, plus this multiple of the file's size.
+# `save` does not compress arrays, and other tools that do gain little.
+_UNPACKED_ALLOWANCE, _MAX_COMPRESSION_RATIO = 2**27, 4
 _DESCRIPTION = "model.json"
-_TYPES = ("bool", "int32", "int64", "float32", "float64")
+_ARRAY_DTYPES = ("bool", "int32", "int64", "float32", "float64")
 
 Catalogue = Mapping[str, type[Definition]]  # by name
 
 
-def _records(families: Iterable[str]) -> dict[str, type]:
-    """Nothing else is ever built from a file. These names and their fields are part of the format."""
-    own: dict[str, type] = {
+def _record_types(families: Iterable[str]) -> dict[str, type]:
+    """The only record classes that are ever built from a file, by name.
+
+    These names and their fields are part of the format.
+    """
+    records: dict[str, type] = {
         "Column": Column,
         "Schema": Schema,
         "Layout": Layout,
         "Profile": Profile,
     }
-    own |= {
+    records |= {
         "Redundancy": Redundancy,
         "Design": Design,
         "SearchReport": SearchReport,
         "Prior": Prior,
     }
-    return own | {
+    return records | {
         f"{name.title().replace('_', '')}Distribution": family_of(name).distribution
         for name in (*FAMILIES, *families)
     }
 
 
 def save(fit: Fit, path: Source) -> list[Notice]:
+    """Write the fit to a file, and return a warning for each option that could not be saved."""
     arrays: list[Array] = []
-    records = _records(fit.layout.blocks)
+    records = _record_types(fit.layout.blocks)
     parameters = {}
     notices = []
     for key, value in sorted(fit.definition.options.items()):
@@ -90,14 +96,14 @@ def save(fit: Fit, path: Source) -> list[Notice]:
 
 
 def _memory_for(text: bytes) -> int:
-    """About what parsing and decoding JSON takes."""
+    """Estimate the bytes of memory that parsing and decoding this JSON takes."""
     containers = text.count(b"[") + text.count(b"{")
-    letters = len(text) * (3 if text.isascii() and b"\\ud8" not in text else 9)
-    return letters + 250 * containers + 30 * text.count(b'"') + 48 * text.count(b",")
+    text_bytes = len(text) * (3 if text.isascii() and b"\\ud8" not in text else 9)
+    return text_bytes + 250 * containers + 30 * text.count(b'"') + 48 * text.count(b",")
 
 
-def _read(archive: zipfile.ZipFile, name: str) -> bytes:
-    """No more than the entry says that it holds. Only deflate can be stopped there."""
+def _read_entry(archive: zipfile.ZipFile, name: str) -> bytes:
+    """Read a zip entry up to its declared size. Only deflate can be stopped there, so others fail."""
     entry = archive.getinfo(name)
     if entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
         raise zipfile.BadZipFile(f"{name} is compressed in an unusual way")
@@ -106,7 +112,10 @@ def _read(archive: zipfile.ZipFile, name: str) -> bytes:
 
 
 def _encode(value: Tree, arrays: list[Array], records: Mapping[str, type]) -> Tree:
-    """Plain JSON, with every other kind of value as an object that names its kind."""
+    """Convert a value to JSON data, and append its arrays to `arrays`.
+
+    A value of a type that JSON lacks becomes an object whose one key names the type.
+    """
     value = value.item() if isinstance(value, np.generic) else value
     if isinstance(value, CustomFamilyName | type):
         return {"family" if isinstance(value, type) else "family_name": str(name_of(value))}
@@ -132,50 +141,64 @@ def _encode(value: Tree, arrays: list[Array], records: Mapping[str, type]) -> Tr
     array = np.asarray(value.toarray() if hasattr(value, "toarray") else value)
     if array.dtype.kind in "OU" and all(isinstance(item, str) for item in array.flat):
         return {"names": [str(item) for item in array]}
-    arrays.append(array if array.dtype.name in _TYPES else array.astype(np.float64))
+    arrays.append(array if array.dtype.name in _ARRAY_DTYPES else array.astype(np.float64))
     return {"array": len(arrays) - 1}
 
 
 def _decode(
-    value: Tree, array: Callable[[int], Array], version: int, own: Mapping[str, str]
+    value: Tree,
+    read_array: Callable[[int], Array],
+    version: int,
+    custom_families: Mapping[str, str],
 ) -> Tree:
+    """Rebuild a value that `_encode` wrote. `read_array` reads an array by its number."""
     if isinstance(value, list):
-        return [_decode(item, array, version, own) for item in value]
+        return [_decode(item, read_array, version, custom_families) for item in value]
     if not isinstance(value, dict):
         return value
     ((kind, content),) = value.items()
     if kind in ("family", "family_name"):
-        if content not in own:
-            raise _Refusal(
+        if content not in custom_families:
+            raise _ModelFileError(
                 f"the model has a family of its user's own, {content!r:.60}, and a file holds no code; "
                 "pass its class, as in lt.load(path, families=[TheClass])"
             )
-        return choice_of(own[content]) if kind == "family" else own[content]
+        return choice_of(custom_families[content]) if kind == "family" else custom_families[content]
     if kind == "record":
-        if (record := _records(own.values()).get(content[0])) is None:
-            raise _Refusal(
+        if (record := _record_types(custom_families.values()).get(content[0])) is None:
+            raise _ModelFileError(
                 f"the model file holds {content[0]!r:.60}, which this Latentia does not know: "
                 "it is from a newer release, or damaged"
             )
         return record(
             **migrated_record(
                 content[0],
-                {k: _decode(v, array, version, own) for k, v in content[1].items()},
+                {
+                    k: _decode(v, read_array, version, custom_families)
+                    for k, v in content[1].items()
+                },
                 version,
             )
         )
-    builders: dict[str, Callable[[Tree], Tree]] = {"status": Status, "float": float, "array": array}
+    builders: dict[str, Callable[[Tree], Tree]] = {
+        "status": Status,
+        "float": float,
+        "array": read_array,
+    }
     builders |= {"dict": dict, "tuple": tuple, "names": lambda names: np.array(names, dtype=object)}
-    return builders[kind](_decode(content, array, version, own))
+    return builders[kind](_decode(content, read_array, version, custom_families))
 
 
 def load(path: Source, catalogue: Catalogue, families: Iterable[type] = ()) -> Fit:
-    own = {str(name): name for name in map(name_of, families)}
+    """Read a fit from a file. `families` are the classes of any custom families that it uses."""
+    custom_families = {str(name): name for name in map(name_of, families)}
     with open(at_home(path), "rb") as file:
         try:
             with zipfile.ZipFile(file) as archive:
-                return _build(archive, _describe(archive, path, catalogue), catalogue, own)
-        except _Refusal:
+                return _build_fit(
+                    archive, _read_description(archive, path, catalogue), catalogue, custom_families
+                )
+        except _ModelFileError:
             raise
         except (zipfile.BadZipFile, zlib.error, EOFError, OSError, NotImplementedError) as error:
             raise ValueError(
@@ -194,58 +217,68 @@ def load(path: Source, catalogue: Catalogue, families: Iterable[type] = ()) -> F
             ) from None
 
 
-class _Refusal(ValueError):
-    """Already says what is wrong with the file."""
+class _ModelFileError(ValueError):
+    """An error whose message already says what is wrong with the file, so `load` does not wrap it."""
 
 
-def _describe(archive: zipfile.ZipFile, path: Source, catalogue: Catalogue) -> Tree:
+def _read_description(archive: zipfile.ZipFile, path: Source, catalogue: Catalogue) -> Tree:
+    """Parse `model.json`, checking the file's unpacked size, its format and its version."""
     if _DESCRIPTION not in archive.namelist():
-        raise _Refusal(f"{path} is not a Latentia model: it has no {_DESCRIPTION}")
+        raise _ModelFileError(f"{path} is not a Latentia model: it has no {_DESCRIPTION}")
     size = sum(entry.file_size for entry in archive.infolist())
-    own = archive.getinfo(_DESCRIPTION).file_size
-    limit = min(MAX_UNPACKED, own + _FREELY_PACKED + _PACKING * at_home(path).stat().st_size)
+    description_size = archive.getinfo(_DESCRIPTION).file_size
+    limit = min(
+        MAX_UNPACKED,
+        description_size
+        + _UNPACKED_ALLOWANCE
+        + _MAX_COMPRESSION_RATIO * at_home(path).stat().st_size,
+    )
     if size > limit:
-        raise _Refusal(
+        raise _ModelFileError(
             f"{path} unpacks to {size:,} bytes, and the limit for a file of its size is {limit:,}"
         )
     if (
-        3 * own > MAX_DESCRIPTION
-        or _memory_for(text := _read(archive, _DESCRIPTION)) > MAX_DESCRIPTION
+        3 * description_size > MAX_DESCRIPTION
+        or _memory_for(text := _read_entry(archive, _DESCRIPTION)) > MAX_DESCRIPTION
     ):
-        raise _Refusal(
+        raise _ModelFileError(
             f"{path} has a {_DESCRIPTION} that would take more memory than "
             f"the limit of {MAX_DESCRIPTION:,} bytes"
         )
     description = json.loads(text)
     if not isinstance(description, dict) or description.get("format") != "latentia":
-        raise _Refusal(f"{path} is not a Latentia model")
+        raise _ModelFileError(f"{path} is not a Latentia model")
     if description["version"] > VERSION or description["estimator"] not in catalogue:
-        raise _Refusal(
+        raise _ModelFileError(
             f"{path} was saved by a newer Latentia, in format {description['version']}; "
             f"this one reads up to format {VERSION}. Upgrade to open it"
         )
     return description
 
 
-def _build(
-    archive: zipfile.ZipFile, description: Tree, catalogue: Catalogue, own: Mapping[str, str]
+def _build_fit(
+    archive: zipfile.ZipFile,
+    description: Tree,
+    catalogue: Catalogue,
+    custom_families: Mapping[str, str],
 ) -> Fit:
     unread = set(archive.namelist())
     version = description["version"]
 
-    def array(number: int) -> Array:
+    def read_array(number: int) -> Array:
         unread.remove(name := f"{number}.npy")  # once each, or a small file could fill memory
-        found = read_npy(_read(archive, name))
-        if found.dtype.name not in _TYPES:
-            raise ValueError(f"{name} holds {found.dtype.name}")
-        return np.asarray(found, found.dtype.newbyteorder("="), order="C")
+        values = read_npy(_read_entry(archive, name))
+        if values.dtype.name not in _ARRAY_DTYPES:
+            raise ValueError(f"{name} holds {values.dtype.name}")
+        return np.asarray(values, values.dtype.newbyteorder("="), order="C")
 
     parameters = {
-        name: _decode(value, array, version, own)
+        name: _decode(value, read_array, version, custom_families)
         for name, value in description["parameters"].items()
     }
     state = {
-        name: _decode(value, array, version, own) for name, value in description["fitted"].items()
+        name: _decode(value, read_array, version, custom_families)
+        for name, value in description["fitted"].items()
     }
     definition = catalogue[description["estimator"]](**parameters)
     return fit_from(definition, migrated(state, version))

@@ -1,4 +1,4 @@
-"""What a column is good for, judged by its values and its name."""
+"""Judges from a column's values and name whether it is worth fitting, and with which family."""
 
 import re
 from enum import Enum, auto
@@ -17,9 +17,9 @@ from latentia.data.tables import Table
 from latentia.data.types import Array, Arrow, UserTable
 from latentia.fitting.column_families import is_identifier
 
-_FEW = 12  # distinct whole numbers: up to a 0-10 scale, or the months
-_MANY = 100  # levels of a category that a fit can still use
-_HEAD = 5000  # values that are enough to rule out a constant, a counter or a category
+_FEW_VALUES = 12  # distinct whole numbers: up to a 0-10 scale, or the months
+_MAX_LEVELS = 100  # levels of a category that a fit can still use
+_HEAD_VALUES = 5000  # values that are enough to rule out a constant, a counter or a category
 _ID_NAME = re.compile(
     r"(?:^|_)(?:id|uuid|guid|zipcode|postcode|ssn|isbn|sku|(?:user|customer|patient)id)(?:$|_)"
     r"|(?:^|_)(?:key|zip|phone|postal|account|serial)(?:_(?:code|number|no))?$"
@@ -36,10 +36,10 @@ _INDEX_NAME = re.compile(r"|unnamed: ?\d+|__index_level_\d+__", re.I)
 
 
 class Use(Enum):
-    """What a column would be."""
+    """The role that a column would have in the model."""
 
-    COLUMN = auto()  # that is modelled
-    STEP = auto()  # the same, in a series
+    COLUMN = auto()  # a modelled column of independent rows
+    STEP = auto()  # a modelled column of a series
     PREDICTOR = auto()
 
 
@@ -75,23 +75,23 @@ def screen(table: UserTable) -> Screening:
         ('categorical', {'row': 'a counter'})
         >>> model = lt.Mixture(3, families=chosen.families).fit(birds.select(list(chosen.families)))
     """
-    given = Table(table, text=True)
-    found = Screening({}, {})
-    columns = [declared(given.column(a)) for a in range(len(given.names))]
+    source = Table(table, text=True)
+    screening = Screening({}, {})
+    columns = [declared(source.column(a)) for a in range(len(source.names))]
     columns = [column.cast(pa.string()) if is_text(column) else column for column in columns]
-    meanings = Interpreter(Options())(Cells(given.names, columns)).meanings.values()
-    for a, (name, meaning) in enumerate(zip(given.names, meanings, strict=True)):
-        if reason := reason_to_ignore(name if given.named else None, meaning, is_first=a == 0):
-            found.ignored[name] = reason
+    meanings = Interpreter(Options())(Cells(source.names, columns)).meanings.values()
+    for a, (name, meaning) in enumerate(zip(source.names, meanings, strict=True)):
+        if reason := reason_to_ignore(name if source.named else None, meaning, is_first=a == 0):
+            screening.ignored[name] = reason
         else:
-            found.families[name] = (
-                "categorical" if given.declared_levels(name) else usual_family(meaning)
+            screening.families[name] = (
+                "categorical" if source.declared_levels(name) else usual_family(meaning)
             )
-    return found
+    return screening
 
 
 def usual_family(meaning: Meaning) -> str:
-    """Numbers with a typo among them are numbers, so that the typo gets its error."""
+    """The default family of a column. Numbers with a typo stay numbers, so that the typo is reported."""
     return "gaussian" if meaning.fault else family_for(meaning.values)
 
 
@@ -101,15 +101,15 @@ def _numbers(column: Arrow) -> Array:
 
 
 def _few_distinct(values: Array, most: int) -> int:
-    """How many distinct values there are, or 0 if more than `most`."""
-    if len(np.unique(values[:_HEAD])) > most:
+    """The number of distinct values, or 0 if there are more than `most`."""
+    if len(np.unique(values[:_HEAD_VALUES])) > most:
         return 0
     distinct = len(pc.unique(pa.array(values)))
     return distinct if distinct <= most else 0
 
 
 def is_dated(name: str, meaning: Meaning) -> bool:
-    """Dates or times, also as numbers under a name that says so."""
+    """Whether a column holds dates or times, including numbers whose name and range say so."""
     if meaning.is_date or not (is_number(meaning.values) and _DATE_NAME.search(_snake_case(name))):
         return meaning.is_date
     values = _numbers(meaning.values)
@@ -121,7 +121,7 @@ def is_dated(name: str, meaning: Meaning) -> bool:
 def reason_to_ignore(
     heading: str | None, meaning: Meaning, *, is_first: bool, use: Use = Use.COLUMN
 ) -> str | None:
-    """`heading` is None if the file has no header."""
+    """Why a column should be left out, or None to keep it. `heading` is None if the file has no header."""
     column = meaning.values
     if column.null_count == len(column):
         return "empty"
@@ -159,6 +159,7 @@ def _snake_case(heading: str) -> str:
 
 
 def _judge_numbers(values: Array, name: str, use: Use, is_first: bool) -> str | None:
+    """Why a column of numbers should be left out, or None to keep it."""
     if not values.size:
         return "empty"
     low, high = values.min(), values.max()
@@ -167,26 +168,26 @@ def _judge_numbers(values: Array, name: str, use: Use, is_first: bool) -> str | 
     if not _is_whole(values):
         return None
     is_label = bool(_ID_NAME.search(name) or _ROW_NAME.search(name))
-    is_counter = len(values) > 5 and (_counts(values, name) or _counts(-values, ""))
-    restarts = 2 * (high - low + 1) <= len(values)
+    is_counter = len(values) > 5 and (_counts_up(values, name) or _counts_up(-values, ""))
+    has_repeats = 2 * (high - low + 1) <= len(values)
     if (
         use is Use.PREDICTOR
         and not is_label
-        and (restarts or not is_first or _AMOUNT_NAME.search(name))
+        and (has_repeats or not is_first or _AMOUNT_NAME.search(name))
     ):
         return None  # a dose, an age or a year may well go up by one
-    is_design = restarts and high - low < _FEW and use is Use.COLUMN
+    is_design = has_repeats and high - low < _FEW_VALUES and use is Use.COLUMN
     if is_counter and (is_label or not is_design or _STEP_NAME.search(name)):
         return "a counter"
-    if _ID_NAME.search(name) and not _few_distinct(values, _FEW):
+    if _ID_NAME.search(name) and not _few_distinct(values, _FEW_VALUES):
         return "an identifier"
     # Measurements that lie this close together would repeat.
-    dense = len(values) > 2 * _FEW and high - low < 2 * len(values)
+    dense = len(values) > 2 * _FEW_VALUES and high - low < 2 * len(values)
     return "an identifier" if dense and len(np.unique(values)) == len(values) else None
 
 
-def _counts(values: Array, name: str) -> bool:
-    """Whether they go up by one, but for restarts; or just go up, under a name like "row no"."""
+def _counts_up(values: Array, name: str) -> bool:
+    """Whether the values go up by one, apart from restarts, or just go up under a name like "row no"."""
     steps = np.diff(values)
     counting = steps > 0 if _ROW_NAME.search(name) and steps.all() else steps == 1
     restarts = (steps <= 0) & (values[1:] == values.min())
@@ -194,34 +195,43 @@ def _counts(values: Array, name: str) -> bool:
 
 
 def _is_whole(values: Array) -> bool:
-    return all((part == np.rint(part)).all() for part in (values[:_HEAD], values)) and bool(
+    return all((part == np.rint(part)).all() for part in (values[:_HEAD_VALUES], values)) and bool(
         np.isfinite(values).all()
     )
 
 
 def _judge_text(column: Arrow, named_id: bool) -> str | None:
+    """Why a column that is not numeric should be left out, or None to keep it."""
     counts = pc.value_counts(column.drop_null())
     distinct = len(counts)
-    times = counts.field("counts").to_numpy()
+    frequencies = counts.field("counts").to_numpy()
     if distinct == 1:
         return "a constant"
     if not is_text(column):
         return None
-    words = np.mean([len(value.split()) for value in counts.field("values")[:_MANY].to_pylist()])
-    mostly_distinct = distinct > max(4, times.sum() / 2)
+    mean_words = np.mean(
+        [len(value.split()) for value in counts.field("values")[:_MAX_LEVELS].to_pylist()]
+    )
+    mostly_distinct = distinct > max(4, frequencies.sum() / 2)
     # Long labels of a scale are few, and most rows have one. Remarks are many, or mostly absent.
-    remarks = (times == 1).mean() >= 0.25 and (distinct > 7 or column.null_count > times.sum())
-    if words >= 4 and (mostly_distinct or distinct > _MANY or remarks):
+    are_remarks = (frequencies == 1).mean() >= 0.25 and (
+        distinct > 7 or column.null_count > frequencies.sum()
+    )
+    if mean_words >= 4 and (mostly_distinct or distinct > _MAX_LEVELS or are_remarks):
         return "free text"
-    if mostly_distinct or is_identifier(distinct, times.sum()) or (named_id and distinct > _FEW):
+    if (
+        mostly_distinct
+        or is_identifier(distinct, frequencies.sum())
+        or (named_id and distinct > _FEW_VALUES)
+    ):
         return f"an identifier ({distinct:,} distinct values)"
-    return f"too many categories ({distinct:,})" if distinct > _MANY else None
+    return f"too many categories ({distinct:,})" if distinct > _MAX_LEVELS else None
 
 
 def family_for(column: Arrow) -> str:
-    """Numbers that take only a few values are categories: a Gaussian would collapse onto them."""
+    """The family for a column. Numbers with only a few values are categories: a Gaussian would collapse."""
     if not is_number(column):
         return "gaussian" if is_vector(column.type) else "categorical"
     values = _numbers(column)
-    distinct = _few_distinct(values, _FEW if _is_whole(values) else 3)
+    distinct = _few_distinct(values, _FEW_VALUES if _is_whole(values) else 3)
     return "categorical" if 1 < distinct <= len(values) / 3 else "gaussian"

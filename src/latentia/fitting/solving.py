@@ -1,4 +1,4 @@
-"""One fit, from a table to a `Fit`: read, pose, solve, conclude."""
+"""Runs one fit: reads the table, builds the problem, solves it, checks the result and makes a `Fit`."""
 
 import functools
 from collections.abc import Iterator, Mapping
@@ -37,13 +37,13 @@ from latentia.fitting.prediction import assignment_totals
 from latentia.fitting.reading import is_assignment, read, starting_assignment
 from latentia.models.known_classes import known_rows
 
-_CERTAINTY_ROWS = 2048  # of a large table, for the summary's figures on assignments
+_ASSIGNMENT_SAMPLE_ROWS = 2048  # for the summary's figures on how certain the assignments are
 
 
 def fit_table(
     definition: Definition, X: UserTable, arguments: Arguments, previous: Fit | None = None
 ) -> Fit:
-    """`arguments` may hold a `start`. With a `previous` fit, this is a warm one."""
+    """Fit a model to a table. `arguments` may hold a `start`, and a `previous` fit gives a warm start."""
     data = read(definition, X, arguments, previous.layout.schema if previous else None)
     return fit_dataset(definition, data, arguments.get("start"), previous)
 
@@ -73,38 +73,40 @@ def build_problem(
     start: object = None,
     previous: Fit | None = None,
 ) -> Problem:
-    """The model for this table, and any start that the user gave."""
+    """Build the model for this table, with its prior and any start that the user gave."""
     if len(data.counted) < definition.k:
         raise ValueError(
             f"the table has fewer usable rows (n_samples={len(data.counted)}) than "
             f"{definition.size_option}={definition.k}"
         )
     layout = definition.learn_layout(data, pool)
-    own = start if isinstance(start, Mapping) else {}
-    for name in own:
+    user_values = start if isinstance(start, Mapping) else {}
+    for name in user_values:
         check_choice("attribute in start", name, definition.start_names)
-    values = definition.starting_values(layout, own, previous)
+    values = definition.starting_values(layout, user_values, previous)
     for name in definition.held:
         check_choice("attribute in fixed", name, definition.fixable)
         if name not in values and not is_assignment(start):
             raise ValueError(f'"{name}" is fixed but has no value; pass start={{"{name}": ...}}')
     if is_assignment(start) and not definition.argument(Role.LABEL):
         raise ValueError(f"{definition.noun}s are not classes, so start must be a dict")
-    given = UserStart(
+    user_start = UserStart(
         values, starting_assignment(definition, data, start) if is_assignment(start) else None
     )
-    # With no values, or a partition that leaves rows out, the start is the search's own.
-    is_whole = (
-        bool(values) if given.assignment is None else len(given.assignment) >= len(data.counted)
+    # With no values, or an assignment that leaves rows out, the search makes the start.
+    is_complete = (
+        bool(values)
+        if user_start.assignment is None
+        else len(user_start.assignment) >= len(data.counted)
     )
-    prior = definition.first_prior(data, pool, is_started=is_whole)
+    prior = definition.first_prior(data, pool, is_started=is_complete)
     is_warm = previous is not None and definition.has_auto_prior
     if previous and is_warm:
         prior = previous.layout.prior._replace(row_weight=prior.row_weight, n_rows=prior.n_rows)
-    problem = _problem(definition, data, replace(layout, prior=prior), given, pool)
-    if is_whole and problem.start is None and not is_warm:
+    problem = _problem_from_start(definition, data, replace(layout, prior=prior), user_start, pool)
+    if is_complete and problem.start is None and not is_warm:
         layout = replace(layout, prior=definition.first_prior(data, pool, is_started=False))
-        problem = _problem(definition, data, layout, given, pool)
+        problem = _problem_from_start(definition, data, layout, user_start, pool)
     if data.has_labels and has(problem.model, HasKnownClasses):
         problem.model.known = known_rows(data.scan(pool))
     prior = problem.model.prior if has(problem.model, HasPriorParts) else prior.only()
@@ -115,23 +117,25 @@ def build_problem(
     )
 
 
-def _problem(
-    definition: Definition, data: Dataset, layout: Layout, given: UserStart, pool: Pool
+def _problem_from_start(
+    definition: Definition, data: Dataset, layout: Layout, user_start: UserStart, pool: Pool
 ) -> Problem:
-    if problem := definition.build_problem(data, layout, given, pool):
+    if problem := definition.build_problem(data, layout, user_start, pool):
         return problem
-    if given.assignment is not None:
+    if user_start.assignment is not None:
         raise ValueError(f"{definition.name} cannot start from a partition; start must be a dict")
-    if not given.values:
+    if not user_start.values:
         return Problem(definition.model(layout), layout)
-    model, params = definition.restore(layout, checked_attributes(definition, layout, given.values))
+    model, params = definition.restore(
+        layout, checked_attributes(definition, layout, user_start.values)
+    )
     return Problem(model, layout, params, keeps_order=True)
 
 
 def make_executor(
     definition: Definition, data: Dataset, problem: Problem, pool: Pool
 ) -> tuple[Abilities, Executor]:
-    """The model and the rows, as the engine takes them."""
+    """Wrap the model and the rows in the two objects that the engine takes."""
 
     def abilities_of(model: Fittable) -> Abilities:
         abilities = Abilities(model, definition.effort)
@@ -141,7 +145,7 @@ def make_executor(
     abilities = abilities_of(problem.model)
     if problem.may_drop_prior:
         abilities.without_prior = functools.cache(
-            lambda: abilities_of(_relaxed(definition, problem))
+            lambda: abilities_of(_model_without_spread_prior(definition, problem))
         )
     rows = definition.training_rows(data, problem.layout, pool)
     return abilities, Executor(
@@ -149,7 +153,7 @@ def make_executor(
     )
 
 
-def _relaxed(definition: Definition, problem: Problem) -> Fittable:
+def _model_without_spread_prior(definition: Definition, problem: Problem) -> Fittable:
     model = definition.model(problem.layout.without_spread_prior())
     if has(model, HasKnownClasses) and has(problem.model, HasKnownClasses):
         model.known = problem.model.known
@@ -157,6 +161,8 @@ def _relaxed(definition: Definition, problem: Problem) -> Fittable:
 
 
 class Outcome(NamedTuple):
+    """The engine's result after `check_result`."""
+
     problem: Problem  # with the prior that the result ended under
     result: Result[Params]
     degeneracy_reason: str
@@ -169,28 +175,28 @@ def check_result(
     result: Result[Params],
     executor: Executor,
 ) -> Outcome:
-    """Take the log-likelihood apart from the prior, and judge what the engine cannot."""
+    """Separate the log-likelihood from the prior, and look for degeneracy that the engine cannot see."""
     if result.is_relaxed:
         problem = problem._replace(layout=problem.layout.without_spread_prior())
     elif problem.layout.prior.spreads:
-        plain = Abilities(_relaxed(definition, problem))
-        total = total_e_step(plain.model, plain.adopt(result.params), executor.private())[1]
+        without_prior = Abilities(_model_without_spread_prior(definition, problem))
+        total = total_e_step(
+            without_prior.model, without_prior.adopt(result.params), executor.private()
+        )[1]
         result = replace(result, log_likelihood=float(total))
-    flaw = definition.degeneracy_reason(data, problem, result)
-    if has(model := problem.model, HasKnownClasses) and (
-        strayed := model.lost_classes(result.params)
-    ):
-        names = quoted(data.classes[j] if data.classes else j for j in strayed)
-        flaw = (
+    reason = definition.degeneracy_reason(data, problem, result)
+    if has(model := problem.model, HasKnownClasses) and (lost := model.lost_classes(result.params)):
+        names = quoted(data.classes[j] if data.classes else j for j in lost)
+        reason = (
             f"the known class {names} has lent its name to other rows, and its own fit another "
             "group better; use more components"
         )
-    return Outcome(problem, replace(result, status=Status.DEGENERATE) if flaw else result, flaw)
+    return Outcome(problem, replace(result, status=Status.DEGENERATE) if reason else result, reason)
 
 
 def make_fit(definition: Definition, data: Dataset, outcome: Outcome, pool: Pool) -> Fit:
-    """Number the groups by their size, and put the parameters in the table's units."""
-    problem, result, flaw = outcome
+    """Build the `Fit`, with the groups numbered by size and the parameters on the table's scale."""
+    problem, result, reason = outcome
     model, params, k = problem.model, result.params, definition.k
     shares = None
     if has(model, HasGroups):
@@ -209,9 +215,9 @@ def make_fit(definition: Definition, data: Dataset, outcome: Outcome, pool: Pool
         result.search,
         row_weight=data.row_weight,
         objection=result.objection,
-        degeneracy_reason=flaw,
+        degeneracy_reason=reason,
     )
-    doubts = map(Notice, definition.warnings(data, problem, result))
+    notices = map(Notice, definition.warnings(data, problem, result))
     fit = Fit(
         definition,
         problem.layout,
@@ -222,15 +228,15 @@ def make_fit(definition: Definition, data: Dataset, outcome: Outcome, pool: Pool
         data.classes,
         data.backend if definition.takes_text else None,
         Notes(roles=data.roles),
-        warnings=(*doubts, *convergence_notices(result, flaw or definition.degenerate_message)),
+        warnings=(*notices, *convergence_notices(result, reason or definition.degenerate_message)),
     )
     if has(model, HasPosterior):
-        plain, params = fit.restored if problem.layout.prior.spreads else (model, params)
-        sample = data.scan(pool).sample(_CERTAINTY_ROWS, np.random.default_rng(0))
-        certainty = assignment_totals(
-            require(plain, HasPosterior).posterior(params, sample)[0], sample.weights
+        without_prior, params = fit.restored if problem.layout.prior.spreads else (model, params)
+        sample = data.scan(pool).sample(_ASSIGNMENT_SAMPLE_ROWS, np.random.default_rng(0))
+        totals = assignment_totals(
+            require(without_prior, HasPosterior).posterior(params, sample)[0], sample.weights
         )
-        fit = replace(fit, training=training._replace(assignments=certainty))
+        fit = replace(fit, training=training._replace(assignments=totals))
     return definition.finish_fit(fit, data.everything, pool)
 
 

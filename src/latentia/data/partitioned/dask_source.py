@@ -1,4 +1,4 @@
-"""Dask arrays and frames, as parts that stay on the workers of whatever client is active."""
+"""Reads Dask arrays and frames as partitions that stay on the workers of the active client."""
 
 import functools
 import math
@@ -16,7 +16,7 @@ _FAN_IN = 8  # results that one task adds
 
 
 class DaskPartitions(Partitions):
-    """Each part keeps its recipe, so Dask can make it again if its worker is lost."""
+    """Partitions as Dask tasks. Each keeps its graph, so Dask can recompute it if its worker is lost."""
 
     is_local = False
 
@@ -24,15 +24,15 @@ class DaskPartitions(Partitions):
         self.tasks = list(tasks)
 
     def map(self, function: Callable[..., Any], *arguments: Sequence[Any]) -> "DaskPartitions":
-        shared = dask.delayed(_Call(function), traverse=False)  # sent once, not once a part
+        shared = dask.delayed(_Call(function), traverse=False)  # sent once, not for each task
         call = dask.delayed(_call)
         return DaskPartitions(
-            [call(shared, *own) for own in zip(self.tasks, *arguments, strict=True)]
+            [call(shared, *inputs) for inputs in zip(self.tasks, *arguments, strict=True)]
         )
 
-    def grouped(self, groups: Sequence[Sequence[int]]) -> "DaskPartitions":
+    def grouped(self, bundles: Sequence[Sequence[int]]) -> "DaskPartitions":
         return DaskPartitions(
-            [dask.delayed(list)([self.tasks[i] for i in group]) for group in groups]
+            [dask.delayed(list)([self.tasks[i] for i in bundle]) for bundle in bundles]
         )
 
     def kept(self) -> "DaskPartitions":
@@ -44,13 +44,13 @@ class DaskPartitions(Partitions):
     def total(self, add: Callable[[Any, Any], Any]) -> Any:
         level = self.tasks
         while len(level) > 1:
-            groups = (level[i : i + _FAN_IN] for i in range(0, len(level), _FAN_IN))
-            level = [dask.delayed(functools.reduce)(add, group) for group in groups]
+            bundles = (level[i : i + _FAN_IN] for i in range(0, len(level), _FAN_IN))
+            level = [dask.delayed(functools.reduce)(add, bundle) for bundle in bundles]
         return level[0].compute()
 
 
 class _Call:
-    """A function as data: Dask would take a bare one for a task."""
+    """A wrapper that passes a function as data. Dask would take a bare function for a task."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self.function = function
@@ -61,17 +61,17 @@ def _call(shared: _Call, *arguments: Any) -> Any:
 
 
 class DaskSource(Source):
-    """Tables that tasks make."""
+    """A table whose partitions are made by Dask tasks."""
 
     def __init__(
-        self, parts: DaskPartitions, sizes: Array | None = None, empty: Any = None
+        self, partitions: DaskPartitions, sizes: Array | None = None, empty: Any = None
     ) -> None:
-        """`empty` is a part with no rows."""
-        self._parts, self._sizes, self._empty = parts, sizes, empty
+        """`empty` is a partition with no rows."""
+        self._partitions, self._sizes, self._empty = partitions, sizes, empty
 
     @property
     def partitions(self) -> DaskPartitions:
-        return self._parts
+        return self._partitions
 
     @functools.cached_property
     def sizes(self) -> Array:
@@ -82,11 +82,13 @@ class DaskSource(Source):
         return self._sizes
 
     def for_many_passes(self) -> "DaskSource":
-        return DaskSource(self._parts.kept(), self._sizes, self._empty)
+        return DaskSource(self._partitions.kept(), self._sizes, self._empty)
 
     def cut(self, name: str, values: Any, sizes: Array) -> list[Any]:
         if not dask.is_dask_collection(values):
-            return [dask.delayed(own, traverse=False) for own in super().cut(name, values, sizes)]
+            return [
+                dask.delayed(piece, traverse=False) for piece in super().cut(name, values, sizes)
+            ]
         array = values.to_dask_array() if hasattr(values, "to_dask_array") else values
         array = array.copy().compute_chunk_sizes() if math.isnan(array.size) else array
         if array.shape != (sizes.sum(),):
@@ -109,13 +111,17 @@ class DaskSource(Source):
 
 
 class DaskFrameSource(DaskSource):
-    """A shuffle may order a partition's rows differently each time that it is computed."""
+    """The partitions of a Dask frame.
+
+    A shuffle may order a partition's rows differently each time that it is computed, so per-row
+    arguments that are Dask series are carried in the frame.
+    """
 
     def __init__(self, frame: Any) -> None:
         self.frame, self._sizes, self._empty = frame, None, None
 
     @functools.cached_property
-    def _parts(self) -> DaskPartitions:  # type: ignore[override]
+    def _partitions(self) -> DaskPartitions:  # type: ignore[override]
         return DaskPartitions(self.frame.to_delayed())
 
     def carrying(self, arguments: Mapping[str, Any]) -> tuple["DaskFrameSource", Mapping[str, Any]]:
@@ -142,29 +148,29 @@ def empty_like(collection: Any) -> Any:
     return make_meta(collection)
 
 
-def _with_columns(part: Any, *columns: Any, names: list[str]) -> Any:
-    return part.assign(
+def _with_columns(partition: Any, *columns: Any, names: list[str]) -> Any:
+    return partition.assign(
         **{
-            name: in_order_of(part, own, name[1:]).array
-            for name, own in zip(names, columns, strict=True)
+            name: in_order_of(partition, column, name[1:]).array
+            for name, column in zip(names, columns, strict=True)
         }
     )
 
 
-def in_order_of(part: Any, values: Any, name: str) -> Any:
-    """By the index if the two have the same rows in another order, and otherwise by position."""
+def in_order_of(partition: Any, values: Any, name: str) -> Any:
+    """Align `values` with a partition: by index if they have the same rows, and otherwise by position."""
     advice = "make it a column of the table"
-    if len(values) != len(part):
+    if len(values) != len(partition):
         raise ValueError(
-            f"a partition of {name} has {len(values)} rows, and the table's {len(part)}; {advice}"
+            f"a partition of {name} has {len(values)} rows, and the table's {len(partition)}; {advice}"
         )
-    if values.index.equals(part.index) or not values.index.isin(part.index).all():
+    if values.index.equals(partition.index) or not values.index.isin(partition.index).all():
         return values
-    if not part.index.is_unique:
+    if not partition.index.is_unique:
         raise ValueError(
             f"{name} cannot be matched with the rows, since their index repeats; {advice}"
         )
-    return values.reindex(part.index)
+    return values.reindex(partition.index)
 
 
 def from_collection(X: Any) -> DaskSource:

@@ -1,4 +1,4 @@
-"""Rows that are spread over parts, and what can be asked of rows wherever they are."""
+"""`PartitionedRows`, and functions that take rows either in one batch or in partitions."""
 
 from collections.abc import Callable, Hashable
 from typing import Any, TypeAlias
@@ -11,27 +11,30 @@ from latentia.data.messages import counting_from
 from latentia.data.partitioned.partitions import Partitions
 from latentia.data.types import Array
 
-_HEAD = 16  # rows that show the columns, the types and which per-row parts there are
-_MOST_CELLS = 2**24  # of a sample of sequences, which a model may otherwise ask for whole
+_HEAD_ROWS = 16  # enough to show the columns, the types and which per-row arrays there are
+_MAX_SAMPLE_CELLS = 2**24  # for sequences, which a model may otherwise ask for whole
 
 
 class PartitionedRows:
-    """Parts that are batches, none of them empty."""
+    """Rows whose partitions are batches, none of them empty."""
 
-    def __init__(self, parts: Partitions, sizes: Array, weight: float, head: Batch) -> None:
-        self.partitions, self.sizes, self.weight, self.head = parts, sizes, weight, head
+    def __init__(self, partitions: Partitions, sizes: Array, weight: float, head: Batch) -> None:
+        self.partitions, self.sizes, self.weight, self.head = partitions, sizes, weight, head
         self.cache: dict[Hashable, Any] = {}
 
     @classmethod
-    def of(cls, parts: Partitions) -> "PartitionedRows":
-        """Takes a pass."""
-        found = parts.map(lambda batch: (len(batch), batch.weights.sum())).run()
-        sizes, weights = (np.array(column) for column in zip(*found, strict=True))
+    def of(cls, partitions: Partitions) -> "PartitionedRows":
+        """Count the rows and the weight of the partitions in one pass, and drop the empty ones."""
+        totals = partitions.map(lambda batch: (len(batch), batch.weights.sum())).run()
+        sizes, weights = (np.array(column) for column in zip(*totals, strict=True))
         if not weights.any():
             raise ValueError("every weight is zero; at least one row needs a weight above zero")
-        parts = parts if sizes.all() else parts.only(np.flatnonzero(sizes).tolist())
+        partitions = partitions if sizes.all() else partitions.only(np.flatnonzero(sizes).tolist())
         return cls(
-            parts, sizes[sizes > 0], float(weights.sum()), parts.only([0]).map(head).run()[0]
+            partitions,
+            sizes[sizes > 0],
+            float(weights.sum()),
+            partitions.only([0]).map(head).run()[0],
         )
 
     def __len__(self) -> int:
@@ -39,6 +42,7 @@ class PartitionedRows:
 
     @property
     def offsets(self) -> list[int]:
+        """The position of each partition's first row in the whole table."""
         return [0, *self.sizes[:-1].cumsum().tolist()]
 
 
@@ -50,7 +54,7 @@ def head(rows: Rows) -> Batch:
     return (
         rows.head
         if isinstance(rows, PartitionedRows)
-        else batches.on_host(rows[np.arange(min(_HEAD, len(rows)))])
+        else batches.on_host(rows[np.arange(min(_HEAD_ROWS, len(rows)))])
     )
 
 
@@ -59,7 +63,7 @@ def weight_of(rows: Rows) -> float:
 
 
 def row_weight(rows: Rows) -> float:
-    """What counts as one row: 1 if the weights are whole numbers, and otherwise their mean."""
+    """The weight that counts as one row: 1 if the weights are whole numbers, and otherwise their mean."""
 
     def are_whole(batch: Batch) -> bool:
         return bool((batch.weights == np.rint(batch.weights)).all())
@@ -76,7 +80,7 @@ def row_weight(rows: Rows) -> float:
 
 
 def mapped(rows: Rows, function: Callable[[Batch], Batch]) -> Rows:
-    """The same rows with other cells."""
+    """Apply to each batch a function that keeps its rows and their total weight."""
     if isinstance(rows, Batch):
         return function(rows)
     return PartitionedRows(
@@ -85,14 +89,15 @@ def mapped(rows: Rows, function: Callable[[Batch], Batch]) -> Rows:
 
 
 def rescaled(rows: Rows, factor: float) -> Rows:
-    found = mapped(rows, lambda batch: batches.with_arrays(batch, weights=batch.weights * factor))
-    if isinstance(found, PartitionedRows):
-        found.weight *= factor
-    return found
+    """The rows with their weights multiplied by `factor`."""
+    result = mapped(rows, lambda batch: batches.with_arrays(batch, weights=batch.weights * factor))
+    if isinstance(result, PartitionedRows):
+        result.weight *= factor
+    return result
 
 
 def mean_weight(rows: Rows) -> float:
-    """Of the rows that have any."""
+    """The mean weight of the rows whose weight is not zero."""
 
     def count(batch: Batch) -> int:
         return int(np.count_nonzero(batch.weights))
@@ -103,33 +108,38 @@ def mean_weight(rows: Rows) -> float:
 
 
 def inspect(rows: Rows, check: Callable[[Batch], None]) -> None:
-    """Run a check over all the rows."""
+    """Run a check on each batch. A `CellError` from it names the row in the whole table."""
 
-    def check_part(batch: Batch, offset: int) -> None:
+    def check_partition(batch: Batch, offset: int) -> None:
         with counting_from(offset):
             check(batch)
 
-    check(rows) if isinstance(rows, Batch) else rows.partitions.map(check_part, rows.offsets).run()
+    check(rows) if isinstance(rows, Batch) else rows.partitions.map(
+        check_partition, rows.offsets
+    ).run()
 
 
 def sample(rows: Rows, size: int, rng: np.random.Generator) -> Batch:
-    """Rows from all over the table, in memory. Independent rows are the same wherever they are."""
+    """Sample about `size` rows from all over the table, into memory.
+
+    For independent rows, the sample does not depend on how the table is partitioned.
+    """
     if isinstance(rows, Batch):
         return batches.on_host(batches.sample(rows, size, rng))
     if rows.head.heads is None:
         chosen = batches.choose(len(rows), size, rng)
         cuts = np.searchsorted(chosen, rows.offsets[1:])
-        own = [
+        local_positions = [
             positions - offset
             for positions, offset in zip(np.split(chosen, cuts), rows.offsets, strict=True)
         ]
-        return batches.concatenate(rows.partitions.map(_take, own).run())
-    size = min(size, _MOST_CELLS // rows.head.X.shape[1])
+        return batches.concatenate(rows.partitions.map(_take, local_positions).run())
+    size = min(size, _MAX_SAMPLE_CELLS // rows.head.X.shape[1])
     visited = np.unique(np.linspace(0, len(rows.sizes) - 1, 8).round().astype(int))
     visited = np.arange(len(rows.sizes)) if len(rows) <= 2 * size else visited
-    shares = [size if len(rows) <= 2 * size else size // len(visited)] * len(visited)
+    sample_sizes = [size if len(rows) <= 2 * size else size // len(visited)] * len(visited)
     drawn = rows.partitions.only(visited.tolist()).map(
-        batches.sample, shares, rng.spawn(len(visited))
+        batches.sample, sample_sizes, rng.spawn(len(visited))
     )
     return batches.concatenate(drawn.run())
 

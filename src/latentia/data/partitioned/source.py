@@ -1,4 +1,4 @@
-"""Tables that come in parts: files, and Dask collections."""
+"""`Source`: the base of the tables that come in partitions, which are files and Dask collections."""
 
 import functools
 import itertools
@@ -13,11 +13,11 @@ from latentia.data.types import Array, PartitionedTable
 
 
 class CarriedColumn(str):
-    """In place of a per-row argument: the extra column of each part that holds it."""
+    """The name of an extra column in each partition, passed in place of the per-row argument it holds."""
 
 
 class Source(PartitionedTable, ABC):
-    """Each part is an array or a data frame. Some may have no rows."""
+    """A table whose partitions are arrays or data frames. Some of them may have no rows."""
 
     @property
     @abstractmethod
@@ -25,27 +25,31 @@ class Source(PartitionedTable, ABC):
 
     @abstractmethod
     def collect(self, results: Partitions, sizes: Array | None, like: Array | None) -> Any:
-        """One result from those of the parts: arrays like the empty `like`, or else tables."""
+        """Join the partitions' results: arrays like the empty array `like`, or tables if that is None."""
 
     @functools.cached_property
     def sizes(self) -> Array:
-        """The rows in each part. It may take a pass to count them."""
+        """The number of rows in each partition. It may take a pass to count them."""
         return np.array(self.partitions.map(len).run())
 
     @property
     def known_sizes(self) -> Array | None:
-        """The same, if no pass is needed."""
+        """The number of rows in each partition, or None if it would take a pass to count them."""
         return self.sizes
 
     def carrying(self, arguments: Mapping[str, Any]) -> tuple["Source", Mapping[str, Any]]:
-        """With those arguments in its parts that must be computed together with their rows."""
+        """Move into the partitions the arguments that must be computed together with their rows.
+
+        Return the new source, and the arguments with a `CarriedColumn` for each one that was moved.
+        """
         return self, arguments
 
     def for_many_passes(self) -> "Source":
+        """This source, with its partitions cached if that makes repeated passes cheaper."""
         return self
 
     def cut(self, name: str, values: Any, sizes: Array) -> list[Any]:
-        """Values for each row, in pieces of these sizes."""
+        """Split per-row values into pieces of these sizes."""
         if len(values) != sizes.sum():
             raise ValueError(
                 f"{name} has {len(values)} values, but the table has {sizes.sum()} rows"
