@@ -1,1 +1,1 @@
-"""The command line: parse flags, call the library, print."""
+"""The command line, which parses flags, calls the library and prints the results."""

@@ -1,4 +1,4 @@
-"""What the flags ask of a finished fit: its errors, its diagnosis, and what its groups go with."""
+"""Analyses a finished fit as the flags ask: standard errors, measures of fit and three-step analyses."""
 
 from collections.abc import Callable
 from functools import partial
@@ -29,32 +29,32 @@ class Analysis(NamedTuple):
     relations: list[ThreeStep]
 
 
-def check_possible(request: Request, given: Held, decisions: Decisions) -> None:
-    """Before the fit."""
+def check_possible(request: Request, loaded: Held, decisions: Decisions) -> None:
+    """Raise before the fit if an analysis that the flags ask for cannot be done on this table."""
     if request.flag_rate is not None:
-        check_rate(request.flag_rate, given.n_rows)
+        check_rate(request.flag_rate, loaded.n_rows)
     related = [*decisions.outcomes, *decisions.class_covariates]
-    if related and isinstance(given, Streamed):
+    if related and isinstance(loaded, Streamed):
         raise ValueError(
             "three steps need a table that is held in memory; pass a sample of the rows"
         )
-    _related_table(given, decisions)  # raises for a typo
+    _three_step_table(loaded, decisions)  # raises for a typo
     name = decisions.roles.get("cluster-by")
     if (
         name
-        and not isinstance(given, Streamed)
-        and len(pc.unique(given.reading.meanings[name].values)) < 2
+        and not isinstance(loaded, Streamed)
+        and len(pc.unique(loaded.reading.meanings[name].values)) < 2
     ):
         raise ValueError(
             f'every row is in one cluster of "{name}", and clustered errors need several'
         )
 
 
-def _related_table(given: Held, decisions: Decisions) -> pa.Table:
-    """Numbers are measurements, unless `--family` calls them a category."""
+def _three_step_table(loaded: Held, decisions: Decisions) -> pa.Table:
+    """The columns of the three-step analyses. Numbers are measurements unless declared categorical."""
     names = list(dict.fromkeys([*decisions.outcomes, *decisions.class_covariates]))
     levels = [name for name in names if decisions.chosen.get(name) == "categorical"]
-    table = given.reading.table(names, levels)
+    table = loaded.reading.table(names, levels)
     return pa.table(
         {
             name: pc.dictionary_encode(table[name]) if name in levels else table[name]
@@ -65,14 +65,16 @@ def _related_table(given: Held, decisions: Decisions) -> pa.Table:
 
 def analyse(
     request: Request,
-    given: Held,
+    loaded: Held,
     decisions: Decisions,
     fit: Fit,
     data: UserTable,
     messages: Messages,
 ) -> Analysis:
+    """Run the analyses that the flags ask for. `--tables` implies the errors and measures of fit."""
+
     def attempt(what: str, work: Callable[[], T]) -> T | None:
-        """A finished fit is worth having without it."""
+        """Run one analysis, and only warn if it fails, since the fit is worth having without it."""
         try:
             return work()
         except ValueError as error:
@@ -80,29 +82,31 @@ def analyse(
             return None
 
     per_row = decisions.arguments
-    is_whole = bool(request.tables and fit.definition.has_likelihood)
+    needs_all = bool(request.tables and fit.definition.has_likelihood)
     errors = diagnosis = None
-    if request.needs_errors or is_whole:
+    if request.needs_errors or needs_all:
         errors = attempt(
             "standard errors", lambda: standard_errors(fit, data, per_row, robust=request.robust)
         )
-        lacking = (
-            [own for own in tidy.estimates(fit, errors) if own.note]
+        without_errors = (
+            [estimate for estimate in tidy.estimates(fit, errors) if estimate.note]
             if errors and errors.reasons
             else []
         )
-        messages.warn_of(doubts_about({own.label: str(own.note) for own in lacking}))
-    if request.diagnose or is_whole:
+        messages.warn_of(
+            doubts_about({estimate.label: str(estimate.note) for estimate in without_errors})
+        )
+    if request.diagnose or needs_all:
         diagnosis = attempt("measures of fit", lambda: diagnose(fit, data, per_row))
     asked: list[tuple[str | None, list[str] | None]] = [(name, None) for name in decisions.outcomes]
     asked += [(None, decisions.class_covariates)] * bool(decisions.class_covariates)
     relations = []
     if asked and (
-        second := attempt("three steps", lambda: three_step.assign(fit, data, per_row, "modal"))
+        assigned := attempt("three steps", lambda: three_step.assign(fit, data, per_row, "modal"))
     ):
-        table = Table(_related_table(given, decisions))
+        table = Table(_three_step_table(loaded, decisions))
         for pair in asked:
             relations.append(
-                attempt("third step", partial(three_step.three_step, second, table, *pair, None))
+                attempt("third step", partial(three_step.three_step, assigned, table, *pair, None))
             )
     return Analysis(errors, diagnosis, list(filter(None, relations)))

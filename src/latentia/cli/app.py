@@ -1,4 +1,7 @@
-"""The flags. The work is imported only once they are read, so that `--help` is quick."""
+"""The commands and their flags.
+
+The code that does the work is imported only once the flags are read, so that `--help` is quick.
+"""
 
 import atexit
 import gc
@@ -13,13 +16,13 @@ import typer
 from latentia.cli.errors import guarded
 
 
-def _at_home(path: Path | None) -> Path | None:
-    """A shell leaves the ~ of --save=~/model.lt as it is."""
+def _expand_user(path: Path | None) -> Path | None:
+    """Expand a leading ~, which a shell leaves as it is in --save=~/model.lt."""
     return path and Path(os.path.expanduser(path))
 
 
 def file_option(metavar: str, text: str, *names: str) -> Any:
-    return option(metavar, text, *names, callback=_at_home)
+    return option(metavar, text, *names, callback=_expand_user)
 
 
 def option(metavar: str, text: str, *names: str, **details: Any) -> Any:
@@ -59,7 +62,8 @@ Time = Annotated[
 ]
 
 
-def _reading(context: typer.Context) -> dict[str, Any]:
+def _reading_flags(context: typer.Context) -> dict[str, Any]:
+    """The values of the flags that say how to read a file, by name."""
     return {
         name: context.params[name]
         for name in ("sheet", "encoding", "separator", "decimal", "header", "missing")
@@ -208,18 +212,20 @@ def fit(
 
     models = commands()
     model = models[resolve(declared.pop("model"), models, "model", "--model")]
-    given = {
+    model_flags = {
         name.replace("_", "-"): value
         for name, value in declared.items()
         if value not in (None, False)
     }
-    of_columns = [own.flag for kind in models.values() for own in kind.per_row]
-    roles = {flag: given.pop(flag) for flag in of_columns if flag in given}
+    column_flags = [
+        argument.flag for definition in models.values() for argument in definition.per_row
+    ]
+    roles = {flag: model_flags.pop(flag) for flag in column_flags if flag in model_flags}
     request = Request(
         files=files,
         model=model,
         sizes=parse_sizes(k),
-        flags=given,
+        flags=model_flags,
         columns=columns or [],
         ignore=ignore or [],
         families=family or [],
@@ -263,7 +269,7 @@ def fit(
     with guarded() as messages:
         from latentia.cli.fitting import run
 
-        run(request, _reading(context), messages)
+        run(request, _reading_flags(context), messages)
 
 
 def predict(
@@ -291,7 +297,7 @@ def predict(
         from latentia.cli import saved_model
 
         saved_model.predict(
-            saved_model.Job(saved, files, output, force, time, _reading(context)),
+            saved_model.Job(saved, files, output, force, time, _reading_flags(context)),
             messages,
             probabilities,
         )
@@ -321,7 +327,7 @@ def impute(
         from latentia.cli import saved_model
 
         saved_model.impute(
-            saved_model.Job(saved, files, output, force, time, _reading(context)), messages
+            saved_model.Job(saved, files, output, force, time, _reading_flags(context)), messages
         )
 
 
@@ -338,8 +344,8 @@ def show(saved: Saved, as_json: Json = False) -> None:
         saved_model.show(saved, as_json)
 
 
-def _with_declared_flags() -> inspect.Signature:
-    """That of `fit`, with `--model` and the flags that the catalogue's definitions declare."""
+def _fit_signature() -> inspect.Signature:
+    """The signature of `fit`, with `--model` and the flags that the catalogue's models declare."""
     from latentia.definitions.catalogue import commands
 
     models = commands()
@@ -349,25 +355,30 @@ def _with_declared_flags() -> inspect.Signature:
             "mixture",
         )
     }
-    for kind in models.values():
-        for own in kind.per_row:
-            flags[own.flag] = Annotated[str | None, option("COLUMN", own.help)], None
-        for name, _, text, metavar, *_ in kind.flags:
+    for definition in models.values():
+        for argument in definition.per_row:
+            flags[argument.flag] = Annotated[str | None, option("COLUMN", argument.help)], None
+        for name, _, text, metavar, *_ in definition.flags:
             switch = Annotated[bool, typer.Option(f"--{name}", help=text)], False
             flags[name] = (
                 (Annotated[str | None, option(metavar, text)], None) if metavar else switch
             )
-    kind_of = inspect.Parameter.POSITIONAL_OR_KEYWORD
-    first, *added = (
-        inspect.Parameter(name.replace("-", "_"), kind_of, default=default, annotation=annotation)
+    parameter_kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
+    model_flag, *added = (
+        inspect.Parameter(
+            name.replace("-", "_"), parameter_kind, default=default, annotation=annotation
+        )
         for name, (annotation, default) in flags.items()
     )
-    usual = [*inspect.signature(fit).parameters.values()][:-1]
-    return inspect.Signature([*usual[:2], first, *usual[2:8], *added, *usual[8:]])
+    common = [*inspect.signature(fit).parameters.values()][:-1]
+    return inspect.Signature([*common[:2], model_flag, *common[2:8], *added, *common[8:]])
 
 
 def make_app(*, with_models: bool = True) -> typer.Typer:
-    """Only `fit` needs the catalogue, and a bare `--help` should not wait for it."""
+    """Build the Typer app. `with_models=False` skips the catalogue of models.
+
+    Only `fit` needs the catalogue, and a bare `--help` should not wait for it.
+    """
 
     def fit_any_model(**flags: Any) -> None:
         fit(**flags)
@@ -380,7 +391,7 @@ def make_app(*, with_models: bool = True) -> typer.Typer:
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     )
     app.callback()(latentia)
-    signature = _with_declared_flags() if with_models else inspect.Signature()
+    signature = _fit_signature() if with_models else inspect.Signature()
     vars(fit_any_model)["__signature__"] = signature
     fit_any_model.__annotations__ = {p.name: p.annotation for p in signature.parameters.values()}
     app.command("fit", help=fit.__doc__)(fit_any_model)
@@ -394,9 +405,8 @@ def main() -> None:
     # again at exit, would take a third of a short command's time.
     gc.set_threshold(50_000)
     atexit.register(gc.freeze)
-    os.environ.pop(
-        "MPLBACKEND", None
-    )  # a notebook passes on its own, which may not be installed here
+    # A notebook passes on its Matplotlib backend, which may not be installed here.
+    os.environ.pop("MPLBACKEND", None)
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):  # a name that the terminal cannot show is no failure
             stream.reconfigure(errors="backslashreplace")

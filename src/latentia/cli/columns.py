@@ -1,4 +1,4 @@
-"""Which columns are fitted, and as what."""
+"""Decides which columns are fitted, and with which family or role."""
 
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -26,26 +26,30 @@ from latentia.report.columns import USED
 
 @dataclass(frozen=True)
 class Decisions:
-    families: dict[str, str]  # of the columns that are fitted; `PREDICTOR` for a predictor
-    ignored: dict[str, str]  # the rest, each with its reason
-    roles: dict[str, str]  # by flag
-    as_levels: list[str]  # predictors that are categories by the user's word
+    """What a fit does with each column of the table."""
+
+    families: dict[str, str]  # each fitted column's family, or `PREDICTOR`
+    ignored: dict[str, str]  # the other columns, each with the reason
+    roles: dict[str, str]  # the column that each flag, such as "weights", names
+    as_levels: list[str]  # predictors that the user declared categorical
     model: type[Definition]
-    outcomes: list[str]  # of a three-step analysis
-    class_covariates: list[str]  # the same
-    chosen: dict[str, str]  # families, by the user's word
-    is_one_vector: bool
-    options: dict[str, list[str]]  # the model's that name columns
+    outcomes: list[str]  # from --three-step
+    class_covariates: list[str]  # from --three-step-covariates
+    chosen: dict[str, str]  # the families that the user gave, by column
+    is_one_vector: bool  # whether the only fitted column is a column of lists
+    options: dict[str, list[str]]  # the model's options that name columns
 
     @property
     def arguments(self) -> dict[str, str]:
-        """The per-row arguments, which are columns that flags named."""
-        flags = {own.name: own.flag for own in self.model.per_row} | {CLUSTER: "cluster-by"}
+        """The name of the column for each per-row argument that a flag gave."""
+        flags = {argument.name: argument.flag for argument in self.model.per_row} | {
+            CLUSTER: "cluster-by"
+        }
         return {name: self.roles[flag] for name, flag in flags.items() if flag in self.roles}
 
     def named(self, *roles: Role) -> list[str]:
-        """The columns that flags gave these roles."""
-        flags = [own.flag for own in self.model.per_row if own.role in roles]
+        """The columns to which flags gave these roles."""
+        flags = [argument.flag for argument in self.model.per_row if argument.role in roles]
         return [name for flag, name in self.roles.items() if flag in flags]
 
     @property
@@ -57,8 +61,8 @@ class Decisions:
         """The columns that the model takes as given, and so cannot do without in any row."""
         return self.predictors + self.named(Role.GIVEN, Role.GROUP, Role.CENSORED)
 
-    def table(self, reading: Reading) -> Any:
-        """The fitted columns, and those that the fit needs besides."""
+    def table(self, parsed: Reading) -> Any:
+        """Build an Arrow table of the fitted columns and the others that the fit needs."""
         needed = [
             name for role, name in self.roles.items() if role not in ("compare", "describe-by")
         ]
@@ -69,7 +73,7 @@ class Decisions:
             *self.named(Role.LABEL, Role.SEQUENCE, Role.GROUP),
             self.roles.get("cluster-by", ""),
         ]
-        table = reading.table(list(dict.fromkeys([*self.families, *needed])), text)
+        table = parsed.table(list(dict.fromkeys([*self.families, *needed])), text)
         for name in self.as_levels:
             table = table.set_column(
                 table.column_names.index(name), name, pc.dictionary_encode(table[name])
@@ -80,6 +84,7 @@ class Decisions:
 def _chosen_families(
     request: Request, names: Collection[str], target: str | None
 ) -> dict[str, str]:
+    """The family of each column that `--family` names."""
     chosen = {}
     for pair in request.families:
         columns, _, family = pair.rpartition("=")
@@ -91,73 +96,85 @@ def _chosen_families(
     return chosen
 
 
-def _target_family(meaning: Meaning, roles: dict[str, str]) -> str:
-    """Counts are not guessed: a whole number may as well be a measurement."""
-    values = set(pc.unique(meaning.values).drop_null()[:3].to_pylist())
+def _target_family(column: Meaning, roles: dict[str, str]) -> str:
+    """Guess the target's family. It is never a count, since a whole number may be a measurement."""
+    values = set(pc.unique(column.values).drop_null()[:3].to_pylist())
     return "binomial" if "trials" in roles or values == {0, 1} else "gaussian"
 
 
-def _too_empty(reading: Reading, needed: list[str], unasked: list[str]) -> list[str]:
-    """Predictors that nobody chose go, the emptiest first, until they cost at most half of the rows."""
-    has = {
-        name: reading.meanings[name].values.is_valid().to_numpy(zero_copy_only=False)
+def _too_empty(parsed: Reading, needed: list[str], unasked: list[str]) -> list[str]:
+    """The predictors to drop because their empty cells would cost too many rows.
+
+    Those that the user did not ask for go, the emptiest first, until they cost at most half of the rows.
+    """
+    is_present = {
+        name: parsed.meanings[name].values.is_valid().to_numpy(zero_copy_only=False)
         for name in needed
     }
-    kept = np.logical_and.reduce([has[name] for name in needed if name not in unasked])
-    least = kept.sum() / 2
+    kept = np.logical_and.reduce([is_present[name] for name in needed if name not in unasked])
+    min_rows = kept.sum() / 2
     dropped = []
-    for name in sorted(unasked, key=lambda name: -has[name].sum()):
-        if (kept & has[name]).sum() < least:
+    for name in sorted(unasked, key=lambda name: -is_present[name].sum()):
+        if (kept & is_present[name]).sum() < min_rows:
             dropped.append(name)
         else:
-            kept = kept & has[name]
+            kept = kept & is_present[name]
     return dropped[len(dropped) == len(needed) - 1 :]  # one predictor stays
 
 
-def decide(reading: Reading, request: Request) -> Decisions:
-    names = reading.meanings
-    headings = reading.cells.headings
+def decide(parsed: Reading, request: Request) -> Decisions:
+    """Give each column a family or a role, or a reason to ignore it, from the flags and its values."""
+    columns = parsed.meanings
+    headings = parsed.cells.headings
     roles = {
-        role: resolve(name, names, "column", f"--{role}") for role, name in request.roles.items()
+        role: resolve(name, columns, "column", f"--{role}") for role, name in request.roles.items()
     }
-    only = resolve_lists(request.columns, names, "--columns")
-    covariates = resolve_lists(request.covariates, names, "--covariates")
-    options = request.listed_columns(names) | ({"covariates": covariates} if covariates else {})
-    chosen = _chosen_families(request, names, target := roles.get("target"))
-    taken = {name: f"{USED}{role}" for role, name in roles.items()}
-    outcomes = resolve_lists(request.outcomes, names, "--three-step")
-    later = resolve_lists(request.class_covariates, names, "--three-step-covariates")
-    if both := [name for name in [*outcomes, *later] if name in only or name in covariates]:
+    only = resolve_lists(request.columns, columns, "--columns")
+    covariates = resolve_lists(request.covariates, columns, "--covariates")
+    options = request.listed_columns(columns) | ({"covariates": covariates} if covariates else {})
+    user_families = _chosen_families(request, columns, target := roles.get("target"))
+    reserved = {name: f"{USED}{role}" for role, name in roles.items()}
+    outcomes = resolve_lists(request.outcomes, columns, "--three-step")
+    class_covariates = resolve_lists(request.class_covariates, columns, "--three-step-covariates")
+    if both := [
+        name for name in [*outcomes, *class_covariates] if name in only or name in covariates
+    ]:
         raise ValueError(
             f"{quoted(both)} cannot both shape the groups and be related to them afterwards"
         )
-    taken |= dict.fromkeys(outcomes, f"{USED}three-step") | dict.fromkeys(
-        later, f"{USED}three-step-covariates"
+    reserved |= dict.fromkeys(outcomes, f"{USED}three-step") | dict.fromkeys(
+        class_covariates, f"{USED}three-step-covariates"
     )
-    taken |= dict.fromkeys(resolve_lists(request.ignore, names, "--ignore"), "named in --ignore")
-    taken |= {
+    reserved |= dict.fromkeys(
+        resolve_lists(request.ignore, columns, "--ignore"), "named in --ignore"
+    )
+    reserved |= {
         name: f"{USED}time"
-        for name in [request.time and find(request.time, names)]
+        for name in [request.time and find(request.time, columns)]
         if name and name not in only
     }
     use = screening.Use.STEP if request.model.argument(Role.SEQUENCE) else screening.Use.COLUMN
     families = {}
     ignored = {}
     unasked = []
-    for a, (name, meaning) in enumerate(names.items()):
-        is_asked = name in only or name in chosen or any(name in own for own in options.values())
-        reason = taken.get(name) or ("not in --columns" if only and not is_asked else None)
+    for a, (name, column) in enumerate(columns.items()):
+        is_asked = (
+            name in only
+            or name in user_families
+            or any(name in listed for listed in options.values())
+        )
+        reason = reserved.get(name) or ("not in --columns" if only and not is_asked else None)
         if not reason and not is_asked:
             heading = headings[a] if headings else None
-            own = screening.Use.PREDICTOR if target else use
-            reason = screening.reason_to_ignore(heading, meaning, is_first=a == 0, use=own)
-            reason = reason or ("the stored index" if name in reading.cells.index else None)
+            column_use = screening.Use.PREDICTOR if target else use
+            reason = screening.reason_to_ignore(heading, column, is_first=a == 0, use=column_use)
+            reason = reason or ("the stored index" if name in parsed.cells.index else None)
             unasked += [] if reason else [name]
         is_numeric = (
-            is_number(meaning.values)
-            or pa.types.is_boolean(meaning.values.type)
-            or meaning.fault
-            or is_vector(meaning.values.type)
+            is_number(column.values)
+            or pa.types.is_boolean(column.values.type)
+            or column.fault
+            or is_vector(column.values.type)
         )
         if not reason and not request.model.takes_text and not is_numeric:
             if is_asked:
@@ -168,7 +185,7 @@ def decide(reading: Reading, request: Request) -> Decisions:
         if (only_family := request.model.only_family) and not (reason or is_asked):
             reason = (
                 None
-                if screening.usual_family(meaning) == only_family
+                if screening.usual_family(column) == only_family
                 else f"not {only_family}, which --model {request.model.command} needs"
             )
         if name == target:
@@ -176,7 +193,7 @@ def decide(reading: Reading, request: Request) -> Decisions:
                 raise ValueError(
                     f'column "{name}" is not numbers, which --target needs; write two outcomes as 0 and 1'
                 )
-            families[name] = chosen.get(name) or _target_family(meaning, roles)
+            families[name] = user_families.get(name) or _target_family(column, roles)
         elif reason:
             ignored[name] = reason
         elif target or name in covariates:
@@ -184,9 +201,11 @@ def decide(reading: Reading, request: Request) -> Decisions:
         elif not request.model.takes_text:
             families[name] = "gaussian"
         else:
-            families[name] = chosen.get(name) or only_family or screening.usual_family(meaning)
-    for name in _too_empty(reading, list(families), unasked) if target else ():
-        share = percent(names[name].values.null_count / len(reading.rows))
+            families[name] = (
+                user_families.get(name) or only_family or screening.usual_family(column)
+            )
+    for name in _too_empty(parsed, list(families), unasked) if target else ():
+        share = percent(columns[name].values.null_count / len(parsed.rows))
         ignored[name] = f"empty in {share} of the rows, which a predictor would cost"
         del families[name]
     if not families.keys() - {target}:
@@ -194,11 +213,13 @@ def decide(reading: Reading, request: Request) -> Decisions:
             f'"{name}" is {ignored[name]}' for name in list(only or ignored)[:8] if name in ignored
         )
         raise ValueError(
-            f"no column is left to fit in {count(len(reading.rows), 'row')}: {why}. Name some with --columns"
+            f"no column is left to fit in {count(len(parsed.rows), 'row')}: {why}. Name some with --columns"
         )
-    is_one_vector = [is_vector(names[name].values.type) for name in families] == [True]
+    is_one_vector = [is_vector(columns[name].values.type) for name in families] == [True]
     as_levels = [
-        name for name in chosen if families.get(name) == PREDICTOR and chosen[name] == "categorical"
+        name
+        for name in user_families
+        if families.get(name) == PREDICTOR and user_families[name] == "categorical"
     ]
     return Decisions(
         families,
@@ -207,8 +228,8 @@ def decide(reading: Reading, request: Request) -> Decisions:
         as_levels,
         request.model,
         outcomes,
-        later,
-        chosen,
+        class_covariates,
+        user_families,
         is_one_vector,
         options,
     )

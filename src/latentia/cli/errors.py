@@ -1,4 +1,4 @@
-"""How a command ends: a user's mistake gets one line, and never a traceback."""
+"""Prints a command's warnings and errors. A user's mistake gets one line, and never a traceback."""
 
 import contextlib
 import os
@@ -11,7 +11,7 @@ from typing import Any
 
 import typer
 
-# The library's messages name its arguments.
+# The library's messages name Python arguments. These are the replacements that name flags.
 _WORDING = {
     "the best n_components": "the best -k",
     "edge of the grid": "edge of the range",
@@ -27,11 +27,11 @@ _WORDING = {
 
 
 class Messages:
-    """Notes and warnings, which go to standard error as they come.
+    """Prints notes and warnings to standard error as they come.
 
     Attributes:
-        warnings: Those so far, for the report.
-        row_number: From a row of the table, once it is read, to its number in the file.
+        warnings: The warnings so far, for the report.
+        row_number: Maps a row of the table, once it is read, to its number in the file.
     """
 
     def __init__(self) -> None:
@@ -45,21 +45,24 @@ class Messages:
         print(escape_controls(text), file=sys.stderr, flush=True)
 
     def note(self, text: str) -> None:
-        """Say it once."""
+        """Print a note, unless it has been printed already."""
         if text not in self._noted:
             self._noted.add(text)
             self.say(text)
 
     def warn(self, message: Warning | str, *_: Any, **__: Any) -> None:
-        if (text := _in_flags(str(message))) not in self.warnings:
+        """Print and record a warning, once. The signature suits `warnings.showwarning`."""
+        if (text := _reword_for_cli(str(message))) not in self.warnings:
             self.warnings.append(text)
             self.say(f"warning: {text}")
 
     def warn_of(self, notices: Iterable[tuple[str, bool]]) -> None:
+        """Print the warnings that the library returned as `Notice` values."""
         for message, _ in notices:
             self.warn(message)
 
     def explain(self, error: Exception) -> str:
+        """The one line that describes an error to the user."""
         from latentia.data.messages import CellError
 
         if isinstance(error, CellError) and self.row_number:
@@ -68,16 +71,18 @@ class Messages:
             return f"{error.filename}: {error.strerror}"
         if isinstance(error, MemoryError):
             return "there is not enough memory for this job"
-        return _in_flags(str(error))
+        return _reword_for_cli(str(error))
 
 
-def _in_flags(text: str) -> str:
+def _reword_for_cli(text: str) -> str:
+    """Reword a message of the library so that it names flags, and not Python arguments."""
     for library, flags in _WORDING.items():
         text = text.replace(library, flags)
     return text
 
 
 def _announce_compiling(messages: Messages) -> Any:
+    """A context in which Numba's first compilation prints a notice."""
     from numba.core import event
 
     class Listener(event.Listener):  # type: ignore[misc]
@@ -95,25 +100,28 @@ def _announce_compiling(messages: Messages) -> Any:
 
 @contextlib.contextmanager
 def _ending_cleanly() -> Iterator[None]:
-    """SIGTERM and SIGHUP unwind the command as Ctrl-C does, so that no partial file stays."""
+    """Make SIGTERM and SIGHUP unwind the command as Ctrl-C does, so that no partial file stays."""
 
     def end(number: int, _: object) -> None:
         raise SystemExit(128 + number)
 
     signals = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
     is_main = threading.current_thread() is threading.main_thread()
-    taken = [number for number in signals if is_main and signal.getsignal(number) == signal.SIG_DFL]
-    for number in taken:
+    handled = [
+        number for number in signals if is_main and signal.getsignal(number) == signal.SIG_DFL
+    ]
+    for number in handled:
         signal.signal(number, end)
     try:
         yield
     finally:
-        for number in taken:
+        for number in handled:
             signal.signal(number, signal.SIG_DFL)
 
 
 @contextlib.contextmanager
 def guarded() -> Iterator[Messages]:
+    """Run a command's work, turning each expected error into one line and an exit status."""
     messages = Messages()
     try:
         from pyarrow import ArrowException

@@ -1,4 +1,4 @@
-"""`--describe-by`: what a column says in each group's most typical rows."""
+"""`--describe-by`, which quotes a column's text for each group's most typical rows."""
 
 from collections.abc import Mapping
 
@@ -13,18 +13,19 @@ from latentia.fitting.options import Role
 from latentia.fitting.reading import new_rows
 from latentia.inference.exemplars import most_typical, typicality
 
-_SHOWN, _LETTERS = 3, 160
+_ROWS_SHOWN, _MAX_LETTERS = 3, 160
 
 
 class Typical:
-    """Sees a table chunk by chunk, and keeps only the leading rows."""
+    """Collects each group's most typical rows from a table, chunk by chunk."""
 
     def __init__(self, fit: Fit, name: str) -> None:
         self._fit, self._name = fit, name
-        self._figures = np.zeros((0, 3))
+        self._scores = np.zeros((0, 3))
         self._texts = list[str]()
 
     def add(self, table: Arrow, arguments: Mapping[str, str], texts: Arrow) -> None:
+        """Keep the most typical rows of one chunk. `texts` is the column to quote."""
         fit = self._fit
         is_usable = texts.is_valid().to_numpy(zero_copy_only=False)
         if target := fit.definition.argument(Role.TARGET):
@@ -34,17 +35,17 @@ class Typical:
             is_usable = is_usable[has_target.to_numpy()]
         if not is_usable.any():
             return
-        figures = prediction.answer_rows(fit, new_rows(fit, table, arguments), typicality)
-        figures[~is_usable, 0] = -1
-        rows = (rows := most_typical(figures, fit.k, 10 * _SHOWN))[rows >= 0]
-        self._figures = np.vstack([self._figures, figures[rows]])
-        self._texts += [excerpt(text, _LETTERS) for text in texts.take(rows).to_pylist()]
+        scores = prediction.answer_rows(fit, new_rows(fit, table, arguments), typicality)
+        scores[~is_usable, 0] = -1
+        rows = (rows := most_typical(scores, fit.k, 10 * _ROWS_SHOWN))[rows >= 0]
+        self._scores = np.vstack([self._scores, scores[rows]])
+        self._texts += [excerpt(text, _MAX_LETTERS) for text in texts.take(rows).to_pylist()]
 
     def by_group(self) -> list[list[str]]:
-        """The same text is not shown twice."""
-        ranked = most_typical(self._figures, self._fit.k, 10 * _SHOWN)
+        """The texts of each group's most typical rows, with no text shown twice."""
+        ranked = most_typical(self._scores, self._fit.k, 10 * _ROWS_SHOWN)
         return [
-            [*dict.fromkeys(self._texts[row] for row in rows if row >= 0)][:_SHOWN]
+            [*dict.fromkeys(self._texts[row] for row in rows if row >= 0)][:_ROWS_SHOWN]
             for rows in ranked
         ]
 

@@ -1,4 +1,4 @@
-"""`latentia fit`."""
+"""Runs `latentia fit`: reads the table, fits the model, and writes and prints the results."""
 
 import contextlib
 import os
@@ -60,38 +60,40 @@ def run(request: Request, reading_flags: dict[str, Any], messages: Messages) -> 
             options,
             Series(sequence, request.time, is_series) if is_series or sequence else None,
         )
-        given = to_fit(source)
-        messages.row_number = given.row_number
-        check_missing(reading_flags, given.reading.meanings)
-        decisions = columns.decide(given.reading, request)
-        _check_output(request, given)
+        loaded = to_fit(source)
+        messages.row_number = loaded.row_number
+        check_missing(reading_flags, loaded.reading.meanings)
+        decisions = columns.decide(loaded.reading, request)
+        _check_output(request, loaded)
         for name in [*decisions.families, *decisions.named(Role.WEIGHT)]:
-            if warning := given.reading.meanings[name].warning:
+            if warning := loaded.reading.meanings[name].warning:
                 messages.warn(warning)
-        _leave_out_incomplete_rows(given, decisions, messages)
-        analysis.check_possible(request, given, decisions)
-        data = given.data(decisions)
+        _leave_out_incomplete_rows(loaded, decisions, messages)
+        analysis.check_possible(request, loaded, decisions)
+        data = loaded.data(decisions)
         per_row = decisions.arguments
-        if given.n_rows < 2:
+        if loaded.n_rows < 2:
             raise ValueError("the table has only one row, and a fit needs more")
-        data = dask_client.on_workers(given, data) if request.scheduler else data
+        data = dask_client.on_workers(loaded, data) if request.scheduler else data
         with _checkpoint(request, paths, options, messages):
-            fit, chosen = models.fit(request, decisions, data)
-            messages.warn_of([*fit.warnings, *(chosen.warnings if chosen else ())])
+            fit, choice = models.fit(request, decisions, data)
+            messages.warn_of([*fit.warnings, *(choice.warnings if choice else ())])
             roles = decisions.roles | ({"time": request.time} if request.time else {})
-            fit = replace(fit, notes=Notes(given.n_rows, decisions.ignored, roles, options.missing))
+            fit = replace(
+                fit, notes=Notes(loaded.n_rows, decisions.ignored, roles, options.missing)
+            )
             fit = models.finished(fit, request, decisions, data)
             if request.save:
                 messages.warn_of(saving.save(fit, request.save))
             errors, diagnosis, relations = analysis.analyse(
-                request, given, decisions, fit, data, messages
+                request, loaded, decisions, fit, data, messages
             )
     quoted_column = decisions.roles.get("describe-by")
-    typical = Typical(fit, quoted_column) if quoted_column else None
-    index, comparison = _apply(request, source, decisions, fit, messages, typical)
-    examples = [typical.section()] if typical else []
-    notes = _notes(given, decisions, fit)
-    described = describe(decisions.families, decisions.ignored, notes)
+    exemplars = Typical(fit, quoted_column) if quoted_column else None
+    rand_index, comparison = _apply(request, source, decisions, fit, messages, exemplars)
+    examples = [exemplars.section()] if exemplars else []
+    notes = _notes(loaded, decisions, fit)
+    column_section = describe(decisions.families, decisions.ignored, notes)
     measures = diagnostics.diagnosis(diagnosis) if diagnosis else []
     related = list(map(diagnostics.three_step, relations))
     if request.tables:
@@ -99,7 +101,7 @@ def run(request: Request, reading_flags: dict[str, Any], messages: Messages) -> 
             request.tables,
             fit,
             errors,
-            chosen,
+            choice,
             diagnosis,
             relations,
             [*messages.warnings, *(diagnosis.notes if diagnosis else ())],
@@ -108,63 +110,74 @@ def run(request: Request, reading_flags: dict[str, Any], messages: Messages) -> 
         from latentia.report import page
 
         names = ("standard input" if file == "-" else Path(file).name for file in request.files[:3])
-        rows = new_rows(fit, decisions.table(given.reading), per_row)
-        numbers = given.reading.rows + 1
-        details = described, chosen, comparison, messages.warnings, errors, request.report_cells
+        rows = new_rows(fit, decisions.table(loaded.reading), per_row)
+        row_numbers = loaded.reading.rows + 1
+        details = (
+            column_section,
+            choice,
+            comparison,
+            messages.warnings,
+            errors,
+            request.report_cells,
+        )
         page.write(
             page.Findings(
-                ", ".join(names), fit, rows, numbers, *details, measures, related, examples
+                ", ".join(names), fit, rows, row_numbers, *details, measures, related, examples
             ),
             request.report,
         )
     if request.as_json:
-        found = json_output.as_data(fit)
+        fields = json_output.as_data(fit)
         if comparison:
-            found["adjusted_rand_index"] = index
+            fields["adjusted_rand_index"] = rand_index
         if errors:
-            found["standard_errors"] = {name[:-1]: value for name, value in errors.items()}
-        if typical:
-            found["exemplars"] = typical.by_group()
+            fields["standard_errors"] = {name[:-1]: value for name, value in errors.items()}
+        if exemplars:
+            fields["exemplars"] = exemplars.by_group()
         if diagnosis:
-            found["diagnosis"] = vars(diagnosis)
+            fields["diagnosis"] = vars(diagnosis)
         if relations:
-            found["three_step"] = [vars(own) for own in relations]
-        if chosen:
-            found |= {"selection": chosen.table, "advice": selection.simpler(chosen)}
-        json_output.print_json(found | {"notes": notes, "warnings": messages.warnings})
+            fields["three_step"] = [vars(relation) for relation in relations]
+        if choice:
+            fields |= {"selection": choice.table, "advice": selection.simpler(choice)}
+        json_output.print_json(fields | {"notes": notes, "warnings": messages.warnings})
     else:
-        shown = [described, *(selection.sections(chosen) if chosen else ())]
-        shown += [
+        printed = [column_section, *(selection.sections(choice) if choice else ())]
+        printed += [
             *sections(fit, errors if request.needs_errors else None),
             *examples,
             *measures * request.diagnose,
             *related,
         ]
-        print(Summary([*shown, *filter(None, [comparison])]))
+        print(Summary([*printed, *filter(None, [comparison])]))
 
 
-def _check_output(request: Request, given: Held) -> None:
-    names = list(given.reading.meanings)
+def _check_output(request: Request, loaded: Held) -> None:
+    """Raise before the fit if `--output` would replace another file, or would not fit in a sheet."""
+    names = list(loaded.reading.meanings)
     if not request.force:
         check_own("--output", request.output, partial(has_results, names))
     if request.output and request.output.suffix.lower() == ".xlsx":
-        xlsx_write.check_fits(given.n_rows, len(names) + 2)
+        xlsx_write.check_fits(loaded.n_rows, len(names) + 2)
 
 
-def _leave_out_incomplete_rows(given: Held, decisions: Decisions, messages: Messages) -> None:
-    """A predictor has no distribution to sum over, and a row with no target tells nothing."""
+def _leave_out_incomplete_rows(loaded: Held, decisions: Decisions, messages: Messages) -> None:
+    """Drop the rows that lack a predictor or the target, with a warning.
+
+    A predictor has no distribution to sum over, and a row with no target tells nothing.
+    """
     needed = [*decisions.conditions, *decisions.named(Role.TARGET)]
-    if not (missing := {name: given.missing[name] for name in needed if given.missing[name]}):
+    if not (missing := {name: loaded.missing[name] for name in needed if loaded.missing[name]}):
         return
-    decisions.table(given.reading)  # raises for a typo, while its row has its number
-    n_rows = given.n_rows
+    decisions.table(loaded.reading)  # raises for a typo, while its row has its number
+    n_rows = loaded.n_rows
     worst = sorted(missing, key=missing.__getitem__, reverse=True)
     causes = ", ".join(f'"{name}" in {missing[name]:,}' for name in worst[:5])
-    given.require(missing)
-    if not given.n_rows:
+    loaded.require(missing)
+    if not loaded.n_rows:
         raise ValueError(f"every row lacks a predictor or the target: {causes}")
     messages.warn(
-        f"{n_rows - given.n_rows:,} of {n_rows:,} rows are left out of the fit, since a predictor "
+        f"{n_rows - loaded.n_rows:,} of {n_rows:,} rows are left out of the fit, since a predictor "
         f"or a target cannot be empty: {causes}"
     )
 
@@ -173,6 +186,7 @@ def _leave_out_incomplete_rows(given: Held, decisions: Decisions, messages: Mess
 def _checkpoint(
     request: Request, paths: list[Source], options: Options, messages: Messages
 ) -> Iterator[None]:
+    """Record the fit's progress in `--checkpoint`, resuming from it if it holds the same job."""
     if request.checkpoint is None:
         yield
         return
@@ -192,56 +206,64 @@ def _apply(
     decisions: Decisions,
     fit: Fit,
     messages: Messages,
-    typical: Typical | None,
+    exemplars: Typical | None,
 ) -> tuple[float | None, Section | None]:
-    """Write `--output`, and return the index and the table of `--compare`."""
-    name = decisions.roles.get("compare")
+    """Apply the fit to every row, for `--output`, `--describe-by` and `--compare`.
+
+    Returns the adjusted Rand index and the cross-table of `--compare`, or two Nones without it.
+    """
+    compared_column = decisions.roles.get("compare")
     counts = []
-    if not (request.output or name or typical):
+    if not (request.output or compared_column or exemplars):
         return None, None
     with Output(request.output, source, messages) as output:
-        for whole in source.readings():
-            table = decisions.table(reading := whole.complete(decisions.conditions))
+        for all_rows in source.readings():
+            table = decisions.table(usable := all_rows.complete(decisions.conditions))
             predicted = models.predictions(fit, table, decisions.arguments, request.probabilities)
-            if typical:
-                typical.add(
+            if exemplars:
+                exemplars.add(
                     table,
                     decisions.arguments,
-                    reading.meanings[decisions.roles["describe-by"]].values,
+                    usable.meanings[decisions.roles["describe-by"]].values,
                 )
             if request.output:
                 predicted |= models.flags(fit, table, decisions.arguments)
                 output.write(
-                    whole, {key: spread_out(reading, values) for key, values in predicted.items()}
+                    all_rows, {key: spread_out(usable, values) for key, values in predicted.items()}
                 )
-            if name:
-                counts.append(count_pairs(reading.meanings[name].values, predicted["cluster"]))
-    return compare(name, counts, fit.definition.noun) if name else (None, None)
+            if compared_column:
+                counts.append(
+                    count_pairs(usable.meanings[compared_column].values, predicted["cluster"])
+                )
+    return (
+        compare(compared_column, counts, fit.definition.noun) if compared_column else (None, None)
+    )
 
 
-def _notes(given: Held, decisions: Decisions, fit: Fit) -> list[str]:
-    reading = given.reading
+def _notes(loaded: Held, decisions: Decisions, fit: Fit) -> list[str]:
+    """The notes on how the table was read and used, for the summary."""
+    parsed = loaded.reading
     notes = [
-        *given.notes,
-        *reading.cells.notes,
-        *reading.notes,
+        *loaded.notes,
+        *parsed.cells.notes,
+        *parsed.notes,
         *(
             note
             for name in [*decisions.families, *decisions.roles.values()]
-            for note in reading.meanings[name].notes
+            for note in parsed.meanings[name].notes
         ),
     ]
-    if reading.cells.headings is None:
+    if parsed.cells.headings is None:
         notes.append(
             "There is no header, so the columns are x0, x1 and so on; --header names its line."
         )
-    missing = sum(given.missing[name] for name in decisions.families)
+    missing = sum(loaded.missing[name] for name in decisions.families)
     if missing:
         notes.append(
             f"Empty cells: {missing:,}. Their rows are kept, and count by the cells that they have."
         )
     takes_codes = not fit.definition.takes_text and fit.definition.argument(Role.LABEL)
-    if takes_codes and (codes := _few_valued(reading, decisions)):
+    if takes_codes and (codes := _few_valued(parsed, decisions)):
         notes.append(
             f"Taken as numbers, though they have few values: {quoted(codes)}. --ignore leaves them out."
         )
@@ -252,9 +274,10 @@ def _notes(given: Held, decisions: Decisions, fit: Fit) -> list[str]:
     return notes
 
 
-def _few_valued(reading: Reading, decisions: Decisions) -> list[str]:
+def _few_valued(parsed: Reading, decisions: Decisions) -> list[str]:
+    """The fitted columns that have so few values that they look like categories."""
     return [
         name
         for name in decisions.families
-        if family_for(reading.meanings[name].values) == "categorical"
+        if family_for(parsed.meanings[name].values) == "categorical"
     ]

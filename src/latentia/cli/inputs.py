@@ -1,4 +1,4 @@
-"""The files of a command: held if they are small, and streamed if they are large."""
+"""A command's input files, which are held in memory if they are small and streamed if they are large."""
 
 import bisect
 from collections import Counter
@@ -22,122 +22,135 @@ from latentia.data.messages import CellError
 from latentia.data.types import Array, Arrow, UserTable
 
 LARGE = 2**27  # bytes unpacked; holding a table takes about four times its size
-_SAMPLED = 2**21  # cells of a streamed table that decide its columns and fill its report
-_LEAST_RUN = 200  # rows from each chunk
-_WITNESSES = 14  # distinct values that show a column not to be a constant, nor a small category
+_SAMPLED_CELLS = 2**21  # cells of a streamed table that decide its columns and fill its report
+_MIN_SAMPLED_ROWS = 200  # the fewest rows sampled from each chunk
+_SAMPLED_VALUES = (
+    14  # distinct values that show a column not to be a constant, nor a small category
+)
 
 
 class Input:
-    """Files, and how a model takes their rows. `series` is None if these are independent.
+    """A command's files, and the order in which a model takes their rows.
+
+    `ordering` is None if the rows are independent.
 
     Attributes:
-        files: None if the table is held. One long series is, since no batch may cut it.
+        files: The streamed files, or None if the table is held in memory. One long series is
+            always held, since no batch may cut it.
     """
 
-    def __init__(self, paths: Sequence[Source], options: Options, series: Series | None) -> None:
-        self._paths, self._options, self._series = paths, options, series
-        self._blanks = Blanks.STEPS if series and series.are_steps else Blanks.DROPPED
+    def __init__(self, paths: Sequence[Source], options: Options, ordering: Series | None) -> None:
+        self._paths, self._options, self._ordering = paths, options, ordering
+        self._blanks = Blanks.STEPS if ordering and ordering.are_steps else Blanks.DROPPED
         self._held: Reading | None = None
         self.size, self.files = 0, None
-        if (series is None or series.sequence) and "whole" not in map(kind_of, paths):
+        if (ordering is None or ordering.sequence) and "whole" not in map(kind_of, paths):
             for path in paths:
                 self.size += chunks.unpacked_size(path, max(LARGE - self.size, LARGE // 100))
         if self.size > LARGE:
-            steps = (series.whole, series.arranged) if series else ()
-            self.files = Files(paths, options, self._blanks, *steps)
+            callbacks = (ordering.whole, ordering.arranged) if ordering else ()
+            self.files = Files(paths, options, self._blanks, *callbacks)
 
     def readings(self) -> Iterator[Reading]:
-        """The whole table as one reading, or chunks that cut no sequence."""
+        """Yield the whole parsed table at once, or in chunks that cut no sequence."""
         if self.files:
             yield from self.files.readings()
             self.files.check()
             return
         if self._held is None:
-            found = understand(self._paths, self._options, self._blanks)
-            self._held = self._series.arranged(found) if self._series else found
+            parsed = understand(self._paths, self._options, self._blanks)
+            self._held = self._ordering.arranged(parsed) if self._ordering else parsed
         yield self._held
 
     def types(self) -> dict[str, Arrow]:
-        """The type of each column that holds all its chunks. It may take two passes."""
+        """For each column, the Arrow type that holds all its chunks. It may take two passes."""
         if self.files:
             self.files.settle()
         samples: dict[str, list[Arrow]] = {}
-        for reading in self.readings():
-            for name, found in reading.meanings.items():
-                present = (
-                    found.values.drop_null()
-                )  # a copy of one cell, as a slice would hold them all
+        for parsed in self.readings():
+            for name, column in parsed.meanings.items():
+                present = column.values.drop_null()
+                # Copy one cell, since a slice would keep them all in memory.
                 samples.setdefault(name, []).append(present.take(np.arange(min(1, len(present)))))
-        return {name: joined(own).type for name, own in samples.items()}
+        return {name: joined(cells).type for name, cells in samples.items()}
 
 
 class Held:
-    """A table in memory, to fit.
+    """A table to fit that is held in memory.
 
     Attributes:
-        reading: What the columns are decided on, and the report is drawn from.
+        reading: The parsed rows from which the columns are chosen and the report is drawn.
+        missing: The number of missing cells in each column.
     """
 
-    def __init__(self, reading: Reading) -> None:
-        self._hold(reading)
+    def __init__(self, parsed: Reading) -> None:
+        self._hold(parsed)
 
-    def _hold(self, reading: Reading) -> None:
-        self.reading = reading
-        self.n_rows = len(reading.rows)
+    def _hold(self, parsed: Reading) -> None:
+        self.reading = parsed
+        self.n_rows = len(parsed.rows)
         self.notes = list[str]()
-        self.missing = {name: found.values.null_count for name, found in reading.meanings.items()}
+        self.missing = {name: column.values.null_count for name, column in parsed.meanings.items()}
 
     def row_number(self, row: int) -> int:
+        """The number in the file, from 1, of the data row at this position."""
         return int(self.reading.rows[row]) + 1
 
     def require(self, names: Collection[str]) -> None:
-        """Leave the rows that lack one of these cells out of the fit."""
+        """Drop the rows that have a missing cell in any of these columns."""
         self._hold(self.reading.complete(names))
 
     def data(self, decisions: Decisions) -> UserTable:
-        """What is fitted."""
+        """The table that is fitted."""
         return decisions.table(self.reading)
 
 
 class Streamed(Held):
-    """Its `reading` has the first rows of each chunk, and rows that show each column's variety."""
+    """A table to fit that is streamed from files.
+
+    Its `reading` is a sample: the first rows of each chunk, and rows that show each column's variety.
+    """
 
     def __init__(self, files: Files, size: int) -> None:
         self.files = files
-        self._share = 8 * _SAMPLED / size
-        self._parts, self._last = files.stream()
-        self._survey()
+        self._sampled_share = 8 * _SAMPLED_CELLS / size
+        self._chunks, self._last = files.stream()
+        self._count_and_sample()
 
     def require(self, names: Collection[str]) -> None:
-        self._parts = self._parts.map(
-            lambda part: Chunk.of(part.reading.complete(names), part.n_cells)
+        self._chunks = self._chunks.map(
+            lambda chunk: Chunk.of(chunk.reading.complete(names), chunk.n_cells)
         )
-        self._survey()
+        self._count_and_sample()
 
-    def _survey(self) -> None:
+    def _count_and_sample(self) -> None:
+        """Count the rows and the missing cells in one pass, and draw the sample."""
         self.n_rows = 0
         self.missing = Counter[str]()
         self._skipped = list[int]()
         sizes = []
         samples = []
         rows = []
-        faults = dict[str, CellError]()
-        for part in self._parts:
-            meanings = part.bare.meanings
-            columns = [found.values for found in meanings.values()]
-            chosen = _telling_rows(columns, self._share)
+        errors = dict[str, CellError]()
+        for chunk in self._chunks:
+            converted = chunk.bare.meanings
+            values = [column.values for column in converted.values()]
+            sampled = _sample_rows(values, self._sampled_share)
             samples.append(
-                {name: m._replace(values=m.values.take(chosen)) for name, m in meanings.items()}
+                {
+                    name: column._replace(values=column.values.take(sampled))
+                    for name, column in converted.items()
+                }
             )
-            rows.append(self.n_rows + chosen)
-            for name, found in meanings.items():
-                self.missing[name] += found.values.null_count
-                if found.fault:
-                    faults.setdefault(
-                        name, CellError(name, self.n_rows + found.fault.row, found.fault.problem)
+            rows.append(self.n_rows + sampled)
+            for name, column in converted.items():
+                self.missing[name] += column.values.null_count
+                if column.fault:
+                    errors.setdefault(
+                        name, CellError(name, self.n_rows + column.fault.row, column.fault.problem)
                     )
-            self._skipped += (self.n_rows + part.skipped - np.arange(len(part.skipped))).tolist()
-            sizes.append(len(columns[0]))
+            self._skipped += (self.n_rows + chunk.skipped - np.arange(len(chunk.skipped))).tolist()
+            sizes.append(len(values[0]))
             self.n_rows += sizes[-1]
         self._sizes, positions = np.array(sizes), np.concatenate(rows)
         self.reading = replace(
@@ -145,7 +158,7 @@ class Streamed(Held):
             rows=positions + np.searchsorted(self._skipped, positions, "right"),
             meanings={
                 name: meaning_of_all([sample[name] for sample in samples])._replace(
-                    fault=faults.get(name)
+                    fault=errors.get(name)
                 )
                 for name in samples[0]
             },
@@ -160,21 +173,25 @@ class Streamed(Held):
 
     def data(self, decisions: Decisions) -> Scan:
         decisions.table(self.reading)  # raises for a typo in any chunk
-        tables = self._parts.map(lambda part: decisions.table(part.bare))
+        tables = self._chunks.map(lambda chunk: decisions.table(chunk.bare))
         return Scan(lambda: tables, "the files", self._sizes)
 
 
-def _telling_rows(columns: list[Arrow], share: float) -> Array:
-    """A run of rows, in which a counter shows; and the first with each of a few rare values."""
-    run = min(len(columns[0]), max(_LEAST_RUN, int(share * len(columns[0]))))
+def _sample_rows(columns: list[Arrow], share: float) -> Array:
+    """Choose a chunk's rows for the sample.
+
+    They are a run of rows, in which a counter shows, and the first row with each of a few rare values.
+    """
+    run = min(len(columns[0]), max(_MIN_SAMPLED_ROWS, int(share * len(columns[0]))))
     rows = [np.arange(run)]
     for column in columns:
         is_plain = not pa.types.is_nested(column.type) and column.null_count < len(column)
-        if is_plain and len(pc.unique(column[:run])) < _WITNESSES:
-            values = pc.unique(column).drop_null()[:_WITNESSES]
+        if is_plain and len(pc.unique(column[:run])) < _SAMPLED_VALUES:
+            values = pc.unique(column).drop_null()[:_SAMPLED_VALUES]
             rows.append(np.array([pc.index(column, value).as_py() for value in values], int))
     return np.unique(np.concatenate(rows))
 
 
-def to_fit(given: Input) -> Held:
-    return Streamed(given.files, given.size) if given.files else Held(next(given.readings()))
+def to_fit(source: Input) -> Held:
+    """Load the input for a fit: into memory if it is small, and as a stream otherwise."""
+    return Streamed(source.files, source.size) if source.files else Held(next(source.readings()))

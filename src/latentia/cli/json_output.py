@@ -1,4 +1,4 @@
-"""A fit as JSON."""
+"""Formats a fit as the JSON that `--json` prints."""
 
 import json
 import math
@@ -18,7 +18,7 @@ def as_data(fit: Fit) -> dict[str, object]:
     definition = fit.definition
     training = fit.training
     described = describe(fit)
-    found: dict[str, object] = {
+    fields: dict[str, object] = {
         "model": definition.command,
         "n_rows": fit.notes.n_rows or (training and training.weight),
         "columns": fitted_families(fit),
@@ -26,29 +26,29 @@ def as_data(fit: Fit) -> dict[str, object]:
         "n_components": definition.k,
     }
     if training and described.loss:
-        found |= {described.loss.name: -training.objective, "bic": None}
+        fields |= {described.loss.name: -training.objective, "bic": None}
     elif training:
         scores = fit.criteria
-        found |= {"log_likelihood": training.objective, "bic": scores["bic"], "aic": scores["aic"]}
+        fields |= {"log_likelihood": training.objective, "bic": scores["bic"], "aic": scores["aic"]}
     if "prior" in definition.options:
-        found |= {"prior": fit.layout.prior.strength, "prior_reason": prior_in_words(fit)}
-    found["weights"] = fit.shares
-    found |= {
-        own.json_key or name[:-1]: fit.attributes[name]
-        for name, own in definition.attributes.items()
+        fields |= {"prior": fit.layout.prior.strength, "prior_reason": prior_in_words(fit)}
+    fields["weights"] = fit.shares
+    fields |= {
+        attribute.json_key or name[:-1]: fit.attributes[name]
+        for name, attribute in definition.attributes.items()
     }
     if fit.notes.flag:
-        found |= dict(zip(("flag_rate", "threshold"), fit.notes.flag, strict=True))
+        fields |= dict(zip(("flag_rate", "threshold"), fit.notes.flag, strict=True))
     if fit.component_groups is not None:
-        found |= {"n_groups": fit.k, "groups": fit.component_groups}
-    found |= {**described.fields, "n_parameters": fit.n_parameters, "classes": fit.classes}
+        fields |= {"n_groups": fit.k, "groups": fit.component_groups}
+    fields |= {**described.fields, "n_parameters": fit.n_parameters, "classes": fit.classes}
     if training:
-        found |= {
+        fields |= {
             "status": str(training.status),
             "n_iter": len(training.trace),
             "search": training.search,
         }
-    return found
+    return fields
 
 
 def print_json(data: Mapping[str, Any]) -> None:
@@ -56,6 +56,7 @@ def print_json(data: Mapping[str, Any]) -> None:
 
 
 def _plain_data(value: Any) -> Any:
+    """Convert arrays, tables and named tuples to lists and dicts, and non-finite floats to None."""
     value = value._asdict() if hasattr(value, "_asdict") else value
     value = value.tolist() if isinstance(value, np.ndarray | np.generic) else value
     value = value.to_pylist() if hasattr(value, "to_pylist") else value

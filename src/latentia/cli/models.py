@@ -1,4 +1,4 @@
-"""From the flags to a fit, and from a fit to the columns that it adds to a table."""
+"""Fits the model that the flags ask for, and computes the columns that a fit adds to a table."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -26,40 +26,43 @@ from latentia.inference.standard_errors import check_size
 
 
 def fit(request: Request, decisions: Decisions, data: UserTable) -> tuple[Fit, Choice | None]:
-    """Whatever the flags leave open, BIC chooses."""
-    of_flags = {  # a definition that has one of these options gets it
+    """Fit the model, choosing by BIC whatever the flags leave open.
+
+    Returns the fit, and the comparison of the candidates if there were several.
+    """
+    from_flags = {  # a definition that has one of these options gets it
         "prior": request.prior,
-        "standardize": request.standardize and not _has_one_unit(request, decisions),
+        "standardize": request.standardize and not _has_one_scale(request, decisions),
         "families": {
             name: family for name, family in decisions.families.items() if family in FAMILIES
         },
         "family": next((decisions.families[name] for name in decisions.named(Role.TARGET)), None),
     }
-    options = {name: value for name, value in of_flags.items() if request.takes(name)}
+    options = {name: value for name, value in from_flags.items() if request.takes(name)}
     definition = request.model(effort=request.effort, random_state=request.seed)
     definition = definition.with_options(options | request.options | decisions.options)
     readings = Readings(data, decisions.arguments)
     axes = default_grid(definition, readings, request.sizes or ()).items()
     grid = {name: values for name, values in axes if name not in request.options}
     definition = definition.with_options({name: values[0] for name, values in grid.items()})
-    if request.needs_errors:  # of the smallest model that may win
+    if request.needs_errors:  # check early, on the smallest model that may win
         with Pool(definition.n_jobs) as pool:
             check_size(build_problem(definition, readings.of(definition), pool).model.n_parameters)
     if not (grid := {name: values for name, values in grid.items() if len(values) > 1}):
         if request.count == "rows":
             return fit_dataset(definition, readings.of(definition)), None
         return choose(definition, readings, {}, count=request.count).best, None
-    chosen = choose(definition, readings, grid, count=request.count, n_bootstrap=request.bootstrap)
-    return chosen.best, chosen
+    choice = choose(definition, readings, grid, count=request.count, n_bootstrap=request.bootstrap)
+    return choice.best, choice
 
 
-def _has_one_unit(request: Request, decisions: Decisions) -> bool:
-    """The parts of an embedding, and cells' markers after an arcsinh, are already on one scale."""
+def _has_one_scale(request: Request, decisions: Decisions) -> bool:
+    """Whether the columns are on one scale already, as an embedding or markers after an arcsinh are."""
     return decisions.is_one_vector or bool(request.flags.get("arcsinh"))
 
 
 def finished(fit: Fit, request: Request, decisions: Decisions, data: UserTable) -> Fit:
-    """Merged, and with a threshold, if the flags say so."""
+    """Merge the fit's components and set its threshold for unusual rows, if the flags ask for these."""
     if request.merge:
         fit = merge(fit, data, decisions.arguments, request.n_groups)
     if request.flag_rate is None:
@@ -69,14 +72,16 @@ def finished(fit: Fit, request: Request, decisions: Decisions, data: UserTable) 
 
 
 def flags(fit: Fit, table: Arrow, arguments: Mapping[str, str]) -> dict[str, Arrow]:
-    """Each row's score and whether it is unusual, if the model has a threshold. A row with no
-    target has neither."""
+    """The columns "score" and "unusual", if the model has a threshold for unusual rows.
+
+    A row with no target has neither.
+    """
     if not fit.notes.flag:
         return {}
-    roles = {own.name: own.role for own in fit.definition.per_row}
+    roles = {argument.name: argument.role for argument in fit.definition.per_row}
     arguments = {
-        name: own
-        for name, own in arguments.items()
+        name: column
+        for name, column in arguments.items()
         if roles.get(name) not in (Role.WEIGHT, Role.LABEL)
     }
     is_known = np.ones(len(table), bool)
@@ -91,41 +96,50 @@ def flags(fit: Fit, table: Arrow, arguments: Mapping[str, str]) -> dict[str, Arr
         scores[is_known] = anomalies.comparable_scores(
             fit, new_rows(fit, table.filter(is_known), arguments)
         )
-    lacks = np.isnan(scores)
+    is_missing = np.isnan(scores)
     return {
-        "score": pa.array(scores.round(6), mask=lacks),
-        "unusual": pa.array(scores < fit.notes.flag[1], mask=lacks),
+        "score": pa.array(scores.round(6), mask=is_missing),
+        "unusual": pa.array(scores < fit.notes.flag[1], mask=is_missing),
     }
 
 
 def predictions(
-    fit: Fit, table: Arrow, arguments: Mapping[str, str], with_all: bool = False
+    fit: Fit, table: Arrow, arguments: Mapping[str, str], all_probabilities: bool = False
 ) -> dict[str, Arrow]:
-    """The columns that `--output` adds. Rows whose class is known keep it.
+    """Compute the columns that `--output` adds. Rows whose class is known keep it.
 
-    `with_all` adds the probability of every group.
+    `all_probabilities` adds the probability of every group.
     """
     arguments = {
         name: column
         for name, column in arguments.items()
-        if name not in (own.name for own in WEIGHTED)
+        if name not in (argument.name for argument in WEIGHTED)
     }
     if not (target := fit.definition.argument(Role.TARGET)):
-        return _hidden(fit, table, arguments, with_all)
-    found = (
-        _by_target(fit, table, arguments, target.name, with_all) if target.name in arguments else {}
+        return _latent_columns(fit, table, arguments, all_probabilities)
+    added = (
+        _latent_columns_given_target(fit, table, arguments, target.name, all_probabilities)
+        if target.name in arguments
+        else {}
     )
     if not len(table):
-        return found | {"prediction": np.zeros(0)}
+        return added | {"prediction": np.zeros(0)}
     rows = new_rows(fit, table, arguments, needs_target=False)
-    return found | {"prediction": prediction.answer_rows(fit, rows, prediction.predictions)}
+    return added | {"prediction": prediction.answer_rows(fit, rows, prediction.predictions)}
 
 
-def _hidden(
-    fit: Fit, table: Arrow, arguments: Mapping[str, str], with_all: bool
+def _latent_columns(
+    fit: Fit, table: Arrow, arguments: Mapping[str, str], all_probabilities: bool
 ) -> dict[str, Arrow]:
-    """Each row's group, and any hidden numbers. Distances to centres are not such."""
-    found = _groups(fit, table, arguments, with_all) if has(fit.model, HasGroups) else {}
+    """The columns of each row's group and latent scores, or else of its log-likelihood.
+
+    Distances to centres do not count as latent scores.
+    """
+    added = (
+        _group_columns(fit, table, arguments, all_probabilities)
+        if has(fit.model, HasGroups)
+        else {}
+    )
     if has(fit.model, Transforms) and not has(fit.model, HasDistances):
         names = fit.definition.transform_names(fit.layout)
         scores = (
@@ -133,8 +147,10 @@ def _hidden(
             if len(table)
             else np.zeros((0, len(names)))
         )
-        found |= {name: pa.array(_rounded(own)) for name, own in zip(names, scores.T, strict=True)}
-    return found or {
+        added |= {
+            name: pa.array(_rounded(values)) for name, values in zip(names, scores.T, strict=True)
+        }
+    return added or {
         "log_likelihood": prediction.answer_rows(
             fit, new_rows(fit, table, arguments), prediction.scores
         ).round(6)
@@ -142,51 +158,56 @@ def _hidden(
 
 
 def _rounded(values: Array) -> Array:
-    """To six decimals, unless the column's unit makes those too few."""
+    """Round to six decimals, unless the values are so small that six are too few."""
     return values.round(6) if np.abs(values).max(initial=0.0) > 0.01 else values
 
 
-def _groups(
-    fit: Fit, table: Arrow, arguments: Mapping[str, str], with_all: bool
+def _group_columns(
+    fit: Fit, table: Arrow, arguments: Mapping[str, str], all_probabilities: bool
 ) -> dict[str, Arrow]:
-    def chances(fit: Fit, batch: Batch) -> Array:
-        groups, q = prediction.groups(fit, batch), prediction.probabilities(fit, batch)
-        return np.column_stack([groups, q[np.arange(len(batch)), groups], *q.T[: len(names)]])
+    """The columns of each row's group and, if the model has a posterior, its probabilities."""
 
-    names = [*(fit.codes or range(fit.k)), "outlier"][: fit.n_groups * with_all]
+    def group_and_probabilities(fit: Fit, batch: Batch) -> Array:
+        groups, posterior = prediction.groups(fit, batch), prediction.probabilities(fit, batch)
+        return np.column_stack(
+            [groups, posterior[np.arange(len(batch)), groups], *posterior.T[: len(names)]]
+        )
+
+    names = [*(fit.codes or range(fit.k)), "outlier"][: fit.n_groups * all_probabilities]
     if not has(fit.model, HasPosterior):
         return {
-            "cluster": _named(
+            "cluster": _group_labels(
                 fit, prediction.answer_rows(fit, new_rows(fit, table, arguments), prediction.groups)
             )
         }
     # Every row of a chunk may lack a predictor.
-    found = (
-        prediction.answer_rows(fit, new_rows(fit, table, arguments), chances)
+    results = (
+        prediction.answer_rows(fit, new_rows(fit, table, arguments), group_and_probabilities)
         if len(table)
         else np.zeros((0, 2 + len(names)))
     )
     return {
-        "cluster": _named(fit, found[:, 0].astype(np.intp)),
-        "probability": pa.array(found[:, 1].round(6)),
+        "cluster": _group_labels(fit, results[:, 0].astype(np.intp)),
+        "probability": pa.array(results[:, 1].round(6)),
         **{
-            f"probability_{name}": pa.array(found[:, 2 + j].round(6))
+            f"probability_{name}": pa.array(results[:, 2 + j].round(6))
             for j, name in enumerate(names)
         },
     }
 
 
-def _by_target(
-    fit: Fit, table: Arrow, arguments: Mapping[str, str], target: str, with_all: bool
+def _latent_columns_given_target(
+    fit: Fit, table: Arrow, arguments: Mapping[str, str], target: str, all_probabilities: bool
 ) -> dict[str, Arrow]:
-    """A row with no target has no group."""
+    """The latent columns of a model with a target. A row with no target has no group."""
     has_target = table[arguments[target]].is_valid().to_numpy()
     positions = pa.array(has_target.cumsum() - 1, mask=~has_target)
-    found = _hidden(fit, table.filter(has_target), arguments, with_all)
-    return {name: column.take(positions) for name, column in found.items()}
+    added = _latent_columns(fit, table.filter(has_target), arguments, all_probabilities)
+    return {name: column.take(positions) for name, column in added.items()}
 
 
-def _named(fit: Fit, groups: Array) -> Arrow:
+def _group_labels(fit: Fit, groups: Array) -> Arrow:
+    """The labels that the user sees for these group numbers."""
     if fit.codes or not fit.classes:
         return pa.array(prediction.as_user_labels(fit, groups))
     return pa.array([*fit.names, "-1"]).take(groups % (fit.k + 1))

@@ -1,4 +1,4 @@
-"""The order of a chain's rows: by their dates, within each sequence."""
+"""Puts the rows of a series in the order of their dates, within each sequence."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -20,98 +20,111 @@ _ADVICE = "name the column that orders the rows with --time COLUMN, or keep the 
 
 @dataclass(frozen=True)
 class Series:
-    """The columns that `--sequence` and `--time` name."""
+    """How rows form sequences, from the columns that `--sequence` and `--time` name."""
 
     sequence: str | None = None
     time: str | None = None
-    are_steps: bool = True  # or else a person's rows, which have no order
+    are_steps: bool = True  # False for a person's rows, which have no order
 
     def whole(self, chunks: Iterator[Cells]) -> Iterator[Cells]:
-        """The same rows, in chunks that cut no sequence."""
-        left = None
+        """Move the boundaries between chunks so that none cuts a sequence."""
+        remainder = None
         for cells in chunks:
             if (name := self.sequence and find(self.sequence, cells.names)) is None:
                 yield cells
                 continue
-            cells = cells if left is None else stacked([left, cells])
+            cells = cells if remainder is None else stacked([remainder, cells])
             ids = cells.columns[cells.names.index(name)]
-            data = np.delete(np.arange(len(cells)), np.concatenate([cells.asides, cells.blanks]))
-            cut = max(0, pc.index(ids, ids[data[-1]]).as_py()) if len(data) else 0
-            left = cells.rows(cut, len(cells))
+            data_rows = np.delete(
+                np.arange(len(cells)), np.concatenate([cells.asides, cells.blanks])
+            )
+            cut = max(0, pc.index(ids, ids[data_rows[-1]]).as_py()) if len(data_rows) else 0
+            remainder = cells.rows(cut, len(cells))
             yield from [cells.rows(0, cut)] if cut else []
-        yield from [] if left is None else [left]
+        yield from [] if remainder is None else [remainder]
 
-    def arranged(self, reading: Reading) -> Reading:
-        """With the rows in the order of the steps."""
+    def arranged(self, parsed: Reading) -> Reading:
+        """Put the rows in time order within each sequence."""
         if not self.are_steps:
-            return reading
-        groups = np.zeros(len(reading.rows), np.intp)
-        if name := self.sequence and find(self.sequence, reading.meanings):
-            reading = _with_blank_steps(reading, name)
-            ids = reading.meanings[name].values
-            groups = pc.index_in(ids, pc.unique(ids)).to_numpy()
-        found = {
-            by: self._order(by, times, groups) for by, times in self._times(reading, name).items()
+            return parsed
+        sequences = np.zeros(len(parsed.rows), np.intp)
+        if name := self.sequence and find(self.sequence, parsed.meanings):
+            parsed = _with_blank_steps(parsed, name)
+            ids = parsed.meanings[name].values
+            sequences = pc.index_in(ids, pc.unique(ids)).to_numpy()
+        proposed = {
+            time_column: self._order(time_column, times, sequences)
+            for time_column, times in self._times(parsed, name).items()
         }
-        orders = {by: order for by, order in found.items() if order is not None}
+        orders = {
+            time_column: order for time_column, order in proposed.items() if order is not None
+        }
         if not orders:
-            return reading
-        by, order = next(iter(orders.items()))
+            return parsed
+        time_column, order = next(iter(orders.items()))
         if not all(np.array_equal(order, other) for other in orders.values()):
             raise ValueError(
                 f"the dates in {quoted(orders)} put the rows in different orders; {_ADVICE}"
             )
         if (np.diff(order) == 1).all():
-            return reading
-        note = f'The rows were put in the order of "{by}"; any output keeps the order of the file.'
-        return replace(reading.only(order), notes=(*reading.notes, note))
+            return parsed
+        note = f'The rows were put in the order of "{time_column}"; any output keeps the order of the file.'
+        return replace(parsed.only(order), notes=(*parsed.notes, note))
 
-    def _times(self, reading: Reading, sequence: str | None) -> dict[str, Times]:
-        meanings = reading.meanings
+    def _times(self, parsed: Reading, sequence: str | None) -> dict[str, Times]:
+        """The times of each column that may order the rows: that of `--time`, or else the dates."""
+        columns = parsed.meanings
         if self.time is None:
             names = [
                 name
-                for name, found in meanings.items()
-                if name != sequence and is_dated(name, found)
+                for name, column in columns.items()
+                if name != sequence and is_dated(name, column)
             ]
-        elif folded(self.time) == "none" and not find(self.time, meanings):
+        elif folded(self.time) == "none" and not find(self.time, columns):
             return {}
         else:
-            names = [resolve(self.time, meanings, "column", "--time")]
-            if not (meanings[names[0]].is_date or is_number(reading.table(names)[0])):
+            names = [resolve(self.time, columns, "column", "--time")]
+            if not (columns[names[0]].is_date or is_number(parsed.table(names)[0])):
                 raise ValueError(
                     f'column "{names[0]}" is neither dates nor numbers, which --time needs'
                 )
-        found = {name: times_of(meanings[name].values) for name in names}
-        days = {name: times for name, times in found.items() if times.has_days}
-        clocks = [times.readings for times in found.values() if not times.has_days]
+        times_by_column = {name: times_of(columns[name].values) for name in names}
+        days = {name: times for name, times in times_by_column.items() if times.has_days}
+        clocks = [times.readings for times in times_by_column.values() if not times.has_days]
         if len(days) == len(clocks) == 1 and clocks[0]:  # the time of day is in a column of its own
             return {
                 name: times._replace(readings=[t + clocks[0][0] for t in times.readings])
                 for name, times in days.items()
             }
-        return days or found
+        return days or times_by_column
 
-    def _order(self, name: str, times: Times, groups: Array) -> Array | None:
-        """None if the column says nothing of the order."""
+    def _order(self, name: str, times: Times, sequences: Array) -> Array | None:
+        """The permutation that sorts the rows by one column, or None if it says nothing of the order."""
         is_asked = self.time is not None
         if not times.has_days and not is_asked:  # a clock starts again at midnight
-            steady = [t for t in times.readings if not _directions(t, groups).all(axis=0).any()]
-            times = times._replace(readings=steady)
-            if not steady:
+            monotonic = [
+                t for t in times.readings if not _directions(t, sequences).all(axis=0).any()
+            ]
+            times = times._replace(readings=monotonic)
+            if not monotonic:
                 return None
         if not times.readings:
             raise ValueError(
                 f'column "{name}" has a cell that is no date, or dates in several spellings; '
                 f"mend it, or {_ADVICE}"
             )
-        directions = [_directions(t, groups) for t in times.readings]
+        directions = [_directions(t, sequences) for t in times.readings]
         if not directions[0].any():
             return None
-        # Of day and month, the reading under which the file is in order.
+        # If day and month are ambiguous, prefer the way under which the file is already in order.
         pairs = list(zip(times.readings, directions, strict=True))
-        pairs = [(t, moves) for t, moves in pairs if not moves.all(axis=0).any()] or pairs
-        orders = [_sorted(name, t, groups, moves[:, groups], is_asked) for t, moves in pairs]
+        pairs = [
+            (t, direction) for t, direction in pairs if not direction.all(axis=0).any()
+        ] or pairs
+        orders = [
+            _sort_order(name, t, sequences, direction[:, sequences], is_asked)
+            for t, direction in pairs
+        ]
         if not np.array_equal(orders[0], orders[-1]):
             raise ValueError(
                 f'column "{name}" may have the day or the month first; write it as 2024-02-01, or {_ADVICE}'
@@ -119,28 +132,33 @@ class Series:
         return orders[0]
 
 
-def _directions(times: Array, groups: Array) -> Array:
-    """(2, sequences): whether time ever goes forward from a row to the next, and whether ever back."""
-    rows = np.argsort(groups, kind="stable")
+def _directions(times: Array, sequences: Array) -> Array:
+    """Whether time ever goes forward, and ever back, between rows of each sequence: (2, sequences)."""
+    rows = np.argsort(sequences, kind="stable")
     rows = rows[~np.isnan(times[rows])]
-    steps = np.diff(times[rows]) * (np.diff(groups[rows]) == 0)
-    owners = groups[rows[1:]]
+    steps = np.diff(times[rows]) * (np.diff(sequences[rows]) == 0)
+    step_sequences = sequences[rows[1:]]
     return np.array(
         [
-            np.bincount(owners, moved, groups.max(initial=0) + 1) > 0
+            np.bincount(step_sequences, moved, sequences.max(initial=0) + 1) > 0
             for moved in (steps > 0, steps < 0)
         ]
     )
 
 
-def _sorted(name: str, times: Array, groups: Array, moves: Array, is_asked: bool) -> Array:
-    """A sequence that only goes back is turned round, so its ties and its empty dates keep their places."""
-    forward, back = moves
-    places = np.arange(len(times))
+def _sort_order(
+    name: str, times: Array, sequences: Array, directions: Array, is_asked: bool
+) -> Array:
+    """The permutation that sorts each sequence by time.
+
+    A sequence that only goes back is reversed, so its ties and its empty dates keep their places.
+    """
+    forward, back = directions
+    positions = np.arange(len(times))
     is_mixed = forward & back
-    keys = np.where(is_mixed, times, np.where(back, -places, places))
-    order = np.lexsort((keys, groups))
-    has_ties = ((np.diff(keys[order]) == 0) & (np.diff(groups[order]) == 0)).any()
+    keys = np.where(is_mixed, times, np.where(back, -positions, positions))
+    order = np.lexsort((keys, sequences))
+    has_ties = ((np.diff(keys[order]) == 0) & (np.diff(sequences[order]) == 0)).any()
     if np.isnan(keys).any() or (has_ties and not is_asked):
         cause = (
             "is empty in some rows"
@@ -151,17 +169,17 @@ def _sorted(name: str, times: Array, groups: Array, moves: Array, is_asked: bool
     return order
 
 
-def _with_blank_steps(reading: Reading, name: str) -> Reading:
-    """An empty row is a step of the sequence that has the rows on both sides of it."""
-    is_blank = np.isin(reading.rows, reading.cells.blanks)
+def _with_blank_steps(parsed: Reading, name: str) -> Reading:
+    """Keep each empty row within a sequence as a step of it, and drop those between sequences."""
+    is_blank = np.isin(parsed.rows, parsed.cells.blanks)
     if not is_blank.any():
-        return reading
-    ids = reading.meanings[name].values
+        return parsed
+    ids = parsed.meanings[name].values
     before, after = pc.fill_null_forward(ids), pc.fill_null_backward(ids)
     is_within = pc.equal(before, after).fill_null(False).to_numpy(zero_copy_only=False)
-    filled = reading.meanings[name]._replace(values=pc.if_else(pa.array(is_blank), before, ids))
+    filled = parsed.meanings[name]._replace(values=pc.if_else(pa.array(is_blank), before, ids))
     notes = [] if is_within[is_blank].all() else ["Empty rows between two sequences are left out."]
-    reading = replace(
-        reading, meanings=reading.meanings | {name: filled}, notes=(*reading.notes, *notes)
+    parsed = replace(
+        parsed, meanings=parsed.meanings | {name: filled}, notes=(*parsed.notes, *notes)
     )
-    return reading.only(np.flatnonzero(~is_blank | is_within))
+    return parsed.only(np.flatnonzero(~is_blank | is_within))

@@ -1,4 +1,4 @@
-"""`--output`: the input's rows, with new columns or filled cells."""
+"""Writes `--output`: the input's rows, with new columns or filled cells."""
 
 import contextlib
 import itertools
@@ -27,23 +27,23 @@ _FORMULA = r"^[\s\x00]*[=+@-]"
 _SIGNS_ALONE = r"^\s*[=+@-]*\s*$"
 
 
-def spread_out(reading: Reading, values: Arrow) -> Arrow:
-    """One value for each row of the file, with none for a row that is no data."""
-    positions = np.full(len(reading.cells), -1)
-    positions[reading.rows] = np.arange(len(reading.rows))
+def spread_out(parsed: Reading, values: Arrow) -> Arrow:
+    """Expand one value for each data row to one for each row of the file, with null for the others."""
+    positions = np.full(len(parsed.cells), -1)
+    positions[parsed.rows] = np.arange(len(parsed.rows))
     values = pa.array(values) if isinstance(values, np.ndarray) else values
     return values.take(pa.array(positions, mask=positions < 0))
 
 
 class Output:
-    """It is written chunk by chunk, to a file or to standard output."""
+    """Writes the output table chunk by chunk, to a file or to standard output."""
 
-    def __init__(self, path: Path | None, given: Input, messages: Messages) -> None:
+    def __init__(self, path: Path | None, source: Input, messages: Messages) -> None:
         self._path = path
         self._messages = messages
         self._stack = contextlib.ExitStack()
         is_typed = path is not None and path.suffix.lower() in (*PARQUET, ".xlsx")
-        self._types = given.types() if is_typed else None
+        self._types = source.types() if is_typed else None
         self._add: Callable[[Arrow], None] | None = None
 
     def __enter__(self) -> Self:
@@ -53,53 +53,60 @@ class Output:
         self._stack.__exit__(*failure)
 
     def write(
-        self, reading: Reading, added: Mapping[str, Arrow], fills: Mapping[str, Arrow] = {}
+        self, parsed: Reading, added: Mapping[str, Arrow], fills: Mapping[str, Arrow] = {}
     ) -> None:
-        """The values are spread out. `fills` are null where a cell stays."""
-        cells = reading.cells
+        """Write one chunk, with the columns `added` and with its empty cells filled from `fills`.
+
+        Both have a value for each row of the file, as from `spread_out`. A null fill keeps the cell.
+        """
+        cells = parsed.cells
         if self._add is None:
             self._add = self._stack.enter_context(table_writer(self._path, self._separator(cells)))
-        new = [self._free(name, cells) for name in added]
+        new_names = [self._unused_name(name, cells) for name in added]
         pairs = zip(cells.names, cells.columns, strict=True)
         if self._types is not None:
             columns = [
-                self._typed(reading, name, column, fills.get(name)) for name, column in pairs
+                self._typed_column(parsed, name, column, fills.get(name)) for name, column in pairs
             ]
-            table = pa.table([*columns, *added.values()], names=cells.names + new)
-            self._add(
-                table if len(reading.rows) == len(cells) else table.take(np.sort(reading.rows))
-            )
+            table = pa.table([*columns, *added.values()], names=cells.names + new_names)
+            self._add(table if len(parsed.rows) == len(cells) else table.take(np.sort(parsed.rows)))
             return
-        columns = [self._written(reading, name, column, fills.get(name)) for name, column in pairs]
-        columns += [self._as_text(_marked(reading, values)) for values in added.values()]
-        headings = self._as_text(pa.array(cells.headings or cells.names)).to_pylist()
-        self._add(pa.table(columns, names=headings + new))
+        columns = [
+            self._text_column(parsed, name, column, fills.get(name)) for name, column in pairs
+        ]
+        columns += [self._escaped(_with_decimal_mark(parsed, values)) for values in added.values()]
+        headings = self._escaped(pa.array(cells.headings or cells.names)).to_pylist()
+        self._add(pa.table(columns, names=headings + new_names))
 
-    def _typed(self, reading: Reading, name: str, cells: Arrow, fills: Arrow | None) -> Arrow:
-        """As it was read; but text keeps its spelling, and what a file declares, its type."""
+    def _typed_column(self, parsed: Reading, name: str, cells: Arrow, fills: Arrow | None) -> Arrow:
+        """An input column for Parquet or xlsx, with the values that were read.
+
+        Text keeps its spelling, and a column whose type the file declares keeps that type.
+        """
         assert self._types is not None
-        meaning, kind = reading.meanings[name], self._types[name]
-        values = spread_out(reading, meaning.values)
-        if is_text(cells) and pa.types.is_string(kind):
+        column, dtype = parsed.meanings[name], self._types[name]
+        values = spread_out(parsed, column.values)
+        if is_text(cells) and pa.types.is_string(dtype):
             values = pc.if_else(values.is_valid(), cells, None)
         if fills is not None:
-            is_widened = pa.types.is_null(kind) or (
-                pa.types.is_integer(kind) and pa.types.is_floating(fills.type)
+            is_widened = pa.types.is_null(dtype) or (
+                pa.types.is_integer(dtype) and pa.types.is_floating(fills.type)
             )
-            kind = fills.type if is_widened else kind
-            values = pc.coalesce(fills.cast(kind, safe=False), values.cast(kind, safe=False))
-        return meaning._replace(values=values.cast(kind)).typed
+            dtype = fills.type if is_widened else dtype
+            values = pc.coalesce(fills.cast(dtype, safe=False), values.cast(dtype, safe=False))
+        return column._replace(values=values.cast(dtype)).typed
 
-    def _written(self, reading: Reading, name: str, cells: Arrow, fills: Arrow | None) -> Arrow:
+    def _text_column(self, parsed: Reading, name: str, cells: Arrow, fills: Arrow | None) -> Arrow:
+        """An input column for a text file, with its cells as they were written."""
         cells = list_columns.as_text(cells) if list_columns.is_vector(cells.type) else cells
         if fills is not None and fills.null_count < len(fills):
-            cells = pc.coalesce(_marked(reading, fills), cells.cast(pa.string()))
-        return self._as_text(
-            cells, is_number(reading.meanings[name].values) and not len(reading.cells.asides)
+            cells = pc.coalesce(_with_decimal_mark(parsed, fills), cells.cast(pa.string()))
+        return self._escaped(
+            cells, is_number(parsed.meanings[name].values) and not len(parsed.cells.asides)
         )
 
-    def _as_text(self, column: Arrow, are_numbers: bool = False) -> Arrow:
-        """What a spreadsheet would run, or a terminal obey, stays text."""
+    def _escaped(self, column: Arrow, are_numbers: bool = False) -> Arrow:
+        """Escape text that a spreadsheet would run as a formula, or a terminal obey as a control code."""
         column = (
             column.cast(pa.string())
             if pa.types.is_dictionary(column.type) or pa.types.is_binary(column.type)
@@ -114,10 +121,12 @@ class Output:
                 if is_safe
                 else pa.array([cell and escape_controls(cell) for cell in column.to_pylist()])
             )
-        signed = pc.unique(column.filter(pc.match_substring_regex(column, _FORMULA)))
-        bare = pc.utf8_trim_whitespace(signed)
+        formula_like = pc.unique(column.filter(pc.match_substring_regex(column, _FORMULA)))
+        trimmed = pc.utf8_trim_whitespace(formula_like)
         is_harmless = (
-            matching(bare, _SIGNS_ALONE) | matching(bare, number(".")) | matching(bare, number(","))
+            matching(trimmed, _SIGNS_ALONE)
+            | matching(trimmed, number("."))
+            | matching(trimmed, number(","))
         )
         if is_harmless.all():
             return column
@@ -125,14 +134,15 @@ class Output:
             "Text that starts with =, +, - or @ gets a leading apostrophe, so that a spreadsheet does not "
             "run it. An .xlsx or .parquet output needs none."
         )
-        marked = pc.utf8_replace_slice(column, 0, 0, "'")
-        return pc.if_else(pc.is_in(column, signed.filter(~is_harmless)), marked, column)
+        escaped = pc.utf8_replace_slice(column, 0, 0, "'")
+        return pc.if_else(pc.is_in(column, formula_like.filter(~is_harmless)), escaped, column)
 
     @property
     def _is_terminal(self) -> bool:
         return self._path is None and sys.stdout.isatty()
 
-    def _free(self, name: str, cells: Cells) -> str:
+    def _unused_name(self, name: str, cells: Cells) -> str:
+        """A name for a new column that the table does not have yet."""
         taken = {name.casefold() for name in cells.names}
         if name not in taken:
             return name
@@ -148,11 +158,11 @@ class Output:
         return cells.separator if cells.separator in (";", "|") else ","
 
 
-def _marked(reading: Reading, values: Arrow) -> Arrow:
-    """Numbers as text, with the file's own decimal mark."""
+def _with_decimal_mark(parsed: Reading, values: Arrow) -> Arrow:
+    """Format values as text, with the file's decimal mark in the numbers."""
     text = values.cast(pa.string())
     return (
-        pc.replace_substring(text, ".", reading.decimal)
+        pc.replace_substring(text, ".", parsed.decimal)
         if pa.types.is_floating(values.type)
         else text
     )

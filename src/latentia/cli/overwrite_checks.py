@@ -1,4 +1,4 @@
-"""Whether a command may write where it is told to. It replaces only what the same flag could have written."""
+"""Checks that a command may write its outputs. It replaces only what the same flag could have written."""
 
 import contextlib
 import itertools
@@ -20,16 +20,16 @@ from latentia.data.files.paths import Source
 from latentia.data.files.spellings import MISSING
 from latentia.report.workbook import SHEETS
 
-_ADDED = re.compile(
+_ADDED_COLUMN = re.compile(
     r"(?:cluster|probability|prediction|log_likelihood|factor|score|unusual)(?:_-?\d+|_outlier)*"
 )
-_COMPARED = 1000  # rows
+_COMPARED_ROWS = 1000  # leading rows that `is_filled_copy` compares
 
 
 def check_outputs(
     outputs: Mapping[str, Path | None], inputs: Iterable[Source], *, force: bool
 ) -> None:
-    """Before any work: every path can be written, and none is an input or another output."""
+    """Check before any work that every path can be written, and is no input or other output."""
     taken = {Path(path): "an input" for path in inputs if path != "-"}
     for flag, path in outputs.items():
         if path is None:
@@ -48,16 +48,17 @@ def check_outputs(
             ):
                 raise ValueError(f"{flag} {path} would replace {use}; choose another path")
         check_writable(path)
-        if flag in _OWN and not force:
-            check_own(flag, path, _OWN[flag])
+        if flag in _RECOGNIZERS and not force:
+            check_own(flag, path, _RECOGNIZERS[flag])
         taken[path] = f"the file of {flag}"
 
 
-def check_own(flag: str, path: Path | None, is_own: Callable[[Path], bool]) -> None:
+def check_own(flag: str, path: Path | None, is_ours: Callable[[Path], bool]) -> None:
+    """Raise if `path` is a non-empty file that `is_ours` does not recognize as this command's output."""
     if path is None or not path.is_file() or not path.stat().st_size:
         return
     with contextlib.suppress(ValueError, OSError, KeyError, zipfile.BadZipFile):
-        if is_own(path):
+        if is_ours(path):
             return
     raise ValueError(
         f"{flag} {path} would replace a file that this command did not write; "
@@ -86,13 +87,13 @@ def _is_tables(path: Path) -> bool:
     return {"Estimates", "Notes"} <= set(names) <= set(SHEETS)
 
 
-_OWN = {"--tables": _is_tables, "--save": _is_model, "--report": _is_report}
+_RECOGNIZERS = {"--tables": _is_tables, "--save": _is_model, "--report": _is_report}
 
 
 def has_results(names: Sequence[str], path: Path) -> bool:
     """Whether a table ends in columns that a fit adds, unlike the input, which has `names`."""
     cells = next(read_chunks([path], Options(header=1)))
-    added = list(itertools.takewhile(_ADDED.fullmatch, reversed(cells.names)))
+    added = list(itertools.takewhile(_ADDED_COLUMN.fullmatch, reversed(cells.names)))
     is_result = any(not name.startswith(("probability", "score", "unusual")) for name in added)
     return is_result and cells.names != list(names) and not _has_more_sheets(path)
 
@@ -106,17 +107,17 @@ def _has_more_sheets(path: Path) -> bool:
         )
 
 
-def is_filled_copy(given: Reading, options: Options, path: Path) -> bool:
-    """Whether a table begins with the same numbers as the input, but for the empty cells of that."""
+def is_filled_copy(original: Reading, options: Options, path: Path) -> bool:
+    """Whether the table at `path` begins with the input's values, apart from the input's empty cells."""
     options = replace(options, sheet=None, encoding="utf-8", separator=None, decimal=None, header=1)
-    found = Interpreter(options)(next(read_chunks([path], options)))
-    if [name.lstrip("'") for name in found.meanings] != list(given.meanings) or _has_more_sheets(
-        path
-    ):
+    existing = Interpreter(options)(next(read_chunks([path], options)))
+    if [name.lstrip("'") for name in existing.meanings] != list(
+        original.meanings
+    ) or _has_more_sheets(path):
         return False
-    n = min(_COMPARED, len(found.rows), len(given.rows))
-    rows = given.rows.argsort()
-    for before, after in zip(given.meanings.values(), found.meanings.values(), strict=True):
+    n = min(_COMPARED_ROWS, len(existing.rows), len(original.rows))
+    rows = original.rows.argsort()
+    for before, after in zip(original.meanings.values(), existing.meanings.values(), strict=True):
         old = before.values.take(rows[:n])
         new = after.values[:n]
         if is_number(old) and is_number(new):

@@ -1,4 +1,4 @@
-"""What the user asked for, checked before any file is read."""
+"""Holds and parses what the user asked of `latentia fit`, and checks it before any file is read."""
 
 import contextlib
 import math
@@ -17,15 +17,17 @@ from latentia.fitting.column_families import INTERCEPT
 from latentia.fitting.definition import Definition
 from latentia.fitting.options import Role
 
-_MOST_SIZES = 1000
+_MAX_SIZES = 1000  # the longest range that -k may give
 
 
 @dataclass(frozen=True)
 class Request:
+    """The flags of `latentia fit`. Creating one checks that they suit the model and each other."""
+
     files: list[str]
     model: type[Definition]
     sizes: range | None = None
-    flags: Mapping[str, str | bool] = field(default_factory=dict)  # those that models declare
+    flags: Mapping[str, str | bool] = field(default_factory=dict)  # flags that models declare
     columns: list[str] = field(default_factory=list)
     ignore: list[str] = field(default_factory=list)
     families: list[str] = field(default_factory=list)
@@ -37,10 +39,10 @@ class Request:
     standard_errors: bool = False
     robust: bool = False
     diagnose: bool = False
-    outcomes: list[str] = field(default_factory=list)  # of a three-step analysis
-    class_covariates: list[str] = field(default_factory=list)  # the same
+    outcomes: list[str] = field(default_factory=list)  # from --three-step
+    class_covariates: list[str] = field(default_factory=list)  # from --three-step-covariates
     merge: bool = False
-    n_groups: int | None = None  # to merge into
+    n_groups: int | None = None  # how many groups to merge the components into
     flag_rate: float | None = None
     count: str = "rows"
     bootstrap: int = 0
@@ -58,8 +60,8 @@ class Request:
     scheduler: str | None = None
 
     def of_the_fit_alone(self) -> "Request":
-        """Without what only says where things run and where they are written."""
-        positions: dict[str, Any] = dict.fromkeys(
+        """A copy that identifies a checkpoint's job, without the flags on where it runs and its output."""
+        destinations: dict[str, Any] = dict.fromkeys(
             ["output", "tables", "save", "report", "checkpoint", "scheduler"]
         )
         return replace(
@@ -75,32 +77,33 @@ class Request:
             robust=False,
             diagnose=False,
             probabilities=False,
-            **positions,
+            **destinations,
         )
 
     @property
     def needs_errors(self) -> bool:
+        """Whether any flag asks for standard errors."""
         return self.standard_errors or self.robust or "cluster-by" in self.roles
 
     @property
     def sequence(self) -> str | None:
-        """The column of sequences, or of persons."""
+        """The column that names each row's sequence or person, or None."""
         declared = self.model.argument(Role.SEQUENCE) or self.model.argument(Role.GROUP)
         return declared and self.roles.get(declared.flag)
 
     @property
     def categories(self) -> tuple[str, ...]:
-        """The columns that `--family` may have declared as such."""
+        """The names of the columns that `--family` may have declared categorical."""
         pairs = (pair.rpartition("=") for pair in self.families)
         return tuple(
             name
-            for own, _, family in pairs
+            for columns, _, family in pairs
             if folded(family) == "categorical"
-            for name in possible_names(own)
+            for name in possible_names(columns)
         )
 
     def listed_columns(self, names: Collection[str]) -> dict[str, list[str]]:
-        """By option, for the flags that name columns."""
+        """The columns that the model's flags name, by the option that each flag sets."""
         return {
             flag.option: resolve_lists(
                 [str(self.flags[flag.name])], {*names, INTERCEPT}, f"--{flag.name}"
@@ -110,61 +113,67 @@ class Request:
         }
 
     def takes(self, option: str) -> bool:
-        return any(own.name == option for own in fields(self.model))
+        """Whether the model has an option of this name."""
+        return any(model_field.name == option for model_field in fields(self.model))
 
     @property
     def options(self) -> dict[str, object]:
-        """Those of the model that its own flags set."""
-        found: dict[str, object] = {}
+        """The options that the model's own flags set, with their parsed values."""
+        values: dict[str, object] = {}
         for flag in self.model.flags:
             if isinstance(word := self.flags.get(flag.name, flag.default), bool):
-                found[flag.option] = word
+                values[flag.option] = word
             elif word is not None and flag.choices:
-                found[flag.option] = flag.choices[
+                values[flag.option] = flag.choices[
                     resolve(word, flag.choices, flag.name, f"--{flag.name}")
                 ]
             elif word is not None:
                 try:
-                    found[flag.option] = flag.parse(word)
+                    values[flag.option] = flag.parse(word)
                 except ValueError as error:
                     raise typer.BadParameter(
                         escape_controls(error), param_hint=f"--{flag.name}"
                     ) from None
-        return found
+        return values
 
     def __post_init__(self) -> None:
         model = self.model
         if (target := model.argument(Role.TARGET)) and target.flag not in self.roles:
             problem = f"--model {model.command} needs a column to predict"
             raise typer.BadParameter(problem, param_hint=f"--{target.flag}")
-        taken = {*(flag.name for flag in model.flags), *(own.flag for own in model.per_row)}
-        asked = {name: name in taken for name in (*self.flags, *self.roles)}
-        asked |= {"compare": "labels" in taken} if "compare" in self.roles else {}
-        asked |= {"time": model.argument(Role.SEQUENCE) is not None} if self.time else {}
-        asked |= {"family": self.takes("families") or self.takes("family")} if self.families else {}
-        asked |= {"covariates": self.takes("covariates")} if self.covariates else {}
-        asked |= {"prior": self.takes("prior")} if self.prior != "auto" else {}
-        of_likelihood = {
+        model_flags = {
+            *(flag.name for flag in model.flags),
+            *(argument.flag for argument in model.per_row),
+        }
+        allowed = {name: name in model_flags for name in (*self.flags, *self.roles)}
+        allowed |= {"compare": "labels" in model_flags} if "compare" in self.roles else {}
+        allowed |= {"time": model.argument(Role.SEQUENCE) is not None} if self.time else {}
+        allowed |= (
+            {"family": self.takes("families") or self.takes("family")} if self.families else {}
+        )
+        allowed |= {"covariates": self.takes("covariates")} if self.covariates else {}
+        allowed |= {"prior": self.takes("prior")} if self.prior != "auto" else {}
+        need_likelihood = {
             "standard-errors": self.standard_errors,
             "robust": self.robust,
             "diagnose": self.diagnose,
         }
-        of_likelihood |= {
+        need_likelihood |= {
             "cluster-by": "cluster-by" in self.roles,
             "bootstrap": bool(self.bootstrap),
         }
-        asked |= {
-            flag: model.has_likelihood for flag, is_given in of_likelihood.items() if is_given
+        allowed |= {
+            flag: model.has_likelihood for flag, is_given in need_likelihood.items() if is_given
         }
-        of_classes = {"three-step": self.outcomes, "three-step-covariates": self.class_covariates}
-        has_classes = model.has_likelihood and "labels" in taken
-        asked |= {flag: has_classes for flag, given in of_classes.items() if given}
-        asked |= {"merge": has_classes} if self.merge else {}
-        asked |= {"describe-by": "labels" in taken} if "describe-by" in self.roles else {}
-        asked |= {"probabilities": has_classes} if self.probabilities else {}
+        need_classes = {"three-step": self.outcomes, "three-step-covariates": self.class_covariates}
+        has_classes = model.has_likelihood and "labels" in model_flags
+        allowed |= {flag: has_classes for flag, columns in need_classes.items() if columns}
+        allowed |= {"merge": has_classes} if self.merge else {}
+        allowed |= {"describe-by": "labels" in model_flags} if "describe-by" in self.roles else {}
+        allowed |= {"probabilities": has_classes} if self.probabilities else {}
         has_units = bool(model.argument(Role.SEQUENCE) or self.sequence)
-        asked |= {"count": has_units} if self.count != "rows" else {}
-        for flag in [flag for flag, is_taken in asked.items() if not is_taken]:
+        allowed |= {"count": has_units} if self.count != "rows" else {}
+        for flag in [flag for flag, is_allowed in allowed.items() if not is_allowed]:
             raise typer.BadParameter(
                 f"--model {model.command} does not take it", param_hint=f"--{flag}"
             )
@@ -192,13 +201,14 @@ class Request:
 
 
 def resolve(name: str, names: Collection[str], kind: str, flag: str) -> str:
-    if (found := find(name, names)) is None:
+    """The one of `names` that the user means, or a usage error for `flag` if there is none."""
+    if (match := find(name, names)) is None:
         raise typer.BadParameter(escape_controls(unknown(kind, name, names)), param_hint=flag)
-    return found
+    return match
 
 
 def resolve_lists(lists: Iterable[str], names: Collection[str], flag: str) -> list[str]:
-    """Each is names with commas between them, or one name that has a comma in it."""
+    """Resolve the column names in `lists`. Each item is comma-separated names, or one with a comma."""
     parts = (part for text in lists for part in ([text] if find(text, names) else text.split(",")))
     return list(
         dict.fromkeys(resolve(part, names, "column", flag) for part in parts if part.strip())
@@ -206,12 +216,12 @@ def resolve_lists(lists: Iterable[str], names: Collection[str], flag: str) -> li
 
 
 def possible_names(text: str) -> list[str]:
-    """The same, before the table's names are known."""
+    """Every column name that a comma-separated list may mean, before the table's names are known."""
     return [name for name in dict.fromkeys([text, *text.split(",")]) if name.strip()]
 
 
 def reading_options(flags: Mapping[str, Any]) -> Options:
-    """`--missing` is codes with commas between them, after any columns and "="."""
+    """Build `Options` from the reading flags. Each `--missing` has the form [COLUMNS=]CODE,CODE."""
     missing = [
         (name, code.strip())
         for columns, _, codes in (text.rpartition("=") for text in flags["missing"] or ())
@@ -222,18 +232,18 @@ def reading_options(flags: Mapping[str, Any]) -> Options:
 
 
 def check_missing(flags: Mapping[str, Any], names: Collection[str]) -> None:
+    """Raise a usage error if `--missing` names a column that the table lacks."""
     resolve_lists((text.rpartition("=")[0] for text in flags["missing"] or ()), names, "--missing")
 
 
 def parse_sizes(text: str | None) -> range | None:
+    """Parse `-k`, which is a size such as 3 or a range such as 1..9."""
     if text is None:
         return None
     match = re.fullmatch(r"\s*([0-9]{1,9})\s*(?:(?:\.\.|-|:)\s*([0-9]{1,9}))?\s*", text)
     sizes = range(int(match[1]), int(match[2] or match[1]) + 1) if match else range(0)
-    if not sizes or sizes[0] < 1 or len(sizes) > _MOST_SIZES:
-        problem = (
-            f'"{text}" is not a size such as 3, or a range of up to {_MOST_SIZES} such as 1..9'
-        )
+    if not sizes or sizes[0] < 1 or len(sizes) > _MAX_SIZES:
+        problem = f'"{text}" is not a size such as 3, or a range of up to {_MAX_SIZES} such as 1..9'
         raise typer.BadParameter(problem, param_hint="-k")
     return sizes
 

@@ -1,4 +1,4 @@
-"""`latentia predict`, `impute` and `show`: a saved model at work."""
+"""Runs the commands that use a saved model: `latentia predict`, `impute` and `show`."""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -39,63 +39,75 @@ from latentia.fitting.saving import load
 from latentia.report import columns
 from latentia.report.summary import Summary, sections
 
-_DIGITS = 3  # after the first of a column's spread, in a value that is filled in
+_EXTRA_DIGITS = (
+    3  # a filled value keeps this many digits after the first digit of its column's spread
+)
 
 
 class Job(NamedTuple):
+    """The arguments that `predict` and `impute` share."""
+
     saved: Path
     files: list[str]
     output: Path | None
     force: bool
     time: str | None
-    flags: Mapping[str, Any]  # on reading
+    flags: Mapping[str, Any]  # the flags that say how to read the files
 
 
 class _Chunk(NamedTuple):
+    """A chunk of the input, matched to the model's columns."""
+
     columns: list[Column]  # the model's; one stands for all the parts of a column of lists
-    whole: Reading
-    reading: Reading  # without the rows that lack a predictor
-    names: list[str]  # the file's, for the model's columns
-    table: Arrow  # those columns
-    per_row: dict[str, str]
+    all_rows: Reading
+    usable: Reading  # without the rows that lack a predictor
+    names: list[str]  # the file's names for the model's columns
+    table: Arrow  # those columns, under the model's names
+    per_row: dict[str, str]  # the column for each per-row argument
 
 
 def _open(job: Job) -> tuple[Fit, Input, Options]:
-    """The model's categories are read as written, and its codes for no answer hold again."""
+    """Load the model and open the input files.
+
+    The model's categorical columns are read as written, and its missing-value codes apply again.
+    """
     paths, options = expand(job.files), reading_options(job.flags)
     check_outputs({"--output": job.output}, [*expand([job.saved]), *paths], force=job.force)
     fit = load(job.saved, CATALOGUE)
-    series = None
+    ordering = None
     text = [
         name
         for name, levels in fit.layout.schema.columns
         if any(isinstance(v, str) for v in levels or ())
     ]
     if declared := fit.definition.argument(Role.SEQUENCE):
-        series = Series(fit.notes.roles.get(declared.flag), job.time or fit.notes.roles.get("time"))
-        text += filter(None, [series.sequence])
+        ordering = Series(
+            fit.notes.roles.get(declared.flag), job.time or fit.notes.roles.get("time")
+        )
+        text += filter(None, [ordering.sequence])
     elif job.time:
         raise typer.BadParameter(
             f"a {fit.definition.command} does not take it", param_hint="--time"
         )
     elif (declared := fit.definition.argument(Role.GROUP)) and declared.flag in fit.notes.roles:
-        series = Series(person := fit.notes.roles[declared.flag], are_steps=False)
+        ordering = Series(person := fit.notes.roles[declared.flag], are_steps=False)
         text.append(person)
     options = replace(options, text=tuple(text), missing=(*fit.notes.missing, *options.missing))
-    return fit, Input(paths, options, series), options
+    return fit, Input(paths, options, ordering), options
 
 
 def _chunks(fit: Fit, source: Input, job: Job, messages: Messages) -> Iterator[_Chunk]:
-    above = 0
+    """Yield the input's chunks, matched to the model, and print the notes and warnings on them."""
+    row_offset = 0
     notes = list[str]()
-    for whole in source.readings():
-        check_missing(job.flags, whole.meanings)
-        messages.row_number = (whole.rows + above + 1).item
-        chunk = _matched(fit, whole, whole, messages)
-        if (complete := whole.complete(_conditions(fit, chunk))) is not whole:
+    for all_rows in source.readings():
+        check_missing(job.flags, all_rows.meanings)
+        messages.row_number = (all_rows.rows + row_offset + 1).item
+        chunk = _match_columns(fit, all_rows, all_rows, messages)
+        if (complete := all_rows.complete(_conditions(fit, chunk))) is not all_rows:
             messages.warn("rows with an empty predictor get no result")
-            messages.row_number = (complete.rows + above + 1).item
-            chunk = _matched(fit, whole, complete, messages)
+            messages.row_number = (complete.rows + row_offset + 1).item
+            chunk = _match_columns(fit, all_rows, complete, messages)
         numeric = [
             name
             for name, column in zip(chunk.names, chunk.columns, strict=True)
@@ -105,108 +117,112 @@ def _chunks(fit: Fit, source: Input, job: Job, messages: Messages) -> Iterator[_
             changed := [name for name in source.files.changed() if name in numeric]
         ):
             raise ValueError(
-                f"{quoted(changed)} changes its decimal mark after row {above:,}; pass --decimal"
+                f"{quoted(changed)} changes its decimal mark after row {row_offset:,}; pass --decimal"
             )
-        for warning in filter(None, (whole.meanings[name].warning for name in numeric)):
+        for warning in filter(None, (all_rows.meanings[name].warning for name in numeric)):
             messages.warn(warning)
-        for note in whole.cells.notes:
+        for note in all_rows.cells.notes:
             messages.note(note)
         notes = [
-            *whole.notes,
-            *(note for name in chunk.names for note in whole.meanings[name].notes),
+            *all_rows.notes,
+            *(note for name in chunk.names for note in all_rows.meanings[name].notes),
         ]
         yield chunk
-        above += len(whole.cells)
+        row_offset += len(all_rows.cells)
     for note in notes:
         messages.note(note)
 
 
 def _conditions(fit: Fit, chunk: _Chunk) -> list[str]:
     """The file's columns that the model takes as given."""
-    given = [
-        own.name
-        for own in fit.definition.per_row
-        if own.role in (Role.GIVEN, Role.GROUP, Role.CENSORED)
+    given_arguments = [
+        argument.name
+        for argument in fit.definition.per_row
+        if argument.role in (Role.GIVEN, Role.GROUP, Role.CENSORED)
     ]
     families = dict(zip(fit.layout.schema.names, fit.layout.families, strict=True))
     names = [
         name
-        for name, own in zip(chunk.names, chunk.columns, strict=True)
-        if families.get(own.name) == PREDICTOR
+        for name, column in zip(chunk.names, chunk.columns, strict=True)
+        if families.get(column.name) == PREDICTOR
     ]
-    return names + [name for key, name in chunk.per_row.items() if key in given]
+    return names + [name for key, name in chunk.per_row.items() if key in given_arguments]
 
 
-def _matched(fit: Fit, whole: Reading, reading: Reading, messages: Messages) -> _Chunk:
-    lists = [name for name, own in reading.meanings.items() if is_vector(own.values.type)]
+def _match_columns(fit: Fit, all_rows: Reading, usable: Reading, messages: Messages) -> _Chunk:
+    """Find the model's columns and per-row arguments among the file's columns."""
+    lists = [name for name, column in usable.meanings.items() if is_vector(column.values.type)]
     stored = dict.fromkeys(
         Column(owner_of(name, lists), levels) for name, levels in fit.layout.schema.columns
     )
     schema = Schema(tuple(stored), fit.layout.schema.named)
     roles = fit.notes.roles
-    found = [find(name, reading.meanings) for name in schema.names]
-    has_names = schema.named and reading.cells.headings
-    if None in found and len(found) == len(reading.meanings) and not has_names:
-        found = list(reading.meanings)
-    if absent := [name for name, match in zip(schema.names, found, strict=True) if match is None]:
+    matches = [find(name, usable.meanings) for name in schema.names]
+    has_names = schema.named and usable.cells.headings
+    if None in matches and len(matches) == len(usable.meanings) and not has_names:
+        matches = list(usable.meanings)
+    if absent := [name for name, match in zip(schema.names, matches, strict=True) if match is None]:
         raise ValueError(f"the table lacks {quoted(absent)}, which the model needs")
-    names = list(filter(None, found))
+    names = list(filter(None, matches))
     text = [name for name, column in zip(names, schema.columns, strict=True) if column.levels]
     try:
-        cells = reading.table(names, text).columns
+        cells = usable.table(names, text).columns
     except CellError as error:  # only a fit can leave the column out
         raise CellError(
             error.column, error.row, error.problem.split(", or pass --ignore")[0]
         ) from None
     table = pa.table(
-        [_respelt(*pair, messages) for pair in zip(cells, schema.columns, strict=True)],
+        [_match_levels(*pair, messages) for pair in zip(cells, schema.columns, strict=True)],
         names=schema.names,
     )
     per_row: dict[str, str] = {}
     for key, role, flag, *_ in fit.definition.per_row:
         if flag not in roles or role in (Role.WEIGHT, Role.LABEL):
             continue
-        if name := find(roles[flag], reading.meanings):
+        if name := find(roles[flag], usable.meanings):
             table = table.append_column(
-                name, reading.table([name], [name] * (role in (Role.SEQUENCE, Role.GROUP)))[0]
+                name, usable.table([name], [name] * (role in (Role.SEQUENCE, Role.GROUP)))[0]
             )
             per_row[key] = name
         elif role is not Role.TARGET:
             messages.warn(
                 f'the table has no column "{roles[flag]}", which the fit used for --{flag}'
             )
-    return _Chunk([*schema.columns], whole, reading, names, table, per_row)
+    return _Chunk([*schema.columns], all_rows, usable, names, table, per_row)
 
 
-def _respelt(values: Arrow, column: Column, messages: Messages) -> Arrow:
-    """Levels as the model spells them. Spellings that the table itself keeps apart stay apart."""
+def _match_levels(values: Arrow, column: Column, messages: Messages) -> Arrow:
+    """Spell a column's levels as the model does. Spellings that the table keeps apart stay apart."""
     values = values.cast(pa.string()) if pa.types.is_dictionary(values.type) else values
     if column.levels is None or not (is_text(values) or pa.types.is_boolean(values.type)):
         return values
     keys = {level_key(level) for level in column.levels}
-    alike = dict[str, list[str]]()
+    keys_by_folded = dict[str, list[str]]()
     for key in keys:
-        alike.setdefault(folded(key), []).append(key)
-    found, times = pc.value_counts(values.drop_null()).flatten()
-    counts = dict(zip(map(str, found.to_pylist()), times.to_pylist(), strict=True))
-    usual, rivals = respellings(counts)
-    apart = {text for spellings in rivals for text in spellings}
+        keys_by_folded.setdefault(folded(key), []).append(key)
+    distinct, frequencies = pc.value_counts(values.drop_null()).flatten()
+    counts = dict(zip(map(str, distinct.to_pylist()), frequencies.to_pylist(), strict=True))
+    replacements, separate = respellings(counts)
+    apart = {text for spellings in separate for text in spellings}
 
-    def spelt(text: str) -> str | None:
-        for own in (text, text.removeprefix("'")):  # as --output keeps text from a spreadsheet
-            if own in keys:
-                return own
+    def to_level(text: str) -> str | None:
+        for spelling in (
+            text,
+            text.removeprefix("'"),
+        ):  # --output escapes formulas with an apostrophe
+            if spelling in keys:
+                return spelling
         if text.casefold() in MISSING:
             return None
-        options = [] if text in apart else alike.get(folded(text), [])
-        level = options[0] if len(options) == 1 else usual.get(text, text)
+        candidates = [] if text in apart else keys_by_folded.get(folded(text), [])
+        level = candidates[0] if len(candidates) == 1 else replacements.get(text, text)
         if level != text and is_text(values):
             messages.note(
                 f'Column "{column.name}" has {quoted([text])}, which is read as {quoted([level])}.'
             )
         return level
 
-    return pa.array(map(spelt, counts), pa.string()).take(pc.index_in(values, found))
+    return pa.array(map(to_level, counts), pa.string()).take(pc.index_in(values, distinct))
 
 
 def predict(job: Job, messages: Messages, probabilities: bool) -> None:
@@ -218,11 +234,14 @@ def predict(job: Job, messages: Messages, probabilities: bool) -> None:
     with Output(job.output, source, messages) as output:
         for i, chunk in enumerate(_chunks(fit, source, job, messages)):
             if not (i or job.force):
-                check_own("--output", job.output, partial(has_results, list(chunk.whole.meanings)))
-            found = models.predictions(fit, chunk.table, chunk.per_row, probabilities)
-            found |= models.flags(fit, chunk.table, chunk.per_row)
+                check_own(
+                    "--output", job.output, partial(has_results, list(chunk.all_rows.meanings))
+                )
+            added = models.predictions(fit, chunk.table, chunk.per_row, probabilities)
+            added |= models.flags(fit, chunk.table, chunk.per_row)
             output.write(
-                chunk.whole, {name: spread_out(chunk.reading, own) for name, own in found.items()}
+                chunk.all_rows,
+                {name: spread_out(chunk.usable, values) for name, values in added.items()},
             )
 
 
@@ -236,11 +255,11 @@ def impute(job: Job, messages: Messages) -> None:
         )
         raise ValueError(f"a {fit.definition.command} {what}; use predict")
     with Output(job.output, source, messages) as output:
-        for i, (_, whole, reading, names, table, per_row) in enumerate(
+        for i, (_, all_rows, usable, names, table, per_row) in enumerate(
             _chunks(fit, source, job, messages)
         ):
             if not (i or job.force):
-                check_own("--output", job.output, partial(is_filled_copy, whole, options))
+                check_own("--output", job.output, partial(is_filled_copy, all_rows, options))
             if len(names) < len(fit.layout.families):
                 raise ValueError("impute cannot fill a column of lists")
             filled = prediction.impute(fit, table, per_row)
@@ -248,12 +267,12 @@ def impute(job: Job, messages: Messages) -> None:
             for a, name in enumerate(names):
                 if table[a].null_count or source.files:  # a later chunk must get the same type
                     values = pc.if_else(table[a].is_null(), _rounded(fit, a, filled[a]), None)
-                    fills[name] = spread_out(reading, values)
-            output.write(whole, {}, fills)
+                    fills[name] = spread_out(usable, values)
+            output.write(all_rows, {}, fills)
 
 
 def _rounded(fit: Fit, a: int, values: Arrow) -> Arrow:
-    """A measurement gets four digits of its column's spread."""
+    """Round the filled values of column `a`. A measurement keeps four digits of its column's spread."""
     family = fit.layout.families[a]
     spread = fit.layout.profile.spread[a]
     if fit.layout.schema.columns[a].levels or not is_family(family):
@@ -261,7 +280,9 @@ def _rounded(fit: Fit, a: int, values: Arrow) -> Arrow:
     if family_of(family).is_discrete:
         return values.cast(pa.int64())
     values = values.cast(pa.float64())
-    rounded = pc.round(values, _DIGITS - math.floor(math.log10(spread))) if spread > 0 else values
+    rounded = (
+        pc.round(values, _EXTRA_DIGITS - math.floor(math.log10(spread))) if spread > 0 else values
+    )
     return pc.if_else(pc.equal(rounded, 0), values, rounded)  # 0 may be outside the family
 
 

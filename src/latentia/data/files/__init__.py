@@ -1,1 +1,1 @@
-"""Files as users save them, read as cells and then given a meaning."""
+"""Reading and writing table files. A file is read as raw cells, which are then converted to types."""

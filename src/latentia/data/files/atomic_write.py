@@ -1,4 +1,4 @@
-"""Files that are written whole or not at all."""
+"""Writes files and tables atomically: whole, or not at all."""
 
 import contextlib
 import csv
@@ -24,9 +24,12 @@ TABLE_ENDINGS = (".csv", ".tsv", ".txt", ".gz", ".xlsx", "", *PARQUET)
 
 @contextlib.contextmanager
 def replacing(path: Source) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path` only once it is complete. It is never more open than that."""
+    """Yield a temporary file that replaces `path` only once it is complete.
+
+    Its permissions are never wider than those of the file that it replaces.
+    """
     path = at_home(path)
-    if path.exists() and not path.is_file():  # a device or a pipe has no place to take
+    if path.exists() and not path.is_file():  # a device or a pipe cannot be replaced
         with open(path, "wb") as file:
             yield file
         return
@@ -38,7 +41,7 @@ def replacing(path: Source) -> Iterator[BinaryIO]:
             draft, "xb", opener=functools.partial(os.open, mode=0o600 if old else 0o666)
         ) as file:
             if old:
-                _give_permissions(draft, old)
+                _copy_permissions(draft, old)
             yield file
             file.flush()
             os.fsync(file.fileno())
@@ -50,18 +53,20 @@ def replacing(path: Source) -> Iterator[BinaryIO]:
             draft.unlink()
 
 
-def _give_permissions(draft: Path, like: os.stat_result) -> None:
-    mode = stat.S_IMODE(like.st_mode)
+def _copy_permissions(draft: Path, original: os.stat_result) -> None:
+    """Give the draft the owning group and the mode of the file that it replaces, where allowed."""
+    mode = stat.S_IMODE(original.st_mode)
     try:
-        if draft.stat().st_gid != like.st_gid:
-            os.chown(draft, -1, like.st_gid)
-    except PermissionError:  # so another group would get its rights
+        if draft.stat().st_gid != original.st_gid:
+            os.chown(draft, -1, original.st_gid)
+    except PermissionError:  # the group's rights would go to another group
         mode &= ~stat.S_IRWXG
-    with contextlib.suppress(PermissionError):  # a file system that has none
+    with contextlib.suppress(PermissionError):  # a file system without permissions
         draft.chmod(mode)
 
 
 def check_writable(path: Path) -> None:
+    """Raise a `ValueError` that says why, if a file cannot be written at this path."""
     folder = path.resolve().parent
     if path.is_dir():
         raise ValueError(f"cannot write {path}: it is a folder")
@@ -81,7 +86,10 @@ def check_writable(path: Path) -> None:
 
 @contextlib.contextmanager
 def table_writer(path: Path | None, separator: str) -> Iterator[Callable[[Any], None]]:
-    """Yields a function that adds rows, in the format of the path's ending or to standard output."""
+    """Yield a function that appends rows to a file, in the format of the path's ending.
+
+    If the path is None, the rows go to standard output.
+    """
     with contextlib.ExitStack() as stack:
         file: Any = sys.stdout.buffer if path is None else stack.enter_context(replacing(path))
         ending = path.suffix.lower() if path else ""
@@ -110,10 +118,10 @@ def table_writer(path: Path | None, separator: str) -> Iterator[Callable[[Any], 
 
 
 def write_text(table: Any, file: Any, separator: str, *, header: bool = True) -> None:
-    """Cells are quoted only where they must be."""
+    """Write a table as delimited text, quoting only the cells that need it."""
 
     def quoted_as_needed(rows: Any) -> bytes:
-        # The writer quotes only the line breaks that its own line ending has: so both, at first.
+        # The writer quotes only the line breaks in its line ending, so write CRLF and then trim it.
         lines: list[str] = []
         csv.writer(SimpleNamespace(write=lines.append), delimiter=separator).writerows(rows)
         return "".join(line[:-2] + "\n" for line in lines).encode()

@@ -1,7 +1,7 @@
 """A file's cells as they were written, and the options for reading them.
 
-Text of Arrow's type `string` is only how a value was written, and its meaning is still to be
-found. Text that a format declares as such has the type `large_string`, and stays text.
+A column of Arrow's type `string` is raw text, whose type is still to be inferred. A column that
+its format declares as text has the type `large_string`, and stays text.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
@@ -14,30 +14,30 @@ import pyarrow.compute as pc
 from latentia.data.messages import check_choice
 from latentia.data.types import Array, Arrow
 
-MAX_COLUMNS = 20_000  # about one for each human gene; more is a table on its side
+MAX_COLUMNS = 20_000  # about one for each human gene; a table with more is likely transposed
 BLANKS = " \t\u00a0\x1a"  # the last is how DOS ends a file
-EXACT = 2**53  # whole numbers up to this are floats too
+EXACT = 2**53  # a float holds every whole number up to this exactly
 
 Code = str | float
 Missing = Code | Iterable[Code] | Mapping[str, Code | Iterable[Code]] | None
 
 
 class NoRows(ValueError):
-    """A file with no table in it, which may be one part of a table that has rows."""
+    """Raised for a file with no rows, which is harmless if other files of the table have some."""
 
 
 @dataclass(frozen=True)
 class Options:
-    """Each settles something that is otherwise worked out from the file."""
+    """The user's options for reading a file. Each overrides what would otherwise be detected."""
 
     sheet: str | int | None = None
     encoding: str = "utf-8"
     separator: str | None = None
     decimal: str | None = None
-    header: int | None = None  # the line of the names, from 1; 0 for none
-    missing: tuple[tuple[str, str], ...] = ()  # a column, or "" for all; and a code for no answer
+    header: int | None = None  # the header's line, from 1; 0 for none
+    missing: tuple[tuple[str, str], ...] = ()  # pairs: a column ("" for all), a missing-value code
     text: tuple[str, ...] = ()  # columns that are taken as written
-    categories: tuple[str, ...] = ()  # the same, but plain whole numbers stay numbers
+    categories: tuple[str, ...] = ()  # like `text`, but plain whole numbers stay numbers
 
     def __post_init__(self) -> None:
         if self.decimal is not None:
@@ -47,7 +47,7 @@ class Options:
 
 
 def missing_codes(missing: Missing) -> tuple[tuple[str, str], ...]:
-    """The user's `missing=`, as `Options` holds it."""
+    """Convert the user's `missing=` to the (column, code) pairs that `Options` holds."""
     by_column = (
         missing if isinstance(missing, Mapping) else {"": () if missing is None else missing}
     )
@@ -62,12 +62,12 @@ def missing_codes(missing: Missing) -> tuple[tuple[str, str], ...]:
 
 @dataclass(frozen=True)
 class Cells:
-    """Columns as Arrow arrays: text, unless the format has types of its own."""
+    """A table's raw cells, as one Arrow array a column: text, unless the format has types."""
 
     headings: list[str] | None  # as written; None if the file has no header
     columns: list[Arrow]
     separator: str | None = None
-    notes: list[str] = field(default_factory=list)  # what was decided that a user should hear of
+    notes: list[str] = field(default_factory=list)  # decisions that the user should be told of
     asides: Array = field(default_factory=lambda: np.arange(0))  # rows that are not data
     blanks: Array = field(default_factory=lambda: np.arange(0))  # empty rows between rows of data
     numbers: dict[int, Arrow] = field(default_factory=dict)  # a workbook's numeric cells, by column
@@ -78,10 +78,10 @@ class Cells:
         """The headings, trimmed and made distinct. A column without one is x0, x1 and so on."""
         names: dict[str, None] = {}
         for i, heading in enumerate(self.headings or [""] * len(self.columns)):
-            name = first = " ".join(heading.split()).strip('"') or f"x{i}"
+            name = base = " ".join(heading.split()).strip('"') or f"x{i}"
             copy = 1
             while name in names:
-                name = f"{first} ({(copy := copy + 1)})"
+                name = f"{base} ({(copy := copy + 1)})"
             names[name] = None
         return list(names)
 
@@ -89,6 +89,7 @@ class Cells:
         return len(self.columns[0]) if self.columns else 0
 
     def of(self, columns: Sequence[int]) -> "Cells":
+        """Select these columns, by position."""
         return replace(
             self,
             headings=self.headings and [self.headings[a] for a in columns],
@@ -97,7 +98,7 @@ class Cells:
         )
 
     def rows(self, start: int, stop: int) -> "Cells":
-        """The notes go with the first rows."""
+        """Slice the rows from `start` to `stop`. Only a slice from row 0 keeps the notes."""
 
         def within(rows: Array) -> Array:
             return np.asarray(rows[(start <= rows) & (rows < stop)] - start)
@@ -112,23 +113,25 @@ class Cells:
         )
 
 
-def stacked(parts: Sequence[Cells]) -> Cells:
-    """The rows of several parts, as they were written. A workbook's numbers are text in them."""
-    if len(parts) == 1:
-        return parts[0]
-    placed = list(zip(np.cumsum([0, *map(len, parts)]), parts, strict=False))
+def stacked(chunks: Sequence[Cells]) -> Cells:
+    """Concatenate the rows of several chunks. A workbook's numbers are kept only as text."""
+    if len(chunks) == 1:
+        return chunks[0]
+    with_offsets = list(zip(np.cumsum([0, *map(len, chunks)]), chunks, strict=False))
     return replace(
-        parts[0],
-        columns=[joined(pieces) for pieces in zip(*(part.columns for part in parts), strict=True)],
-        notes=list(dict.fromkeys(note for part in parts for note in part.notes)),
-        asides=np.concatenate([above + part.asides for above, part in placed]),
-        blanks=np.concatenate([above + part.blanks for above, part in placed]),
+        chunks[0],
+        columns=[
+            joined(pieces) for pieces in zip(*(chunk.columns for chunk in chunks), strict=True)
+        ],
+        notes=list(dict.fromkeys(note for chunk in chunks for note in chunk.notes)),
+        asides=np.concatenate([offset + chunk.asides for offset, chunk in with_offsets]),
+        blanks=np.concatenate([offset + chunk.blanks for offset, chunk in with_offsets]),
         numbers={},
     )
 
 
 def joined(pieces: Sequence[Arrow]) -> Arrow:
-    """One column from several. If their types differ, it is numbers if it can be, or else text."""
+    """Concatenate pieces of a column. If their types differ, it is numbers if it can be, else text."""
     filled = [piece for piece in pieces if piece.null_count < len(piece)] or pieces[:1]
     kinds = {piece.type for piece in filled}
     if len(kinds) == 1:
@@ -142,8 +145,8 @@ def joined(pieces: Sequence[Arrow]) -> Arrow:
 
 
 def _fits_a_float(column: Arrow) -> bool:
-    ends = pc.min_max(column).as_py().values()
-    return bool(pa.types.is_floating(column.type) or max(map(abs, ends)) <= EXACT)
+    extremes = pc.min_max(column).as_py().values()
+    return bool(pa.types.is_floating(column.type) or max(map(abs, extremes)) <= EXACT)
 
 
 def is_text(column: Arrow) -> bool:

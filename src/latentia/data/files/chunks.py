@@ -1,4 +1,4 @@
-"""Files as cells, one chunk of rows at a time."""
+"""Reads files as raw cells, one chunk of rows at a time."""
 
 import codecs
 import gzip
@@ -20,22 +20,22 @@ from latentia.data.files.paths import Source, kind_of
 from latentia.data.files.separator import LONGEST_ROW
 from latentia.data.types import Arrow
 
-CELLS = 2**21  # in a chunk of Parquet or of an array
-BYTES = 2**24  # in a chunk of text
+CELLS = 2**21  # cells in a chunk of Parquet or of an array
+BYTES = 2**24  # bytes in a chunk of text
 
 
 def read_chunks(paths: Sequence[Source], options: Options) -> Iterator[Cells]:
-    """The same rows and columns as `read_parts` gives, in pieces of a bounded size."""
+    """Yield the rows and columns that `formats.read_parts` does, in chunks of a bounded size."""
     return formats.read_parts(paths, options, _chunks)
 
 
 def _chunks(path: Source, options: Options) -> Iterator[Cells]:
-    readers = {"parquet": _parquet, "array": _array, "whole": formats.read_whole}
-    yield from readers.get(kind_of(path), _text)(path, options)
+    readers = {"parquet": _parquet_chunks, "array": _array_chunks, "whole": formats.read_whole}
+    yield from readers.get(kind_of(path), _text_chunks)(path, options)
 
 
 def unpacked_size(path: Source, enough: int) -> int:
-    """The bytes that a file's cells take. Past `enough`, it is an estimate."""
+    """The size of a file's cells in bytes, once uncompressed. Past `enough`, it is an estimate."""
     size = os.path.getsize(path)
     kind = kind_of(path)
     if kind == "gzip":
@@ -50,28 +50,31 @@ def unpacked_size(path: Source, enough: int) -> int:
 
         with formats.naming(path), pyarrow.parquet.ParquetFile(path) as file:
             check_width(len(file.schema_arrow))
-            return int(file.metadata.num_rows * _bytes_a_row(file))
+            return int(file.metadata.num_rows * _bytes_per_row(file))
     return size
 
 
-def _bytes_a_row(file: Arrow) -> float:
-    """Eight for a cell, and the length of the first rows' text, which its metadata does not give."""
+def _bytes_per_row(file: Arrow) -> float:
+    """Estimate the bytes in a row of a Parquet file: eight for a cell, plus its text.
+
+    The text is measured on the first rows, since the metadata does not give its length.
+    """
     text = [field.name for field in file.schema_arrow if not pa.types.is_primitive(field.type)]
     head = next(file.iter_batches(100, columns=text), None) if text else None
     return 8 * len(file.schema_arrow) + (float(head.nbytes) / len(head) if head else 0)
 
 
-def _parquet(path: Source, options: Options) -> Iterator[Cells]:
+def _parquet_chunks(path: Source, options: Options) -> Iterator[Cells]:
     import pyarrow.parquet
 
     with pyarrow.parquet.ParquetFile(path, buffer_size=2**20, pre_buffer=False) as file:
         check_width(len(file.schema_arrow))
-        for batch in file.iter_batches(max(1, int(8 * CELLS / max(1, _bytes_a_row(file))))):
+        for batch in file.iter_batches(max(1, int(8 * CELLS / max(1, _bytes_per_row(file))))):
             yield typed_formats.arrow_cells(batch)
 
 
-def _array(path: Source, options: Options) -> Iterator[Cells]:
-    """The file is mapped anew for each chunk, so that its pages do not stay in the process."""
+def _array_chunks(path: Source, options: Options) -> Iterator[Cells]:
+    """Yield the chunks of a `.npy` file, mapping it anew for each so that its pages are released."""
     shape = np.load(path, mmap_mode="r").shape or (1,)
     step = max(1, CELLS // max(1, math.prod(shape[1:])))
     for first in range(0, shape[0], step):
@@ -80,25 +83,25 @@ def _array(path: Source, options: Options) -> Iterator[Cells]:
         )
 
 
-def _text(path: Source, options: Options) -> Iterator[Cells]:
+def _text_chunks(path: Source, options: Options) -> Iterator[Cells]:
     blocks = _blocks(path, options.encoding)
     block, is_last = next(blocks)
     cells = read_delimited(as_utf8(block, "utf-8"), options)
-    inside = inside_margins(cells)
+    kept_columns = inside_margins(cells)
     width = len(cells.columns)
     line = 0
-    above = 0
+    row_offset = 0
     while True:
-        for a in set(range(width)) - set(inside):
+        for a in set(range(width)) - set(kept_columns):
             if not pc.all(is_blank(cells.columns[a]), min_count=0).as_py():
                 raise ValueError(
                     f"column {a + 1} has no name, and cells only after line {line}; name it"
                 )
-        yield with_asides(cells.of(inside), above, is_last=is_last)
+        yield with_asides(cells.of(kept_columns), row_offset, is_last=is_last)
         if is_last:
             return
         line = line + block.count(b"\n")
-        above = above + len(cells)
+        row_offset = row_offset + len(cells)
         block, is_last = next(blocks)
         columns, notes = read_rows(
             as_utf8(block, "utf-8", line), 0, str(cells.separator), width, line
@@ -107,11 +110,14 @@ def _text(path: Source, options: Options) -> Iterator[Cells]:
 
 
 def _blocks(path: Source, encoding: str) -> Iterator[tuple[bytes, bool]]:
-    """Whole rows of UTF-8, and whether they are the last. The last block is never the shortest."""
+    """Yield blocks of whole rows as UTF-8, each with whether it is the last.
+
+    A short remainder joins the block before it, so the last block is never tiny.
+    """
     with pa.input_stream(os.fspath(path), "gzip" if kind_of(path) == "gzip" else None) as raw:
         as_utf8(b"", encoding)  # an unknown encoding gets its usual error
-        is_plain = codecs.lookup(encoding).name == "utf-8"
-        stream = raw if is_plain else pa.transcoding_input_stream(raw, encoding, "utf-8")
+        is_utf8 = codecs.lookup(encoding).name == "utf-8"
+        stream = raw if is_utf8 else pa.transcoding_input_stream(raw, encoding, "utf-8")
         block = stream.read(BYTES)
         while len(more := stream.read(BYTES // 4)) == BYTES // 4:
             if cut := _last_row_end(block):
@@ -123,12 +129,15 @@ def _blocks(path: Source, encoding: str) -> Iterator[tuple[bytes, bool]]:
 
 
 def _last_row_end(block: bytes) -> int:
-    """After the last line break outside quotes. If a stray quote hides them all, after the last."""
-    mark = b"\n" if b"\n" in block else b"\r"
-    end = last = block.rfind(mark) + 1
+    """The offset after the last line break outside quotes.
+
+    If a stray quote hides every line break, it is the offset after the last of them.
+    """
+    line_break = b"\n" if b"\n" in block else b"\r"
+    end = last = block.rfind(line_break) + 1
     quotes = block.count(b'"', 0, end)
     while quotes % 2 and end > last - LONGEST_ROW and end:
-        before = block.rfind(mark, 0, block.rfind(b'"', 0, end)) + 1
+        before = block.rfind(line_break, 0, block.rfind(b'"', 0, end)) + 1
         quotes = quotes - block.count(b'"', before, end)
         end = before
     return end if end and not quotes % 2 else last

@@ -1,4 +1,4 @@
-"""A column's values, from its cells and the verdict on them."""
+"""Converts a column's cells to values, by the rule that type inference chose."""
 
 import contextlib
 from collections.abc import Collection, Sequence
@@ -27,19 +27,19 @@ from latentia.data.types import Arrow
 
 
 class Meaning(NamedTuple):
-    """`values` is the typed column, or the trimmed text if there is a `fault`."""
+    """A column after conversion. `values` is typed, or is the trimmed text if there is a `fault`."""
 
     values: Arrow
     is_date: bool = False
     fault: CellError | None = None  # why a column of numbers cannot be used as one
     notes: tuple[str, ...] = ()
-    why_text: str | None = None  # although it has many numbers
-    warning: str | None = None
-    order: tuple[str, ...] = ()  # of the levels, if the file declares one
+    why_text: str | None = None  # why it is read as text although it has many numbers
+    warning: str | None = None  # about numbers that may be missing-value codes
+    order: tuple[str, ...] = ()  # the order of the levels, if the file declares one
 
     @property
     def typed(self) -> Arrow:
-        """The values, with their order if they have one."""
+        """The values, as ordered categories if the file declares an order of the levels."""
         if not self.order:
             return self.values
         levels = pa.array(self.order)
@@ -48,51 +48,61 @@ class Meaning(NamedTuple):
         return pa.chunked_array(chunks, pa.dictionary(pa.int32(), pa.string(), ordered=True))
 
 
-def meaning_of_all(parts: Sequence[Meaning]) -> Meaning:
-    """Of a column's chunks. The last has the notes on all of them."""
-    above = np.cumsum([0, *(len(part.values) for part in parts)])
-    faults = (
-        CellError(fault.column, int(first) + fault.row, fault.problem)
-        for first, part in zip(above, parts, strict=False)
-        if (fault := part.fault)
+def meaning_of_all(chunks: Sequence[Meaning]) -> Meaning:
+    """Concatenate the chunks of a converted column. The last chunk's notes cover all of them."""
+    offsets = np.cumsum([0, *(len(chunk.values) for chunk in chunks)])
+    errors = (
+        CellError(error.column, int(offset) + error.row, error.problem)
+        for offset, chunk in zip(offsets, chunks, strict=False)
+        if (error := chunk.fault)
     )
-    is_ordered = all(part.order or part.values.null_count == len(part.values) for part in parts)
-    return parts[-1]._replace(
-        values=joined([part.values for part in parts]),
-        is_date=any(part.is_date for part in parts),
-        fault=next(faults, None),
-        order=tuple(dict.fromkeys(level for part in parts for level in part.order if is_ordered)),
+    is_ordered = all(
+        chunk.order or chunk.values.null_count == len(chunk.values) for chunk in chunks
+    )
+    return chunks[-1]._replace(
+        values=joined([chunk.values for chunk in chunks]),
+        is_date=any(chunk.is_date for chunk in chunks),
+        fault=next(errors, None),
+        order=tuple(
+            dict.fromkeys(level for chunk in chunks for level in chunk.order if is_ordered)
+        ),
     )
 
 
-def convert(name: str, column: Arrow, found: Survey, rule: Rule, codes: Collection[str]) -> Meaning:
+def convert(
+    name: str, column: Arrow, summary: Survey, rule: Rule, codes: Collection[str]
+) -> Meaning:
+    """Convert one chunk of a column by `rule`. `codes` are the user's missing-value codes."""
     if rule.kind is Kind.EMPTY:
         return Meaning(pa.nulls(len(column)))
     if rule.kind is not Kind.NUMBERS:
-        text = _text(column, found.written if found.numbers is None else None, rule, codes)
+        text = _to_text(column, summary.written if summary.numbers is None else None, rule, codes)
         if rule.kind is Kind.DATES:  # only ISO dates are safe to convert
             kinds = (pa.date32(), pa.timestamp("us"), pa.timestamp("us", "UTC"))
             return Meaning(_first_cast(text, kinds), is_date=True)
         return Meaning(_first_cast(text, [pa.bool_()]) if rule.kind is Kind.TRUTHS else text)
-    if found.written is None:
-        if rule.mark == "." or not found.evidence.counts["marked"]:
-            return Meaning(without_nan(found.numbers))
-        found = survey(column, codes, None, quick=False)
-    assert found.written is not None
-    if fault := _fault(name, found.written, rule.mark):
-        return Meaning(_text(column, None, Rule(Kind.TEXT), codes), fault=fault)
-    values = found.written.spread(_numbers(found.written, rule.mark or "."))
-    if found.numbers is None:
+    if summary.written is None:
+        if rule.mark == "." or not summary.evidence.counts["marked"]:
+            return Meaning(without_nan(summary.numbers))
+        summary = survey(column, codes, None, quick=False)
+    assert summary.written is not None
+    if error := _bad_cell_error(name, summary.written, rule.mark):
+        return Meaning(_to_text(column, None, Rule(Kind.TEXT), codes), fault=error)
+    values = summary.written.spread(_to_numbers(summary.written, rule.mark or "."))
+    if summary.numbers is None:
         return Meaning(values)
-    values = pc.coalesce(found.numbers, values.cast(pa.float64()))
+    values = pc.coalesce(summary.numbers, values.cast(pa.float64()))
     is_exact = (pc.max(pc.abs(values)).as_py() or 0) <= EXACT
     return Meaning(_first_cast(values, [pa.int64()] * is_exact))
 
 
-def _text(column: Arrow, written: Written | None, rule: Rule, codes: Collection[str]) -> Arrow:
+def _to_text(
+    column: Arrow, distinct_cells: Written | None, rule: Rule, codes: Collection[str]
+) -> Arrow:
+    """The column as trimmed text, with null for missing cells and with rare spellings replaced."""
     cells, indices = (
-        written[:2]
-        if written
+        distinct_cells[:2]
+        if distinct_cells
         else distinct(column if is_text(column) else column.cast(pa.string()), codes)
     )
     if rule.kind is not Kind.AS_WRITTEN:
@@ -106,6 +116,7 @@ def _text(column: Arrow, written: Written | None, rule: Rule, codes: Collection[
 
 
 def _first_cast(column: Arrow, kinds: Sequence[Arrow]) -> Arrow:
+    """Cast the column to the first of these types that takes it, or else return it as it is."""
     for kind in kinds:
         with contextlib.suppress(pa.ArrowInvalid):
             column[:9].cast(kind)  # a cast is slow to fail
@@ -113,31 +124,39 @@ def _first_cast(column: Arrow, kinds: Sequence[Arrow]) -> Arrow:
     return column
 
 
-def _fault(name: str, written: Written, mark: str | None) -> CellError | None:
-    def at(flags: Arrow, problem: str) -> CellError:
-        row = written.first_row(flags)
+def _bad_cell_error(name: str, distinct_cells: Written, mark: str | None) -> CellError | None:
+    """The error for a cell that is not a number with this decimal mark, or None if there is none."""
+
+    def error_at(flags: Arrow, problem: str) -> CellError:
+        row = distinct_cells.first_row(flags)
         return CellError(
-            name, row, f"{quoted([written.cells[written.indices[row].as_py()]])} {problem}"
+            name,
+            row,
+            f"{quoted([distinct_cells.cells[distinct_cells.indices[row].as_py()]])} {problem}",
         )
 
-    is_number = written.fits["."] | written.fits[","]
-    is_present = flags_of(written.cells.is_valid()) & ~among(written.cells, MISSING_NUMBER)
+    is_number = distinct_cells.fits["."] | distinct_cells.fits[","]
+    is_present = flags_of(distinct_cells.cells.is_valid()) & ~among(
+        distinct_cells.cells, MISSING_NUMBER
+    )
     if (wrong := is_present & ~is_number).any():
         flags = f'--ignore "{name}" or --family "{name}=categorical"'
-        return at(wrong, f"is not a number; mend or empty the cell, or pass {flags}")
-    if mark is None and (marked := is_number & matching(written.bare, "[.,]")).any():
-        return at(marked, "may have decimals or thousands; pass --decimal . or --decimal ,")
-    if (wrong := is_number & ~written.fits[mark or "."]).any():
-        return at(wrong, f'is not a number with the decimal mark "{mark}"; check it and --decimal')
+        return error_at(wrong, f"is not a number; mend or empty the cell, or pass {flags}")
+    if mark is None and (marked := is_number & matching(distinct_cells.bare, "[.,]")).any():
+        return error_at(marked, "may have decimals or thousands; pass --decimal . or --decimal ,")
+    if (wrong := is_number & ~distinct_cells.fits[mark or "."]).any():
+        return error_at(
+            wrong, f'is not a number with the decimal mark "{mark}"; check it and --decimal'
+        )
     return None
 
 
-def _numbers(written: Written, mark: str) -> Arrow:
-    """Integers if all are written so, and otherwise floats."""
-    cells = pc.if_else(written.fits[mark], written.bare, None)
-    noise = f"[{',' if mark == '.' else '.'}{spellings.GAPS}{spellings.SIGNS}+]"
-    if matching(cells, noise).any():
-        cells = pc.replace_substring_regex(cells, noise, "")
+def _to_numbers(distinct_cells: Written, mark: str) -> Arrow:
+    """Parse the distinct cells as integers if all are written so, and otherwise as floats."""
+    cells = pc.if_else(distinct_cells.fits[mark], distinct_cells.bare, None)
+    decoration = f"[{',' if mark == '.' else '.'}{spellings.GAPS}{spellings.SIGNS}+]"
+    if matching(cells, decoration).any():
+        cells = pc.replace_substring_regex(cells, decoration, "")
     cells = pc.replace_substring(pc.replace_substring(cells, mark, "."), "\u2212", "-")
     if pc.any(pc.or_(pc.ends_with(cells, ")"), pc.ends_with(cells, "-"))).as_py():
         cells = pc.replace_substring_regex(cells, r"^\((.*)\)$|^(.*)-$", r"-\1\2")

@@ -1,4 +1,4 @@
-"""Text tables: find the header, and let PyArrow parse."""
+"""Reads delimited text such as CSV: finds the separator and the header, and lets PyArrow parse."""
 
 import csv
 import io
@@ -37,7 +37,7 @@ _HEAD_SIZE = 1 << 19  # bytes, after which a few lines are enough to go by
 
 
 def as_utf8(content: bytes, encoding: str, skipped: int = 0) -> bytes:
-    """The text as PyArrow takes it. `skipped` lines come before it."""
+    """Re-encode text as the UTF-8 that PyArrow takes. `skipped` counts the file's earlier lines."""
     hint = "name its encoding with --encoding, such as cp1252 or utf-16"
     if encoding == "utf-8" and content.isascii():  # spares two copies
         return content
@@ -51,6 +51,7 @@ def as_utf8(content: bytes, encoding: str, skipped: int = 0) -> bytes:
 
 
 def read_delimited(text: bytes, options: Options) -> Cells:
+    """Read UTF-8 text as cells, detecting the separator and the header unless the options give them."""
     lines = _first_lines(text, options.header or 0)
     separator = chosen_separator(options.separator) if options.separator else find_separator(lines)
     rows, ends = split_rows(lines, separator)
@@ -65,19 +66,19 @@ def read_delimited(text: bytes, options: Options) -> Cells:
     notes = list[str]()
     if start.header is not None:
         headings, notes = headings_of(rows, start)
-        headings = _one_a_column(headings, rows[start.data :], width, ends[start.header])
+        headings = _match_headings_to_width(headings, rows[start.data :], width, ends[start.header])
     skipped = ends[start.data - 1] if start.data else 0
     offset = len("".join(lines[:skipped]).encode())
-    columns, more = read_rows(
+    columns, row_notes = read_rows(
         text, offset, separator, len(headings) if headings else width, skipped
     )
-    return Cells(headings, columns, separator, notes + more)
+    return Cells(headings, columns, separator, notes + row_notes)
 
 
 def read_rows(
     text: bytes, offset: int, separator: str, width: int, skipped: int
 ) -> tuple[list[Arrow], list[str]]:
-    """The columns of UTF-8 text from an offset, which is after `skipped` lines; and notes on them."""
+    """Parse UTF-8 text from the byte `offset`, which follows `skipped` lines, into columns and notes."""
     body = memoryview(text)[offset:]
     if separator == " ":
         body = memoryview(single_spaced(str(body, "utf-8")).encode())
@@ -87,10 +88,10 @@ def read_rows(
     notes = list[str]()
     if columns is None or _has_open_quote(columns[-1][-1:].to_pylist(), body):
         with long_cells():
-            evened, notes = _evened(str(body, "utf-8"), separator, width, skipped)
-        if (columns := _parse(memoryview(evened.encode()), separator, width)) is None:
+            padded, notes = _pad_rows(str(body, "utf-8"), separator, width, skipped)
+        if (columns := _parse(memoryview(padded.encode()), separator, width)) is None:
             raise ValueError("it cannot be read as a table; pass --separator or --header")
-    if text.find(b'"', offset) >= 0 and (cell := _swallowing(columns, separator)):
+    if text.find(b'"', offset) >= 0 and (cell := _cell_with_stray_quote(columns, separator)):
         first = cell.splitlines()[0]
         line = skipped + 1 + text.count(b"\n", offset, text.find(f'"{first}'.encode(), offset))
         raise ValueError(
@@ -100,8 +101,8 @@ def read_rows(
     return columns, notes
 
 
-def _swallowing(columns: list[Arrow], separator: str) -> str | None:
-    """A quoted cell whose lines are rows of the table."""
+def _cell_with_stray_quote(columns: list[Arrow], separator: str) -> str | None:
+    """Find a quoted cell whose lines look like rows of the table, which shows a stray quote."""
     width = len(columns)
     cells = list[str]()
     for column in columns:
@@ -116,10 +117,15 @@ def _swallowing(columns: list[Arrow], separator: str) -> str | None:
         rows = [row for row in middle if row != [""]]
         if max(len(first), len(last)) > width or any(len(row) != width for row in rows):
             continue
-        ends = [[""] * (width - len(first) + 1) + first[1:], last[:-1]]
-        found = [row[a] for row in rows + ends for a in numeric if a < len(row) and row[a].strip()]
-        if found and (rows or len(first) + len(last) == width + 1):
-            if sum(is_number(value.strip()) for value in found) > len(found) / 2:
+        end_rows = [[""] * (width - len(first) + 1) + first[1:], last[:-1]]
+        expected_numbers = [
+            row[a] for row in rows + end_rows for a in numeric if a < len(row) and row[a].strip()
+        ]
+        if expected_numbers and (rows or len(first) + len(last) == width + 1):
+            if (
+                sum(is_number(value.strip()) for value in expected_numbers)
+                > len(expected_numbers) / 2
+            ):
                 return cell
         elif len(rows) * (width - 1) > 2 or (
             separator == "\t" and len(first) + len(last) == width + 1 > 2
@@ -129,6 +135,7 @@ def _swallowing(columns: list[Arrow], separator: str) -> str | None:
 
 
 def _first_lines(text: bytes, header: int) -> list[str]:
+    """The first lines of the text, from which the separator and the header are detected."""
     lines: list[str] = []
     for match in _LINE.finditer(text):
         line = match.group()
@@ -145,14 +152,16 @@ def _first_lines(text: bytes, header: int) -> list[str]:
 
 
 def _is_short_header(rows: Rows, start: Start, separator: str) -> bool:
-    """Several words right above the data are its names, even if they are too few for its cells."""
+    """Whether the row above the data holds column names, even if it has too few cells for the data."""
     above = rows[start.data - 1] if start.header is None and start.data else []
     are_words = all(cell and " " not in cell and not is_number(cell) for cell in above)
     return separator != " " and len(above) > 1 and are_words and not REMARK.match(above[0])
 
 
-def _one_a_column(headings: list[str], rows: Rows, width: int, line: int) -> list[str]:
-    """R leaves out the heading of its row names, and some programs end only the header, or only the
+def _match_headings_to_width(headings: list[str], rows: Rows, width: int, line: int) -> list[str]:
+    """Pad or trim the headings so that each column has one.
+
+    R leaves out the heading of its row names, and some programs end only the header, or only the
     rows, with a separator.
     """
     headings = [headings[0].removeprefix("# "), *headings[1:]] if headings else []
@@ -164,10 +173,10 @@ def _one_a_column(headings: list[str], rows: Rows, width: int, line: int) -> lis
         return headings
     if not any(is_filled(row[len(headings) :]) for row in body):
         return headings + [""] * (width - len(headings))
-    firsts = [row[0] for row in body]
-    if len(headings) == width - 1 and len(set(firsts)) == len(firsts):
-        counts = [str(i) for i in range(1, len(firsts) + 1)]
-        if firsts == counts or not any(map(is_number, firsts)):
+    first_cells = [row[0] for row in body]
+    if len(headings) == width - 1 and len(set(first_cells)) == len(first_cells):
+        row_numbers = [str(i) for i in range(1, len(first_cells) + 1)]
+        if first_cells == row_numbers or not any(map(is_number, first_cells)):
             return ["", *headings]
     raise ValueError(
         f"the header on line {line} has {len(headings)} cells, but most rows have {width}; "
@@ -176,7 +185,7 @@ def _one_a_column(headings: list[str], rows: Rows, width: int, line: int) -> lis
 
 
 def _parse(body: memoryview, separator: str, width: int) -> list[Arrow] | None:
-    """The columns as text, or None if the rows are not all as wide."""
+    """Parse the rows into columns of text, or return None if a row does not have `width` cells."""
     names = [str(a) for a in range(width)]
     try:
         table = pyarrow.csv.read_csv(
@@ -194,18 +203,23 @@ def _parse(body: memoryview, separator: str, width: int) -> list[Arrow] | None:
     return list(table.columns)
 
 
-def _has_open_quote(last: list[str], body: memoryview) -> bool:
-    """A quote that is never closed takes the rest of the file into the last cell."""
-    return any("\n" in cell for cell in last) and not bytes(body[-99:]).rstrip().endswith(b'"')
+def _has_open_quote(last_cells: list[str], body: memoryview) -> bool:
+    """Whether a quote is never closed, and so has taken the rest of the file into the last cell."""
+    return any("\n" in cell for cell in last_cells) and not bytes(body[-99:]).rstrip().endswith(
+        b'"'
+    )
 
 
-def _evened(text: str, separator: str, width: int, skipped: int) -> tuple[str, list[str]]:
-    """The rows, each with `width` cells, and a note if some were short. This is the slow way."""
+def _pad_rows(text: str, separator: str, width: int, skipped: int) -> tuple[str, list[str]]:
+    """Rewrite the text so that every row has `width` cells, with a note if some were short.
+
+    This is the slow path, for text that PyArrow cannot parse as it is.
+    """
     # The extra line is a row of its own, unless a quote is still open.
     source = io.StringIO(text + "\n\n", newline="")
-    evened = io.StringIO()
+    padded = io.StringIO()
     reader = csv.reader(source, delimiter=separator, skipinitialspace=separator != " ")
-    writer = csv.writer(evened, delimiter=separator)
+    writer = csv.writer(padded, delimiter=separator)
     short = []
     line = skipped + 1
     row: list[str] = []
@@ -233,6 +247,6 @@ def _evened(text: str, separator: str, width: int, skipped: int) -> tuple[str, l
     if row:
         raise ValueError(f"a quote on line {start} is never closed; close or remove it")
     if not short:
-        return evened.getvalue(), []
+        return padded.getvalue(), []
     note = f"Short rows: {len(short):,}, the first on line {short[0]}. Their ends count as empty."
-    return evened.getvalue(), [note]
+    return padded.getvalue(), [note]

@@ -1,4 +1,4 @@
-"""Flow cytometry's standard files, through FlowIO."""
+"""Reads flow cytometry standard (FCS) files, through FlowIO."""
 
 import io
 import struct
@@ -10,7 +10,7 @@ from latentia.data.files.cells import Cells, check_width
 
 
 def read_fcs(content: bytes) -> Cells:
-    """A channel is named for its marker, or else its detector. Its values are on the linear scale."""
+    """Read the events on the linear scale. A channel is named for its marker, or else its detector."""
     try:
         import flowio
     except ImportError:
@@ -18,10 +18,10 @@ def read_fcs(content: bytes) -> Cells:
             'FCS files need the extra latentia[fcs]; in its folder, run pip install ".[fcs]"'
         ) from None
     try:
-        about = flowio.FlowData(io.BytesIO(content), only_text=True)
-        check_width(about.channel_count)
-        if about.event_count * about.channel_count > len(content):
-            raise ValueError(f"its header promises {about.event_count:,} events")
+        metadata = flowio.FlowData(io.BytesIO(content), only_text=True)
+        check_width(metadata.channel_count)
+        if metadata.event_count * metadata.channel_count > len(content):
+            raise ValueError(f"its header promises {metadata.event_count:,} events")
         events = (file := flowio.FlowData(io.BytesIO(content))).as_array()
     except (
         flowio.exceptions.FlowIOException,

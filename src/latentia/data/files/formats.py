@@ -1,4 +1,4 @@
-"""From paths to cells, by each file's format."""
+"""Reads files as raw cells, choosing the reader by each file's format."""
 
 import contextlib
 import sys
@@ -20,7 +20,7 @@ Reader = Callable[[Source, Options], Iterable[Cells]]
 
 
 def read_whole(path: Source, options: Options) -> Iterator[Cells]:
-    """ "-" is standard input."""
+    """Read one whole file, and yield its cells. The path "-" is standard input."""
     if (ending := Path(path).suffix.lower()) in REFUSED:
         raise ValueError(f"{ending} files are not read; save it as CSV, xlsx or Parquet")
     content = sys.stdin.buffer.read() if path == "-" else Path(path).read_bytes()
@@ -51,39 +51,40 @@ def read_whole(path: Source, options: Options) -> Iterator[Cells]:
 def read_parts(
     paths: Sequence[Source], options: Options, reader: Reader = read_whole
 ) -> Iterator[Cells]:
-    """The rows of all the files, in the first one's order of columns."""
+    """Yield the cells of all the files, with the columns in the first file's order."""
     if not paths:
         raise ValueError("no file was given")
     first: tuple[Source, Cells] | None = None
-    complaint = f"{_name(paths[0])}: it has no rows"
+    no_rows_message = f"{_name(paths[0])}: it has no rows"
     for path in paths:
         try:
-            for cells in _named(path, reader(path, options)):
+            for cells in _checked_chunks(path, reader(path, options)):
                 first = first or (
                     path,
                     replace(cells, columns=[pa.nulls(0)] * len(cells.columns), numbers={}),
                 )
                 yield _aligned(cells, path, *first) if len(paths) > 1 else cells
         except NoRows as error:
-            complaint = f"{_name(path)}: {error}"
+            no_rows_message = f"{_name(path)}: {error}"
     if first is None:
-        raise ValueError(complaint)
+        raise ValueError(no_rows_message)
 
 
 def _name(path: Source) -> str:
     return "standard input" if path == "-" else str(path)
 
 
-def _named(path: Source, parts: Iterable[Cells]) -> Iterator[Cells]:
+def _checked_chunks(path: Source, chunks: Iterable[Cells]) -> Iterator[Cells]:
+    """Yield a file's non-empty chunks, with its folders' columns added and its name in any error."""
     with naming(path):
-        for cells in filter(len, parts):
+        for cells in filter(len, chunks):
             check_width(len(cells.columns))
-            yield _with_keys(cells, path) if isinstance(path, Part) else cells
+            yield _with_folder_columns(cells, path) if isinstance(path, Part) else cells
 
 
 @contextlib.contextmanager
 def naming(path: Source) -> Iterator[None]:
-    """Whatever is wrong with a file, the error says which file."""
+    """Put the file's name in front of any error that reading it raises."""
     try:
         yield
     except (FileNotFoundError, IsADirectoryError, PermissionError, NoRows):
@@ -92,24 +93,25 @@ def naming(path: Source) -> Iterator[None]:
         raise ValueError(f"{_name(path)}: {error}") from None
 
 
-def _with_keys(cells: Cells, part: Part) -> Cells:
-    keys = {key: value for key, value in part.keys if key not in cells.names}
+def _with_folder_columns(cells: Cells, file: Part) -> Cells:
+    """Add a constant column for each `key=value` folder above the file."""
+    keys = {key: value for key, value in file.keys if key not in cells.names}
     columns = [*cells.columns, *(pa.repeat(value, len(cells)) for value in keys.values())]
     return replace(cells, headings=[*(cells.headings or cells.names), *keys], columns=columns)
 
 
-def _aligned(part: Cells, path: Source, first_path: Source, first: Cells) -> Cells:
-    """One of several files, with the first one's columns."""
-    wanted, found = first.names, part.names
-    if set(wanted) != set(found):
-        wanted, found = ([name.casefold() for name in names] for names in (wanted, found))
-    if part.headings is None and len(found) == len(wanted):  # a later piece of a split file
-        found = wanted
-    if odd := sorted(set(found) ^ set(wanted)):
+def _aligned(cells: Cells, path: Source, first_path: Source, first: Cells) -> Cells:
+    """Give the cells of one of several files the first file's columns, in the same order."""
+    wanted, actual = first.names, cells.names
+    if set(wanted) != set(actual):
+        wanted, actual = ([name.casefold() for name in names] for names in (wanted, actual))
+    if cells.headings is None and len(actual) == len(wanted):  # a later piece of a split file
+        actual = wanted
+    if unshared := sorted(set(actual) ^ set(wanted)):
         raise ValueError(
-            f"{first_path} and {path} do not have the same columns: only one has {quoted(odd)}"
+            f"{first_path} and {path} do not have the same columns: only one has {quoted(unshared)}"
         )
-    position = {name: a for a, name in enumerate(found)}
-    part = part if found == wanted else part.of([position[name] for name in wanted])
-    notes = [f"{path}: {note}" for note in part.notes]
-    return replace(part, headings=first.headings, separator=first.separator, notes=notes)
+    position = {name: a for a, name in enumerate(actual)}
+    cells = cells if actual == wanted else cells.of([position[name] for name in wanted])
+    notes = [f"{path}: {note}" for note in cells.notes]
+    return replace(cells, headings=first.headings, separator=first.separator, notes=notes)

@@ -1,4 +1,4 @@
-"""Where a table starts: its header, under any title."""
+"""Finds where a table starts: its header, which may stand under a title, and its first row of data."""
 
 import itertools
 import re
@@ -9,66 +9,72 @@ from typing import NamedTuple
 from latentia.data.files.spellings import MISSING_NUMBER, REMARK, UNIT, is_number
 
 HEAD = 200  # rows that are looked at for the header
-COLUMNS = 50  # the first ones, which are enough to tell a row's kind
+COLUMNS = 50  # leading columns that are looked at, which are enough to tell a row's kind
 _YEAR = re.compile(r"(?:19|20)[0-9][0-9]")
 Row = Sequence[str]
 
 
 class Start(NamedTuple):
-    header: int | None  # positions among the rows
+    """The positions among the rows of the header (None if there is none) and of the row after it."""
+
+    header: int | None
     data: int
 
 
 def find_start(rows: Sequence[Row]) -> Start:
-    """The header is the fullest row above the first numbers. What comes before it is a title."""
+    """Find the header, which is the fullest row above the first numbers. Rows before it are a title."""
     width = min(COLUMNS, max(map(len, rows)))
     rows = [[cell.strip() for cell in row[:width]] + [""] * (width - len(row)) for row in rows]
-    used_rows = [i for i, row in enumerate(rows) if any(row)]
-    if not used_rows:
+    nonempty_rows = [i for i, row in enumerate(rows) if any(row)]
+    if not nonempty_rows:
         return Start(None, 0)
-    body = [rows[i] for i in used_rows[len(used_rows) // 3 :]]
-    used = [a for a in range(width) if any(row[a] for row in body)]
+    body = [rows[i] for i in nonempty_rows[len(nonempty_rows) // 3 :]]
+    used_columns = [a for a in range(width) if any(row[a] for row in body)]
     numeric = numeric_columns(body)
     # One cell over two columns is a title, unless it is the name beside an unnamed index.
     wide = [
         i
-        for i in used_rows
-        if filled(rows[i]) > len(used) / 2 or (len(used) == 2 and not rows[i][used[0]])
-    ] or used_rows
+        for i in nonempty_rows
+        if filled(rows[i]) > len(used_columns) / 2
+        or (len(used_columns) == 2 and not rows[i][used_columns[0]])
+    ] or nonempty_rows
     if not numeric:
         fullest = max(filled(rows[i]) for i in wide)
         first = next(i for i in wide if filled(rows[i]) > 0.7 * fullest)
-        if _recurs(rows, first):
+        if _repeats_below(rows, first):
             return Start(None, first)
-        has_more = first + 2 < len(rows) and not _recurs(rows, first + 1)
-        return _spanning(rows, first, first + 1 + has_more, used)
-    data = [i for i in used_rows if _is_data(rows[i], numeric)] or used_rows[-1:]
+        has_more = first + 2 < len(rows) and not _repeats_below(rows, first + 1)
+        return _start_with_stacked_header(rows, first, first + 1 + has_more, used_columns)
+    data = [i for i in nonempty_rows if _is_data(rows[i], numeric)] or nonempty_rows[-1:]
     first = next((i for i in data if not is_remark(rows[i], body)), data[0])
     if _numbers_name_columns(rows[first], rows[first + 1 :], numeric):
         return Start(first, first + 1)
     above = [i for i in wide if i < first]
-    named = [i for i in above if present(rows[i], numeric)]
-    if not named:  # what stands right above the numbers is rows that lack them
+    candidates = [i for i in above if present(rows[i], numeric)]
+    if not candidates:  # the rows right above are data rows whose numbers are missing
         while first - 1 in above:
             first -= 1
         return Start(None, first)
 
-    def merit(i: int) -> tuple[int, ...]:
+    def header_rank(i: int) -> tuple[int, ...]:
+        """Rank a row as the header: the largest tuple wins."""
         cells = present(rows[i], numeric)
         return (
-            len({cell for cell in rows[i][used[0] + 1 :] if cell}),
+            len({cell for cell in rows[i][used_columns[0] + 1 :] if cell}),
             -sum(map(is_number, cells)),
             not all(map(UNIT.fullmatch, cells)),
             not REMARK.match(rows[i][0]),
             sum(not any(row) for row in rows[:i]),  # an empty row ends a title
-            -i if len(used) > 2 else i,  # only in a narrow table is a title as full as the names
+            -i
+            if len(used_columns) > 2
+            else i,  # only in a narrow table is a title as full as the names
         )
 
-    return _spanning(rows, max(named, key=merit), first, used)
+    return _start_with_stacked_header(rows, max(candidates, key=header_rank), first, used_columns)
 
 
 def given_start(ends: Sequence[int], line: int) -> Start:
-    """From the user's line of the header. `ends` are the lines on which the rows end."""
+    """The start for the header line that the user gave. `ends` are the lines on which the rows end."""
     if line > ends[-1]:
         raise ValueError(f"the header cannot be line {line}: there are only {ends[-1]} lines")
     row = next(i for i, end in enumerate(ends) if end >= line)
@@ -76,32 +82,35 @@ def given_start(ends: Sequence[int], line: int) -> Start:
 
 
 def filled(row: Row) -> int:
+    """The number of non-empty cells in a row."""
     return sum(map(bool, row))
 
 
 def present(row: Row, columns: Sequence[int]) -> list[str]:
+    """The row's cells in these columns, without the missing ones."""
     return [row[a] for a in columns if row[a].casefold() not in MISSING_NUMBER]
 
 
 def numeric_columns(rows: Sequence[Row]) -> list[int]:
+    """The positions of the columns in which most non-missing cells are numbers."""
     columns = (present(column, range(len(rows))) for column in zip(*rows, strict=True))
     return [a for a, cells in enumerate(columns) if sum(map(is_number, cells)) > len(cells) / 2]
 
 
 def _is_data(row: Row, numeric: list[int]) -> bool:
-    """It has numbers where they belong. A cell such as "38oo" is a typo, and not a name."""
+    """Whether a row has numbers in the numeric columns. A cell such as "38oo" is a typo, not a name."""
     cells = present(row, numeric)
     return any(map(is_number, cells)) and all(c[0].isdigit() or is_number(c) for c in cells)
 
 
 def is_remark(row: Row, body: Sequence[Row]) -> bool:
-    """It starts with "#" or "Source:" or the like, as the table's own rows do not."""
+    """Whether a row starts with "#", "Source:" or the like, while most rows of the table do not."""
     marked = sum(bool(REMARK.match(other[0])) for other in body)
     return bool(REMARK.match(row[0])) and marked <= len(body) / 2
 
 
 def _numbers_name_columns(first: Row, rest: Sequence[Row], numeric: list[int]) -> bool:
-    """Years, or 0, 1, 2: rising whole numbers, over columns that hold nothing like them."""
+    """Whether a row of numbers is a header: years or 0, 1, 2, rising over columns unlike them."""
     numeric = [a for a in numeric if a or first[a]]
     if len(numeric) < 2 or not rest or not all(first[a].isdecimal() for a in numeric):
         return False
@@ -112,54 +121,60 @@ def _numbers_name_columns(first: Row, rest: Sequence[Row], numeric: list[int]) -
         return min(steps) > 0 and years < len(numeric) * len(rest) / 4
     if len(steps) > 1 or min(steps) < 1 or (len(numeric) < 3 and first[numeric[0]] != "0"):
         return False
-    alike = sum(
+    n_similar = sum(
         any(cell.isdecimal() and len(cell) == len(first[a]) for cell in cells)
         for a, cells in zip(numeric, below, strict=True)
     )
-    return alike < len(numeric) / 2
+    return n_similar < len(numeric) / 2
 
 
-def _recurs(rows: Sequence[Row], i: int) -> bool:
-    """Whether a row of text is like those below it, and so is no header."""
-    again = [
+def _repeats_below(rows: Sequence[Row], i: int) -> bool:
+    """Whether row `i` of a table of text repeats cells of the rows below it, and so is no header."""
+    is_repeated = [
         any(row[a].casefold() == cell.casefold() for row in rows[i + 1 :] if row != rows[i])
         for a, cell in enumerate(rows[i])
         if cell
     ]
-    return sum(again) > len(again) / 2 or rows[i + 1 :].count(rows[i]) > len(rows) / 20
+    return sum(is_repeated) > len(is_repeated) / 2 or rows[i + 1 :].count(rows[i]) > len(rows) / 20
 
 
-def _spanning(rows: Sequence[Row], header: int, data: int, used: list[int]) -> Start:
-    """Two rows are one header if they tell the columns apart together, and neither does alone."""
+def _start_with_stacked_header(
+    rows: Sequence[Row], header: int, data: int, used_columns: list[int]
+) -> Start:
+    """The start of the table, allowing for a header of two rows.
+
+    Two rows are one header if together they tell the columns apart, and neither does alone.
+    """
 
     def names_all(row: Row) -> bool:
-        names = [row[a] for a in (used if row[used[0]] else used[1:])]
+        names = [row[a] for a in (used_columns if row[used_columns[0]] else used_columns[1:])]
         return all(names) and len(set(names)) == len(names)
 
     for top in (header - 1, header):
         if 0 <= top < data - 1 and filled(rows[top]) > 1:
             pair = rows[top], rows[top + 1]
-            if names_all(_merged(*pair)) and not any(map(names_all, pair)):
+            if names_all(_join_header_rows(*pair)) and not any(map(names_all, pair)):
                 return Start(top, top + 2)
     return Start(header, header + 1)
 
 
-def _merged(top: Row, under: Row) -> list[str]:
+def _join_header_rows(top: Row, under: Row) -> list[str]:
+    """Join two header rows into names. A top cell spans the empty cells to its right."""
     pairs = [(a.strip(), b.strip()) for a, b in itertools.zip_longest(top, under, fillvalue="")]
     spans: list[str] = []
     for a, _ in pairs:
         spans.append(a or "".join(spans[-1:]))
-    items = Counter(span for span, (a, b) in zip(spans, pairs, strict=True) if a or b)
+    span_widths = Counter(span for span, (a, b) in zip(spans, pairs, strict=True) if a or b)
     return [
-        f"{span}: {b}" if span and b and items[span] > 1 else a or b
+        f"{span}: {b}" if span and b and span_widths[span] > 1 else a or b
         for span, (a, b) in zip(spans, pairs, strict=True)
     ]
 
 
 def headings_of(rows: Sequence[Row], start: Start) -> tuple[list[str], list[str]]:
-    """The names, and a note if they come from two rows."""
+    """Return the column headings, and a note if they come from two rows."""
     assert start.header is not None
     if start.data - start.header == 1:
         return list(rows[start.header]), []
     note = "The header has two rows, which were joined; --header names one line instead."
-    return _merged(*rows[start.header : start.data]), [note]
+    return _join_header_rows(*rows[start.header : start.data]), [note]

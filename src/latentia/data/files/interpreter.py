@@ -1,4 +1,4 @@
-"""Chunks of cells as typed columns, all read as the whole table demands."""
+"""Converts chunks of raw cells to typed columns, with the types inferred from the whole table."""
 
 import copy
 from collections import defaultdict
@@ -30,162 +30,182 @@ from latentia.data.messages import find
 from latentia.data.types import Array, Arrow
 
 T = TypeVar("T")
-_THREADED = 2000  # rows; with fewer, threads only wait for each other
+_MIN_THREADED_ROWS = 2000  # rows; with fewer, threads only wait for each other
 
 
 class Blanks(Enum):
     """What becomes of an empty row between two others."""
 
     DROPPED = auto()
-    STEPS = auto()  # of a series
-    AUTO = auto()  # steps if the table is all numbers, and they do not merely space its rows
+    STEPS = auto()  # kept, as a step of a series with nothing observed
+    AUTO = auto()  # kept if the table is all numbers and the empty rows do not merely space it out
 
 
 @dataclass(frozen=True)
 class Reading:
-    """Files as they were written, and as they were understood."""
+    """A table or a chunk after parsing: its raw cells, and the converted columns of its data rows."""
 
     cells: Cells
-    rows: Array  # where the rows of data are among `cells`
-    meanings: dict[str, Meaning]  # of those rows, by column
-    decimal: str
-    notes: tuple[str, ...] = ()  # on the rows so far, besides those of `cells`
+    rows: Array  # the positions of the data rows in `cells`
+    meanings: dict[str, Meaning]  # the converted columns of those rows, by name
+    decimal: str  # the file's decimal mark
+    notes: tuple[str, ...] = ()  # about the rows so far, in addition to `cells.notes`
 
     def table(self, names: Sequence[str], text: Collection[str] = ()) -> Arrow:
-        """These columns, typed. Those in `text` may be categories even if they look like numbers."""
+        """Build an Arrow table of these columns, raising for any bad cell in a column of numbers.
+
+        The columns in `text` do not raise: they may be categories even if they look like numbers.
+        """
         for name in names:
-            if (fault := self.meanings[name].fault) and name not in text:
-                raise fault
+            if (error := self.meanings[name].fault) and name not in text:
+                raise error
         return pa.table({name: self.meanings[name].typed for name in names})
 
     def only(self, rows: Array) -> "Reading":
-        """Some of the rows of data, by position, in any order."""
+        """Select some of the data rows, by position, in any order."""
 
-        def taken(found: Meaning) -> Meaning:
-            if fault := found.fault:
-                fault = type(fault)(
-                    fault.column,
-                    int(np.argmin(np.abs(rows - fault.row))) if len(rows) else 0,
-                    fault.problem,
+        def take_rows(column: Meaning) -> Meaning:
+            if error := column.fault:
+                error = type(error)(
+                    error.column,
+                    int(np.argmin(np.abs(rows - error.row))) if len(rows) else 0,
+                    error.problem,
                 )
-            return found._replace(values=found.values.take(rows), fault=fault)
+            return column._replace(values=column.values.take(rows), fault=error)
 
         return replace(
             self,
             rows=self.rows[rows],
-            meanings={name: taken(m) for name, m in self.meanings.items()},
+            meanings={name: take_rows(column) for name, column in self.meanings.items()},
         )
 
     def complete(self, names: Collection[str]) -> "Reading":
-        """With the rows that lack one of these cells set aside."""
+        """Drop the rows that have a missing cell in any of these columns."""
         incomplete = [c for name in names if (c := self.meanings[name].values).null_count]
         kept = [c.is_valid().to_numpy(zero_copy_only=False) for c in incomplete]
         return self.only(np.flatnonzero(np.logical_and.reduce(kept))) if kept else self
 
 
-def reading_of_all(parts: Sequence[Reading]) -> Reading:
-    above = np.cumsum([0, *(len(part.cells) for part in parts)])
-    rows = np.concatenate([first + part.rows for first, part in zip(above, parts, strict=False)])
-    meanings = {
-        name: meaning_of_all([part.meanings[name] for part in parts]) for name in parts[0].meanings
+def reading_of_all(chunks: Sequence[Reading]) -> Reading:
+    """Concatenate parsed chunks into one table."""
+    offsets = np.cumsum([0, *(len(chunk.cells) for chunk in chunks)])
+    rows = np.concatenate(
+        [offset + chunk.rows for offset, chunk in zip(offsets, chunks, strict=False)]
+    )
+    columns = {
+        name: meaning_of_all([chunk.meanings[name] for chunk in chunks])
+        for name in chunks[0].meanings
     }
     return replace(
-        parts[-1], cells=stacked([part.cells for part in parts]), rows=rows, meanings=meanings
+        chunks[-1], cells=stacked([chunk.cells for chunk in chunks]), rows=rows, meanings=columns
     )
 
 
 class Interpreter:
-    """Reads each chunk by the evidence so far. `settle` then tells whether a second pass is due."""
+    """Converts each chunk that it is called on, with the types inferred from the chunks so far.
+
+    After the last chunk, `settle` fixes the types and tells whether a second pass is needed.
+    """
 
     def __init__(self, options: Options, blanks: Blanks = Blanks.DROPPED) -> None:
         self._options, self._blanks = options, blanks
-        self._evidence = defaultdict[str, Evidence](Evidence)
+        self._statistics = defaultdict[str, Evidence](Evidence)
         self._warnings: dict[str, str] = {}
-        self._used: dict[str, list[Rule]] = {}  # on the chunks so far, by column
-        self._kept_blanks: set[bool] = set()
+        self._used_rules: dict[str, list[Rule]] = {}  # the rules applied so far, by column
+        self._blank_decisions: set[bool] = set()
         self._n_rows = self._n_blanks = 0
-        self._verdicts: dict[str, Verdict] = {}
-        self._usual: str | None = None
+        self._inferred_types: dict[str, Verdict] = {}
+        self._file_mark: str | None = None
         self.is_settled = False
-        self._totals: Totals | None = None
-        self._above = self._n_totals = self._first_total = 0
+        self._subtotal_finder: Totals | None = None
+        self._row_offset = self._n_subtotals = self._first_subtotal_row = 0
 
     def rewound(self) -> "Interpreter":
-        """For a pass from the first chunk. Settled passes may run side by side."""
+        """An interpreter for a new pass from the first chunk.
+
+        Once the types are fixed it is a copy, so that passes may run side by side.
+        """
         fresh = copy.copy(self) if self.is_settled else self
-        vars(fresh).update(_totals=None, _above=0, _n_totals=0, _first_total=0)
+        vars(fresh).update(
+            _subtotal_finder=None, _row_offset=0, _n_subtotals=0, _first_subtotal_row=0
+        )
         return fresh
 
     def settle(self) -> bool:
-        """After the last chunk: whether every chunk was read as the whole table demands."""
+        """Fix the types after the last chunk. Returns False if some chunk must be converted again."""
         self.is_settled = True
-        return not self.changed() and self._kept_blanks <= {self._keeps_blanks()}
+        return not self.changed() and self._blank_decisions <= {self._keeps_blanks()}
 
     def changed(self) -> list[str]:
-        """The columns of which an earlier chunk would now be read in another way."""
+        """The columns whose type has changed since an earlier chunk was converted."""
         return [
             name
-            for name, used in self._used.items()
-            if any(_differ(rule, self._verdicts[name].rule) for rule in used)
+            for name, used in self._used_rules.items()
+            if any(_differ(rule, self._inferred_types[name].rule) for rule in used)
         ]
 
     def __call__(self, cells: Cells) -> Reading:
         rows = np.delete(np.arange(len(cells)), cells.asides)
-        meanings, evidence = self._read(cells, rows)
-        values = [found.values for found in meanings.values()]
+        columns, statistics = self._convert_rows(cells, rows)
+        values = [column.values for column in columns.values()]
         if any(map(is_text, values)):
-            self._totals = self._totals or Totals(len(cells.columns))
-            if len(totals := self._totals.find(values)):
-                self._first_total = self._first_total or self._above + int(rows[totals[0]]) + 1
-                self._n_totals += len(totals)
-                meanings, evidence = self._read(cells, rows := np.delete(rows, totals))
-        self._above += len(cells)
+            self._subtotal_finder = self._subtotal_finder or Totals(len(cells.columns))
+            if len(subtotals := self._subtotal_finder.find(values)):
+                self._first_subtotal_row = (
+                    self._first_subtotal_row or self._row_offset + int(rows[subtotals[0]]) + 1
+                )
+                self._n_subtotals += len(subtotals)
+                columns, statistics = self._convert_rows(cells, rows := np.delete(rows, subtotals))
+        self._row_offset += len(cells)
         if not self.is_settled:
-            self._remember(cells, meanings, evidence)
-        meanings = {
-            name: m._replace(warning=self._warnings.get(name)) for name, m in meanings.items()
+            self._accumulate(cells, columns, statistics)
+        columns = {
+            name: column._replace(warning=self._warnings.get(name))
+            for name, column in columns.items()
         }
-        is_numeric = bool(cells.numbers)  # a workbook's own numbers have no mark to keep to
-        reading = Reading(
-            cells, rows, meanings, "." if is_numeric else self._usual or ".", self._notes()
+        is_numeric = bool(cells.numbers)  # a workbook's numeric cells have no decimal mark
+        parsed = Reading(
+            cells, rows, columns, "." if is_numeric else self._file_mark or ".", self._notes()
         )
         if len(cells.blanks) and not self._keeps_blanks():
-            return reading.only(np.flatnonzero(~np.isin(rows, cells.blanks)))
-        return reading
+            return parsed.only(np.flatnonzero(~np.isin(rows, cells.blanks)))
+        return parsed
 
-    def _read(self, cells: Cells, rows: Array) -> tuple[dict[str, Meaning], dict[str, Evidence]]:
-        """The meanings of these rows, and what they add to the evidence."""
+    def _convert_rows(
+        self, cells: Cells, rows: Array
+    ) -> tuple[dict[str, Meaning], dict[str, Evidence]]:
+        """Convert these rows. Returns the columns, and the statistics of these rows alone."""
         options, names = self._options, cells.names
         text, categories = (
-            {find(name, names) for name in given} for given in (options.text, options.categories)
+            {find(name, names) for name in listed} for listed in (options.text, options.categories)
         )
-        coded = [(name and find(name, names), code) for name, code in options.missing]
-        columns = dict(
+        column_codes = [(name and find(name, names), code) for name, code in options.missing]
+        raw_columns = dict(
             zip(names, (_rows_of(column, rows) for column in cells.columns), strict=True)
         )
 
         def codes(name: str) -> list[str]:
-            return [code for column, code in coded if column in ("", name)]
+            return [code for column, code in column_codes if column in ("", name)]
 
-        def look(a: int, name: str) -> Survey | None:
-            if not (is_text(column := columns[name]) or is_number(column)):
+        def summarize(a: int, name: str) -> Survey | None:
+            if not (is_text(column := raw_columns[name]) or is_number(column)):
                 return None
             numbers = _rows_of(cells.numbers[a], rows) if a in cells.numbers else None
             return survey(column, codes(name), numbers, quick=name not in text | categories)
 
-        def mean(a: int, name: str) -> Meaning:
-            column, found = columns[name], surveys[name]
-            if found is None:
+        def convert_column(a: int, name: str) -> Meaning:
+            column, summary = raw_columns[name], summaries[name]
+            if summary is None:
                 return _as_declared(column, codes(name), is_text=name in text)
-            rule, notes, why_text = self._verdicts[name]
-            meaning = convert(name, column, found, rule, codes(name))
-            values = meaning.values
-            counts = found.evidence.counts
-            return meaning._replace(
+            rule, notes, why_text = self._inferred_types[name]
+            converted = convert(name, column, summary, rule, codes(name))
+            values = converted.values
+            counts = summary.evidence.counts
+            return converted._replace(
                 values=missing_codes.without_codes(values, codes(name))
                 if is_number(values)
                 else values,
-                is_date=meaning.is_date
+                is_date=converted.is_date
                 or (
                     name not in text | categories and counts["dates"] > 0.8 * counts["declared"] > 0
                 ),
@@ -193,36 +213,43 @@ class Interpreter:
                 why_text=why_text,
             )
 
-        surveys = _for_each(look, names, len(rows))
-        own = {name: found.evidence for name, found in surveys.items() if found}
+        summaries = _for_each(summarize, names, len(rows))
+        chunk_statistics = {
+            name: summary.evidence for name, summary in summaries.items() if summary
+        }
         if not self.is_settled:
-            whole = {name: self._evidence[name] + more for name, more in own.items()}
-            undeclared = (whole[name] for name in whole if name not in text | categories)
-            self._usual = options.decimal or usual_mark(undeclared, cells.separator)
-            for name, evidence in whole.items():
+            accumulated = {
+                name: self._statistics[name] + added for name, added in chunk_statistics.items()
+            }
+            undeclared = (
+                accumulated[name] for name in accumulated if name not in text | categories
+            )
+            self._file_mark = options.decimal or usual_mark(undeclared, cells.separator)
+            for name, statistics in accumulated.items():
                 if name in text:
-                    self._verdicts[name] = Verdict(Rule(Kind.AS_WRITTEN))
+                    self._inferred_types[name] = Verdict(Rule(Kind.AS_WRITTEN))
                 elif name in categories:
-                    self._verdicts[name] = judge_declared(evidence)
+                    self._inferred_types[name] = judge_declared(statistics)
                 else:
-                    self._verdicts[name] = judge(evidence, options.decimal, self._usual)
-        return _for_each(mean, names, len(rows)), own
+                    self._inferred_types[name] = judge(statistics, options.decimal, self._file_mark)
+        return _for_each(convert_column, names, len(rows)), chunk_statistics
 
-    def _remember(
-        self, cells: Cells, meanings: dict[str, Meaning], evidence: dict[str, Evidence]
+    def _accumulate(
+        self, cells: Cells, columns: dict[str, Meaning], chunk_statistics: dict[str, Evidence]
     ) -> None:
+        """Add a chunk's statistics to the totals, and record the rules that converted it."""
         self._n_rows = self._n_rows + len(cells)
         self._n_blanks = self._n_blanks + len(cells.blanks)
         if len(cells.blanks):
-            self._kept_blanks.add(self._keeps_blanks())
-        for name, more in evidence.items():
-            self._evidence[name] += more
-            rule = self._verdicts[name].rule
-            used = self._used.setdefault(name, [])
-            values = meanings[name].values
-            if rule.kind is Kind.NUMBERS and not more.counts["marked"]:
-                rule = rule._replace(mark="")  # any would do
-            if (more.counts["cells"] or more.counts["absent"]) and rule not in used:
+            self._blank_decisions.add(self._keeps_blanks())
+        for name, statistics in chunk_statistics.items():
+            self._statistics[name] += statistics
+            rule = self._inferred_types[name].rule
+            used = self._used_rules.setdefault(name, [])
+            values = columns[name].values
+            if rule.kind is Kind.NUMBERS and not statistics.counts["marked"]:
+                rule = rule._replace(mark="")  # either decimal mark gives the same values
+            if (statistics.counts["cells"] or statistics.counts["absent"]) and rule not in used:
                 used.append(rule)
             if (
                 is_number(values)
@@ -235,16 +262,17 @@ class Interpreter:
         if self._blanks is not Blanks.AUTO:
             return self._blanks is Blanks.STEPS
         are_numbers = all(
-            v.rule.kind in (Kind.NUMBERS, Kind.EMPTY) for v in self._verdicts.values()
+            inferred.rule.kind in (Kind.NUMBERS, Kind.EMPTY)
+            for inferred in self._inferred_types.values()
         )
         return are_numbers and (self._n_blanks < 0.4 * self._n_rows or self._n_blanks == 1)
 
     def _notes(self) -> tuple[str, ...]:
         notes = []
-        if self._n_totals:
+        if self._n_subtotals:
             notes.append(
-                f"Left out: {count(self._n_totals, 'subtotal')} of the rows above, "
-                f"the first in row {self._first_total:,}."
+                f"Left out: {count(self._n_subtotals, 'subtotal')} of the rows above, "
+                f"the first in row {self._first_subtotal_row:,}."
             )
         if self._n_blanks:
             fate = "Kept, as steps with no reading" if self._keeps_blanks() else "Left out"
@@ -252,14 +280,16 @@ class Interpreter:
         return tuple(notes)
 
 
-def _differ(used: Rule, due: Rule) -> bool:
+def _differ(used: Rule, current: Rule) -> bool:
+    """Whether a chunk converted by the rule `used` may come out differently under `current`."""
     if used.kind is Kind.EMPTY:
-        return bool(due.kept) or due.kind is Kind.AS_WRITTEN
-    return used != (due._replace(mark="") if used.mark == "" else due)
+        return bool(current.kept) or current.kind is Kind.AS_WRITTEN
+    return used != (current._replace(mark="") if used.mark == "" else current)
 
 
 def _for_each(function: Callable[[int, str], T], names: list[str], n_rows: int) -> dict[str, T]:
-    if n_rows < _THREADED:
+    """Call `function(position, name)` for each column, on threads if there are many rows."""
+    if n_rows < _MIN_THREADED_ROWS:
         return {name: function(a, name) for a, name in enumerate(names)}
     with ThreadPoolExecutor(pa.cpu_count()) as threads:
         return dict(zip(names, threads.map(function, range(len(names)), names), strict=True))
@@ -271,7 +301,7 @@ def _rows_of(column: Arrow, rows: Array) -> Arrow:
 
 
 def _as_declared(column: Arrow, codes: Collection[str], *, is_text: bool) -> Meaning:
-    """Of a column that is neither numbers nor text."""
+    """Convert a column whose declared type is neither numbers nor text, such as dates or categories."""
     if not (is_text or pa.types.is_dictionary(column.type)):
         return Meaning(column, is_date=pa.types.is_temporal(column.type))
     text = column.cast(pa.string())

@@ -1,4 +1,4 @@
-"""Numbers that stand for no answer, such as -99."""
+"""Numbers that stand for a missing value, such as -99."""
 
 import contextlib
 import re
@@ -10,11 +10,12 @@ import pyarrow.compute as pc
 from latentia.data.formatting import listed
 from latentia.data.types import Arrow
 
-_USUAL = re.compile(r"-?(?:9+(?:\.9+)?|9+[5-8]|88+|77+|666+)|-[678]")
-_MOST = 5  # codes in one column: refused, did not know, was not asked, and so on
+_COMMON_CODE = re.compile(r"-?(?:9+(?:\.9+)?|9+[5-8]|88+|77+|666+)|-[678]")
+_MAX_CODES = 5  # codes in one column: refused, did not know, was not asked, and so on
 
 
 def without_codes(numbers: Arrow, codes: Collection[str]) -> Arrow:
+    """Replace the numbers that equal one of the missing-value `codes` by null."""
     values = []
     for code in codes:
         with contextlib.suppress(ValueError):
@@ -28,24 +29,24 @@ def without_codes(numbers: Arrow, codes: Collection[str]) -> Arrow:
 
 
 def suspicion(name: str, numbers: Arrow) -> str | None:
-    """A warning, if usual codes are repeated far from the other values."""
-    ends = _ends(numbers)
+    """A warning if common missing-value codes repeat far from the column's other values, or None."""
+    extremes = _min_max(numbers)
     for side, beyond in enumerate((pc.greater, pc.less)):
         rest = numbers
-        found = list[float]()
-        low, high = ends
+        suspects = list[float]()
+        low, high = extremes
         while (
             low < high
-            and len(found) < _MOST
-            and _USUAL.fullmatch(f"{(end := (low, high)[side]):.7g}")
+            and len(suspects) < _MAX_CODES
+            and _COMMON_CODE.fullmatch(f"{(extreme := (low, high)[side]):.7g}")
         ):
-            found.append(end)
-            low, high = _ends(rest := rest.filter(beyond(rest, end)))
-            gap = abs((low, high)[side] - end)
-            is_far = gap > max(2, (high - low) / 2) or (end <= -9 and low >= 0)
-            repeats = len(numbers) - numbers.null_count - len(rest) > len(found)
+            suspects.append(extreme)
+            low, high = _min_max(rest := rest.filter(beyond(rest, extreme)))
+            gap = abs((low, high)[side] - extreme)
+            is_far = gap > max(2, (high - low) / 2) or (extreme <= -9 and low >= 0)
+            repeats = len(numbers) - numbers.null_count - len(rest) > len(suspects)
             if low < high and is_far and repeats:
-                codes = [f"{code:.7g}" for code in sorted(found)]
+                codes = [f"{code:.7g}" for code in sorted(suspects)]
                 return (
                     f'column "{name}" has {listed(codes)} repeatedly, far from its other values; '
                     f'if that means no answer, pass --missing "{name}={",".join(codes)}"'
@@ -54,6 +55,6 @@ def suspicion(name: str, numbers: Arrow) -> str | None:
     return None
 
 
-def _ends(numbers: Arrow) -> tuple[float, float]:
-    ends = pc.min_max(numbers).as_py()
-    return ends["min"] or 0, ends["max"] or 0
+def _min_max(numbers: Arrow) -> tuple[float, float]:
+    extremes = pc.min_max(numbers).as_py()
+    return extremes["min"] or 0, extremes["max"] or 0

@@ -1,4 +1,4 @@
-"""From what a user names (a file, a folder or a pattern) to files, and the kind of each."""
+"""Expands the files, folders and patterns that a user names, and detects each file's format."""
 
 import glob
 import itertools
@@ -16,7 +16,7 @@ WORKBOOK = (".xlsx", ".xlsm")
 LABELLED = (".sav", ".zsav", ".dta")
 REFUSED = (".xls", ".ods", ".json", ".jsonl", ".zip", ".npz", ".pkl", ".feather")
 _BINARY = (".gz", ".npy", ".fcs", *PARQUET, *WORKBOOK, *LABELLED)
-_ENDINGS = (".csv", ".tsv", ".txt", *_BINARY)  # of the files in a folder
+_ENDINGS = (".csv", ".tsv", ".txt", *_BINARY)  # which files of a folder are read
 _SIGNATURES = {
     b"\x1f\x8b": "gzip",
     b"PAR1": "parquet",
@@ -29,14 +29,20 @@ _SIGNATURES = {
     b"$FL3": "spss",
     b"<stata_dta>": "stata",
 }
-_BY_ENDING = {".npy": "array", ".fcs": "cells", ".sav": "spss", ".zsav": "spss", ".dta": "stata"}
-_BY_ENDING |= dict.fromkeys(PARQUET, "parquet") | dict.fromkeys(WORKBOOK, "workbook")
-_NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
+_FORMAT_BY_ENDING = {
+    ".npy": "array",
+    ".fcs": "cells",
+    ".sav": "spss",
+    ".zsav": "spss",
+    ".dta": "stata",
+}
+_FORMAT_BY_ENDING |= dict.fromkeys(PARQUET, "parquet") | dict.fromkeys(WORKBOOK, "workbook")
+_NO_VALUE = "__HIVE_DEFAULT_PARTITION__"  # how a folder's name spells a missing value
 
 
 @dataclass(frozen=True)
 class Part:
-    """A file under folders such as `site=north`, each of which is a column of its rows."""
+    """A file under Hive-style folders such as `site=north`, each of which adds a column to its rows."""
 
     path: Path
     keys: tuple[tuple[str, str], ...]
@@ -49,28 +55,28 @@ class Part:
 
 
 def at_home(path: Source) -> Path:
-    """With `~` for the user's folder."""
+    """The path with a leading `~` expanded to the user's home folder."""
     return Path(os.path.expanduser(path))
 
 
 def expand(paths: Sequence[Source]) -> list[Source]:
-    """Each folder and pattern as its files, in the order of their names."""
+    """Replace each folder and glob pattern by its files, in the order of their names."""
     files: list[Source] = []
-    for given in paths:
-        path = at_home(given)
+    for named in paths:
+        path = at_home(named)
         if path.is_dir():
             top = path
-            found = [file for file in path.rglob("*") if _is_table(file, path)]
+            matches = [file for file in path.rglob("*") if _is_table(file, path)]
         elif not path.exists() and _is_pattern(str(path)):
             top = Path(*itertools.takewhile(lambda name: not _is_pattern(name), path.parts))
-            found = [Path(name) for name in glob.glob(str(path), recursive=True)]
+            matches = [Path(name) for name in glob.glob(str(path), recursive=True)]
         else:
-            files.append(given if path == Path(given) else path)
+            files.append(named if path == Path(named) else path)
             continue
-        found = [file for file in found if file.is_file() and not file.name.startswith("~$")]
-        if not found:
-            raise ValueError(f"{given} has no files of tables")
-        files += [_with_keys(file, top) for file in sorted(found, key=_natural)]
+        matches = [file for file in matches if file.is_file() and not file.name.startswith("~$")]
+        if not matches:
+            raise ValueError(f"{named} has no files of tables")
+        files += [_with_keys(file, top) for file in sorted(matches, key=_natural_sort_key)]
     return files
 
 
@@ -79,17 +85,18 @@ def _is_pattern(name: str) -> bool:
 
 
 def _is_table(file: Path, folder: Path) -> bool:
-    """Spark and Dask mark their other files with a leading underscore or point."""
+    """Whether a file in a folder is a table. Spark and Dask start their other files with _ or a dot."""
     is_hidden = any(name[0] in "._" and "=" not in name for name in file.relative_to(folder).parts)
     return file.suffix.lower() in _ENDINGS and not is_hidden
 
 
-def _natural(file: Path) -> list[int | str]:
-    """So that part.2 comes before part.10."""
+def _natural_sort_key(file: Path) -> list[int | str]:
+    """A sort key under which part.2 comes before part.10."""
     return [int(run) if i % 2 else run for i, run in enumerate(re.split("([0-9]+)", str(file)))]
 
 
 def _with_keys(file: Path, top: Path) -> Source:
+    """The file as a `Part` if any folder between `top` and it is named `key=value`."""
     pairs = [name.partition("=") for name in file.parent.relative_to(top).parts]
     keys = [
         (unquote(key), unquote(value).replace(_NO_VALUE, ""))
@@ -100,13 +107,13 @@ def _with_keys(file: Path, top: Path) -> Source:
 
 
 def format_of(path: Source, start: bytes) -> str:
-    """By the first bytes, since standard input has no ending; and otherwise by the ending."""
-    signed = (kind for mark, kind in _SIGNATURES.items() if start.startswith(mark))
-    return next(signed, _BY_ENDING.get(Path(path).suffix.lower(), "text"))
+    """Detect a file's format by its first bytes (standard input has no ending), or else by its ending."""
+    by_signature = (kind for signature, kind in _SIGNATURES.items() if start.startswith(signature))
+    return next(by_signature, _FORMAT_BY_ENDING.get(Path(path).suffix.lower(), "text"))
 
 
 def kind_of(path: Source) -> str:
-    """One of "text", "gzip", "parquet" and "array"; or "whole" for a file that is not read in chunks."""
+    """How to read a file in chunks: "text", "gzip", "parquet" or "array"; "whole" if it cannot be."""
     ending = Path(path).suffix.lower()
     if path == "-" or ending in REFUSED or not Path(path).is_file():
         return "whole"

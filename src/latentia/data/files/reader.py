@@ -1,4 +1,4 @@
-"""`read`: a file as a typed table."""
+"""`read`, which loads files into memory as a table with typed columns."""
 
 import os
 import warnings
@@ -20,22 +20,22 @@ from latentia.data.types import Arrow
 def understand(
     paths: Sequence[Source], options: Options, blanks: Blanks = Blanks.DROPPED
 ) -> Reading:
-    """Each file is a chunk, as in a scan."""
-    parts = list(read_parts(expand(paths), options))
+    """Read whole files and convert their columns. Each file is treated as one chunk of a scan."""
+    chunks = list(read_parts(expand(paths), options))
     interpret = Interpreter(options, blanks)
-    readings = list(map(interpret, parts))
-    reading = reading_of_all(
-        readings if interpret.settle() else list(map(interpret.rewound(), parts))
+    parsed_chunks = list(map(interpret, chunks))
+    parsed = reading_of_all(
+        parsed_chunks if interpret.settle() else list(map(interpret.rewound(), chunks))
     )
-    if not len(reading.rows):
+    if not len(parsed.rows):
         raise ValueError("the table has no rows")
-    meanings = {
-        name: found._replace(values=found.values.cast(pa.float64()))
-        if pa.types.is_null(found.values.type)
-        else found
-        for name, found in reading.meanings.items()
+    columns = {
+        name: column._replace(values=column.values.cast(pa.float64()))
+        if pa.types.is_null(column.values.type)
+        else column
+        for name, column in parsed.meanings.items()
     }
-    return replace(reading, meanings=meanings)
+    return replace(parsed, meanings=columns)
 
 
 def options_of(
@@ -47,6 +47,7 @@ def options_of(
     text: Collection[str],
     missing: Missing,
 ) -> Options:
+    """Build `Options` from the arguments of `read` or `scan`."""
     names = (text,) if isinstance(text, str) else tuple(text)
     return Options(sheet, encoding, separator, decimal, header, missing_codes(missing), names)
 
@@ -56,26 +57,29 @@ def as_list(path: Source | Iterable[Source]) -> list[Source]:
 
 
 def chosen_columns(
-    reading: Reading, options: Options, columns: Sequence[str] | None = None
+    parsed: Reading, options: Options, columns: Sequence[str] | None = None
 ) -> list[str]:
-    """Those that the user gets, with the notes on them as warnings. A name that is not there raises."""
-    names = list(reading.meanings)
+    """Return the names of the columns that the user gets, and raise the notes on them as warnings.
+
+    A column that the user named and the table lacks is an error.
+    """
+    names = list(parsed.meanings)
     asked = {}
     for name in filter(None, [*(columns or ()), *options.text, *dict(options.missing)]):
-        if (found := find(name, names)) is None:
+        if (match := find(name, names)) is None:
             raise unknown("column", name, names)
-        asked[name] = found
-    index = [] if columns else [name for name in reading.cells.index if name not in asked.values()]
+        asked[name] = match
+    index = [] if columns else [name for name in parsed.cells.index if name not in asked.values()]
     chosen = (
         [asked[name] for name in columns]
         if columns
         else [name for name in names if name not in index]
     )
-    notes = [*reading.cells.notes, *reading.notes, index_note(index) if index else None]
+    notes = [*parsed.cells.notes, *parsed.notes, index_note(index) if index else None]
     notes += [
         note
         for name in chosen
-        for note in (*reading.meanings[name].notes, reading.meanings[name].warning)
+        for note in (*parsed.meanings[name].notes, parsed.meanings[name].warning)
     ]
     for note in filter(None, notes):
         warnings.warn(escape_controls(note), stacklevel=3)
@@ -93,13 +97,13 @@ def read(
     text: Collection[str] = (),
     missing: Missing = None,
 ) -> Arrow:
-    """Read a table as its author meant it, into a PyArrow table with typed columns.
+    """Read a file into a PyArrow table with typed columns, detecting its layout and types.
 
     Args:
         path: A CSV, TSV, space-separated, gzipped, Parquet, xlsx, SPSS, Stata or `.npy` file; "-" for
             standard input; or a folder, a pattern or a list of files with the same columns.
         sheet: A workbook's sheet, by name or by number from 1.
-        encoding: That of a text file.
+        encoding: The encoding of a text file.
         separator: One character, "tab" or "space". By default it is worked out.
         decimal: "." or ",". By default it is worked out.
         header: The line that holds the names, from 1; 0 for none. By default it is worked out.
@@ -117,5 +121,5 @@ def read(
         (344, 8)
     """
     options = options_of(sheet, encoding, separator, decimal, header, text, missing)
-    reading = understand(as_list(path), options, Blanks.AUTO)
-    return reading.table(chosen_columns(reading, options))
+    parsed = understand(as_list(path), options, Blanks.AUTO)
+    return parsed.table(chosen_columns(parsed, options))

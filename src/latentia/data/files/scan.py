@@ -1,4 +1,4 @@
-"""`scan`: files as a source that is streamed, not held."""
+"""`scan`, which streams a table from files without holding it in memory."""
 
 import functools
 import os
@@ -21,44 +21,43 @@ from latentia.data.partitioned.partitions import Partitions, Stream, read_ahead
 from latentia.data.partitioned.source import Source
 from latentia.data.types import Array, Arrow
 
-_NOTES = 10  # on the rows of single chunks
+_MAX_NOTES = 10  # the most notes on single chunks that are kept
 
 
 class Chunk(NamedTuple):
-    """A reading without its cells as they were written, nor a number for each row."""
+    """A parsed chunk in compact form, without its raw cells or the position of each data row."""
 
-    bare: Reading
+    bare: Reading  # with `cells` and `rows` emptied
     skipped: Array  # the rows of the chunk that are no data
-    n_cells: int
+    n_cells: int  # the number of rows, data or not
 
     @classmethod
-    def of(cls, reading: Reading, n_cells: int) -> "Chunk":
-        cells = replace(
-            reading.cells, columns=[pa.nulls(0)] * len(reading.cells.columns), numbers={}
-        )
-        skipped = np.delete(np.arange(n_cells), reading.rows)
-        return cls(replace(reading, cells=cells, rows=np.arange(0)), skipped, n_cells)
+    def of(cls, parsed: Reading, n_rows: int) -> "Chunk":
+        cells = replace(parsed.cells, columns=[pa.nulls(0)] * len(parsed.cells.columns), numbers={})
+        skipped = np.delete(np.arange(n_rows), parsed.rows)
+        return cls(replace(parsed, cells=cells, rows=np.arange(0)), skipped, n_rows)
 
     @property
     def reading(self) -> Reading:
+        """The parsed chunk, with the positions of its data rows restored."""
         return replace(self.bare, rows=np.delete(np.arange(self.n_cells), self.skipped))
 
 
 class Files:
-    """Files that are read many times, and so must not change."""
+    """Files that are parsed chunk by chunk on each of many passes, and so must not change."""
 
     def __init__(
         self,
         paths: Sequence[Path],
         options: Options,
         blanks: Blanks,
-        regroup: Callable[[Iterator[Cells]], Iterator[Cells]] = iter,
-        arrange: Callable[[Reading], Reading] = lambda reading: reading,
+        rechunk: Callable[[Iterator[Cells]], Iterator[Cells]] = iter,
+        arrange: Callable[[Reading], Reading] = lambda parsed: parsed,
     ) -> None:
-        """`regroup` may move the cuts between the chunks, and `arrange` the rows within each."""
+        """`rechunk` may move the boundaries between chunks, and `arrange` reorder the rows of each."""
         self.paths = expand(paths)
         self.options = options
-        self._regroup, self._arrange = regroup, arrange
+        self._rechunk, self._arrange = rechunk, arrange
         self._last: Reading | None = None
         if not self.paths or "-" in self.paths:
             raise ValueError("only files can be streamed, and at least one is needed")
@@ -66,74 +65,83 @@ class Files:
         self._interpret = Interpreter(options, blanks)
 
     def check(self) -> None:
+        """Raise if any file has changed since it was first read."""
         for path, stamp in zip(self.paths, self._stamps, strict=True):
             if not os.path.exists(path) or _stamp(path) != stamp:
                 raise ValueError(f"{path} has changed since it was first read; start again")
 
     def readings(self) -> Iterator[Reading]:
-        """Until the files are settled, a later chunk may show that an earlier one was misread."""
+        """Yield the parsed chunks of one pass.
+
+        Until the types are fixed, a later chunk may show that an earlier one was misread.
+        """
         interpret = self._interpret.rewound()
-        for cells in self._regroup(read_ahead(chunks.read_chunks(self.paths, self.options))):
+        for cells in self._rechunk(read_ahead(chunks.read_chunks(self.paths, self.options))):
             yield self._arrange(interpret(cells))
 
     def changed(self) -> list[str]:
-        """The columns to which that has happened."""
+        """The columns whose type has changed since an earlier chunk was converted."""
         return self._interpret.changed()
 
     def settle(self) -> Reading:
-        """Read the files once for their evidence. Returns the last reading, with the notes on all."""
-        return self._last or self._settled(self.readings())[0]
+        """Read the files once to fix the types. Returns the last chunk, with the notes on all."""
+        return self._last or self._finish_first_pass(self.readings())[0]
 
-    def _settled(self, readings: Iterator[Reading]) -> tuple[Reading, bool]:
+    def _finish_first_pass(self, parsed_chunks: Iterator[Reading]) -> tuple[Reading, bool]:
+        """Finish the first pass. Returns the last chunk, and whether every chunk was read correctly."""
         notes = dict[str, None]()
         n_rows = 0
-        for reading in readings:
-            notes |= dict.fromkeys(reading.cells.notes)
-            n_rows += len(next(iter(reading.meanings.values())).values)
+        for parsed in parsed_chunks:
+            notes |= dict.fromkeys(parsed.cells.notes)
+            n_rows += len(next(iter(parsed.meanings.values())).values)
         if not n_rows:
             raise ValueError("the table has no rows")
-        self._last = replace(reading, cells=replace(reading.cells, notes=list(notes)[:_NOTES]))
+        self._last = replace(parsed, cells=replace(parsed.cells, notes=list(notes)[:_MAX_NOTES]))
         return self._last, self._interpret.settle()
 
     def stream(self, columns: Sequence[str] | None = None) -> tuple[Stream, Reading]:
-        """Settled `Chunk`s, which are kept if they had text to parse; and `settle`'s result."""
+        """Return a stream of `Chunk`s with their final types, and the result of `settle`.
 
-        def slim(reading: Reading) -> Chunk:
-            unwanted = reading.meanings.keys() - {
-                find(name, reading.meanings) for name in columns or reading.meanings
+        If the files have text to parse, the chunks are kept so that later passes need not parse it.
+        """
+
+        def compact(parsed: Reading) -> Chunk:
+            unwanted = parsed.meanings.keys() - {
+                find(name, parsed.meanings) for name in columns or parsed.meanings
             }
-            empty = pa.nulls(len(reading.rows))
+            empty = pa.nulls(len(parsed.rows))
             meanings = {
-                n: m._replace(values=empty) if n in unwanted else m
-                for n, m in reading.meanings.items()
+                name: column._replace(values=empty) if name in unwanted else column
+                for name, column in parsed.meanings.items()
             }
-            return Chunk.of(replace(reading, meanings=meanings), len(reading.cells))
+            return Chunk.of(replace(parsed, meanings=meanings), len(parsed.cells))
 
-        def is_quick(path: Path) -> bool:
+        def is_binary(path: Path) -> bool:
             return kind_of(path) in ("parquet", "array")
 
-        stream = Stream(lambda: map(slim, self.readings()), self.check)
-        if all(map(is_quick, self.paths)):
+        stream = Stream(lambda: map(compact, self.readings()), self.check)
+        if all(map(is_binary, self.paths)):
             first = next(chunks.read_chunks(self.paths, self.options))
             if not any(is_text(c) or pa.types.is_dictionary(c.type) for c in first.columns):
                 return stream, self.settle()
         kept = stream.kept()
-        last, is_right = self._settled(chunk.bare for chunk in kept)
-        return kept if is_right else stream.kept(), last
+        last, were_read_correctly = self._finish_first_pass(chunk.bare for chunk in kept)
+        return kept if were_read_correctly else stream.kept(), last
 
 
 def _stamp(path: Path) -> tuple[int, int, int]:
+    """A file's inode, size and modification time, which show whether it has changed."""
     status = os.stat(path)
     return status.st_ino, status.st_size, status.st_mtime_ns
 
 
 class Scan(Source):
-    """Files that a fit reads one part at a time. `scan` makes one."""
+    """Files that a fit reads one partition at a time. `scan` makes one."""
 
     def __init__(
-        self, open_parts: Callable[[], Partitions], name: str, sizes: Array | None = None
+        self, open_partitions: Callable[[], Partitions], name: str, sizes: Array | None = None
     ) -> None:
-        self._open = functools.cache(open_parts)
+        self._open = functools.cache(open_partitions)
         self._name = name
         if sizes is not None:
             self.sizes = sizes
@@ -146,10 +154,10 @@ class Scan(Source):
         assert isinstance(results, Stream)
         if like is None or sizes is None:
             return join(results.run())
-        whole = np.empty((sizes.sum(), *like.shape[1:]), like.dtype)
-        for rows, found in zip(np.split(whole, sizes.cumsum()[:-1]), results, strict=True):
-            rows[:] = found
-        return whole
+        combined = np.empty((sizes.sum(), *like.shape[1:]), like.dtype)
+        for rows, result in zip(np.split(combined, sizes.cumsum()[:-1]), results, strict=True):
+            rows[:] = result
+        return combined
 
     def __repr__(self) -> str:
         return f"scan({self._name})"
@@ -166,16 +174,16 @@ def scan(
     text: Collection[str] = (),
     missing: Missing = None,
 ) -> Scan:
-    """A table that is streamed from files, for use wherever an estimator takes X.
+    """Open a table that is streamed from files, for use wherever an estimator takes X.
 
-    Cells mean what they do to `read`. Text is parsed once, at the first use. After that, a change
+    Cells are interpreted as in `read`. Text is parsed once, at the first use. After that, a change
     in any of the files is an error.
 
     Args:
         path: A Parquet, `.npy` or text file, gzipped or not; a folder; a pattern such as
             "day-*.csv"; or a list of these.
         columns: The columns to use. By default, all.
-        encoding: That of a text file.
+        encoding: The encoding of a text file.
         separator: One character, "tab" or "space". By default it is worked out.
         decimal: "." or ",". By default it is worked out.
         header: The line that holds the names, from 1; 0 for none. By default it is worked out.
@@ -195,7 +203,7 @@ def scan(
     options = options_of(None, encoding, separator, decimal, header, text, missing)
     files = Files(paths, options, Blanks.AUTO)
 
-    def open_parts() -> Stream:
+    def open_partitions() -> Stream:
         stream, last = files.stream(columns)
         names = chosen_columns(last, options, columns)
 
@@ -209,4 +217,4 @@ def scan(
 
         return Stream(tables, files.check)
 
-    return Scan(open_parts, ", ".join(repr(os.fspath(path)) for path in paths))
+    return Scan(open_partitions, ", ".join(repr(os.fspath(path)) for path in paths))

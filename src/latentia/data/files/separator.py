@@ -1,4 +1,4 @@
-"""The separator of a text table, and its first lines as rows."""
+"""Detects the separator of a text table, and splits its first lines into rows."""
 
 import contextlib
 import csv
@@ -13,13 +13,15 @@ from latentia.data.files.spellings import DATE, REMARK, UNIT, is_number
 SEPARATORS = "\t;|, "
 LONGEST_ROW = 2**22  # bytes
 _NAMED = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
-_BADLY_CUT = re.compile(r"[\t;|]|,\S|^[0-9]+ +-?[0-9]+$")  # a cell with another separator in it
+_HAS_OTHER_SEPARATOR = re.compile(
+    r"[\t;|]|,\S|^[0-9]+ +-?[0-9]+$"
+)  # a cell with another separator in it
 Rows = list[list[str]]
 
 
 @contextlib.contextmanager
 def long_cells() -> Iterator[None]:
-    """The `csv` module has one limit on a cell for the whole process."""
+    """Raise the `csv` module's limit on a cell's length for a while, since it is process-wide."""
     before = csv.field_size_limit(max(LONGEST_ROW, csv.field_size_limit()))
     try:
         yield
@@ -28,6 +30,7 @@ def long_cells() -> Iterator[None]:
 
 
 def chosen_separator(separator: str) -> str:
+    """Check the user's separator, and turn a name such as "tab" into its character."""
     separator = _NAMED.get(separator.casefold(), separator)
     if len(separator) != 1 or not separator.isascii() or separator in '"\r\n':
         raise ValueError(
@@ -37,7 +40,7 @@ def chosen_separator(separator: str) -> str:
 
 
 def single_spaced(text: str) -> str:
-    """Columns that were lined up with runs of blanks, one blank apart. Quoted cells are kept."""
+    """Collapse the runs of blanks that line up columns to single spaces, except within quotes."""
     pieces = text.split('"')
     for i in range(0, len(pieces), 2):
         pieces[i] = re.sub(r" ?(\r\n|\r|\n) ?", r"\1", re.sub(r"[ \t]{2,}|\t", " ", pieces[i]))
@@ -45,7 +48,7 @@ def single_spaced(text: str) -> str:
 
 
 def split_rows(lines: list[str], separator: str) -> tuple[Rows, list[int]]:
-    """The first rows, and the line on which each ends."""
+    """Split lines into rows of cells. Also returns the line on which each row ends."""
     spaced = map(single_spaced, lines) if separator == " " else lines
     reader = csv.reader(spaced, delimiter=separator, skipinitialspace=separator != " ")
     try:
@@ -72,17 +75,18 @@ def usual_width(rows: Rows) -> tuple[int, float]:
 
 
 def find_separator(lines: list[str]) -> str:
-    merits = {separator: _merit(lines, separator) for separator in SEPARATORS}
-    best = max(merits, key=merits.__getitem__)
-    if merits[best] and not (best == " " and _is_one_column(lines)):
+    """Detect the separator from the first lines of a file."""
+    scores = {separator: _separator_score(lines, separator) for separator in SEPARATORS}
+    best = max(scores, key=scores.__getitem__)
+    if scores[best] and not (best == " " and _is_one_column(lines)):
         return best
     # One column. Quotes around its commas show that it was saved as comma-separated.
     with_commas = [line for line in lines if "," in line]
     return "," if with_commas and all(line[0] == '"' for line in with_commas) else "\t"
 
 
-def _merit(lines: list[str], separator: str) -> float:
-    """How well it cuts the lines into clean cells, above all the header; 0 if it does not."""
+def _separator_score(lines: list[str], separator: str) -> float:
+    """Score how cleanly a separator cuts the lines, above all the header, into cells; 0 if it fails."""
     if not any(separator in line for line in lines):
         return 0
     try:
@@ -98,20 +102,24 @@ def _merit(lines: list[str], separator: str) -> float:
     first = next(i for i, row in enumerate(rows) if len(row) >= max(2, width - 1))
     if first and len(rows[first - 1]) == 1 and separator in ", ":
         # Under one name, "1,5" or "1 500" is one number, and "New York" one place.
-        whole = [separator.join(row) for row in rows[first:]]
+        unsplit = [separator.join(row) for row in rows[first:]]
         is_prose = separator == " " and not any(is_number(c) for row in rows for c in row)
-        if is_prose or all(is_number(line) or separator not in line for line in whole):
+        if is_prose or all(is_number(line) or separator not in line for line in unsplit):
             return 0
     if separator == " " and share < 0.8:
         return 0
 
-    def clean(rows: Rows) -> float:
+    def clean_share(rows: Rows) -> float:
         cells = [cell.strip() for row in rows for cell in row[:20]]
-        return sum(is_number(cell) or not _BADLY_CUT.search(cell) for cell in cells) / len(cells)
+        return sum(
+            is_number(cell) or not _HAS_OTHER_SEPARATOR.search(cell) for cell in cells
+        ) / len(cells)
 
-    split = sum(len(row) > 1 for row in rows) / len(rows)
-    handicap = SEPARATORS.index(separator) / 20
-    return 1 + split + clean(rows[first : first + 1]) + clean(rows[-40:]) - handicap
+    split_share = sum(len(row) > 1 for row in rows) / len(rows)
+    penalty = SEPARATORS.index(separator) / 20
+    return (
+        1 + split_share + clean_share(rows[first : first + 1]) + clean_share(rows[-40:]) - penalty
+    )
 
 
 def _is_one_column(lines: list[str]) -> bool:

@@ -1,9 +1,9 @@
-"""How people write numbers, dates and missing values. Patterns suit both `re` and Arrow's RE2."""
+"""Patterns for how people write numbers, dates and missing values. They suit `re` and Arrow's RE2."""
 
 import re
 import string
 
-# In any column that the user has not declared.
+# Cells that mean missing in any column that the user has not declared as text.
 MISSING = frozenset(
     {"", "na", "n/a", "n.a.", "nan", "-nan", "null", "<na>", "\\n", "(null)", "(blank)"}
     | {"?", ".", "-", "--", "\u2013", "\u2014"}
@@ -11,26 +11,24 @@ MISSING = frozenset(
     | {"#spill!", "#calc!", "#field!", "#blocked!", "#connect!", "#busy!", "#unknown!", "#error!"}
     | {"#getting_data", "#external!", "#python!", "#timeout!"}
 )
-# Only among numbers: in a column of text these are answers.
+# Cells that mean missing among numbers. In a column of text, the added words are answers.
 MISSING_NUMBER = MISSING | {"none", "nil", "missing", "unknown", "n.d.", "nd", "..", "...", "---"}
 MISSING_NUMBER |= {f".{letter}" for letter in string.ascii_lowercase}  # as Stata writes them
 
-GAPS = " \u00a0\u202f\u2009'\u2019"  # between thousands, whatever the decimal mark
+GAPS = " \u00a0\u202f\u2009'\u2019"  # thousands separators, whatever the decimal mark
 SIGNS = "$\u20ac\u00a3\u00a5\u20b9%"
 
 
 def number(decimal: str) -> str:
-    """A whole cell that is a number with this decimal mark."""
-    group = f"[{',' if decimal == '.' else '.'}{GAPS}]"
-    unit = f"(?:[{GAPS}]?[{SIGNS}][{GAPS}]?)?"
-    whole = rf"(?:[1-9][0-9]{{0,2}}(?:{group}[0-9]{{2,3}})*{group}[0-9]{{3}}|[0-9]+)"
+    """The pattern of a whole cell that is a number with this decimal mark."""
+    thousands = f"[{',' if decimal == '.' else '.'}{GAPS}]"
+    symbol = f"(?:[{GAPS}]?[{SIGNS}][{GAPS}]?)?"
+    integer_part = rf"(?:[1-9][0-9]{{0,2}}(?:{thousands}[0-9]{{2,3}})*{thousands}[0-9]{{3}}|[0-9]+)"
     exponent = "(?:[eE][-+\u2212]?[0-9]+)?"
-    digits = rf"(?:{whole}(?:[{decimal}][0-9]*)?|[{decimal}][0-9]+){exponent}"
+    digits = rf"(?:{integer_part}(?:[{decimal}][0-9]*)?|[{decimal}][0-9]+){exponent}"
     sign = "[-+\u2212]?"
-    amount = f"{unit}{digits}{unit}"
-    return (
-        rf"^(?:{sign}{amount}|{unit}{sign}{digits}|\({amount}\)|{amount}-|{sign}(?i:inf|infinity))$"
-    )
+    amount = f"{symbol}{digits}{symbol}"
+    return rf"^(?:{sign}{amount}|{symbol}{sign}{digits}|\({amount}\)|{amount}-|{sign}(?i:inf|infinity))$"
 
 
 NUMBERS = {mark: re.compile(number(mark)) for mark in ".,"}

@@ -1,4 +1,4 @@
-"""Dates and times, however they are spelt, as numbers that can be put in order."""
+"""Converts dates and times, however they are spelt, to numbers that can be sorted."""
 
 import datetime
 import re
@@ -18,15 +18,17 @@ _DAY_AND_TIME = rf"(?i)^(?P<day>.*?)(?:(?:^|t|,? +)(?P<time>{TIME}))?$"
 
 
 class Times(NamedTuple):
-    """Seconds from some origin, with NaN for a missing cell."""
+    """A column of times as seconds from some origin, with NaN for a missing cell."""
 
-    readings: list[Array]  # two where 01/02 may be of February or of January; none if it is no date
-    has_days: bool  # or else it is only a time of day, or a duration
+    # One array for each way to read the column: two if 01/02 is ambiguous, none if a cell is no date.
+    readings: list[Array]
+    has_days: bool  # False if it is only a time of day, or a duration
 
 
 def times_of(column: Arrow) -> Times:
+    """Convert a column of dates, times, numbers or text to `Times`."""
     if is_text(column):
-        return _parsed(column)
+        return _parse_text(column)
     kind = column.type
     if pa.types.is_date(kind):
         column = column.cast(kind := pa.timestamp("s"))
@@ -42,26 +44,31 @@ def _floats(column: Arrow) -> Array:
     return np.asarray(column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False))
 
 
-def _parsed(column: Arrow) -> Times:
-    """Days and times of day repeat, so each distinct one is parsed once."""
+def _parse_text(column: Arrow) -> Times:
+    """Parse text as times. Days and times of day repeat, so each distinct one is parsed once."""
     parts = pc.extract_regex(column, _DAY_AND_TIME)
     days, clocks = (pc.struct_field(parts, name) for name in ("day", "time"))
     has_days = bool(pc.any(pc.not_equal(days, "")).as_py())
     if (clock := _seconds(clocks, day_first=None)) is None:
         return Times([], has_days)
-    found = (_seconds(days, day_first) for day_first in (False, True))
-    readings = [day + clock for day in found if day is not None]
-    is_one = len(readings) == 2 and np.array_equal(readings[0], readings[1], equal_nan=True)
-    return Times(readings[:1] if is_one else readings, has_days)
+    day_seconds = (_seconds(days, day_first) for day_first in (False, True))
+    candidates = [day + clock for day in day_seconds if day is not None]
+    are_equal = len(candidates) == 2 and np.array_equal(
+        candidates[0], candidates[1], equal_nan=True
+    )
+    return Times(candidates[:1] if are_equal else candidates, has_days)
 
 
 def _seconds(cells: Arrow, day_first: bool | None) -> Array | None:
-    """None unless every cell can be read in this order. dateutil would swap a month over 12."""
+    """Parse cells as seconds from `_EPOCH`, or return None if any does not suit `day_first`.
+
+    The order is checked here, since dateutil would silently swap the day with a month over 12.
+    """
     from dateutil import parser
 
     distinct = pc.unique(cells).drop_null()
     values = []
-    with warnings.catch_warnings(action="ignore"):  # of a time zone's name that it does not know
+    with warnings.catch_warnings(action="ignore"):  # dateutil warns of unknown time zones
         for cell in distinct.to_pylist():
             try:
                 when = (

@@ -1,4 +1,4 @@
-"""What a column is, by the evidence of all its cells: numbers, dates, truth values or text."""
+"""Infers a column's type from the statistics of its cells: numbers, dates, booleans or text."""
 
 import itertools
 import re
@@ -11,13 +11,15 @@ from typing import NamedTuple
 from latentia.data.files.column_statistics import Evidence
 from latentia.data.messages import folded, quoted
 
-_RARE = 0.1  # of a column's cells, or of a usual spelling's
-_BOXES = 20  # that one question offers, at most
-_LIST = re.compile(r"[1-9][0-9]?(?:, ?[1-9][0-9]?)*")
-_WHOLE = re.compile(r"-?(?:0|[1-9][0-9]{0,14})(?:[.,]00?)?")
+_RARE = 0.1  # a rare share of a column's cells, or of the usual spelling's count
+_MAX_BOXES = 20  # the most boxes that one survey question is taken to offer
+_BOX_LIST = re.compile(r"[1-9][0-9]?(?:, ?[1-9][0-9]?)*")
+_WHOLE_NUMBER = re.compile(r"-?(?:0|[1-9][0-9]{0,14})(?:[.,]00?)?")
 
 
 class Kind(Enum):
+    """The types that a column of text can be read as."""
+
     EMPTY = auto()
     NUMBERS = auto()
     DATES = auto()
@@ -27,29 +29,31 @@ class Kind(Enum):
 
 
 class Rule(NamedTuple):
-    """How cells become values."""
+    """How to convert a column's cells to values."""
 
     kind: Kind
-    mark: str | None = "."  # None if it is in doubt
-    respelt: Mapping[str, str] = {}
+    mark: str | None = "."  # the decimal mark; None if it is in doubt
+    respelt: Mapping[str, str] = {}  # the usual spelling for each rare one
     kept: tuple[str, ...] = ()  # levels that would otherwise be missing
 
 
 class Verdict(NamedTuple):
+    """A column's inferred type: the rule that converts it, and what to tell the user."""
+
     rule: Rule
     notes: tuple[str, ...] = ()  # each follows the column's name
-    why_text: str | None = None  # although it has many numbers
+    why_text: str | None = None  # why it is read as text although it has many numbers
 
 
 def usual_mark(columns: Iterable[Evidence], separator: str | None) -> str | None:
-    """The decimal mark for a column that shows none, or None if it is in doubt."""
+    """Infer the file's decimal mark, for the columns that show none. None means it is in doubt."""
     shown = set()
     has_commas = False
-    for evidence in columns:
-        counts = evidence.counts
-        mark = _own_mark(evidence)
-        if _are_numbers(evidence) and not _are_codes(evidence) and not _lists(evidence):
-            has_commas = has_commas or "," in evidence.examples.get("marked", "")
+    for statistics in columns:
+        counts = statistics.counts
+        mark = _column_mark(statistics)
+        if _are_numbers(statistics) and not _are_codes(statistics) and not _box_lists(statistics):
+            has_commas = has_commas or "," in statistics.examples.get("marked", "")
             if mark and _are_many(abs(counts["."] - counts[","]), counts["numbers"], least=1):
                 shown.add(mark)
     if shown:
@@ -57,28 +61,28 @@ def usual_mark(columns: Iterable[Evidence], separator: str | None) -> str | None
     return None if separator == ";" or (has_commas and separator != ",") else "."
 
 
-def judge(evidence: Evidence, decimal: str | None, usual: str | None) -> Verdict:
-    """`decimal` is the user's mark, and `usual` the file's."""
-    counts, examples = evidence.counts, evidence.examples
+def judge(statistics: Evidence, decimal: str | None, file_mark: str | None) -> Verdict:
+    """Infer a column's type. `decimal` is the user's decimal mark, and `file_mark` the file's."""
+    counts, examples = statistics.counts, statistics.examples
     if not counts["cells"]:
         return Verdict(Rule(Kind.EMPTY))
     is_dated = counts["dates"] > 0.8 * (counts["cells"] - counts["words"])
     if counts["declared"]:
-        return _text(evidence, Kind.AS_WRITTEN)
-    if _are_ticked_boxes(evidence, decimal, usual):
-        example = _lists(evidence)[0]
+        return _infer_text(statistics, Kind.AS_WRITTEN)
+    if _are_ticked_boxes(statistics, decimal, file_mark):
+        example = _box_lists(statistics)[0]
         note = (
             f'is read as lists of ticked boxes, such as "{example}"; --decimal , makes it numbers.'
         )
         return Verdict(Rule(Kind.TEXT), (note,))
-    if not _are_numbers(evidence):
-        if {level.casefold() for level in evidence.levels or [""]} <= {
+    if not _are_numbers(statistics):
+        if {level.casefold() for level in statistics.levels or [""]} <= {
             "true",
             "false",
         } and not counts["numbers"]:
             return Verdict(Rule(Kind.TRUTHS))
-        return Verdict(Rule(Kind.DATES)) if is_dated else _text(evidence, Kind.TEXT)
-    if _are_codes(evidence):
+        return Verdict(Rule(Kind.DATES)) if is_dated else _infer_text(statistics, Kind.TEXT)
+    if _are_codes(statistics):
         note = f'is read as text: it has codes such as "{examples["codes"]}".'
         return Verdict(
             Rule(Kind.TEXT), () if counts["codes"] > _RARE * counts["cells"] else (note,)
@@ -86,132 +90,153 @@ def judge(evidence: Evidence, decimal: str | None, usual: str | None) -> Verdict
     why = None
     if counts["others"] > max(2, _RARE * (n := counts["others"] + counts["numbers"])):
         why = f'{counts["others"] / n:.0%} of its cells, such as "{examples["others"]}", are not numbers'
-    elif len(evidence.symbols) > 1:
-        why = f"it has amounts in {quoted(sorted(evidence.symbols))}, which are not one number"
+    elif len(statistics.symbols) > 1:
+        why = f"it has amounts in {quoted(sorted(statistics.symbols))}, which are not one number"
     if why:
-        found = _text(evidence, Kind.TEXT)
-        return Verdict(found.rule, (f"is read as text: {why}.", *found.notes), why)
-    return _numbers(evidence, decimal, usual)
+        as_text = _infer_text(statistics, Kind.TEXT)
+        return Verdict(as_text.rule, (f"is read as text: {why}.", *as_text.notes), why)
+    return _infer_numbers(statistics, decimal, file_mark)
 
 
-def judge_declared(evidence: Evidence) -> Verdict:
-    """Of a column that the user has called a category."""
+def judge_declared(statistics: Evidence) -> Verdict:
+    """Infer the type of a column that the user declared a category: whole numbers, or else text."""
     if (
-        evidence.levels is not None
-        and all(map(_WHOLE.fullmatch, evidence.levels))
-        and not evidence.counts["declared"]
+        statistics.levels is not None
+        and all(map(_WHOLE_NUMBER.fullmatch, statistics.levels))
+        and not statistics.counts["declared"]
     ):
-        return Verdict(Rule(Kind.NUMBERS, _own_mark(evidence) or "."))
-    word = evidence.examples.get("absent")
+        return Verdict(Rule(Kind.NUMBERS, _column_mark(statistics) or "."))
+    word = statistics.examples.get("absent")
     notes = (f'has "{word}" as a level; --missing "{word}" makes it missing.',) if word else ()
     return Verdict(Rule(Kind.AS_WRITTEN), notes)
 
 
 def _are_many(count: int, total: int, least: int) -> bool:
-    """More than slips of the hand."""
+    """Whether `count` of `total` cells are too many to be typos."""
     return count > 2 or (count >= least and count > _RARE * total)
 
 
-def _are_numbers(evidence: Evidence) -> bool:
+def _are_numbers(statistics: Evidence) -> bool:
     return (
-        evidence.counts["numbers"] > evidence.counts["others"] and not evidence.counts["declared"]
+        statistics.counts["numbers"] > statistics.counts["others"]
+        and not statistics.counts["declared"]
     )
 
 
-def _are_codes(evidence: Evidence) -> bool:
-    counts = evidence.counts
+def _are_codes(statistics: Evidence) -> bool:
+    """Whether the cells are identifiers that only look like numbers, such as "007"."""
+    counts = statistics.counts
     return bool(counts["codes"]) and (
         not counts["marked"] or _are_many(counts["codes"], counts["numbers"], 1)
     )
 
 
-def _own_mark(evidence: Evidence) -> str | None:
-    lead = evidence.counts["."] - evidence.counts[","]
+def _column_mark(statistics: Evidence) -> str | None:
+    """The decimal mark under which more of this column's cells are numbers, or None for a tie."""
+    lead = statistics.counts["."] - statistics.counts[","]
     return "." if lead > 0 else "," if lead < 0 else None
 
 
-def _lists(evidence: Evidence) -> list[str]:
+def _box_lists(statistics: Evidence) -> list[str]:
     """The cells with commas, if every cell may be a list of ticked boxes, such as "1,3"."""
-    levels = evidence.levels or Counter()
-    if not all(map(_LIST.fullmatch, levels)):
+    levels = statistics.levels or Counter()
+    if not all(map(_BOX_LIST.fullmatch, levels)):
         return []
     lists = {cell: [int(box) for box in cell.split(",")] for cell in levels if "," in cell}
-    rise = all(a < b <= _BOXES for boxes in lists.values() for a, b in itertools.pairwise(boxes))
-    return list(lists) if rise and len({boxes[-1] for boxes in lists.values()}) > 1 else []
+    are_increasing = all(
+        a < b <= _MAX_BOXES for boxes in lists.values() for a, b in itertools.pairwise(boxes)
+    )
+    return (
+        list(lists) if are_increasing and len({boxes[-1] for boxes in lists.values()}) > 1 else []
+    )
 
 
-def _are_ticked_boxes(evidence: Evidence, decimal: str | None, usual: str | None) -> bool:
-    """Beside decimal commas, only if the lists repeat and their last boxes are also ticked first."""
-    if not (lists := _lists(evidence)) or decimal == "," or evidence.levels is None:
+def _are_ticked_boxes(statistics: Evidence, decimal: str | None, file_mark: str | None) -> bool:
+    """Whether cells such as "1,3" are lists of ticked boxes, and not numbers with a decimal comma.
+
+    If the file may have decimal commas, the lists must repeat, and most of their last boxes must
+    also be ticked first in some cell.
+    """
+    if not (lists := _box_lists(statistics)) or decimal == "," or statistics.levels is None:
         return False
-    if usual == "." or evidence.counts["others"]:
+    if file_mark == "." or statistics.counts["others"]:
         return True
     firsts, lasts = (
-        {cell.split(",")[i] for cell in cells} for i, cells in ((0, evidence.levels), (-1, lists))
+        {cell.split(",")[i] for cell in cells} for i, cells in ((0, statistics.levels), (-1, lists))
     )
-    repeat = sum(evidence.levels[cell] for cell in lists) >= 2 * len(lists)
+    repeat = sum(statistics.levels[cell] for cell in lists) >= 2 * len(lists)
     return repeat and len(lasts & firsts) > len(lasts) / 2
 
 
-def _numbers(evidence: Evidence, decimal: str | None, usual: str | None) -> Verdict:
-    counts = evidence.counts
-    own = decimal or _own_mark(evidence)
+def _infer_numbers(statistics: Evidence, decimal: str | None, file_mark: str | None) -> Verdict:
+    """The rule and the notes for a column of numbers."""
+    counts = statistics.counts
+    column_mark = decimal or _column_mark(statistics)
     notes = []
-    mark = (own or usual) if counts["marked"] else "."
-    if mark == "," and not own and "," not in evidence.examples.get("marked", ""):
+    mark = (column_mark or file_mark) if counts["marked"] else "."
+    if mark == "," and not column_mark and "," not in statistics.examples.get("marked", ""):
         notes.append(
             "has points between thousands, since other columns have decimal commas; --decimal says otherwise."
         )
-    if evidence.symbols:
-        notes.append(f"is read without its {quoted(evidence.symbols)}.")
+    if statistics.symbols:
+        notes.append(f"is read without its {quoted(statistics.symbols)}.")
     if counts["words"]:
         notes.append(
-            f'has words among its numbers, such as "{evidence.examples["words"]}", which are read as missing.'
+            f'has words among its numbers, such as "{statistics.examples["words"]}", '
+            "which are read as missing."
         )
     return Verdict(Rule(Kind.NUMBERS, mark), tuple(notes))
 
 
-def _text(evidence: Evidence, kind: Kind) -> Verdict:
-    levels = evidence.levels or Counter()
+def _infer_text(statistics: Evidence, kind: Kind) -> Verdict:
+    """The rule and the notes for a column of text."""
+    levels = statistics.levels or Counter()
     notes = []
-    respelt, rivals = respellings(levels)
-    if visible := [(a, b) for a, b in respelt.items() if _as_seen(a) != _as_seen(b)]:
+    replacements, separate = respellings(levels)
+    if visible := [(a, b) for a, b in replacements.items() if _as_seen(a) != _as_seen(b)]:
         pairs = ", ".join(f"{quoted([rare])} as {quoted([usual])}" for rare, usual in visible[:3])
         more = f", and {len(visible) - 3} more" if len(visible) > 3 else ""
         notes.append(f"has rare spellings, which are read as the usual ones: {pairs}{more}.")
-    if rivals:
+    if separate:
         notes.append(
-            f"has {quoted(rivals[0])} as separate levels, since none of these spellings is rare."
+            f"has {quoted(separate[0])} as separate levels, since none of these spellings is rare."
         )
-    if evidence.examples.get("absent") == "NA" and all(
+    if statistics.examples.get("absent") == "NA" and all(
         re.fullmatch("[A-Z]{2}", level) for level in levels or [""]
     ):
         notes.append(
             'has "NA", which is read as missing. If it is a level, declare the column with text= or --family.'
         )
-    return Verdict(Rule(kind, respelt=respelt, kept=("-",) if "+" in levels else ()), tuple(notes))
+    return Verdict(
+        Rule(kind, respelt=replacements, kept=("-",) if "+" in levels else ()), tuple(notes)
+    )
 
 
 def _as_seen(text: str) -> str:
+    """Normalize the spacing and Unicode form of text, which a reader cannot see."""
     return unicodedata.normalize("NFC", " ".join(text.split()))
 
 
 def respellings(levels: Mapping[str, int]) -> tuple[dict[str, str], list[list[str]]]:
-    """Each rare spelling with the usual one; and the sets of spellings that stay apart."""
-    alike = defaultdict[str, list[str]](list)
+    """Find the levels that differ only in case, spacing, Unicode form or a full stop.
+
+    Returns a map from each rare spelling to the usual one, and the sets of spellings that stay
+    separate levels because they are not rare.
+    """
+    by_folded = defaultdict[str, list[str]](list)
     for level in sorted(levels, key=lambda level: (-levels[level], level)):
-        alike[folded(level)].append(level)
-    respelt = {}
-    rivals = []
-    for spellings in (spellings for spellings in alike.values() if len(spellings) > 1):
-        firsts = dict[str, str]()
-        times = Counter[str]()
-        for level in spellings:  # those that look the same are the same
-            respelt[level] = firsts.setdefault(_as_seen(level), level)
-            times[respelt[level]] += levels[level]
-        (usual, most), *others = times.most_common()
+        by_folded[folded(level)].append(level)
+    replacements = {}
+    separate = []
+    for spellings in (spellings for spellings in by_folded.values() if len(spellings) > 1):
+        by_appearance = dict[str, str]()
+        counts = Counter[str]()
+        for level in spellings:  # spellings that look identical are always merged
+            replacements[level] = by_appearance.setdefault(_as_seen(level), level)
+            counts[replacements[level]] += levels[level]
+        (usual, most), *others = counts.most_common()
         if all(n < most and n <= 1 + _RARE * most for _, n in others):
-            respelt |= dict.fromkeys(spellings, usual)
+            replacements |= dict.fromkeys(spellings, usual)
         else:
-            rivals.append(list(times))
-    return {rare: usual for rare, usual in respelt.items() if rare != usual}, rivals
+            separate.append(list(counts))
+    return {rare: usual for rare, usual in replacements.items() if rare != usual}, separate

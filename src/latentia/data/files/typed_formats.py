@@ -1,4 +1,4 @@
-"""Formats that declare their columns' types: Parquet, NumPy, SPSS and Stata."""
+"""Readers for the formats that declare their columns' types: Parquet, NumPy, SPSS and Stata."""
 
 import contextlib
 import io
@@ -20,7 +20,7 @@ ORDERED = pa.dictionary(pa.int32(), pa.string(), ordered=True)
 
 
 def arrow_cells(table: Arrow) -> Cells:
-    """Of a table or a record batch."""
+    """The cells of an Arrow table or record batch, without any unnamed index that pandas stored."""
     listed = (table.schema.pandas_metadata or {}).get("index_columns", ())
     index = [name for name in table.schema.names if name in listed]
     named = [name for name in index if not _UNNAMED_INDEX.fullmatch(name)]
@@ -34,25 +34,25 @@ def index_note(names: Sequence[str]) -> str:
 
 
 def declared(column: Arrow) -> Arrow:
-    """In a type that Arrow's functions take, with the same values."""
-    kind = column.type
-    if pa.types.is_dictionary(kind):
-        is_ordered = kind.ordered and kind.value_type in (pa.string(), pa.large_string())
-        return column.cast(ORDERED) if is_ordered else declared(column.cast(kind.value_type))
-    if kind in (pa.uuid(), pa.binary(16)):
+    """Cast a typed column to a type that Arrow's compute functions take, keeping its values."""
+    dtype = column.type
+    if pa.types.is_dictionary(dtype):
+        is_ordered = dtype.ordered and dtype.value_type in (pa.string(), pa.large_string())
+        return column.cast(ORDERED) if is_ordered else declared(column.cast(dtype.value_type))
+    if dtype in (pa.uuid(), pa.binary(16)):
         raw = column.cast(pa.binary(16)).to_pylist()
         return pa.array([cell and str(uuid.UUID(bytes=cell)) for cell in raw], pa.large_string())
-    if pa.types.is_decimal(kind):
-        if kind.scale > 0:  # the direct cast can be off in the last digit
+    if pa.types.is_decimal(dtype):
+        if dtype.scale > 0:  # the direct cast can be off in the last digit
             return column.cast(pa.string()).cast(pa.float64())
         with contextlib.suppress(pa.ArrowInvalid):
             return column.cast(pa.int64())
         return column.cast(pa.large_string())
-    if pa.types.is_float16(kind):
+    if pa.types.is_float16(dtype):
         return column.cast(pa.float32())
     return (
         column.cast(pa.large_string())
-        if is_text(column) or pa.types.is_string_view(kind)
+        if is_text(column) or pa.types.is_string_view(dtype)
         else column
     )
 
@@ -66,7 +66,7 @@ def read_parquet(content: bytes) -> Cells:
 
 
 def read_npy(content: bytes) -> Array:
-    """An array that is no larger than its file, with no pickle."""
+    """Read a `.npy` file, refusing pickles and any array that claims to be larger than the file."""
     file = io.BytesIO(content)
     version = np.lib.format.read_magic(file)
     reader = (
@@ -81,6 +81,7 @@ def read_npy(content: bytes) -> Array:
 
 
 def array_cells(array: Array) -> Cells:
+    """The cells of a NumPy array, which may be 1-D, 2-D or structured."""
     array = array.astype(array.dtype.newbyteorder("="), copy=False)
     if array.dtype.names and array.ndim == 1:
         columns = [declared(pa.array(array[name].copy())) for name in array.dtype.names]
@@ -93,40 +94,45 @@ def array_cells(array: Array) -> Cells:
 
 
 def read_labelled(content: bytes, kind: str) -> Cells:
-    """An SPSS or a Stata file. The values that it declares as missing come as None."""
+    """Read an SPSS or a Stata file. The values that it declares as missing become null."""
     import pyreadstat
 
     read = pyreadstat.read_sav if kind == "spss" else pyreadstat.read_dta
     try:
-        _, about = read(io.BytesIO(content), metadataonly=True, output_format="dict")
-        check_width(width := len(about.column_names))
-        packing = 1000 if content.startswith(b"$FL3") else 1  # cells in a byte, at most
-        if (about.number_rows or 0) * width > packing * len(content):
-            raise ValueError(f"it is cut short: its header promises {about.number_rows:,} rows")
-        values, about = read(io.BytesIO(content), output_format="dict")
+        _, metadata = read(io.BytesIO(content), metadataonly=True, output_format="dict")
+        check_width(width := len(metadata.column_names))
+        max_cells_per_byte = 1000 if content.startswith(b"$FL3") else 1  # $FL3 is compressed
+        if (metadata.number_rows or 0) * width > max_cells_per_byte * len(content):
+            raise ValueError(f"it is cut short: its header promises {metadata.number_rows:,} rows")
+        values, metadata = read(io.BytesIO(content), output_format="dict")
     except (pyreadstat.ReadstatError, pyreadstat.PyreadstatError, OverflowError) as error:
         raise ValueError(
             f"it is not a readable {'SPSS' if kind == 'spss' else 'Stata'} file: {error}"
         ) from None
     columns = [
-        _labelled(
-            pa.array(values.pop(name), from_pandas=True), about.variable_value_labels.get(name, {})
+        _apply_value_labels(
+            pa.array(values.pop(name), from_pandas=True),
+            metadata.variable_value_labels.get(name, {}),
         )
-        for name in about.column_names
+        for name in metadata.column_names
     ]
-    return Cells(list(about.column_names), columns)
+    return Cells(list(metadata.column_names), columns)
 
 
-def _labelled(column: Arrow, labels: Mapping[float | int, str]) -> Arrow:
-    """Categories in their codes' order if every value has a label. A scale may label only its ends."""
+def _apply_value_labels(column: Arrow, labels: Mapping[float | int, str]) -> Arrow:
+    """Replace codes by their labels, as categories in the codes' order, if every value has a label.
+
+    Otherwise the codes stay, since a rating scale may label only its ends.
+    """
     column = pc.if_else(pc.equal(column, ""), None, column) if is_text(column) else column
     codes = sorted(pc.unique(column).drop_null().to_pylist()) if labels else []
     if not codes or not all(code in labels for code in codes):
         return declared(column)
     codes = sorted(code for code in labels if isinstance(code, str) == is_text(column))
-    times = Counter(labels[code] for code in codes)
+    label_counts = Counter(labels[code] for code in codes)
     levels = [
-        labels[code] if times[labels[code]] == 1 else f"{labels[code]} ({code})" for code in codes
+        labels[code] if label_counts[labels[code]] == 1 else f"{labels[code]} ({code})"
+        for code in codes
     ]
     return pa.DictionaryArray.from_arrays(
         pc.index_in(column, pa.array(codes)), levels, ordered=True

@@ -1,4 +1,4 @@
-"""One sheet of an xlsx workbook."""
+"""Reads one sheet of an xlsx workbook."""
 
 import datetime
 import io
@@ -18,10 +18,10 @@ from latentia.data.types import Arrow
 
 MAX_UNPACKED = 2**30  # bytes, which hold some 25 million cells
 # Each cell of the rectangle that a sheet spans takes about 60 bytes, filled or not.
-_FREE_AREA = 5 * 10**6
-_AREA_A_CELL = 20
+_FREE_AREA = 5 * 10**6  # the area that any sheet may span
+_AREA_PER_CELL = 20  # the further area allowed for each filled cell
 MAX_AREA = 5 * 10**7
-_CELL = re.compile(rb'c r="([A-Z]{1,3})([0-9]+)"[^>/]*>')  # one with only a style ends in "/>"
+_CELL = re.compile(rb'c r="([A-Z]{1,3})([0-9]+)"[^>/]*>')  # a cell with only a style ends in "/>"
 # fastexcel refuses a sheet with any error but those of Excel 2007.
 _NEW_ERROR = re.compile(rb"v>#(?!(?:DIV/0!|N/A|NAME\?|NULL!|NUM!|REF!|VALUE!)<)[A-Z_]+!?<")
 
@@ -30,7 +30,7 @@ def read_workbook(content: bytes, options: Options) -> Cells:
     try:
         content = _checked(content)
         book = fastexcel.read_excel(content)
-        name = _sheet(book, options.sheet)
+        name = _sheet_name(book, options.sheet)
         columns, numbers = _load(book, name)
     except (zipfile.BadZipFile, zlib.error, RuntimeError, fastexcel.FastExcelError) as error:
         raise ValueError(
@@ -54,13 +54,13 @@ def read_workbook(content: bytes, options: Options) -> Cells:
 
 
 def _checked(content: bytes) -> bytes:
-    """The workbook, if it is within the limits, with every error cell as one that fastexcel knows."""
+    """Check that a workbook is within the limits, and return it with only errors that fastexcel knows."""
     with zipfile.ZipFile(io.BytesIO(content)) as archive:
         if (size := sum(entry.file_size for entry in archive.infolist())) > MAX_UNPACKED:
             raise ValueError(
                 f"it unpacks to {size:,} bytes, and the limit is {MAX_UNPACKED:,}; save it as CSV"
             )
-        to_mend = [name for name in archive.namelist() if _inspect(archive, name)]
+        to_mend = [name for name in archive.namelist() if _check_sheet(archive, name)]
         if not to_mend:
             return content
         with zipfile.ZipFile(file := io.BytesIO(), "w") as mended:
@@ -71,7 +71,10 @@ def _checked(content: bytes) -> bytes:
 
 
 def _blocks(archive: zipfile.ZipFile, name: str) -> Iterator[bytes]:
-    """They overlap a little, so that no tag is lost. An entry that lies about its size raises."""
+    """Yield an entry's bytes in blocks that overlap a little, so that no tag is lost.
+
+    An entry that lies about its size raises.
+    """
     if archive.getinfo(name).compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
         raise zipfile.BadZipFile(f"{name} is compressed in an unusual way")
     with archive.open(name) as entry:
@@ -81,18 +84,18 @@ def _blocks(archive: zipfile.ZipFile, name: str) -> Iterator[bytes]:
             last = block[-200:]
 
 
-def _inspect(archive: zipfile.ZipFile, name: str) -> bool:
-    """Check a sheet's area, and tell whether it has a new kind of error."""
+def _check_sheet(archive: zipfile.ZipFile, name: str) -> bool:
+    """Check a sheet's area, and return whether it has an error cell that fastexcel does not know."""
     height, width, n_cells, has_error = 0, 0, 0, False
     for block in _blocks(archive, name):
         if "worksheets/" in name and name.endswith(".xml"):
             has_error = has_error or bool(b"v>#" in block and _NEW_ERROR.search(block))
-            found = _CELL.findall(block)
-            n_cells += len(found)
-            height = max([height, *map(int, {row for _, row in found})])
-            for letters in {letters for letters, _ in found}:
+            addresses = _CELL.findall(block)
+            n_cells += len(addresses)
+            height = max([height, *map(int, {row for _, row in addresses})])
+            for letters in {letters for letters, _ in addresses}:
                 width = max(width, sum((c - 64) * 26**i for i, c in enumerate(reversed(letters))))
-    if height * width > min(MAX_AREA, _FREE_AREA + _AREA_A_CELL * n_cells):
+    if height * width > min(MAX_AREA, _FREE_AREA + _AREA_PER_CELL * n_cells):
         raise ValueError(
             f"a sheet spans {height:,} rows by {width:,} columns for its {n_cells:,} cells, which "
             "is past the limit; delete stray cells far from the table, or save it as CSV"
@@ -100,8 +103,11 @@ def _inspect(archive: zipfile.ZipFile, name: str) -> bool:
     return has_error
 
 
-def _sheet(book: fastexcel.ExcelReader, wanted: str | int | None) -> str:
-    """By name, by number from 1, or else the first that shows and holds a table."""
+def _sheet_name(book: fastexcel.ExcelReader, wanted: str | int | None) -> str:
+    """The name of the sheet to read, which `wanted` gives by name or by number from 1.
+
+    By default it is the first visible sheet that holds a table.
+    """
     names: list[str] = book.sheet_names
     if wanted is None:
         ranks = {}
@@ -119,7 +125,7 @@ def _sheet(book: fastexcel.ExcelReader, wanted: str | int | None) -> str:
 
 
 def _load(book: fastexcel.ExcelReader, name: str) -> tuple[list[Arrow], list[Arrow]]:
-    """Every cell as text, and the values of those that the sheet holds as numbers."""
+    """Load every cell as text, and also the values of the cells that the sheet holds as numbers."""
 
     def load(kind: fastexcel.DType) -> list[Arrow]:
         return list(
@@ -129,36 +135,44 @@ def _load(book: fastexcel.ExcelReader, name: str) -> tuple[list[Arrow], list[Arr
     # As floats, fastexcel also gives text that looks like a number, and truth values. As truth
     # values it gives numbers too, but never text.
     columns, numbers = load("string"), load("float")
-    for a, truth in enumerate(load("boolean")):
-        is_truth = pc.is_in(columns[a], pa.array(["true", "false"]))
-        numbers[a] = pc.if_else(pc.and_not(truth.is_valid(), is_truth), numbers[a], None)
-        columns[a] = pc.coalesce(_every_digit(numbers[a]), columns[a], "").cast(pa.string())
-    timed = [a for a, column in enumerate(columns) if _has_durations(column)]
-    for a, spans in zip(
-        timed, map(load("duration").__getitem__, timed) if timed else (), strict=True
+    for a, booleans in enumerate(load("boolean")):
+        is_boolean = pc.is_in(columns[a], pa.array(["true", "false"]))
+        numbers[a] = pc.if_else(pc.and_not(booleans.is_valid(), is_boolean), numbers[a], None)
+        columns[a] = pc.coalesce(_format_exactly(numbers[a]), columns[a], "").cast(pa.string())
+    duration_columns = [a for a, column in enumerate(columns) if _has_durations(column)]
+    for a, durations in zip(
+        duration_columns,
+        map(load("duration").__getitem__, duration_columns) if duration_columns else (),
+        strict=True,
     ):
-        columns[a] = pc.coalesce(pa.array(map(_clock, spans.to_pylist()), pa.string()), columns[a])
+        columns[a] = pc.coalesce(
+            pa.array(map(_format_duration, durations.to_pylist()), pa.string()), columns[a]
+        )
     return columns, numbers
 
 
-def _every_digit(numbers: Arrow) -> Arrow:
-    """fastexcel rounds the numbers that it makes text, and Arrow gives long codes an exponent."""
+def _format_exactly(numbers: Arrow) -> Arrow:
+    """Format numbers as text with all their digits.
+
+    fastexcel rounds the numbers that it makes text, and Arrow gives long codes an exponent.
+    """
     is_whole = pc.and_(pc.equal(numbers, pc.floor(numbers)), pc.less(pc.abs(numbers), 1e17))
     whole = pc.if_else(is_whole, numbers, None).cast(pa.int64()).cast(pa.string())
     return pc.coalesce(whole, pc.if_else(is_whole, None, numbers).cast(pa.string()))
 
 
 def _has_durations(column: Arrow) -> bool:
-    """A duration or a time of day comes as a date, counted from the last day of 1899."""
+    """Whether a column has durations or times of day, which load as dates from the end of 1899."""
     if not any(pc.any(pc.starts_with(column, year)).as_py() for year in ("1899-", "1900-")):
         return False
     dates = column.filter(pc.match_substring_regex(column, r"^\d{4}-\d\d-\d\d \d\d:"))
     return bool(len(dates) and pc.max(dates).as_py() < "1904")
 
 
-def _clock(span: datetime.timedelta | None) -> str | None:
-    if span is None:
+def _format_duration(duration: datetime.timedelta | None) -> str | None:
+    """Format a duration as h:mm:ss, with milliseconds if it has any."""
+    if duration is None:
         return None
-    minutes, seconds = divmod(abs(span.total_seconds()), 60)
+    minutes, seconds = divmod(abs(duration.total_seconds()), 60)
     clock = f"{minutes // 60:.0f}:{minutes % 60:02.0f}:{seconds:06.3f}".removesuffix(".000")
-    return "-" * (span.days < 0) + clock
+    return "-" * (duration.days < 0) + clock

@@ -1,4 +1,4 @@
-"""Tables as the sheets of an xlsx workbook, in which text stays text."""
+"""Writes tables as the sheets of an xlsx workbook, in which text stays text."""
 
 import contextlib
 import datetime
@@ -7,13 +7,18 @@ from typing import Any, BinaryIO
 
 from latentia.data.types import Arrow
 
-MAX_ROWS, MAX_COLUMNS, _LONGEST_TEXT = 2**20 - 1, 2**14, 2**15 - 1  # Excel's, under a header
-_DIGITS = 10**15  # it rounds a whole number from here
+MAX_ROWS, MAX_COLUMNS, _LONGEST_TEXT = (
+    2**20 - 1,
+    2**14,
+    2**15 - 1,
+)  # Excel's limits, less a header row
+_INEXACT_FROM = 10**15  # Excel rounds whole numbers from this size on
 _FORMATS: dict[type, str] = {datetime.datetime: "yyyy-mm-dd hh:mm:ss", datetime.date: "yyyy-mm-dd"}
 _FORMATS |= {datetime.time: "hh:mm:ss", datetime.timedelta: "[h]:mm:ss"}
 
 
 def check_fits(n_rows: int, n_columns: int) -> None:
+    """Raise if a table is too large for a sheet."""
     if n_rows > MAX_ROWS or n_columns > MAX_COLUMNS:
         raise ValueError(
             f"a sheet holds {MAX_ROWS:,} rows and {MAX_COLUMNS:,} columns, and the table has more; "
@@ -23,7 +28,7 @@ def check_fits(n_rows: int, n_columns: int) -> None:
 
 @contextlib.contextmanager
 def workbook_writer(file: BinaryIO) -> Iterator[Callable[[str, Arrow], None]]:
-    """Yields a function that adds rows to the sheet of a name."""
+    """Yield a function `add(name, table)` that appends rows to the sheet of that name."""
     import tempfile
 
     import xlsxwriter
@@ -72,7 +77,7 @@ def workbook_writer(file: BinaryIO) -> Iterator[Callable[[str, Arrow], None]]:
 def _write(sheet: Any, row: int, a: int, cell: object, formats: dict[type, Any]) -> None:
     if isinstance(cell, bool):
         sheet.write_boolean(row, a, cell)
-    elif isinstance(cell, float) or (isinstance(cell, int) and abs(cell) < _DIGITS):
+    elif isinstance(cell, float) or (isinstance(cell, int) and abs(cell) < _INEXACT_FROM):
         sheet.write_number(row, a, cell)
     elif (kind := next((kind for kind in formats if isinstance(cell, kind)), None)) and getattr(
         cell, "year", 1900
@@ -87,9 +92,8 @@ def _write_text(sheet: Any, row: int, a: int, text: str, style: Any) -> None:
         raise ValueError(
             f"row {row} has a cell of over {_LONGEST_TEXT:,} characters, which a sheet cannot hold"
         )
-    if text.startswith("<r>") and text.endswith(
-        "</r>"
-    ):  # XlsxWriter would take it for its own markup
+    # XlsxWriter would take such text for its own markup.
+    if text.startswith("<r>") and text.endswith("</r>"):
         sheet.write_rich_string(row, a, text[0], text[1], text[2:])
     else:
         sheet.write_string(row, a, text, style)
