@@ -38,7 +38,8 @@ _RIDGE = 1e-6  # the share of each variance that is added if the table's covaria
 @dataclass(frozen=True, kw_only=True, eq=False)
 class BayesianGaussianMixtureDefinition(GaussianMixtureDefinition):
     name, command = "BayesianGaussianMixture", "bayesian"
-    default_max_size, searches_sizes = 10, False
+    default_max_size = 10
+    searches_sizes = False
     why_no_errors = "its fit is a distribution over the parameters"
     flags = COVARIANCE._replace(choices=_COVARIANCE_TYPES), ARCSINH, DEVICE
 

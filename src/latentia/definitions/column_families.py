@@ -134,9 +134,8 @@ def implied_columns(definition: Definition, given: Attributes) -> Layout:
         field, declared = next(pair for pair in attributes if len(pair[1].axes) > 1)
         path = "distributions_", family, field
         if Axis.LEVEL not in declared.axes:
-            numeric_families += [family] * (
-                width := length_along(given, path, 1, len(declared.axes))
-            )
+            width = length_along(given, path, 1, len(declared.axes))
+            numeric_families += [family] * width
             order += [None] * width
             continue
         for name in parts_of(f"the {family} {field}", value_at(given, path)):

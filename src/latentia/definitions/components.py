@@ -73,7 +73,8 @@ class ComponentDefinition(LikelihoodDefinition):
         return checked_shares("the weights", given["weights_"], (self.n_groups,))
 
     def restore(self, layout: Layout, attributes: Attributes) -> tuple[Components, Params]:
-        pooled = (model := self.model(layout)).pooled()
+        model = self.model(layout)
+        pooled = model.pooled()
         by_family = self.distributions(layout, attributes)
         distributions = {
             f.name: f.distribution(**branches(by_family[f.name])) for f in model.emissions.families
@@ -114,9 +115,8 @@ class ComponentDefinition(LikelihoodDefinition):
 
     def degeneracy_reason(self, data: Dataset, problem: Problem, result: Result[Params]) -> str:
         model = cast(Components, problem.model)
-        if (
-            capacity := problem.layout.pattern_capacity()
-        ) < model.n_parameters and model.has_single_rows:
+        capacity = problem.layout.pattern_capacity()
+        if capacity < model.n_parameters and model.has_single_rows:
             return _UNIDENTIFIED.format(model.n_parameters, capacity)
         if model.has_copies(result.params, result.stats):
             return "two classes are copies of each other, or one is empty; use fewer components"

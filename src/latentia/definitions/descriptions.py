@@ -35,6 +35,9 @@ def describe_components(
     title = f"{title_prefix} {count(fit.definition.k, fit.definition.noun)}"
     width = correlated_width(fit.layout)
     explains_covariance = width and fit.definition.k > 1 and group_weights is None
+    figures = [Figure.SCATTER, Figure.PROFILES]
+    if "categorical" in fit.layout.blocks:
+        figures.append(Figure.ITEMS)
     return Description(
         f"{title} ({covariance_type} covariance)" if width else title,
         similar_rows(fit),
@@ -46,11 +49,7 @@ def describe_components(
         else groups_of(
             fit, [profile.pooled(group_weights) for profile in column_profiles(fit)], []
         ),
-        figures=[
-            Figure.SCATTER,
-            Figure.PROFILES,
-            *[Figure.ITEMS] * ("categorical" in fit.layout.blocks),
-        ],
+        figures=figures,
         fields={"covariance": covariance_type},
     )
 

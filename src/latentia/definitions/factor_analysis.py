@@ -175,7 +175,8 @@ class FactorAnalysisDefinition(LikelihoodDefinition):
     def completed(self, given: Attributes) -> tuple[Self, Attributes]:
         """Add default correlations, and accept one number as the noise, as scikit-learn's PCA has."""
         k, d = (length_along(given, ("components_",), axis, 2) for axis in (0, 1))
-        if np.isscalar(noise := given.get("noise_variance_")):
+        noise = given.get("noise_variance_")
+        if np.isscalar(noise):
             given = {**given, "noise_variance_": np.full(d, noise)}
         return self, {"factor_correlation_": np.eye(k), **given}
 

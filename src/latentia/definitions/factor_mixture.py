@@ -65,7 +65,8 @@ class FactorMixtureDefinition(ComponentDefinition):
         loadings = Attribute(
             "loading", Range.FREE, (Axis.COMPONENT, Axis.INNER, Axis.COLUMN), is_effect=True
         )
-        noise = Attribute("noise variance", Range.VARIANCE, BY_COLUMN[bool(self.shared_noise) :])
+        noise_axes = (Axis.COLUMN,) if self.shared_noise else BY_COLUMN
+        noise = Attribute("noise variance", Range.VARIANCE, noise_axes)
         return {
             "weights_": SHARES,
             **dict(zip(_FAMILY_ATTRIBUTES, (MEANS, loadings, noise), strict=True)),
@@ -155,7 +156,9 @@ def _factor_table(fit: Fit) -> Section:
                 f"{names[b]} ({correlations[b]:z.2f})"
                 for b in np.argsort(-np.abs(correlations))[:_COLUMNS_PER_FACTOR]
             )
-            rows.append([title * (a == 0), str(a), percent(np.mean(correlations**2)), strongest])
+            rows.append(
+                [title if a == 0 else "", str(a), percent(np.mean(correlations**2)), strongest]
+            )
     note = (
         "A factor moves several columns together within its group. In brackets, their "
         "correlations with it."

@@ -114,7 +114,8 @@ class GaussianMixtureDefinition(ComponentDefinition):
         return np.array(values[0] if self.covariance_type == "tied" else values)
 
     def export(self, layout: Layout, model: Fittable, params: Params) -> Attributes:
-        means, covariances = (family := _family(model)).export(params.components[0])
+        family = _family(model)
+        means, covariances = family.export(params.components[0])
         return {
             "weights_": params.mixing,
             "means_": means,
@@ -166,9 +167,8 @@ class GaussianMixtureDefinition(ComponentDefinition):
             name: value for name, value in options.items() if value is not None and not previous
         }
         values |= super().starting_values(layout, user_values, previous)
-        if (
-            precisions := values.pop("precisions_", None)
-        ) is not None and "covariances_" not in values:
+        precisions = values.pop("precisions_", None)
+        if precisions is not None and "covariances_" not in values:
             values["covariances_"] = self._invert_precisions(
                 precisions, self.k, len(layout.families)
             )

@@ -79,7 +79,8 @@ class HMMDefinition(ChainDefinition, ColumnFamiliesDefinition):
         emissions = self.emissions(layout, self.k * self.n_mix)
         if self.n_mix == 1:
             return MarkovModel(self.k, emissions, self.chain(layout))
-        block = Block((), layout.profile.of(no_columns := np.arange(0)), Redundancy.none(0))
+        no_columns = np.arange(0)
+        block = Block((), layout.profile.of(no_columns), Redundancy.none(0))
         mix_weights = Parts(block, self.n_mix, is_held=_MIX_WEIGHTS in self.held)
         held = layout.blocks if "distributions_" in self.held else ()
         return MixtureMarkovModel(

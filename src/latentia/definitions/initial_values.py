@@ -29,7 +29,9 @@ class GivenComponents:
     def __init__(
         self, emissions: Emissions, fields: Mapping[str, Tree], *, is_compact: bool
     ) -> None:
-        self.emissions, self.fields, self.is_compact = emissions, fields, is_compact
+        self.emissions = emissions
+        self.fields = fields
+        self.is_compact = is_compact
         self.is_complete = self.is_anchored = False
         if self.fields:
             self._check({family.name: family.distribution._fields for family in emissions.families})

@@ -34,13 +34,15 @@ _ATTRIBUTES = {
 _MAX_LEVELS = 20
 _MAX_ITEMS_SHOWN = 100
 _FLAT_SLOPE = 0.05  # below this slope, an item's difficulty means nothing
+_REVERSED_SLOPE = -0.3  # below this slope, a warning says that an item's scale may be reversed
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class ItemResponseDefinition(LikelihoodDefinition):
     name, command, noun = "ItemResponse", "items", "trait"
     default_max_size = 1
-    takes_text, only_family = True, "categorical"
+    takes_text = True
+    only_family = "categorical"
     flags = (
         Flag("equal-slopes", "equal_slopes", "For items: one slope for all, as in Rasch's model."),
     )
@@ -151,7 +153,9 @@ class ItemResponseDefinition(LikelihoodDefinition):
     def warnings(self, data: Dataset, problem: Problem, result: Result[Params]) -> Iterator[str]:
         slopes = self.export(problem.layout, problem.model, result.params)["slopes_"]
         if reversed_items := [
-            name for name, slope in zip(data.schema.names, slopes, strict=True) if slope < -0.3
+            name
+            for name, slope in zip(data.schema.names, slopes, strict=True)
+            if slope < _REVERSED_SLOPE
         ]:
             yield f"{quoted(reversed_items)}: higher answers go with a lower trait; the scale may be reversed"
 
@@ -203,9 +207,8 @@ class ItemResponseDefinition(LikelihoodDefinition):
                 "difficulty, half of the persons answer above that step."
             )
         ]
-        notes += [f"These are the first {_MAX_ITEMS_SHOWN} of {len(names):,} items."] * (
-            len(names) > _MAX_ITEMS_SHOWN
-        )
+        if len(names) > _MAX_ITEMS_SHOWN:
+            notes.append(f"These are the first {_MAX_ITEMS_SHOWN} of {len(names):,} items.")
         steepest_note = (
             ""
             if self.equal_slopes

@@ -33,11 +33,13 @@ from latentia.models.kmeans_on_table import ClusterModel, measured
 
 _CENTRES = "cluster_centers_"
 _METRICS = {name: name for name in ("euclidean", "cosine")}
+_CYCLES_PER_CELL = 30.0  # the rough cost of summing rows by an assignment; it sizes batches
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class KMeansDefinition(Definition):
-    name, command, size_option = "KMeans", "kmeans", "n_clusters"
+    name, command = "KMeans", "kmeans"
+    size_option = "n_clusters"
     per_row = *WEIGHTED, LABELS
     takes_sparse = takes_device = True
     has_likelihood = False
@@ -124,7 +126,8 @@ class KMeansDefinition(Definition):
 
     def _seeding(self) -> Seeding:
         """The function that picks starting centres, according to `init` and `effort`."""
-        if not callable(init := self.init):
+        init = self.init
+        if not callable(init):
             is_random = isinstance(init, str) and init == "random"
             default = geometry.seed if self.effort == "thorough" else geometry.seed_quickly
             return geometry.random_rows if is_random else default
@@ -140,7 +143,8 @@ class KMeansDefinition(Definition):
         return {_CENTRES: (params * kmeans.units).astype(kmeans.dtype)}
 
     def restore(self, layout: Layout, attributes: Attributes) -> tuple[ClusterModel, Params]:
-        model = self.model(layout, Batch((centres := attributes[_CENTRES])[:1]))
+        centres = attributes[_CENTRES]
+        model = self.model(layout, Batch(centres[:1]))
         return model, geometry.dense(centres) / model.units
 
     def starting_values(
@@ -163,11 +167,13 @@ class KMeansDefinition(Definition):
             and self.metric == "euclidean"
             and self._seeding() is geometry.seed_quickly
         )
-        model = self.model(layout, rows, len(data.counted) * (is_plain and has_default_options))
+        model = self.model(
+            layout, rows, len(data.counted) if is_plain and has_default_options else 0
+        )
         k = self.k
         centres = None
         if given.assignment is not None:
-            cost = model.engine_hints.cost._replace(row=30.0 * model.d)
+            cost = model.engine_hints.cost._replace(row=_CYCLES_PER_CELL * model.d)
             assigned_rows = Executor(
                 mapped(given.assignment, self._to_euclidean(layout)), pool, cost
             )
@@ -224,8 +230,9 @@ class KMeansDefinition(Definition):
         ]
         distances = "cosine distances" if self.metric == "cosine" else "squared distances"
         scale_note = ", on standardized columns" if self.standardize else ""
+        metric_note = " (cosine)" if self.metric == "cosine" else ""
         return Description(
-            f"K-means with {count(self.k, 'group')}" + " (cosine)" * (self.metric == "cosine"),
+            f"K-means with {count(self.k, 'group')}{metric_note}",
             similar_rows(fit),
             groups=groups_of(fit, profiles, []),
             figures=[Figure.SCATTER, Figure.PROFILES],

@@ -143,7 +143,8 @@ class MixtureDefinition(ColumnFamiliesDefinition):
         )
 
     def averages(self, model: Fittable, params: Params, executor: Executor) -> Attributes:
-        if not isinstance(logit := cast(MixtureModel, model).mixing, Logit):
+        logit = cast(MixtureModel, model).mixing
+        if not isinstance(logit, Logit):
             return {}
         total = executor.total(lambda b: np.exp(logit.log_shares(params.mixing, b)) @ b.weights)
         return {"weights_": total / executor.weight}

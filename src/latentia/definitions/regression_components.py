@@ -78,6 +78,7 @@ _FAMILY_WORDS = {  # the kind of regression, and what its coefficients change
     "binomial": ("logistic", "the log odds of {}"),
 }
 _TERMS_PER_CARD = 3
+_MAX_EXPONENT = 700.0  # the exponential of a little more than this overflows float64
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -137,7 +138,8 @@ class RegressionDefinition(ComponentDefinition):
             return with_cells(rows, np.column_stack([rows.X, y, rows.per_row["trials"]]))
 
         def learn(rows: Rows) -> Layout:
-            check_support(schema := data.schema, data.families, data.everything)
+            schema = data.schema
+            check_support(schema, data.families, data.everything)
             scan = data.scan(pool)
             d = len(schema.columns)
             profile = survey(scan.over(mapped(rows, with_target)), [*schema.names, "y", "trials"])
@@ -323,7 +325,7 @@ class RegressionDefinition(ComponentDefinition):
             verb, sign = ("rises", "+") if slope > 0 else ("falls", "")
             change = sign + number(slope)
             if self.family != "gaussian":
-                relative = 100 * np.expm1(min(slope, 700.0))
+                relative = 100 * np.expm1(min(slope, _MAX_EXPONENT))
                 odds = "odds " if self.family == "binomial" else ""
                 change = f"{odds}{sign}{number(relative, abs(relative))}%"
             marks.append((f"{target} {verb} with {name}", change))

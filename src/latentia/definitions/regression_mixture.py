@@ -63,6 +63,7 @@ _RANDOM_COVARIANCE = Attribute(
     joiner="between persons of",
 )
 _MAX_RANDOM_EFFECTS = 20  # the cost of a step grows as the fourth power of their number
+_SHARE_TOLERANCE = 0.005  # weights further than this from the rows' shares must count persons
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -206,7 +207,7 @@ class RegressionMixtureDefinition(RegressionDefinition):
         has_persons = (
             PERSONS.flag in fit.notes.roles
             or bool(column_list(self.random_effects))
-            or not np.allclose(weights, shares, atol=0.005)
+            or not np.allclose(weights, shares, atol=_SHARE_TOLERANCE)
         )
         title = f"Mixture of {count(self.k, self.kind_in_words)}"
         if column_list(self.random_effects):
@@ -215,7 +216,7 @@ class RegressionMixtureDefinition(RegressionDefinition):
             title,
             f"The {fit.rows_in_words} fall into {self.k} groups, each with its own rule "
             f"for {target_of(fit)}.",
-            ["All the rows of a person are in one group."] * (has_persons and self.k > 1),
+            ["All the rows of a person are in one group."] if has_persons and self.k > 1 else [],
             Groups(shares if has_persons else weights),
             [self.table(fit), *self._extra_tables(fit)],
             self.cards(fit, weights, "persons" if has_persons else "rows"),

@@ -50,9 +50,14 @@ _MATRICES = {
         "variance", Range.COVARIANCE, (Axis.INNER, Axis.INNER), joiner="at the start of"
     ),
 }
-# Memory limits both: each row keeps a (k, k) matrix, and the observation covariance is (d, d).
-_MAX_STATES, _MAX_COLUMNS = 40, 2000
+_MAX_STATES = 40  # each row keeps a (k, k) matrix
+_MAX_COLUMNS = 2000  # the observation covariance is a (d, d) matrix
 _MAX_COLUMNS_SHOWN = 40
+# A stationary fit gets a warning if its spectral radius is above _PERSISTENT_RADIUS, and an average
+# sequence is shorter than _MIN_DECAY_TIMES times 1 / (1 - radius) rows.
+_PERSISTENT_RADIUS = 0.97
+_MIN_DECAY_TIMES = 4
+_UNIT_ROOT_TOLERANCE = 1e-9  # a spectral radius this close to 1 is reported as never fading
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -129,7 +134,8 @@ class StateSpaceDefinition(LikelihoodDefinition):
         if given.values.keys() >= self.attributes.keys():
             model, params = self.restore(layout, given.values)
             return Problem(model, layout, params)
-        (model := self.model(layout)).given = given.values
+        model = self.model(layout)
+        model.given = given.values
         return Problem(model, layout)
 
     def export(self, layout: Layout, model: Fittable, params: Params) -> Attributes:
@@ -166,8 +172,9 @@ class StateSpaceDefinition(LikelihoodDefinition):
         if (
             self.initial == "stationary"
             and MOVES not in self.held
-            and (1 - radius) * data.n_rows < 4 * result.stats.n_sequences / data.row_weight
-            and radius > 0.97
+            and (1 - radius) * data.n_rows
+            < _MIN_DECAY_TIMES * result.stats.n_sequences / data.row_weight
+            and radius > _PERSISTENT_RADIUS
         ):
             yield 'the series hardly return to their means; initial="diffuse" suits a level that wanders'
 
@@ -206,7 +213,7 @@ class StateSpaceDefinition(LikelihoodDefinition):
         names = fit.layout.schema.names
         radius = np.abs(np.linalg.eigvals(fit.array(MOVES))).max()
         half_life_note = "A shock never fades."
-        if radius < 1 - 1e-9:
+        if radius < 1 - _UNIT_ROOT_TOLERANCE:
             half_life_note = (
                 "The slowest shock fades to half in "
                 f"{number(np.log(0.5) / np.log(radius + 1e-300), 10.0)} rows."
@@ -239,9 +246,8 @@ def _observation_table(fit: Fit) -> Section:
     notes = [
         "A column is its offset, plus each state times its loading, plus noise with this standard deviation."
     ]
-    notes += [f"These are the first {_MAX_COLUMNS_SHOWN} of {len(names):,} columns."] * (
-        len(names) > _MAX_COLUMNS_SHOWN
-    )
+    if len(names) > _MAX_COLUMNS_SHOWN:
+        notes.append(f"These are the first {_MAX_COLUMNS_SHOWN} of {len(names):,} columns.")
     return Section("Loadings", ["", *fit.titles, "offset", "noise"], rows, notes)
 
 

@@ -80,12 +80,14 @@ class FactorAnalysis(
 
     def sample(self, n_samples: int = 1) -> tuple[Array, Array]:
         """Draw new rows. Returns the rows and their factors."""
-        rows, z = prediction.sample(fit := fit_of(self), n_samples)
+        fit = fit_of(self)
+        rows, z = prediction.sample(fit, n_samples)
         return rows, z @ np.linalg.cholesky(fit.array("factor_correlation_")).T
 
     def get_covariance(self) -> Array:
         """The (d, d) covariance of the columns under the model."""
-        loadings = uncorrelated((fit := fit_of(self)).attributes)
+        fit = fit_of(self)
+        loadings = uncorrelated(fit.attributes)
         return np.asarray(loadings.T @ loadings + np.diag(fit.array("noise_variance_")))
 
     @property

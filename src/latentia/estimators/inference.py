@@ -111,7 +111,8 @@ def select(
         return replace(inner, best=Pipeline([*preprocessing.steps, (name, inner.best)]))
     if not isinstance(estimator, Estimator):
         raise ValueError(f"select takes a Latentia estimator, not {type(estimator).__name__}")
-    definition = definition_of(best := clone(estimator))
+    best = clone(estimator)
+    definition = definition_of(best)
     readings = Readings(X, arguments_of(estimator, y, fit_params))
     criterion = selection.checked_criterion(definition, criterion)
     if grid is None:

@@ -50,7 +50,8 @@ def load(path: Source, families: Sequence[type] = ()) -> Any:
     estimator_class = next(
         cls for cls, definition in DEFINITIONS.items() if definition is type(fit.definition)
     )
-    set_fit(estimator := estimator_class(**fit.definition.options), fit)
+    estimator = estimator_class(**fit.definition.options)
+    set_fit(estimator, fit)
     return estimator
 
 
@@ -84,7 +85,8 @@ def summary(fitted: Any, errors: Mapping[str, Any] | None = None) -> Summary:
         pipeline_note = Section(
             "Pipeline", notes=[f"Columns and their units are those that come out of {steps}."]
         )
-        return Summary([*[pipeline_note] * bool(steps), *sections(fit_of(fitted[-1]), errors)])
+        notes = [pipeline_note] if steps else []
+        return Summary([*notes, *sections(fit_of(fitted[-1]), errors)])
     if not isinstance(fitted, Estimator):
         raise TypeError(f"summary takes a fitted Latentia estimator, not {type(fitted).__name__}")
     return Summary(sections(fit_of(fitted), errors))
@@ -119,7 +121,8 @@ def write_report(
     from latentia.report import page
 
     chosen = choice_of(fitted) if isinstance(fitted, Selection) else None
-    fit = fit_of(estimator := fitted.best if chosen else fitted)
+    estimator = fitted.best if chosen else fitted
+    fit = fit_of(estimator)
     arguments = arguments_of(estimator, y, per_row)
     source = "the table"
     if is_partitioned(X):

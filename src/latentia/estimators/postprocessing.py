@@ -38,7 +38,8 @@ def merge(
         array([0, 0, 1])
     """
     fit = merging.merge(fit_of(fitted), X, arguments_of(fitted, y, per_row), n_groups)
-    set_fit(merged := clone(fitted), fit)
+    merged = clone(fitted)
+    set_fit(merged, fit)
     return merged
 
 
@@ -61,7 +62,8 @@ def exemplars(fitted: Any, X: Any, y: Any = None, *, n: int = 5, **per_row: Any)
         [[1, 0], [3, -1]]
     """
     check_count("n", n)
-    check_has_groups(fit := fit_of(fitted))
+    fit = fit_of(fitted)
+    check_has_groups(fit)
     typicalities = prediction.for_each_row(
         fit, X, arguments_of(fitted, y, per_row), typicality, float, 3
     )
