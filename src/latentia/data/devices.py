@@ -48,7 +48,8 @@ def take(X: Any, positions: slice | Array, axis: int = 0) -> Any:
 
 def as_floats(X: Any) -> Any:
     """X as a matrix of float32 or float64, on its device and detached from any autograd graph."""
-    X, xp = X.detach() if array_api_compat.is_torch_array(X) else X, namespace(X)
+    xp = namespace(X)
+    X = X.detach() if array_api_compat.is_torch_array(X) else X
     if X.ndim != 2 or xp.isdtype(X.dtype, "complex floating"):
         raise ValueError(f"X must be rows by columns of real numbers, not {X.dtype} of {X.shape}")
     if X.dtype in (xp.float32, xp.float64):

@@ -40,7 +40,8 @@ def as_matrix(column: Arrow, name: str) -> Array:
     """Convert a column of equally long lists to a matrix. A null list becomes a row of missing cells."""
     lengths = pc.list_value_length(column).fill_null(-1).to_numpy(zero_copy_only=False)
     sizes, counts = np.unique(lengths[lengths >= 0], return_counts=True)
-    if not (width := int(sizes[counts.argmax()]) if sizes.size else 0):
+    width = int(sizes[counts.argmax()]) if sizes.size else 0
+    if not width:
         raise ValueError(f'column "{name}" has only empty lists')
     if (is_wrong_length := (lengths != width) & (lengths >= 0)).any():
         row = int(is_wrong_length.argmax())

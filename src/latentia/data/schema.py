@@ -186,7 +186,8 @@ class Schema:
         step = max(1, _CELLS_PER_CHECK // X.shape[1])
         for first in range(0, X.shape[0], step):
             cells = take(X, slice(first, first + step))
-            if xp.any(bad := xp.abs(cells) > min(_LARGEST, xp.finfo(X.dtype).max)):
+            bad = xp.abs(cells) > min(_LARGEST, xp.finfo(X.dtype).max)
+            if xp.any(bad):
                 with counting_from(first):
                     self.refuse(to_host(cells), to_host(bad), _TOO_LARGE)
 

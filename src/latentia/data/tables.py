@@ -36,7 +36,8 @@ class Table:
         device. `part` marks a partition of a larger table, which may have no weight.
         """
         X = pa.Table.from_batches([X]) if isinstance(X, pa.RecordBatch) else X
-        self.native, self.is_part = X, part
+        self.native = X
+        self.is_part = part
         self.cells: Any = None
         self.named = False
         self.backend: str | None = None  # the library of a frame
@@ -104,9 +105,8 @@ class Table:
                 for a, kind in enumerate(self._frame.schema.dtypes())
                 if kind in (nw.List, nw.Array)
             ]
-        lists = {
-            a: column for a in candidates if list_columns.is_vector((column := self.column(a)).type)
-        }
+        candidate_columns = ((a, self.column(a)) for a in candidates)
+        lists = {a: cells for a, cells in candidate_columns if list_columns.is_vector(cells.type)}
         blocks = {a: list_columns.as_matrix(column, self.names[a]) for a, column in lists.items()}
         if blocks and len(self.names) == 1:
             self.cells = blocks[0]

@@ -14,6 +14,7 @@ from latentia.data.partitioned.partitions import Stream
 from latentia.data.partitioned.row_sets import PartitionedRows, Rows, head
 
 _MEMORY_FACTOR = 2.0  # room for the cells, a copy in float16 and some numbers for each row
+_EXTRA_ROW_BYTES = 24  # allowed for each row besides its cells
 _WORKING_BYTES = 3 * 2**30  # left free for the working arrays of a pass
 
 
@@ -59,8 +60,9 @@ def on_gpu(rows: Rows, device: str) -> Rows:
         return with_cells(batch, _sent(batch.X, device))
 
     def place(rows: Rows) -> Rows:
-        size = _MEMORY_FACTOR * len(rows) * (first.X.shape[1] * first.X.itemsize + 24)
-        room = max((free := _free_bytes(device)) - _WORKING_BYTES, free / 4)
+        size = _MEMORY_FACTOR * len(rows) * (first.X.shape[1] * first.X.itemsize + _EXTRA_ROW_BYTES)
+        free = _free_bytes(device)
+        room = max(free - _WORKING_BYTES, free / 4)
         if isinstance(rows, PartitionedRows):
             partitions = rows.partitions.map(send)
             if size <= room and partitions.is_local:
@@ -76,6 +78,7 @@ def on_gpu(rows: Rows, device: str) -> Rows:
 
     if isinstance(rows, Batch) and is_on_device(rows.X):
         return rows
-    if scipy.sparse.issparse((first := head(rows)).X):
+    first = head(rows)
+    if scipy.sparse.issparse(first.X):
         raise ValueError("a sparse table cannot go to a GPU; leave device out")
     return cached(rows, ("placed", device), place)

@@ -67,7 +67,8 @@ def _filled(series: Any, rows: Array, fills: Array) -> Any:
     if fills.dtype != object and series.dtype.is_numeric():
         series = series if series.dtype in (nw.Float32, nw.Float64) else series.cast(nw.Float64)
         return series.scatter(rows, fills.astype("f4" if series.dtype == nw.Float32 else "f8"))
-    cells, native = series.to_list(), series.to_native()
+    cells = series.to_list()
+    native = series.to_native()
     for row, fill in zip(rows.tolist(), fills.tolist(), strict=True):
         cells[row] = fill
     if series.implementation.is_pandas_like() and native.dtype == "category":

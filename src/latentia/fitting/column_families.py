@@ -138,7 +138,8 @@ def with_cofactor(schema: Schema, families: Sequence[str], cofactor: float | Non
         return schema
     are_measured = (is_family(name) and family_of(name).is_correlated for name in families)
     return replace(
-        schema, cofactors=tuple(float(cofactor) * is_measured for is_measured in are_measured)
+        schema,
+        cofactors=tuple(float(cofactor) if is_measured else 0.0 for is_measured in are_measured),
     )
 
 

@@ -162,7 +162,8 @@ class Definition(ABC):
     @property
     def gpu(self) -> str | None:
         """The GPU that runs the passes, or None for the CPU."""
-        return None if (device := self.options.get("device")) in (None, "cpu") else str(device)
+        device = self.options.get("device")
+        return None if device in (None, "cpu") else str(device)
 
     def shown(self, fit: "Fit") -> "Fit":
         """The part of a fit that summaries and pictures show. Its groups keep their numbers."""

@@ -30,6 +30,8 @@ from latentia.families.structures import NEED_ONE_UNIT
 from latentia.fitting.column_families import PREDICTOR, check_sparse
 from latentia.fitting.dataset import Dataset
 
+_MAX_LISTED = 10  # redundant columns that a warning describes
+
 
 @dataclass(frozen=True)
 class Layout:
@@ -186,8 +188,9 @@ class Layout:
             for note in self.redundancies[name].describe(names[positions].tolist())
         ]
         if notes:
-            more = f"; and {len(notes) - 10} more" if len(notes) > 10 else ""
-            yield f"columns with no news are left out of the likelihood: {'; '.join(notes[:10])}{more}"
+            more = f"; and {len(notes) - _MAX_LISTED} more" if len(notes) > _MAX_LISTED else ""
+            listed = "; ".join(notes[:_MAX_LISTED])
+            yield f"columns with no news are left out of the likelihood: {listed}{more}"
         if collinear := {
             term: None for design in self.designs.values() for term in design.collinear
         }:
@@ -197,7 +200,8 @@ class Layout:
 
 def _blocks(families: tuple[str, ...]) -> dict[str, Array]:
     """The positions of each family's columns. Custom families come last."""
-    names, used = np.array(families), dict.fromkeys(families)
+    names = np.array(families)
+    used = dict.fromkeys(families)
     order = [
         *(name for name in FAMILIES if name in used),
         *(name for name in used if isinstance(name, CustomFamilyName)),

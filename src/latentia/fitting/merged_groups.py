@@ -20,7 +20,8 @@ def members(component_groups: Array, size: int) -> Array:
 
 def describe(fit: Fit, errors: Attributes | None = None) -> Description:
     """The definition's description of a fit, restated for the merged groups if there are any."""
-    description = fit.definition.describe(unmerged := fit.unmerged, errors)
+    unmerged = fit.unmerged
+    description = fit.definition.describe(unmerged, errors)
     if cofactor := fit.definition.arcsinh_cofactor:
         remark = f"Measurements are on the scale of arcsinh(x / {cofactor:g})."
         description = replace(description, remarks=[*description.remarks, remark])

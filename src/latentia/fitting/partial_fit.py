@@ -28,6 +28,7 @@ from latentia.models.centres import dense
 
 # The most rows and cells of the simulated table that stands in for a fit's training rows.
 _MAX_ROWS, _MAX_CELLS = 2**16, 2**23
+_TEMPLATE_ROWS = 1024  # new rows whose predictors the simulated table repeats
 _WORST_ROWS = 64  # rows that most break a dropped column's relation, which a sample could miss
 
 
@@ -98,7 +99,7 @@ def _simulated_rows(fit: Fit, rows: Rows) -> Batch:
     """Rows drawn from the fit, with the predictors of the new rows."""
     model = require(fit.model, Simulates)
     rng = generator(fit.definition.random_state)
-    template = row_sets.sample(rows, 1024, rng)
+    template = row_sets.sample(rows, _TEMPLATE_ROWS, rng)
     copies = max(1, min(_MAX_ROWS, _MAX_CELLS // template.X.shape[1]) // len(template))
     template = with_arrays(
         with_cells(template, np.nan_to_num(dense(template.X))), weights=None, labels=None
@@ -124,7 +125,8 @@ def _with_new_columns(
     Return the fit with its new layout, its parameters and its online state, or None if there is no
     such column.
     """
-    if not has(old_model := fit.model, RestoresColumns):
+    old_model = fit.model
+    if not has(old_model, RestoresColumns):
         return None
     executor = Executor(rows, pool, hints_of(old_model).cost)
     if not executor.total(lambda batch: np.sum(old_model.dropped_column_penalty(batch))):
@@ -133,7 +135,7 @@ def _with_new_columns(
     sample = executor.sample(_MAX_ROWS, np.random.default_rng(0))
     worst = executor.largest(
         lambda batch: np.asarray(old_model.dropped_column_penalty(batch)),
-        _WORST_ROWS * (len(sample) < len(rows)),
+        _WORST_ROWS if len(sample) < len(rows) else 0,
         0.0,
     )
     combined = concatenate(

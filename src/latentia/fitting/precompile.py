@@ -31,7 +31,8 @@ def precompiling(
     definition: Definition, data: Dataset, problem: Problem, pool: Pool
 ) -> Iterator[None]:
     """Start a helper process if a kernel turns out not to be in the cache, and end it with the fit."""
-    if not has(problem.model, Precompiles) or not isinstance(rows := data.counted, Batch):
+    rows = data.counted
+    if not has(problem.model, Precompiles) or not isinstance(rows, Batch):
         yield
         return
 

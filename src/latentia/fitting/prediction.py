@@ -224,7 +224,8 @@ def _apply_to_table(
         return (
             on_device_of(result, X) if fit.definition.takes_device and is_on_device(X) else result
         )
-    if not (source := as_source(X)).partitions.is_local:
+    source = as_source(X)
+    if not source.partitions.is_local:
         fit = replace(fit, definition=replace(fit.definition, n_jobs=1))
 
     def on_partition(native: UserTable, **partition_arguments: object) -> UserTable:
@@ -278,7 +279,8 @@ def criterion(name: str, fit: Fit, X: UserTable, arguments: Arguments) -> float:
 
 def fitted_rows(fit: Fit, X: UserTable, arguments: Arguments) -> Rows:
     """The rows of X that carry weight. Raise unless X is the table that the model was fitted on."""
-    check_same_rows(fit, objective(fit, rows := counted_rows(fit, X, arguments)))
+    rows = counted_rows(fit, X, arguments)
+    check_same_rows(fit, objective(fit, rows))
     return rows
 
 
@@ -358,9 +360,8 @@ def sample_given_predictors(
     table_order = rows.rows.argsort()
     model = require(fit.model, Simulates)
     rng = generator(fit.definition.random_state)
-    drawn = model.emit(
-        fit.params, template, z := model.draw_components(fit.params, template, rng), rng
-    )
+    z = model.draw_components(fit.params, template, rng)
+    drawn = model.emit(fit.params, template, z, rng)
     z = as_user_labels(
         fit, z if fit.component_groups is None else np.append(fit.component_groups, -1)[z]
     )[table_order]

@@ -35,7 +35,7 @@ def bar(verbose: Verbose, title: str, total: int | None = None) -> Iterator[Call
     start_time = time.monotonic()
     lock = threading.Lock()
     draw = None
-    due = start_time + PATIENCE * (verbose == "auto")
+    due = start_time + PATIENCE if verbose == "auto" else start_time
 
     def show(note: str = "", done: float | None = None) -> None:
         nonlocal draw
@@ -82,12 +82,14 @@ def _drawing(title: str, total: int | None, start_time: float) -> Iterator[Calla
 @contextlib.contextmanager
 def steps(verbose: Verbose, title: str) -> Iterator[Callable[[Step], None] | None]:
     """Yield a callback that shows the engine's steps, whose total is unknown, or None if no bar shows."""
-    starts, last_drawn = 0, 0.0
+    starts = 0
+    last_drawn = 0.0
     with bar(verbose, title) as show:
 
         def callback(step: Step) -> None:
             nonlocal starts, last_drawn
-            starts += step.n_iter == 1
+            if step.n_iter == 1:
+                starts += 1
             if time.monotonic() - last_drawn > _REDRAW_INTERVAL:
                 last_drawn = time.monotonic()
                 show(f"run {starts}, step {step.n_iter}, objective {step.objective:,.3f}")

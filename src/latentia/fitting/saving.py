@@ -34,6 +34,8 @@ MAX_DESCRIPTION = 6 * 10**8  # bytes of memory that `model.json` may take as Pyt
 # A file's arrays may unpack to this many bytes, plus this multiple of the file's size.
 # `save` does not compress arrays, and other tools that do gain little.
 _UNPACKED_ALLOWANCE, _MAX_COMPRESSION_RATIO = 2**27, 4
+_HEADER_BYTES = 256  # allowed for the header of each `.npy` entry
+_BYTES_PER_CHARACTER = 3  # of memory, at the least, to parse and decode JSON
 _DESCRIPTION = "model.json"
 _ARRAY_DTYPES = ("bool", "int32", "int64", "float32", "float64")
 
@@ -84,7 +86,7 @@ def save(fit: Fit, path: Source) -> list[Notice]:
         "fitted": fitted,
     }
     text = json.dumps(description, allow_nan=False, separators=(",", ":")).encode()
-    size = len(text) + sum(array.nbytes + 256 for array in arrays)
+    size = len(text) + sum(array.nbytes + _HEADER_BYTES for array in arrays)
     if size > MAX_UNPACKED or _memory_for(text) > MAX_DESCRIPTION:
         raise ValueError(f"the model holds {size:,} bytes, too many for a model file")
     with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
@@ -98,7 +100,9 @@ def save(fit: Fit, path: Source) -> list[Notice]:
 def _memory_for(text: bytes) -> int:
     """Estimate the bytes of memory that parsing and decoding this JSON takes."""
     containers = text.count(b"[") + text.count(b"{")
-    text_bytes = len(text) * (3 if text.isascii() and b"\\ud8" not in text else 9)
+    is_narrow = text.isascii() and b"\\ud8" not in text
+    text_bytes = len(text) * _BYTES_PER_CHARACTER * (1 if is_narrow else 3)
+    # Each list or dict, each string and each item also costs a Python object.
     return text_bytes + 250 * containers + 30 * text.count(b'"') + 48 * text.count(b",")
 
 
@@ -237,10 +241,9 @@ def _read_description(archive: zipfile.ZipFile, path: Source, catalogue: Catalog
         raise _ModelFileError(
             f"{path} unpacks to {size:,} bytes, and the limit for a file of its size is {limit:,}"
         )
-    if (
-        3 * description_size > MAX_DESCRIPTION
-        or _memory_for(text := _read_entry(archive, _DESCRIPTION)) > MAX_DESCRIPTION
-    ):
+    is_too_long = _BYTES_PER_CHARACTER * description_size > MAX_DESCRIPTION
+    text = b"" if is_too_long else _read_entry(archive, _DESCRIPTION)
+    if is_too_long or _memory_for(text) > MAX_DESCRIPTION:
         raise _ModelFileError(
             f"{path} has a {_DESCRIPTION} that would take more memory than "
             f"the limit of {MAX_DESCRIPTION:,} bytes"
@@ -266,7 +269,8 @@ def _build_fit(
     version = description["version"]
 
     def read_array(number: int) -> Array:
-        unread.remove(name := f"{number}.npy")  # once each, or a small file could fill memory
+        name = f"{number}.npy"
+        unread.remove(name)  # once each, or a small file could fill memory
         values = read_npy(_read_entry(archive, name))
         if values.dtype.name not in _ARRAY_DTYPES:
             raise ValueError(f"{name} holds {values.dtype.name}")

@@ -20,6 +20,14 @@ from latentia.fitting.column_families import is_identifier
 _FEW_VALUES = 12  # distinct whole numbers: up to a 0-10 scale, or the months
 _MAX_LEVELS = 100  # levels of a category that a fit can still use
 _HEAD_VALUES = 5000  # values that are enough to rule out a constant, a counter or a category
+_MIN_COUNTER_ROWS = 6  # a shorter column is never called a counter
+# The share of a counter's steps that go up: in general, and where all the others are restarts.
+_COUNTER_SHARE, _RESTARTING_COUNTER_SHARE = 0.9, 0.55
+_FEW_FRACTIONS = 3  # distinct values of a category whose numbers are not all whole
+_MIN_ROWS_PER_LEVEL = 3  # on average, for numbers to be read as a category
+_FREE_TEXT_WORDS = 4  # the least mean number of words in free text
+_REMARK_SHARE = 0.25  # the least share of a column of remarks' distinct values that occur once
+_MAX_SCALE_LABELS = 7  # more distinct long labels than this are taken for remarks, not a scale
 _ID_NAME = re.compile(
     r"(?:^|_)(?:id|uuid|guid|zipcode|postcode|ssn|isbn|sku|(?:user|customer|patient)id)(?:$|_)"
     r"|(?:^|_)(?:key|zip|phone|postal|account|serial)(?:_(?:code|number|no))?$"
@@ -168,7 +176,9 @@ def _judge_numbers(values: Array, name: str, use: Use, is_first: bool) -> str | 
     if not _is_whole(values):
         return None
     is_label = bool(_ID_NAME.search(name) or _ROW_NAME.search(name))
-    is_counter = len(values) > 5 and (_counts_up(values, name) or _counts_up(-values, ""))
+    is_counter = len(values) >= _MIN_COUNTER_ROWS and (
+        _counts_up(values, name) or _counts_up(-values, "")
+    )
     has_repeats = 2 * (high - low + 1) <= len(values)
     if (
         use is Use.PREDICTOR
@@ -191,7 +201,9 @@ def _counts_up(values: Array, name: str) -> bool:
     steps = np.diff(values)
     counting = steps > 0 if _ROW_NAME.search(name) and steps.all() else steps == 1
     restarts = (steps <= 0) & (values[1:] == values.min())
-    return bool(counting.mean() >= 0.9 or ((counting | restarts).all() and counting.mean() > 0.55))
+    share = counting.mean()
+    is_restarting = (counting | restarts).all() and share > _RESTARTING_COUNTER_SHARE
+    return bool(share >= _COUNTER_SHARE or is_restarting)
 
 
 def _is_whole(values: Array) -> bool:
@@ -214,10 +226,12 @@ def _judge_text(column: Arrow, named_id: bool) -> str | None:
     )
     mostly_distinct = distinct > max(4, frequencies.sum() / 2)
     # Long labels of a scale are few, and most rows have one. Remarks are many, or mostly absent.
-    are_remarks = (frequencies == 1).mean() >= 0.25 and (
-        distinct > 7 or column.null_count > frequencies.sum()
+    are_remarks = (frequencies == 1).mean() >= _REMARK_SHARE and (
+        distinct > _MAX_SCALE_LABELS or column.null_count > frequencies.sum()
     )
-    if mean_words >= 4 and (mostly_distinct or distinct > _MAX_LEVELS or are_remarks):
+    if mean_words >= _FREE_TEXT_WORDS and (
+        mostly_distinct or distinct > _MAX_LEVELS or are_remarks
+    ):
         return "free text"
     if (
         mostly_distinct
@@ -233,5 +247,5 @@ def family_for(column: Arrow) -> str:
     if not is_number(column):
         return "gaussian" if is_vector(column.type) else "categorical"
     values = _numbers(column)
-    distinct = _few_distinct(values, _FEW_VALUES if _is_whole(values) else 3)
-    return "categorical" if 1 < distinct <= len(values) / 3 else "gaussian"
+    distinct = _few_distinct(values, _FEW_VALUES if _is_whole(values) else _FEW_FRACTIONS)
+    return "categorical" if 1 < distinct <= len(values) / _MIN_ROWS_PER_LEVEL else "gaussian"

@@ -148,9 +148,9 @@ def make_executor(
             lambda: abilities_of(_model_without_spread_prior(definition, problem))
         )
     rows = definition.training_rows(data, problem.layout, pool)
-    return abilities, Executor(
-        on_gpu(rows, gpu) if (gpu := definition.gpu) else rows, pool, abilities.cost
-    )
+    if gpu := definition.gpu:
+        rows = on_gpu(rows, gpu)
+    return abilities, Executor(rows, pool, abilities.cost)
 
 
 def _model_without_spread_prior(definition: Definition, problem: Problem) -> Fittable:
@@ -185,7 +185,8 @@ def check_result(
         )[1]
         result = replace(result, log_likelihood=float(total))
     reason = definition.degeneracy_reason(data, problem, result)
-    if has(model := problem.model, HasKnownClasses) and (lost := model.lost_classes(result.params)):
+    model = problem.model
+    if has(model, HasKnownClasses) and (lost := model.lost_classes(result.params)):
         names = quoted(data.classes[j] if data.classes else j for j in lost)
         reason = (
             f"the known class {names} has lent its name to other rows, and its own fit another "
@@ -197,10 +198,12 @@ def check_result(
 def make_fit(definition: Definition, data: Dataset, outcome: Outcome, pool: Pool) -> Fit:
     """Build the `Fit`, with the groups numbered by size and the parameters on the table's scale."""
     problem, result, reason = outcome
-    model, params, k = problem.model, result.params, definition.k
+    model, params = problem.model, result.params
+    k = definition.k
     shares = None
     if has(model, HasGroups):
-        shares = (masses := model.masses(result.stats)) / masses.sum()
+        masses = model.masses(result.stats)
+        shares = masses / masses.sum()
         if not problem.keeps_order:
             order = np.argsort(-model.ranking(params, shares)[:k], kind="stable")
             params = model.reordered(params, order)

@@ -118,7 +118,8 @@ class DaskFrameSource(DaskSource):
     """
 
     def __init__(self, frame: Any) -> None:
-        self.frame, self._sizes, self._empty = frame, None, None
+        self.frame = frame
+        self._sizes, self._empty = None, None
 
     @functools.cached_property
     def _partitions(self) -> DaskPartitions:  # type: ignore[override]

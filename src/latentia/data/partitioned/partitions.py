@@ -78,7 +78,8 @@ class Stream(Partitions):
                 held = {number: held[number] for number in held if number in bundle}
                 while bundle[-1] not in held:
                     number, partition = next(numbered)
-                    held |= {number: partition} if number in bundle else {}
+                    if number in bundle:
+                        held[number] = partition
                 yield [held[number] for number in bundle]
 
         return Stream(generate, self._check)

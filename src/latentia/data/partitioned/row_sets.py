@@ -13,6 +13,7 @@ from latentia.data.types import Array
 
 _HEAD_ROWS = 16  # enough to show the columns, the types and which per-row arrays there are
 _MAX_SAMPLE_CELLS = 2**24  # for sequences, which a model may otherwise ask for whole
+_SAMPLED_PARTITIONS = 8  # the most partitions that a sample of sequences reads from a large table
 
 
 class PartitionedRows:
@@ -114,9 +115,10 @@ def inspect(rows: Rows, check: Callable[[Batch], None]) -> None:
         with counting_from(offset):
             check(batch)
 
-    check(rows) if isinstance(rows, Batch) else rows.partitions.map(
-        check_partition, rows.offsets
-    ).run()
+    if isinstance(rows, Batch):
+        check(rows)
+    else:
+        rows.partitions.map(check_partition, rows.offsets).run()
 
 
 def sample(rows: Rows, size: int, rng: np.random.Generator) -> Batch:
@@ -135,7 +137,9 @@ def sample(rows: Rows, size: int, rng: np.random.Generator) -> Batch:
         ]
         return batches.concatenate(rows.partitions.map(_take, local_positions).run())
     size = min(size, _MAX_SAMPLE_CELLS // rows.head.X.shape[1])
-    visited = np.unique(np.linspace(0, len(rows.sizes) - 1, 8).round().astype(int))
+    visited = np.unique(
+        np.linspace(0, len(rows.sizes) - 1, _SAMPLED_PARTITIONS).round().astype(int)
+    )
     visited = np.arange(len(rows.sizes)) if len(rows) <= 2 * size else visited
     sample_sizes = [size if len(rows) <= 2 * size else size // len(visited)] * len(visited)
     drawn = rows.partitions.only(visited.tolist()).map(
