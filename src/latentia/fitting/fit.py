@@ -147,7 +147,7 @@ class Fit:
 
     @functools.cached_property
     def codes(self) -> list[int] | None:
-        """The integer that stands for each group if the user's labels were whole numbers, or else None."""
+        """Each group's integer label if the user's were whole numbers other than 0, 1, ...; else None."""
         known = self.classes or ()
         if not known or not all(not isinstance(c, str) and float(c).is_integer() for c in known):
             return None
