@@ -24,7 +24,7 @@ _HOMES = (
     "zero_inflated:ZeroInflatedPoisson",
     "lifetimes:Weibull",
     "lifetimes:Lognormal",
-    "directions:VonMisesFisher",
+    "von_mises_fisher:VonMisesFisher",
 )
 
 _adapter: Callable[[type[Family]], Adapter] = cast(Any, functools.lru_cache(256)(Adapter))
