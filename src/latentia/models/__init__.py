@@ -1,1 +1,1 @@
-"""Hidden structure: what ties the components together."""
+"""The models' hidden structure (components, chains, factors, states), with their starts and moves."""

@@ -1,4 +1,4 @@
-"""Rows against centres, whether the rows are dense or sparse."""
+"""Distances from dense or sparse rows to k-means centres, and the choice of starting centres."""
 
 import math
 from typing import Any
@@ -13,52 +13,53 @@ from latentia.data.types import Array
 from latentia.families.features import Features
 
 _SEEDING_CELLS = 3e8  # rows * columns * trials in one call of the kernel, so that Ctrl-C is heard
-_ONE_BY_ONE = 2e7  # rows * columns * centres, up to which seeds are chosen singly
-_SWAPS = 3  # that fail in a row end the search of a small table
-_DRAWS = 2  # for each seed that a round keeps
+_MAX_GREEDY_WORK = 2e7  # rows * columns * centres, up to which seeds are chosen one at a time
+_SWAP_PATIENCE = 3  # this many failed swaps in a row end the search of a small table
+_CANDIDATES_PER_SEED = 2  # candidate rows drawn for each seed that a round keeps
 
 
 def assign(X: Any, centres: Array) -> tuple[Array, Array, Array]:
-    """Each row's centre, its squared distance, and nearly that to the second nearest."""
+    """Each row's nearest centre, the squared distance to it, and roughly that to the second nearest."""
     if not scipy.sparse.issparse(X):
         return (kernels.array_api.assign if is_on_device(X) else kernels.lloyd.assign)(X, centres)
-    table = squared_distances(X, centres)
+    distances = squared_distances(X, centres)
     rows = np.arange(X.shape[0])
-    labels = table.argmin(axis=1).astype(np.int32)
-    nearest = table[rows, labels]
-    table[rows, labels] = np.inf
-    return labels, nearest, table.min(axis=1)
+    labels = distances.argmin(axis=1).astype(np.int32)
+    nearest = distances[rows, labels]
+    distances[rows, labels] = np.inf
+    return labels, nearest, distances.min(axis=1)
 
 
 def resident(batch: Batch) -> "kernels.device_rows.Resident":
+    """The batch's rows, prepared for passes on their device and cached."""
     return cached(batch, "resident", lambda batch: kernels.device_rows.Resident(batch.X))
 
 
 def assign_known(batch: Batch, centres: Array) -> tuple[Array, Array]:
-    """Each row's centre and its squared distance, where some rows' centres are known."""
+    """Each row's centre and its squared distance. A labelled row keeps the centre of its label."""
     X, known = batch.X, batch.labels
     if is_on_device(X):
         return resident(batch).nearest(centres, known)
     if known is None:
         return assign(X, centres)[:2]
-    table = squared_distances(X, centres)
-    labels = np.where(known >= 0, known, table.argmin(axis=1)).astype(np.int32)
-    return labels, table[np.arange(len(labels)), labels]
+    distances = squared_distances(X, centres)
+    labels = np.where(known >= 0, known, distances.argmin(axis=1)).astype(np.int32)
+    return labels, distances[np.arange(len(labels)), labels]
 
 
 def squared_distances(X: Any, centres: Array) -> Array:
-    """(n, k), over the cells that each row has."""
+    """The (n, k) squared distances from rows to centres, over each row's observed cells."""
     if not scipy.sparse.issparse(X):
         return (kernels.array_api.distances if is_on_device(X) else kernels.lloyd.distances)(
             X, centres
         )
-    table = np.add.outer((centres**2).sum(axis=1), X.astype(np.float64).power(2).sum(axis=1))
-    Features.of(X).add_products(-2 * centres, table)
-    return np.asarray(np.maximum(table, 0, out=table).T)
+    distances = np.add.outer((centres**2).sum(axis=1), X.astype(np.float64).power(2).sum(axis=1))
+    Features.of(X).add_products(-2 * centres, distances)
+    return np.asarray(np.maximum(distances, 0, out=distances).T)
 
 
 def sums_by_label(X: Any, weights: Array, labels: Array, k: int) -> Array:
-    """(k, d) weighted sums of complete rows."""
+    """The (k, d) weighted sums of the rows with each label. No cell may be missing."""
     members = scipy.sparse.csr_array((weights, (labels, np.arange(len(labels)))), (k, len(labels)))
     return dense(members @ X)
 
@@ -68,7 +69,7 @@ def dense(rows: Any) -> Array:
 
 
 def unit_rows(X: Any) -> Any:
-    """Each row over its length, missing cells aside. A row of zeros stays as it is."""
+    """Scale each row to length 1, ignoring missing cells. A row of zeros stays as it is."""
     if is_on_device(X):
         return kernels.array_api.unit_rows(X)
     if scipy.sparse.issparse(X):
@@ -76,13 +77,13 @@ def unit_rows(X: Any) -> Any:
         X = X.copy()
         X.data /= np.where(lengths > 0, lengths, 1).repeat(np.diff(X.indptr))
         return X
-    seen = np.nan_to_num(X) if np.isnan(X.max()) else X
-    lengths = np.sqrt(np.einsum("ia,ia->i", seen, seen, dtype=np.float64))
+    observed = np.nan_to_num(X) if np.isnan(X.max()) else X
+    lengths = np.sqrt(np.einsum("ia,ia->i", observed, observed, dtype=np.float64))
     return read_only(np.divide(X, np.where(lengths > 0, lengths, 1)[:, None], dtype=X.dtype))
 
 
 def filled(X: Any) -> Any:
-    """Holes at their columns' means. Only seeds are chosen this way; the fit never fills a cell."""
+    """Fill missing cells with their columns' means. Only seeding does this; the fit never fills a cell."""
     if scipy.sparse.issparse(X) or not np.isnan(X.max()):
         return X
     missing = np.isnan(X)
@@ -91,12 +92,14 @@ def filled(X: Any) -> Any:
 
 
 def random_rows(batch: Batch, k: int, rng: np.random.Generator) -> Array:
-    chances = batch.weights / batch.weights.sum()
-    return dense(filled(batch.X)[rng.choice(len(batch), k, replace=k > len(batch), p=chances)])
+    probabilities = batch.weights / batch.weights.sum()
+    return dense(
+        filled(batch.X)[rng.choice(len(batch), k, replace=k > len(batch), p=probabilities)]
+    )
 
 
 def seed(batch: Batch, k: int, rng: np.random.Generator) -> Array:
-    """Greedy k-means++."""
+    """Choose k starting centres by greedy k-means++."""
     X = filled(batch.X)
     weights = batch.weights
     cumulative = weights.cumsum()
@@ -121,8 +124,11 @@ def seed(batch: Batch, k: int, rng: np.random.Generator) -> Array:
 
 
 def seed_quickly(batch: Batch, k: int, rng: np.random.Generator) -> Array:
-    """As `seed` while that is cheap. Otherwise each round draws many rows, and keeps the most useful."""
-    if scipy.sparse.issparse(batch.X) or batch.X.size * k < _ONE_BY_ONE:
+    """Choose k starting centres, by `seed` where that is cheap.
+
+    Otherwise each round draws many rows of a sample, and keeps those that lower the inertia most.
+    """
+    if scipy.sparse.issparse(batch.X) or batch.X.size * k < _MAX_GREEDY_WORK:
         return seed(batch, k, rng)
     batch = sample(batch, max(2048, 4 * k), rng)
     X = filled(batch.X)
@@ -133,17 +139,28 @@ def seed_quickly(batch: Batch, k: int, rng: np.random.Generator) -> Array:
         closest = np.minimum(closest, assign(X, newest)[1])
         count = min(len(centres), k - len(centres))
         cumulative = (weights * closest).cumsum()
-        drawn = dense(X[np.searchsorted(cumulative, rng.random(_DRAWS * count) * cumulative[-1])])
-        labels, squares, _ = assign(X, drawn)
-        gains = np.bincount(labels, weights * np.maximum(closest - squares, 0), len(drawn))
-        centres = np.vstack([centres, newest := drawn[np.argsort(-gains)[:count]]])
+        candidates = dense(
+            X[
+                np.searchsorted(
+                    cumulative, rng.random(_CANDIDATES_PER_SEED * count) * cumulative[-1]
+                )
+            ]
+        )
+        labels, squares, _ = assign(X, candidates)
+        gains = np.bincount(labels, weights * np.maximum(closest - squares, 0), len(candidates))
+        centres = np.vstack([centres, newest := candidates[np.argsort(-gains)[:count]]])
     return centres
 
 
 def cluster(
     X: Array, weights: Array, k: int, rng: np.random.Generator, *, swaps: bool
 ) -> tuple[Array, Array, float]:
-    """The centres, labels and inertia of a whole search, for complete rows that stay in cache."""
-    draws = rng.random(((2 + swaps) * k + _SWAPS, 2 + int(math.log(k))))
+    """Run a whole k-means search in one kernel, and return the centres, labels and inertia.
+
+    The rows must be complete, and few enough to stay in cache.
+    """
+    draws = rng.random(((2 + swaps) * k + _SWAP_PATIENCE, 2 + int(math.log(k))))
     columns = np.array(X.T, np.float64, order="C")
-    return kernels.small_kmeans.cluster(columns, np.array(weights), k, draws, _SWAPS * swaps)
+    return kernels.small_kmeans.cluster(
+        columns, np.array(weights), k, draws, _SWAP_PATIENCE * swaps
+    )

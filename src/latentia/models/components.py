@@ -1,4 +1,4 @@
-"""What all models of k discrete components share: their starts and their moves."""
+"""The base class of models with k discrete components, with their shared starts and search moves."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
@@ -17,31 +17,33 @@ from latentia.families.emissions import Emissions
 from latentia.models import initial_assignments
 from latentia.models.centres import dense
 from latentia.models.initial_assignments import Space
-from latentia.models.known_classes import strayed_classes
+from latentia.models.known_classes import classes_far_from_component
 from latentia.models.split_merge import Regrouping
 
 P = TypeVar("P")
 
-INIT_PARAMS = ("auto", "random", *initial_assignments.NAMED)
-_STRAYED = 3.0  # nats: a component's own rows favour another by this much at most once in 20
-_MANY = 400  # parameters. Each gains half a nat from noise, and a hundredth of that is negligible
-_WORST_ROWS = 64  # rows that the fit explains least, which join the sample for moves on all rows
+INIT_PARAMS = ("auto", "random", *initial_assignments.NAMED_METHODS)
+_FAR_NATS = 3.0  # nats; at most 1 in 20 of a component's rows favours another by this much
+# Above this many parameters, tolerances widen and a long crawl is ended.
+_MANY_PARAMETERS = 400
+_WORST_ROWS = 64  # the worst-fitting rows of the table, which are added to the sample for moves
 
 
 class ComponentModel(ABC, Generic[P]):
-    """A start is a posterior over a sample, followed by an M-step.
+    """A model in which each row comes from one of k components.
 
+    A start is an M-step on a (k, n) posterior over a sample. Such a posterior is named `q` here.
     Parameters have `mixing` and `components`, and statistics have each component's `mass`.
 
     Attributes:
-        k: The components. `size` also counts a background for outliers.
+        k: The number of components. `size` also counts a background for outliers.
         row_weight: The weight that counts as one row when judging degeneracy.
         known: A few rows of each known class, if any class is known.
-        pin: Puts the parts of a start that the user gave into any parameters.
-        is_anchored: Whether those parts say where the components are, so that moves would undo them.
+        pin: A function that overwrites parameters with the starting values that the user gave.
+        is_anchored: Whether those values locate the components, so that moves would undo them.
     """
 
-    has_single_rows = True  # as its units; runs of rows show more patterns than one row can
+    has_single_rows = True  # whether each unit is one row; a sequence can show more patterns
 
     def __init__(
         self,
@@ -63,14 +65,16 @@ class ComponentModel(ABC, Generic[P]):
         self.pin: Callable[[P], P] = lambda params: params
         self.is_anchored = False
         effort = Effort(max(4096, min(8 * self.n_parameters, 500 * k), 100 * k))
-        # On real tables, more starts find a Gaussian only accidents. Other families have none to find.
+        # On real tables, more starts find only spurious optima of a Gaussian. Other families have none.
         is_correlated = any(family.is_correlated for family in emissions.families)
-        self.openings = initial_assignments.OPENINGS if is_correlated and not block.one_unit else ()
+        self.first_methods = (
+            initial_assignments.CORRELATED_METHODS if is_correlated and not block.one_unit else ()
+        )
         usual = Effort(
             max(4096, min(4 * self.n_parameters, 250 * k), 100 * k),
             most_cycles=5e8,
-            leeway=max(1.0, self.n_parameters / _MANY) ** 2,
-            negligible=self.n_parameters / 200 * (self.n_parameters > _MANY),
+            leeway=max(1.0, self.n_parameters / _MANY_PARAMETERS) ** 2,
+            negligible=self.n_parameters / 200 * (self.n_parameters > _MANY_PARAMETERS),
         )
         if is_correlated:
             usual = usual._replace(
@@ -101,7 +105,7 @@ class ComponentModel(ABC, Generic[P]):
 
     @abstractmethod
     def usual_shares(self, params: P) -> Array:
-        """The components' shares of the rows, where there is no table to count them in."""
+        """The share of rows that the parameters imply for each component, without any data."""
 
     @abstractmethod
     def pooled(self) -> P:
@@ -109,24 +113,24 @@ class ComponentModel(ABC, Generic[P]):
 
     @abstractmethod
     def start_statistics(self, origin: P, batch: Batch, q: Array, *, smooth: bool) -> Any:
-        """The statistics of a batch under a given posterior, about `origin`."""
+        """The statistics of a batch under the posterior `q`, centred on the parameters `origin`."""
 
     @abstractmethod
     def first_step(self, origin: P, stats: Any) -> P:
-        """The M-step on such statistics."""
+        """The M-step that turns the result of `start_statistics` into a start."""
 
     @abstractmethod
     def reordered(self, params: P, order: Array) -> P: ...
 
     @abstractmethod
     def draw_components(self, params: P, like: Batch, rng: np.random.Generator) -> Array:
-        """A component for each row of `like`; -1 is the background."""
+        """Draw a component for each row of `like`; -1 is the background."""
 
     @abstractmethod
-    def mixing_coordinates(self, mixing: Any) -> Array: ...
+    def mixing_to_coordinates(self, mixing: Any) -> Array: ...
 
     @abstractmethod
-    def mixing_from(self, vector: Array, like: Any) -> Any: ...
+    def mixing_from_coordinates(self, vector: Array, like: Any) -> Any: ...
 
     @abstractmethod
     def mixing_bound(self, mixing: Any, about: Any, stats: Any) -> float: ...
@@ -134,24 +138,24 @@ class ComponentModel(ABC, Generic[P]):
     def to_coordinates(self, params: Any) -> Array:
         return np.concatenate(
             [
-                self.mixing_coordinates(params.mixing),
+                self.mixing_to_coordinates(params.mixing),
                 *self.emissions.to_coordinates(params.components),
             ]
         )
 
     def from_coordinates(self, vector: Array, like: Any) -> Any:
         size = sum(leaf.size for leaf in leaves(like.mixing))
-        mixing = self.mixing_from(vector[:size], like.mixing)
+        mixing = self.mixing_from_coordinates(vector[:size], like.mixing)
         return type(like)(mixing, self.emissions.from_coordinates(vector[size:], like.components))
 
     def bound(self, params: Any, about: Any, stats: Any) -> float:
-        """The ELBO for the E-step at `about`, but for a constant. Its slope there is the score."""
-        emitted = self.emissions.bound(params.components, about.components, stats.components)
-        return self.mixing_bound(params.mixing, about.mixing, stats) + emitted
+        """The ELBO for the E-step at `about`, up to a constant. Its gradient there is the score."""
+        emission_bound = self.emissions.bound(params.components, about.components, stats.components)
+        return self.mixing_bound(params.mixing, about.mixing, stats) + emission_bound
 
     def recentre(self, stats: Any, about: Any, params: Any) -> Any:
-        moved = self.emissions.recentre(stats.components, about.components, params.components)
-        return stats._replace(components=moved)
+        recentred = self.emissions.recentre(stats.components, about.components, params.components)
+        return stats._replace(components=recentred)
 
     def shorten(self, params: Any, proposal: Any, fraction: float) -> Any:
         return proposal._replace(
@@ -159,12 +163,15 @@ class ComponentModel(ABC, Generic[P]):
         )
 
     def component_posterior(self, params: P, batch: Batch) -> tuple[Array, Array]:
-        """The same as `posterior`, unless several components make one of the user's groups."""
+        """The components' posterior and the rows' log-likelihoods.
+
+        This differs from `posterior` only where several components make one group.
+        """
         return self.posterior(params, batch)
 
-    def of_components(self, params: P, chances: Array) -> Array:
-        """Their chances before the rows are seen, from the (groups, n) chances of the user's groups."""
-        return np.ascontiguousarray(chances)
+    def of_components(self, params: P, probabilities: Array) -> Array:
+        """The components' prior probabilities, from the (groups, n) probabilities of the groups."""
+        return np.ascontiguousarray(probabilities)
 
     def enable_gradient(self) -> None:
         for family in self.emissions.families:
@@ -187,18 +194,18 @@ class ComponentModel(ABC, Generic[P]):
         return np.where(np.isnan(batch.X), self.emissions.whole_counts(expected), batch.X)
 
     def draw_missing(self, params: Any, batch: Batch, rng: np.random.Generator) -> Array:
-        z = self.draw_given(params, batch, rng)
+        z = self.draw_from_posterior(params, batch, rng)
         return self.emissions.draw_missing(params.components, batch, z, rng)
 
-    def draw_given(self, params: P, batch: Batch, rng: np.random.Generator) -> Array:
-        """Each row's component, from the posterior."""
-        return drawn(self.item_posterior(params, batch), rng)
+    def draw_from_posterior(self, params: P, batch: Batch, rng: np.random.Generator) -> Array:
+        """Draw each row's component from its posterior."""
+        return draw_categorical(self.item_posterior(params, batch), rng)
 
     def item_chances(self, params: Any) -> dict[int, Array]:
         return self.emissions.item_chances(params.components)
 
     def item_posterior(self, params: P, batch: Batch) -> Array:
-        """Without the background, which says nothing of a cell."""
+        """The (k, n) posterior without the background, which predicts nothing about a cell."""
         q = self.component_posterior(params, batch)[0][: self.k] + 1e-200
         return np.asarray(q / q.sum(axis=0))
 
@@ -206,15 +213,15 @@ class ComponentModel(ABC, Generic[P]):
         return np.asarray(stats.mass)
 
     def ranking(self, params: P, shares: Array) -> Array:
-        """What the components are numbered by, largest first."""
+        """The values by which the components are numbered, largest first."""
         return shares
 
     def has_copies(self, params: P, stats: Any) -> bool:
-        """Whether two latent classes are such that no row could tell them apart, or one is empty."""
+        """Whether two latent classes are indistinguishable, or one is empty."""
         return False
 
     def emit(self, params: Any, like: Batch, z: Array, rng: np.random.Generator) -> Batch:
-        """New rows from these components, with the missing cells and the predictors of `like`."""
+        """Draw rows from the components `z`, with the missing cells and the predictors of `like`."""
         return self.emissions.sample(params.components, with_cells(like, dense(like.X)), z, rng)
 
     def has_collapsed_component(self, params: Any) -> bool:
@@ -227,12 +234,12 @@ class ComponentModel(ABC, Generic[P]):
         )
 
     def lost_classes(self, params: Any) -> list[int]:
-        """The known classes whose components have gone to other rows."""
+        """The known classes whose rows mostly fit another component far better than their own."""
         if self.known is None:
             return []
         densities = np.zeros((self.k, len(self.known)))
         self.emissions.add_log_density(params.components, self.known, densities)
-        return strayed_classes(self.known, densities.max(axis=0) - densities > _STRAYED)
+        return classes_far_from_component(self.known, densities.max(axis=0) - densities > _FAR_NATS)
 
     def log_prior(self, params: Any) -> float:
         return self.emissions.log_prior(params.components) if self.prior.strength else 0.0
@@ -246,66 +253,74 @@ class ComponentModel(ABC, Generic[P]):
         return params._replace(components=self.emissions.adopt(params.components))
 
     def space(self, sample: Batch) -> Space:
+        """The sample as points in the coordinates that starts and moves work in."""
         key = "space", self.emissions.embedding_key
         return cached(sample, key, lambda batch: Space(self.emissions.embed(batch), batch.weights))
 
     @cached_property
     def origin(self) -> P:
-        """What the statistics of a start are about."""
+        """The parameters on which the statistics of a start are centred."""
         return self.pooled()
 
     def from_posterior(self, sample: Batch, q: Array) -> P:
+        """Make a start by one M-step on `q`, keeping to any known labels and starting values."""
         if sample.labels is not None:
-            q = _obey(q, sample.labels, self.k)
+            q = _apply_labels(q, sample.labels, self.k)
         stats = self.start_statistics(self.origin, sample, q, smooth=True)
         return self.pin(self.first_step(self.origin, stats))
 
     def soften(self, params: P, sample: Batch) -> P:
+        """Smooth a sample's optimum, to remove the zeros that EM could not leave on more rows."""
         if self.k == 1 or self.is_anchored or not any(f.smoothing for f in self.emissions.families):
             return params
         return self.from_posterior(sample, self.component_posterior(params, sample)[0][: self.k])
 
-    def partition(
-        self, method: initial_assignments.Partition, space: Space, rng: np.random.Generator
+    def initial_assignment(
+        self, method: initial_assignments.AssignmentMethod, space: Space, rng: np.random.Generator
     ) -> Array:
+        """The (k, n) one-hot posterior of the assignment that `method` makes."""
         if self.k == 1:
             return np.ones((1, len(space.points)))
         return one_hot(method(space, self.k, rng), self.k)
 
     def initialize(self, sample: Batch, rng: np.random.Generator) -> P:
         return self._start(
-            sample, rng, (*self.openings, initial_assignments.k_means)[0], first=True
+            sample, rng, (*self.first_methods, initial_assignments.k_means)[0], is_first=True
         )
 
     def varied_start(self, sample: Batch, rng: np.random.Generator, index: int) -> P:
         return self._start(
-            sample, rng, initial_assignments.varied(index, self.openings), first=index == 0
+            sample,
+            rng,
+            initial_assignments.method_for_start(index, self.first_methods),
+            is_first=index == 0,
         )
 
     def _start(
         self,
         sample: Batch,
         rng: np.random.Generator,
-        method: initial_assignments.Partition,
+        method: initial_assignments.AssignmentMethod,
         *,
-        first: bool,
+        is_first: bool,
     ) -> P:
-        origin = self.origin  # first, as a helper that compiles the passes waits for its kernels
-        if first and self.is_anchored:
+        """Make a start by `method`, unless starting values, labels or `init_params` override it."""
+        origin = self.origin  # comes first: the process that precompiles waits for these kernels
+        if is_first and self.is_anchored:
             q = self.component_posterior(self.pin(origin), sample)[0]
             return self.from_posterior(sample, one_hot(q.argmax(axis=0), len(q)))
         if self.init_params == "random":
             q = rng.random((self.k, len(sample)))
             return self.from_posterior(sample, q / q.sum(axis=0))
         space = self.space(sample)
-        known = sample.labels
-        if first and known is not None and len(np.unique(known[known >= 0])) == self.k:
-            means = Space(space.points[known >= 0], space.weights[known >= 0]).means(
-                known[known >= 0], self.k
+        labels = sample.labels
+        if is_first and labels is not None and len(np.unique(labels[labels >= 0])) == self.k:
+            means = Space(space.points[labels >= 0], space.weights[labels >= 0]).means(
+                labels[labels >= 0], self.k
             )
             return self.from_posterior(sample, one_hot(space.nearest(means), self.k))
-        method = initial_assignments.NAMED.get(self.init_params, method)
-        return self.from_posterior(sample, self.partition(method, space, rng))
+        method = initial_assignments.NAMED_METHODS.get(self.init_params, method)
+        return self.from_posterior(sample, self.initial_assignment(method, space, rng))
 
     def propose_moves(self, point: Point, context: MoveContext) -> Iterator[Callable[[], P]]:
         if self.k == 1 or self.is_anchored:
@@ -314,32 +329,34 @@ class ComponentModel(ABC, Generic[P]):
         if is_sample := len(sample) < context.executor.n_rows:
             sample = self.with_worst_rows(point.params, context)
         q, scores = self.component_posterior(point.params, sample)
-        regrouping = Regrouping(self.space(sample), q[: self.k])
-        for regroup in regrouping.moves(
+        split_merge = Regrouping(self.space(sample), q[: self.k])
+        for move in split_merge.moves(
             scores, context.rng, is_sample=is_sample, is_frugal=context.is_frugal
         ):
-            yield lambda regroup=regroup: self.from_posterior(sample, regroup())  # type: ignore[misc]
+            yield lambda move=move: self.from_posterior(sample, move())  # type: ignore[misc]
 
     def with_restored_columns(self, other: "ComponentModel[Any]", params: Any, rows: Batch) -> P:
-        """The groups of a model that left out columns which this one has."""
+        """Parameters with the components of `other`, a model that left out some of these columns."""
         origin = self.pooled()
         q = other.component_posterior(params, with_cells(rows, rows.X))[0]
-        found: Any = self.first_step(origin, self.start_statistics(origin, rows, q, smooth=False))
-        return cast(P, found._replace(mixing=params.mixing))
+        restored: Any = self.first_step(
+            origin, self.start_statistics(origin, rows, q, smooth=False)
+        )
+        return cast(P, restored._replace(mixing=params.mixing))
 
     def with_worst_rows(self, params: P, context: MoveContext) -> Batch:
-        """A rare group can miss the sample, but not the rows that the fit explains least."""
+        """The sample plus the table's worst-fitting rows, which show any rare group that it missed."""
         worst = context.executor.largest(
             lambda b: -self.posterior(params, b)[1], _WORST_ROWS, -np.inf
         )
         return concatenate([context.sample, worst])
 
     def warm_starts(self, sample: Batch, q: Array, count: int) -> list[Callable[[], P]]:
-        """Starts from the posterior of another model, of any size, on the same sample."""
-        regrouping = Regrouping(self.space(sample), q)
+        """Up to `count` starts from another model's posterior, of any size, on the same sample."""
+        split_merge = Regrouping(self.space(sample), q)
 
         def start(attempt: int) -> P:
-            return self.from_posterior(sample, regrouping.resized(self.k, attempt))
+            return self.from_posterior(sample, split_merge.resized(self.k, attempt))
 
         return [partial(start, i) for i in range(1 if len(q) == self.k else min(count, len(q)))]
 
@@ -348,14 +365,14 @@ def one_hot(labels: Array, k: int) -> Array:
     return np.asarray(labels == np.arange(k)[:, None], np.float64)
 
 
-def drawn(chances: Array, rng: np.random.Generator) -> Array:
-    """An index into the first axis, in proportion to the chances along it."""
-    totals = chances.cumsum(axis=0)
+def draw_categorical(probabilities: Array, rng: np.random.Generator) -> Array:
+    """Draw indices into the first axis, in proportion to the probabilities along it."""
+    totals = probabilities.cumsum(axis=0)
     return np.asarray((rng.random(totals.shape[1:]) * totals[-1] > totals[:-1]).sum(axis=0))
 
 
-def _obey(q: Array, labels: Array, k: int) -> Array:
-    """Renumber the components to agree with the known labels, and give those rows to their class."""
+def _apply_labels(q: Array, labels: Array, k: int) -> Array:
+    """Renumber the components to agree with the known labels, and put labelled rows in their class."""
     known = np.flatnonzero(labels >= 0)
     classes = one_hot(labels[known], len(q))
     order = scipy.optimize.linear_sum_assignment(classes[:k] @ q[:k, known].T, maximize=True)[1]
@@ -364,7 +381,7 @@ def _obey(q: Array, labels: Array, k: int) -> Array:
     return q
 
 
-def confine(joint: Array, labels: Array | None) -> None:
-    """Rule out every component but its own for each row whose class is known."""
+def confine(log_joint: Array, labels: Array | None) -> None:
+    """Set a labelled row's log joint to -inf, in place, for every component but that of its class."""
     if labels is not None:
-        joint[(labels >= 0) & (labels != np.arange(len(joint))[:, None])] = -np.inf
+        log_joint[(labels >= 0) & (labels != np.arange(len(log_joint))[:, None])] = -np.inf

@@ -10,14 +10,14 @@ from latentia.data.types import Array
 from latentia.engine.executor import Executor
 from latentia.families.profile import Profile
 
-_MOST_COLUMNS = 1000  # beyond these, the scatter matrix costs more than the passes that it saves
+_MAX_COLUMNS = 1000  # beyond these, the scatter matrix costs more than the passes that it saves
 _BLOCK_CELLS, _BLOCK_ROWS = 2**15, 256  # a block stays in cache, yet has rows enough for BLAS
 
 
 def condensed(rows: Rows, executor: Executor, profile: Profile) -> Rows:
-    """2 d rows with the same mean, scatter and weight as many complete ones, and so the same fit."""
+    """Replace many complete rows by 2 d rows with the same mean, scatter and weight, and so the same fit."""
     d = len(profile.mean)
-    if profile.missing.any() or d > _MOST_COLUMNS or len(rows) <= 2 * d:
+    if profile.missing.any() or d > _MAX_COLUMNS or len(rows) <= 2 * d:
         return rows
     scale = np.where(profile.deviation > 0, profile.deviation, 1.0)
     step = max(_BLOCK_ROWS, math.ceil(_BLOCK_CELLS / d))
@@ -32,8 +32,8 @@ def condensed(rows: Rows, executor: Executor, profile: Profile) -> Rows:
 
     def build(_: Rows) -> Batch:
         correlations = executor.total(scatter) / executor.weight / np.outer(scale, scale)
-        values, axes = np.linalg.eigh(correlations)
-        offsets = (axes * np.sqrt(np.maximum(values, 0) * d)).T * scale
+        eigenvalues, axes = np.linalg.eigh(correlations)
+        offsets = (axes * np.sqrt(np.maximum(eigenvalues, 0) * d)).T * scale
         cells = read_only(profile.mean + np.vstack([offsets, -offsets]))
         return Batch(cells, np.full(2 * d, executor.weight / (2 * d)))
 

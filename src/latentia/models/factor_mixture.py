@@ -11,9 +11,9 @@ from latentia.models.mixture import MixtureModel, Params
 
 
 class FactorMixtureModel(MixtureModel):
-    def __init__(self, *given: Any, **options: Any) -> None:
-        """Groups that differ by their factors alone hide from k-means, so the search goes further."""
-        super().__init__(*given, **options)
+    def __init__(self, *args: Any, **options: Any) -> None:
+        """Widen the search, since k-means cannot see components that differ only in their factors."""
+        super().__init__(*args, **options)
         if self.k > 1:
             self.engine_hints = self.engine_hints.with_usual(
                 min_starts=4,
@@ -29,6 +29,6 @@ class FactorMixtureModel(MixtureModel):
         return cast(Factors, self.emissions.families[0])
 
     def transform(self, params: Params, batch: Batch) -> Array:
-        """In the row's likeliest component. Those of two components do not compare."""
+        """Each row's factor scores in its likeliest component. Two components' scores do not compare."""
         scores = self.family.scores(params.components[0], self.emissions.prepare(batch)[0])
         return np.asarray(scores[self.assign(params, batch), :, np.arange(len(batch))])

@@ -14,35 +14,41 @@ from latentia.families.profile import Profile
 from latentia.families.redundancy import Redundancy
 from latentia.models.subspace import principal_axes
 
-_FLOOR = 1e-6  # of a column's noise variance; a Heywood case crawls towards 0 and must end
+# The least noise variance of a column; a Heywood case crawls towards 0 and must end.
+_NOISE_FLOOR = 1e-6
 _ISOTROPIC_FLOOR = 1e-10  # a noise that all columns share is small only if the rows lie in a plane
-_FARTHEST = 8.0  # the factor by which a noise variance may change in one step
-_LEAST_OPEN = 1e-4  # caps the lengthening of a noise variance's step
-_HEYWOOD_NOISE, _HEYWOOD_OPEN = 1e-3, 0.02  # below both, a factor has become a copy of the column
-_EXTRA, _USUAL_NOISE = 1.0, 0.5  # the prior's rows, and their noise as a share of the variance
-_RIDGE = 1e-14  # of the rows' weight: solves a regression on a column with fewer cells than factors
+_MAX_NOISE_RATIO = 8.0  # the factor by which a noise variance may change in one step
+_MIN_RESIDUAL_SHARE = 1e-4  # caps how far a noise variance's step is lengthened
+# With a column's noise and residual share below these, a factor has become a copy of the column.
+_HEYWOOD_NOISE, _HEYWOOD_RESIDUAL_SHARE = 1e-3, 0.02
+_PRIOR_ROWS, _PRIOR_NOISE = 1.0, 0.5  # the prior's rows, and their noise's share of the variance
+_RIDGE = 1e-14  # times the rows' weight; lets a column with fewer cells than factors be regressed
 NO_NOISE = "maximum likelihood leaves no noise in"
 
 
 class Params(NamedTuple):
-    """Of the columns that vary, standardized."""
+    """The parameters of the columns that vary, on the standardized scale."""
 
     mean: Array
     loadings: Array  # (d, k)
     noise: Array
-    cautious: Array  # the noise of a plain EM step, where `noise` went farther
+    plain_noise: Array  # the noise after a plain EM step; `noise` may have gone farther
 
 
 class Stats(NamedTuple):
-    """With u = (z, 1) and r the residual, under the posterior."""
+    """Expected sums under the posterior, with u = (z, 1) and r the residual."""
 
     factors: Array  # the sum of u u' over all rows
-    unseen: Array  # (d, k + 1, k + 1): the same over the rows that lack each column; or one of 0
+    missing_factors: (
+        Array  # (d, k + 1, k + 1): u u' over the rows that lack each column; or one matrix of 0
+    )
     cross: Array  # (d, k + 1): r u'
-    squares: Array
+    squares: Array  # (d,): r squared
 
 
 class Posterior(NamedTuple):
+    """The posterior of each row's factors, with the row's residuals and log-likelihood."""
+
     means: Array  # (n, k)
     covariances: Array  # (n, k, k), or (1, k, k) for complete rows
     residuals: Array  # at the means; 0 in a missing cell
@@ -51,7 +57,10 @@ class Posterior(NamedTuple):
 
 
 class FactorModel:
-    """No matrix here is columns by columns: Woodbury's identity needs only k by k ones."""
+    """Factor analysis, or probabilistic PCA if the noise is `isotropic`.
+
+    No matrix here is columns by columns: Woodbury's identity needs only k by k ones.
+    """
 
     def __init__(
         self,
@@ -66,7 +75,7 @@ class FactorModel:
     ) -> None:
         self.names = names or [f"x{a}" for a in range(len(profile.mean))]
         self.prior = prior.only() if "noise_variance_" in fixed else prior.only("spreads")
-        self._extra = _EXTRA * self.prior.spreads * prior.row_weight
+        self._prior_weight = _PRIOR_ROWS * self.prior.spreads * prior.row_weight
         self._profile = profile
         self.k, self.isotropic, self.fixed = k, isotropic, fixed
         self.kept = np.flatnonzero(profile.deviation > 0)
@@ -80,9 +89,9 @@ class FactorModel:
         self.origin, self.scale = profile.mean[self.kept], profile.deviation[self.kept]
         if isotropic and not standardize:
             self.scale = np.full(d, np.sqrt(np.mean(self.scale**2)))
-        self._usual = _USUAL_NOISE * (profile.deviation[self.kept] / self.scale) ** 2
-        self._usual = np.full(d, self._usual.min()) if isotropic else self._usual
-        self.floor = _ISOTROPIC_FLOOR if isotropic else _FLOOR
+        self._prior_noise = _PRIOR_NOISE * (profile.deviation[self.kept] / self.scale) ** 2
+        self._prior_noise = np.full(d, self._prior_noise.min()) if isotropic else self._prior_noise
+        self.floor = _ISOTROPIC_FLOOR if isotropic else _NOISE_FLOOR
         self.has_missing = bool(profile.missing[self.kept].any())
         sizes = {
             "mean_": d,
@@ -91,18 +100,20 @@ class FactorModel:
         }
         self.n_parameters = sum(size for name, size in sizes.items() if name not in fixed)
         self.pin: Callable[[Any], Params] = lambda params: params
-        row = d * (10 + k) + (3000 + d * k * k / 2 if self.has_missing else 0)
+        row_cycles = d * (10 + k) + (3000 + d * k * k / 2 if self.has_missing else 0)
         starts = 1 if isotropic else 4  # probabilistic PCA of complete rows has one maximum
         effort = Effort(4096, min_starts=starts, max_starts=30, agreeing=starts)
         usual = effort._replace(min_starts=min(starts, 2), max_starts=12, agreeing=min(starts, 2))
-        self.engine_hints = Hints(Cost(row, 3e5 + 10 * d * k * k), effort, usual, rounding=1e-9)
+        self.engine_hints = Hints(
+            Cost(row_cycles, 3e5 + 10 * d * k * k), effort, usual, rounding=1e-9
+        )
 
     def _centred(self, batch: Batch) -> Array:
         X = batch.X if self.d == batch.X.shape[1] else batch.X.take(self.kept, axis=1)
         return np.asarray(X - self.origin)
 
     def _standardized(self, batch: Batch) -> tuple[Array, Array | None]:
-        """The cells with 0 in the missing cells, and where the missing cells are."""
+        """The standardized cells with 0 where missing, and the mask of missing cells or None."""
         cells = self._centred(batch)
         cells *= 1 / self.scale
         if not np.isnan(cells.max()):
@@ -115,48 +126,50 @@ class FactorModel:
         cells, missing = self._standardized(batch)
         cells -= params.mean
         loadings, k = params.loadings, self.k
-        pulls = loadings / params.noise[:, None]
+        scaled_loadings = loadings / params.noise[:, None]
         constants = np.log(2 * np.pi * params.noise) + 2 * np.log(self.scale)
         if missing is None:
             constant = constants.sum()
-            precisions = (np.eye(k) + loadings.T @ pulls)[None]
+            precisions = (np.eye(k) + loadings.T @ scaled_loadings)[None]
             covariances = np.linalg.inv(precisions)
-            means = cells @ (pulls @ covariances[0])
+            means = cells @ (scaled_loadings @ covariances[0])
             cells -= means @ loadings.T
         else:
-            seen = (~missing).astype(np.float64)
-            terms = (loadings[:, :, None] * pulls[:, None, :]).reshape(self.d, -1)
-            constant = seen @ constants
-            precisions = np.eye(k) + (seen @ terms).reshape(-1, k, k)
+            observed = (~missing).astype(np.float64)
+            terms = (loadings[:, :, None] * scaled_loadings[:, None, :]).reshape(self.d, -1)
+            constant = observed @ constants
+            precisions = np.eye(k) + (observed @ terms).reshape(-1, k, k)
             covariances = np.linalg.inv(precisions)
-            cells *= seen
-            means = np.einsum("iab,ib->ia", covariances, cells @ pulls)
+            cells *= observed
+            means = np.einsum("iab,ib->ia", covariances, cells @ scaled_loadings)
             cells -= means @ loadings.T
-            cells *= seen
+            cells *= observed
         # As a sum of squares, the Mahalanobis distance cannot cancel.
         distances = cells**2 @ (1 / params.noise) + np.einsum("ia,ia->i", means, means)
         scores = -0.5 * (constant + np.linalg.slogdet(precisions)[1] + distances)
         return Posterior(means, covariances, cells, scores, missing)
 
     def row_scores(self, params: Params, batch: Batch) -> Array:
-        surprise = Redundancy.constants(self._profile).dropped_column_penalty(
-            batch.X, self._profile
-        )
-        return self.infer(params, batch).scores - surprise
+        penalty = Redundancy.constants(self._profile).dropped_column_penalty(batch.X, self._profile)
+        return self.infer(params, batch).scores - penalty
 
     def impute(self, params: Params, batch: Batch) -> Array:
         return self.expected_rows(params, self.infer(params, batch).means)
 
     def draw_missing(self, params: Params, batch: Batch, rng: np.random.Generator) -> Array:
-        found = self.infer(params, batch)
-        noise = np.linalg.cholesky(found.covariances) @ rng.standard_normal((len(batch), self.k, 1))
-        whole = Batch(np.zeros(batch.X.shape))
-        return np.asarray(self.emit(params, whole, found.means + noise[..., 0], rng).X)
+        posterior = self.infer(params, batch)
+        noise = np.linalg.cholesky(posterior.covariances) @ rng.standard_normal(
+            (len(batch), self.k, 1)
+        )
+        complete = Batch(np.zeros(batch.X.shape))
+        return np.asarray(self.emit(params, complete, posterior.means + noise[..., 0], rng).X)
 
     def transform(self, params: Params, batch: Batch) -> Array:
-        """The means of `infer`, which for complete rows are one matrix product."""
-        pulls = params.loadings / params.noise[:, None]
-        gains = np.linalg.solve(np.eye(self.k) + params.loadings.T @ pulls, pulls.T)
+        """The factors' posterior means, which for complete rows are one matrix product."""
+        scaled_loadings = params.loadings / params.noise[:, None]
+        gains = np.linalg.solve(
+            np.eye(self.k) + params.loadings.T @ scaled_loadings, scaled_loadings.T
+        )
         means = self._centred(batch) @ (gains / self.scale).T - gains @ params.mean
         means = self.infer(params, batch).means if np.isnan(means.max()) else means
         return np.asarray(means @ self.root.T)
@@ -166,26 +179,27 @@ class FactorModel:
         k, weights = self.k, batch.weights
         u = np.column_stack([means, np.ones(len(batch))])
         if missing is None:
-            doubt = seen_doubt = covariances[0] * weights.sum()
-            unseen = np.zeros((self.d if self.has_missing else 1, k + 1, k + 1))
+            covariance_sum = observed_sum = covariances[0] * weights.sum()
+            missing_factors = np.zeros((self.d if self.has_missing else 1, k + 1, k + 1))
         else:
-            lacking = missing.T * weights
-            doubt = np.tensordot(weights, covariances, 1)
-            lost = np.tensordot(lacking, covariances, 1)
-            unseen = np.tensordot(lacking, u[:, :, None] * u[:, None, :], 1)
-            unseen[:, :k, :k] += lost
-            seen_doubt = doubt - lost
+            missing_weights = missing.T * weights
+            covariance_sum = np.tensordot(weights, covariances, 1)
+            missing_sum = np.tensordot(missing_weights, covariances, 1)
+            missing_factors = np.tensordot(missing_weights, u[:, :, None] * u[:, None, :], 1)
+            missing_factors[:, :k, :k] += missing_sum
+            observed_sum = covariance_sum - missing_sum
         factors = (u.T * weights) @ u
-        factors[:k, :k] += doubt
-        spill = np.einsum("...ab,...b->...a", seen_doubt, params.loadings)  # doubt in z is in r too
+        factors[:k, :k] += covariance_sum
+        # The uncertainty in z is also in the residuals.
+        correction = np.einsum("...ab,...b->...a", observed_sum, params.loadings)
         cross = residuals.T @ (u * weights[:, None])
-        cross[:, :k] -= spill
+        cross[:, :k] -= correction
         squares = weights @ np.square(residuals, out=residuals)
-        squares += (spill * params.loadings).sum(axis=1)
-        return Stats(factors, unseen, cross, squares), float(scores @ weights)
+        squares += (correction * params.loadings).sum(axis=1)
+        return Stats(factors, missing_factors, cross, squares), float(scores @ weights)
 
     def m_step(self, params: Params, stats: Stats) -> Params:
-        """A regression of each column on the factors, then two accelerations that keep the maximum.
+        """Regress each column on the factors, then apply two accelerations that keep the maximum.
 
         The factors' own mean and covariance are folded into the parameters (Liu, Rubin and Wu,
         1998). And EM all but stops moving a small noise variance, so each is sent to where the
@@ -202,77 +216,92 @@ class FactorModel:
             loadings = loadings @ np.linalg.cholesky(moments[:k, :k] - np.outer(centre, centre))
         if "noise_variance_" in self.fixed:
             return Params(mean, loadings, params.noise, params.noise)
-        counts = np.broadcast_to((stats.factors - stats.unseen)[:, k, k], self.d) + self._extra
-        squares = stats.squares + self._extra * self._usual
-        left = squares - (change * stats.cross).sum(axis=1)
+        counts = (
+            np.broadcast_to((stats.factors - stats.missing_factors)[:, k, k], self.d)
+            + self._prior_weight
+        )
+        squares = stats.squares + self._prior_weight * self._prior_noise
+        residual_squares = squares - (change * stats.cross).sum(axis=1)
         if self.isotropic:
-            noise = np.full(self.d, max(left.sum() / counts.sum(), self.floor))
+            noise = np.full(self.d, max(residual_squares.sum() / counts.sum(), self.floor))
             return Params(mean, loadings, noise, noise)
-        cautious = np.maximum(left / counts, self.floor)
-        lengthening = 1 / np.maximum(self._openness(params), _LEAST_OPEN) ** 2
-        bold = cautious + (squares / counts - params.noise) * (lengthening - 1) / 2
-        noise = np.clip(bold, np.maximum(cautious / _FARTHEST, self.floor), cautious * _FARTHEST)
-        return Params(mean, loadings, noise, cautious)
+        plain_noise = np.maximum(residual_squares / counts, self.floor)
+        lengthening = 1 / np.maximum(self._residual_share(params), _MIN_RESIDUAL_SHARE) ** 2
+        extrapolated = plain_noise + (squares / counts - params.noise) * (lengthening - 1) / 2
+        noise = np.clip(
+            extrapolated,
+            np.maximum(plain_noise / _MAX_NOISE_RATIO, self.floor),
+            plain_noise * _MAX_NOISE_RATIO,
+        )
+        return Params(mean, loadings, noise, plain_noise)
 
     def _regression(self, stats: Stats) -> Array:
-        """(d, k + 1) changes in the loadings and the mean: each column's residuals, regressed on u."""
+        """The (d, k + 1) changes in the loadings and the mean, by regressing the residuals on u."""
         free = np.array([*["components_" not in self.fixed] * self.k, "mean_" not in self.fixed])
-        seen = (stats.factors - stats.unseen)[:, free][:, :, free]
-        inverse = np.linalg.inv(seen + _RIDGE * stats.factors[-1, -1] * np.eye(free.sum()))
+        moments = (stats.factors - stats.missing_factors)[:, free][:, :, free]
+        inverse = np.linalg.inv(moments + _RIDGE * stats.factors[-1, -1] * np.eye(free.sum()))
         change = np.zeros((self.d, self.k + 1))
         change[:, free] = (inverse @ stats.cross[:, free, None])[:, :, 0]
         return change
 
-    def _openness(self, params: Params) -> Array:
-        """One minus each column's leverage on the factors."""
+    def _residual_share(self, params: Params) -> Array:
+        """Each column's residual share, which is one minus its leverage on the factors."""
         scaled = params.loadings / np.sqrt(params.noise)[:, None]
         covariance = np.linalg.inv(np.eye(self.k) + scaled.T @ scaled)
         return np.asarray(1 - ((scaled @ covariance) * scaled).sum(axis=1))
 
     def shorten(self, params: Params, proposal: Params, fraction: float) -> Params:
-        excess = proposal.noise / proposal.cautious
-        return proposal._replace(noise=proposal.cautious * excess ** (fraction**2))
+        excess = proposal.noise / proposal.plain_noise
+        return proposal._replace(noise=proposal.plain_noise * excess ** (fraction**2))
 
     def is_degenerate(self, params: Params, stats: Stats) -> bool:
-        """With no isotropic noise left, only the floor keeps the likelihood finite."""
+        """Whether isotropic noise is at its floor, which alone keeps the likelihood finite."""
         is_free = self.isotropic and "noise_variance_" not in self.fixed
         return is_free and bool(params.noise[0] <= 2 * self.floor)
 
     def log_prior(self, params: Params) -> float:
-        ratios = self._usual / params.noise
-        return self._extra and self._extra * float(np.sum(np.log(ratios) - ratios + 1)) / 2
+        ratios = self._prior_noise / params.noise
+        return (
+            self._prior_weight
+            and self._prior_weight * float(np.sum(np.log(ratios) - ratios + 1)) / 2
+        )
 
     def why_prior_is_needed(self, params: Params, stats: Stats, scale: float) -> str:
-        taken = quoted(self.names[a] for a in self.heywood(params))
-        return taken and f"{NO_NOISE} {taken}"
+        columns = quoted(self.names[a] for a in self.heywood(params))
+        return columns and f"{NO_NOISE} {columns}"
 
     def adopt_parameters(self, params: Params) -> Params:
         return params
 
     def heywood(self, params: Params) -> Array:
-        """The columns that a factor has taken over, leaving them no noise."""
+        """The Heywood cases: columns that a factor has taken over, leaving them no noise."""
         if self.isotropic or "noise_variance_" in self.fixed:
             return self.kept[:0]
-        copied = (params.noise < _HEYWOOD_NOISE) & (self._openness(params) < _HEYWOOD_OPEN)
+        copied = (params.noise < _HEYWOOD_NOISE) & (
+            self._residual_share(params) < _HEYWOOD_RESIDUAL_SHARE
+        )
         return self.kept[copied | (params.noise <= 2 * self.floor)]
 
     def bound(self, params: Params, about: Params, stats: Stats) -> float:
-        """A quadratic with the score as its slope, and about the curvature of the likelihood.
+        """A quadratic with the score as its gradient, and roughly the curvature of the likelihood.
 
-        EM's own bound bends without limit as a noise variance tends to zero, and the likelihood
-        does not. Beside it, the loadings of a Heywood case would seem to have no information.
+        The curvature of EM's own bound grows without limit as a noise variance tends to zero, and
+        that of the likelihood does not. Beside it, the loadings of a Heywood case would seem to
+        have no information.
         """
         change = np.column_stack([params.loadings - about.loadings, params.mean - about.mean])
         growth = params.noise / about.noise - 1
         noise = about.noise[:, None]
-        counts = (stats.factors - stats.unseen)[:, -1, -1]
-        rise = np.sum(change * stats.cross / noise)
-        rise += growth @ (stats.squares / about.noise - counts) / 2
-        pulls = about.loadings / noise
-        factors = np.linalg.solve(np.eye(self.k) + about.loadings.T @ pulls, pulls.T @ change)
-        bend = np.sum((change - about.loadings @ factors) ** 2 / noise) + np.sum(factors**2)
-        bend += np.sum((growth * self._openness(about)) ** 2) / 2
-        return float(rise - stats.factors[-1, -1] * bend / 2)
+        counts = (stats.factors - stats.missing_factors)[:, -1, -1]
+        linear = np.sum(change * stats.cross / noise)
+        linear += growth @ (stats.squares / about.noise - counts) / 2
+        scaled_loadings = about.loadings / noise
+        factors = np.linalg.solve(
+            np.eye(self.k) + about.loadings.T @ scaled_loadings, scaled_loadings.T @ change
+        )
+        quadratic = np.sum((change - about.loadings @ factors) ** 2 / noise) + np.sum(factors**2)
+        quadratic += np.sum((growth * self._residual_share(about)) ** 2) / 2
+        return float(linear - stats.factors[-1, -1] * quadratic / 2)
 
     def to_coordinates(self, params: Params) -> Array:
         return np.concatenate([params.mean, np.sqrt(params.noise), params.loadings.ravel()])
@@ -286,6 +315,7 @@ class FactorModel:
         return Params(mean, loadings.reshape(self.d, self.k), noise, noise)
 
     def blank(self) -> Params:
+        """Placeholder parameters of the right shapes: zero means and loadings, and noise of 1."""
         noise = np.ones(self.d)
         return Params(np.zeros(self.d), np.zeros((self.d, self.k)), noise, noise)
 
@@ -293,7 +323,7 @@ class FactorModel:
         return self.varied_start(sample, rng, 1)
 
     def varied_start(self, sample: Batch, rng: np.random.Generator, index: int) -> Params:
-        """Principal components of the columns, scaled by a guess at their noise."""
+        """A start from the principal components of the columns, scaled by a guess at their noise."""
         is_even = index == 0 or self.isotropic
         noise = np.full(self.d, 0.5) if is_even else rng.uniform(0.02, 1, self.d)
         cells = self._standardized(sample)[0]
@@ -306,13 +336,13 @@ class FactorModel:
         return self.pin(Params(np.zeros(self.d), loadings, noise, noise))
 
     def expected_rows(self, params: Params, factors: Array) -> Array:
-        """All the columns in the user's units."""
+        """The rows that the factors predict, with all the columns and on the table's scale."""
         rows = np.tile(self.constants, (len(factors), 1))
         rows[:, self.kept] = self.origin + (params.mean + factors @ params.loadings.T) * self.scale
         return rows
 
     def emit(self, params: Params, like: Batch, z: Array, rng: np.random.Generator) -> Batch:
-        """New rows from these factors, with the missing cells of `like`."""
+        """Draw rows from the factors `z`, with the missing cells of `like`."""
         rows = self.expected_rows(params, z)
         deviations = np.sqrt(params.noise)
         rows[:, self.kept] += rng.standard_normal((len(z), self.d)) * deviations * self.scale

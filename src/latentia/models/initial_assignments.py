@@ -1,4 +1,4 @@
-"""Varied ways to cut a sample into k groups. Each leads EM to optima that the others miss."""
+"""Ways to assign a sample's rows to k components. Each leads EM to optima that the others miss."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -19,34 +19,38 @@ from latentia.models import centres
 from latentia.models.kmeans import KMeansModel
 from latentia.models.subspace import principal_axes
 
-_DIMENSIONS = 48  # principal components that stand in for a wider table
-_TREE_ROWS = 300  # a hierarchy costs rows squared; the other rows join the nearest group
-_SMALL = (
-    4e6  # rows * columns * centres: up to here, one plain kernel is quicker than the tuned search
-)
-_RUN, _TIGHT = 10, 0.15  # a knot has this many rows, at this share of the usual distance
-_NEIGHBOURS = 10  # the neighbour whose distance tells how isolated a row is
+_MAX_DIMENSIONS = 48  # principal components that stand in for a wider table
+_TREE_ROWS = 300  # Ward's tree costs rows squared; the other rows join the nearest mean
+# Up to this many rows * columns * centres, one plain kernel is quicker than the tuned search.
+_MAX_SMALL_WORK = 4e6
+_CLUMP_ROWS, _CLUMP_SPACING = 10, 0.15  # a clump's fewest rows, and its share of the usual spacing
+_NEIGHBOUR_RANK = 10  # the neighbour whose distance tells how isolated a row is
 
 
 class Space:
-    """A sample as points with weights, in unit-free coordinates."""
+    """A sample as weighted points, in coordinates that do not depend on the columns' scales."""
 
     def __init__(self, cells: Any, weights: Array) -> None:
         self.cells, self.weights = cells, weights
 
     @functools.cached_property
     def points(self) -> Array:
+        """The cells as a dense array; a wide table is reduced to its leading principal components."""
         points = self.cells
-        if points.shape[1] > _DIMENSIONS and min(points.shape) > _DIMENSIONS // 2:
-            points = points @ principal_axes(points, _DIMENSIONS, np.random.default_rng(0), 4)[1]
+        if points.shape[1] > _MAX_DIMENSIONS and min(points.shape) > _MAX_DIMENSIONS // 2:
+            points = (
+                points @ principal_axes(points, _MAX_DIMENSIONS, np.random.default_rng(0), 4)[1]
+            )
         return read_only(
             centres.dense(points) if points.shape[1] else np.zeros((len(self.weights), 1))
         )
 
     @functools.cached_property
     def whitened(self) -> "Space":
-        left, values, _ = np.linalg.svd(self.points - self.points.mean(axis=0), full_matrices=False)
-        return Space(left[:, values > 1e-6 * values[0]], self.weights)
+        left, singular_values, _ = np.linalg.svd(
+            self.points - self.points.mean(axis=0), full_matrices=False
+        )
+        return Space(left[:, singular_values > 1e-6 * singular_values[0]], self.weights)
 
     @property
     def _columns(self) -> Array:
@@ -54,20 +58,20 @@ class Space:
 
     @functools.cached_property
     def tempered(self) -> "Space":
-        """With far cells drawn in, and halfway whitened: neither outliers nor one common factor rule."""
+        """The points with far cells shrunk, and half whitened, so no outlier or common factor dominates."""
         cells = self._columns - self._columns.mean(axis=0)
-        sizes = 2 * np.sqrt(np.einsum("ia,ia->a", cells, cells) / len(cells)) + 1e-300
-        cells = sizes * np.arcsinh(cells / sizes)
+        scales = 2 * np.sqrt(np.einsum("ia,ia->a", cells, cells) / len(cells)) + 1e-300
+        cells = scales * np.arcsinh(cells / scales)
         cells -= cells.mean(axis=0)
-        if cells.shape[1] > 2 * _DIMENSIONS:
+        if cells.shape[1] > 2 * _MAX_DIMENSIONS:
             cells = Space(cells, self.weights).points
-        variances, axes = (part[..., -_DIMENSIONS:] for part in np.linalg.eigh(cells.T @ cells))
+        variances, axes = (part[..., -_MAX_DIMENSIONS:] for part in np.linalg.eigh(cells.T @ cells))
         kept = variances > 1e-8 * variances[-1]
         return Space(cells @ (axes[:, kept] / variances[kept] ** 0.25), self.weights)
 
     @functools.cached_property
     def ranks(self) -> "Space":
-        """Which no skew or tail can distort. Tied cells share the middle of their places."""
+        """The cells' ranks in each column, which no skew or tail can distort. Ties get their midrank."""
         cells = self._columns.T
         n = len(self.weights)
         order = cells.argsort()
@@ -85,32 +89,36 @@ class Space:
     def isolation(self) -> Array:
         """Each row's squared distance to a near neighbour among evenly spaced rows."""
         others = np.array(self.points[:: -(-len(self.points) // (2 * _TREE_ROWS))])
-        rank = min(_NEIGHBOURS, len(others) - 1)
+        rank = min(_NEIGHBOUR_RANK, len(others) - 1)
         return np.partition(centres.squared_distances(self.points, others), rank, axis=1)[:, rank]
 
     @functools.cached_property
-    def knot(self) -> Array:
-        """Rows that lie far closer together than any others, though not on one point; or none.
+    def tight_clump(self) -> Array:
+        """The rows, if any, that lie far closer together than all others, though not on one point.
 
-        Such rows are still neighbours when all are put in order along one direction.
+        Such rows are still neighbours when all rows are sorted along one direction.
         """
         points = self.points
         d = self.points.shape[1]
         order = (points @ np.sqrt(np.arange(2.0, d + 2))).argsort()
-        steps = np.square(np.diff(points[order], axis=0)).sum(axis=1)
-        order = order[1:][steps > 0]
-        steps = steps[steps > 0]
-        if len(steps) < 4 * _RUN:
+        gaps = np.square(np.diff(points[order], axis=0)).sum(axis=1)
+        order = order[1:][gaps > 0]
+        gaps = gaps[gaps > 0]
+        if len(gaps) < 4 * _CLUMP_ROWS:
             return np.arange(0)
-        runs = np.convolve(np.log(steps), np.full(_RUN, 0.5 / _RUN), "valid")
-        if runs.min() > np.median(runs) + np.log(_TIGHT):
+        log_spacings = np.convolve(np.log(gaps), np.full(_CLUMP_ROWS, 0.5 / _CLUMP_ROWS), "valid")
+        if log_spacings.min() > np.median(log_spacings) + np.log(_CLUMP_SPACING):
             return np.arange(0)
-        centre = np.median(points[order[runs.argmin() :][:_RUN]], axis=0)
+        centre = np.median(points[order[log_spacings.argmin() :][:_CLUMP_ROWS]], axis=0)
         distances = np.square(points - centre).sum(axis=1)
-        inner = np.sort(distances)[_RUN // 2 :]
-        # The knot ends where the count of rows within a distance has least to show for its volume.
-        ends = np.log(inner[_RUN:] / (inner[:-_RUN] + 1e-300))[: len(inner) // 2]
-        return np.flatnonzero(distances <= inner[_RUN // 2 + ends[_RUN // 2 :].argmax()])
+        radii = np.sort(distances)[_CLUMP_ROWS // 2 :]
+        # The clump ends where the distance from its centre grows most over a few rows.
+        log_growth = np.log(radii[_CLUMP_ROWS:] / (radii[:-_CLUMP_ROWS] + 1e-300))[
+            : len(radii) // 2
+        ]
+        return np.flatnonzero(
+            distances <= radii[_CLUMP_ROWS // 2 + log_growth[_CLUMP_ROWS // 2 :].argmax()]
+        )
 
     @property
     def batch(self) -> Batch:
@@ -124,25 +132,28 @@ class Space:
         return np.asarray(sums / np.maximum(np.bincount(labels, self.weights, k), 1e-300)[:, None])
 
     def around(self, row: int, size: int) -> tuple[Array, float]:
-        """The `size` rows nearest to one, and the squared distance to the last."""
+        """The `size` rows nearest to `row`, and the squared distance to the farthest of them."""
         distances = centres.assign(self.points, np.array(self.points[row : row + 1]))[1]
         rows = np.argpartition(distances, size - 1)[:size]
         return rows, float(distances[rows[-1]])
 
-    def dense_spot(self, k: int, rng: np.random.Generator) -> Array:
-        """The tightest of a few neighbourhoods, of a random size up to an even share."""
+    def dense_neighbourhood(self, k: int, rng: np.random.Generator) -> Array:
+        """The rows of the tightest of a few random neighbourhoods, of a random size up to n / k."""
         n, d = self.points.shape
-        least = min(2 * d + 3, max(1, n // k))
-        size = int(least * max(1.0, n / k / least) ** rng.random())
-        spots = [self.around(row, size) for row in rng.integers(n, size=rng.integers(1, 4))]
-        return min(spots, key=lambda spot: spot[1])[0]
+        min_size = min(2 * d + 3, max(1, n // k))
+        size = int(min_size * max(1.0, n / k / min_size) ** rng.random())
+        neighbourhoods = [
+            self.around(row, size) for row in rng.integers(n, size=rng.integers(1, 4))
+        ]
+        return min(neighbourhoods, key=lambda neighbourhood: neighbourhood[1])[0]
 
 
-Partition = Callable[[Space, int, np.random.Generator], Array]
+AssignmentMethod = Callable[[Space, int, np.random.Generator], Array]
 
 
 def k_means(space: Space, k: int, rng: np.random.Generator, *, thorough: bool = False) -> Array:
-    if space.points.size * k <= _SMALL:
+    """Assign rows by k-means: a short run, or with `thorough` one that also tries moves."""
+    if space.points.size * k <= _MAX_SMALL_WORK:
         return centres.cluster(space.points, space.weights, k, rng, swaps=thorough)[1]
     model = KMeansModel(k, space.batch)
     abilities = Abilities(model)
@@ -160,10 +171,12 @@ def k_means(space: Space, k: int, rng: np.random.Generator, *, thorough: bool = 
 
 
 def seeds(space: Space, k: int, rng: np.random.Generator) -> Array:
+    """Assign each row to the nearest of k seeds from k-means++."""
     return space.nearest(centres.seed(space.batch, k, rng))
 
 
 def random_rows(space: Space, k: int, rng: np.random.Generator) -> Array:
+    """Assign each row to the nearest of k random rows."""
     return space.nearest(centres.random_rows(space.batch, k, rng))
 
 
@@ -172,7 +185,7 @@ def shuffled(space: Space, k: int, rng: np.random.Generator) -> Array:
 
 
 def slices(space: Space, k: int, rng: np.random.Generator) -> Array:
-    """Cuts along a random direction."""
+    """Assign rows by cutting at random places along a random direction."""
     order = np.argsort(space.points @ rng.standard_normal(space.points.shape[1]))
     ends = rng.dirichlet(np.full(k, 4.0)).cumsum()[:-1] * len(order)
     labels = np.empty(len(order), np.intp)
@@ -181,7 +194,7 @@ def slices(space: Space, k: int, rng: np.random.Generator) -> Array:
 
 
 def hierarchy(space: Space, k: int, rng: np.random.Generator) -> Array:
-    """Ward's tree of a random part of the rows."""
+    """Assign rows by cutting Ward's tree of a random subset of them."""
     rows = rng.permutation(len(space.points))[: max(k, min(_TREE_ROWS, len(space.points) * 3 // 4))]
     tree = scipy.cluster.hierarchy.ward(space.points[rows])
     labels = scipy.cluster.hierarchy.fcluster(tree, k, "maxclust") - 1
@@ -189,23 +202,24 @@ def hierarchy(space: Space, k: int, rng: np.random.Generator) -> Array:
 
 
 def narrow(space: Space, k: int, rng: np.random.Generator) -> Array:
-    """One small group on a dense spot, inside the others."""
+    """Assign a dense neighbourhood to one component, and the remaining rows to k - 1 others."""
     labels = (seeds if rng.random() < 0.7 else random_rows)(space, k - 1, rng)
-    labels[space.dense_spot(k, rng)] = k - 1
+    labels[space.dense_neighbourhood(k, rng)] = k - 1
     return labels
 
 
-def _whitened(partition: Partition) -> Partition:
-    return lambda space, k, rng: partition(space.whitened, k, rng)
+def _whitened(method: AssignmentMethod) -> AssignmentMethod:
+    return lambda space, k, rng: method(space.whitened, k, rng)
 
 
-_CYCLE: tuple[Partition, ...] = (
+# Later starts take these methods in turn.
+_LATER_METHODS: tuple[AssignmentMethod, ...] = (
     *(k_means, _whitened(k_means), hierarchy, narrow, random_rows, slices, seeds),
     *(_whitened(random_rows), narrow, shuffled, _whitened(hierarchy), _whitened(slices)),
 )
 
-# By scikit-learn's names for them.
-NAMED: dict[str, Partition] = {
+# The methods that `init_params` can ask for, under scikit-learn's names.
+NAMED_METHODS: dict[str, AssignmentMethod] = {
     "kmeans": k_means,
     "k-means++": seeds,
     "random_from_data": random_rows,
@@ -214,16 +228,18 @@ NAMED: dict[str, Partition] = {
 
 best_k_means = functools.partial(k_means, thorough=True)
 
-# For correlated columns. On real tables, these lead to the true groups most often.
-OPENINGS: tuple[Partition, ...] = (
+# The first starts for correlated columns. On real tables, these find the true groups most often.
+CORRELATED_METHODS: tuple[AssignmentMethod, ...] = (
     lambda space, k, rng: best_k_means(space.tempered, k, rng),
     lambda space, k, rng: best_k_means(space.ranks, k, rng),
     _whitened(best_k_means),
 )
 
 
-def varied(index: int, openings: Sequence[Partition] = ()) -> Partition:
-    """The partition for a search's start; the first is the one likeliest to be right."""
-    if (index := index - len(openings)) < 0:
-        return openings[index]
-    return best_k_means if index == 0 else _CYCLE[index % len(_CYCLE)]
+def method_for_start(
+    index: int, first_methods: Sequence[AssignmentMethod] = ()
+) -> AssignmentMethod:
+    """The assignment method for a search's start number `index`. The first is likeliest to be right."""
+    if (index := index - len(first_methods)) < 0:
+        return first_methods[index]
+    return best_k_means if index == 0 else _LATER_METHODS[index % len(_LATER_METHODS)]

@@ -20,20 +20,23 @@ from latentia.models import centres as geometry
 
 Seeding = Callable[[Batch, int, np.random.Generator], Array]
 
-_WORTH_SKIPPING = 2000  # operations a row, on centres that have not moved
-_JITTER = 1e-14  # of a cluster's radius: a smaller move is rounding, and the centre stays still
-_UNIT_ROUNDING = 1e-14  # of a cosine distance, from making a centre's length 1
-_CLEARLY = 4.0  # times a centre's use where it is: what a frugal search needs to move it
-_SUMMING = 1e-11  # the relative rounding of an inertia over a billion rows
-_STRETCH = 1.8  # times the way to the mean; up to 2 lowers the inertia (Jancey, 1966)
-_WIDE = 16  # columns, from which bounds spare few rows, and a centre needs more rows of a sample
-_MANY = 256  # centres, among which no one's place matters much
-_SMALL, _RUNS = 2e6, 5  # rows * (columns + 4) * centres; and the most searches of such a table
-_BREATH = 5  # centres added and removed by the first move, as Fritzke (2020) suggests
+_WORTH_SKIPPING = 2000  # operations a row, from which it pays to skip centres that have not moved
+_MIN_SHIFT = 1e-14  # a move below this share of a cluster's radius is rounding, and is not made
+_COSINE_ROUNDING = 1e-14  # the error in a cosine distance from scaling a centre to length 1
+# A frugal search moves a centre only to gain this many times what it now saves.
+_MIN_GAIN_RATIO = 4.0
+_INERTIA_ROUNDING = 1e-11  # the relative rounding of an inertia over a billion rows
+# A multiple of the step to the mean; up to 2 lowers the inertia (Jancey, 1966).
+_OVERRELAXATION = 1.8
+_MANY_COLUMNS = 16  # from here on, bounds spare few rows, and a centre needs a larger sample
+_MANY_CENTRES = 256  # among this many, no single centre's place matters much
+_MAX_SMALL_WORK = 2e6  # rows * (columns + 4) * centres, below which one kernel does a whole search
+_MAX_SMALL_RUNS = 5  # the most such searches in one start
+_BREATH_CENTRES = 5  # centres added and removed by the first move, as Fritzke (2020) suggests
 
 
 class Sums(NamedTuple):
-    """For each cluster, about its centre."""
+    """Each cluster's sums over its rows, taken about its centre."""
 
     table: Array  # (k, 2 d + 2): first moments, weight missing in each column, weight, inertia
     changed: int  # rows whose label differs from the last pass's
@@ -48,10 +51,10 @@ class Sums(NamedTuple):
 
 
 class KMeansModel:
-    """The parameters are the (k, d) centres, and the objective is minus the inertia.
+    """K-means, whose parameters are the (k, d) centres and whose objective is minus the inertia.
 
-    With `cosine`, rows have length 1 and centres are kept so; a cosine distance is then half the
-    squared distance.
+    With `cosine`, rows and centres have length 1; a cosine distance is then half the squared
+    distance.
     """
 
     hard = True
@@ -67,60 +70,69 @@ class KMeansModel:
         fixed: bool = False,
         plain_rows: int = 0,
     ) -> None:
-        """`data` is some of the rows. The fit has converged once the centres' squared moves add up
-        to less than `shift`. `plain_rows` counts a table that the kernel for small ones may search."""
+        """Set up the model for a table of which `data` is some rows.
+
+        The fit has converged once the centres' squared moves add up to less than `shift`.
+        `plain_rows` counts the table's rows if the kernel for small tables may search it.
+        """
         self.k = k
         self.d = data.X.shape[1]
         self.seeding, self.cosine, self.shift, self.fixed = seeding, cosine, shift, fixed
-        self.unit = 0.5 if cosine else 1.0  # of the inertia, for a squared distance
+        self.inertia_scale = 0.5 if cosine else 1.0  # turns a squared distance into inertia
         self._labelled = data.labels is not None
         if scipy.sparse.issparse(data.X):
             cost = Cost(100 + k * (10 + data.X.nnz / len(data) / 4), 1e6 + 30 * k * self.d)
         else:  # bounds spare most rows, so a pass is counted at a fraction of its full price
-            row = 2 + (self.d / 8 + k * (self.d + 6) / 200) * data.X.itemsize
-            cost = Cost(row, 2e5 + 40 * k * self.d)
+            row_cycles = 2 + (self.d / 8 + k * (self.d + 6) / 200) * data.X.itemsize
+            cost = Cost(row_cycles, 2e5 + 40 * k * self.d)
         effort = Effort(max(8192, 64 * k), 1, max_starts=100, min_moves=5, cycles=3e6)
-        rows = effort.sample_rows if self.d < _WIDE else max(8192, 128 * k)
+        sample_rows = effort.sample_rows if self.d < _MANY_COLUMNS else max(8192, 128 * k)
         usual = effort._replace(
-            sample_rows=rows,
+            sample_rows=sample_rows,
             agreeing=3,
             most_cycles=1e8,
-            leeway=min(1.0, self.d / _WIDE) * min(1.0, k / _MANY),
+            leeway=min(1.0, self.d / _MANY_COLUMNS) * min(1.0, k / _MANY_CENTRES),
         )
-        work = (plain_rows if plain_rows <= 2 * rows else rows) * (self.d + 4) * k
-        self._runs = min(_RUNS, math.ceil(_SMALL / 10 / work)) if 0 < work < _SMALL else 0
-        if self._runs:
-            usual = usual._replace(max_starts=1, most_moves=2 * (plain_rows > 2 * rows))
-        self.engine_hints = Hints(cost, effort, usual, rounding=_UNIT_ROUNDING * cosine)
+        work = (plain_rows if plain_rows <= 2 * sample_rows else sample_rows) * (self.d + 4) * k
+        self._n_small_runs = (
+            min(_MAX_SMALL_RUNS, math.ceil(_MAX_SMALL_WORK / 10 / work))
+            if 0 < work < _MAX_SMALL_WORK
+            else 0
+        )
+        if self._n_small_runs:
+            usual = usual._replace(max_starts=1, most_moves=2 * (plain_rows > 2 * sample_rows))
+        self.engine_hints = Hints(cost, effort, usual, rounding=_COSINE_ROUNDING * cosine)
 
     def initialize(self, sample: Batch, rng: np.random.Generator) -> Array:
         centres = self.seeding(sample, self.k, rng)
         if sample.labels is not None and (known := sample.labels >= 0).any():
-            table = geometry.squared_distances(read_only(sample.X[known]), centres)
+            distances = geometry.squared_distances(read_only(sample.X[known]), centres)
             costs = geometry.sums_by_label(
-                table, sample.weights[known], sample.labels[known], self.k
+                distances, sample.weights[known], sample.labels[known], self.k
             )
             centres = centres[scipy.optimize.linear_sum_assignment(costs)[1]]
         return self.conform(centres)
 
     def varied_start(self, sample: Batch, rng: np.random.Generator, index: int) -> Array:
-        if not self._runs:
+        if not self._n_small_runs:
             return self.initialize(sample, rng)
         runs = [
             geometry.cluster(sample.X, sample.weights, self.k, rng, swaps=True)
-            for _ in range(self._runs)
+            for _ in range(self._n_small_runs)
         ]
         return min(runs, key=lambda run: run[2])[0]
 
     def conform(self, centres: Array) -> Array:
+        """The centres as a dense array, scaled to length 1 if distances are cosine."""
         return geometry.dense(geometry.unit_rows(centres) if self.cosine else centres)
 
     def e_step(self, params: Array, batch: Batch) -> tuple[Sums, float]:
-        sums = self._dense_step if isinstance(batch.X, np.ndarray) else self._plain_step
-        found = sums(params, batch)
-        return found, -self.unit * sum(found.inertia.tolist())
+        step = self._dense_step if isinstance(batch.X, np.ndarray) else self._sparse_or_device_step
+        sums = step(params, batch)
+        return sums, -self.inertia_scale * sum(sums.inertia.tolist())
 
     def _dense_step(self, centres: Array, batch: Batch) -> Sums:
+        """The E-step for dense rows on the CPU. Bounds kept in the scratch space skip most rows."""
         if not batch.scratch:
             table = np.zeros((len(centres), 2 * self.d + EXTRA))
             labels = np.full(len(batch), -1, np.int32)
@@ -132,23 +144,23 @@ class KMeansModel:
                 table[:, : 2 * self.d + 2] = self.sums_of(centres, batch[known], labels[known])
                 table[:, 2 * self.d + 2] = np.bincount(labels[known], minlength=len(centres))
             batch.scratch["state"] = centres.copy(), table, labels, margins
-        missing = cached(batch, "missing", lambda batch: bool(np.isnan(batch.X.max())))
+        has_missing = cached(batch, "missing", lambda batch: bool(np.isnan(batch.X.max())))
         state = batch.scratch["state"]
         if len(centres) * (self.d + 6) > _WORTH_SKIPPING:
             moved = np.flatnonzero((centres != state[0]).any(axis=1))
             spared = (0.95 * len(centres) - len(moved)) * (self.d + 6)
             if len(moved) and spared > _WORTH_SKIPPING:
-                movers = centres[moved]
-                rounded = kernels.kmeans_int16.rounded_centres(batch.X, movers)
-                kernels.lloyd.renew_margins(batch.X, centres, moved, movers, rounded, *state)
+                moved_centres = centres[moved]
+                rounded = kernels.kmeans_int16.rounded_centres(batch.X, moved_centres)
+                kernels.lloyd.renew_margins(batch.X, centres, moved, moved_centres, rounded, *state)
         rounded = kernels.kmeans_int16.rounded_centres(batch.X, centres)
         changed = kernels.lloyd.lloyd_pass(
-            batch.X, batch.weights, missing, centres, rounded, *state
+            batch.X, batch.weights, has_missing, centres, rounded, *state
         )
         return Sums(state[1][:, : 2 * self.d + 2].copy(), changed)
 
-    def _plain_step(self, centres: Array, batch: Batch) -> Sums:
-        """For rows that are sparse, or on a device."""
+    def _sparse_or_device_step(self, centres: Array, batch: Batch) -> Sums:
+        """The E-step for rows that are sparse, or on a device."""
         if is_on_device(batch.X):
             before = batch.scratch.get("labels")
             table, changed, batch.scratch["labels"] = geometry.resident(batch).lloyd_pass(
@@ -161,52 +173,57 @@ class KMeansModel:
         return Sums(self.sums_of(centres, batch, labels, squares), changed)
 
     def sums_of(self, centres: Array, batch: Batch, labels: Array, squares: Any = None) -> Array:
-        """The table of `Sums` for given labels. Sparse rows bring their squared distances."""
+        """The table of `Sums` for given labels. For sparse rows, `squares` gives the squared distances."""
         k = len(centres)
         weights = batch.weights
         if is_on_device(batch.X):
             return geometry.resident(batch).sums_of(weights, labels, centres)
         mass = np.bincount(labels, weights, k)[:, None]
-        absent = np.zeros((k, self.d))
+        missing_weight = np.zeros((k, self.d))
         if scipy.sparse.issparse(batch.X):
             first = geometry.sums_by_label(batch.X, weights, labels, k) - mass * centres
             squares = np.zeros(len(batch)) if squares is None else squares
         else:
             differences = np.nan_to_num(batch.X - centres[labels], copy=False)
             first = geometry.sums_by_label(differences, weights, labels, k)
-            absent = geometry.sums_by_label(np.isnan(batch.X), weights, labels, k)
+            missing_weight = geometry.sums_by_label(np.isnan(batch.X), weights, labels, k)
             squares = np.einsum("ia,ia->i", differences, differences)
-        return np.hstack([first, absent, mass, np.bincount(labels, weights * squares, k)[:, None]])
+        return np.hstack(
+            [first, missing_weight, mass, np.bincount(labels, weights * squares, k)[:, None]]
+        )
 
     def m_step(self, params: Array, stats: Sums) -> Array:
         if self.fixed:
             return params
         first = stats.table[:, : self.d]
         mass = stats.mass[:, None]
-        seen = mass - stats.table[:, self.d : 2 * self.d]
-        if (
-            self.cosine
-        ):  # a missing cell is expected at the centre's value, which keeps the step monotone
+        observed_weight = mass - stats.table[:, self.d : 2 * self.d]
+        if self.cosine:
+            # A missing cell is expected at the centre's value, which keeps the step monotone.
             sums = first + mass * params
             lengths = np.linalg.norm(sums, axis=1, keepdims=True)
             return np.asarray(
                 np.divide(sums, lengths, out=params.copy(), where=lengths > 1e-12 * mass)
             )
-        moves = np.divide(first, seen, out=np.zeros(params.shape), where=seen > 1e-9 * mass)
-        moves[np.einsum("ja,ja->j", moves, moves) * stats.mass < _JITTER**2 * stats.inertia] = 0.0
-        return np.asarray(params + moves)
+        shifts = np.divide(
+            first, observed_weight, out=np.zeros(params.shape), where=observed_weight > 1e-9 * mass
+        )
+        shifts[
+            np.einsum("ja,ja->j", shifts, shifts) * stats.mass < _MIN_SHIFT**2 * stats.inertia
+        ] = 0.0
+        return np.asarray(params + shifts)
 
     def overrelax(self, before: Point, point: Point, proposal: Array) -> Array:
         if self.cosine or _is_at_rest(before, point) or not point.stats.mass.all():
             return proposal
-        return np.asarray(point.params + _STRETCH * (proposal - point.params))
+        return np.asarray(point.params + _OVERRELAXATION * (proposal - point.params))
 
     def recentre(self, stats: Sums, about: Array, params: Array) -> Sums:
         table = stats.table.copy()
         shift = params - about
         first = stats.table[:, : self.d]
-        absent = stats.table[:, self.d : 2 * self.d]
-        table[:, : self.d] -= (stats.mass[:, None] - absent) * shift
+        missing_weight = stats.table[:, self.d : 2 * self.d]
+        table[:, : self.d] -= (stats.mass[:, None] - missing_weight) * shift
         table[:, INERTIA - 2] -= (shift * (first + table[:, : self.d])).sum(axis=1)
         return Sums(table, stats.changed)
 
@@ -214,7 +231,7 @@ class KMeansModel:
         if before.stats.changed == 0 or before.objective == after.objective:
             return True
         if _is_at_rest(before, after) and math.isclose(
-            before.objective, after.objective, rel_tol=_SUMMING
+            before.objective, after.objective, rel_tol=_INERTIA_ROUNDING
         ):
             return True
         return bool(self.shift) and ((after.params - before.params) ** 2).sum() <= self.shift
@@ -235,14 +252,14 @@ class KMeansModel:
         return Sums(stats.table - leaving + joining, stats.changed)
 
     def propose_moves(self, point: Point, context: MoveContext) -> Iterator[Callable[[], Array]]:
-        """Breathing k-means (Fritzke, 2020), with ever fewer centres, then with random ones."""
+        """Yield moves of breathing k-means (Fritzke, 2020): with ever fewer centres, then random ones."""
         if self._labelled or self.k == 1 or point.objective == 0:
             return
         if context.is_frugal:
-            if count := _misplaced(point, context.executor):
+            if count := _count_misplaced(point, context.executor):
                 yield partial(self._breathe, point, context, count, 0, context.rng)
             return
-        count = min(self.k, max(_BREATH, self.k // 16))
+        count = min(self.k, max(_BREATH_CENTRES, self.k // 16))
         attempt = 0
         while True:
             yield partial(self._breathe, point, context, count, attempt, context.rng.spawn(1)[0])
@@ -252,14 +269,14 @@ class KMeansModel:
     def _breathe(
         self, point: Point, context: MoveContext, count: int, attempt: int, rng: np.random.Generator
     ) -> Array:
-        """Add centres where the error is, let all settle, and remove the least useful."""
+        """Add centres where the inertia is high, run k-means, and remove as many of the least useful."""
         centres, stats = point.params, point.stats
         if attempt == 2:  # a small, far group shows in its rows, not in its cluster's total
             extra = geometry.dense(_farthest(context.executor, centres, count, 0.0).X)
             extra = np.where(np.isnan(extra), centres.mean(axis=0), extra)
-        elif attempt < _BREATH:
+        elif attempt < _BREATH_CENTRES:
             worst = np.argsort(-stats.inertia)[:count]
-            radius = np.sqrt(-point.objective / self.unit / stats.mass.sum() / self.d)
+            radius = np.sqrt(-point.objective / self.inertia_scale / stats.mass.sum() / self.d)
             extra = centres[worst] + 0.01 * radius * rng.standard_normal((count, self.d))
         else:
             extra = geometry.random_rows(context.sample, int(rng.integers(1, 4)), rng)
@@ -270,18 +287,18 @@ class KMeansModel:
 
 
 def _is_at_rest(before: Point, after: Point) -> bool:
-    """Streamed rows keep no labels from pass to pass, so there only the clusters' sizes can tell."""
+    """Whether no row changed cluster. Streamed rows keep no labels, so equal cluster sizes count too."""
     return not after.stats.changed or np.array_equal(before.stats.mass, after.stats.mass)
 
 
-def _farthest(executor: Executor, centres: Array, count: int, least: float) -> Batch:
-    """The rows farthest from their centres, farthest first, if they are beyond `least`."""
+def _farthest(executor: Executor, centres: Array, count: int, min_square: float) -> Batch:
+    """The rows farthest from their centres, farthest first, among those beyond `min_square`."""
 
     def distances(batch: Batch) -> Array:
         squares = geometry.assign(batch.X, centres)[1]
         return squares if batch.labels is None else np.where(batch.labels < 0, squares, 0.0)
 
-    return executor.largest(distances, count, least)
+    return executor.largest(distances, count, min_square)
 
 
 def _utilities(executor: Executor, centres: Array) -> Array:
@@ -294,15 +311,15 @@ def _utilities(executor: Executor, centres: Array) -> Array:
     return executor.total(utility)
 
 
-def _misplaced(point: Point, executor: Executor) -> int:
-    """The centres that save far less than one would in a cluster that is wider than the others."""
+def _count_misplaced(point: Point, executor: Executor) -> int:
+    """Count the centres that save far less inertia than they would in an unusually wide cluster."""
     inertia, mass = point.stats.inertia, point.stats.mass
     excess = np.sort(inertia - mass * np.median(inertia / (mass + 1e-300)))[::-1]
-    return int((excess > _CLEARLY * np.sort(_utilities(executor, point.params))).sum())
+    return int((excess > _MIN_GAIN_RATIO * np.sort(_utilities(executor, point.params))).sum())
 
 
 def _least_useful(executor: Executor, centres: Array, count: int) -> list[int]:
-    """The centres whose loss would cost least; the neighbour of one that goes must stay."""
+    """The `count` centres whose removal costs least. A removed centre's nearest neighbour stays."""
 
     removed: list[int] = []
     staying: set[int] = set()

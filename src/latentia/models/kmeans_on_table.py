@@ -1,4 +1,4 @@
-"""K-means on a user's table: the space in which it measures, and its centres applied to rows."""
+"""K-means on a user's table: scaling its rows, and applying fitted centres to new rows."""
 
 from typing import Any
 
@@ -10,17 +10,17 @@ from latentia.data.devices import is_on_device, namespace, on_device_of
 from latentia.data.types import Array
 from latentia.models import centres as geometry
 from latentia.models.kmeans import KMeansModel, Sums
-from latentia.models.known_classes import strayed_classes
+from latentia.models.known_classes import classes_far_from_component
 
-_STRAYED = 3.0  # times as far from its own centre as from the nearest
+_FAR_RATIO = 3.0  # a row has strayed if it is this many times as far from its centre as the nearest
 
 
 def measured(rows: Batch, scale: Array | None, cosine: bool) -> Batch:
-    """The rows in the space where distances are Euclidean."""
+    """The rows, scaled so that the model's distance is the Euclidean one."""
     X = rows.X
     if scale is not None and is_on_device(X):
-        units = on_device_of(scale, X)
-        X = kernels.array_api.mapped(X, lambda cells: cells / units)
+        device_scale = on_device_of(scale, X)
+        X = kernels.array_api.mapped(X, lambda cells: cells / device_scale)
     elif scale is not None:
         X = (X / scale).astype(X.dtype, copy=False)
         X = X if isinstance(X, np.ndarray) else X.tocsr()
@@ -29,7 +29,7 @@ def measured(rows: Batch, scale: Array | None, cosine: bool) -> Batch:
 
 
 class ClusterModel(KMeansModel):
-    """The E-step takes rows that are `measured` already, and these methods take the table's own."""
+    """K-means with prediction. Its E-step takes rows from `measured`; the methods here take raw rows."""
 
     def __init__(self, k: int, data: Batch, scale: Array | None, **options: Any) -> None:
         super().__init__(k, data, **options)
@@ -40,9 +40,9 @@ class ClusterModel(KMeansModel):
         self.n_parameters = 0 if self.fixed else k * (self.d - self.cosine)
 
     def nearest(self, centres: Array, batch: Batch) -> tuple[Array, Array]:
-        """Each row's cluster, and its part of the inertia. A known class stands."""
+        """Each row's cluster, and its part of the inertia. A labelled row keeps its label."""
         labels, squares = geometry.assign_known(measured(batch, self.scale, self.cosine), centres)
-        return labels, squares * self.unit if self.cosine else squares
+        return labels, squares * self.inertia_scale if self.cosine else squares
 
     def assign(self, centres: Array, batch: Batch) -> Array:
         return self.nearest(centres, batch)[0]
@@ -59,14 +59,16 @@ class ClusterModel(KMeansModel):
 
     def transform(self, centres: Array, batch: Batch) -> Array:
         squares = self.squared_distances(centres, batch)
-        found = squares / 2 if self.cosine else np.sqrt(squares, out=squares)
-        return found.astype(np.float32) if batch.X.dtype == _single(batch.X) else found
+        distances = squares / 2 if self.cosine else np.sqrt(squares, out=squares)
+        return distances.astype(np.float32) if batch.X.dtype == _float32_of(batch.X) else distances
 
     def impute(self, centres: Array, batch: Batch) -> Array:
         values: Array = (centres * self.units)[self.assign(centres, batch)]
         if self.cosine:  # the centre, at the length that fits the row's other cells
-            seen = np.where(np.isnan(batch.X), 0.0, values)
-            lengths = np.nansum(batch.X * seen, axis=1) / np.maximum((seen**2).sum(axis=1), 1e-300)
+            observed = np.where(np.isnan(batch.X), 0.0, values)
+            lengths = np.nansum(batch.X * observed, axis=1) / np.maximum(
+                (observed**2).sum(axis=1), 1e-300
+            )
             values *= lengths[:, None]
         return values
 
@@ -74,11 +76,11 @@ class ClusterModel(KMeansModel):
         return super().is_degenerate(params, stats) or bool(self.lost_classes(params))
 
     def lost_classes(self, centres: Array) -> list[int]:
-        """The known classes whose centres have gone to other rows."""
+        """The known classes whose rows mostly lie far nearer to another centre than to their own."""
         if self.known is None or self.fixed:
             return []
         squares = self.squared_distances(centres, self.known).T
-        return strayed_classes(self.known, squares > _STRAYED**2 * squares.min(axis=0))
+        return classes_far_from_component(self.known, squares > _FAR_RATIO**2 * squares.min(axis=0))
 
     def masses(self, stats: Sums) -> Array:
         return stats.mass
@@ -94,5 +96,5 @@ class ClusterModel(KMeansModel):
         return Sums(table, 0)
 
 
-def _single(X: Any) -> Any:
+def _float32_of(X: Any) -> Any:
     return namespace(X).float32 if is_on_device(X) else np.float32

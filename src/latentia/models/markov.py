@@ -1,4 +1,4 @@
-"""A hidden Markov model: each row's component depends on that of the row before."""
+"""A hidden Markov model: each row's state depends on the state of the row before."""
 
 from typing import Any, NamedTuple
 
@@ -13,12 +13,13 @@ from latentia.data.types import Array
 from latentia.engine.model import Cost
 from latentia.families.emissions import Components, Emissions
 from latentia.models import initial_assignments
-from latentia.models.components import ComponentModel, confine, drawn, one_hot
+from latentia.models.components import ComponentModel, confine, draw_categorical, one_hot
 from latentia.models.initial_assignments import Space
 from latentia.models.transitions import Transitions, long_run_shares
 
-_SMOOTHING = 0.1  # of each line of a start's transitions is spread evenly: EM never leaves a zero
-_WINDOW = 9  # rows that are averaged for the starts that look at neighbours in time
+# A start spreads this share of its transitions evenly, as EM never leaves a zero.
+_START_SMOOTHING = 0.1
+_WINDOW_ROWS = 9  # rows that are averaged for the starts that look at neighbours in time
 
 
 class Params(NamedTuple):
@@ -39,34 +40,34 @@ class MarkovModel(ComponentModel[Params]):
         cost = Cost(chain.row_cycles + k * emissions.row_cycles, 2e5 + k * emissions.batch_cycles)
         super().__init__(k, emissions, chain.n_parameters, cost)
         self.chain = chain
-        self.is_free_to_move = bool(chain.allowed.all())
+        self.allows_all_transitions = bool(chain.allowed.all())
         self.prior = self.prior._replace(**chain.strengths)
         hints = self.engine_hints
         hints = hints.with_usual(min_starts=min(k, 3), max_starts=hints.usual.max_starts + (k > 1))
         self.engine_hints = hints._replace(overshoots=hints.overshoots or chain.overshoots)
-        if not self.is_free_to_move:  # a stretch from mid-sequence would break such a chain
+        if not self.allows_all_transitions:  # no sample: it could begin mid-sequence
             self.engine_hints = self.engine_hints.with_effort(sample_rows=2**62)
 
     def _log_emissions(self, params: Params, batch: Batch) -> Array:
-        table = np.zeros((self.k, len(batch)))
-        self.emissions.add_log_density(params.components, batch, table)
-        confine(table, batch.labels)
-        return table
+        log_emissions = np.zeros((self.k, len(batch)))
+        self.emissions.add_log_density(params.components, batch, log_emissions)
+        confine(log_emissions, batch.labels)
+        return log_emissions
 
     def e_step(self, params: Params, batch: Batch) -> tuple[Stats, float]:
-        scores, moves = self.chain.expect(
+        scores, chain_stats = self.chain.e_step(
             params.mixing, batch, q := self._log_emissions(params, batch)
         )
         stats = self.emissions.statistics(params.components, batch, q)
-        return Stats(q.sum(axis=1), stats, moves), float(scores @ batch.weights)
+        return Stats(q.sum(axis=1), stats, chain_stats), float(scores @ batch.weights)
 
     def posterior(self, params: Params, batch: Batch) -> tuple[Array, Array]:
         table = self._log_emissions(params, batch)
-        return table, self.chain.beliefs(params.mixing, batch, table, filtered=False)
+        return table, self.chain.infer_states(params.mixing, batch, table, filtered=False)
 
     def filter(self, params: Params, batch: Batch) -> Array:
         """The (n, k) probabilities of the states, given no later row."""
-        self.chain.beliefs(
+        self.chain.infer_states(
             params.mixing, batch, table := self._log_emissions(params, batch), filtered=True
         )
         return table.T
@@ -75,18 +76,18 @@ class MarkovModel(ComponentModel[Params]):
         checked_shares("each belief in previous", beliefs, (len(beliefs), self.chain.k))
 
     def assign(self, params: Params, batch: Batch) -> Array:
-        """The likeliest path."""
-        return self.chain.likeliest(params.mixing, batch, self._log_emissions(params, batch))
+        """The states on the likeliest (Viterbi) path."""
+        return self.chain.viterbi(params.mixing, batch, self._log_emissions(params, batch))
 
     def forecast(self, params: Params, last: Array, steps: int) -> tuple[Array, Array]:
-        """From each sequence's last belief, the chances of the next states and the expected rows."""
-        q = self.chain.ahead(params.mixing, last, steps)
+        """The next states' probabilities and the expected rows, from each sequence's last filtered row."""
+        q = self.chain.forecast(params.mixing, last, steps)
         unseen = Batch(np.full((len(q), self.emissions.d), np.nan))
         return q, self.emissions.impute(params.components, unseen, self.of_components(params, q.T))
 
     def usual_shares(self, params: Params) -> Array:
-        chances = self.chain.typical(params.mixing)
-        return long_run_shares(chances[-1], chances[:-1])
+        probabilities = self.chain.typical(params.mixing)
+        return long_run_shares(probabilities[-1], probabilities[:-1])
 
     def m_step(self, params: Params, stats: Stats) -> Params:
         components = self.emissions.m_step(params.components, stats.components)
@@ -97,8 +98,10 @@ class MarkovModel(ComponentModel[Params]):
         return Params(mixing, super().shorten(params, proposal, fraction).components)
 
     def recentre(self, stats: Stats, about: Params, params: Params) -> Stats:
-        moved: Stats = super().recentre(stats, about, params)
-        return moved._replace(mixing=self.chain.recentre(stats.mixing, about.mixing, params.mixing))
+        recentred: Stats = super().recentre(stats, about, params)
+        return recentred._replace(
+            mixing=self.chain.recentre(stats.mixing, about.mixing, params.mixing)
+        )
 
     def log_prior(self, params: Params) -> float:
         return super().log_prior(params) + self.chain.log_prior(params.mixing)
@@ -106,10 +109,10 @@ class MarkovModel(ComponentModel[Params]):
     def mixing_bound(self, mixing: Any, about: Any, stats: Stats) -> float:
         return self.chain.bound(mixing, about, stats.mixing)
 
-    def mixing_coordinates(self, mixing: Any) -> Array:
+    def mixing_to_coordinates(self, mixing: Any) -> Array:
         return self.chain.to_coordinates(mixing)
 
-    def mixing_from(self, vector: Array, like: Any) -> Any:
+    def mixing_from_coordinates(self, vector: Array, like: Any) -> Any:
         return self.chain.from_coordinates(vector, like)
 
     def pooled(self) -> Params:
@@ -120,9 +123,9 @@ class MarkovModel(ComponentModel[Params]):
         weighted = q * batch.weights
         k = self.chain.k
         states = q.reshape(k, -1, len(batch)).sum(axis=1)
-        counts = np.vstack([moves_in(states, batch), states @ (batch.weights * heads)])
+        counts = np.vstack([transition_counts(states, batch), states @ (batch.weights * heads)])
         if smooth:
-            shares = np.append(np.full(k, _SMOOTHING), 1.0)  # few rows begin a sequence
+            shares = np.append(np.full(k, _START_SMOOTHING), 1.0)  # few rows begin a sequence
             counts += (shares * counts.mean(axis=1))[:, None]
         stats = self.emissions.start_statistics(origin.components, batch, weighted, smooth=smooth)
         return Stats(weighted.sum(axis=1), stats, counts)
@@ -132,42 +135,46 @@ class MarkovModel(ComponentModel[Params]):
         return Params(self.chain.from_counts(stats.mixing, origin.mixing), components)
 
     def from_posterior(self, sample: Batch, q: Array) -> Params:
-        """Where some transitions are ruled out, states are numbered as they come in time."""
-        if not self.is_free_to_move:
+        """Make a start from `q`. If some transitions are ruled out, number the states in time order."""
+        if not self.allows_all_transitions:
             q = q[np.argsort(q @ _progress(sample) / (q.sum(axis=1) + 1e-300))]
         return super().from_posterior(sample, q)
 
     def varied_start(self, sample: Batch, rng: np.random.Generator, index: int) -> Params:
-        """Every third start groups rows by their neighbourhoods in time: level, spread or place."""
+        """Make start number `index`. Every third assigns rows by local level and spread, or by time."""
         if index % 3 != 1:
             return super().varied_start(sample, rng, index - (index + 1) // 3)
-        if index == 1 and not self.is_free_to_move:
+        if index == 1 and not self.allows_all_transitions:
             stages = (_progress(sample) * self.k).astype(int)
             return self.from_posterior(sample, one_hot(stages, self.k))
         space = cached(sample, ("in time", self.emissions.embedding_key), self._neighbourhoods)
-        q = self.partition(initial_assignments.varied(index // 3), space, rng)
-        if (
-            not self.is_free_to_move and index % 2
-        ):  # the order in time may not be that of the numbers
+        q = self.initial_assignment(initial_assignments.method_for_start(index // 3), space, rng)
+        if not self.allows_all_transitions and index % 2:
+            # The states may not come in the order of their numbers.
             return super().from_posterior(sample, rng.permutation(q))
         return self.from_posterior(sample, q)
 
     def _neighbourhoods(self, sample: Batch) -> Space:
+        """A space in which each row is the moving mean and spread of the rows around it in time."""
         points = self.space(sample).points
-        levels = scipy.ndimage.uniform_filter1d(points, _WINDOW, axis=0)
-        spreads = scipy.ndimage.uniform_filter1d(np.abs(points - levels), _WINDOW, axis=0)
+        levels = scipy.ndimage.uniform_filter1d(points, _WINDOW_ROWS, axis=0)
+        spreads = scipy.ndimage.uniform_filter1d(np.abs(points - levels), _WINDOW_ROWS, axis=0)
         return Space(np.hstack([levels, 2 * spreads]), sample.weights)
 
     def draw_components(self, params: Params, like: Batch, rng: np.random.Generator) -> Array:
         return self.chain.draw(params.mixing, like, rng)
 
-    def draw_given(self, params: Params, batch: Batch, rng: np.random.Generator) -> Array:
-        """A whole path: filter forwards, and then draw each state given the next."""
-        beliefs = self.filter(params, batch).T[:, ::-1]
-        moves = self.chain.moves(params.mixing, batch)
-        given = drawn(beliefs[:, None] * np.roll(moves[..., ::-1], 1, axis=2), rng)
-        lasts = np.roll(np.asarray(batch.heads)[::-1], 1)
-        return kernels.varying_transitions.walk(lasts, drawn(beliefs, rng), given)[::-1]
+    def draw_from_posterior(self, params: Params, batch: Batch, rng: np.random.Generator) -> Array:
+        """Draw a whole path from the posterior: filter forwards, then draw each state given the next."""
+        filtered = self.filter(params, batch).T[:, ::-1]
+        transitions = self.chain.matrices(params.mixing, batch)
+        given_next = draw_categorical(
+            filtered[:, None] * np.roll(transitions[..., ::-1], 1, axis=2), rng
+        )
+        is_last = np.roll(np.asarray(batch.heads)[::-1], 1)
+        return kernels.varying_transitions.walk(
+            is_last, draw_categorical(filtered, rng), given_next
+        )[::-1]
 
     def reordered(self, params: Params, order: Array) -> Params:
         return Params(
@@ -176,8 +183,8 @@ class MarkovModel(ComponentModel[Params]):
         )
 
 
-def moves_in(q: Array, batch: Batch) -> Array:
-    """The weight of the steps from each component to each, if rows were independent."""
+def transition_counts(q: Array, batch: Batch) -> Array:
+    """The (k, k) weighted counts of transitions, as if the rows' posteriors were independent."""
     return np.asarray(q[:, :-1] @ (q * (batch.weights * ~np.asarray(batch.heads)))[:, 1:].T)
 
 
@@ -198,14 +205,16 @@ def check_reachable(allowed: Array, rows: Batch) -> None:
     k = allowed.shape[1]
     heads = ends[np.searchsorted(ends, known, "right") - 1]
     before = np.append(-1, known)[:-1]
-    # One step before a sequence, the chain is in a state k, which the last line of `allowed` leaves.
+    # One step before a sequence, the chain is in a state k, whose row is the last of `allowed`.
     sources = np.where(before < heads, k, np.roll(states, 1))
     gaps = known - np.maximum(before, heads - 1)
-    moves = np.pad(allowed, [(0, 0), (0, 1)])
+    can_step = np.pad(allowed, [(0, 0), (0, 1)])
     is_possible = np.empty(len(known), bool)
     for gap in np.unique(gaps):
-        own = gaps == gap
-        is_possible[own] = np.linalg.matrix_power(moves, gap)[sources[own], states[own]]
+        has_gap = gaps == gap
+        is_possible[has_gap] = np.linalg.matrix_power(can_step, gap)[
+            sources[has_gap], states[has_gap]
+        ]
     if not is_possible.all():
         first = is_possible.argmin()
         problem = f"the zeros in the start leave no way to reach state {states[first]}"

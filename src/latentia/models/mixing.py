@@ -1,4 +1,4 @@
-"""How likely each component is before a row's own cells are seen."""
+"""Mixing weights: the probability of each component before a row's cells are seen."""
 
 from typing import Any
 
@@ -12,7 +12,7 @@ from latentia.families.design import LONGEST_STEP, MAX_TERMS, Design, newton_dir
 
 
 class Proportions:
-    """The same for every row. The parameters are the (k,) weights."""
+    """Mixing weights that are the same for every row. The parameters are the (k,) weights."""
 
     def __init__(self, size: int, *, fixed: bool = False) -> None:
         self.size, self.fixed = size, fixed
@@ -20,11 +20,11 @@ class Proportions:
         self.row_cycles = 0.0
 
     def log_shares(self, params: Array, batch: Batch) -> Array:
-        """(k, n), or something that broadcasts to it."""
+        """The log mixing weights, in a shape that broadcasts to (k, n)."""
         return np.log(params + TINY)[:, None]
 
     def statistics(self, params: Array, batch: Batch, posterior: Array) -> Any:
-        """What the M-step needs besides the components' masses."""
+        """The statistics that the M-step needs besides the components' masses."""
         return None
 
     def m_step(self, params: Array, mass: Array, stats: Any) -> Array:
@@ -43,7 +43,7 @@ class Proportions:
         return float(mass @ np.log(params + TINY))
 
     def to_coordinates(self, params: Array) -> Array:
-        """Square roots, in which a weight that tends to zero does not run off."""
+        """The square roots of the weights, which stay finite as a weight tends to zero."""
         return np.sqrt(params)
 
     def from_coordinates(self, vector: Array, like: Array) -> Array:
@@ -57,7 +57,10 @@ class Proportions:
 
 
 class Logit(Proportions):
-    """A multinomial logit in covariates. The parameters are (k, terms), with the first line zero."""
+    """Mixing weights from a multinomial logit in covariates.
+
+    The parameters are (k, terms) coefficients, and those of the first component are zero.
+    """
 
     def __init__(self, size: int, design: Design, *, fixed: bool = False) -> None:
         super().__init__(size, fixed=fixed)
@@ -71,25 +74,25 @@ class Logit(Proportions):
                 f"{MAX_TERMS:,}; use fewer groups, covariates or levels"
             )
 
-    def _matrix(self, batch: Batch) -> Array:
+    def _design_matrix(self, batch: Batch) -> Array:
         return cached(batch, self._key, lambda batch: self.design.matrix(batch.X))
 
     def log_shares(self, params: Array, batch: Batch) -> Array:
-        odds = params @ self._matrix(batch).T
-        odds -= odds.max(axis=0)
-        return np.asarray(odds - np.log(np.exp(odds).sum(axis=0)))
+        log_odds = params @ self._design_matrix(batch).T
+        log_odds -= log_odds.max(axis=0)
+        return np.asarray(log_odds - np.log(np.exp(log_odds).sum(axis=0)))
 
     def statistics(self, params: Array, batch: Batch, posterior: Array) -> tuple[Array, Array]:
         """The gradient of the bound in the free coefficients, and minus its Hessian."""
-        matrix = self._matrix(batch)
+        matrix = self._design_matrix(batch)
         width = self.design.width
-        chances = np.exp(self.log_shares(params, batch))[1:]
-        expected = chances * batch.weights
-        spread = (chances[:, None] * matrix.T).reshape(-1, len(batch))
-        information = -(spread * batch.weights) @ spread.T
-        for j, share in enumerate(expected * (1 - chances)):
-            own = slice(j * width, (j + 1) * width)
-            information[own, own] = (matrix.T * share) @ matrix
+        probabilities = np.exp(self.log_shares(params, batch))[1:]
+        expected = probabilities * batch.weights
+        scaled_terms = (probabilities[:, None] * matrix.T).reshape(-1, len(batch))
+        information = -(scaled_terms * batch.weights) @ scaled_terms.T
+        for j, variance in enumerate(expected * (1 - probabilities)):
+            block = slice(j * width, (j + 1) * width)
+            information[block, block] = (matrix.T * variance) @ matrix
         return ((posterior[1:] - expected) @ matrix).ravel(), information
 
     def m_step(self, params: Array, mass: Array, stats: Any) -> Array:
@@ -101,8 +104,8 @@ class Logit(Proportions):
 
     def from_mass(self, mass: Array) -> Array:
         params = np.zeros((self.size, self.design.width))
-        lifted = mass + 1e-6 * mass.sum()  # an empty component must have finite odds
-        params[:, -1] = np.log(lifted / lifted[0])
+        padded = mass + 1e-6 * mass.sum()  # an empty component must have finite log odds
+        params[:, -1] = np.log(padded / padded[0])
         return params
 
     def recentre(self, stats: Any, about: Array, params: Array) -> Any:
@@ -128,5 +131,5 @@ class Logit(Proportions):
         return np.asarray(params[order] - params[order[0]])
 
     def usual_shares(self, params: Array) -> Array:
-        """At the covariates' centre."""
+        """The mixing weights at the covariates' centre."""
         return np.asarray(scipy.special.softmax(params[:, -1]))

@@ -16,13 +16,14 @@ from latentia.models.components import ComponentModel, confine
 from latentia.models.initial_assignments import Space
 from latentia.models.mixing import Logit, Proportions
 
-_SHARPENING = 3  # steps
-_COPY = 0.05  # nats
-_TRIMMED = 0.01, 0.3  # the range of the share of rows that a start gives to the background
+_SHARPENING_STEPS = 3  # EM steps that narrow a smoothed start before it meets the background
+_COPY_NATS = 0.05  # two classes are copies if merging them costs less log-likelihood than this
+# The range of the share of rows that a start gives to the background.
+_BACKGROUND_SHARES = 0.01, 0.3
 
 
 class Params(NamedTuple):
-    mixing: Array  # a line for each component, and then one for the background if there is one
+    mixing: Array  # an entry for each component, and then one for the background if there is one
     components: Components
 
 
@@ -34,16 +35,16 @@ class Stats(NamedTuple):
 
 class MixtureModel(ComponentModel[Params]):
     def __init__(self, k: int, emissions: Emissions, mixing: Proportions, **options: Any) -> None:
-        """Mixing with one line more than `k` adds a uniform background for outliers."""
+        """If `mixing` has k + 1 entries, the last is a uniform background for outliers."""
         first, *others = emissions.families
-        varies = isinstance(mixing, Logit)
-        row = 10 + mixing.row_cycles + k * (4 + emissions.row_cycles)
-        cost = Cost(row, 1e5 + k * emissions.batch_cycles, k)
+        has_covariates = isinstance(mixing, Logit)
+        row_cycles = 10 + mixing.row_cycles + k * (4 + emissions.row_cycles)
+        cost = Cost(row_cycles, 1e5 + k * emissions.batch_cycles, k)
         super().__init__(k, emissions, mixing.n_parameters, cost, **options)
         self.mixing = mixing
         self.size = mixing.size
         self.outliers = mixing.size > k
-        is_plain = not (others or self.outliers or varies)
+        is_plain = not (others or self.outliers or has_covariates)
         self._only_gaussian = first if is_plain and isinstance(first, Gaussian) else None
         self.has_score = bool(
             self._only_gaussian
@@ -51,7 +52,7 @@ class MixtureModel(ComponentModel[Params]):
             and emissions.is_free[0]
             and not mixing.fixed
         )
-        if varies:
+        if has_covariates:
             self.engine_hints = self.engine_hints._replace(overshoots=True)
         if self.outliers and k == 1:
             self.engine_hints = self.engine_hints.with_effort(min_starts=4, max_starts=4)
@@ -61,10 +62,10 @@ class MixtureModel(ComponentModel[Params]):
         if self._only_gaussian is None or batch.labels is not None:
             return None
         rows = self.emissions.prepare(batch)[0]
-        is_apart = (
+        needs_separate_steps = (
             rows.are_few or rows.limits is not None or (rows.has_missing and not rows.resident)
         )
-        return None if is_apart else (self._only_gaussian, rows)
+        return None if needs_separate_steps else (self._only_gaussian, rows)
 
     def _log_weights(self, params: Params, batch: Batch) -> Array:
         return self.mixing.log_shares(params.mixing, batch)[:, 0]
@@ -125,19 +126,21 @@ class MixtureModel(ComponentModel[Params]):
     def score(self, params: Params, stats: Stats) -> Array:
         assert self._only_gaussian
         roots = np.sqrt(params.mixing)
-        shares = 2 * (stats.mass / (roots + TINY) - stats.mass.sum() * roots)
-        return np.append(shares, self._only_gaussian.score(params.components[0], *stats.components))
+        mixing_gradient = 2 * (stats.mass / (roots + TINY) - stats.mass.sum() * roots)
+        return np.append(
+            mixing_gradient, self._only_gaussian.score(params.components[0], *stats.components)
+        )
 
     def recentre(self, stats: Stats, about: Params, params: Params) -> Stats:
-        moved: Stats = super().recentre(stats, about, params)
-        return moved._replace(
+        recentred: Stats = super().recentre(stats, about, params)
+        return recentred._replace(
             mixing=self.mixing.recentre(stats.mixing, about.mixing, params.mixing)
         )
 
-    def mixing_coordinates(self, mixing: Array) -> Array:
+    def mixing_to_coordinates(self, mixing: Array) -> Array:
         return self.mixing.to_coordinates(mixing)
 
-    def mixing_from(self, vector: Array, like: Array) -> Array:
+    def mixing_from_coordinates(self, vector: Array, like: Array) -> Array:
         return self.mixing.from_coordinates(vector, like)
 
     def mixing_bound(self, mixing: Array, about: Array, stats: Stats) -> float:
@@ -153,13 +156,13 @@ class MixtureModel(ComponentModel[Params]):
         return Params(self.mixing.from_mass(np.ones(self.size)), self.emissions.pooled(self.k))
 
     def start_statistics(self, origin: Params, batch: Batch, q: Array, *, smooth: bool) -> Stats:
-        """Whatever part of a row the k components leave goes to the background."""
+        """The statistics under `q`. The share of a row that `q` leaves over goes to the background."""
         q = q[: self.k] * batch.weights
         stats = self.emissions.start_statistics(origin.components, batch, q, smooth=smooth)
         mass = q.sum(axis=1)
         total = batch.weights.sum()
         if self.outliers:
-            mass = np.append(mass, max(total - mass.sum(), _TRIMMED[0] * total))
+            mass = np.append(mass, max(total - mass.sum(), _BACKGROUND_SHARES[0] * total))
         return Stats(mass, stats)
 
     def first_step(self, origin: Params, stats: Stats) -> Params:
@@ -167,13 +170,15 @@ class MixtureModel(ComponentModel[Params]):
         return Params(self.mixing.from_mass(stats.mass), components)
 
     def from_posterior(self, sample: Batch, q: Array) -> Params:
-        """A start is blurred, and the background would win every row from it. So it is first
-        sharpened on the rows that it was given."""
+        """Make a start from `q`. With a background, also take a few EM steps on the assigned rows.
+
+        A start is smoothed, so without those steps the background would win every row from it.
+        """
         params = super().from_posterior(sample, q)
         if not self.outliers or not any(family.smoothing for family in self.emissions.families):
             return params
         weights = sample.weights * q[: self.k].sum(axis=0)
-        for _ in range(_SHARPENING):
+        for _ in range(_SHARPENING_STEPS):
             joint = np.ascontiguousarray(self.log_joint(params, sample)[: self.k])
             kernels.posterior.normalize(joint, weights)
             stats = self.emissions.statistics(params.components, sample, joint)
@@ -193,24 +198,26 @@ class MixtureModel(ComponentModel[Params]):
         harmonic = np.outer(rows, rows) / (np.add.outer(rows, rows) + TINY)
         # To second order, this is the log-likelihood that joining two classes would cost.
         losses = 4 * harmonic * (self.emissions.d - overlaps)
-        return bool(np.triu(losses < _COPY, 1).any())
+        return bool(np.triu(losses < _COPY_NATS, 1).any())
 
-    def partition(
-        self, method: initial_assignments.Partition, space: Space, rng: np.random.Generator
+    def initial_assignment(
+        self, method: initial_assignments.AssignmentMethod, space: Space, rng: np.random.Generator
     ) -> Array:
-        """With outliers, the most isolated rows are left to the background."""
+        """The one-hot posterior of an assignment. Any background gets the most isolated rows."""
         if not self.outliers:
-            return super().partition(method, space, rng)
+            return super().initial_assignment(method, space, rng)
         n = len(space.points)
-        trimmed = np.exp(rng.uniform(*np.log(_TRIMMED)))
+        trimmed = np.exp(rng.uniform(*np.log(_BACKGROUND_SHARES)))
         rows = np.argsort(space.isolation)[: max(self.k, int(n * (1 - trimmed)))]
         q = np.zeros((self.k, n))
-        q[:, rows] = super().partition(method, Space(space.points[rows], space.weights[rows]), rng)
+        q[:, rows] = super().initial_assignment(
+            method, Space(space.points[rows], space.weights[rows]), rng
+        )
         return q
 
     def draw_components(self, params: Params, like: Batch, rng: np.random.Generator) -> Array:
-        chances = np.exp(self.mixing.log_shares(params.mixing, like)).cumsum(axis=0)
-        z = (rng.random(len(like)) > chances[:-1]).sum(axis=0)
+        cumulative = np.exp(self.mixing.log_shares(params.mixing, like)).cumsum(axis=0)
+        z = (rng.random(len(like)) > cumulative[:-1]).sum(axis=0)
         return np.where(z == self.k, -1, z)
 
     def usual_shares(self, params: Params) -> Array:

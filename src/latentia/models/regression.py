@@ -1,4 +1,4 @@
-"""Regressions as components. They have starts of their own, and predict a target."""
+"""Mixtures and Markov chains whose components are regressions, with starts that suit them."""
 
 from typing import Any, cast
 
@@ -15,10 +15,12 @@ from latentia.models.initial_assignments import Space
 from latentia.models.markov import MarkovModel
 from latentia.models.mixture import MixtureModel, Params, Stats
 
-_BY_POINTS = 0.3  # the share of starts that cluster the rows as points
+_SHARE_BY_POINTS = 0.3  # the share of starts that assign rows by position, and not by residuals
 
 
 class Regressions(ComponentModel[Any]):
+    """What mixtures and chains of regressions share: the target's means, and starts by residuals."""
+
     @property
     def family(self) -> Regression:
         return cast(Regression, self.emissions.families[0])
@@ -29,48 +31,54 @@ class Regressions(ComponentModel[Any]):
     def plain_target(self, batch: Batch) -> Array:
         return self.family.plain_target(self.emissions.split(batch)[0])
 
-    def partition(
-        self, method: initial_assignments.Partition, space: Space, rng: np.random.Generator
+    def initial_assignment(
+        self, method: initial_assignments.AssignmentMethod, space: Space, rng: np.random.Generator
     ) -> Array:
-        """Lines can cross, and clusters of points cannot, so most starts go by residuals."""
-        is_by_points = isinstance(space, _Persons) or rng.random() < _BY_POINTS
-        return super().partition(method if is_by_points else _by_lines, space, rng)
+        """The one-hot posterior of an assignment, usually by residuals, since regression lines can cross."""
+        is_by_points = isinstance(space, _UnitSpace) or rng.random() < _SHARE_BY_POINTS
+        return super().initial_assignment(method if is_by_points else _by_residuals, space, rng)
 
 
 class SwitchingModel(Regressions, MarkovModel):
+    """A hidden Markov model with a regression in each state."""
+
     def predict_target(self, params: Any, batch: Batch) -> Array:
-        """By the states' chances before any of these rows' targets is seen."""
-        self.chain.beliefs(
-            params.mixing, batch, chances := np.zeros((self.k, len(batch))), filtered=True
+        """The expected target, under the states' probabilities before any target is seen."""
+        self.chain.infer_states(
+            params.mixing, batch, probabilities := np.zeros((self.k, len(batch))), filtered=True
         )
-        return np.asarray((self.target_means(params, batch) * chances.T).sum(axis=1))
+        return np.asarray((self.target_means(params, batch) * probabilities.T).sum(axis=1))
 
 
-class _Persons(Space):
-    """Each row stands where its group does."""
+class _UnitSpace(Space):
+    """A space in which each row lies at the point that describes its unit."""
 
 
 class RegressionModel(Regressions, MixtureModel):
-    """If rows come in groups, a group has one component, and the weights are shares of the groups."""
+    """A mixture of regressions.
+
+    If rows come in units, all of a unit's rows share one component, and the mixing weights are
+    shares of the units.
+    """
 
     def predict_target(self, params: Params, batch: Batch) -> Array:
         return np.asarray(self.target_means(params, batch) @ params.mixing)
 
-    def _of_groups(
+    def _unit_posterior(
         self, params: Params, batch: Batch, weights: Array
     ) -> tuple[Array, Array, Array]:
-        """The (k, groups) weighted posterior and the groups' log-likelihoods; and the rows' log joints."""
+        """The (k, units) weighted posterior, the units' log-likelihoods, and the rows' log densities."""
         joint = self.log_joint(params, batch)
         firsts = sequence_ends(batch)[:-1]
-        joint -= (shares := self.mixing.log_shares(params.mixing, batch))
-        q = np.add.reduceat(joint, firsts, axis=1) + shares
+        joint -= (log_shares := self.mixing.log_shares(params.mixing, batch))
+        q = np.add.reduceat(joint, firsts, axis=1) + log_shares
         return q, kernels.posterior.normalize(q, weights[firsts]), joint
 
     def e_step(self, params: Params, batch: Batch) -> tuple[Stats, float]:
         if batch.heads is None:
             stats, objective = super().e_step(params, batch)
             return stats._replace(mixing=stats.mass), objective
-        q, scores, _ = self._of_groups(params, batch, batch.weights)
+        q, scores, _ = self._unit_posterior(params, batch, batch.weights)
         ends = sequence_ends(batch)
         sums = self.emissions.statistics(
             params.components, batch, q.repeat(sizes := np.diff(ends), axis=1)
@@ -78,14 +86,17 @@ class RegressionModel(Regressions, MixtureModel):
         return Stats(q @ sizes, sums, q.sum(axis=1)), float(scores @ batch.weights[ends[:-1]])
 
     def posterior(self, params: Params, batch: Batch) -> tuple[Array, Array]:
-        """A row's score is its expected log density, and an even share of what its group has besides."""
+        """The (k, n) posterior, and each row's part of its unit's log-likelihood.
+
+        That part is the row's expected log density, plus an even share of the unit's remainder.
+        """
         if batch.heads is None:
             return super().posterior(params, batch)
-        q, scores, joint = self._of_groups(params, batch, np.ones(len(batch)))
+        q, scores, log_densities = self._unit_posterior(params, batch, np.ones(len(batch)))
         ends = sequence_ends(batch)
         q = q.repeat(sizes := np.diff(ends), axis=1)
-        own = (q * np.where(q > 0, joint, 0.0)).sum(axis=0)
-        return q, own + ((scores - np.add.reduceat(own, ends[:-1])) / sizes).repeat(sizes)
+        expected = (q * np.where(q > 0, log_densities, 0.0)).sum(axis=0)
+        return q, expected + ((scores - np.add.reduceat(expected, ends[:-1])) / sizes).repeat(sizes)
 
     def assign(self, params: Params, batch: Batch) -> Array:
         return kernels.posterior.likeliest(self.posterior(params, batch)[0])
@@ -98,7 +109,7 @@ class RegressionModel(Regressions, MixtureModel):
 
     def start_statistics(self, origin: Params, batch: Batch, q: Array, *, smooth: bool) -> Stats:
         if batch.heads is not None:
-            q = _averaged(q.T, batch).T
+            q = _unit_means(q.T, batch).T
         return super().start_statistics(origin, batch, q, smooth=smooth)
 
     def draw_components(self, params: Params, like: Batch, rng: np.random.Generator) -> Array:
@@ -106,40 +117,48 @@ class RegressionModel(Regressions, MixtureModel):
         return z if like.heads is None else z[like.heads][like.heads.cumsum() - 1]
 
     def space(self, sample: Batch) -> Space:
-        """A group is where its errors from one line for all pull that line, and how widely they spread."""
+        """The sample as points. A unit's point is the mean, slopes and spread of its residuals.
 
-        def persons(sample: Batch) -> Space:
+        The residuals are those of one regression on all the rows.
+        """
+
+        def unit_space(sample: Batch) -> Space:
             terms, link = np.hsplit(super(RegressionModel, self).space(sample).cells, [-1])
             terms = np.column_stack([terms / (terms.std(axis=0) + 1e-300), np.ones(len(link))])
-            errors = link - terms @ np.linalg.lstsq(terms, link)[0]
-            errors /= errors.std() + 1e-300
-            levels = _averaged(errors, sample)
-            within = terms - _averaged(terms, sample)
-            pulls = _averaged(within[:, :-1] * errors, sample)
-            spreads = np.log(_averaged((errors - levels) ** 2, sample) + 0.05) / 4
-            return _Persons(np.hstack([levels, pulls, spreads]), sample.weights)
+            residuals = link - terms @ np.linalg.lstsq(terms, link)[0]
+            residuals /= residuals.std() + 1e-300
+            levels = _unit_means(residuals, sample)
+            within = terms - _unit_means(terms, sample)
+            slopes = _unit_means(within[:, :-1] * residuals, sample)
+            spreads = np.log(_unit_means((residuals - levels) ** 2, sample) + 0.05) / 4
+            return _UnitSpace(np.hstack([levels, slopes, spreads]), sample.weights)
 
         if sample.heads is None:
             return super().space(sample)
-        return cached(sample, ("persons", self.emissions.embedding_key), persons)
+        return cached(sample, ("persons", self.emissions.embedding_key), unit_space)
 
 
 class GrowthModel(RegressionModel):
+    """A mixture of regressions with random effects for each unit."""
+
     def transform(self, params: Params, batch: Batch) -> Array:
-        """(n, q): the expected effects of each row's group, beyond those of its component."""
+        """The (n, q) expected random effects of each row's unit, beyond those of its component."""
         family = cast(MixedRegression, self.family)
         effects = family.predicted_effects(params.components[0], self.emissions.prepare(batch)[0])
         return np.asarray(np.einsum("ji,jai->ia", self.posterior(params, batch)[0], effects))
 
 
-def _averaged(values: Array, batch: Batch) -> Array:
-    """(n, m) values, each replaced by its group's mean."""
+def _unit_means(values: Array, batch: Batch) -> Array:
+    """Replace each row of the (n, m) values by the mean over its unit."""
     sizes = np.diff(ends := sequence_ends(batch))
     return np.asarray((np.add.reduceat(values, ends[:-1]) / sizes[:, None]).repeat(sizes, axis=0))
 
 
-def _by_lines(space: Space, k: int, rng: np.random.Generator) -> Array:
-    """Planes through a few random rows each; a narrow one wins only the rows that lie on it."""
+def _by_residuals(space: Space, k: int, rng: np.random.Generator) -> Array:
+    """Assign rows to k planes, each fitted to a few random rows and given a random width.
+
+    A narrow plane wins only the rows that lie on it.
+    """
     n, p = space.points.shape
     design = np.column_stack([space.points[:, :-1], np.ones(n)])
     y = space.points[:, -1]

@@ -1,16 +1,17 @@
-"""Turning factors so that each column loads on few of them. The likelihood does not change."""
+"""Factor rotations, after which each column loads on few factors. The likelihood does not change."""
 
 import numpy as np
 
 from latentia.data.types import Array
 
 ROTATIONS = ("varimax", "oblimin")
-_ROUNDS, _SETTLED = 2000, 1e-9  # a turn has settled well below what standard errors can feel
-_STARTS = 5  # varimax has local maxima, and the principal axes can be a stationary point of it
+_MAX_ITERATIONS, _TOLERANCE = 2000, 1e-9  # the tolerance is well below what affects standard errors
+# Varimax has local maxima, and the principal axes can be a stationary point of it.
+_VARIMAX_STARTS = 5
 
 
 def rotate(loadings: Array, noise: Array, name: str | None) -> tuple[Array, Array]:
-    """(d, k) loadings of standardized columns, turned; and the factors' correlations.
+    """Rotate the (d, k) loadings of standardized columns; return them and the factors' correlations.
 
     Unrotated factors are the principal axes of loadings / sqrt(noise). Rotated ones are in order
     of their sums of squares. Each factor's largest loading is positive.
@@ -37,46 +38,49 @@ def _signs(loadings: Array) -> Array:
 
 
 def _varimax(loadings: Array) -> Array:
-    """Kaiser (1958), with his normalization of the rows."""
+    """The loadings after a varimax rotation (Kaiser, 1958), with his normalization of the rows."""
     rows = loadings / np.maximum(np.linalg.norm(loadings, axis=1, keepdims=True), 1e-12)
     d, k = rows.shape
-    turns = np.linalg.qr(np.random.default_rng(0).standard_normal((_STARTS, k, k)))[0]
-    turns[0] = np.eye(k)
-    for _ in range(_ROUNDS):
-        turned = rows @ turns
-        squares = turned**2
-        gradients = rows.T @ (turned * (squares - squares.mean(axis=1, keepdims=True)))
-        damping = 0.5 * d / k * turns  # without it, the steps can cycle
+    rotations = np.linalg.qr(np.random.default_rng(0).standard_normal((_VARIMAX_STARTS, k, k)))[0]
+    rotations[0] = np.eye(k)
+    for _ in range(_MAX_ITERATIONS):
+        rotated = rows @ rotations
+        squares = rotated**2
+        gradients = rows.T @ (rotated * (squares - squares.mean(axis=1, keepdims=True)))
+        damping = 0.5 * d / k * rotations  # without it, the steps can cycle
         left, _, right = np.linalg.svd(gradients + damping)
-        turns, before = left @ right, turns
-        if np.abs(turns - before).max() < _SETTLED:
+        rotations, before = left @ right, rotations
+        if np.abs(rotations - before).max() < _TOLERANCE:
             break
-    values = squares.var(axis=1).sum(axis=1)
-    return np.asarray(loadings @ turns[np.argmax(values > values.max() - _SETTLED)])
+    criteria = squares.var(axis=1).sum(axis=1)
+    return np.asarray(loadings @ rotations[np.argmax(criteria > criteria.max() - _TOLERANCE)])
 
 
 def _quartimin(loadings: Array) -> tuple[Array, Array]:
-    """Direct oblimin with gamma 0, by gradient projection (Jennrich, 2002)."""
+    """The loadings and factor correlations after a quartimin rotation.
 
-    def evaluate(turn: Array) -> tuple[float, Array, Array]:
-        inverse = np.linalg.inv(turn)
+    This is direct oblimin with gamma 0, by gradient projection (Jennrich, 2002).
+    """
+
+    def evaluate(rotation: Array) -> tuple[float, Array, Array]:
+        inverse = np.linalg.inv(rotation)
         pattern = loadings @ inverse.T
         others = (pattern**2).sum(axis=1, keepdims=True) - pattern**2
         gradient = -(pattern.T @ (pattern * others) @ inverse).T
-        slope = gradient - turn * (turn * gradient).sum(axis=0)
-        return float((pattern**2 * others).sum() / 4), slope, pattern
+        projected = gradient - rotation * (rotation * gradient).sum(axis=0)
+        return float((pattern**2 * others).sum() / 4), projected, pattern
 
-    turn = np.eye(loadings.shape[1])
+    rotation = np.eye(loadings.shape[1])
     step = 1.0
-    value, slope, pattern = evaluate(turn)
-    for _ in range(_ROUNDS):
-        trial = turn - step * slope
+    criterion, projected, pattern = evaluate(rotation)
+    for _ in range(_MAX_ITERATIONS):
+        trial = rotation - step * projected
         trial /= np.linalg.norm(trial, axis=0)
-        found = evaluate(trial)
-        if value - found[0] > 0.5 * step * (slope**2).sum():
-            turn = trial
-            value, slope, pattern = found
+        evaluated = evaluate(trial)
+        if criterion - evaluated[0] > 0.5 * step * (projected**2).sum():
+            rotation = trial
+            criterion, projected, pattern = evaluated
             step = 2 * step
-        elif (step := step / 2) * np.abs(slope).max() < _SETTLED:
+        elif (step := step / 2) * np.abs(projected).max() < _TOLERANCE:
             break
-    return pattern, turn.T @ turn
+    return pattern, rotation.T @ rotation

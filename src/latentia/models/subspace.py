@@ -1,4 +1,4 @@
-"""Rough principal axes of a wide table, for starts."""
+"""Approximate principal axes of a wide table, for use in starts."""
 
 from typing import Any
 
@@ -6,17 +6,17 @@ import numpy as np
 
 from latentia.data.types import Array
 
-_SPARE_AXES = 10  # that are carried along, so that the wanted ones settle in a few steps
+_SPARE_AXES = 10  # extra axes are iterated too, so that the wanted ones converge in a few steps
 
 
 def principal_axes(
     cells: Any, k: int, rng: np.random.Generator, steps: int = 3
 ) -> tuple[Array, Array]:
-    """The largest k eigenvalues of cells' cells and their (d, k) vectors, by subspace iteration."""
+    """The k largest eigenvalues of `cells.T @ cells` and their (d, k) vectors, by subspace iteration."""
     # Drawn along the columns, so that a weight and that many copies give the same axes.
     directions = rng.standard_normal((k + _SPARE_AXES, cells.shape[1]))
     for _ in range(steps):
         basis = np.linalg.qr(cells @ directions.T)[0]
         directions = basis.T @ cells
-    _, values, axes = np.linalg.svd(directions, full_matrices=False)
-    return values[:k] ** 2, axes[:k].T
+    _, singular_values, axes = np.linalg.svd(directions, full_matrices=False)
+    return singular_values[:k] ** 2, axes[:k].T

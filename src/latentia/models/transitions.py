@@ -1,6 +1,6 @@
-"""How a chain begins and moves, where that is the same at every row.
+"""A Markov chain's initial and transition probabilities, where they are the same at every row.
 
-The parameters are (k + 1, k): the transitions from each state, and then the chances of the first.
+The parameters are (k + 1, k): the transition matrix, and then the initial probabilities.
 """
 
 from typing import Any
@@ -14,16 +14,18 @@ from latentia.data.types import Array
 from latentia.families.base import TINY, ratio
 from latentia.families.prior import Prior
 
-_UNLIKELY = 1e-100  # the least chance of an allowed move when labels may call for it
-_SEEN = 0.25  # times: more suits chains that go anywhere, and less those that keep to a few paths
-_LEAK = 1e-13  # into every state, so that any chain has one stationary distribution
+_MIN_PROBABILITY = 1e-100  # the floor of an allowed transition, when labels may call for it
+_PSEUDOCOUNT = 0.25  # more suits chains that go anywhere; less, those that keep to a few paths
+_LEAK = 1e-13  # probability leaks into every state, so any chain has one stationary distribution
 
 
 class Transitions:
-    """`allowed` marks the parameters that are not zero, and `free` the lines that are fitted.
+    """A Markov chain whose transition matrix is constant.
 
-    A stationary chain's first state follows from its transitions, and pulls on them. The E-step
-    puts that pull among the counts, as moves that have the same slope.
+    `allowed` marks the parameters that are not zero, and `free` the rows of them that are fitted.
+
+    A stationary chain's initial probabilities follow from its transitions, so first states bear on
+    those too. The E-step adds counts of transitions that have the same gradient.
     """
 
     def __init__(self, allowed: Array, free: Array, prior: Prior, *, is_stationary: bool) -> None:
@@ -35,29 +37,35 @@ class Transitions:
         self.n_parameters = int((allowed.sum(axis=1) - 1) @ free)
         self.overshoots = is_stationary
         self.row_cycles = 100 + self.k * (10 + self.k / 2)
-        is_open = free & (allowed.sum(axis=1) > 1)
+        is_estimated = free & (allowed.sum(axis=1) > 1)
         self.strengths = {
-            "first_state": prior.first_state * bool(is_open[-1]),
-            "transitions": prior.transitions * bool(is_open[:-1].any()),
+            "first_state": prior.first_state * bool(is_estimated[-1]),
+            "transitions": prior.transitions * bool(is_estimated[:-1].any()),
         }
-        # The prior begins one more sequence in each state, and sees each transition a little more.
-        extra = np.append(
-            np.full(self.k, self.strengths["transitions"] * _SEEN), self.strengths["first_state"]
+        # The prior begins one more sequence in each state, and adds a little to each transition's count.
+        pseudocounts = np.append(
+            np.full(self.k, self.strengths["transitions"] * _PSEUDOCOUNT),
+            self.strengths["first_state"],
         )
-        self._extra = extra[:, None] * prior.row_weight * allowed
+        self._pseudocounts = pseudocounts[:, None] * prior.row_weight * allowed
 
     def typical(self, params: Any) -> Array:
-        """The (k + 1, k) chances, at an average row."""
+        """The (k + 1, k) transition and initial probabilities, at an average row."""
         return np.asarray(params)
 
-    def moves(self, params: Any, batch: Batch) -> Array:
-        """(from, into, n): at each row."""
+    def matrices(self, params: Any, batch: Batch) -> Array:
+        """The transition matrix at each row, shaped (from, into, n)."""
         return np.broadcast_to(params[:-1, :, None], (self.k, self.k, len(batch)))
 
-    def _chain(self, params: Array, batch: Batch, table: Array) -> tuple[Array, Array]:
-        """The starting probabilities and the transitions. A known state outranks a fitted zero."""
+    def _initial_and_transitions(
+        self, params: Array, batch: Batch, table: Array
+    ) -> tuple[Array, Array]:
+        """The initial probabilities and the transition matrix. A known state outranks a fitted zero.
+
+        If the sequences continue earlier ones, `table` takes their first states' log probabilities.
+        """
         if batch.labels is not None:
-            params = np.maximum(params, _UNLIKELY * self.allowed)
+            params = np.maximum(params, _MIN_PROBABILITY * self.allowed)
         if PREVIOUS not in batch.per_row:
             return params[-1], params[:-1]
         firsts = sequence_ends(batch)[:-1]
@@ -65,65 +73,66 @@ class Transitions:
             table[:, firsts] += np.log(self.k * batch.per_row[PREVIOUS][firsts] @ params[:-1]).T
         return np.full(self.k, 1 / self.k), params[:-1]
 
-    def _pass(
+    def _forward_backward(
         self, params: Array, batch: Batch, table: Array, weights: Array, filtered: bool
     ) -> tuple[Array, Array]:
-        chain = self._chain(params, batch, table)
+        chain = self._initial_and_transitions(params, batch, table)
         return kernels.forward_backward.forward_backward(
             table, sequence_ends(batch), weights, *chain, filtered
         )
 
-    def beliefs(self, params: Any, batch: Batch, table: Array, *, filtered: bool) -> Array:
-        """Turn (k, n) log emissions into the states' chances. Returns each row's log-likelihood."""
-        return self._pass(params, batch, table, np.ones(len(batch)), filtered)[0]
+    def infer_states(self, params: Any, batch: Batch, table: Array, *, filtered: bool) -> Array:
+        """Turn (k, n) log emissions into state probabilities in place; return the rows' log-likelihoods."""
+        return self._forward_backward(params, batch, table, np.ones(len(batch)), filtered)[0]
 
-    def expect(self, params: Any, batch: Batch, table: Array) -> tuple[Array, Any]:
-        """The same with the rows' weights; and the statistics."""
-        scores, moves = self._pass(params, batch, table, batch.weights, False)
-        firsts = table[:, sequence_ends(batch)[:-1]].sum(axis=1)
+    def e_step(self, params: Any, batch: Batch, table: Array) -> tuple[Array, Any]:
+        """Turn log emissions into the weighted posterior in place; return row scores and statistics."""
+        scores, counts = self._forward_backward(params, batch, table, batch.weights, False)
+        first_counts = table[:, sequence_ends(batch)[:-1]].sum(axis=1)
         if self.is_stationary:
-            moves += pull_of_first(params[None, :-1], firsts[None])[0]
-        return scores, np.vstack([moves, firsts])
+            counts += stationary_start_counts(params[None, :-1], first_counts[None])[0]
+        return scores, np.vstack([counts, first_counts])
 
-    def likeliest(self, params: Any, batch: Batch, table: Array) -> Array:
+    def viterbi(self, params: Any, batch: Batch, table: Array) -> Array:
         return kernels.hmm_log_space.viterbi(
-            table, sequence_ends(batch), *self._chain(params, batch, table)
+            table, sequence_ends(batch), *self._initial_and_transitions(params, batch, table)
         )
 
-    def ahead(self, params: Any, last: Array, steps: int) -> Array:
-        """(sequences * steps, k): the chances of the states that follow each last belief."""
-        chances = [last]
+    def forecast(self, params: Any, last: Array, steps: int) -> Array:
+        """The (sequences * steps, k) probabilities of the states that follow each sequence's last."""
+        probabilities = [last]
         for _ in range(steps):
-            chances.append(chances[-1] @ params[:-1])
-        return np.stack(chances[1:], axis=1).reshape(-1, self.k)
+            probabilities.append(probabilities[-1] @ params[:-1])
+        return np.stack(probabilities[1:], axis=1).reshape(-1, self.k)
 
-    def draw(self, params: Any, like: Batch, rng: np.random.Generator) -> Array:
+    def draw(self, params: Any, batch: Batch, rng: np.random.Generator) -> Array:
         return kernels.hmm_log_space.walk(
-            np.array(like.heads), rng.random(len(like)), params.cumsum(axis=1)
+            np.array(batch.heads), rng.random(len(batch)), params.cumsum(axis=1)
         )
 
-    def _normalized(self, counts: Array, otherwise: Array) -> Array:
-        """A state that is never left keeps the transitions that it had."""
+    def _normalized(self, counts: Array, fallback: Array) -> Array:
+        """Turn counts into probabilities. A state that is never left keeps its row of `fallback`."""
         return self.completed(
-            ratio(counts, counts.sum(axis=1, keepdims=True) * self.free, otherwise)
+            ratio(counts, counts.sum(axis=1, keepdims=True) * self.free, fallback)
         )
 
-    def completed(self, chances: Array) -> Array:
+    def completed(self, probabilities: Array) -> Array:
+        """The parameters, with the initial probabilities made stationary if the chain is."""
         return (
-            np.vstack([chances[:-1], stationary(chances[:-1])[0]])
+            np.vstack([probabilities[:-1], stationary(probabilities[:-1])[0]])
             if self.is_stationary
-            else chances
+            else probabilities
         )
 
     def pooled(self) -> Any:
         return self.completed(self.allowed / self.allowed.sum(axis=1, keepdims=True))
 
     def from_counts(self, counts: Array, origin: Any) -> Any:
-        """For a start."""
+        """The parameters of a start, from (k + 1, k) counts of transitions and first states."""
         return self._normalized(counts * self.allowed, origin)
 
     def m_step(self, params: Any, stats: Any) -> Any:
-        return self._normalized(stats + self._extra, params)
+        return self._normalized(stats + self._pseudocounts, params)
 
     def shorten(self, params: Any, proposal: Any, fraction: float) -> Any:
         return self.completed(params + fraction * (proposal - params))
@@ -132,13 +141,13 @@ class Transitions:
         return stats
 
     def log_prior(self, params: Any) -> float:
-        return float(np.vdot(self._extra, np.log(self.typical(params) + TINY)))
+        return float(np.vdot(self._pseudocounts, np.log(self.typical(params) + TINY)))
 
     def bound(self, params: Any, about: Any, stats: Any) -> float:
         return float(np.sum((stats * np.log(params + TINY))[: self.k + (not self.is_stationary)]))
 
     def to_coordinates(self, params: Any) -> Array:
-        """Square roots, in which zeros stay zero."""
+        """The square roots of the probabilities, in which zeros stay zero."""
         return np.asarray(np.sqrt(params).ravel())
 
     def from_coordinates(self, vector: Array, like: Any) -> Any:
@@ -148,24 +157,32 @@ class Transitions:
         return np.ascontiguousarray(params[np.append(order, self.k)][:, order])
 
 
-def stationary(moves: Array) -> tuple[Array, Array]:
-    """For (..., k, k) transitions: the stationary chances, and the matrix by which a change in the
-    transitions changes those (Schweitzer, 1968)."""
-    k = moves.shape[-1]
-    inverse = np.linalg.inv(np.eye(k) - (1 - _LEAK) * moves + (1 - _LEAK) / k)
-    chances = np.maximum(inverse.mean(axis=-2), _LEAK / k)
-    return chances / chances.sum(axis=-1, keepdims=True), inverse
+def stationary(transitions: Array) -> tuple[Array, Array]:
+    """The stationary probabilities of (..., k, k) transitions, and the fundamental matrix.
+
+    That matrix gives the change in the probabilities for a change in the transitions (Schweitzer,
+    1968).
+    """
+    k = transitions.shape[-1]
+    fundamental = np.linalg.inv(np.eye(k) - (1 - _LEAK) * transitions + (1 - _LEAK) / k)
+    probabilities = np.maximum(fundamental.mean(axis=-2), _LEAK / k)
+    return probabilities / probabilities.sum(axis=-1, keepdims=True), fundamental
 
 
-def pull_of_first(moves: Array, firsts: Array) -> Array:
-    """(s, k, k) counts whose slope is that of the (s, k) `firsts` times the log stationary chances."""
-    chances, inverse = stationary(moves)
-    gains = (inverse @ (firsts / chances)[..., None]).mT
-    return np.asarray(moves * chances[..., None] * (gains - gains.min(axis=-1, keepdims=True)))
+def stationary_start_counts(transitions: Array, first_counts: Array) -> Array:
+    """The (s, k, k) transition counts that stand for a stationary chain's first states.
+
+    They have the same gradient as the (s, k) `first_counts` times the log stationary probabilities.
+    """
+    probabilities, fundamental = stationary(transitions)
+    gradient = (fundamental @ (first_counts / probabilities)[..., None]).mT
+    return np.asarray(
+        transitions * probabilities[..., None] * (gradient - gradient.min(axis=-1, keepdims=True))
+    )
 
 
 def long_run_shares(start: Array, transitions: Array) -> Array:
-    """The limit of the time spent in each state. The lazy chain has the same one, and no period."""
+    """The long-run share of time in each state, by the lazy chain: it has that limit and no period."""
     lazy = (transitions + np.eye(len(start))) / 2
     for _ in range(60):
         lazy = lazy @ lazy

@@ -1,7 +1,7 @@
 """A Gaussian mixture whose parameters are hidden too, by mean-field variational EM (Bishop, 2006, 10.2).
 
-The posterior over the parameters is conjugate. Its counts of rows, its means and its expected
-precisions settle it, and the E-step is a plain mixture's with other constants.
+The posterior over the parameters is conjugate, and is determined by the components' counts of rows,
+means and expected precisions. The E-step is that of a plain mixture, with other constants.
 """
 
 from collections.abc import Callable, Iterator
@@ -21,24 +21,25 @@ from latentia.models.mixing import Proportions
 from latentia.models.mixture import MixtureModel, Params, Stats
 from latentia.models.subspace import principal_axes
 
-_IN_USE = 0.5  # rows
+_MIN_ROWS_IN_USE = 0.5  # a component with no more expected rows than this is unused
 
 
 class Beliefs(NamedTuple):
-    """The prior, for the columns that are not redundant."""
+    """The conjugate prior on the weights, means and precisions of the columns that are not redundant."""
 
-    is_process: bool
+    is_process: bool  # whether the weights have a Dirichlet process prior, or a finite Dirichlet
     concentration: float
     mean: Array
     mean_precision: float
-    degrees: float
+    degrees: float  # of freedom
     scatter: Array  # (d, d), or (d,) if diagonal
     covariance_type: str
 
 
 class Counts(Proportions):
-    """The parameters are the components' expected rows. Sticks are broken largest first, which is
-    the order with the highest bound.
+    """Variational mixing weights, whose parameters are the components' expected counts of rows.
+
+    Sticks are broken largest first, which is the order with the highest bound.
 
     Each covariance type is a set of Wisharts of some dimension. One that k components or d columns
     share has that many times the degrees of freedom, so its updates are scikit-learn's.
@@ -50,21 +51,22 @@ class Counts(Proportions):
         self.d = len(prior.mean)
         kind = prior.covariance_type
         self._dimension = self.d if kind in ("full", "tied") else 1
-        self._times = {"tied": size, "spherical": self.d}.get(kind, 1)
-        self._each = self.d / max(1, self._dimension * self._times)  # Wisharts for one component
+        self._n_sharing = {"tied": size, "spherical": self.d}.get(kind, 1)
+        self._n_wisharts = self.d / max(1, self._dimension * self._n_sharing)  # for one component
 
     def degrees(self, counts: Array) -> Array:
         return self.prior.degrees + (
             np.full(self.size, counts.mean()) if self.prior.covariance_type == "tied" else counts
         )
 
-    def _halves(self, degrees: Any) -> Array:
+    def _half_degrees(self, degrees: Any) -> Array:
+        """The arguments of the gamma functions in a Wishart's normalizer: (degrees - i) / 2."""
         return np.asarray(
-            (self._times * np.asarray(degrees)[..., None] - np.arange(self._dimension)) / 2
+            (self._n_sharing * np.asarray(degrees)[..., None] - np.arange(self._dimension)) / 2
         )
 
     def concentrations(self, counts: Array) -> Array:
-        """Those of the Dirichlet, as (1, k); or of each stick's beta, as (k, 2)."""
+        """The posterior's concentrations: (1, k) for a Dirichlet, or (k, 2) for the sticks' betas."""
         if not self.prior.is_process:
             return self.prior.concentration + counts[None]
         order = np.argsort(-counts, kind="stable")
@@ -72,10 +74,10 @@ class Counts(Proportions):
         later[order] = np.append(counts[order][:0:-1].cumsum()[::-1], 0.0)
         return np.column_stack([1 + counts, self.prior.concentration + later])
 
-    def _of_weights(self, counts: Array, logs: Callable[[Array], Array]) -> Array:
-        """With digammas, the expected log weights; with logarithms, the logs of the expected ones."""
-        own = self.concentrations(counts)
-        terms = logs(own) - logs(own.sum(axis=1, keepdims=True))
+    def _log_weights(self, counts: Array, log: Callable[[Array], Array]) -> Array:
+        """The expected log weights if `log` is digamma, or the log expected weights if it is np.log."""
+        concentrations = self.concentrations(counts)
+        terms = log(concentrations) - log(concentrations.sum(axis=1, keepdims=True))
         if not self.prior.is_process:
             return np.asarray(terms[0])
         order = np.argsort(-counts, kind="stable")
@@ -83,85 +85,95 @@ class Counts(Proportions):
         return np.asarray(terms[:, 0])
 
     def usual_shares(self, params: Array) -> Array:
-        return np.asarray(scipy.special.softmax(self._of_weights(params, np.log)))
+        return np.asarray(scipy.special.softmax(self._log_weights(params, np.log)))
 
     def log_shares(self, params: Array, batch: Batch) -> Array:
-        halves = self._halves(self.degrees(params))
-        volumes = (
+        """The expected log weights, plus the terms by which uncertain parameters lower a log density."""
+        halves = self._half_degrees(self.degrees(params))
+        log_determinants = (
             (scipy.special.digamma(halves) - np.log(halves[:, :1])).sum(axis=1)
-            * self._each
-            * self._times
+            * self._n_wisharts
+            * self._n_sharing
         )
-        unsure = self.d / (self.prior.mean_precision + params)
-        return np.asarray(self._of_weights(params, scipy.special.digamma) + (volumes - unsure) / 2)[
-            :, None
-        ]
+        mean_uncertainty = self.d / (self.prior.mean_precision + params)
+        return np.asarray(
+            self._log_weights(params, scipy.special.digamma)
+            + (log_determinants - mean_uncertainty) / 2
+        )[:, None]
 
     def from_mass(self, mass: Array) -> Array:
         return mass
 
     def divergence(self, counts: Array, components: gaussian.Params) -> float:
-        """Of the posterior over the parameters from their prior."""
+        """The Kullback-Leibler divergence of the parameters' posterior from their prior."""
         prior = self.prior
         whiten = components.shapes.whiten
         special = scipy.special
-        own = self.concentrations(counts)
-        usual = self.concentrations(0 * counts)
+        posterior = self.concentrations(counts)
+        at_prior = self.concentrations(0 * counts)
         degrees = self.degrees(counts)
-        logs = special.digamma(own) - special.digamma(own.sum(axis=1, keepdims=True))
-        of_weights = _log_beta(usual) - _log_beta(own) + np.sum((own - usual) * logs)
+        expected_logs = special.digamma(posterior) - special.digamma(
+            posterior.sum(axis=1, keepdims=True)
+        )
+        weights_term = (
+            _log_beta(at_prior)
+            - _log_beta(posterior)
+            + np.sum((posterior - at_prior) * expected_logs)
+        )
         shifts = components.means - prior.mean
         ratios = prior.mean_precision / (prior.mean_precision + counts)
-        white = whiten * shifts if whiten.ndim == 2 else (whiten @ shifts[..., None])[..., 0]
-        of_means = self.d * np.sum(ratios - 1 - np.log(ratios)) + prior.mean_precision * np.sum(
-            white**2
+        whitened = whiten * shifts if whiten.ndim == 2 else (whiten @ shifts[..., None])[..., 0]
+        means_term = self.d * np.sum(ratios - 1 - np.log(ratios)) + prior.mean_precision * np.sum(
+            whitened**2
         )
         traces = np.sum(
             (whiten * prior.scatter if whiten.ndim == 2 else whiten @ prior.scatter) * whiten
         )
-        volumes = (
+        log_ratios = (
             self.d * np.log(degrees / (2 * np.pi))
             - 2 * components.shapes.constants
-            - self._log_volume()
+            - self._log_det_scatter()
         )
-        halves = self._halves(degrees)
-        first = self._halves(prior.degrees)
+        halves = self._half_degrees(degrees)
+        prior_halves = self._half_degrees(prior.degrees)
         gammas = (
-            special.gammaln(first)
+            special.gammaln(prior_halves)
             - special.gammaln(halves)
-            + (halves - first) * special.digamma(halves)
+            + (halves - prior_halves) * special.digamma(halves)
         )
-        of_precisions = (
-            prior.degrees * volumes.sum()
+        precisions_term = (
+            prior.degrees * log_ratios.sum()
             + traces
             - self.d * degrees.sum()
-            + 2 * self._each * gammas.sum()
+            + 2 * self._n_wisharts * gammas.sum()
         )
-        return float(of_weights + (of_means + of_precisions) / 2)
+        return float(weights_term + (means_term + precisions_term) / 2)
 
-    def _log_volume(self) -> float:
+    def _log_det_scatter(self) -> float:
         scatter = self.prior.scatter
         return float(np.log(scatter).sum() if scatter.ndim == 1 else np.linalg.slogdet(scatter)[1])
 
     def constants_left_out(self, counts: Array) -> float:
-        """scikit-learn's `lower_bound_`, less the whole bound."""
+        """The amount by which scikit-learn's `lower_bound_` exceeds the full ELBO."""
         prior = self.prior
         d = self.d
         degrees = self.degrees(counts)
         gammaln = scipy.special.gammaln
-        theirs = gammaln((degrees[:, None] - np.arange(d)) / 2).sum()
-        ours = (
-            self._each
-            * (gammaln(self._halves(degrees)) - gammaln(self._halves(prior.degrees))).sum()
+        sklearn_gammas = gammaln((degrees[:, None] - np.arange(d)) / 2).sum()
+        gammas = (
+            self._n_wisharts
+            * (
+                gammaln(self._half_degrees(degrees)) - gammaln(self._half_degrees(prior.degrees))
+            ).sum()
         )
-        each = prior.degrees * (d * np.log(2) - self._log_volume()) - d * np.log(
+        component_term = prior.degrees * (d * np.log(2) - self._log_det_scatter()) - d * np.log(
             prior.mean_precision
         )
-        rows = counts.sum() * d * np.log(2 * np.pi * self._times)
+        rows_term = counts.sum() * d * np.log(2 * np.pi * self._n_sharing)
         return float(
-            theirs
-            - ours
-            + (rows + self.size * each) / 2
+            sklearn_gammas
+            - gammas
+            + (rows_term + self.size * component_term) / 2
             + _log_beta(self.concentrations(0 * counts))
         )
 
@@ -174,7 +186,7 @@ def _log_beta(concentrations: Array) -> float:
 
 
 class VariationalModel(MixtureModel):
-    """The divergence stands where another model has its prior, so the objective is the whole bound."""
+    """A variational Gaussian mixture. Its `log_prior` is minus the divergence, so it climbs the ELBO."""
 
     def __init__(self, k: int, emissions: Emissions, prior: Beliefs, **options: Any) -> None:
         super().__init__(k, emissions, counts := Counts(k, prior), **options)
@@ -191,25 +203,27 @@ class VariationalModel(MixtureModel):
     def m_step(self, params: Params, stats: Stats) -> Params:
         prior = self.counts.prior
         mass, first, second = stats.components[0]
-        before = params.components[0].means
+        old_means = params.components[0].means
         precision = (prior.mean_precision + mass)[:, None]
-        shift = prior.mean - before
+        shift = prior.mean - old_means
         step = (first + prior.mean_precision * shift) / precision
-        square = np.square if second.ndim == 2 else lambda own: own[:, :, None] * own[:, None]
+        outer = np.square if second.ndim == 2 else lambda rows: rows[:, :, None] * rows[:, None]
         ridge = self.family.block.reg_covar * (
             np.ones(step.shape[1]) if second.ndim == 2 else np.eye(step.shape[1])
         )
-        sums = (
+        scatters = (
             second
-            + prior.mean_precision * square(shift)
-            - square(step * np.sqrt(precision))
+            + prior.mean_precision * outer(shift)
+            - outer(step * np.sqrt(precision))
             + np.multiply.outer(mass, ridge)
         )
         axis = {"tied": 0, "spherical": 1}.get(prior.covariance_type)
-        sums = sums if axis is None else sums.mean(axis=axis, keepdims=True) + 0 * sums
-        covariances = ((prior.scatter + sums).T / self.counts.degrees(mass)).T
+        scatters = (
+            scatters if axis is None else scatters.mean(axis=axis, keepdims=True) + 0 * scatters
+        )
+        covariances = ((prior.scatter + scatters).T / self.counts.degrees(mass)).T
         shapes = self.family.covariances.of(np.ascontiguousarray(covariances))
-        return Params(mass.copy(), (gaussian.Params(before + step, shapes),))
+        return Params(mass.copy(), (gaussian.Params(old_means + step, shapes),))
 
     def first_step(self, origin: Params, stats: Stats) -> Params:
         return self.m_step(origin, stats)
@@ -221,16 +235,18 @@ class VariationalModel(MixtureModel):
         return bool(self.lost_classes(params))
 
     def propose_moves(self, point: Point, context: MoveContext) -> Iterator[Callable[[], Params]]:
-        """Drop a component, the least needed first; or split one, if another is spare. A sample
-        needs fewer components than all the rows do, so there the splits come first."""
+        """Yield moves that drop a component, least needed first, or split one if another is unused.
+
+        A sample needs fewer components than all the rows do, so on a sample the splits come first.
+        """
         if self.is_anchored:
             return
         sample = context.sample
         counts = point.params.mixing
-        used = np.flatnonzero(counts > _IN_USE * self.row_weight)
+        used = np.flatnonzero(counts > _MIN_ROWS_IN_USE * self.row_weight)
         joint = self.log_joint(point.params, sample)
         q = self.posterior(point.params, sample)[0]
-        needs = -np.log(np.maximum(1 - q[used], 1e-16)) @ sample.weights
+        drop_costs = -np.log(np.maximum(1 - q[used], 1e-16)) @ sample.weights
 
         def start(q: Array) -> Params:
             stats = self.start_statistics(
@@ -247,19 +263,19 @@ class VariationalModel(MixtureModel):
 
         def split(j: int) -> Params:
             points = self.space(sample).points
-            new = q.copy()
+            new_q = q.copy()
             centred = points - q[j] @ points / (q[j].sum() + 1e-300)
-            along = (
+            projections = (
                 centred
                 @ principal_axes(centred * np.sqrt(q[j])[:, None], 1, np.random.default_rng(0))[1][
                     :, 0
                 ]
             )
-            new[counts.argmin()] += q[j] * (along > 0)
-            new[j] *= along <= 0
-            return start(new)
+            new_q[counts.argmin()] += q[j] * (projections > 0)
+            new_q[j] *= projections <= 0
+            return start(new_q)
 
-        drops = [partial(without, j) for j in used[needs.argsort()] if len(used) > 1]
+        drops = [partial(without, j) for j in used[drop_costs.argsort()] if len(used) > 1]
         splits = [partial(split, j) for j in used[np.argsort(-counts[used])] if len(used) < self.k]
         first, second = (
             (splits, drops) if len(sample) < context.executor.n_rows else (drops, splits)

@@ -1,1 +1,1 @@
-"""The linear Gaussian state space."""
+"""The linear Gaussian state space model, with its parameters, initial state, noise and starts."""

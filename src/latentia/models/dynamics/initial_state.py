@@ -1,4 +1,4 @@
-"""A state space's parameters, and the three ways in which its sequences begin."""
+"""A state space's parameters, and its three kinds of initial state: known, stationary and diffuse."""
 
 from typing import NamedTuple
 
@@ -7,112 +7,124 @@ import scipy
 
 from latentia.data.types import Array
 
-_VAGUE = (
-    1e8  # the variance that stands for a flat start; the likelihood is off by about its inverse
-)
-_EDGE = 1 - 1e-9  # of a stationary model's spectral radius
+_DIFFUSE_VARIANCE = 1e8  # stands for a flat prior; the likelihood is off by about its inverse
+_MAX_RADIUS = 1 - 1e-9  # a stationary model's spectral radius stays below this
 
 
 class Params(NamedTuple):
-    """For standardized columns, and states in units of their own."""
+    """The model's matrices, for standardized columns and scaled states."""
 
-    moves: Array  # A
-    shocks: Array  # Q
-    lines: Array  # C, and then d as a last column
-    noise: Array  # R
+    moves: Array  # A, the transition matrix
+    process_covariance: Array  # Q
+    observation: Array  # C, the observation matrix, with the offsets d as a last column
+    noise: Array  # R, the observation covariance, or only its diagonal
 
 
-class Slopes(NamedTuple):
-    """Of the part of the bound that the first states make."""
+class Gradients(NamedTuple):
+    """The gradients of the first states' term in the bound."""
 
     moves: Array | float = 0.0
-    shocks: Array | float = 0.0
+    process_covariance: Array | float = 0.0
     loadings: Array | float = 0.0
 
 
 class Known:
-    """The state at the first row, before that is seen, has a given mean and covariance."""
+    """An initial state with a given mean and covariance, before the first row is seen."""
 
-    counts = False  # whether a sequence's first state is one more sight of the shocks
+    informs_process_covariance = False  # whether a first state counts toward the process covariance
 
     def __init__(self, mean: Array, covariance: Array) -> None:
         self.mean, self.covariance = mean, covariance
 
-    def allows(self, moves: Array) -> bool:
+    def allows(self, transition: Array) -> bool:
+        """Whether this kind of initial state exists under the transition matrix."""
         return True
 
     def first(self, params: Params) -> tuple[Array, Array]:
+        """The mean and covariance of a sequence's first state."""
         return self.mean, self.covariance
 
-    def bonus(self, params: Params) -> float:
-        """What is added to each sequence's log-likelihood."""
+    def log_correction(self, params: Params) -> float:
+        """The term that is added to each sequence's log-likelihood."""
         return 0.0
 
-    def slopes(self, params: Params, n_sequences: float, moments: Array) -> Slopes:
-        """`moments` are the summed second moments of the first states."""
-        return Slopes()
+    def gradients(self, params: Params, n_sequences: float, moments: Array) -> Gradients:
+        """The gradients of the first states' term, from the sum of their second `moments`."""
+        return Gradients()
 
 
 class Stationary(Known):
-    counts = True
+    """An initial state drawn from the stationary distribution of the process."""
 
-    def allows(self, moves: Array) -> bool:
-        return bool(np.isfinite(moves).all() and np.abs(np.linalg.eigvals(moves)).max() < _EDGE)
+    informs_process_covariance = True
+
+    def allows(self, transition: Array) -> bool:
+        return bool(
+            np.isfinite(transition).all()
+            and np.abs(np.linalg.eigvals(transition)).max() < _MAX_RADIUS
+        )
 
     def first(self, params: Params) -> tuple[Array, Array]:
-        return np.zeros(len(params.moves)), _settled(params.moves, params.shocks)
+        return np.zeros(len(params.moves)), _solve_lyapunov(params.moves, params.process_covariance)
 
-    def slopes(self, params: Params, n_sequences: float, moments: Array) -> Slopes:
+    def gradients(self, params: Params, n_sequences: float, moments: Array) -> Gradients:
         precision = np.linalg.pinv(covariance := self.first(params)[1], hermitian=True)
-        adjoint = _settled(
+        adjoint = _solve_lyapunov(
             params.moves.T, (precision @ moments @ precision - n_sequences * precision) / 2
         )
-        return Slopes(2 * adjoint @ params.moves @ covariance, adjoint)
+        return Gradients(2 * adjoint @ params.moves @ covariance, adjoint)
 
 
-def _settled(moves: Array, shocks: Array) -> Array:
-    """P = A P A' + Q."""
-    if (k := len(moves)) >= 10:
-        found = scipy.linalg.solve_discrete_lyapunov(moves, shocks)
+def _solve_lyapunov(transition: Array, process_covariance: Array) -> Array:
+    """Solve the discrete Lyapunov equation P = A P A' + Q for P."""
+    if (k := len(transition)) >= 10:
+        solution = scipy.linalg.solve_discrete_lyapunov(transition, process_covariance)
     else:
-        pairs = (moves[:, None, :, None] * moves[:, None]).reshape(k * k, -1)
-        found = np.linalg.solve(np.eye(k * k) - pairs, shocks.ravel()).reshape(k, k)
-    return np.asarray((found + found.T) / 2)
+        kronecker = (transition[:, None, :, None] * transition[:, None]).reshape(k * k, -1)
+        solution = np.linalg.solve(np.eye(k * k) - kronecker, process_covariance.ravel()).reshape(
+            k, k
+        )
+    return np.asarray((solution + solution.T) / 2)
 
 
 class Diffuse(Known):
-    """A flat start. The likelihood is the marginal one (Francke and others, 2010) over the first k rows.
+    """An initial state with a flat prior.
 
-    It does not depend on the states' units, and with one column it is that of the later rows given those.
+    The likelihood is the marginal one (Francke and others, 2010) over the first k rows. It does not
+    depend on the states' scales, and with one column it is that of the later rows given those.
     """
 
-    def __init__(self, k: int, log_unit: float) -> None:
-        super().__init__(np.zeros(k), _VAGUE * np.eye(k))
-        self._constant = k * (np.log(2 * np.pi * _VAGUE) / 2 + log_unit)
+    def __init__(self, k: int, log_scale: float) -> None:
+        super().__init__(np.zeros(k), _DIFFUSE_VARIANCE * np.eye(k))
+        self._constant = k * (np.log(2 * np.pi * _DIFFUSE_VARIANCE) / 2 + log_scale)
 
     def first(self, params: Params) -> tuple[Array, Array]:
-        return np.linalg.lstsq(params.lines[:, :-1], -params.lines[:, -1])[0], self.covariance
+        return np.linalg.lstsq(params.observation[:, :-1], -params.observation[:, -1])[
+            0
+        ], self.covariance
 
-    def _gramian(self, views: Array) -> Array:
-        return np.asarray((views.mT @ views).sum(axis=0) + np.eye(len(views)) / _VAGUE)
+    def _gramian(self, blocks: Array) -> Array:
+        return np.asarray(
+            (blocks.mT @ blocks).sum(axis=0) + np.eye(len(blocks)) / _DIFFUSE_VARIANCE
+        )
 
-    def bonus(self, params: Params) -> float:
-        views = views_of(params.moves, params.lines[:, :-1])
-        return float(self._constant + np.linalg.slogdet(self._gramian(views))[1] / 2)
+    def log_correction(self, params: Params) -> float:
+        blocks = observability(params.moves, params.observation[:, :-1])
+        return float(self._constant + np.linalg.slogdet(self._gramian(blocks))[1] / 2)
 
-    def slopes(self, params: Params, n_sequences: float, moments: Array) -> Slopes:
-        views = views_of(params.moves, params.lines[:, :-1])
-        moves = np.zeros(params.moves.shape)
-        each = n_sequences * views @ np.linalg.inv(self._gramian(views))
-        for i in range(len(views) - 1, 0, -1):
-            moves += views[i - 1].T @ each[i]
-            each[i - 1] += each[i] @ params.moves.T
-        return Slopes(moves, 0.0, each[0])
+    def gradients(self, params: Params, n_sequences: float, moments: Array) -> Gradients:
+        blocks = observability(params.moves, params.observation[:, :-1])
+        transition_gradient = np.zeros(params.moves.shape)
+        block_gradients = n_sequences * blocks @ np.linalg.inv(self._gramian(blocks))
+        for i in range(len(blocks) - 1, 0, -1):
+            transition_gradient += blocks[i - 1].T @ block_gradients[i]
+            block_gradients[i - 1] += block_gradients[i] @ params.moves.T
+        return Gradients(transition_gradient, 0.0, block_gradients[0])
 
 
-def views_of(moves: Array, loadings: Array) -> Array:
-    """(k, d, k): how the first state shows in each of the first k rows."""
-    views = [loadings]
-    for _ in moves[1:]:
-        views.append(views[-1] @ moves)
-    return np.array(views)
+def observability(transition: Array, loadings: Array) -> Array:
+    """The (k, d, k) blocks C A^t of the observability matrix: how the first state shows in row t."""
+    blocks = [loadings]
+    for _ in transition[1:]:
+        blocks.append(blocks[-1] @ transition)
+    return np.array(blocks)

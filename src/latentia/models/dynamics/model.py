@@ -1,7 +1,8 @@
-"""x[t] = A x[t - 1] + shock, and y[t] = C x[t] + d + noise. The E-step is the Kalman smoother.
+"""The linear Gaussian state space: x[t] = A x[t - 1] + shock, and y[t] = C x[t] + d + noise.
 
-The M-step is Shumway and Stoffer's (1982), from sums about the present parameters. A stationary or a
-diffuse first state adds a term with no closed maximum, so the step takes in its slope.
+The E-step is the Kalman smoother. The M-step is Shumway and Stoffer's (1982), from sums about the
+current parameters. A stationary or a diffuse first state adds a term with no closed-form maximum, so
+the step includes that term's gradient.
 """
 
 import math
@@ -20,47 +21,65 @@ from latentia.engine.trees import part_way
 from latentia.families.design import newton_direction
 from latentia.families.prior import Prior
 from latentia.families.small_matrices import root_of
-from latentia.models.dynamics.initial_state import Diffuse, Params, Slopes
+from latentia.models.dynamics.initial_state import Diffuse, Gradients, Params
 from latentia.models.dynamics.observation import FLOOR, Full, Rows, Sums
-from latentia.models.dynamics.parameterization import MOVES, NOISE, SHOCKS, Parameterization, turned
+from latentia.models.dynamics.parameterization import (
+    MOVES,
+    NOISE,
+    SHOCKS,
+    Parameterization,
+    change_basis,
+)
 from latentia.models.dynamics.starts import start
 from latentia.models.factors import NO_NOISE
 
-_SLIGHT = 0.005  # of the variance that one step's shock gives a column: less noise is next to none
-_HALVINGS = 40
-_SHOCKS = Full()
+# Noise below this share of the variance that one step's shock gives a column is next to none.
+_NEGLIGIBLE_NOISE = 0.005
+_MAX_HALVINGS = 40  # bounds the search for a step that keeps the transition matrix stationary
+_PROCESS_NOISE = Full()  # the process covariance is fitted like a full observation covariance
 
 
 class Stats(NamedTuple):
     n_sequences: float
     firsts: Array  # the second moments of the first states
-    steps: Sums  # as if each state were a row of the one before, with no offset
-    rows: Sums
+    steps: Sums  # for regressing each state on the one before, with no offset
+    rows: Sums  # for regressing each row on its state
 
 
 class StateSpaceModel:
-    def __init__(self, frame: Parameterization, prior: Prior, names: Sequence[str]) -> None:
-        self.frame = frame
-        self.k = frame.k
-        self.d = frame.d
-        self.noise = frame.noise
+    def __init__(
+        self, parameterization: Parameterization, prior: Prior, names: Sequence[str]
+    ) -> None:
+        self.frame = parameterization
+        self.k = parameterization.k
+        self.d = parameterization.d
+        self.noise = parameterization.noise
         self.names = names
-        self.beginning, self.n_parameters = frame.beginning(), frame.count()
-        self.given: Mapping[str, object] = {}  # the parts of a start that the user gave
-        self.prior = prior.only() if NOISE in frame.held else prior.only("spreads")
-        self._pull = self.prior.spreads * prior.row_weight
-        self._fits_shocks = SHOCKS not in frame.held and not frame.can_turn
+        self.beginning, self.n_parameters = (
+            parameterization.beginning(),
+            parameterization.count_parameters(),
+        )
+        self.given: Mapping[str, object] = {}  # the starting values that the user gave
+        self.prior = prior.only() if NOISE in parameterization.held else prior.only("spreads")
+        self._prior_weight = self.prior.spreads * prior.row_weight
+        self._fits_process_covariance = (
+            SHOCKS not in parameterization.held and not parameterization.is_basis_free
+        )
         cost = Cost(300 + 25 * self.k**3 + self.d * (20 + self.k**2), 1e6)
-        deepest = Effort(min_starts=6, max_starts=24, agreeing=4)
+        thorough = Effort(min_starts=6, max_starts=24, agreeing=4)
         usual = Effort(min_starts=4, max_starts=8, agreeing=3, most_cycles=1e9)
         self.engine_hints = Hints(
-            cost, deepest, usual, rounding=1e-9 * isinstance(self.beginning, Diffuse)
+            cost, thorough, usual, rounding=1e-9 * isinstance(self.beginning, Diffuse)
         )
 
     def _rows(self, batch: Batch) -> Rows:
-        frame = self.frame
-        key = "series", frame.origin.tobytes(), frame.scale.tobytes()
-        return cached(batch, key, lambda batch: Rows.of((batch.X - frame.origin) / frame.scale))
+        parameterization = self.frame
+        key = "series", parameterization.origin.tobytes(), parameterization.scale.tobytes()
+        return cached(
+            batch,
+            key,
+            lambda batch: Rows.of((batch.X - parameterization.origin) / parameterization.scale),
+        )
 
     def check(self, params: Params) -> Params:
         if not self.beginning.allows(params.moves):
@@ -71,43 +90,46 @@ class StateSpaceModel:
         return params
 
     def varied_start(self, sample: Batch, rng: np.random.Generator, index: int) -> Params:
-        found = start(self.frame, self._rows(sample), np.asarray(sample.heads), rng, index)
-        return self.check(self.frame.with_given(found, {**self.given, **self.frame.held}))
+        params = start(self.frame, self._rows(sample), np.asarray(sample.heads), rng, index)
+        return self.check(self.frame.with_given(params, {**self.given, **self.frame.held}))
 
     def initialize(self, sample: Batch, rng: np.random.Generator) -> Params:
         return self.varied_start(sample, rng, 0)
 
     def _filtered(self, params: Params, batch: Batch) -> Any:
-        firsts = [own[None] for own in self.beginning.first(params)]
+        """Run the Kalman filter over the batch, and return the kernel's result."""
+        initial = [moment[None] for moment in self.beginning.first(params)]
         if PREVIOUS in batch.per_row:
-            firsts = [
-                *self._stepped(
-                    params, *self._apart(batch.per_row[PREVIOUS][sequence_ends(batch)[:-1]])
+            initial = [
+                *self._predict_step(
+                    params,
+                    *self._unpack_beliefs(batch.per_row[PREVIOUS][sequence_ends(batch)[:-1]]),
                 )
             ]
-        precisions, pulls = self.noise.information(
-            params.lines, params.noise, rows := self._rows(batch)
+        precisions, information_vector = self.noise.information(
+            params.observation, params.noise, rows := self._rows(batch)
         )
-        matrices = map(np.ascontiguousarray, (params.moves, params.shocks, *firsts))
+        matrices = map(np.ascontiguousarray, (params.moves, params.process_covariance, *initial))
         return kernels.kalman.forward(
-            *matrices, np.array(batch.heads), precisions, rows.owners, pulls
+            *matrices, np.array(batch.heads), precisions, rows.pattern_index, information_vector
         )  # type: ignore[call-arg]
 
-    def _smooth(self, params: Params, found: Any, batch: Batch) -> Array:
+    def _smooth(self, params: Params, filtered: Any, batch: Batch) -> Array:
+        """Smooth the filtered states in place, and return their summed lag-one covariances."""
         return kernels.kalman.backward(
             np.ascontiguousarray(params.moves),
-            found,
+            filtered,
             np.array(batch.heads),
             np.array(batch.weights),
         )
 
-    def _scores(self, params: Params, found: Any, batch: Batch) -> Array:
+    def _scores(self, params: Params, filtered: Any, batch: Batch) -> Array:
         rows = self._rows(batch)
-        misfits = found.misfits + self.noise.misfits(
-            rows.errors(params.lines, found.means), params.noise, rows
+        deviances = filtered.misfits + self.noise.deviances(
+            rows.residuals(params.observation, filtered.means), params.noise, rows
         )
-        scores = misfits / -2 - (rows.patterns @ np.log(self.frame.scale))[rows.owners]
-        scores[sequence_ends(batch)[:-1]] += self.beginning.bonus(params) * (
+        scores = deviances / -2 - (rows.patterns @ np.log(self.frame.scale))[rows.pattern_index]
+        scores[sequence_ends(batch)[:-1]] += self.beginning.log_correction(params) * (
             PREVIOUS not in batch.per_row
         )
         return np.asarray(scores)
@@ -118,80 +140,102 @@ class StateSpaceModel:
     def e_step(self, params: Params, batch: Batch) -> tuple[Stats | None, float]:
         if not self.beginning.allows(params.moves):
             return None, -math.inf
-        found = self._filtered(params, batch)
+        states = self._filtered(params, batch)
         weights = batch.weights
-        moves = params.moves
-        objective = float(self._scores(params, found, batch) @ weights)
-        cross = self._smooth(params, found, batch)
-        means, covariances = found[:2]
+        transition = params.moves
+        objective = float(self._scores(params, states, batch) @ weights)
+        cross = self._smooth(params, states, batch)
+        means, covariances = states[:2]
         firsts = sequence_ends(batch)[:-1]
-        into = (weights * ~np.asarray(batch.heads))[1:]
-        earlier, later = (np.tensordot(into, own, 1) for own in (covariances[:-1], covariances[1:]))
-        shocks = means[1:] - means[:-1] @ moves.T
-        weighted = means[:-1].T * into
-        unsure = cross - moves @ earlier
-        squares = (shocks.T * into) @ shocks + later - moves @ cross.T - unsure @ moves.T
+        step_weights = (weights * ~np.asarray(batch.heads))[1:]
+        earlier, later = (
+            np.tensordot(step_weights, part, 1) for part in (covariances[:-1], covariances[1:])
+        )
+        residuals = means[1:] - means[:-1] @ transition.T
+        weighted = means[:-1].T * step_weights
+        correction = cross - transition @ earlier
+        squares = (
+            (residuals.T * step_weights) @ residuals
+            + later
+            - transition @ cross.T
+            - correction @ transition.T
+        )
         moments = np.zeros((1, self.k + 1, self.k + 1))
         moments[0, :-1, :-1] = weighted @ means[:-1] + earlier
-        moments[0, -1, -1] = into.sum()
-        products = np.column_stack([(weighted @ shocks).T + unsure, np.zeros(self.k)])
-        begun = np.tensordot(
+        moments[0, -1, -1] = step_weights.sum()
+        products = np.column_stack([(weighted @ residuals).T + correction, np.zeros(self.k)])
+        first_moments = np.tensordot(
             weights[firsts], covariances[firsts] + means[firsts, :, None] * means[firsts, None], 1
         )
         rows = self.noise.sums(
-            params.lines, params.noise, self._rows(batch), means, covariances, weights
+            params.observation, params.noise, self._rows(batch), means, covariances, weights
         )
         return Stats(
-            float(weights[firsts].sum()), begun, Sums(moments, products, squares), rows
+            float(weights[firsts].sum()), first_moments, Sums(moments, products, squares), rows
         ), objective
 
     def m_step(self, params: Params, stats: Stats) -> Params:
-        slopes = self.beginning.slopes(params, stats.n_sequences, stats.firsts)
-        frame = self.frame
+        gradients = self.beginning.gradients(params, stats.n_sequences, stats.firsts)
+        parameterization = self.frame
         new = Params(
-            *self._dynamics(params, stats, slopes), *self._observations(params, stats.rows, slopes)
+            *self._fit_dynamics(params, stats, gradients),
+            *self._fit_observations(params, stats.rows, gradients),
         )
-        if frame.can_turn:  # the shocks were set free for one step, which quickens EM
-            basis = np.linalg.cholesky(new.shocks) @ np.linalg.inv(
-                np.linalg.cholesky(params.shocks)
+        if parameterization.is_basis_free:  # Q was freed for one step, which quickens EM
+            basis = np.linalg.cholesky(new.process_covariance) @ np.linalg.inv(
+                np.linalg.cholesky(params.process_covariance)
             )
-            new = turned(new, basis)
-        return new if self._fits_shocks else new._replace(shocks=params.shocks)
+            new = change_basis(new, basis)
+        return (
+            new
+            if self._fits_process_covariance
+            else new._replace(process_covariance=params.process_covariance)
+        )
 
-    def _dynamics(self, params: Params, stats: Stats, slopes: Slopes) -> tuple[Array, Array]:
-        moves, shocks = params[:2]
+    def _fit_dynamics(
+        self, params: Params, stats: Stats, gradients: Gradients
+    ) -> tuple[Array, Array]:
+        """The M-step for the transition matrix and the process covariance."""
+        transition, process_covariance = params[:2]
         sums = stats.steps
         step = np.zeros((self.k, self.k + 1))
         if MOVES not in self.frame.held:
-            pulls = sums.products[:, :-1] + shocks @ (slopes.moves + np.zeros(moves.shape))
-            step[:, :-1] = newton_direction(sums.moments[:, :-1, :-1], pulls, np.inf)
-            for _ in range(_HALVINGS):
-                if self.beginning.allows(moves + step[:, :-1]):
+            gradient = sums.products[:, :-1] + process_covariance @ (
+                gradients.moves + np.zeros(transition.shape)
+            )
+            step[:, :-1] = newton_direction(sums.moments[:, :-1, :-1], gradient, np.inf)
+            for _ in range(_MAX_HALVINGS):
+                if self.beginning.allows(transition + step[:, :-1]):
                     break
                 step /= 2
-        more = stats.n_sequences * self.beginning.counts
+        extra_count = stats.n_sequences * self.beginning.informs_process_covariance
         squares = (
-            _SHOCKS.left(sums, step)
-            + shocks @ (2 * slopes.shocks + np.zeros(moves.shape)) @ shocks
-            + more * shocks
+            _PROCESS_NOISE.squares_after(sums, step)
+            + process_covariance
+            @ (2 * gradients.process_covariance + np.zeros(transition.shape))
+            @ process_covariance
+            + extra_count * process_covariance
         )
-        sizes, axes = np.linalg.eigh(squares / (sums.counts[0] + more))
-        least = max(FLOOR, np.linalg.eigvalsh(shocks)[0] / 100)
-        return moves + step[:, :-1], (axes * np.maximum(sizes, least)) @ axes.T
+        eigenvalues, axes = np.linalg.eigh(squares / (sums.counts[0] + extra_count))
+        floor = max(FLOOR, np.linalg.eigvalsh(process_covariance)[0] / 100)
+        return transition + step[:, :-1], (axes * np.maximum(eigenvalues, floor)) @ axes.T
 
-    def _observations(self, params: Params, sums: Sums, slopes: Slopes) -> tuple[Array, Array]:
+    def _fit_observations(
+        self, params: Params, sums: Sums, gradients: Gradients
+    ) -> tuple[Array, Array]:
+        """The M-step for the observation matrix, the offsets and the noise."""
         free = self.frame.is_free
-        step = np.zeros(params.lines.shape)
-        pulls = sums.products.copy()
-        pulls[:, :-1] += self.noise.times(params.noise, slopes.loadings + step[:, :-1])
+        step = np.zeros(params.observation.shape)
+        gradient = sums.products.copy()
+        gradient[:, :-1] += self.noise.times(params.noise, gradients.loadings + step[:, :-1])
         if free.any():
             step[:, free] = newton_direction(
-                sums.moments[:, free][:, :, free], pulls[:, free], np.inf
+                sums.moments[:, free][:, :, free], gradient[:, free], np.inf
             )
         if NOISE in self.frame.held:
-            return params.lines + step, params.noise
-        return params.lines + step, self.noise.best(
-            self.noise.left(sums, step), sums.counts, self._pull
+            return params.observation + step, params.noise
+        return params.observation + step, self.noise.m_step(
+            self.noise.squares_after(sums, step), sums.counts, self._prior_weight
         )
 
     def shorten(self, params: Params, proposal: Params, fraction: float) -> Params:
@@ -199,21 +243,26 @@ class StateSpaceModel:
 
     def bound(self, params: Params, about: Params, stats: Stats) -> float:
         steps = [new - old for new, old in zip(params, about, strict=True)]
-        slopes = self.beginning.slopes(about, stats.n_sequences, stats.firsts)
-        first = sum(
-            np.sum(slope * step)
-            for slope, step in zip(slopes, (*steps[:2], steps[2][:, :-1]), strict=True)
+        gradients = self.beginning.gradients(about, stats.n_sequences, stats.firsts)
+        initial_term = sum(
+            np.sum(gradient * step)
+            for gradient, step in zip(gradients, (*steps[:2], steps[2][:, :-1]), strict=True)
         )
-        squares = _SHOCKS.left(stats.steps, np.pad(steps[0], [(0, 0), (0, 1)]))
-        if self._fits_shocks:
-            moved = _SHOCKS.bound(params.shocks, squares, stats.steps.counts)
+        squares = _PROCESS_NOISE.squares_after(stats.steps, np.pad(steps[0], [(0, 0), (0, 1)]))
+        if self._fits_process_covariance:
+            process_term = _PROCESS_NOISE.bound(
+                params.process_covariance, squares, stats.steps.counts
+            )
         else:
-            moved = float(np.sum(np.linalg.pinv(params.shocks, hermitian=True) * squares)) / -2
+            process_term = (
+                float(np.sum(np.linalg.pinv(params.process_covariance, hermitian=True) * squares))
+                / -2
+            )
         return float(
-            first
-            + moved
+            initial_term
+            + process_term
             + self.noise.bound(
-                params.noise, self.noise.left(stats.rows, steps[2]), stats.rows.counts
+                params.noise, self.noise.squares_after(stats.rows, steps[2]), stats.rows.counts
             )
         )
 
@@ -222,8 +271,10 @@ class StateSpaceModel:
         held = self.frame.held
         return [
             none if MOVES in held else params.moves.ravel(),
-            _SHOCKS.to_coordinates(params.shocks) if self._fits_shocks else none,
-            params.lines[:, self.frame.is_free].ravel(),
+            _PROCESS_NOISE.to_coordinates(params.process_covariance)
+            if self._fits_process_covariance
+            else none,
+            params.observation[:, self.frame.is_free].ravel(),
             none if NOISE in held else self.noise.to_coordinates(params.noise),
         ]
 
@@ -231,27 +282,32 @@ class StateSpaceModel:
         return np.concatenate(self._free_parts(params))
 
     def from_coordinates(self, vector: Array, like: Params) -> Params:
-        moves, shocks, free, noise = np.split(
-            vector, np.cumsum([len(own) for own in self._free_parts(like)[:-1]])
+        transition, process_covariance, free, noise = np.split(
+            vector, np.cumsum([len(part) for part in self._free_parts(like)[:-1]])
         )
-        lines = like.lines.copy()
-        lines[:, self.frame.is_free] = free.reshape(self.d, -1)
+        observation = like.observation.copy()
+        observation[:, self.frame.is_free] = free.reshape(self.d, -1)
         return Params(
-            moves.reshape(self.k, -1) if moves.size else like.moves,
-            _SHOCKS.from_coordinates(shocks) if shocks.size else like.shocks,
-            lines,
+            transition.reshape(self.k, -1) if transition.size else like.moves,
+            _PROCESS_NOISE.from_coordinates(process_covariance)
+            if process_covariance.size
+            else like.process_covariance,
+            observation,
             self.noise.from_coordinates(noise) if noise.size else like.noise,
         )
 
     def log_prior(self, params: Params) -> float:
-        return self._pull and self._pull * self.noise.log_prior(params.noise)
+        return self._prior_weight and self._prior_weight * self.noise.log_prior(params.noise)
 
     def _noiseless(self, params: Params) -> list[str]:
-        shocks = (params.lines[:, :-1] @ params.shocks * params.lines[:, :-1]).sum(axis=1)
-        is_slight = (self.noise.variances(params.noise) < _SLIGHT * shocks) & (
-            NOISE not in self.frame.held
-        )
-        return [self.names[a] for a in np.flatnonzero(is_slight).tolist()]
+        """The names of the columns whose fitted noise is next to none."""
+        shock_variances = (
+            params.observation[:, :-1] @ params.process_covariance * params.observation[:, :-1]
+        ).sum(axis=1)
+        is_noiseless = (
+            self.noise.variances(params.noise) < _NEGLIGIBLE_NOISE * shock_variances
+        ) & (NOISE not in self.frame.held)
+        return [self.names[a] for a in np.flatnonzero(is_noiseless).tolist()]
 
     def why_prior_is_needed(self, params: Params, stats: Stats, scale: float) -> str:
         return f"{NO_NOISE} {quoted(names)}" if (names := self._noiseless(params)) else ""
@@ -260,49 +316,60 @@ class StateSpaceModel:
         return params
 
     def is_degenerate(self, params: Params, stats: Stats) -> bool:
-        """More columns without noise than there are states to explain them."""
+        """Whether more columns have no noise than there are states to explain them."""
         return (
             NOISE not in self.frame.held
             and int((self.noise.variances(params.noise) < 1e3 * FLOOR).sum()) > self.k
         )
 
-    def _apart(self, beliefs: Array) -> tuple[Array, Array]:
-        """A belief is the state's mean and then its covariance, in the user's units."""
+    def _unpack_beliefs(self, beliefs: Array) -> tuple[Array, Array]:
+        """Unpack beliefs into means and covariances of the scaled states.
+
+        A belief is the state's mean and then its flattened covariance, on the user's scale.
+        """
         return beliefs[:, : self.k] / self.frame.units, beliefs[:, self.k :].reshape(
             -1, self.k, self.k
         ) / self.frame.squares
 
-    def _joined(self, means: Array, covariances: Array) -> Array:
+    def _pack_beliefs(self, means: Array, covariances: Array) -> Array:
         return np.hstack(
             [means * self.frame.units, (covariances * self.frame.squares).reshape(len(means), -1)]
         )
 
-    def _stepped(self, params: Params, means: Array, covariances: Array) -> tuple[Array, Array]:
-        return means @ params.moves.T, params.moves @ covariances @ params.moves.T + params.shocks
+    def _predict_step(
+        self, params: Params, means: Array, covariances: Array
+    ) -> tuple[Array, Array]:
+        """The means and covariances of the states one step later."""
+        return (
+            means @ params.moves.T,
+            params.moves @ covariances @ params.moves.T + params.process_covariance,
+        )
 
     def check_beliefs(self, beliefs: Array) -> None:
         if beliefs.shape[1:] != (self.k * (self.k + 1),) or not np.isfinite(beliefs).all():
             raise ValueError("previous must be a row of this model's filter, such as filter(X)[-1]")
 
     def filter(self, params: Params, batch: Batch) -> Array:
-        return self._joined(*self._filtered(params, batch)[:2])
+        return self._pack_beliefs(*self._filtered(params, batch)[:2])
 
     def _smoothed(self, params: Params, batch: Batch) -> tuple[Array, Array]:
-        self._smooth(params, found := self._filtered(params, batch), batch)
-        return found.means, found.covariances
+        self._smooth(params, states := self._filtered(params, batch), batch)
+        return states.means, states.covariances
 
     def transform(self, params: Params, batch: Batch) -> Array:
         return np.asarray(self._smoothed(params, batch)[0] * self.frame.units)
 
     def _cells(self, params: Params, states: Array, noise: Array | float = 0.0) -> Array:
+        """The rows that the states and the noise produce, on the table's scale."""
         return np.asarray(
             self.frame.origin
-            + self.frame.scale * (states @ params.lines[:, :-1].T + params.lines[:, -1] + noise)
+            + self.frame.scale
+            * (states @ params.observation[:, :-1].T + params.observation[:, -1] + noise)
         )
 
     def signal(self, params: Params, batch: Batch) -> tuple[Array, Array]:
         means, covariances = self._smoothed(params, batch)
-        loadings = params.lines[:, :-1]
+        loadings = params.observation[:, :-1]
         variances = (
             covariances.reshape(len(means), -1)
             @ (loadings[:, :, None] * loadings[:, None]).reshape(self.d, -1).T
@@ -313,27 +380,31 @@ class StateSpaceModel:
         means = self._smoothed(params, batch)[0]
         rows = self._rows(batch)
         return self._cells(
-            params, means, self.noise.expected(rows.errors(params.lines, means), params.noise, rows)
+            params,
+            means,
+            self.noise.expected(rows.residuals(params.observation, means), params.noise, rows),
         )
 
     def forecast(self, params: Params, last: Array, steps: int) -> tuple[Array, Array]:
-        beliefs = [self._apart(last)]
+        beliefs = [self._unpack_beliefs(last)]
         for _ in range(steps):
-            beliefs.append(self._stepped(params, *beliefs[-1]))
-        means, covariances = (np.stack(own, axis=1) for own in zip(*beliefs[1:], strict=True))
+            beliefs.append(self._predict_step(params, *beliefs[-1]))
+        means, covariances = (
+            np.stack(moments, axis=1) for moments in zip(*beliefs[1:], strict=True)
+        )
         means = means.reshape(-1, self.k)
-        return self._joined(means, covariances.reshape(-1, self.k, self.k)), self._cells(
+        return self._pack_beliefs(means, covariances.reshape(-1, self.k, self.k)), self._cells(
             params, means
         )
 
     def draw_components(self, params: Params, like: Batch, rng: np.random.Generator) -> Array:
-        """A diffuse model's sequences begin at the columns' means."""
+        """Draw a path of states for each sequence. A diffuse path begins at the columns' means."""
         mean, covariance = self.beginning.first(params)
         heads = np.array(like.heads)
         noise = rng.standard_normal((len(like), self.k))
-        states = noise @ root_of(SHOCKS, params.shocks).T
-        spread = root_of(SHOCKS, covariance) * (not isinstance(self.beginning, Diffuse))
-        states[heads] = mean + noise[heads] @ spread.T
+        states = noise @ root_of(SHOCKS, params.process_covariance).T
+        initial_root = root_of(SHOCKS, covariance) * (not isinstance(self.beginning, Diffuse))
+        states[heads] = mean + noise[heads] @ initial_root.T
         kernels.kalman.walk(np.ascontiguousarray(params.moves), heads, states)
         return np.asarray(states * self.frame.units)
 
@@ -348,13 +419,15 @@ class StateSpaceModel:
         )
 
     def draw_missing(self, params: Params, batch: Batch, rng: np.random.Generator) -> Array:
-        """A new series misses its own expected cells by as much as this one does (Durbin and
-        Koopman, 2002)."""
-        new = self.emit(
+        """Draw the missing cells by the simulation smoother (Durbin and Koopman, 2002).
+
+        A simulated series differs from its own expected cells by as much as the real one does.
+        """
+        simulated = self.emit(
             params,
             with_cells(batch, np.zeros(batch.X.shape)),
             self.draw_components(params, batch, rng),
             rng,
         ).X
-        masked = with_cells(batch, np.where(np.isnan(batch.X), np.nan, new))
-        return np.asarray(self.impute(params, batch) + new - self.impute(params, masked))
+        masked = with_cells(batch, np.where(np.isnan(batch.X), np.nan, simulated))
+        return np.asarray(self.impute(params, batch) + simulated - self.impute(params, masked))

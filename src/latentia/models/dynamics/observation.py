@@ -1,4 +1,4 @@
-"""How a state space's rows come from its state: y = C x + d + noise, with cells missing one by one."""
+"""A state space's observation equation, y = C x + d + noise, in which any cell may be missing."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -8,38 +8,51 @@ import scipy
 
 from latentia.data.types import Array
 
-FLOOR = 1e-12  # of a column's variance
+FLOOR = 1e-12  # the least noise variance, as a share of a column's variance
 _LOG_TWO_PI = np.log(2 * np.pi)
 
 
 class Rows(NamedTuple):
+    """A batch's standardized cells, with their patterns of missing cells."""
+
     cells: Array  # standardized, and 0 where missing
-    seen: Array | None  # (n, d), unless all are
-    patterns: Array  # the distinct lines of `seen`
-    owners: Array  # each row's pattern
+    observed: Array | None  # (n, d): 1 where a cell is observed; None if all are
+    patterns: Array  # the distinct rows of `observed`
+    pattern_index: Array  # each row's index into `patterns`
 
     @classmethod
     def of(cls, cells: Array) -> "Rows":
-        if not (lacks := np.isnan(cells)).any():
+        if not (missing := np.isnan(cells)).any():
             return cls(cells, None, np.ones((1, cells.shape[1])), np.zeros(len(cells), np.intp))
-        bits = np.ascontiguousarray(np.packbits(lacks, axis=1))
-        _, firsts, owners = np.unique(bits.view((np.void, bits.shape[1]))[:, 0], True, True)
-        return cls(np.where(lacks, 0.0, cells), 1.0 - lacks, 1.0 - lacks[firsts], owners)
+        bits = np.ascontiguousarray(np.packbits(missing, axis=1))
+        _, first_rows, pattern_index = np.unique(
+            bits.view((np.void, bits.shape[1]))[:, 0], True, True
+        )
+        return cls(
+            np.where(missing, 0.0, cells), 1.0 - missing, 1.0 - missing[first_rows], pattern_index
+        )
 
-    def errors(self, lines: Array, states: Array) -> Array:
-        """`lines` is C with d as a last column."""
-        errors = states @ lines[:, :-1].T
-        errors += lines[:, -1]
-        np.subtract(self.cells, errors, out=errors)
-        return errors if self.seen is None else np.multiply(errors, self.seen, out=errors)
+    def residuals(self, observation: Array, states: Array) -> Array:
+        """The residuals y - C x - d, with 0 where a cell is missing. `observation` is C and then d."""
+        residuals = states @ observation[:, :-1].T
+        residuals += observation[:, -1]
+        np.subtract(self.cells, residuals, out=residuals)
+        return (
+            residuals
+            if self.observed is None
+            else np.multiply(residuals, self.observed, out=residuals)
+        )
 
 
 class Sums(NamedTuple):
-    """Expected, and about the present lines. The state has a 1 as its last term."""
+    """Expected sums for regressing rows on the state, whose last term is a constant 1.
 
-    moments: Array  # (d, k + 1, k + 1): of the state, over the rows that count for each column
-    products: Array  # (d, k + 1): of the errors and the state
-    squares: Array  # of the errors, shaped as the noise
+    The residuals are those of the current observation matrix.
+    """
+
+    moments: Array  # (d, k + 1, k + 1): the state's, over the rows that count for each column
+    products: Array  # (d, k + 1): the residuals times the state
+    squares: Array  # the squared residuals, shaped like the noise
 
     @property
     def counts(self) -> Array:
@@ -47,19 +60,19 @@ class Sums(NamedTuple):
 
 
 def _moments(means: Array, covariances: Array, weights: Array) -> tuple[Array, Array]:
-    """For each line of weights: the states' second moments with a 1, and their covariances' part."""
+    """The summed second moments of (state, 1), and the summed covariances, for each row of weights."""
     n, k = means.shape
     terms = np.column_stack([means, np.ones(len(means))])
-    doubts = (weights @ covariances.reshape(n, -1)).reshape(-1, k, k)
-    moments = np.stack([weights @ (terms * line[:, None]) for line in terms.T], axis=1)
-    moments[:, :k, :k] += doubts
-    return moments, doubts
+    covariance_sums = (weights @ covariances.reshape(n, -1)).reshape(-1, k, k)
+    moments = np.stack([weights @ (terms * term[:, None]) for term in terms.T], axis=1)
+    moments[:, :k, :k] += covariance_sums
+    return moments, covariance_sums
 
 
 class Diagonal:
-    """The noise is (d,) variances. A missing cell plays no part."""
+    """Independent observation noise, as (d,) variances. A missing cell plays no part."""
 
-    def count(self, d: int) -> int:
+    def n_parameters(self, d: int) -> int:
         return d
 
     def matrix(self, noise: Array) -> Array:
@@ -71,68 +84,74 @@ class Diagonal:
     def of_variances(self, variances: Array) -> Array:
         return variances
 
-    def times(self, noise: Array, lines: Array) -> Array:
-        return np.asarray(noise[:, None] * lines)
+    def times(self, noise: Array, matrix: Array) -> Array:
+        """The noise's covariance matrix times `matrix`."""
+        return np.asarray(noise[:, None] * matrix)
 
-    def information(self, lines: Array, noise: Array, rows: Rows) -> tuple[Array, Array]:
-        """Each pattern's precision about the state, and each row's pull on it."""
-        scaled = lines[:, :-1] / noise[:, None]
-        k = lines.shape[1] - 1
+    def information(self, observation: Array, noise: Array, rows: Rows) -> tuple[Array, Array]:
+        """The information matrix about the state for each pattern, and each row's information vector."""
+        scaled = observation[:, :-1] / noise[:, None]
+        k = observation.shape[1] - 1
         sums = (
-            rows.patterns @ (scaled[:, :, None] * lines[:, None]).reshape(len(lines), -1)
+            rows.patterns
+            @ (scaled[:, :, None] * observation[:, None]).reshape(len(observation), -1)
         ).reshape(-1, k, k + 1)
         return np.ascontiguousarray(sums[..., :k]), rows.cells @ scaled - sums[:, :, k].take(
-            rows.owners, axis=0
+            rows.pattern_index, axis=0
         )
 
-    def misfits(self, errors: Array, noise: Array, rows: Rows) -> Array:
+    def deviances(self, residuals: Array, noise: Array, rows: Rows) -> Array:
         """Minus twice each row's log density."""
         return np.asarray(
-            np.square(errors) @ (1 / noise)
-            + (rows.patterns @ (np.log(noise) + _LOG_TWO_PI))[rows.owners]
+            np.square(residuals) @ (1 / noise)
+            + (rows.patterns @ (np.log(noise) + _LOG_TWO_PI))[rows.pattern_index]
         )
 
     def sums(
         self,
-        lines: Array,
+        observation: Array,
         noise: Array,
         rows: Rows,
         means: Array,
         covariances: Array,
         weights: Array,
     ) -> Sums:
-        moments, doubts = _moments(
-            means, covariances, weights[None] if rows.seen is None else rows.seen.T * weights
+        moments, covariance_sums = _moments(
+            means,
+            covariances,
+            weights[None] if rows.observed is None else rows.observed.T * weights,
         )
-        errors = rows.errors(lines, means)
-        unsure = (doubts @ lines[:, :-1, None])[..., 0]
-        products = errors.T @ np.column_stack([means * weights[:, None], weights])
-        products[:, :-1] -= unsure
-        squares = weights @ np.square(errors, out=errors) + (unsure * lines[:, :-1]).sum(axis=1)
-        return Sums(moments + np.zeros((len(lines), 1, 1)), products, squares)
+        residuals = rows.residuals(observation, means)
+        correction = (covariance_sums @ observation[:, :-1, None])[..., 0]
+        products = residuals.T @ np.column_stack([means * weights[:, None], weights])
+        products[:, :-1] -= correction
+        squares = weights @ np.square(residuals, out=residuals) + (
+            correction * observation[:, :-1]
+        ).sum(axis=1)
+        return Sums(moments + np.zeros((len(observation), 1, 1)), products, squares)
 
-    def left(self, sums: Sums, step: Array) -> Array:
-        """The squares after a step in the lines."""
+    def squares_after(self, sums: Sums, step: Array) -> Array:
+        """The summed squared residuals after `step` is added to the observation matrix."""
         return np.asarray(
             sums.squares
             - (step * (2 * sums.products - (sums.moments @ step[..., None])[..., 0])).sum(axis=1)
         )
 
-    def best(self, squares: Array, counts: Array, pull: float) -> Array:
-        """Under the prior of `log_prior`."""
-        more = counts - pull
-        root = np.sqrt(more**2 + 4 * pull * np.maximum(squares, 0))
+    def m_step(self, squares: Array, counts: Array, prior_weight: float) -> Array:
+        """The noise that maximizes the bound plus `prior_weight` times `log_prior`."""
+        excess = counts - prior_weight
+        root = np.sqrt(excess**2 + 4 * prior_weight * np.maximum(squares, 0))
         return np.maximum(
             np.where(
-                more > 0,
-                2 * squares / (root + np.abs(more) + 1e-300),
-                (root - more) / (2 * pull + 1e-300),
+                excess > 0,
+                2 * squares / (root + np.abs(excess) + 1e-300),
+                (root - excess) / (2 * prior_weight + 1e-300),
             ),
             FLOOR,
         )
 
     def log_prior(self, noise: Array) -> float:
-        """For one row's pull. It keeps a variance from zero, and has no scale that it favours there."""
+        """The log prior for one row. It keeps a variance from zero, and favours no scale near zero."""
         return float(np.sum(np.log(noise) - noise) / 2)
 
     def bound(self, noise: Array, squares: Array, counts: Array) -> float:
@@ -144,92 +163,101 @@ class Diagonal:
     def from_coordinates(self, vector: Array) -> Array:
         return np.maximum(np.exp(vector), FLOOR)
 
-    def expected(self, errors: Array, noise: Array, rows: Rows) -> Array:
-        """The noise of the missing cells, given that of the others."""
-        return np.zeros(errors.shape)
+    def expected(self, residuals: Array, noise: Array, rows: Rows) -> Array:
+        """The expected noise of the missing cells, given the residuals of the others."""
+        return np.zeros(residuals.shape)
 
 
 class Full(Diagonal):
-    """The noise is (d, d). That of a missing cell is a hidden variable."""
+    """Correlated observation noise, as a (d, d) covariance. A missing cell's noise is a hidden variable."""
 
-    def count(self, d: int) -> int:
+    def n_parameters(self, d: int) -> int:
         return d * (d + 1) // 2
 
     def matrix(self, noise: Array) -> Array:
         return noise
 
     def variances(self, noise: Array) -> Array:
-        """Of each column's noise, given the others'."""
+        """The variance of each column's noise, given the noise of the other columns."""
         return np.asarray(1 / np.diag(np.linalg.inv(noise)))
 
     def of_variances(self, variances: Array) -> Array:
         return np.diag(variances)
 
-    def times(self, noise: Array, lines: Array) -> Array:
-        return np.asarray(noise @ lines)
+    def times(self, noise: Array, matrix: Array) -> Array:
+        return np.asarray(noise @ matrix)
 
     def _patterns(self, noise: Array, rows: Rows) -> Iterator[tuple[Array, Array, float]]:
-        """The rows of each, the precision of its cells with zeros for the others, and its log volume."""
-        members = np.split(
-            rows.owners.argsort(kind="stable"), np.bincount(rows.owners).cumsum()[:-1]
+        """Yield each pattern's rows, precision matrix and log determinant of 2 pi times its covariance.
+
+        The precision is that of the observed cells, with zeros for the missing ones.
+        """
+        by_pattern = np.split(
+            rows.pattern_index.argsort(kind="stable"), np.bincount(rows.pattern_index).cumsum()[:-1]
         )
-        for own, seen in zip(members, rows.patterns, strict=True):
-            padded = noise * (both := np.outer(seen, seen)) + np.diag(1 - seen)
+        for members, observed in zip(by_pattern, rows.patterns, strict=True):
+            padded = noise * (both := np.outer(observed, observed)) + np.diag(1 - observed)
             yield (
-                own,
+                members,
                 np.linalg.inv(padded) * both,
-                np.linalg.slogdet(padded)[1] + seen.sum() * _LOG_TWO_PI,
+                np.linalg.slogdet(padded)[1] + observed.sum() * _LOG_TWO_PI,
             )
 
-    def information(self, lines: Array, noise: Array, rows: Rows) -> tuple[Array, Array]:
+    def information(self, observation: Array, noise: Array, rows: Rows) -> tuple[Array, Array]:
         precisions = []
-        pulls = np.empty((len(rows.cells), lines.shape[1] - 1))
-        for own, precision, _ in self._patterns(noise, rows):
-            pulls[own] = (rows.cells[own] - lines[:, -1]) @ (scaled := precision @ lines[:, :-1])
-            precisions.append(lines[:, :-1].T @ scaled)
-        return np.array(precisions), pulls
+        information_vector = np.empty((len(rows.cells), observation.shape[1] - 1))
+        for members, precision, _ in self._patterns(noise, rows):
+            information_vector[members] = (rows.cells[members] - observation[:, -1]) @ (
+                scaled := precision @ observation[:, :-1]
+            )
+            precisions.append(observation[:, :-1].T @ scaled)
+        return np.array(precisions), information_vector
 
-    def misfits(self, errors: Array, noise: Array, rows: Rows) -> Array:
-        found = np.empty(len(errors))
-        for own, precision, volume in self._patterns(noise, rows):
-            found[own] = (errors[own] @ precision * errors[own]).sum(axis=1) + volume
-        return found
+    def deviances(self, residuals: Array, noise: Array, rows: Rows) -> Array:
+        deviances = np.empty(len(residuals))
+        for members, precision, log_determinant in self._patterns(noise, rows):
+            deviances[members] = (residuals[members] @ precision * residuals[members]).sum(
+                axis=1
+            ) + log_determinant
+        return deviances
 
     def sums(
         self,
-        lines: Array,
+        observation: Array,
         noise: Array,
         rows: Rows,
         means: Array,
         covariances: Array,
         weights: Array,
     ) -> Sums:
-        errors = rows.errors(lines, means)
+        residuals = rows.residuals(observation, means)
         terms = np.column_stack([means, np.ones(len(means))])
-        products, squares = np.zeros(lines.shape), np.zeros(noise.shape)
-        for own, precision, _ in self._patterns(noise, rows):
-            doubt = np.tensordot(weights[own], covariances[own], 1)
-            fill = noise @ precision
-            filled = errors[own] @ fill.T
-            reach = fill @ lines[:, :-1]
-            products += (filled.T * weights[own]) @ terms[own] - np.pad(
-                reach @ doubt, [(0, 0), (0, 1)]
+        products, squares = np.zeros(observation.shape), np.zeros(noise.shape)
+        for members, precision, _ in self._patterns(noise, rows):
+            covariance_sum = np.tensordot(weights[members], covariances[members], 1)
+            completion = noise @ precision
+            filled = residuals[members] @ completion.T
+            loadings = completion @ observation[:, :-1]
+            products += (filled.T * weights[members]) @ terms[members] - np.pad(
+                loadings @ covariance_sum, [(0, 0), (0, 1)]
             )
-            squares += (filled.T * weights[own]) @ filled + reach @ doubt @ reach.T
-            squares += weights[own].sum() * (noise - fill @ noise)
+            squares += (
+                filled.T * weights[members]
+            ) @ filled + loadings @ covariance_sum @ loadings.T
+            squares += weights[members].sum() * (noise - completion @ noise)
         return Sums(
-            _moments(means, covariances, weights[None])[0].repeat(len(lines), axis=0),
+            _moments(means, covariances, weights[None])[0].repeat(len(observation), axis=0),
             products,
             squares,
         )
 
-    def left(self, sums: Sums, step: Array) -> Array:
+    def squares_after(self, sums: Sums, step: Array) -> Array:
         cross = step @ (sums.products - step @ sums.moments[0] / 2).T
         return np.asarray(sums.squares - cross - cross.T)
 
-    def best(self, squares: Array, counts: Array, pull: float) -> Array:
-        sizes, axes = np.linalg.eigh(squares)
-        return np.asarray((axes * super().best(sizes, counts, pull)) @ axes.T)
+    def m_step(self, squares: Array, counts: Array, prior_weight: float) -> Array:
+        eigenvalues, axes = np.linalg.eigh(squares)
+        return np.asarray((axes * super().m_step(eigenvalues, counts, prior_weight)) @ axes.T)
 
     def log_prior(self, noise: Array) -> float:
         return float(np.linalg.slogdet(noise)[1] - np.trace(noise)) / 2
@@ -243,7 +271,7 @@ class Full(Diagonal):
         )
 
     def to_coordinates(self, noise: Array) -> Array:
-        """The logarithms of the Cholesky factor's diagonal, and the rest in those units."""
+        """The logs of the Cholesky factor's diagonal, then its other entries divided by that diagonal."""
         root = scipy.linalg.cholesky(noise + 1e-3 * FLOOR * np.eye(len(noise)), lower=True)
         return np.concatenate(
             [np.log(np.diag(root)), (root / np.diag(root))[np.tri(len(root), k=-1, dtype=bool)]]
@@ -255,8 +283,8 @@ class Full(Diagonal):
         root *= np.maximum(np.exp(vector[:d]), np.sqrt(FLOOR))
         return root @ root.T
 
-    def expected(self, errors: Array, noise: Array, rows: Rows) -> Array:
-        found = np.empty(errors.shape)
-        for own, precision, _ in self._patterns(noise, rows):
-            found[own] = errors[own] @ precision @ noise
-        return found
+    def expected(self, residuals: Array, noise: Array, rows: Rows) -> Array:
+        expected = np.empty(residuals.shape)
+        for members, precision, _ in self._patterns(noise, rows):
+            expected[members] = residuals[members] @ precision @ noise
+        return expected

@@ -1,4 +1,4 @@
-"""Between a state space's matrices as users see them and its parameters; and which of them are free."""
+"""Converts between a state space's parameters and the matrices that users see, some of them fixed."""
 
 from collections.abc import Mapping
 
@@ -8,7 +8,7 @@ from latentia.data.checks import checked_array
 from latentia.data.types import Array
 from latentia.families.profile import Profile
 from latentia.families.small_matrices import root_of
-from latentia.models.dynamics.initial_state import Diffuse, Known, Params, Stationary, views_of
+from latentia.models.dynamics.initial_state import Diffuse, Known, Params, Stationary, observability
 from latentia.models.dynamics.observation import Diagonal, Full
 
 MOVES, SHOCKS = "transition_matrix_", "transition_covariance_"
@@ -17,12 +17,14 @@ FIRST = "initial_mean_", "initial_covariance_"
 
 
 class Parameterization:
-    """`held` has the matrices that are not fitted.
+    """The scales of a state space's columns and states, and which of its matrices are fitted.
 
     Attributes:
-        units: Of the states, such that a standardized column sees each at about its own size.
-        can_turn: Whether any change of the states' basis leaves the model as it is. The shocks are
-            then not fitted either, but take that freedom up.
+        held: The matrices that are not fitted.
+        units: The states' scales, such that each has an effect of about 1 on a standardized column.
+        squares: The outer product of those scales, which is the scale of a state's covariance.
+        is_basis_free: Whether any change of the states' basis leaves the model as it is. The
+            process covariance is then not fitted either, which takes that freedom up.
     """
 
     def __init__(
@@ -35,24 +37,26 @@ class Parameterization:
         self.noise = Full() if is_full else Diagonal()
         self.initial = initial
         self.held = {name: self.checked(name, value) for name, value in held.items()}
-        sizes = np.ones(k)
+        variances = np.ones(k)
         if LOADINGS in held:
-            views = views_of(
+            blocks = observability(
                 self.held.get(MOVES, np.zeros((k, k))), self.held[LOADINGS] / self.scale[:, None]
             )
-            sizes = 1 / np.where((seen := (views**2).sum(axis=(0, 1))) > 0, seen, 1.0)
-        elif spread := next((name for name in (SHOCKS, FIRST[1]) if name in held), None):
-            sizes = np.diag(self.held[spread])
-        self.units = np.sqrt(np.where(sizes > 0, sizes, 1.0))
+            variances = 1 / np.where((effects := (blocks**2).sum(axis=(0, 1))) > 0, effects, 1.0)
+        elif covariance_name := next((name for name in (SHOCKS, FIRST[1]) if name in held), None):
+            variances = np.diag(self.held[covariance_name])
+        self.units = np.sqrt(np.where(variances > 0, variances, 1.0))
         self.squares = np.outer(self.units, self.units)
         is_regular = (
             SHOCKS not in held or np.linalg.matrix_rank(self.held[SHOCKS] / self.squares) == k
         )
-        self.can_turn = is_regular and initial != "known" and not held.keys() & {MOVES, LOADINGS}
+        self.is_basis_free = (
+            is_regular and initial != "known" and not held.keys() & {MOVES, LOADINGS}
+        )
         self.is_free = np.array([*[LOADINGS not in held] * k, OFFSETS not in held])
 
     def checked(self, name: str, value: object) -> Array:
-        """A diagonal may stand for a covariance, and a number for a matrix of one."""
+        """Validate a user's matrix. A vector may stand for a diagonal covariance, and a number for 1 x 1."""
         k, d = self.k, self.d
         shape = {LOADINGS: (d, k), OFFSETS: (d,), NOISE: (d, d), FIRST[0]: (k,)}.get(name, (k, k))
         if np.isscalar(value) and max(shape) == 1:
@@ -69,54 +73,59 @@ class Parameterization:
         return matrix
 
     def beginning(self) -> Known:
+        """The distribution of each sequence's first state."""
         if self.initial == "diffuse":
             return Diffuse(self.k, float(np.log(self.scale).mean()))
         if self.initial == "stationary":
             return Stationary(np.zeros(self.k), np.eye(self.k))
         return Known(self.held[FIRST[0]] / self.units, self.held[FIRST[1]] / self.squares)
 
-    def count(self) -> int:
-        """The free numbers, less the changes of basis that leave every held matrix as it is."""
+    def count_parameters(self) -> int:
+        """Count the free parameters, less the changes of basis that keep every held matrix as it is."""
         k, d = self.k, self.d
         sizes = {
             MOVES: k * k,
             SHOCKS: k * (k + 1) // 2,
             LOADINGS: d * k,
             OFFSETS: d,
-            NOISE: self.noise.count(d),
+            NOISE: self.noise.n_parameters(d),
         }
-        turns = np.eye(k * k).reshape(-1, k, k)
-        rules = [np.zeros((k * k, 1))]
+        directions = np.eye(k * k).reshape(-1, k, k)
+        constraints = [np.zeros((k * k, 1))]
         for name, value in self.held.items():
             if name == MOVES:
-                rules.append(turns @ value - value @ turns)
+                constraints.append(directions @ value - value @ directions)
             elif name in (SHOCKS, FIRST[1]):
-                rules.append(turns @ value + value @ turns.mT)
+                constraints.append(directions @ value + value @ directions.mT)
             elif name in (LOADINGS, FIRST[0]):
-                rules.append(value @ turns if name == LOADINGS else turns @ value)
-        lines = np.hstack(
-            [rule.reshape(k * k, -1) / (np.abs(rule).max() + 1e-300) for rule in rules]
+                constraints.append(value @ directions if name == LOADINGS else directions @ value)
+        stacked = np.hstack(
+            [
+                constraint.reshape(k * k, -1) / (np.abs(constraint).max() + 1e-300)
+                for constraint in constraints
+            ]
         )
-        spare = k * k - int(np.linalg.matrix_rank(lines))
-        return sum(size for name, size in sizes.items() if name not in self.held) - spare
+        n_redundant = k * k - int(np.linalg.matrix_rank(stacked))
+        return sum(size for name, size in sizes.items() if name not in self.held) - n_redundant
 
     def with_given(self, params: Params, given: Mapping[str, object]) -> Params:
-        own = {
+        """The parameters with the user's matrices put in, after scaling those."""
+        matrices = {
             name: self.checked(name, value) for name, value in given.items() if name not in FIRST
         }
-        moves, shocks, lines, noise = params
+        transition, process_covariance, observation, noise = params
         scale = self.scale
-        lines = lines.copy()
-        if MOVES in own:
-            moves = own[MOVES] * self.units / self.units[:, None]
-        if SHOCKS in own:
-            shocks = own[SHOCKS] / self.squares
-        if LOADINGS in own:
-            lines[:, :-1] = own[LOADINGS] * self.units / scale[:, None]
-        if OFFSETS in own:
-            lines[:, -1] = (own[OFFSETS] - self.origin) / scale
-        if NOISE in own:
-            matrix = own[NOISE] / np.outer(scale, scale)
+        observation = observation.copy()
+        if MOVES in matrices:
+            transition = matrices[MOVES] * self.units / self.units[:, None]
+        if SHOCKS in matrices:
+            process_covariance = matrices[SHOCKS] / self.squares
+        if LOADINGS in matrices:
+            observation[:, :-1] = matrices[LOADINGS] * self.units / scale[:, None]
+        if OFFSETS in matrices:
+            observation[:, -1] = (matrices[OFFSETS] - self.origin) / scale
+        if NOISE in matrices:
+            matrix = matrices[NOISE] / np.outer(scale, scale)
             noise = matrix if isinstance(self.noise, Full) else np.diag(matrix).copy()
             if not np.array_equal(self.noise.matrix(noise), matrix):
                 raise ValueError(f'{NOISE} is not diagonal; pass noise_type="full"')
@@ -124,38 +133,44 @@ class Parameterization:
                 raise ValueError(
                     f"{NOISE} must be positive definite; a tiny variance will do for none"
                 )
-        return Params(moves, shocks, lines, noise)
+        return Params(transition, process_covariance, observation, noise)
 
     def shown(self, params: Params) -> dict[str, Array]:
-        """Free states are turned so that the first shows most, each apart from the others, and
-        mostly upward."""
-        if self.can_turn:
-            root = np.linalg.cholesky(params.shocks)
-            views = views_of(params.moves, params.lines[:, :-1]) @ root
-            axes = np.linalg.eigh((views.mT @ views).sum(axis=0))[1][:, ::-1]
+        """The fitted matrices by attribute name, on the table's scale.
+
+        If the basis is free, the states are rotated so that the first has the largest effect on the
+        rows, their effects are orthogonal, and their loadings are mostly positive.
+        """
+        if self.is_basis_free:
+            root = np.linalg.cholesky(params.process_covariance)
+            blocks = observability(params.moves, params.observation[:, :-1]) @ root
+            axes = np.linalg.eigh((blocks.mT @ blocks).sum(axis=0))[1][:, ::-1]
             axes = axes * np.where(
-                (np.arange(self.d, 2 * self.d) @ (views[0] @ axes) ** 3) < 0, -1, 1
+                (np.arange(self.d, 2 * self.d) @ (blocks[0] @ axes) ** 3) < 0, -1, 1
             )
-            params = turned(params, root @ axes @ np.linalg.inv(root))._replace(
-                shocks=params.shocks
+            params = change_basis(params, root @ axes @ np.linalg.inv(root))._replace(
+                process_covariance=params.process_covariance
             )
-        moves, shocks, lines, noise = params
+        transition, process_covariance, observation, noise = params
         scale = self.scale
-        found = {
-            MOVES: moves * self.units[:, None] / self.units,
-            SHOCKS: shocks * self.squares,
-            LOADINGS: lines[:, :-1] * scale[:, None] / self.units,
-            OFFSETS: self.origin + scale * lines[:, -1],
+        matrices = {
+            MOVES: transition * self.units[:, None] / self.units,
+            SHOCKS: process_covariance * self.squares,
+            LOADINGS: observation[:, :-1] * scale[:, None] / self.units,
+            OFFSETS: self.origin + scale * observation[:, -1],
             NOISE: self.noise.matrix(noise) * np.outer(scale, scale),
         }
-        return found | self.held
+        return matrices | self.held
 
 
-def turned(params: Params, basis: Array) -> Params:
-    """The same model, where the old state is `basis` times the new."""
+def change_basis(params: Params, basis: Array) -> Params:
+    """Express the parameters in another basis, where the old state is `basis` times the new."""
     inverse = np.linalg.inv(basis)
-    lines = params.lines.copy()
-    lines[:, :-1] = lines[:, :-1] @ basis
+    observation = params.observation.copy()
+    observation[:, :-1] = observation[:, :-1] @ basis
     return Params(
-        inverse @ params.moves @ basis, inverse @ params.shocks @ inverse.T, lines, params.noise
+        inverse @ params.moves @ basis,
+        inverse @ params.process_covariance @ inverse.T,
+        observation,
+        params.noise,
     )
