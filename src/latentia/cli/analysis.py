@@ -99,7 +99,8 @@ def analyse(
     if request.diagnose or needs_all:
         diagnosis = attempt("measures of fit", lambda: diagnose(fit, data, per_row))
     asked: list[tuple[str | None, list[str] | None]] = [(name, None) for name in decisions.outcomes]
-    asked += [(None, decisions.class_covariates)] * bool(decisions.class_covariates)
+    if decisions.class_covariates:
+        asked.append((None, decisions.class_covariates))
     relations = []
     if asked and (
         assigned := attempt("three steps", lambda: three_step.assign(fit, data, per_row, "modal"))

@@ -119,7 +119,7 @@ def _too_empty(parsed: Reading, needed: list[str], unasked: list[str]) -> list[s
             dropped.append(name)
         else:
             kept = kept & is_present[name]
-    return dropped[len(dropped) == len(needed) - 1 :]  # one predictor stays
+    return dropped[1:] if len(dropped) == len(needed) - 1 else dropped  # one predictor stays
 
 
 def decide(parsed: Reading, request: Request) -> Decisions:
@@ -132,7 +132,8 @@ def decide(parsed: Reading, request: Request) -> Decisions:
     only = resolve_lists(request.columns, columns, "--columns")
     covariates = resolve_lists(request.covariates, columns, "--covariates")
     options = request.listed_columns(columns) | ({"covariates": covariates} if covariates else {})
-    user_families = _chosen_families(request, columns, target := roles.get("target"))
+    target = roles.get("target")
+    user_families = _chosen_families(request, columns, target)
     reserved = {name: f"{USED}{role}" for role, name in roles.items()}
     outcomes = resolve_lists(request.outcomes, columns, "--three-step")
     class_covariates = resolve_lists(request.class_covariates, columns, "--three-step-covariates")
@@ -169,7 +170,8 @@ def decide(parsed: Reading, request: Request) -> Decisions:
             column_use = screening.Use.PREDICTOR if target else use
             reason = screening.reason_to_ignore(heading, column, is_first=a == 0, use=column_use)
             reason = reason or ("the stored index" if name in parsed.cells.index else None)
-            unasked += [] if reason else [name]
+            if not reason:
+                unasked.append(name)
         is_numeric = (
             is_number(column.values)
             or pa.types.is_boolean(column.values.type)

@@ -13,14 +13,17 @@ from latentia.fitting.options import Role
 from latentia.fitting.reading import new_rows
 from latentia.inference.exemplars import most_typical, typicality
 
-_ROWS_SHOWN, _MAX_LETTERS = 3, 160
+_ROWS_SHOWN = 3  # for each group
+_ROWS_KEPT = 10 * _ROWS_SHOWN  # more than are shown, since rows with the same text count once
+_MAX_LETTERS = 160  # of each quoted text
 
 
 class Typical:
     """Collects each group's most typical rows from a table, chunk by chunk."""
 
     def __init__(self, fit: Fit, name: str) -> None:
-        self._fit, self._name = fit, name
+        self._fit = fit
+        self._name = name
         self._scores = np.zeros((0, 3))
         self._texts = list[str]()
 
@@ -37,13 +40,14 @@ class Typical:
             return
         scores = prediction.answer_rows(fit, new_rows(fit, table, arguments), typicality)
         scores[~is_usable, 0] = -1
-        rows = (rows := most_typical(scores, fit.k, 10 * _ROWS_SHOWN))[rows >= 0]
+        ranked = most_typical(scores, fit.k, _ROWS_KEPT)
+        rows = ranked[ranked >= 0]
         self._scores = np.vstack([self._scores, scores[rows]])
         self._texts += [excerpt(text, _MAX_LETTERS) for text in texts.take(rows).to_pylist()]
 
     def by_group(self) -> list[list[str]]:
         """The texts of each group's most typical rows, with no text shown twice."""
-        ranked = most_typical(self._scores, self._fit.k, 10 * _ROWS_SHOWN)
+        ranked = most_typical(self._scores, self._fit.k, _ROWS_KEPT)
         return [
             [*dict.fromkeys(self._texts[row] for row in rows if row >= 0)][:_ROWS_SHOWN]
             for rows in ranked
@@ -51,5 +55,7 @@ class Typical:
 
     def section(self) -> Section:
         pairs = zip(self._fit.names, self.by_group(), strict=True)
-        rows = [[name * (i == 0), text] for name, texts in pairs for i, text in enumerate(texts)]
+        rows = [
+            [name if i == 0 else "", text] for name, texts in pairs for i, text in enumerate(texts)
+        ]
         return Section("Typical rows", [self._fit.definition.noun, self._name], rows, left=(0, 1))

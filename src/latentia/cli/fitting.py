@@ -146,7 +146,7 @@ def run(request: Request, reading_flags: dict[str, Any], messages: Messages) -> 
         printed += [
             *sections(fit, errors if request.needs_errors else None),
             *examples,
-            *measures * request.diagnose,
+            *(measures if request.diagnose else ()),
             *related,
         ]
         print(Summary([*printed, *filter(None, [comparison])]))
@@ -190,7 +190,10 @@ def _checkpoint(
     if request.checkpoint is None:
         yield
         return
-    files = [(str(Path(p).resolve()), (s := os.stat(p)).st_size, s.st_mtime_ns) for p in paths]
+    files = [
+        (str(Path(path).resolve()), status.st_size, status.st_mtime_ns)
+        for path, status in zip(paths, map(os.stat, paths), strict=True)
+    ]
     job = version("latentia"), files, options, request.of_the_fit_alone()
     with checkpoint.recording(request.checkpoint, repr(job), messages.warn) as record:
         if record.positions:
@@ -218,7 +221,8 @@ def _apply(
         return None, None
     with Output(request.output, source, messages) as output:
         for all_rows in source.readings():
-            table = decisions.table(usable := all_rows.complete(decisions.conditions))
+            usable = all_rows.complete(decisions.conditions)
+            table = decisions.table(usable)
             predicted = models.predictions(fit, table, decisions.arguments, request.probabilities)
             if exemplars:
                 exemplars.add(

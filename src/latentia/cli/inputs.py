@@ -24,9 +24,7 @@ from latentia.data.types import Array, Arrow, UserTable
 LARGE = 2**27  # bytes unpacked; holding a table takes about four times its size
 _SAMPLED_CELLS = 2**21  # cells of a streamed table that decide its columns and fill its report
 _MIN_SAMPLED_ROWS = 200  # the fewest rows sampled from each chunk
-_SAMPLED_VALUES = (
-    14  # distinct values that show a column not to be a constant, nor a small category
-)
+_SAMPLED_VALUES = 14  # enough distinct values to rule out a constant or a small category
 
 
 class Input:
@@ -40,10 +38,13 @@ class Input:
     """
 
     def __init__(self, paths: Sequence[Source], options: Options, ordering: Series | None) -> None:
-        self._paths, self._options, self._ordering = paths, options, ordering
+        self._paths = paths
+        self._options = options
+        self._ordering = ordering
         self._blanks = Blanks.STEPS if ordering and ordering.are_steps else Blanks.DROPPED
         self._held: Reading | None = None
-        self.size, self.files = 0, None
+        self.size = 0
+        self.files = None
         if (ordering is None or ordering.sequence) and "whole" not in map(kind_of, paths):
             for path in paths:
                 self.size += chunks.unpacked_size(path, max(LARGE - self.size, LARGE // 100))
@@ -152,7 +153,8 @@ class Streamed(Held):
             self._skipped += (self.n_rows + chunk.skipped - np.arange(len(chunk.skipped))).tolist()
             sizes.append(len(values[0]))
             self.n_rows += sizes[-1]
-        self._sizes, positions = np.array(sizes), np.concatenate(rows)
+        self._sizes = np.array(sizes)
+        positions = np.concatenate(rows)
         self.reading = replace(
             self._last,
             rows=positions + np.searchsorted(self._skipped, positions, "right"),

@@ -24,6 +24,8 @@ from latentia.inference.merging import merge
 from latentia.inference.selection import Choice, choose, default_grid
 from latentia.inference.standard_errors import check_size
 
+_SMALL = 0.01  # a column with no larger value is not rounded
+
 
 def fit(request: Request, decisions: Decisions, data: UserTable) -> tuple[Fit, Choice | None]:
     """Fit the model, choosing by BIC whatever the flags leave open.
@@ -159,7 +161,7 @@ def _latent_columns(
 
 def _rounded(values: Array) -> Array:
     """Round to six decimals, unless the values are so small that six are too few."""
-    return values.round(6) if np.abs(values).max(initial=0.0) > 0.01 else values
+    return values.round(6) if np.abs(values).max(initial=0.0) > _SMALL else values
 
 
 def _group_columns(
@@ -168,12 +170,13 @@ def _group_columns(
     """The columns of each row's group and, if the model has a posterior, its probabilities."""
 
     def group_and_probabilities(fit: Fit, batch: Batch) -> Array:
-        groups, posterior = prediction.groups(fit, batch), prediction.probabilities(fit, batch)
+        groups = prediction.groups(fit, batch)
+        posterior = prediction.probabilities(fit, batch)
         return np.column_stack(
             [groups, posterior[np.arange(len(batch)), groups], *posterior.T[: len(names)]]
         )
 
-    names = [*(fit.codes or range(fit.k)), "outlier"][: fit.n_groups * all_probabilities]
+    names = [*(fit.codes or range(fit.k)), "outlier"][: fit.n_groups] if all_probabilities else []
     if not has(fit.model, HasPosterior):
         return {
             "cluster": _group_labels(

@@ -40,8 +40,10 @@ class Series:
             )
             cut = max(0, pc.index(ids, ids[data_rows[-1]]).as_py()) if len(data_rows) else 0
             remainder = cells.rows(cut, len(cells))
-            yield from [cells.rows(0, cut)] if cut else []
-        yield from [] if remainder is None else [remainder]
+            if cut:
+                yield cells.rows(0, cut)
+        if remainder is not None:
+            yield remainder
 
     def arranged(self, parsed: Reading) -> Reading:
         """Put the rows in time order within each sequence."""

@@ -84,7 +84,8 @@ class Output:
         Text keeps its spelling, and a column whose type the file declares keeps that type.
         """
         assert self._types is not None
-        column, dtype = parsed.meanings[name], self._types[name]
+        column = parsed.meanings[name]
+        dtype = self._types[name]
         values = spread_out(parsed, column.values)
         if is_text(cells) and pa.types.is_string(dtype):
             values = pc.if_else(values.is_valid(), cells, None)
@@ -146,7 +147,8 @@ class Output:
         taken = {name.casefold() for name in cells.names}
         if name not in taken:
             return name
-        free = next(new for i in itertools.count(2) if (new := f"{name}_{i}") not in taken)
+        numbered = (f"{name}_{i}" for i in itertools.count(2))
+        free = next(new for new in numbered if new not in taken)
         self._messages.note(f'The table has a column "{name}" already, so the new one is "{free}".')
         return free
 

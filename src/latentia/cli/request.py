@@ -121,7 +121,8 @@ class Request:
         """The options that the model's own flags set, with their parsed values."""
         values: dict[str, object] = {}
         for flag in self.model.flags:
-            if isinstance(word := self.flags.get(flag.name, flag.default), bool):
+            word = self.flags.get(flag.name, flag.default)
+            if isinstance(word, bool):
                 values[flag.option] = word
             elif word is not None and flag.choices:
                 values[flag.option] = flag.choices[
@@ -146,19 +147,20 @@ class Request:
             *(argument.flag for argument in model.per_row),
         }
         allowed = {name: name in model_flags for name in (*self.flags, *self.roles)}
-        allowed |= {"compare": "labels" in model_flags} if "compare" in self.roles else {}
-        allowed |= {"time": model.argument(Role.SEQUENCE) is not None} if self.time else {}
-        allowed |= (
-            {"family": self.takes("families") or self.takes("family")} if self.families else {}
-        )
-        allowed |= {"covariates": self.takes("covariates")} if self.covariates else {}
-        allowed |= {"prior": self.takes("prior")} if self.prior != "auto" else {}
+        if "compare" in self.roles:
+            allowed["compare"] = "labels" in model_flags
+        if self.time:
+            allowed["time"] = model.argument(Role.SEQUENCE) is not None
+        if self.families:
+            allowed["family"] = self.takes("families") or self.takes("family")
+        if self.covariates:
+            allowed["covariates"] = self.takes("covariates")
+        if self.prior != "auto":
+            allowed["prior"] = self.takes("prior")
         need_likelihood = {
             "standard-errors": self.standard_errors,
             "robust": self.robust,
             "diagnose": self.diagnose,
-        }
-        need_likelihood |= {
             "cluster-by": "cluster-by" in self.roles,
             "bootstrap": bool(self.bootstrap),
         }
@@ -168,21 +170,26 @@ class Request:
         need_classes = {"three-step": self.outcomes, "three-step-covariates": self.class_covariates}
         has_classes = model.has_likelihood and "labels" in model_flags
         allowed |= {flag: has_classes for flag, columns in need_classes.items() if columns}
-        allowed |= {"merge": has_classes} if self.merge else {}
-        allowed |= {"describe-by": "labels" in model_flags} if "describe-by" in self.roles else {}
-        allowed |= {"probabilities": has_classes} if self.probabilities else {}
+        if self.merge:
+            allowed["merge"] = has_classes
+        if "describe-by" in self.roles:
+            allowed["describe-by"] = "labels" in model_flags
+        if self.probabilities:
+            allowed["probabilities"] = has_classes
         has_units = bool(model.argument(Role.SEQUENCE) or self.sequence)
-        allowed |= {"count": has_units} if self.count != "rows" else {}
-        for flag in [flag for flag, is_allowed in allowed.items() if not is_allowed]:
-            raise typer.BadParameter(
-                f"--model {model.command} does not take it", param_hint=f"--{flag}"
-            )
+        if self.count != "rows":
+            allowed["count"] = has_units
+        for flag, is_allowed in allowed.items():
+            if not is_allowed:
+                raise typer.BadParameter(
+                    f"--model {model.command} does not take it", param_hint=f"--{flag}"
+                )
         if self.needs_errors and model.why_no_errors:
             raise typer.BadParameter(
                 f"--model {model.command} has none: {model.why_no_errors}",
                 param_hint="--standard-errors",
             )
-        _ = self.options
+        _ = self.options  # raises for a value that cannot be parsed
         if self.report_cells and not self.report:
             raise typer.BadParameter("it needs --report", param_hint="--report-cells")
         if self.n_groups and self.sizes and self.n_groups > self.sizes[-1]:

@@ -39,9 +39,7 @@ from latentia.fitting.saving import load
 from latentia.report import columns
 from latentia.report.summary import Summary, sections
 
-_EXTRA_DIGITS = (
-    3  # a filled value keeps this many digits after the first digit of its column's spread
-)
+_EXTRA_DIGITS = 3  # digits that a filled value keeps after the first of its column's spread
 
 
 class Job(NamedTuple):
@@ -71,7 +69,8 @@ def _open(job: Job) -> tuple[Fit, Input, Options]:
 
     The model's categorical columns are read as written, and its missing-value codes apply again.
     """
-    paths, options = expand(job.files), reading_options(job.flags)
+    paths = expand(job.files)
+    options = reading_options(job.flags)
     check_outputs({"--output": job.output}, [*expand([job.saved]), *paths], force=job.force)
     fit = load(job.saved, CATALOGUE)
     ordering = None
@@ -90,7 +89,8 @@ def _open(job: Job) -> tuple[Fit, Input, Options]:
             f"a {fit.definition.command} does not take it", param_hint="--time"
         )
     elif (declared := fit.definition.argument(Role.GROUP)) and declared.flag in fit.notes.roles:
-        ordering = Series(person := fit.notes.roles[declared.flag], are_steps=False)
+        person = fit.notes.roles[declared.flag]
+        ordering = Series(person, are_steps=False)
         text.append(person)
     options = replace(options, text=tuple(text), missing=(*fit.notes.missing, *options.missing))
     return fit, Input(paths, options, ordering), options
@@ -180,9 +180,8 @@ def _match_columns(fit: Fit, all_rows: Reading, usable: Reading, messages: Messa
         if flag not in roles or role in (Role.WEIGHT, Role.LABEL):
             continue
         if name := find(roles[flag], usable.meanings):
-            table = table.append_column(
-                name, usable.table([name], [name] * (role in (Role.SEQUENCE, Role.GROUP)))[0]
-            )
+            as_text = [name] if role in (Role.SEQUENCE, Role.GROUP) else []
+            table = table.append_column(name, usable.table([name], as_text)[0])
             per_row[key] = name
         elif role is not Role.TARGET:
             messages.warn(
@@ -206,10 +205,8 @@ def _match_levels(values: Arrow, column: Column, messages: Messages) -> Arrow:
     apart = {text for spellings in separate for text in spellings}
 
     def to_level(text: str) -> str | None:
-        for spelling in (
-            text,
-            text.removeprefix("'"),
-        ):  # --output escapes formulas with an apostrophe
+        # --output escapes formulas with an apostrophe.
+        for spelling in (text, text.removeprefix("'")):
             if spelling in keys:
                 return spelling
         if text.casefold() in MISSING:

@@ -132,7 +132,8 @@ def write_text(table: Any, file: Any, separator: str, *, header: bool = True) ->
     )
     for batch in table.to_batches(max_chunksize=1 << 16):
         try:
-            pyarrow.csv.write_csv(batch, sink := pa.BufferOutputStream(), options)
+            sink = pa.BufferOutputStream()
+            pyarrow.csv.write_csv(batch, sink, options)
             file.write(sink.getvalue())
         except pa.ArrowException:  # PyArrow can only quote every cell or none
             file.write(quoted_as_needed(zip(*(c.to_pylist() for c in batch.columns), strict=True)))

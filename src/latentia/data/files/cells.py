@@ -81,7 +81,8 @@ class Cells:
             name = base = " ".join(heading.split()).strip('"') or f"x{i}"
             copy = 1
             while name in names:
-                name = f"{base} ({(copy := copy + 1)})"
+                copy += 1
+                name = f"{base} ({copy})"
             names[name] = None
         return list(names)
 

@@ -119,12 +119,14 @@ def _blocks(path: Source, encoding: str) -> Iterator[tuple[bytes, bool]]:
         is_utf8 = codecs.lookup(encoding).name == "utf-8"
         stream = raw if is_utf8 else pa.transcoding_input_stream(raw, encoding, "utf-8")
         block = stream.read(BYTES)
-        while len(more := stream.read(BYTES // 4)) == BYTES // 4:
+        more = stream.read(BYTES // 4)
+        while len(more) == BYTES // 4:
             if cut := _last_row_end(block):
                 yield block[:cut], False
             elif len(block) > LONGEST_ROW:
                 raise ValueError(f"a row is longer than the limit of {LONGEST_ROW:,} bytes")
             block = b"".join([memoryview(block)[cut:], more, stream.read(BYTES - len(more))])
+            more = stream.read(BYTES // 4)
         yield block + more, True
 
 

@@ -19,6 +19,8 @@ from latentia.data.types import Array, Arrow
 
 _HEAD = 64  # cells that are tried before the whole column is
 _MAX_LEVELS = 10_000  # with more distinct values, a column is no category
+_MOSTLY_DISTINCT = 0.9  # with a larger share of distinct cells, a column may be names or prose
+_LONG_NUMBER = 1e15  # from here a number has 16 digits, and may be a `_CODE`
 _FULL_WIDTH = "^[-.,0-9\uff0b-\uff19]+$"  # a number from an East Asian keyboard
 # Leading zeros, a tag such as 0E8, or more digits than a float holds.
 _CODE = r"^(?:0[0-9]+(?:\.[0-9]+)?|0E[1-9][0-9]*|[0-9]{16,})$"
@@ -111,7 +113,8 @@ def survey(
             statistics.examples[kind] = excerpt(cells[int(flags.argmax())].as_py())
 
     if not is_declared:
-        tally("absent", is_absent := among(cells, MISSING))
+        is_absent = among(cells, MISSING)
+        tally("absent", is_absent)
         frequencies *= ~is_absent
     tally("cells", frequencies > 0)
     present = np.flatnonzero(frequencies)
@@ -131,7 +134,7 @@ def survey(
         tally("declared", frequencies > 0)
         return Survey(statistics, None, Written(cells, indices, cells, {}))
     suffix = _common_suffix(sample)
-    if len(present) > max(_MAX_LEVELS, 0.9 * len(indices)) and not (
+    if len(present) > max(_MAX_LEVELS, _MOSTLY_DISTINCT * len(indices)) and not (
         suffix or any(map(spellings.is_number, sample))
     ):
         tally("others", frequencies > 0)  # names or prose, in which no pattern need be sought
@@ -142,10 +145,8 @@ def survey(
     )
     parses_with = {mark: matching(stripped, spellings.number(mark)) for mark in ".,"}
     tally("words", among(cells, MISSING_NUMBER))
-    tally(
-        "others",
-        ~(is_number := parses_with["."] | parses_with[","]) & ~among(cells, MISSING_NUMBER),
-    )
+    is_number = parses_with["."] | parses_with[","]
+    tally("others", ~is_number & ~among(cells, MISSING_NUMBER))
     if is_number.any():
         for kind, flags in {"numbers": is_number, **parses_with}.items():
             tally(kind, flags)
@@ -191,11 +192,12 @@ def _plain_numbers(column: Arrow) -> Survey | None:
     numbers = as_floats(head)
     numbers = as_floats(column) if numbers is not None and len(column) > len(head) else numbers
     if numbers is None and as_floats(blanks_to_null(head)) is not None:
-        numbers = as_floats(column := blanks_to_null(column))
+        column = blanks_to_null(column)
+        numbers = as_floats(column)
     if numbers is None:
         return None
     leads_with_zero = pc.and_(pc.greater_equal(column, "00"), pc.less(column, "0F"))
-    if pc.any(leads_with_zero).as_py() or (pc.max(numbers).as_py() or 0) >= 1e15:
+    if pc.any(leads_with_zero).as_py() or (pc.max(numbers).as_py() or 0) >= _LONG_NUMBER:
         return None
     counts = _count_points(column[:_HEAD], numbers[:_HEAD])
     if counts[1] > 2:  # the rest are taken to be alike
@@ -305,6 +307,7 @@ def matching(cells: Arrow, pattern: str) -> Array:
 
 def without_nan(numbers: Arrow) -> Arrow:
     """Replace NaN by null."""
-    if pa.types.is_floating(numbers.type) and pc.any(missing := pc.is_nan(numbers)).as_py():
-        return pc.if_else(missing, None, numbers)
-    return numbers
+    if not pa.types.is_floating(numbers.type):
+        return numbers
+    is_nan = pc.is_nan(numbers)
+    return pc.if_else(is_nan, None, numbers) if pc.any(is_nan).as_py() else numbers

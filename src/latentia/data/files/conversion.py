@@ -93,7 +93,7 @@ def convert(
         return Meaning(values)
     values = pc.coalesce(summary.numbers, values.cast(pa.float64()))
     is_exact = (pc.max(pc.abs(values)).as_py() or 0) <= EXACT
-    return Meaning(_first_cast(values, [pa.int64()] * is_exact))
+    return Meaning(_first_cast(values, [pa.int64()]) if is_exact else values)
 
 
 def _to_text(

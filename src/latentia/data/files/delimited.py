@@ -34,6 +34,8 @@ from latentia.data.types import Arrow
 
 _LINE = re.compile(rb"[^\r\n]*(?:\r\n|\r|\n|$)")
 _HEAD_SIZE = 1 << 19  # bytes, after which a few lines are enough to go by
+_FEW_LINES = 6  # lines that are looked at for the header, however long they are
+_CHECKED_CELLS = 1000  # cells with line breaks that are checked for a stray quote, in each column
 
 
 def as_utf8(content: bytes, encoding: str, skipped: int = 0) -> bytes:
@@ -106,7 +108,7 @@ def _cell_with_stray_quote(columns: list[Arrow], separator: str) -> str | None:
     width = len(columns)
     cells = list[str]()
     for column in columns:
-        cells += column.filter(pc.match_substring(column, "\n"))[:1000].to_pylist()
+        cells += column.filter(pc.match_substring(column, "\n"))[:_CHECKED_CELLS].to_pylist()
     if not cells:
         return None
     numeric = numeric_columns(
@@ -146,7 +148,7 @@ def _first_lines(text: bytes, header: int) -> list[str]:
                 f"line {len(lines) + 1} is longer than the limit of {LONGEST_ROW:,} bytes"
             )
         lines.append(line.decode())
-        if len(lines) >= header + (HEAD if match.end() < _HEAD_SIZE else 6):
+        if len(lines) >= header + (HEAD if match.end() < _HEAD_SIZE else _FEW_LINES):
             break
     return lines
 

@@ -22,7 +22,8 @@ def read_fcs(content: bytes) -> Cells:
         check_width(metadata.channel_count)
         if metadata.event_count * metadata.channel_count > len(content):
             raise ValueError(f"its header promises {metadata.event_count:,} events")
-        events = (file := flowio.FlowData(io.BytesIO(content))).as_array()
+        file = flowio.FlowData(io.BytesIO(content))
+        events = file.as_array()
     except (
         flowio.exceptions.FlowIOException,
         LookupError,

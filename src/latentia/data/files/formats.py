@@ -30,7 +30,7 @@ def read_whole(path: Source, options: Options) -> Iterator[Cells]:
         yield typed_formats.read_parquet(content)
     elif kind == "array":
         yield typed_formats.array_cells(typed_formats.read_npy(content))
-    elif kind == "cells":
+    elif kind == "fcs":
         yield read_fcs(content)
     elif kind in ("spss", "stata"):
         yield typed_formats.read_labelled(content, kind)

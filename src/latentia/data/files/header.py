@@ -10,6 +10,7 @@ from latentia.data.files.spellings import MISSING_NUMBER, REMARK, UNIT, is_numbe
 
 HEAD = 200  # rows that are looked at for the header
 COLUMNS = 50  # leading columns that are looked at, which are enough to tell a row's kind
+_NEARLY_FULL = 0.7  # a header over text fills more than this share of the fullest row's cells
 _YEAR = re.compile(r"(?:19|20)[0-9][0-9]")
 Row = Sequence[str]
 
@@ -40,11 +41,11 @@ def find_start(rows: Sequence[Row]) -> Start:
     ] or nonempty_rows
     if not numeric:
         fullest = max(filled(rows[i]) for i in wide)
-        first = next(i for i in wide if filled(rows[i]) > 0.7 * fullest)
+        first = next(i for i in wide if filled(rows[i]) > _NEARLY_FULL * fullest)
         if _repeats_below(rows, first):
             return Start(None, first)
         has_more = first + 2 < len(rows) and not _repeats_below(rows, first + 1)
-        return _start_with_stacked_header(rows, first, first + 1 + has_more, used_columns)
+        return _start_with_stacked_header(rows, first, first + (2 if has_more else 1), used_columns)
     data = [i for i in nonempty_rows if _is_data(rows[i], numeric)] or nonempty_rows[-1:]
     first = next((i for i in data if not is_remark(rows[i], body)), data[0])
     if _numbers_name_columns(rows[first], rows[first + 1 :], numeric):

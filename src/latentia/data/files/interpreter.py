@@ -18,6 +18,7 @@ from latentia.data.files.column_statistics import Evidence, Survey, survey
 from latentia.data.files.conversion import Meaning, convert, meaning_of_all
 from latentia.data.files.subtotals import Totals
 from latentia.data.files.type_inference import (
+    MIN_DATE_SHARE,
     Kind,
     Rule,
     Verdict,
@@ -31,6 +32,7 @@ from latentia.data.types import Array, Arrow
 
 T = TypeVar("T")
 _MIN_THREADED_ROWS = 2000  # rows; with fewer, threads only wait for each other
+_SPACING_SHARE = 0.4  # from this share of the rows on, empty rows merely space a table out
 
 
 class Blanks(Enum):
@@ -108,7 +110,8 @@ class Interpreter:
     """
 
     def __init__(self, options: Options, blanks: Blanks = Blanks.DROPPED) -> None:
-        self._options, self._blanks = options, blanks
+        self._options = options
+        self._blanks = blanks
         self._statistics = defaultdict[str, Evidence](Evidence)
         self._warnings: dict[str, str] = {}
         self._used_rules: dict[str, list[Rule]] = {}  # the rules applied so far, by column
@@ -150,12 +153,14 @@ class Interpreter:
         values = [column.values for column in columns.values()]
         if any(map(is_text, values)):
             self._subtotal_finder = self._subtotal_finder or Totals(len(cells.columns))
-            if len(subtotals := self._subtotal_finder.find(values)):
+            subtotals = self._subtotal_finder.find(values)
+            if len(subtotals):
                 self._first_subtotal_row = (
                     self._first_subtotal_row or self._row_offset + int(rows[subtotals[0]]) + 1
                 )
                 self._n_subtotals += len(subtotals)
-                columns, statistics = self._convert_rows(cells, rows := np.delete(rows, subtotals))
+                rows = np.delete(rows, subtotals)
+                columns, statistics = self._convert_rows(cells, rows)
         self._row_offset += len(cells)
         if not self.is_settled:
             self._accumulate(cells, columns, statistics)
@@ -188,7 +193,8 @@ class Interpreter:
             return [code for column, code in column_codes if column in ("", name)]
 
         def summarize(a: int, name: str) -> Survey | None:
-            if not (is_text(column := raw_columns[name]) or is_number(column)):
+            column = raw_columns[name]
+            if not (is_text(column) or is_number(column)):
                 return None
             numbers = _rows_of(cells.numbers[a], rows) if a in cells.numbers else None
             return survey(column, codes(name), numbers, quick=name not in text | categories)
@@ -207,7 +213,8 @@ class Interpreter:
                 else values,
                 is_date=converted.is_date
                 or (
-                    name not in text | categories and counts["dates"] > 0.8 * counts["declared"] > 0
+                    name not in text | categories
+                    and counts["dates"] > MIN_DATE_SHARE * counts["declared"] > 0
                 ),
                 notes=tuple(f'Column "{name}" {note}' for note in notes),
                 why_text=why_text,
@@ -265,7 +272,9 @@ class Interpreter:
             inferred.rule.kind in (Kind.NUMBERS, Kind.EMPTY)
             for inferred in self._inferred_types.values()
         )
-        return are_numbers and (self._n_blanks < 0.4 * self._n_rows or self._n_blanks == 1)
+        return are_numbers and (
+            self._n_blanks < _SPACING_SHARE * self._n_rows or self._n_blanks == 1
+        )
 
     def _notes(self) -> tuple[str, ...]:
         notes = []

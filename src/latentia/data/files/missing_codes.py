@@ -35,13 +35,13 @@ def suspicion(name: str, numbers: Arrow) -> str | None:
         rest = numbers
         suspects = list[float]()
         low, high = extremes
-        while (
-            low < high
-            and len(suspects) < _MAX_CODES
-            and _COMMON_CODE.fullmatch(f"{(extreme := (low, high)[side]):.7g}")
-        ):
+        while low < high and len(suspects) < _MAX_CODES:
+            extreme = (low, high)[side]
+            if not _COMMON_CODE.fullmatch(f"{extreme:.7g}"):
+                break
             suspects.append(extreme)
-            low, high = _min_max(rest := rest.filter(beyond(rest, extreme)))
+            rest = rest.filter(beyond(rest, extreme))
+            low, high = _min_max(rest)
             gap = abs((low, high)[side] - extreme)
             is_far = gap > max(2, (high - low) / 2) or (extreme <= -9 and low >= 0)
             repeats = len(numbers) - numbers.null_count - len(rest) > len(suspects)

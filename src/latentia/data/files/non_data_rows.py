@@ -74,7 +74,7 @@ def _header_and_footer_rows(cells: Cells, above: int, is_last: bool) -> dict[int
         return [[cell.strip() for cell in row] for row in zip(*parts, strict=True)]
 
     head = rows_from(0, _EDGE_ROWS)
-    tail = rows_from(max(0, height - _EDGE_ROWS), _EDGE_ROWS * is_last)
+    tail = rows_from(max(0, height - _EDGE_ROWS), _EDGE_ROWS if is_last else 0)
     numeric = numeric_columns(head)
     non_data = dict[int, Row]()
     if cells.headings:

@@ -57,7 +57,8 @@ class Files:
         """`rechunk` may move the boundaries between chunks, and `arrange` reorder the rows of each."""
         self.paths = expand(paths)
         self.options = options
-        self._rechunk, self._arrange = rechunk, arrange
+        self._rechunk = rechunk
+        self._arrange = arrange
         self._last: Reading | None = None
         if not self.paths or "-" in self.paths:
             raise ValueError("only files can be streamed, and at least one is needed")

@@ -12,10 +12,9 @@ from latentia.data.files.spellings import DATE, REMARK, UNIT, is_number
 # In order of preference: a comma inside a cell is common, and a tab or a semicolon is not.
 SEPARATORS = "\t;|, "
 LONGEST_ROW = 2**22  # bytes
+_MOST = 0.8  # the share of the lines that must agree on whether spaces separate their cells
 _NAMED = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
-_HAS_OTHER_SEPARATOR = re.compile(
-    r"[\t;|]|,\S|^[0-9]+ +-?[0-9]+$"
-)  # a cell with another separator in it
+_HAS_OTHER_SEPARATOR = re.compile(r"[\t;|]|,\S|^[0-9]+ +-?[0-9]+$")  # within a cell
 Rows = list[list[str]]
 
 
@@ -106,7 +105,7 @@ def _separator_score(lines: list[str], separator: str) -> float:
         is_prose = separator == " " and not any(is_number(c) for row in rows for c in row)
         if is_prose or all(is_number(line) or separator not in line for line in unsplit):
             return 0
-    if separator == " " and share < 0.8:
+    if separator == " " and share < _MOST:
         return 0
 
     def clean_share(rows: Rows) -> float:
@@ -130,7 +129,7 @@ def _is_one_column(lines: list[str]) -> bool:
     widths = {len(line.split()) for line in (name, *cells)}
 
     def most(flags: list[bool]) -> bool:
-        return sum(flags) > 0.8 * len(flags)
+        return sum(flags) > _MOST * len(flags)
 
     if most([bool(DATE.fullmatch(cell)) for cell in cells]):
         return True

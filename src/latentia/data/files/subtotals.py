@@ -36,9 +36,8 @@ class Totals:
         """The positions of the subtotals in the next chunk."""
         numeric = [a for a, column in enumerate(columns) if is_number(column)]
         should_search = numeric and self._net_misses < _MAX_NET_MISSES
-        if not (
-            words := _rows_with_labels([c for c in columns if is_text(c)]) if should_search else {}
-        ):
+        words = _rows_with_labels([c for c in columns if is_text(c)]) if should_search else {}
+        if not words:
             for a in numeric:
                 self._sums[:, a] += _column_sums(_floats(columns[a]))
             return np.arange(0)

@@ -31,7 +31,8 @@ def times_of(column: Arrow) -> Times:
         return _parse_text(column)
     kind = column.type
     if pa.types.is_date(kind):
-        column = column.cast(kind := pa.timestamp("s"))
+        kind = pa.timestamp("s")
+        column = column.cast(kind)
     if not pa.types.is_temporal(kind):
         return Times([_floats(column)], has_days=True)
     ticks = _floats(column.cast(pa.int32() if kind.bit_width == 32 else pa.int64()))

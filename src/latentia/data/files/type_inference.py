@@ -11,6 +11,7 @@ from typing import NamedTuple
 from latentia.data.files.column_statistics import Evidence
 from latentia.data.messages import folded, quoted
 
+MIN_DATE_SHARE = 0.8  # a column is dates if more than this share of its cells are
 _RARE = 0.1  # a rare share of a column's cells, or of the usual spelling's count
 _MAX_BOXES = 20  # the most boxes that one survey question is taken to offer
 _BOX_LIST = re.compile(r"[1-9][0-9]?(?:, ?[1-9][0-9]?)*")
@@ -66,7 +67,7 @@ def judge(statistics: Evidence, decimal: str | None, file_mark: str | None) -> V
     counts, examples = statistics.counts, statistics.examples
     if not counts["cells"]:
         return Verdict(Rule(Kind.EMPTY))
-    is_dated = counts["dates"] > 0.8 * (counts["cells"] - counts["words"])
+    is_dated = counts["dates"] > MIN_DATE_SHARE * (counts["cells"] - counts["words"])
     if counts["declared"]:
         return _infer_text(statistics, Kind.AS_WRITTEN)
     if _are_ticked_boxes(statistics, decimal, file_mark):
@@ -88,7 +89,8 @@ def judge(statistics: Evidence, decimal: str | None, file_mark: str | None) -> V
             Rule(Kind.TEXT), () if counts["codes"] > _RARE * counts["cells"] else (note,)
         )
     why = None
-    if counts["others"] > max(2, _RARE * (n := counts["others"] + counts["numbers"])):
+    n = counts["others"] + counts["numbers"]
+    if counts["others"] > max(2, _RARE * n):
         why = f'{counts["others"] / n:.0%} of its cells, such as "{examples["others"]}", are not numbers'
     elif len(statistics.symbols) > 1:
         why = f"it has amounts in {quoted(sorted(statistics.symbols))}, which are not one number"

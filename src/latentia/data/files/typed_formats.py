@@ -100,7 +100,8 @@ def read_labelled(content: bytes, kind: str) -> Cells:
     read = pyreadstat.read_sav if kind == "spss" else pyreadstat.read_dta
     try:
         _, metadata = read(io.BytesIO(content), metadataonly=True, output_format="dict")
-        check_width(width := len(metadata.column_names))
+        width = len(metadata.column_names)
+        check_width(width)
         max_cells_per_byte = 1000 if content.startswith(b"$FL3") else 1  # $FL3 is compressed
         if (metadata.number_rows or 0) * width > max_cells_per_byte * len(content):
             raise ValueError(f"it is cut short: its header promises {metadata.number_rows:,} rows")

@@ -63,7 +63,8 @@ def _checked(content: bytes) -> bytes:
         to_mend = [name for name in archive.namelist() if _check_sheet(archive, name)]
         if not to_mend:
             return content
-        with zipfile.ZipFile(file := io.BytesIO(), "w") as mended:
+        file = io.BytesIO()
+        with zipfile.ZipFile(file, "w") as mended:
             for name in archive.namelist():
                 part = archive.read(name)
                 mended.writestr(name, _NEW_ERROR.sub(b"v>#N/A<", part) if name in to_mend else part)
@@ -86,7 +87,8 @@ def _blocks(archive: zipfile.ZipFile, name: str) -> Iterator[bytes]:
 
 def _check_sheet(archive: zipfile.ZipFile, name: str) -> bool:
     """Check a sheet's area, and return whether it has an error cell that fastexcel does not know."""
-    height, width, n_cells, has_error = 0, 0, 0, False
+    height = width = n_cells = 0
+    has_error = False
     for block in _blocks(archive, name):
         if "worksheets/" in name and name.endswith(".xml"):
             has_error = has_error or bool(b"v>#" in block and _NEW_ERROR.search(block))
@@ -175,4 +177,4 @@ def _format_duration(duration: datetime.timedelta | None) -> str | None:
         return None
     minutes, seconds = divmod(abs(duration.total_seconds()), 60)
     clock = f"{minutes // 60:.0f}:{minutes % 60:02.0f}:{seconds:06.3f}".removesuffix(".000")
-    return "-" * (duration.days < 0) + clock
+    return f"-{clock}" if duration.days < 0 else clock

@@ -7,11 +7,10 @@ from typing import Any, BinaryIO
 
 from latentia.data.types import Arrow
 
-MAX_ROWS, MAX_COLUMNS, _LONGEST_TEXT = (
-    2**20 - 1,
-    2**14,
-    2**15 - 1,
-)  # Excel's limits, less a header row
+# Excel's limits.
+MAX_ROWS = 2**20 - 1  # under a header row
+MAX_COLUMNS = 2**14
+_LONGEST_TEXT = 2**15 - 1
 _INEXACT_FROM = 10**15  # Excel rounds whole numbers from this size on
 _FORMATS: dict[type, str] = {datetime.datetime: "yyyy-mm-dd hh:mm:ss", datetime.date: "yyyy-mm-dd"}
 _FORMATS |= {datetime.time: "hh:mm:ss", datetime.timedelta: "[h]:mm:ss"}
