@@ -1,4 +1,4 @@
-"""The report's pictures, as functions that draw on a Matplotlib `ax` and return it."""
+"""The public plotting functions. Each draws one of the report's pictures on a Matplotlib `ax`."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -39,6 +39,7 @@ __all__ = [
 
 
 def _described(fitted: Any, figure: Figure) -> tuple[Fit, Description]:
+    """The estimator's fit and its description. Raises a TypeError if the figure does not suit it."""
     if isinstance(fitted, Estimator):
         fit = fit_of(fitted).shown
         if figure in (described := describe(fit)).figures:
@@ -59,12 +60,12 @@ def scatter(
     ax: Axes | None = None,
     **per_row: Any,
 ) -> Axes:
-    """Rows in two columns, coloured by group, with a 95% ellipse for each of up to six groups.
+    """Plot the rows in two columns, coloured by group, with a 95% ellipse for each of up to six groups.
 
     Args:
         fitted: A `KMeans`, `GaussianMixture`, `Mixture` or `HMM`.
         X: The table. Up to 3,000 random rows are drawn.
-        columns: Two names, or one for a histogram. By default, those that part the groups best.
+        columns: Two names, or one for a histogram. By default, the two that separate the groups best.
         ax: Where to draw; by default, a new figure.
         **per_row: As for `fit`, such as `labels` or `sequences`.
 
@@ -80,10 +81,10 @@ def scatter(
 
 
 def profiles(fitted: Any, ax: Axes | None = None) -> Axes:
-    """How far each group lies from the average row, in the columns that differ most.
+    """Plot how far each group lies from the average row, in the columns that differ most.
 
     Up to six groups are dots on a line for each column. More groups, or a table of categories
-    alone, give a map: red is above the average and blue is below.
+    alone, give a heat map: red is above the average and blue is below.
 
     Args:
         fitted: A `KMeans`, `GaussianMixture`, `Mixture` or `HMM`.
@@ -99,7 +100,7 @@ def profiles(fitted: Any, ax: Axes | None = None) -> Axes:
 
 
 def items(fitted: Any, errors: Any = None, ax: Axes | None = None) -> Axes:
-    """The chance of each answer in each class. An item with two levels gets one line.
+    """Plot the probability of each answer in each class. An item with two levels gets one line.
 
     Args:
         fitted: A `Mixture` or an `HMM` with categorical columns. Up to 60 lines are drawn.
@@ -116,7 +117,7 @@ def items(fitted: Any, errors: Any = None, ax: Axes | None = None) -> Axes:
 
 
 def states(fitted: Any, X: Any, ax: Axes | None = None, **per_row: Any) -> Axes:
-    """The likeliest states along time, behind the column that tells them apart best.
+    """Plot the likeliest states along time, behind the column that tells them apart best.
 
     Args:
         fitted: An `HMM`, or a `SwitchingRegression`, whose target is drawn.
@@ -136,7 +137,7 @@ def states(fitted: Any, X: Any, ax: Axes | None = None, **per_row: Any) -> Axes:
 
 
 def loadings(fitted: Any, ax: Axes | None = None) -> Axes:
-    """A map of the standardized loadings, with the columns of each factor together.
+    """Plot a heat map of the standardized loadings, with the columns of each factor together.
 
     Args:
         fitted: A `FactorAnalysis`. The 40 columns that it explains best are drawn.
@@ -149,13 +150,13 @@ def loadings(fitted: Any, ax: Axes | None = None) -> Axes:
         >>> birds = lt.read("examples/penguins.csv").select([2, 3, 4, 5])
         >>> ax = lt.plot.loadings(lt.FactorAnalysis(1, noise_type="isotropic").fit(birds))
     """
-    shown = _described(fitted, Figure.LOADINGS)[1].loadings
-    assert shown
-    return draw_loadings(shown, ax)
+    standardized = _described(fitted, Figure.LOADINGS)[1].loadings
+    assert standardized
+    return draw_loadings(standardized, ax)
 
 
 def lines(fitted: Any, X: Any, y: Any, ax: Axes | None = None, **per_row: Any) -> Axes:
-    """The target against its strongest predictor, by group, with each group's regression.
+    """Plot the target against its strongest predictor, by group, with each group's regression.
 
     The curves hold other predictors at their medians or commonest levels. If every predictor is a
     category, the target is drawn against what the row's own group predicts.
@@ -183,12 +184,12 @@ def lines(fitted: Any, X: Any, y: Any, ax: Axes | None = None, **per_row: Any) -
 def signal(
     fitted: Any, X: Any, column: str | None = None, ax: Axes | None = None, **per_row: Any
 ) -> Axes:
-    """A column's cells along time, with its smoothed signal and that signal's 95% band.
+    """Plot a column's cells along time, with its smoothed signal and that signal's 95% band.
 
     Args:
         fitted: A `StateSpace`.
         X: The table. Its first 500 rows are drawn.
-        column: By default, the one that the signal explains best.
+        column: The name of the column to draw. By default, the one that the signal explains best.
         ax: Where to draw; by default, a new figure.
         **per_row: As for `fit`, such as `lengths` or `sequences`.
 
@@ -204,7 +205,7 @@ def signal(
 
 
 def curves(fitted: Any, ax: Axes | None = None) -> Axes:
-    """The expected answer to each item against the trait. The ten steepest are named.
+    """Plot the expected answer to each item against the trait. The ten steepest are named.
 
     Args:
         fitted: An `ItemResponse`.
@@ -221,7 +222,7 @@ def curves(fitted: Any, ax: Axes | None = None) -> Axes:
 
 
 def criterion(selection: Selection, ax: Axes | None = None) -> Axes:
-    """The criterion of each sound candidate against its size. A line joins the best of each size.
+    """Plot the criterion of each sound candidate against its size. A line joins the best of each size.
 
     Args:
         selection: The result of `select`.
@@ -240,7 +241,7 @@ def criterion(selection: Selection, ax: Axes | None = None) -> Axes:
 
 
 def trace(fitted: Any, ax: Axes | None = None) -> Axes:
-    """The log-likelihood, or for k-means the inertia, after each step of the winning start.
+    """Plot the log-likelihood, or for k-means the inertia, after each step of the winning start.
 
     Args:
         fitted: Any fitted estimator, or the result of `em`.

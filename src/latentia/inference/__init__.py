@@ -1,1 +1,1 @@
-"""Choosing among models."""
+"""Analysis of fits: model selection, standard errors, tests, diagnostics and merging."""

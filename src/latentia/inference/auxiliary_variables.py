@@ -1,4 +1,4 @@
-"""An outcome or covariates, as the last of three steps reads them."""
+"""Read the outcome or the covariates of a three-step analysis."""
 
 from typing import Any, NamedTuple
 
@@ -20,37 +20,41 @@ from latentia.families.design import Design
 from latentia.fitting.column_families import PREDICTOR, column_list, learn_schema
 from latentia.fitting.fit import Fit
 
-_MOST_LEVELS = 50  # of an outcome, or terms of the covariates
+_MAX_LEVELS = 50  # the most levels of an outcome, or terms of the covariates
 
 
 class Variables(NamedTuple):
+    """An outcome or a set of covariates, coded for the third step."""
+
     title: str
-    kind: str  # of the estimates: "mean", "share" or "log odds ratio"
+    kind: str  # what is estimated: "mean", "share" or "log odds ratio"
     terms: list[str]
-    X: Array  # unit-free, for the rows that have every cell
-    is_known: Array  # which rows those are
-    turn: Array  # from a class's parameters to its estimates, less the origin
+    X: Array  # the standardized or coded cells of the rows that have no empty cell
+    is_known: Array  # whether each row has no empty cell, and so is in X
+    turn: Array  # the matrix that maps a class's parameters to its estimates, less `origin`
     origin: float = 0.0
     notes: tuple[str, ...] = ()
 
 
 def _read(
-    fit: Fit, table: Table, given: Any, rows: Batch, is_counted: Array
+    fit: Fit, table: Table, variables: Any, rows: Batch, is_counted: Array
 ) -> tuple[Schema, Array, Array]:
-    """The schema of the given columns, their cells where a row has them all, and which rows do."""
-    if isinstance(given, str) or (isinstance(given, list | tuple) and len(given) != table.n_rows):
-        names = [str(name) for name in column_list(given)]
+    """The schema of the variables, their cells in the complete rows, and which rows are complete."""
+    if isinstance(variables, str) or (
+        isinstance(variables, list | tuple) and len(variables) != table.n_rows
+    ):
+        names = [str(name) for name in column_list(variables)]
         left_out = set(table.names) - {table.names[table.position(name)] for name in names}
-    elif np.ndim(given) == 2 or nw.dependencies.is_into_dataframe(given):
-        table = Table(given, text=True)
+    elif np.ndim(variables) == 2 or nw.dependencies.is_into_dataframe(variables):
+        table = Table(variables, text=True)
         left_out = set()
     elif isinstance(
-        series := nw.from_native(given, series_only=True, pass_through=True), nw.Series
+        series := nw.from_native(variables, series_only=True, pass_through=True), nw.Series
     ):
         table = Table(series.alias(str(series.name or "outcome")).to_frame().to_native())
         left_out = set()
     else:
-        table = Table(pa.table({"outcome": per_row(table, given, "the variable")}))
+        table = Table(pa.table({"outcome": per_row(table, variables, "the variable")}))
         left_out = set()
     if table.n_rows != len(is_counted):
         raise ValueError(
@@ -64,19 +68,20 @@ def _read(
     is_known = ~np.isnan(cells).any(axis=1)
     if not is_known.any() or not np.ptp(cells[is_known], axis=0).any():
         raise ValueError(f"{quoted(schema.names)} does not vary")
-    if (size := sum(len(levels or [0]) for _, levels in schema.columns)) > _MOST_LEVELS:
+    if (size := sum(len(levels or [0]) for _, levels in schema.columns)) > _MAX_LEVELS:
         raise ValueError(
-            f"{quoted(schema.names)} makes {size:,} terms, and the limit is {_MOST_LEVELS}"
+            f"{quoted(schema.names)} makes {size:,} terms, and the limit is {_MAX_LEVELS}"
         )
     return schema, cells[is_known], is_known
 
 
 def _refuse_indicators(fit: Fit, schema: Schema, cells: Array, rows: Batch) -> None:
+    """Raise a ValueError if a variable is a column of the fit, by its name or by its values."""
     fitted = fit.layout.schema
     is_dense = isinstance(rows.X, np.ndarray)
     for name, values in zip(schema.names, cells.T, strict=True):
-        for a, own in enumerate(fitted.names):
-            is_same = own == name and fitted.named and schema.named
+        for a, fitted_name in enumerate(fitted.names):
+            is_same = fitted_name == name and fitted.named and schema.named
             if is_same or (is_dense and np.array_equal(rows.X[:, a], values, equal_nan=True)):
                 use = "a covariate" if fit.layout.families[a] == PREDICTOR else "an indicator"
                 raise ValueError(
@@ -84,23 +89,25 @@ def _refuse_indicators(fit: Fit, schema: Schema, cells: Array, rows: Batch) -> N
                 )
 
 
-def _left_out(is_known: Array) -> tuple[str, ...]:
+def _left_out_note(is_known: Array) -> tuple[str, ...]:
+    """A note on how many rows are left out for an empty cell, if any are."""
     n = int((~is_known).sum())
     return (f"the third step leaves out {count(n, 'row')} with an empty cell",) if n else ()
 
 
-def outcome_of(fit: Fit, table: Table, given: Any, rows: Batch, is_counted: Array) -> Variables:
-    schema, cells, is_known = _read(fit, table, given, rows, is_counted)
+def outcome_of(fit: Fit, table: Table, outcome: Any, rows: Batch, is_counted: Array) -> Variables:
+    """Read an outcome: a number is standardized, and a category gets an indicator for each level."""
+    schema, cells, is_known = _read(fit, table, outcome, rows, is_counted)
     if len(schema.columns) > 1:
         raise ValueError("pass one outcome at a time")
     name, levels = schema.columns[0]
-    notes = _left_out(is_known)
+    notes = _left_out_note(is_known)
     if levels is None:
         mean = float(cells.mean())
         deviation = cells.std()
         X = (cells - mean) / deviation
-        turn = np.array([[deviation]])
-        return Variables(f"Means of {name}", "mean", [name], X, is_known, turn, mean, notes)
+        transform = np.array([[deviation]])
+        return Variables(f"Means of {name}", "mean", [name], X, is_known, transform, mean, notes)
     terms = [f"{name} = {level}" for level in levels]
     X = (cells == np.arange(len(levels))) * 1.0
     return Variables(
@@ -108,8 +115,11 @@ def outcome_of(fit: Fit, table: Table, given: Any, rows: Batch, is_counted: Arra
     )
 
 
-def covariates_of(fit: Fit, table: Table, given: Any, rows: Batch, is_counted: Array) -> Variables:
-    schema, cells, is_known = _read(fit, table, given, rows, is_counted)
+def covariates_of(
+    fit: Fit, table: Table, covariates: Any, rows: Batch, is_counted: Array
+) -> Variables:
+    """Read covariates as a design matrix, with the intercept last."""
+    schema, cells, is_known = _read(fit, table, covariates, rows, is_counted)
     with Pool(1) as pool:
         executor = Executor(Batch(cells), pool, Cost())
         columns = np.arange(len(schema.columns))
@@ -118,8 +128,10 @@ def covariates_of(fit: Fit, table: Table, given: Any, rows: Batch, is_counted: A
         raise ValueError(
             f"{quoted(design.collinear)}: constant, or collinear with earlier covariates"
         )
-    turn = np.column_stack(design.export(np.eye(design.width))).T
+    transform = np.column_stack(design.export(np.eye(design.width))).T
     terms = [*design.names, "intercept"]
     title = "Log odds ratios of the classes"
     X = design.matrix(cells)
-    return Variables(title, "log odds ratio", terms, X, is_known, turn, notes=_left_out(is_known))
+    return Variables(
+        title, "log odds ratio", terms, X, is_known, transform, notes=_left_out_note(is_known)
+    )

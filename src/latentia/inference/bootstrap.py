@@ -1,4 +1,4 @@
-"""The likelihood-ratio test: is another component more than chance?
+"""The bootstrap likelihood-ratio test: is another component more than chance?
 
 The usual chi-squared theory fails here, because the smaller model lies on the larger one's
 boundary. So the statistic's distribution is simulated (McLachlan, 1987).
@@ -34,13 +34,13 @@ from latentia.fitting.fit import Fit, Notice
 from latentia.fitting.options import SURVEY, Arguments
 from latentia.fitting.reading import counted_rows
 
-_STARTS = 2, 4  # the fewest and the most in a short search, besides those that it borrows
-_SPLITS = 3  # starts that the larger model borrows from the smaller one's fit
-_AGREEING = 3  # this lead of starts for the best optimum ends a short search's starts
-_MOVES = 2  # this many failures in a row end its moves
-_LEVEL = 0.05  # the usual one: a user is told if the depth of the search decides a test at it
-_MAX_CELLS = 10**8  # of a simulated table
-_TOGETHER = 4  # replicates in one task
+_STARTS = 2, 4  # the fewest and the most starts in a short search, besides its warm starts
+_WARM_STARTS = 3  # warm starts that the larger model makes from the smaller one's fit
+_AGREEING = 3  # a short search stops starting once the best optimum leads by this many starts
+_FAILED_MOVES = 2  # a short search stops trying moves after this many failures in a row
+_LEVEL = 0.05  # the usual level; users are told if the search's depth decides a test at it
+_MAX_CELLS = 10**8  # in one simulated table
+_REPLICATES_PER_TASK = 4  # replicates in one task
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,7 +51,7 @@ class RatioTest:
         statistic: Twice the gain in log-likelihood from the smaller fit to the larger.
         p_value: (b + 1) / (B + 1), where b of the B replicates are at least `matched`.
         matched: The table's statistic by the short search that the replicates had.
-        replicates: Their statistics. One that could not be fitted is NaN, and counts in b.
+        replicates: The statistic of each replicate. One that could not be fitted is NaN, and counts in b.
     """
 
     statistic: float
@@ -67,7 +67,10 @@ def ratio_test(
     n_bootstrap: int,
     seed: Seed,
 ) -> RatioTest:
-    """`models` are the smaller and the larger. A definition is fitted here."""
+    """Test the smaller of two `models` against the larger.
+
+    A model given as a definition is fitted first.
+    """
     check_count("n_bootstrap", n_bootstrap)
     first, second = (model.definition if isinstance(model, Fit) else model for model in models)
     if not first.has_likelihood or first.name != second.name:
@@ -82,14 +85,15 @@ def ratio_test(
     for fit, total in zip(pair, totals, strict=True):
         prediction.check_same_rows(fit, total)
     statistic = 2 * (totals[1] - totals[0])
-    like = _copied_out(rows)
-    matched = _statistic(pair, like, rng)
+    template = _repeat_by_weight(rows)
+    matched = _statistic(pair, template, rng)
     matched = statistic if math.isnan(matched) else matched
-    replicates = _simulate(pair, like, seeds)
+    replicates = _simulate(pair, template, seeds)
     return RatioTest(statistic, _p_value(matched, replicates), matched, replicates)
 
 
 def check_testable(definitions: Sequence[Definition], arguments: Arguments) -> None:
+    """Raise a ValueError if the bootstrap cannot reproduce how these models are fitted."""
     if arguments.get("labels") is not None or arguments.get("start") is not None:
         raise ValueError("the bootstrap cannot keep known labels or a start")
     if arguments.get(SURVEY.name) is not None:
@@ -106,6 +110,7 @@ def _p_value(observed: float, replicates: Array) -> float:
 
 
 def doubts_about(test: RatioTest) -> Iterator[Notice]:
+    """Warnings about failed replicates, and about a test that the depth of the search decided."""
     if failed := int(np.isnan(test.replicates).sum()):
         yield Notice(
             f"{failed} of {len(test.replicates)} replicates had no sound fit, and count against "
@@ -142,8 +147,11 @@ def _check_pair(smaller: Fit, larger: Fit) -> None:
             raise ValueError(f"the bootstrap cannot keep the zeros that the {name} fit held")
 
 
-def _copied_out(rows: Rows) -> Batch:
-    """In memory. A row of weight 3 stands for three rows, and each must be drawn on its own."""
+def _repeat_by_weight(rows: Rows) -> Batch:
+    """The rows in memory and unweighted, each repeated as often as its weight says.
+
+    A row of weight 3 stands for three rows, and each must be drawn on its own.
+    """
     if (cells := weight_of(rows) * head(rows).X.shape[1]) > _MAX_CELLS:
         raise ValueError(
             f"a simulated table would have {cells:,.0f} cells, and the limit is {_MAX_CELLS:,}"
@@ -155,46 +163,51 @@ def _copied_out(rows: Rows) -> Batch:
     )
     if (rows.weights != np.rint(rows.weights)).any():
         raise ValueError("the bootstrap needs weights that are whole numbers: counts of rows")
-    sequence = np.arange(len(rows)) if rows.heads is None else np.cumsum(rows.heads) - 1
+    unit = np.arange(len(rows)) if rows.heads is None else np.cumsum(rows.heads) - 1
     order = np.arange(len(rows)).repeat(rows.weights.astype(np.intp))
-    turn = np.arange(len(order)) - np.searchsorted(order, order)  # which copy of its row each is
-    order = order[np.lexsort((order, turn, sequence[order]))]
+    copy_number = np.arange(len(order)) - np.searchsorted(order, order)
+    order = order[np.lexsort((order, copy_number, unit[order]))]
     return batches.with_arrays(rows[order], weights=None)
 
 
-def _simulate(pair: list[Fit], like: Batch, seeds: list[np.random.Generator]) -> Array:
-    """Each replicate has a seed of its own, so the number of processes changes nothing."""
+def _simulate(pair: list[Fit], template: Batch, seeds: list[np.random.Generator]) -> Array:
+    """The statistic of each replicate, computed in parallel.
+
+    Each replicate has a seed of its own, so the number of processes changes nothing.
+    """
     tasks = [
-        joblib.delayed(_replicates)(pair, like, seeds[first : first + _TOGETHER])
-        for first in range(0, len(seeds), _TOGETHER)
+        joblib.delayed(_replicates)(pair, template, seeds[first : first + _REPLICATES_PER_TASK])
+        for first in range(0, len(seeds), _REPLICATES_PER_TASK)
     ]
     # The caller may have set a backend that gives all its results at the end.
-    streams = joblib.parallel.get_active_backend()[0].supports_return_generator
+    can_stream = joblib.parallel.get_active_backend()[0].supports_return_generator
     n_jobs = min(count_threads(pair[1].definition.n_jobs), len(tasks))
-    parallel = joblib.Parallel(n_jobs, return_as="generator" if streams else "list")
-    found: list[float] = []
-    asked = [fit.definition.verbose for fit in pair if fit.definition.verbose != "auto"]
-    with progress.bar(max(asked, default="auto"), "Bootstrap", len(seeds)) as show:
-        for part in parallel(tasks):
-            found += part
-            show(f"{len(found)} of {len(seeds)}", len(found))
-    return np.array(found)
+    parallel = joblib.Parallel(n_jobs, return_as="generator" if can_stream else "list")
+    statistics: list[float] = []
+    verbosities = [fit.definition.verbose for fit in pair if fit.definition.verbose != "auto"]
+    with progress.bar(max(verbosities, default="auto"), "Bootstrap", len(seeds)) as show:
+        for task_statistics in parallel(tasks):
+            statistics += task_statistics
+            show(f"{len(statistics)} of {len(seeds)}", len(statistics))
+    return np.array(statistics)
 
 
-def _replicates(pair: list[Fit], like: Batch, seeds: list[np.random.Generator]) -> list[float]:
+def _replicates(pair: list[Fit], template: Batch, seeds: list[np.random.Generator]) -> list[float]:
+    """For each seed, the statistic of a table that is simulated from the smaller model."""
     model = require(pair[0].model, Simulates)
     params = pair[0].params
-    found = []
+    statistics = []
     for rng in seeds:
-        rows = model.emit(params, like, model.draw_components(params, like, rng), rng)
-        found.append(_statistic(pair, rows, rng))
-    return found
+        rows = model.emit(params, template, model.draw_components(params, template, rng), rng)
+        statistics.append(_statistic(pair, rows, rng))
+    return statistics
 
 
 def _statistic(pair: list[Fit], rows: Batch, rng: np.random.Generator) -> float:
-    """NaN if either model collapses.
+    """Twice the larger model's gain in log-likelihood on `rows`, or NaN if either model collapses.
 
-    The smaller model also starts from its fit to the real table, and the larger from the smaller.
+    Each model gets a short search. The smaller also starts from its fit to the real table, and the
+    larger from the smaller.
     """
     model: object = pair[0].model
     params = pair[0].params
@@ -207,16 +220,16 @@ def _statistic(pair: list[Fit], rows: Batch, rng: np.random.Generator) -> float:
             try:
                 problem = solving.build_problem(fit.definition, data, pool)
                 search = _short_search(fit.definition, data, problem, pool, rng)
-                _lend(model, params, k, search)
-                search.explore(_MOVES)
-                found = search.finish()
+                _offer_warm_starts(model, params, k, search)
+                search.explore(_FAILED_MOVES)
+                result = search.finish()
                 outcome = solving.check_result(
-                    fit.definition, data, problem, found, search.executor
+                    fit.definition, data, problem, result, search.executor
                 )
             except ValueError:
                 return math.nan
             # A prior bounds the likelihood, and a class that is empty or a copy only gains nothing.
-            if found.status is Status.DEGENERATE and not outcome.problem.layout.prior.spreads:
+            if result.status is Status.DEGENERATE and not outcome.problem.layout.prior.spreads:
                 return math.nan
             results.append(outcome.result)
             model = search.abilities.model
@@ -225,13 +238,16 @@ def _statistic(pair: list[Fit], rows: Batch, rng: np.random.Generator) -> float:
     return max(0.0, 2 * (results[1].log_likelihood - results[0].log_likelihood))
 
 
-def _lend(lender: object, params: Params, k: int, search: Search) -> None:
-    borrower = search.abilities.model
+def _offer_warm_starts(source: object, params: Params, k: int, search: Search) -> None:
+    """Offer the search warm starts made from the posterior of another fitted model."""
+    model = search.abilities.model
     sample = search.sample
-    if has(borrower, AcceptsWarmStarts):
-        # A batch caches its cells in one table's units, and the lender may have another's.
-        q = require(lender, HasPosterior).posterior(params, batches.with_cells(sample, sample.X))[0]
-        search.offer(borrower.warm_starts(sample, q[:k], _SPLITS))
+    if has(model, AcceptsWarmStarts):
+        # A batch caches its cells in one table's units, and the source model may use another's.
+        posterior = require(source, HasPosterior).posterior(
+            params, batches.with_cells(sample, sample.X)
+        )[0]
+        search.offer(model.warm_starts(sample, posterior[:k], _WARM_STARTS))
 
 
 def _short_search(
@@ -240,6 +256,6 @@ def _short_search(
     abilities, executor = solving.make_executor(definition, data, problem, pool)
     fewest, most = (min(count, abilities.effort.max_starts) for count in _STARTS)
     abilities.effort = abilities.effort._replace(
-        min_starts=fewest, max_starts=most, agreeing=_AGREEING, min_moves=_MOVES
+        min_starts=fewest, max_starts=most, agreeing=_AGREEING, min_moves=_FAILED_MOVES
     )
     return Search(abilities, executor, definition.settings(), rng)

@@ -1,4 +1,4 @@
-"""One point of a grid of models."""
+"""`Candidate`: one model in a selection's grid, with its search and its results."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -23,22 +23,23 @@ from latentia.inference.selection_advice import Row
 
 
 class Candidate:
-    """One point of the grid, on its way from its options to a row of the table."""
+    """One combination of options in the grid. Once fitted, it gives a row of the selection's table."""
 
     def __init__(self, base: Definition, choice: Mapping[str, object]) -> None:
         self.definition, self.choice = base, choice
+        # Candidates of one kind differ only in their size.
         self.kind = repr({k: v for k, v in choice.items() if k != base.size_option})
         self.error: Exception | None = None
         self.search: Search | None = None  # None if the candidate is fitted on its own
         self.is_explored = False
-        self.persons: float | None = None  # the n of the criteria, if that is not the rows
+        self.persons: float | None = None  # the criteria's sample size, if they count persons
         self.rng: np.random.Generator
         self.figures: dict[str, float] = {}
         self.data: Dataset
         self.problem: Problem
         self.outcome: solving.Outcome
         self.is_alone = False  # whether it was fitted just as it would be outside a selection
-        self.lent: tuple[Params, Array] | None = None
+        self.lent: tuple[Params, Array] | None = None  # caches `posterior`, with its parameters
 
     @property
     def model(self) -> Fittable:
@@ -49,6 +50,7 @@ class Candidate:
         return self.definition.k
 
     def attempt(self, work: Callable[["Candidate"], object]) -> None:
+        """Run `work` on this candidate unless it has failed, and record a failure in `error`."""
         try:
             if self.error is None:
                 work(self)
@@ -62,7 +64,7 @@ class Candidate:
         )
 
     def posterior(self) -> Array:
-        """That of the best optimum so far, on the sample."""
+        """The posterior of the search's sample, under the best optimum so far."""
         assert self.search
         params = self.search.race.winner.point.params
         if self.lent is None or self.lent[0] is not params:
@@ -73,6 +75,7 @@ class Candidate:
         return self.lent[1]
 
     def explore(self) -> None:
+        """Run the full search, however far behind the other candidates this one is."""
         assert self.search
         self.search.race.target = -math.inf
         self.search.explore()
@@ -82,17 +85,19 @@ class Candidate:
         if not self.has_optimum or not self.search or self.search.race.winner.is_degenerate():
             return math.inf
         race = self.search.race
-        doubt = 0.0
+        icl_penalty = 0.0
         scale = self.search.executor.weight / race.executor.weight
         if criterion == "icl":
-            doubt = float(-np.log(self.posterior().max(axis=0)) @ self.search.sample.weights)
+            icl_penalty = float(-np.log(self.posterior().max(axis=0)) @ self.search.sample.weights)
         optimism = self.model.n_parameters * (scale - 1) / 2  # what a sample overfits by, scaled up
         log_likelihood = race.winner.objective * scale - optimism
-        return self._criteria(log_likelihood, doubt * scale)[criterion]
+        return self._criteria(log_likelihood, icl_penalty * scale)[criterion]
 
-    def _criteria(self, log_likelihood: float, doubt: float = 0.0) -> dict[str, float]:
+    def _criteria(self, log_likelihood: float, icl_penalty: float = 0.0) -> dict[str, float]:
         weights = self.data.weight, self.data.row_weight
-        return criteria(log_likelihood, self.model.n_parameters, *weights, doubt, self.persons)
+        return criteria(
+            log_likelihood, self.model.n_parameters, *weights, icl_penalty, self.persons
+        )
 
     def needed(self, criterion: str, value: float) -> float:
         """The log-likelihood that would bring the criterion down to `value`."""
@@ -103,25 +108,27 @@ class Candidate:
         return self.outcome.result
 
     def measure(self, result: Result[Params], executor: Executor) -> None:
+        """Check the finished result, and store its criteria and other statistics in `figures`."""
         self.outcome = solving.check_result(
             self.definition, self.data, self.problem, result, executor
         )
-        doubt = 0.0
+        icl_penalty = 0.0
         figures = {}
         result = self.result
         if has(model := self.model, HasPosterior):
             params = result.params
-            table = executor.total(
+            totals = executor.total(
                 lambda b: assignment_totals(model.posterior(params, b)[0], b.weights)
             )
-            weight, _, doubt, entropy = table.sum(axis=1).tolist()
-            k = table.shape[1]
+            weight, _, icl_penalty, entropy = totals.sum(axis=1).tolist()
+            k = totals.shape[1]
             figures["entropy"] = 1 - entropy / (weight * math.log(k)) if k > 1 else math.nan
-            figures["smallest_class"] = float(table[0, : self.k].min() / weight)
-        figures |= self._criteria(result.log_likelihood, doubt)
+            figures["smallest_class"] = float(totals[0, : self.k].min() / weight)
+        figures |= self._criteria(result.log_likelihood, icl_penalty)
         self.figures = figures | {"log_likelihood": result.log_likelihood}
 
     def rank(self, criterion: str) -> tuple[bool, bool, float]:
+        """The key that sorts candidates best first, with degenerate and then failed ones last."""
         if self.error is not None:
             return True, True, 0.0
         # Rounding ties, as between structures that coincide, go to the earlier candidate.
@@ -144,6 +151,7 @@ class Candidate:
         }
 
     def concluded(self, pool: Pool) -> Fit:
+        """The finished `Fit`. A candidate that failed raises its error."""
         if self.error is not None:
             raise self.error
         fit = solving.make_fit(self.definition, self.data, self.outcome, pool)

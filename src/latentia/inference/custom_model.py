@@ -1,4 +1,4 @@
-"""Inference for a user's own model, of which only the two steps are known.
+"""Inference for a user's own model, of which only the E-step and the M-step are known.
 
 Nothing says which parameters are free, or which add up to 1. But the M-step of reweighted rows always
 gives valid ones. So small reweightings serve as coordinates: as many of them move the parameters in
@@ -24,20 +24,22 @@ from latentia.engine.thread_pool import Pool
 from latentia.inference.standard_errors import UNIDENTIFIED, StandardErrors, Z
 from latentia.inference.tidy import Estimate
 
-MAX_PARAMETERS = 200  # the differences take the square of this in passes
-_SHIFT = 1e-3  # of a unit's weight
-_NEW = 1e-5  # of the largest singular value: a direction with less is the M-step's own bend
-_SPARE = 5  # reweightings that find no new direction, before the count is trusted
-_STEP = 0.05  # nats^(1/2) along each direction, roughly
-_FLAT = 1e-4  # of the largest curvature
+MAX_PARAMETERS = 200  # finite differences take about the square of this many passes
+_SHIFT = 1e-3  # the largest relative change of a unit's weight in one reweighting
+# A singular value under this share of the largest only reflects the M-step's nonlinearity.
+_RANK_TOLERANCE = 1e-5
+_SPARE_REWEIGHTINGS = 5  # reweightings that find no new direction, before the count is trusted
+_STEP = 0.05  # the rough length of a step along each direction, in square roots of nats
+_FLAT = 1e-4  # a direction with less than this share of the largest curvature is flat
 
 
 def _floats(params: Any) -> Array:
+    """Every floating-point value in the parameters, as one vector."""
     return trees.flatten([leaf for leaf in trees.leaves(params) if trees.is_float(leaf)])
 
 
-def _like(params: Any, values: Array) -> Any:
-    """The tree with these values in its floats, and zeros in its other numbers."""
+def _unflatten(params: Any, values: Array) -> Any:
+    """A tree shaped like `params`, with `values` in its float leaves and zeros in its other numbers."""
     ends = np.cumsum([np.size(leaf) for leaf in trees.leaves(params) if trees.is_float(leaf)])
     pieces = iter(np.split(values, ends[:-1]))
 
@@ -50,32 +52,40 @@ def _like(params: Any, values: Array) -> Any:
 
 
 class Reweightings:
-    """The parameters near a fit. `directions` are changes of the statistics, one for each free parameter."""
+    """Coordinates for the parameters near a fit, made of small random reweightings of the rows.
+
+    `directions` has one combination of the reweightings for each free parameter.
+    """
 
     def __init__(self, model: Any, params: Any, rows: Batch) -> None:
         self.model = model
         self.params = params
         rng = np.random.default_rng(0)
         self.stats = model.e_step(params, with_arrays(rows))[0]
-        sizes = np.ones(len(rows), int) if rows.heads is None else np.diff(sequence_ends(rows))
+        unit_sizes = np.ones(len(rows), int) if rows.heads is None else np.diff(sequence_ends(rows))
         self._changes, slopes = list[Any](), list[Array]()
         self.directions = np.zeros((0, 0))
-        while len(slopes) < len(self.directions) + _SPARE:
-            for _ in range(max(_SPARE, len(slopes) // 2)):
-                shifts = _SHIFT * rng.uniform(-1, 1, len(sizes)).repeat(sizes)
-                moved = model.e_step(
+        while len(slopes) < len(self.directions) + _SPARE_REWEIGHTINGS:
+            for _ in range(max(_SPARE_REWEIGHTINGS, len(slopes) // 2)):
+                shifts = _SHIFT * rng.uniform(-1, 1, len(unit_sizes)).repeat(unit_sizes)
+                reweighted_stats = model.e_step(
                     params, with_arrays(rows, weights=rows.weights * (1 + shifts))
                 )[0]
-                self._changes.append(trees.map_leaves(np.subtract, moved, self.stats))
+                self._changes.append(trees.map_leaves(np.subtract, reweighted_stats, self.stats))
                 last = np.eye(len(self._changes))[-1]
                 slopes.append((_floats(self.at(last)) - _floats(self.at(-last))) / 2)
             self._find_directions(np.array(slopes))
 
     def _find_directions(self, slopes: Array) -> None:
-        sizes = np.linalg.norm(slopes, axis=0)
-        moves = sizes > 1e-11 * np.abs(_floats(self.params))
-        turns, values, _ = np.linalg.svd(slopes[:, moves] / sizes[moves], full_matrices=False)
-        self.directions = turns.T[values > _NEW * values.max(initial=0)]
+        """Find the combinations of reweightings that move the parameters independently."""
+        norms = np.linalg.norm(slopes, axis=0)
+        is_moved = norms > 1e-11 * np.abs(_floats(self.params))
+        left_vectors, singular_values, _ = np.linalg.svd(
+            slopes[:, is_moved] / norms[is_moved], full_matrices=False
+        )
+        self.directions = left_vectors.T[
+            singular_values > _RANK_TOLERANCE * singular_values.max(initial=0)
+        ]
         if len(self.directions) > MAX_PARAMETERS:
             raise ValueError(
                 f"the model has over {MAX_PARAMETERS} free parameters, which is "
@@ -84,6 +94,8 @@ class Reweightings:
             )
 
     def at(self, amounts: Array) -> Any:
+        """The parameters that the M-step gives once each reweighting is applied by its amount."""
+
         def moved(leaf: Any, *changes: Any) -> Any:
             return leaf + sum(a * change for a, change in zip(amounts, changes, strict=True) if a)
 
@@ -91,74 +103,83 @@ class Reweightings:
 
 
 def count_parameters(model: Any, params: Any, rows: Batch) -> int:
+    """The model's `n_parameters` if it has one, or else the number of directions it can move in."""
     return int(
         getattr(model, "n_parameters", None) or len(Reweightings(model, params, rows).directions)
     )
 
 
 def standard_errors(model: Any, result: Result[Any], rows: Batch) -> StandardErrors:
+    """Standard errors from the observed information, which is found by finite differences."""
     abilities = Abilities(model)
     if abilities.hard:
         raise ValueError("hard EM has no likelihood, and so no standard errors")
     with Pool(1) as pool:
-        executor = Executor(
-            rows, pool, Cost(row=0.0)
-        )  # one batch, whether or not the statistics add
+        # A cost of zero gives one batch, so the statistics need not add.
+        executor = Executor(rows, pool, Cost(row=0.0))
         climb = Climb(abilities, executor, Settings(tol=1e-14, max_iter=2000), result.params)
         if not np.isclose(climb.objective, result.objective, rtol=1e-6, atol=0.5 * climb.nat):
             raise ValueError(
                 "these are not the rows of the fit; pass the table and the groups that em had"
             )
         climb.run()
-        chart = Reweightings(model, climb.point.params, rows)
+        nearby = Reweightings(model, climb.point.params, rows)
         nat = row_weight(rows)
 
         def objective(move: Array) -> float:
-            return climb.evaluate(chart.at(move)).objective / nat
+            return climb.evaluate(nearby.at(move)).objective / nat
 
-        moves = np.array([_sized(partial(_fall, objective), own) for own in chart.directions])
-        sizes, axes = np.linalg.eigh(_curvature(objective, moves))
-    is_flat = sizes < _FLAT * sizes.max()
+        moves = np.array(
+            [_step_along(partial(_fall, objective), direction) for direction in nearby.directions]
+        )
+        eigenvalues, axes = np.linalg.eigh(_information(objective, moves))
+    is_flat = eigenvalues < _FLAT * eigenvalues.max()
     slopes = (
         np.column_stack(
-            [_floats(chart.at(own)) - _floats(chart.at(-own)) for own in axes.T @ moves]
+            [_floats(nearby.at(move)) - _floats(nearby.at(-move)) for move in axes.T @ moves]
         )
         / 2
     )
-    root = slopes[:, ~is_flat] / np.sqrt(sizes[~is_flat])
+    root = slopes[:, ~is_flat] / np.sqrt(eigenvalues[~is_flat])
     errors = np.linalg.norm(root, axis=1)
     errors[np.linalg.norm(slopes[:, is_flat], axis=1) > 0.05 * np.linalg.norm(slopes, axis=1)] = (
         np.nan
     )
-    found = StandardErrors(params=_like(result.params, errors))
-    places = np.array(_places(result.params))
-    found.root = root[errors > 0]
-    found.labels = places[errors > 0].tolist()
-    found.reasons = dict.fromkeys(places[np.isnan(errors)].tolist(), UNIDENTIFIED)
-    return found
+    output = StandardErrors(params=_unflatten(result.params, errors))
+    labels = np.array(_labels(result.params))
+    output.root = root[errors > 0]
+    output.labels = labels[errors > 0].tolist()
+    output.reasons = dict.fromkeys(labels[np.isnan(errors)].tolist(), UNIDENTIFIED)
+    return output
 
 
 def _fall(objective: Any, move: Array) -> float:
+    """Minus the second difference of the objective along a move."""
     return float(2 * objective(0 * move) - objective(move) - objective(-move))
 
 
-def _sized(fall: Any, direction: Array) -> Array:
-    """Long enough that the objective's fall is clear of rounding. No weight changes by more than it has."""
+def _step_along(fall: Any, direction: Array) -> Array:
+    """A step along `direction` that is long enough for the objective's fall to be clear of rounding.
+
+    The length is capped, so that no weight changes by more than its own size.
+    """
     length = _STEP / np.sqrt(max(fall(10 * direction) / 100, 1e-300))
     return np.asarray(direction * min(length, 0.3 / _SHIFT))
 
 
-def _curvature(objective: Any, moves: Array) -> Array:
-    top = objective(0 * moves[0])
+def _information(objective: Any, moves: Array) -> Array:
+    """Minus the Hessian of the objective in the basis `moves`, by central differences."""
+    peak = objective(0 * moves[0])
     ends = [objective(move) + objective(-move) for move in moves]
-    found = np.diag(2 * top - np.array(ends))
+    information = np.diag(2 * peak - np.array(ends))
     for a, b in itertools.combinations(range(len(moves)), 2):
         both = objective(moves[a] + moves[b]) + objective(-moves[a] - moves[b])
-        found[a, b] = found[b, a] = (ends[a] + ends[b] - both) / 2 - top
-    return found
+        information[a, b] = information[b, a] = (ends[a] + ends[b] - both) / 2 - peak
+    return information
 
 
-def _places(params: Any) -> list[str]:
+def _labels(params: Any) -> list[str]:
+    """A label for each value of `_floats(params)`, such as "params.means[0, 1]"."""
     named = trees.named_leaves(params, "params")
     return [
         f"{name}{list(i) or ''}"
@@ -169,13 +190,19 @@ def _places(params: Any) -> list[str]:
 
 
 def estimates(result: Result[Any], errors: Any = None) -> list[Estimate]:
-    """Nothing is known of a parameter's range, nor of whether zero is a value to test."""
+    """An `Estimate` for each floating-point value in the parameters.
+
+    Intervals are symmetric and there are no p-values, since nothing is known of a parameter's
+    range, nor of whether zero is a value to test.
+    """
     values = _floats(result.params).tolist()
     reasons = getattr(errors, "reasons", {})
-    sizes = [np.nan] * len(values)
+    std_errors = [np.nan] * len(values)
     if errors:
         pairs = zip(trees.leaves(result.params), trees.leaves(errors["params"]), strict=True)
-        sizes = trees.flatten([own for leaf, own in pairs if trees.is_float(leaf)]).tolist()
+        std_errors = trees.flatten(
+            [leaf_errors for leaf, leaf_errors in pairs if trees.is_float(leaf)]
+        ).tolist()
     return [
         Estimate(
             name,
@@ -188,5 +215,5 @@ def estimates(result: Result[Any], errors: Any = None) -> list[Estimate]:
             label=name,
             note=reasons.get(name),
         )
-        for name, value, error in zip(_places(result.params), values, sizes, strict=True)
+        for name, value, error in zip(_labels(result.params), values, std_errors, strict=True)
     ]

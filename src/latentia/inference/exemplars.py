@@ -1,4 +1,4 @@
-"""Each group's most typical rows."""
+"""Find the most typical rows of each group."""
 
 import numpy as np
 
@@ -16,24 +16,32 @@ def check_has_groups(fit: Fit) -> None:
 
 
 def typicality(fit: Fit, batch: Batch) -> Array:
-    """(n, 3): each row's group, its empty cells, and its density within that group or nearness to it."""
+    """An (n, 3) array of each row's group, its number of empty cells, and its closeness to the group.
+
+    Closeness is the log of the joint density of the row and its group, or for k-means the row's score.
+    """
     is_dense = isinstance(batch.X, np.ndarray)
     n_empty = np.isnan(batch.X).sum(axis=1) if is_dense else np.zeros(len(batch))
     if has(fit.model, HasDistances):
         return np.column_stack(
             [prediction.groups(fit, batch), n_empty, prediction.scores(fit, batch)]
         )
-    q, scores = prediction.posterior(fit, batch)
-    return np.column_stack([q.argmax(axis=0), n_empty, scores + np.log(q.max(axis=0))])
+    posterior, scores = prediction.posterior(fit, batch)
+    return np.column_stack(
+        [posterior.argmax(axis=0), n_empty, scores + np.log(posterior.max(axis=0))]
+    )
 
 
 def most_typical(figures: Array, k: int, n: int) -> Array:
-    """(k, n) rows, and -1 where a group has too few. Densities of unlike cells do not compare, so
-    fuller rows lead."""
+    """The (k, n) indices of each group's most typical rows, with -1 where a group has too few.
+
+    `figures` is the result of `typicality`. Densities of different cells do not compare, so rows
+    with fewer empty cells come first.
+    """
     groups, n_empty, closeness = figures.T
     order = np.lexsort((-closeness, n_empty, groups))
     ends = np.searchsorted(groups[order], np.arange(k + 1))
-    places = ends[:-1, None] + np.arange(n)
+    positions = ends[:-1, None] + np.arange(n)
     return np.where(
-        places < ends[1:, None], np.append(order, -1)[np.minimum(places, len(order))], -1
+        positions < ends[1:, None], np.append(order, -1)[np.minimum(positions, len(order))], -1
     )

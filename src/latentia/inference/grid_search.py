@@ -1,4 +1,4 @@
-"""Many related models fitted together: all of them roughly, and the leaders in full."""
+"""Fit a grid of related models together: all of them roughly, and the best ones in full."""
 
 import itertools
 import math
@@ -18,15 +18,16 @@ from latentia.fitting.reading import Readings
 from latentia.inference.candidates import Candidate
 from latentia.inference.selection_advice import simpler_row
 
-_CLOSE = 10.0  # of the criterion: odds of 150 to 1 by BIC; a nearer candidate gets the full search
-_CONTENDERS = 3, 8  # the fewest and the most candidates that get it
-_LENDERS = 2  # the best candidates of each size lend their optimum to the others of that size
-_FEW = 12  # candidates, up to which each is simply fitted alone
-_QUOTED = 4  # rows at the top of the table that are always fitted alone
+# A candidate within this of the best criterion gets the full search. By BIC it is odds of 150 to 1.
+_CLOSE = 10.0
+_CONTENDERS = 3, 8  # the fewest and the most candidates that get the full search
+_WARM_START_SOURCES = 2  # this many of the best candidates of a size warm-start the others
+_SMALL_GRID = 12  # in a grid of up to this many candidates, each is simply fitted alone
+_TOP_ROWS = 4  # rows at the top of the table that are always fitted alone
 
 
 class GridSearch:
-    """The candidates of one selection. Work goes in waves, so that threads change no result."""
+    """Fits the candidates of one selection. Work goes in waves, so that threads change no result."""
 
     def __init__(
         self, candidates: list[Candidate], criterion: str, pool: Pool, show: Callable[..., None]
@@ -55,9 +56,9 @@ class GridSearch:
         return sorted(self.candidates, key=lambda candidate: candidate.rank(self.criterion))
 
     def _prepare(self, readings: Readings, rng: np.random.Generator, counts_persons: bool) -> None:
-        """Pose each candidate. Those that cannot borrow a start are fitted at once."""
+        """Build each candidate's problem and search. Those that take no warm starts are fitted now."""
 
-        def pose(c: Candidate) -> None:
+        def build(c: Candidate) -> None:
             c.definition = c.definition.with_options(c.choice)
             c.data = readings.of(c.definition)
             c.persons = c.data.n_persons(self.pool) if counts_persons else None
@@ -66,27 +67,27 @@ class GridSearch:
             )
 
         for candidate in self.candidates:
-            candidate.attempt(pose)
-        posed = [c for c in self.candidates if c.error is None]
-        rows = max((hints_of(c.model).effort.sample_rows for c in posed), default=0)
+            candidate.attempt(build)
+        built = [c for c in self.candidates if c.error is None]
+        sample_rows = max((hints_of(c.model).effort.sample_rows for c in built), default=0)
         samples: dict[int, Batch] = {}
-        for c, own in zip(posed, rng.spawn(len(posed)), strict=True):
-            c.rng = own
+        for c, child_rng in zip(built, rng.spawn(len(built)), strict=True):
+            c.rng = child_rng
             is_searched = c.definition.n_init == "auto" and c.problem.start is None
-            is_worth_it = len(posed) > _FEW or c.definition.effort == "thorough"
+            is_worth_it = len(built) > _SMALL_GRID or c.definition.effort == "thorough"
             if has(c.model, AcceptsWarmStarts) and is_searched and is_worth_it:
                 abilities, executor = solving.make_executor(
                     c.definition, c.data, c.problem, self.pool
                 )
                 if id(c.data) not in samples:
-                    samples[id(c.data)] = executor.sample(rows, rng)
+                    samples[id(c.data)] = executor.sample(sample_rows, rng)
                 c.search = Search(
-                    abilities, executor, c.definition.settings(), own, samples[id(c.data)]
+                    abilities, executor, c.definition.settings(), child_rng, samples[id(c.data)]
                 )
-        self._fit_alone([c for c in posed if not c.search])
+        self._fit_alone([c for c in built if not c.search])
 
     def _fit_alone(self, candidates: list[Candidate]) -> None:
-        """Just as outside a selection, to the bit if the seed is a number."""
+        """Fit each candidate just as outside a selection: to the bit, if the seed is a number."""
         jobs = {
             c: solving.make_executor(c.definition, c.data, c.problem, self.pool) for c in candidates
         }
@@ -100,18 +101,18 @@ class GridSearch:
             c.is_alone, c.error = True, None
         self.pool.map(lambda c: c.attempt(fit), candidates)
 
-    def _screen(self, everyone: list[Candidate]) -> None:
-        """One start each, from the smallest size up. Those far behind are left rough."""
-        sizes = sorted({c.k for c in everyone})
+    def _screen(self, searched: list[Candidate]) -> None:
+        """Give each candidate one start, from the smallest size up. Those far behind stay rough."""
+        sizes = sorted({c.k for c in searched})
         for done, k in enumerate(sizes):
             self.show(f"{k} components", 60 * done / len(sizes))
-            self._lend([(c, c) for c in everyone if c.k == k], own=1)
-        for candidate in self._best(everyone, 1):
+            self._warm_start([(c, c) for c in searched if c.k == k], n_fresh=1)
+        for candidate in self._best(searched, 1):
             candidate.is_explored = True
-        self._finish(everyone)
+        self._finish(searched)
 
     def _confirm(self) -> None:
-        """Fit alone the rows that a reader will act on, until they are the ones that lead."""
+        """Refit alone the candidates that a reader will act on, until the leaders are all refitted."""
         while True:
             ranked = [c for c in self._ranked() if c.error is None]
             if not ranked:
@@ -120,34 +121,42 @@ class GridSearch:
             close = [c for c in ranked[: _CONTENDERS[1]] if c.figures[self.criterion] < limit]
             table = [c.row for c in ranked]
             base = ranked[0].definition
-            due = [c for c in dict.fromkeys([*ranked[:_QUOTED], *close]) if not c.is_alone]
-            if not due and (advised := simpler_row(table, base, self.criterion)):
-                due = [c for c, row in zip(ranked, table, strict=True) if row is advised.row]
-                due = [c for c in due if not c.is_alone]
-            if not due:
+            to_refit = [c for c in dict.fromkeys([*ranked[:_TOP_ROWS], *close]) if not c.is_alone]
+            if not to_refit and (advised := simpler_row(table, base, self.criterion)):
+                to_refit = [c for c, row in zip(ranked, table, strict=True) if row is advised.row]
+                to_refit = [c for c in to_refit if not c.is_alone]
+            if not to_refit:
                 return
             self.show("searching the best", 95)
-            self._fit_alone(due)
+            self._fit_alone(to_refit)
 
-    def _wave(self, candidates: Sequence[Candidate], work: Callable[[Candidate], object]) -> None:
-        shared = any(c.search and c.search.race.is_shared for c in candidates)
-        for group in [candidates] if shared else [[c] for c in candidates]:
-            self.pool.map(lambda candidate: candidate.attempt(work), group)
+    def _run_wave(
+        self, candidates: Sequence[Candidate], work: Callable[[Candidate], object]
+    ) -> None:
+        """Run `work` on each candidate: in parallel if any race is worth threads, or else in turn."""
+        is_parallel = any(c.search and c.search.race.is_shared for c in candidates)
+        for together in [candidates] if is_parallel else [[c] for c in candidates]:
+            self.pool.map(lambda candidate: candidate.attempt(work), together)
 
     def _best(self, among: Iterable[Candidate], count: int) -> list[Candidate]:
+        """The best `count` candidates by estimated criterion, among those with a sound optimum."""
         scored = [(c.estimate(self.criterion), i, c) for i, c in enumerate(among)]
         return [c for value, _, c in sorted(scored)[:count] if value < math.inf]
 
-    def _lend(self, loans: Sequence[tuple[Candidate, Candidate]], own: int = 0) -> None:
-        """Each pair is a borrower and a lender. Posteriors are taken before any search moves on."""
+    def _warm_start(self, pairs: Sequence[tuple[Candidate, Candidate]], n_fresh: int = 0) -> None:
+        """For each (recipient, source) pair, warm-start the recipient from the source's posterior.
+
+        Each recipient also gets `n_fresh` starts of its own. Posteriors are taken before any search
+        moves on.
+        """
         starts: dict[Candidate, list[Start]] = {}
-        for borrower, lender in loans:
-            assert borrower.search
-            starts.setdefault(borrower, [])
-            if lender is not borrower and lender.has_optimum and lender.data is borrower.data:
-                q = lender.posterior()[: lender.k]
-                starts[borrower] += require(borrower.model, AcceptsWarmStarts).warm_starts(
-                    borrower.search.sample, q, 1
+        for recipient, source in pairs:
+            assert recipient.search
+            starts.setdefault(recipient, [])
+            if source is not recipient and source.has_optimum and source.data is recipient.data:
+                posterior = source.posterior()[: source.k]
+                starts[recipient] += require(recipient.model, AcceptsWarmStarts).warm_starts(
+                    recipient.search.sample, posterior, 1
                 )
         best = min((c.estimate(self.criterion) for c in self.candidates), default=math.inf)
 
@@ -157,23 +166,26 @@ class GridSearch:
             search.race.target = (
                 -math.inf if search.is_sampled else candidate.needed(self.criterion, best + _CLOSE)
             )
-            search.offer([*starts[candidate], *search.own_starts(own)])
+            search.offer([*starts[candidate], *search.own_starts(n_fresh)])
 
-        self._wave(list(starts), race)
+        self._run_wave(list(starts), race)
 
-    def _grow(self, wave: list[Candidate], everyone: list[Candidate]) -> None:
-        """One size: each kind splits its own smaller fit, then the best are tried in all kinds."""
-        smaller = {c.kind: c for c in sorted(everyone, key=lambda c: c.k) if c.k < wave[0].k}
-        self._lend([(c, smaller.get(c.kind, c)) for c in wave], own=1)
+    def _grow(self, wave: list[Candidate], searched: list[Candidate]) -> None:
+        """Start the candidates of one size.
+
+        Each splits the smaller fit of its own kind, and then the best fits are tried in all kinds.
+        """
+        smaller = {c.kind: c for c in sorted(searched, key=lambda c: c.k) if c.k < wave[0].k}
+        self._warm_start([(c, smaller.get(c.kind, c)) for c in wave], n_fresh=1)
         if wave[0].k > 1:
-            self._lend(list(itertools.product(wave, self._best(wave, _LENDERS))))
+            self._warm_start(list(itertools.product(wave, self._best(wave, _WARM_START_SOURCES))))
         for candidate in smaller.values():
             candidate.lent = None
 
-    def _explore(self, everyone: list[Candidate]) -> None:
+    def _explore(self, searched: list[Candidate]) -> None:
         """Give the leaders the full search, and pass on whatever it finds, until they stay ahead."""
         for done in range(_CONTENDERS[1]):
-            leaders = self._best(everyone, _CONTENDERS[1]) or everyone[:1]
+            leaders = self._best(searched, _CONTENDERS[1]) or searched[:1]
             limit = leaders[0].estimate(self.criterion) + _CLOSE if leaders else 0.0
             close = [
                 c
@@ -188,11 +200,18 @@ class GridSearch:
             candidate.is_explored = True
             candidate.attempt(Candidate.explore)
             if candidate.estimate(self.criterion) < before - 1:
-                near = [c for c in everyone if c.k == candidate.k > 1 or c.kind == candidate.kind]
-                self._lend([(c, candidate) for c in near if abs(c.k - candidate.k) <= 1])
+                neighbours = [
+                    c for c in searched if c.k == candidate.k > 1 or c.kind == candidate.kind
+                ]
+                self._warm_start(
+                    [(c, candidate) for c in neighbours if abs(c.k - candidate.k) <= 1]
+                )
 
-    def _finish(self, everyone: list[Candidate]) -> None:
-        """The explored first, so that the rest know how far behind they are."""
+    def _finish(self, searched: list[Candidate]) -> None:
+        """Run each search to its end, and measure its result.
+
+        Explored candidates go first, so that the rest know how far behind they are.
+        """
         best = math.inf
 
         def finish(candidate: Candidate) -> None:
@@ -203,8 +222,8 @@ class GridSearch:
 
         for explored in (True, False):
             self.show("finishing", 80 if explored else 90)
-            wave = [c for c in everyone if c.is_explored == explored]
-            self._wave(wave, finish)
+            wave = [c for c in searched if c.is_explored == explored]
+            self._run_wave(wave, finish)
             best = min(
                 [
                     best,

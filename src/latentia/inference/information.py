@@ -1,10 +1,11 @@
-"""The observed information of any model that has coordinates and a bound.
+"""Compute the observed information of any model that has coordinates and a bound.
 
-By Fisher's identity, the score at some parameters is the slope of the bound that their own E-step
-gives. So one pass gives a whole score, and differences of scores give the information.
+The bound is the function that the M-step maximizes. By Fisher's identity, the score at some parameters
+is the gradient of the bound that their own E-step gives. So one pass gives a whole score, and
+differences of scores give the information.
 
-Moves are measured in rulers. A ruler is one standard error of the complete data, which the bound's
-curvature gives, so the information along it is the share that hiding the variables has left.
+Each basis vector is scaled to one standard error of the complete data, which the bound's curvature
+gives. So the information along it is the share of the complete data's information that is observed.
 """
 
 from typing import NamedTuple
@@ -17,50 +18,53 @@ from latentia.engine.climb import Climb
 from latentia.engine.model import Point
 from latentia.fitting.abilities import HasBound
 
-NUDGE = 1e-4  # in a unit-free coordinate
+NUDGE = 1e-4  # the step of a finite difference, in a unit-free coordinate
 _KINK = 0.1  # a coordinate whose slopes ahead and behind differ by this much is at a boundary
-_INDEPENDENT = 1e-3  # of a coordinate's move, which those chosen before it cannot make
-_STEP = 4e-4  # of a row's own standard error; it balances rounding against curvature
-_LONGEST = 3e-3  # in a coordinate, however little the data says of it
-_STRETCHES = 0.1, 10.0, 100.0  # of a step, for a bound that is bent or noisy
-_INNER = 8  # times shorter: the step for the bound's slope, which must not reach a zero probability
-_FLAT = 1e-5  # of the complete data's information: less is within the error of the differences
-_WEAK = 1e-3  # of the same: less may only show that the coordinates are nearly collinear
-_ROUNDS = 3  # of measuring; each takes out the collinearity that the one before could see
+_INDEPENDENT = 1e-3  # a coordinate is free if earlier ones cannot make this much of its move
+_STEP = 4e-4  # the usual step, in one row's standard errors; it balances rounding and curvature
+_MAX_STEP = 3e-3  # the longest step in a coordinate, however little the data says of it
+_STRETCHES = 0.1, 10.0, 100.0  # multiples of a step to try, if the bound is bent or noisy
+_INNER = 8  # the step for the bound's slope is this many times shorter, so as not to reach a probability of 0
+_FLAT = 1e-5  # a smaller share of the complete data's information is within the differences' error
+# A smaller share of the complete data's information may only show nearly collinear coordinates.
+_WEAK = 1e-3
+_ROUNDS = 3  # rounds of measuring; each removes the collinearity that the one before could see
 
 
 class Chart:
-    """The parameters near an optimum, by as few of their coordinates as reach all of them.
+    """Local coordinates for the parameters near an optimum, with the redundant ones left out.
 
     Attributes:
-        free: Unit moves, one a line, that change the parameters in independent directions.
-        held: Unit moves of the coordinates at a boundary, where they can go one way only.
+        free: Unit vectors, one in each row, that change the parameters in independent directions.
+        held: Unit vectors of the coordinates that are at a boundary, where they can go one way only.
     """
 
     def __init__(self, model: HasBound, params: Params) -> None:
         self.model, self.params = model, params
         self.centre: Array = model.to_coordinates(params)
         axes = np.eye(len(self.centre))
-        here = self._reached(0 * self.centre)
-        ahead = np.array([self._reached(NUDGE * axis) - here for axis in axes]) / NUDGE
-        behind = np.array([here - self._reached(-NUDGE * axis) for axis in axes]) / NUDGE
+        here = self._constrained(0 * self.centre)
+        ahead = np.array([self._constrained(NUDGE * axis) - here for axis in axes]) / NUDGE
+        behind = np.array([here - self._constrained(-NUDGE * axis) for axis in axes]) / NUDGE
         is_held = np.abs(ahead - behind).max(axis=1) > _KINK
         slopes = (ahead + behind)[~is_held][:, ~is_held] / 2
         self.held = axes[is_held]
-        self.free = axes[~is_held][_independent(slopes)]
+        self.free = axes[~is_held][_independent_rows(slopes)]
 
     def at(self, move: Array) -> Params:
+        """The parameters at this offset from the optimum."""
         return self.model.from_coordinates(self.centre + move, self.params)
 
-    def _reached(self, move: Array) -> Array:
-        """Where a move ends, once the model's constraints have had their say."""
+    def _constrained(self, move: Array) -> Array:
+        """The coordinates at which a move ends, once the model's constraints are applied."""
         return np.asarray(self.model.to_coordinates(self.at(move)))
 
 
-def _independent(lines: Array) -> Array:
-    if not lines.size:
+def _independent_rows(rows: Array) -> Array:
+    """The indices of a largest set of linearly independent rows, by pivoted QR."""
+    if not rows.size:
         return np.arange(0)
-    triangle, order = scipy.linalg.qr(lines.T, mode="r", pivoting=True)
+    triangle, order = scipy.linalg.qr(rows.T, mode="r", pivoting=True)
     rank = (np.abs(np.diag(triangle)) > _INDEPENDENT).sum()
     return np.sort(order[:rank])
 
@@ -68,94 +72,108 @@ def _independent(lines: Array) -> Array:
 class Axes(NamedTuple):
     """The principal axes of the information, along which the errors are independent."""
 
-    moves: Array  # a short one along each axis
-    deviations: Array  # the standard error in moves; on a flat axis, that of the complete data
+    moves: Array  # a short step along each axis
+    deviations: Array  # standard errors in multiples of `moves`; the complete data's on a flat axis
     is_flat: Array  # whether the likelihood fails to fall along it
     gain: float  # what a Newton step would add to the log-likelihood
 
 
-def principal_axes(chart: Chart, climb: Climb) -> Axes:
-    probe = _Probe(chart, climb)
-    rulers = probe.rulers(chart.free)
+def principal_axes(coordinates: Chart, climb: Climb) -> Axes:
+    """Measure the information at the maximum that `climb` has reached, and find its principal axes."""
+    differences = _FiniteDifferences(coordinates, climb)
+    basis = differences.scaled_basis(coordinates.free)
     for _ in range(_ROUNDS):
-        steps, doubts = probe.steps(rulers)
-        shares, vectors = np.linalg.eigh(probe.information(rulers, steps))
-        is_flat = shares < np.maximum(_FLAT, 10 * doubts @ vectors**2)
-        axes = vectors.T @ rulers
-        rulers = probe.rulers(axes)
-        growth = _lengths(rulers) / _lengths(axes)
+        steps, step_errors = differences.steps(basis)
+        shares, vectors = np.linalg.eigh(differences.information(basis, steps))
+        is_flat = shares < np.maximum(_FLAT, 10 * step_errors @ vectors**2)
+        axes = vectors.T @ basis
+        basis = differences.scaled_basis(axes)
+        growth = _max_norms(basis) / _max_norms(axes)
         if not (growth[shares < _WEAK] > 3).any():
             break
-    steps = probe.steps(rulers)[0] * growth
+    steps = differences.steps(basis)[0] * growth
     moves = axes * steps[:, None]
     deviations = 1 / (steps * np.sqrt(np.where(is_flat, 1.0, shares)))
-    slopes = np.array([probe.rise(move / _INNER) * _INNER for move in moves])
+    slopes = np.array([differences.score_along(move / _INNER) * _INNER for move in moves])
     gain = float(np.sum((slopes * deviations)[~is_flat] ** 2) / 2)
     return Axes(moves, deviations, is_flat, gain)
 
 
-def _lengths(moves: Array) -> Array:
+def _max_norms(moves: Array) -> Array:
+    """The largest absolute entry of each move."""
     return np.asarray(np.abs(moves).max(axis=1, initial=0.0))
 
 
-class _Probe:
-    """Differences of the bound about the top of a climb."""
+class _FiniteDifferences:
+    """Finite differences of the bound, around the maximum that a climb has reached."""
 
-    def __init__(self, chart: Chart, climb: Climb) -> None:
-        self.chart, self.climb = chart, climb
-        self.top = self._bound(np.zeros(len(chart.centre)), climb.point)
+    def __init__(self, coordinates: Chart, climb: Climb) -> None:
+        self.coordinates, self.climb = coordinates, climb
+        self.peak = self._bound(np.zeros(len(coordinates.centre)), climb.point)
 
     def _bound(self, move: Array, point: Point) -> float:
-        """With any prior, and in nats: weights that are not whole count as scaled to a mean of 1."""
-        params = self.chart.at(move)
+        """The bound from the E-step at `point`, evaluated at `move`, in nats and with any prior.
+
+        Weights that are not whole count as scaled to a mean of 1.
+        """
+        params = self.coordinates.at(move)
         log_prior = self.climb.abilities.log_prior
-        bound = self.chart.model.bound(params, point.params, point.stats)
+        bound = self.coordinates.model.bound(params, point.params, point.stats)
         return float(bound + (log_prior(params) if log_prior else 0.0)) / self.climb.nat
 
-    def rise(self, move: Array) -> float:
+    def score_along(self, move: Array) -> float:
         """The score along a move."""
         point = self.climb.point
         return (self._bound(move, point) - self._bound(-move, point)) / 2
 
     def _curvature(self, direction: Array, step: float) -> float:
         ends = [self._bound(side * direction, self.climb.point) for side in (step, -step)]
-        return (2 * self.top - sum(ends)) / step**2
+        return (2 * self.peak - sum(ends)) / step**2
 
-    def rulers(self, directions: Array) -> Array:
-        """Along these directions. Where the data says little, a ruler is one unit of a coordinate."""
-        units = directions / _lengths(directions)[:, None]
-        curvatures = np.array([self._curvature(unit, _LONGEST / 3) for unit in units])
-        return np.asarray(units / np.sqrt(np.maximum(curvatures, 1.0))[:, None])
+    def scaled_basis(self, directions: Array) -> Array:
+        """The directions, each scaled to one standard error of the complete data.
 
-    def steps(self, rulers: Array) -> tuple[Array, Array]:
-        """The best step along each ruler, and the error that it leaves in the information."""
+        Where the data says little, the length is capped at one unit of a coordinate.
+        """
+        unit_vectors = directions / _max_norms(directions)[:, None]
+        curvatures = np.array([self._curvature(vector, _MAX_STEP / 3) for vector in unit_vectors])
+        return np.asarray(unit_vectors / np.sqrt(np.maximum(curvatures, 1.0))[:, None])
+
+    def steps(self, basis: Array) -> tuple[Array, Array]:
+        """The best step along each basis vector, and the error that it leaves in the information."""
         usual = _STEP * np.sqrt(self.climb.executor.weight / self.climb.nat)
-        steps = np.minimum(usual, _LONGEST / _lengths(rulers))
-        doubts = np.zeros(len(rulers))
-        for a, ruler in enumerate(rulers):
-            errors = {1.0: self._error(ruler, steps[a], 1.0)}
+        steps = np.minimum(usual, _MAX_STEP / _max_norms(basis))
+        step_errors = np.zeros(len(basis))
+        for a, vector in enumerate(basis):
+            errors = {1.0: self._error(vector, steps[a], 1.0)}
             if errors[1.0] > _FLAT / 10:
-                errors |= {stretch: self._error(ruler, steps[a], stretch) for stretch in _STRETCHES}
+                errors |= {
+                    stretch: self._error(vector, steps[a], stretch) for stretch in _STRETCHES
+                }
             best = min(errors, key=errors.__getitem__)
             steps[a] *= best
-            doubts[a] = errors[best]
-        return steps, doubts
+            step_errors[a] = errors[best]
+        return steps, step_errors
 
-    def _error(self, ruler: Array, step: float, stretch: float) -> float:
-        """How far curvatures from like steps disagree, plus the bend that a long step may meet."""
+    def _error(self, vector: Array, step: float, stretch: float) -> float:
+        """The estimated error of the information, for a step that is multiplied by `stretch`.
+
+        It is how far the curvatures from similar steps disagree, plus the truncation error of a
+        long step.
+        """
         inner = stretch * step / _INNER
-        found = [self._curvature(ruler, part * inner) for part in (1.0, 0.83, 0.67)]
-        return (max(found) - min(found)) / _INNER + (stretch * _STEP) ** 2
+        curvatures = [self._curvature(vector, fraction * inner) for fraction in (1.0, 0.83, 0.67)]
+        return (max(curvatures) - min(curvatures)) / _INNER + (stretch * _STEP) ** 2
 
-    def information(self, rulers: Array, steps: Array) -> Array:
-        """The lower triangle, at two passes for each ruler."""
-        moves = rulers * steps[:, None]
-        falls = np.zeros((len(rulers), len(rulers)))
+    def information(self, basis: Array, steps: Array) -> Array:
+        """The lower triangle of the information matrix, at two passes for each basis vector."""
+        moves = basis * steps[:, None]
+        second_differences = np.zeros((len(basis), len(basis)))
         for a, move in enumerate(moves):
             for side in (1, -1):
-                there = side * move
-                point = self.climb.evaluate(self.chart.at(there))
+                offset = side * move
+                point = self.climb.evaluate(self.coordinates.at(offset))
                 for b, inner in enumerate(moves[: a + 1] / _INNER):
-                    rise = self._bound(there + inner, point) - self._bound(there - inner, point)
-                    falls[a, b] -= side * rise * _INNER / 4
-        return np.asarray(falls / np.outer(steps, steps))
+                    rise = self._bound(offset + inner, point) - self._bound(offset - inner, point)
+                    second_differences[a, b] -= side * rise * _INNER / 4
+        return np.asarray(second_differences / np.outer(steps, steps))

@@ -1,9 +1,9 @@
-"""Components that overlap, joined into groups of any shape (Baudry and others, 2010).
+"""Merge overlapping components into groups of any shape (Baudry and others, 2010).
 
 Each step joins the pair whose union lowers the posterior's entropy most. That fall, as a share of the
-entropy of a row's side before its cells are seen, is the pair's overlap: 0 if the cells settle the side,
-and 1 if they say nothing of it. Two long groups may meet only at their ends, so groups also overlap
-if any of their parts did.
+entropy of the pair's relative sizes, is the pair's overlap: 0 if a row's cells settle which of the two
+it is in, and 1 if they say nothing about that. Two long groups may meet only at their ends, so groups
+also overlap if any of their components did.
 """
 
 import itertools
@@ -25,13 +25,13 @@ from latentia.fitting.options import Arguments
 from latentia.fitting.reading import counted_rows, dataset_of, pieces_of, table_of
 from latentia.models.known_classes import known_rows
 
-_OVERLAP = (
-    0.1  # about that of two equal Gaussians four deviations apart, with 2% of the rows confused
-)
-_CELLS = 2**20  # of the posterior of a large table's sample
+# About the overlap of two equal Gaussians four standard deviations apart, with 2% of rows confused.
+_MIN_OVERLAP = 0.1
+_SAMPLE_CELLS = 2**20  # rows times components in the sample of a large table
 
 
 def merge(fit: Fit, X: UserTable, arguments: Arguments, n_groups: int | None) -> Fit:
+    """The fit with its components merged into `n_groups` groups, or until no groups overlap."""
     k = fit.definition.k
     labels = arguments.get("labels")
     if not has(fit.model, HasPosterior):
@@ -47,87 +47,108 @@ def merge(fit: Fit, X: UserTable, arguments: Arguments, n_groups: int | None) ->
         classes = pieces_of(fit.definition, X, arguments).classes("labels", k)[1]
     elif labels is not None:
         classes = row_classes(table_of(fit.definition, X), labels, "labels", k)[1]
-    plain = fit.unmerged
-    data = dataset_of(plain, counted_rows(replace(plain, classes=classes), X, arguments))
+    unmerged = fit.unmerged
+    data = dataset_of(unmerged, counted_rows(replace(unmerged, classes=classes), X, arguments))
     with Pool(fit.definition.n_jobs) as pool:
-        sample = data.scan(pool).sample(max(4096, _CELLS // k), np.random.default_rng(0))
-        known = known_rows(data.scan(pool)) if data.has_labels else None
+        sample = data.scan(pool).sample(max(4096, _SAMPLE_CELLS // k), np.random.default_rng(0))
+        labelled = known_rows(data.scan(pool)) if data.has_labels else None
     sample = with_arrays(sample, labels=None)
-    q = prediction.answer_rows(plain, sample, prediction.probabilities).T[:k]
-    firsts = (
+    posterior = prediction.answer_rows(unmerged, sample, prediction.probabilities).T[:k]
+    class_components = (
         [[j] for j in range(len(classes or ()))]
-        if known is None
-        else _of_classes(plain, known, classes)
+        if labelled is None
+        else _components_by_class(unmerged, labelled, classes)
     )
-    if n_groups is not None and n_groups < len(firsts):
-        raise ValueError(f"there are {len(firsts)} known classes, too many for {n_groups} groups")
-    unions = _joined(q, sample.weights, firsts, n_groups)
-    merged = replace(fit, component_groups=unions, classes=classes)
-    certainty = prediction.assignment_totals(
+    if n_groups is not None and n_groups < len(class_components):
+        raise ValueError(
+            f"there are {len(class_components)} known classes, too many for {n_groups} groups"
+        )
+    component_groups = _merge_greedily(posterior, sample.weights, class_components, n_groups)
+    merged = replace(fit, component_groups=component_groups, classes=classes)
+    totals = prediction.assignment_totals(
         prediction.answer_rows(merged, sample, prediction.probabilities).T, sample.weights
     )
-    return replace(merged, training=fit.training and fit.training._replace(assignments=certainty))
+    return replace(merged, training=fit.training and fit.training._replace(assignments=totals))
 
 
-def _of_classes(
-    fit: Fit, known: Batch, classes: list[str | int | float | bool] | None
+def _components_by_class(
+    fit: Fit, labelled: Batch, classes: list[str | int | float | bool] | None
 ) -> list[list[int]]:
-    """The components of each known class: those in which its rows are the commonest known ones."""
-    labels = np.asarray(known.labels)
-    q = prediction.answer_rows(fit, with_arrays(known, labels=None), prediction.probabilities)[
-        :, : fit.k
-    ]
-    votes = (labels == np.arange(labels.max() + 1)[:, None]) @ q
-    owners = np.where(votes.max(axis=0) > 0.5, votes.argmax(axis=0), -1)
-    found = [np.flatnonzero(owners == c).tolist() for c in range(len(votes))]
-    if [] in found:
-        name = classes[found.index([])] if classes else found.index([])
+    """The components of each known class: those in which it is the commonest known label."""
+    labels = np.asarray(labelled.labels)
+    posterior = prediction.answer_rows(
+        fit, with_arrays(labelled, labels=None), prediction.probabilities
+    )[:, : fit.k]
+    votes = (labels == np.arange(labels.max() + 1)[:, None]) @ posterior
+    component_classes = np.where(votes.max(axis=0) > 0.5, votes.argmax(axis=0), -1)
+    components = [np.flatnonzero(component_classes == c).tolist() for c in range(len(votes))]
+    if [] in components:
+        name = classes[components.index([])] if classes else components.index([])
         raise ValueError(
             f'the class "{name}" leads in no component; fit more components, or fit with labels='
         )
-    return found
+    return components
 
 
-def _joined(q: Array, weights: Array, known: list[list[int]], n_groups: int | None) -> Array:
-    """Each component's group. Known classes come first and never join; the rest follow by size."""
-    parts = dict(
-        enumerate([*known, *([j] for j in range(len(q)) if not any(j in own for own in known))])
+def _merge_greedily(
+    posterior: Array, weights: Array, known: list[list[int]], n_groups: int | None
+) -> Array:
+    """The group of each component, by greedy merging.
+
+    `known` lists the components of each known class. These classes come first, and never merge with
+    each other. The other groups follow by size.
+    """
+    members = dict(
+        enumerate(
+            [
+                *known,
+                *([j] for j in range(len(posterior)) if not any(j in js for js in known)),
+            ]
+        )
     )
-    chances = {g: q[own].sum(axis=0) for g, own in parts.items()}
+    posteriors = {g: posterior[js].sum(axis=0) for g, js in members.items()}
 
-    def entropy(chances: Array) -> float:
-        return float(scipy.special.entr(chances) @ weights)
+    def entropy(probabilities: Array) -> float:
+        return float(scipy.special.entr(probabilities) @ weights)
 
-    entropies = {g: entropy(own) for g, own in chances.items()}
+    entropies = {g: entropy(probabilities) for g, probabilities in posteriors.items()}
 
-    def merit(a: int, b: int, *, touch: bool = False) -> tuple[bool, float]:
-        fall = entropies[a] + entropies[b] - entropy(chances[a] + chances[b])
-        sizes = np.array([chances[a] @ weights, chances[b] @ weights]) + 1e-300
-        return touch or bool(
-            fall >= _OVERLAP * sizes.sum() * scipy.special.entr(sizes / sizes.sum()).sum()
+    def merge_score(a: int, b: int, *, parts_overlap: bool = False) -> tuple[bool, float]:
+        """Whether groups a and b overlap, and the fall in entropy if they are merged."""
+        fall = entropies[a] + entropies[b] - entropy(posteriors[a] + posteriors[b])
+        sizes = np.array([posteriors[a] @ weights, posteriors[b] @ weights]) + 1e-300
+        return parts_overlap or bool(
+            fall >= _MIN_OVERLAP * sizes.sum() * scipy.special.entr(sizes / sizes.sum()).sum()
         ), fall
 
-    merits = {
-        pair: merit(*pair) for pair in itertools.combinations(parts, 2) if pair[1] >= len(known)
+    scores = {
+        pair: merge_score(*pair)
+        for pair in itertools.combinations(members, 2)
+        if pair[1] >= len(known)
     }
-    while merits and len(parts) > (n_groups or 1):
-        a, b = max(merits, key=merits.__getitem__)
-        if n_groups is None and not merits[a, b][0]:
+    while scores and len(members) > (n_groups or 1):
+        a, b = max(scores, key=scores.__getitem__)
+        if n_groups is None and not scores[a, b][0]:
             break
-        parts[a], chances[a] = parts[a] + parts.pop(b), chances[a] + chances.pop(b)
-        entropies[a] = entropy(chances[a])
-        merits = {
-            pair: merit(
-                *pair, touch=own[0] or merits[min(sum(pair) - a, b), max(sum(pair) - a, b)][0]
+        members[a], posteriors[a] = (
+            members[a] + members.pop(b),
+            posteriors[a] + posteriors.pop(b),
+        )
+        entropies[a] = entropy(posteriors[a])
+        scores = {
+            pair: merge_score(
+                *pair,
+                parts_overlap=previous[0]
+                or scores[min(sum(pair) - a, b), max(sum(pair) - a, b)][0],
             )
             if a in pair
-            else own
-            for pair, own in merits.items()
+            else previous
+            for pair, previous in scores.items()
             if b not in pair
         }
-    unions = np.zeros(len(q), np.int64)
+    component_groups = np.zeros(len(posterior), np.int64)
     for rank, g in enumerate(
-        sorted(parts, key=lambda g: (min(g, len(known)), -chances[g] @ weights))
+        sorted(members, key=lambda g: (min(g, len(known)), -posteriors[g] @ weights))
     ):
-        unions[parts[g]] = rank
-    return unions
+        component_groups[members[g]] = rank
+    return component_groups

@@ -21,37 +21,41 @@ from latentia.fitting.prediction import fitted_rows
 from latentia.fitting.reading import has_survey_weights, new_rows, table_of
 from latentia.fitting.refitting import refitted
 
-_TRIES = 10  # for a resampled fit that is sound
-_UNITS = 20  # with fewer sequences, stretches of them are resampled
+_TRIES = 10  # resamplings that are tried for each table, until one gives a sound fit
+_MIN_UNITS = 20  # with fewer sequences than this, stretches of them are resampled
 
 
 def imputations(fit: Fit, X: UserTable, arguments: Arguments, draws: int) -> list[UserTable]:
+    """`draws` copies of the table, each with its empty cells drawn from a resampled fit."""
     check_count("draws", draws)
     if not has(fit.model, DrawsMissing) or not fit.layout.blocks:
         raise ValueError(f"{fit.definition.name} has no distribution to draw cells from")
     table = table_of(fit.definition, X)
-    every = new_rows(fit, X, arguments)
-    if not isinstance(every.X, np.ndarray):
+    all_rows = new_rows(fit, X, arguments)
+    if not isinstance(all_rows.X, np.ndarray):
         raise ValueError("draws need a dense table in memory")
     rows = fitted_rows(fit, X, arguments)
-    found = []
+    tables = []
     assert isinstance(rows, Batch)
     are_copies = row_weight(rows) == 1 and not has_survey_weights(fit, X, arguments)
     with Pool(fit.definition.n_jobs) as pool:
         for rng in generator(fit.definition.random_state).spawn(draws):
             tries = (refitted(fit, _resampled(rows, are_copies, rng), pool) for _ in range(_TRIES))
-            if (drawn := next(filter(None, tries), None) if fit.training else fit) is None:
+            if (resampled_fit := next(filter(None, tries), None) if fit.training else fit) is None:
                 raise ValueError(
                     "the fit collapses when its rows are resampled; use fewer components"
                 )
-            cells = require(drawn.model, DrawsMissing).draw_missing(drawn.params, every, rng)
-            found.append(with_missing_filled(table, fit.layout.schema, cells))
-    return found
+            cells = require(resampled_fit.model, DrawsMissing).draw_missing(
+                resampled_fit.params, all_rows, rng
+            )
+            tables.append(with_missing_filled(table, fit.layout.schema, cells))
+    return tables
 
 
 def _resampled(rows: Batch, are_copies: bool, rng: np.random.Generator) -> Batch:
-    if rows.heads is not None and rows.groups is None and rows.heads.sum() < _UNITS:
-        is_cut = np.arange(len(rows)) % max(1, len(rows) // _UNITS) == 0
+    """The rows with Bayesian bootstrap weights, drawn once for each unit."""
+    if rows.heads is not None and rows.groups is None and rows.heads.sum() < _MIN_UNITS:
+        is_cut = np.arange(len(rows)) % max(1, len(rows) // _MIN_UNITS) == 0
         rows = with_arrays(rows, heads=rows.heads | is_cut)
     weights = by_unit(rows, rows.weights)[1]
     weights = rng.gamma(weights) if are_copies else weights * rng.exponential(size=len(weights))

@@ -1,4 +1,8 @@
-"""The spread of the units' scores, for errors that hold when the model or the sampling is not as assumed."""
+"""The middle matrix of a sandwich estimator: the outer products of the units' scores.
+
+It gives standard errors that hold when the model or the sampling is not as assumed. A site is a
+sampling cluster, such as a school, which users give as `cluster=`.
+"""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -15,32 +19,36 @@ from latentia.fitting.options import CLUSTER
 
 
 class Spread(NamedTuple):
-    products: Array  # of the independent units' weighted scores
-    n_clusters: int | None
+    products: Array  # the sum of outer products of the weighted scores of units, or of sites
+    n_sites: int | None  # None if the user gave no `cluster=`
 
 
 def totals_by(keys: Array, values: Array) -> tuple[Array, Array]:
-    """The distinct keys, and the sum of the lines of `values` for each."""
-    distinct, owners = np.unique(keys, return_inverse=True)
-    members = scipy.sparse.csr_array((np.ones(len(keys)), (owners, np.arange(len(keys)))))
+    """The distinct keys, and the sum of the rows of `values` for each."""
+    distinct, key_index = np.unique(keys, return_inverse=True)
+    members = scipy.sparse.csr_array((np.ones(len(keys)), (key_index, np.arange(len(keys)))))
     return distinct, members @ values
 
 
 def between_clusters(sums: Array) -> Spread:
+    """The outer products of the sites' summed scores, with the small-sample factor n / (n - 1)."""
     if (n := len(sums)) < 2:
         raise ValueError("every row is in one cluster, and clustered errors need several")
     return Spread(sums.T @ sums * n / (n - 1), n)
 
 
 def unit_clusters(batch: Batch) -> Array:
-    keys = batch.per_row[CLUSTER]
+    """The site of each unit. All of a unit's rows must be in one site."""
+    sites = batch.per_row[CLUSTER]
     if batch.heads is None:
-        return keys
-    if (moves := (np.diff(keys) != 0) & ~batch.heads[1:]).any():
+        return sites
+    if (site_changes := (np.diff(sites) != 0) & ~batch.heads[1:]).any():
         raise CellError(
-            CLUSTER, int(moves.argmax()) + 1, "the cluster changes within a sequence or a group"
+            CLUSTER,
+            int(site_changes.argmax()) + 1,
+            "the cluster changes within a sequence or a group",
         )
-    return np.asarray(keys[sequence_ends(batch)[:-1]])
+    return np.asarray(sites[sequence_ends(batch)[:-1]])
 
 
 def spread_of_scores(
@@ -51,9 +59,12 @@ def spread_of_scores(
     *,
     are_copies: bool,
 ) -> Spread:
-    """A score is half the change in a unit's log-likelihood between a pair of parameters."""
+    """The outer products of the scores, which are first summed by site if there are sites.
 
-    def of(batch: Batch) -> tuple[Array | None, Array, int]:
+    A score is half the change in a unit's log-likelihood between a pair of parameters.
+    """
+
+    def batch_sums(batch: Batch) -> tuple[Array | None, Array, int]:
         changes = [model.row_scores(a, batch) - model.row_scores(b, batch) for a, b in pairs]
         scores, weights = by_unit(batch, np.column_stack(changes) / 2)
         if CLUSTER in batch.per_row:
@@ -64,9 +75,9 @@ def spread_of_scores(
             len(scores),
         )
 
-    keys, sums, counts = zip(*executor.map(of), strict=True)
-    if keys[0] is not None:
-        return between_clusters(totals_by(np.concatenate(keys), np.concatenate(sums))[1])
+    sites, sums, counts = zip(*executor.map(batch_sums), strict=True)
+    if sites[0] is not None:
+        return between_clusters(totals_by(np.concatenate(sites), np.concatenate(sums))[1])
     if sum(counts) < 2:
         raise ValueError("the table is one sequence, and sandwich errors need several")
     return Spread(np.sum(sums, axis=0), None)

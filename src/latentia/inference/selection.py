@@ -1,4 +1,4 @@
-"""Choosing among models by an information criterion."""
+"""Choose among models by an information criterion, or by the silhouette."""
 
 import itertools
 import math
@@ -26,18 +26,20 @@ COUNTS = ("rows", "persons")
 
 
 class Choice(NamedTuple):
+    """The outcome of a selection: the best fit, and a row for each candidate."""
+
     best: Fit
     table: list[Row]  # best first
     criterion: str
-    warnings: Sequence[Notice] = ()  # besides the best fit's own
+    warnings: Sequence[Notice] = ()  # about the selection; the best fit carries its own
 
 
 def checked_criterion(definition: Definition, criterion: str) -> str:
-    """By default BIC, or the silhouette where there is no likelihood."""
-    usual = "bic" if definition.has_likelihood else SILHOUETTE
+    """The criterion to use, once checked. "bic" means the silhouette for a model with no likelihood."""
+    default = "bic" if definition.has_likelihood else SILHOUETTE
     check_choice(
         "criterion",
-        criterion := usual if criterion == "bic" else criterion,
+        criterion := default if criterion == "bic" else criterion,
         (*CRITERIA, SILHOUETTE),
     )
     if (criterion == SILHOUETTE) == definition.has_likelihood or (
@@ -48,11 +50,16 @@ def checked_criterion(definition: Definition, criterion: str) -> str:
 
 
 def name_of(criterion: str) -> str:
+    """A criterion's name as it is printed, such as "BIC"."""
     return criterion if criterion == SILHOUETTE else criterion.upper()
 
 
 def default_grid(definition: Definition, readings: Readings, sizes: Sequence[int] = ()) -> Grid:
-    """With known labels, the groups are their classes. Sizes stop where they are not identified."""
+    """The grid to search when the user gives none, or gives only `sizes`.
+
+    With known labels, the only size is the number of their classes. Otherwise sizes stop where the
+    model is no longer identified.
+    """
     if not sizes and (classes := readings.count_classes()) > 1:
         sizes = [classes]
     sizes = sizes or ([] if definition.searches_sizes else [definition.default_max_size])
@@ -71,6 +78,7 @@ def default_grid(definition: Definition, readings: Readings, sizes: Sequence[int
 
 
 def checked_grid(definition: Definition, grid: Mapping[str, object]) -> Grid:
+    """The user's grid, with its names checked and a list of values for each."""
     axes: Grid = {}
     for name, values in grid.items():
         check_choice("parameter in grid", name, definition.options)
@@ -90,14 +98,18 @@ def choose(
     count: str = "rows",
     n_bootstrap: int = 0,
 ) -> Choice:
+    """Fit every candidate in the grid, and choose the best by the criterion.
+
+    With `n_bootstrap`, each size of the best kind of model is also tested against the size before.
+    """
     check_choice("thing to count", count, COUNTS)
     check_count("n_bootstrap", n_bootstrap, least=0)
     if n_bootstrap:
         bootstrap.check_testable([definition], readings.arguments)
     choices = [dict(zip(grid, values, strict=True)) for values in itertools.product(*grid.values())]
     if (criterion := checked_criterion(definition, criterion)) == SILHOUETTE:
-        best, rows, doubts = silhouette.compare(definition, readings, choices)
-        return Choice(best, rows, criterion, doubts or [*_at_edge(best, grid)])
+        best, rows, warnings = silhouette.compare(definition, readings, choices)
+        return Choice(best, rows, criterion, warnings or [*_edge_warnings(best, grid)])
     candidates = [Candidate(definition, choice) for choice in choices]
     with (
         Pool(definition.n_jobs) as pool,
@@ -107,23 +119,28 @@ def choose(
             readings, generator(definition.random_state), counts_persons=count == "persons"
         )
         best = ranked[0].concluded(pool)
-        line = sorted(
+        same_kind = sorted(
             (c for c in ranked if c.kind == ranked[0].kind and not c.error), key=lambda c: c.k
         )
-        fits = [c.concluded(pool) for c in line] if n_bootstrap else []
+        fits = [c.concluded(pool) for c in same_kind] if n_bootstrap else []
     if best.training and best.training.persons == 1:
         raise ValueError("the table is one sequence, so there are no persons to count")
     table = {c: c.row for c in ranked}
-    notices = [*_at_edge(best, grid)]
+    notices = [*_edge_warnings(best, grid)]
     for row in table.values() if n_bootstrap else ():
         row["p_value"] = math.nan
-    for candidate, pair in zip(line[1:], itertools.pairwise(fits), strict=False):
-        table[candidate]["p_value"], said = _tested(pair, readings, n_bootstrap)
-        notices += [Notice(f"the test of {pair[1].definition.k}: {doubt}") for doubt in said]
+    for candidate, pair in zip(same_kind[1:], itertools.pairwise(fits), strict=False):
+        table[candidate]["p_value"], messages = _bootstrap_test(pair, readings, n_bootstrap)
+        notices += [
+            Notice(f"the test of {pair[1].definition.k}: {message}") for message in messages
+        ]
     return Choice(best, list(table.values()), criterion, notices)
 
 
-def _tested(pair: tuple[Fit, Fit], readings: Readings, n_bootstrap: int) -> tuple[float, list[str]]:
+def _bootstrap_test(
+    pair: tuple[Fit, Fit], readings: Readings, n_bootstrap: int
+) -> tuple[float, list[str]]:
+    """The p-value of the bootstrap test between two fits, and the test's warnings."""
     if any(fit.training and fit.training.status is Status.DEGENERATE for fit in pair):
         return math.nan, []
     seed = pair[1].definition.random_state
@@ -131,7 +148,8 @@ def _tested(pair: tuple[Fit, Fit], readings: Readings, n_bootstrap: int) -> tupl
     return test.p_value, [notice.message for notice in bootstrap.doubts_about(test)]
 
 
-def _at_edge(best: Fit, grid: Grid) -> Iterator[Notice]:
+def _edge_warnings(best: Fit, grid: Grid) -> Iterator[Notice]:
+    """A warning, if the best size is at an edge of the grid and a size beyond it is possible."""
     name, k = best.definition.size_option, best.definition.k
     sizes = {int(size) for size in grid.get(name, []) if isinstance(size, Integral)}
     if len(sizes) > 1 and (

@@ -1,4 +1,4 @@
-"""Reading a selection's table: the best row of each size, and when a simpler one would do."""
+"""Queries on a selection's table: the best row of each size, and whether a simpler one would do."""
 
 import math
 from collections.abc import Sequence
@@ -9,17 +9,20 @@ from latentia.fitting.definition import Definition
 
 Row = dict[str, Tree]  # a candidate's options and figures
 
-_MOST = 0.8  # of the gain in the criterion over the smallest size
-_SMALL = 0.1  # of the rows
+_ENOUGH_GAIN = 0.8  # a simpler fit must keep this share of the best's gain over the smallest size
+_SMALL_SHARE = 0.1  # a group with less than this share of the rows counts as small
 
 
 class Simpler(NamedTuple):
+    """A smaller candidate that gives most of the best one's gain in the criterion."""
+
     row: Row
     size: int
     share: float  # of the best row's gain in the criterion
 
 
 def sound_rows(table: Sequence[Row]) -> list[Row]:
+    """The rows whose fit neither failed nor is degenerate."""
     return [row for row in table if row["status"] not in ("failed", "degenerate")]
 
 
@@ -28,7 +31,7 @@ def size_of(row: Row, definition: Definition) -> int:
 
 
 def best_by_size(table: Sequence[Row], definition: Definition) -> dict[int, Row]:
-    """`table` is in order of merit."""
+    """The best sound row of each size, smallest first. `table` must be sorted best first."""
     best: dict[int, Row] = {}
     for row in sound_rows(table):
         best.setdefault(size_of(row, definition), row)
@@ -37,7 +40,7 @@ def best_by_size(table: Sequence[Row], definition: Definition) -> dict[int, Row]
 
 def like_the_best(table: Sequence[Row], definition: Definition) -> list[Row]:
     """The rows that differ from the first in their size alone, smallest first."""
-    others = [
+    other_options = [
         key
         for key in table[0]
         if key in definition.options.keys() - {definition.size_option, "prior"}
@@ -45,24 +48,30 @@ def like_the_best(table: Sequence[Row], definition: Definition) -> list[Row]:
     rows = [
         row
         for row in table
-        if not row["error"] and all(repr(row[key]) == repr(table[0][key]) for key in others)
+        if not row["error"] and all(repr(row[key]) == repr(table[0][key]) for key in other_options)
     ]
     return sorted(rows, key=lambda row: size_of(row, definition))
 
 
 def simpler_row(table: Sequence[Row], definition: Definition, criterion: str) -> Simpler | None:
-    """On real tables BIC often keeps adding groups that only mend the shape of larger ones."""
-    sizes = best_by_size(table, definition)
+    """A smaller candidate to suggest in place of the best one, or None.
+
+    On real tables BIC often keeps adding components that only mend the shape of larger ones.
+    """
+    best_rows = best_by_size(table, definition)
     k = size_of(table[0], definition)
     if (
         criterion == "silhouette"
-        or k not in sizes
-        or len(sizes) < 3
-        or math.isnan(smallest := sizes[k]["smallest_class"])
+        or k not in best_rows
+        or len(best_rows) < 3
+        or math.isnan(smallest_share := best_rows[k]["smallest_class"])
     ):
         return None
-    gains = {size: sizes[min(sizes)][criterion] - row[criterion] for size, row in sizes.items()}
-    enough = next((size for size, gain in gains.items() if gain >= _MOST * gains[k]), k)
-    if enough >= k or not (smallest < _SMALL or k == max(sizes)):
+    gains = {
+        size: best_rows[min(best_rows)][criterion] - row[criterion]
+        for size, row in best_rows.items()
+    }
+    enough_size = next((size for size, gain in gains.items() if gain >= _ENOUGH_GAIN * gains[k]), k)
+    if enough_size >= k or not (smallest_share < _SMALL_SHARE or k == max(best_rows)):
         return None
-    return Simpler(sizes[enough], enough, gains[enough] / gains[k])
+    return Simpler(best_rows[enough_size], enough_size, gains[enough_size] / gains[k])

@@ -27,13 +27,13 @@ from latentia.fitting.reading import counted_rows, dataset_of, has_survey_weight
 from latentia.inference.information import NUDGE, Chart, principal_axes
 from latentia.inference.sandwich import spread_of_scores
 
-Z = 1.96  # errors on each side of a 95% interval
-MAX_PARAMETERS = 1000  # the differences cost the square of this
+Z = 1.96  # standard errors on each side of a 95% interval
+MAX_PARAMETERS = 1000  # the cost of the finite differences grows with the square of this
 _POLISH = Settings(tol=1e-15, max_iter=2000)  # flat directions show only very near the maximum
-_ASTRAY = 2.0  # nats: a fit with this much left to gain is not at a maximum
-_EDGE = 0.05  # standard errors from a boundary, within which an estimate is on it
-_NIL = 1e-10  # a share or a mean count under this is on its way to zero
-_ADRIFT = 3e-3  # of a value's error: one that a flat direction moves by more is not identified
+_MAX_GAIN_LEFT = 2.0  # nats: a fit with this much left to gain is not at a maximum
+_EDGE = 0.05  # an estimate within this many standard errors of a boundary counts as on it
+_NEGLIGIBLE = 1e-10  # a share or a mean count under this is on its way to zero
+_MAX_DRIFT = 3e-3  # a value is unidentified if a flat direction moves it by this share of its error
 
 BOUNDARY = "on the boundary of its range"
 UNIDENTIFIED = "not identified by the data"
@@ -42,29 +42,30 @@ DEGENERATE = "the fit is degenerate"
 
 
 class StandardErrors(dict[str, Tree]):
-    """By fitted attribute, in its shape. A constant of the model has 0.
+    """The standard errors of each fitted attribute, in its shape. A constant of the model has 0.
 
     Attributes:
-        reasons: Why each NaN is one, by its place, such as "weights_[2]".
-        labels: The places of the estimates that have an error.
+        reasons: Why each missing (NaN) error is missing, by a label such as "weights_[2]".
+        labels: The labels of the estimates that have an error.
         method: How the errors were found, in words.
-        df: The degrees of freedom of intervals and tests: one less than the clusters, or infinity.
+        df: The degrees of freedom of intervals and tests: one less than the number of sites
+            (the values of `cluster=`), or infinity.
     """
 
     reasons: dict[str, str]
     labels: list[str]
     method = "the observed information"
     df = math.inf
-    root: Array  # (labels, directions)
+    root: Array  # (labels, directions): a square root of `covariance`
 
     @property
     def covariance(self) -> Array:
-        """Of the estimates in `labels`."""
+        """The covariance matrix of the estimates in `labels`."""
         return np.asarray(self.root @ self.root.T)
 
     @property
     def reach(self) -> float:
-        """Errors on each side of a 95% interval."""
+        """The number of standard errors on each side of a 95% interval."""
         return Z if math.isinf(self.df) else float(scipy.special.stdtrit(self.df, 0.975))
 
 
@@ -86,6 +87,11 @@ def standard_errors(
 def errors_on(
     fit: Fit, rows: Rows, *, robust: bool = False, is_sampled: bool = False
 ) -> StandardErrors:
+    """The standard errors of a fit, from its rows once they are read.
+
+    They are a sandwich if `robust`, if the rows have sampling weights (`is_sampled`), or if they
+    have sites. Otherwise they come from the observed information.
+    """
     definition, layout = fit.definition, fit.layout
     if definition.why_no_errors:
         raise ValueError(f"{definition.name} has no standard errors: {definition.why_no_errors}")
@@ -100,80 +106,89 @@ def errors_on(
     with Pool(definition.n_jobs) as pool:
         executor = Executor(definition.training_rows(data, layout, pool), pool, abilities.cost)
 
-        def show(params: Params) -> Attributes:
+        def export(params: Params) -> Attributes:
             return {
                 **expanded(definition, layout, definition.export(layout, model, params)),
                 **definition.averages(model, params, executor),
             }
 
-        def spread(pairs: list[tuple[Params, Params]]) -> Array | None:
+        def score_products(pairs: list[tuple[Params, Params]]) -> Array | None:
             if not (robust or is_sampled or CLUSTER in head(rows).per_row):
                 return None
-            cost = abilities.cost._replace(
-                row=abilities.cost.row + 300 * len(pairs)
-            )  # bounds memory
-            units = Executor(data.counted, pool, cost)
+            # A higher cost makes the batches smaller, which bounds the memory of their scores.
+            cost = abilities.cost._replace(row=abilities.cost.row + 300 * len(pairs))
+            unit_executor = Executor(data.counted, pool, cost)
             are_copies = nat == 1 and not is_sampled
-            products, n = spread_of_scores(model, pairs, units, nat, are_copies=are_copies)
+            products, n_sites = spread_of_scores(
+                model, pairs, unit_executor, nat, are_copies=are_copies
+            )
             result.method = "a sandwich" + " for sampling weights" * is_sampled
-            if n:
-                result.method = f"{result.method}, over {n:,} clusters"
-                result.df = n - 1
+            if n_sites:
+                result.method = f"{result.method}, over {n_sites:,} clusters"
+                result.df = n_sites - 1
             return products
 
-        shown = show(params)
-        known = declarations(definition, layout)
-        declared = [known[path] for path, _ in leaves_of(shown)]
-        root: Any = scipy.sparse.csr_array((len(to_vector(shown)), 1))
+        attributes = export(params)
+        declared_by_path = declarations(definition, layout)
+        declared = [declared_by_path[path] for path, _ in leaves_of(attributes)]
+        root: Any = scipy.sparse.csr_array((len(to_vector(attributes)), 1))
         reasons = np.full(root.shape[0], DEGENERATE, object)
         if not fit.training or fit.training.status is not Status.DEGENERATE:
             climb = _at_maximum(fit, abilities, params, executor)
             if not climb.is_degenerate():
-                root, reasons = _delta(climb, show, declared, spread)
-                reasons[_collinear(fit, shown)] = COLLINEAR
-    errors = np.where(reasons == "", _lengths(root), np.nan)
-    result.update(from_vector(shown, errors))
+                root, reasons = _delta_method(climb, export, declared, score_products)
+                reasons[_collinear(fit, attributes)] = COLLINEAR
+    errors = np.where(reasons == "", _row_norms(root), np.nan)
+    result.update(from_vector(attributes, errors))
     result.root = root[errors > 0].toarray()
-    result.labels = [*_places(shown, errors > 0)]
-    result.reasons = dict(zip(_places(shown, reasons != ""), reasons[reasons != ""], strict=True))
+    result.labels = [*_labels(attributes, errors > 0)]
+    result.reasons = dict(
+        zip(_labels(attributes, reasons != ""), reasons[reasons != ""], strict=True)
+    )
     return result
 
 
-def _places(shown: Attributes, flags: Array) -> Iterator[str]:
-    for path, leaf in leaves_of(from_vector(shown, flags)):
+def _labels(attributes: Attributes, flags: Array) -> Iterator[str]:
+    """The labels, such as "weights_[2]", of the values that are flagged."""
+    for path, leaf in leaves_of(from_vector(attributes, flags)):
         yield from (label_of(path, tuple(index)) for index in np.argwhere(leaf).tolist())
 
 
-def _lengths(root: Any) -> Array:
-    """Of its lines. Their squares could overflow."""
-    sizes = abs(root).max(axis=1).toarray().ravel()
-    units = root / np.where(sizes > 0, sizes, 1.0)[:, None]
-    return np.asarray(sizes * np.sqrt(units.power(2).sum(axis=1)))
+def _row_norms(root: Any) -> Array:
+    """The norm of each row of a sparse matrix. Rows are scaled first, since squares could overflow."""
+    scales = abs(root).max(axis=1).toarray().ravel()
+    scaled = root / np.where(scales > 0, scales, 1.0)[:, None]
+    return np.asarray(scales * np.sqrt(scaled.power(2).sum(axis=1)))
 
 
 def doubts_about(reasons: Mapping[str, str]) -> Iterator[Notice]:
+    """One warning for each reason that some standard errors are missing."""
     for reason in dict.fromkeys(reasons.values()):
-        first, *others = (label for label, own in reasons.items() if own == reason)
+        first, *others = (label for label, cause in reasons.items() if cause == reason)
         more = f" and {len(others)} more" if others else ""
         yield Notice(f"no standard error for {first}{more}: {reason}")
 
 
 def interval(within: Range, value: float, error: float, errors: float = Z) -> Array:
-    """A 95% interval that stays within the parameter's range. Of a covariance, it is a variance's."""
-    reach = np.array([-errors, errors]) * error
+    """A 95% interval that stays within the parameter's range.
+
+    `Range.COVARIANCE` is treated as a variance, so it suits only the diagonal of a covariance matrix.
+    """
+    offsets = np.array([-errors, errors]) * error
     if within is Range.CORRELATION and abs(value) < 1:
-        return np.asarray(np.tanh(np.arctanh(value) + reach / (1 - value**2)))
+        return np.asarray(np.tanh(np.arctanh(value) + offsets / (1 - value**2)))
     if within in (Range.PROBABILITY, Range.CHANCE) and 0 < value < 1:
         return np.asarray(
-            scipy.special.expit(scipy.special.logit(value) + reach / (value * (1 - value)))
+            scipy.special.expit(scipy.special.logit(value) + offsets / (value * (1 - value)))
         )
     if within in (Range.POSITIVE, Range.VARIANCE, Range.RATE, Range.COVARIANCE) and value > 0:
         with np.errstate(over="ignore"):
-            return np.asarray(value * np.exp(reach / value))
-    return np.asarray(value + reach)
+            return np.asarray(value * np.exp(offsets / value))
+    return np.asarray(value + offsets)
 
 
 def _at_maximum(fit: Fit, abilities: Abilities, params: Params, executor: Executor) -> Climb:
+    """Climb from the fit to the exact maximum, and check that the fit was already close to it."""
     check_same_rows(fit, executor.private().total(partial(fit.model.e_step, fit.params))[1])
     climb = Climb(abilities, executor, _POLISH, params)
     before = climb.objective
@@ -183,7 +198,7 @@ def _at_maximum(fit: Fit, abilities: Abilities, params: Params, executor: Execut
 
 
 def _check_gain(climb: Climb, gain: float) -> None:
-    if gain > _ASTRAY * climb.nat:
+    if gain > _MAX_GAIN_LEFT * climb.nat:
         advice = 'tol="auto" and a larger max_iter' if climb.abilities.rises else "reg_covar=0"
         raise ValueError(
             f"the fit is {gain:.3g} below a maximum of the log-likelihood, and standard errors "
@@ -191,66 +206,72 @@ def _check_gain(climb: Climb, gain: float) -> None:
         )
 
 
-def _delta(
+def _delta_method(
     climb: Climb,
-    show: Callable[[Params], Attributes],
+    export: Callable[[Params], Attributes],
     declared: list[Declared],
-    spread: Callable[[list[tuple[Params, Params]]], Array | None],
+    score_products: Callable[[list[tuple[Params, Params]]], Array | None],
 ) -> tuple[Any, Array]:
-    """A sparse root of the covariance of what `show` gives; and for each value, why it has none, or ""."""
-    chart = Chart(require(climb.abilities.model, HasBound), climb.point.params)
-    values = to_vector(show(chart.at(np.zeros(len(chart.centre)))))
-    axes = principal_axes(chart, climb)
+    """Carry the errors of the parameters over to the attributes, by the delta method.
+
+    Returns a sparse square root of the covariance of the values that `export` gives; and for each
+    value, the reason that it has no error, or "".
+    """
+    coordinates = Chart(require(climb.abilities.model, HasBound), climb.point.params)
+    values = to_vector(export(coordinates.at(np.zeros(len(coordinates.centre)))))
+    axes = principal_axes(coordinates, climb)
     _check_gain(climb, axes.gain * climb.nat)
 
     def change(move: Array) -> Array:
-        moved = to_vector(show(chart.at(move))) - values
+        moved = to_vector(export(coordinates.at(move))) - values
         return np.where(np.abs(moved) > 4 * np.spacing(np.abs(values)), moved, 0.0)
 
-    drift, by_free, by_held = np.zeros((3, len(values)))
-    lines = [scipy.sparse.csr_array((0, len(values)))]
+    drift, free_change, held_change = np.zeros((3, len(values)))
+    root_rows = [scipy.sparse.csr_array((0, len(values)))]
     for move, deviation, is_flat in zip(axes.moves, axes.deviations, axes.is_flat, strict=True):
         slope = (change(move) - change(-move)) / 2
-        by_free = np.maximum(by_free, np.abs(slope))
+        free_change = np.maximum(free_change, np.abs(slope))
         if is_flat:
             np.hypot(drift, slope * deviation, out=drift)
         else:
-            lines.append(scipy.sparse.csr_array(slope[None] * deviation))
-    root = scipy.sparse.vstack([*lines, scipy.sparse.csr_array((1, len(values)))]).T.tocsr()
-    errors = _lengths(root)
+            root_rows.append(scipy.sparse.csr_array(slope[None] * deviation))
+    root = scipy.sparse.vstack([*root_rows, scipy.sparse.csr_array((1, len(values)))]).T.tocsr()
+    errors = _row_norms(root)
     deviations = axes.deviations[~axes.is_flat]
-    pairs = [(chart.at(move), chart.at(-move)) for move in axes.moves[~axes.is_flat]]
-    if pairs and (products := spread(pairs)) is not None:
-        sizes, turns = np.linalg.eigh(products * np.outer(deviations, deviations))
-        root = root[:, :-1] @ scipy.sparse.csr_array(turns * np.sqrt(np.maximum(sizes, 0)))
-    for move in [*NUDGE * chart.held, *-NUDGE * chart.held]:
-        by_held = np.maximum(by_held, np.abs(change(move)))
+    pairs = [(coordinates.at(move), coordinates.at(-move)) for move in axes.moves[~axes.is_flat]]
+    if pairs and (products := score_products(pairs)) is not None:
+        eigenvalues, eigenvectors = np.linalg.eigh(products * np.outer(deviations, deviations))
+        root = root[:, :-1] @ scipy.sparse.csr_array(
+            eigenvectors * np.sqrt(np.maximum(eigenvalues, 0))
+        )
+    for move in [*NUDGE * coordinates.held, *-NUDGE * coordinates.held]:
+        held_change = np.maximum(held_change, np.abs(change(move)))
 
-    room, nil = _room(values, declared)
-    is_near_edge = (room < np.maximum(_EDGE * errors, nil)) & (by_free > 0)
+    distance, negligible = _distance_to_boundary(values, declared)
+    is_near_edge = (distance < np.maximum(_EDGE * errors, negligible)) & (free_change > 0)
     reasons = np.full(len(values), "", object)
-    reasons[drift > _ADRIFT * errors] = UNIDENTIFIED
-    reasons[is_near_edge | (by_held > by_free)] = BOUNDARY
+    reasons[drift > _MAX_DRIFT * errors] = UNIDENTIFIED
+    reasons[is_near_edge | (held_change > free_change)] = BOUNDARY
     return root, reasons
 
 
-def _room(values: Array, declared: list[Declared]) -> tuple[Array, Array]:
-    """Each value's distance from the nearest end of its range, and the distance that is none."""
+def _distance_to_boundary(values: Array, declared: list[Declared]) -> tuple[Array, Array]:
+    """Each value's distance from the nearest end of its range, and the distance that counts as zero."""
     ranges = np.repeat(
         np.array([d.attribute.range for d in declared]), [math.prod(d.shape) for d in declared]
     )
     is_share = (ranges == Range.PROBABILITY) | (ranges == Range.CHANCE)
     is_rate = ranges == Range.RATE
-    room = np.where(is_rate | (ranges == Range.VARIANCE), values, np.inf)
-    room[is_share] = np.minimum(values, 1 - values)[is_share]
-    return room, _NIL * (is_share | is_rate)
+    distance = np.where(is_rate | (ranges == Range.VARIANCE), values, np.inf)
+    distance[is_share] = np.minimum(values, 1 - values)[is_share]
+    return distance, _NEGLIGIBLE * (is_share | is_rate)
 
 
-def _collinear(fit: Fit, shown: Attributes) -> Array:
+def _collinear(fit: Fit, attributes: Attributes) -> Array:
     """Which values are coefficients that the fit left at 0, because other terms stand for them."""
-    marks = from_vector(shown, np.zeros(len(to_vector(shown)), bool))
+    is_collinear = from_vector(attributes, np.zeros(len(to_vector(attributes)), bool))
     for name, declared in fit.definition.attributes.items():
         for axis, design in fit.layout.designs.items():
             if axis in declared.axes and name not in fit.definition.held:
-                marks[name][int(declared.has_reference) :, ..., design.dropped] = True
-    return to_vector(marks)
+                is_collinear[name][int(declared.has_reference) :, ..., design.dropped] = True
+    return to_vector(is_collinear)

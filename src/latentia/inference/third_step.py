@@ -1,6 +1,6 @@
-"""The last of three steps: how the true classes relate to other variables, given the assigned ones.
+"""Models for the third step: how the true classes relate to other variables, given the assigned ones.
 
-`table` is the joint distribution of the true class, down, and the assigned one, across. Each
+`table` is the joint distribution of the true class (rows) and the assigned one (columns). Each
 relation is fitted by EM, and gives each row's estimating equations, from which its errors follow.
 """
 
@@ -15,25 +15,29 @@ from latentia.engine.model import Cost, Hints
 from latentia.families.base import TINY
 from latentia.families.design import LONGEST_STEP, newton_direction
 
-ASSIGNED = "assigned"  # in `Batch.per_row`: (n, k)
+ASSIGNED = "assigned"  # the key in `Batch.per_row` of the (n, k) assignments to the classes
 
 
 class Relation(ABC):
-    """BCH weighs rows by the inverse of the errors of assignment. Maximum likelihood models them."""
+    """A model of how the true classes relate to the columns of X. The BCH method weights rows by
+    the inverse of the classification errors.
+
+    Maximum likelihood models those errors.
+    """
 
     engine_hints = Hints(Cost(row=300.0), rounding=1e-12)
 
     def __init__(self, table: Array, *, is_bch: bool) -> None:
         self.shares = table.sum(axis=1)
         self.is_bch = is_bch
-        self.errors = table / self.shares[:, None]
+        self.misclassification = table / self.shares[:, None]  # P(assigned class | true class)
 
     @abstractmethod
     def initialize(self, sample: Batch, rng: np.random.Generator | None = None) -> Array: ...
 
     @abstractmethod
     def log_joint(self, params: Array, X: Array) -> Array:
-        """(k, n)."""
+        """The (k, n) log-likelihood of each row, if its true class were known to be each of the k."""
 
     @abstractmethod
     def statistics(self, params: Array, batch: Batch, posterior: Array) -> tuple[Array, Array]: ...
@@ -43,20 +47,24 @@ class Relation(ABC):
 
     @abstractmethod
     def equations(self, params: Array, batch: Batch) -> Array:
-        """(parameters, n). Their weighted sum is zero at the estimate."""
+        """Each row's estimating equations, as (parameters, n).
+
+        Their weighted sum is zero at the estimate.
+        """
 
     def posterior(self, params: Array, batch: Batch) -> tuple[Array, Array]:
+        """The (k, n) posterior of the true classes, or the BCH weights; and each row's objective."""
         joint = self.log_joint(params, batch.X)
         assigned = batch.per_row[ASSIGNED].T
         if self.is_bch:
-            weights = np.linalg.inv(self.errors).T @ assigned
+            weights = np.linalg.inv(self.misclassification).T @ assigned
             return weights, (weights * joint).sum(axis=0)
-        top = joint.max(axis=0)
-        chances = np.exp(joint - top)
-        totals = self.errors.T @ chances + TINY
-        return chances * (self.errors @ (assigned / totals)), top + (assigned * np.log(totals)).sum(
-            axis=0
-        )
+        largest = joint.max(axis=0)
+        likelihoods = np.exp(joint - largest)
+        totals = self.misclassification.T @ likelihoods + TINY
+        return likelihoods * (self.misclassification @ (assigned / totals)), largest + (
+            assigned * np.log(totals)
+        ).sum(axis=0)
 
     def e_step(self, params: Array, batch: Batch) -> tuple[tuple[Array, Array], float]:
         posterior, scores = self.posterior(params, batch)
@@ -73,8 +81,8 @@ class Means(Relation):
 
     def initialize(self, sample: Batch, rng: np.random.Generator | None = None) -> Array:
         assigned = sample.per_row[ASSIGNED].T * sample.weights
-        blurred = 0.9 * assigned + 0.1 * assigned.mean(axis=0)
-        return np.asarray(blurred @ sample.X / blurred.sum(axis=1, keepdims=True))
+        smoothed = 0.9 * assigned + 0.1 * assigned.mean(axis=0)
+        return np.asarray(smoothed @ sample.X / smoothed.sum(axis=1, keepdims=True))
 
     def log_joint(self, params: Array, X: Array) -> Array:
         return np.asarray(params @ X.T - (params**2).sum(axis=1, keepdims=True) / 2)
@@ -95,16 +103,16 @@ class Means(Relation):
 
 
 class Categories(Means):
-    """X has an indicator for each level."""
+    """The shares of a categorical outcome in each class. X has an indicator for each level."""
 
     def log_joint(self, params: Array, X: Array) -> Array:
         return np.asarray(np.log(np.maximum(params, TINY) * self.shares[:, None]) @ X.T)
 
 
 class Normal(Means):
-    """X is the standardized outcome and its square."""
+    """A normal outcome in each class. X holds the standardized outcome and its square."""
 
-    LEAST = 1e-6  # variance; a class that reaches it has collapsed onto one value
+    LEAST = 1e-6  # the least variance; a class that reaches it has collapsed onto one value
 
     @staticmethod
     def variances(params: Array) -> Array:
@@ -117,7 +125,10 @@ class Normal(Means):
 
 
 class Odds(Relation):
-    """A multinomial logit of the class in X. The first class is the reference, and has no parameters."""
+    """A multinomial logistic regression of the class on X.
+
+    The first class is the reference, and has no parameters.
+    """
 
     def initialize(self, sample: Batch, rng: np.random.Generator | None = None) -> Array:
         params = np.zeros((len(self.shares) - 1, sample.X.shape[1]))
@@ -125,21 +136,24 @@ class Odds(Relation):
         return params
 
     def log_joint(self, params: Array, X: Array) -> Array:
-        odds = np.vstack([np.zeros(len(X)), params @ X.T])
-        odds -= odds.max(axis=0)
-        return np.asarray(odds - np.log(np.exp(odds).sum(axis=0)))
+        logits = np.vstack([np.zeros(len(X)), params @ X.T])
+        logits -= logits.max(axis=0)
+        return np.asarray(logits - np.log(np.exp(logits).sum(axis=0)))
 
     def statistics(self, params: Array, batch: Batch, posterior: Array) -> tuple[Array, Array]:
+        """The gradient and the information matrix, for a Newton step."""
         X = batch.X
-        chances = np.exp(self.log_joint(params, batch.X))[1:]
-        spread = (chances[:, None] * X.T).reshape(params.size, -1)
-        own = scipy.linalg.block_diag(*((X.T * (line * batch.weights)) @ X for line in chances))
-        gradient = (posterior[1:] - chances * batch.weights) @ X
-        return gradient.ravel(), own - (spread * batch.weights) @ spread.T
+        probabilities = np.exp(self.log_joint(params, batch.X))[1:]
+        scaled_rows = (probabilities[:, None] * X.T).reshape(params.size, -1)
+        diagonal_blocks = scipy.linalg.block_diag(
+            *((X.T * (p * batch.weights)) @ X for p in probabilities)
+        )
+        gradient = (posterior[1:] - probabilities * batch.weights) @ X
+        return gradient.ravel(), diagonal_blocks - (scaled_rows * batch.weights) @ scaled_rows.T
 
     def m_step(self, params: Array, stats: tuple[Array, Array]) -> Array:
         return params + newton_direction(stats[1], stats[0], LONGEST_STEP).reshape(params.shape)
 
     def equations(self, params: Array, batch: Batch) -> Array:
-        gaps = self.posterior(params, batch)[0] - np.exp(self.log_joint(params, batch.X))
-        return np.asarray((gaps[1:, None] * batch.X.T).reshape(params.size, -1))
+        residuals = self.posterior(params, batch)[0] - np.exp(self.log_joint(params, batch.X))
+        return np.asarray((residuals[1:, None] * batch.X.T).reshape(params.size, -1))

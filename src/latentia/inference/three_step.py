@@ -1,7 +1,10 @@
-"""Classes against variables that took no part in them (Vermunt, 2010; Bakk and Vermunt, 2016).
+"""Three-step analysis: relate the classes of a fit to variables that took no part in it.
 
-The errors are a sandwich of all three steps: each row's influence on the estimates includes its
-influence on the errors of assignment, directly and through the first step's parameters.
+The steps are to fit the model, to assign rows to classes, and to estimate the relation while allowing
+for classification errors (Vermunt, 2010; Bakk and Vermunt, 2016).
+
+The standard errors are a sandwich of all three steps: each row's influence on the estimates includes
+its influence on the classification errors, directly and through the first step's parameters.
 """
 
 import math
@@ -35,13 +38,12 @@ from latentia.inference.standard_errors import Z
 from latentia.inference.third_step import ASSIGNED, Relation
 from latentia.inference.tidy import Estimate, as_table, p_value
 
-_ALIKE = (
-    0.05  # the least singular value of the errors of assignment, under which their inverse is noise
-)
-_NUDGE = 1e-6
-_SLOPE_ROWS = 20_000  # that are enough for a slope
-_MOST_SCORES = 10**8  # rows times parameters of the first step
-_FINE = Settings(tol=1e-11, max_iter=5000)
+# If the matrix of classification errors has a singular value under this, its inverse is noise.
+_MIN_SINGULAR_VALUE = 0.05
+_STEP = 1e-6  # the step of the finite differences
+_JACOBIAN_ROWS = 20_000  # a sample of this many rows is enough for a Jacobian
+_MAX_SCORES = 10**8  # rows times parameters, beyond which the first step is taken as known
+_SETTINGS = Settings(tol=1e-11, max_iter=5000)
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,16 +51,16 @@ class ThreeStep:
     """The outcome of `three_step`.
 
     Attributes:
-        estimates: By class: (k,) means of a number, (k, levels) shares of a category, or (k, terms) log
+        estimates: For each class: (k,) means of a number, (k, levels) shares of a category, or (k, terms) log
             odds ratios against the first class, with the intercept last.
-        std_errors: In the same shape.
+        std_errors: The standard errors, in the shape of `estimates`.
         terms: The names of the outcome, of its levels, or of the covariates' terms.
-        statistic: Wald's, for no difference between the classes.
-        df: Its degrees of freedom.
-        p_value: Its p-value.
-        covariance: Of the flattened estimates.
+        statistic: Wald's statistic for no difference between the classes.
+        df: The degrees of freedom of `statistic`.
+        p_value: The p-value of `statistic`.
+        covariance: The covariance matrix of the flattened estimates.
         table: The estimates as `tidy` gives them.
-        notes: What a reader should know.
+        notes: Caveats on the results.
     """
 
     estimates: Array
@@ -75,99 +77,113 @@ class ThreeStep:
 
 
 class Assigned(NamedTuple):
-    """The second step. It serves any number of third ones."""
+    """The result of the second step: rows assigned to classes. It serves any number of third steps."""
 
     fit: Fit
-    is_counted: Array  # of the table's rows
-    rows: Batch  # those, with weights that count as rows
-    assigned: Array  # (n, k)
-    table: Array  # the joint distribution of the true class and the assigned one
-    influence: Array  # (k * k, n), of each row on that table
-    are_copies: bool
+    is_counted: Array  # whether each row of the table has a positive weight
+    rows: Batch  # the rows of the fit, with weights in numbers of rows
+    assigned: Array  # (n, k): each row's modal or soft assignment to the classes
+    joint: Array  # the joint distribution of the true class and the assigned one
+    influence: Array  # (k * k, n): each row's influence on `joint`
+    are_copies: bool  # whether the weights count copies of rows, and are not sampling weights
     assignment: str
     notes: tuple[str, ...]
 
 
 def assign(fit: Fit, X: UserTable, arguments: Arguments, assignment: str) -> Assigned:
+    """Run the second step: assign the rows to classes, and estimate the classification errors."""
     check_choice("assignment", assignment, ("modal", "soft"))
     if not has(fit.model, HasPosterior) or fit.n_groups < 2:
         raise ValueError("three steps need a fit with probabilities of two classes or more")
     is_counted = new_rows(fit, X, remembered(fit, X, arguments, [Role.WEIGHT])).weights > 0
     rows = prediction.fitted_rows(fit, X, arguments)
     assert isinstance(rows, Batch)
-    q = prediction.answer_rows(fit, rows, prediction.probabilities)
+    posterior = prediction.answer_rows(fit, rows, prediction.probabilities)
     weights = rows.weights / rows.weights.sum()
-    assigned = q if assignment == "soft" else np.eye(q.shape[1])[q.argmax(axis=1)]
-    table = (q.T * weights) @ assigned
-    if np.linalg.svd(table / (table.sum(axis=1, keepdims=True) + 1e-300))[1].min() < _ALIKE:
+    assigned = (
+        posterior if assignment == "soft" else np.eye(posterior.shape[1])[posterior.argmax(axis=1)]
+    )
+    joint = (posterior.T * weights) @ assigned
+    if (
+        np.linalg.svd(joint / (joint.sum(axis=1, keepdims=True) + 1e-300))[1].min()
+        < _MIN_SINGULAR_VALUE
+    ):
         raise ValueError(
             "some classes are too alike for the errors of assignment to be inverted; use fewer"
         )
-    influence = (q.T[:, None] * assigned.T).reshape(table.size, -1) - table.reshape(-1, 1)
+    influence = (posterior.T[:, None] * assigned.T).reshape(joint.size, -1) - joint.reshape(-1, 1)
     notes = ["the errors take the fit as known, since it is too large to vary"]
-    if len(rows) * fit.n_parameters <= _MOST_SCORES and has(fit.model, HasBound):
-        influence = influence + _through_the_fit(fit, rows, assigned * weights[:, None])
+    if len(rows) * fit.n_parameters <= _MAX_SCORES and has(fit.model, HasBound):
+        influence = influence + _first_step_influence(fit, rows, assigned * weights[:, None])
         notes = []
     are_copies = row_weight(rows) == 1 and not has_survey_weights(fit, X, arguments)
     return Assigned(
-        fit, is_counted, rows, assigned, table, influence, are_copies, assignment, tuple(notes)
+        fit, is_counted, rows, assigned, joint, influence, are_copies, assignment, tuple(notes)
     )
 
 
-def _through_the_fit(fit: Fit, rows: Batch, weighted: Array) -> Array:
-    """The information is that of the scores' own products, which needs no further pass."""
-    chart = Chart(require(fit.model, HasBound), fit.params)
+def _first_step_influence(fit: Fit, rows: Batch, weighted_assignments: Array) -> Array:
+    """Each row's influence on the joint distribution of the classes, through the fit's parameters.
+
+    The information is estimated by the outer products of the scores, which needs no further pass.
+    """
+    coordinates = Chart(require(fit.model, HasBound), fit.params)
 
     def at(move: Array) -> tuple[Array, Array]:
-        q, scores = prediction.posterior(fit, rows, chart.at(move))
-        return (q @ weighted).ravel(), scores
+        posterior, row_log_likelihoods = prediction.posterior(fit, rows, coordinates.at(move))
+        return (posterior @ weighted_assignments).ravel(), row_log_likelihoods
 
-    table, here = at(0 * chart.centre)
-    slopes = np.zeros((len(table), len(chart.free)))
-    scores = np.zeros((len(chart.free), len(rows)))
-    for a, move in enumerate(chart.free):
-        moved, there = at(_NUDGE * move)
-        slopes[:, a], scores[a] = (moved - table) / _NUDGE, (there - here) / _NUDGE
-    units, weights = by_unit(rows, scores.T)
-    information = (units.T * weights) @ units / rows.weights.sum()
-    return np.asarray(slopes @ np.linalg.pinv(information, 1e-7, hermitian=True) @ scores)
+    joint, log_likelihoods = at(0 * coordinates.centre)
+    jacobian = np.zeros((len(joint), len(coordinates.free)))
+    scores = np.zeros((len(coordinates.free), len(rows)))
+    for a, move in enumerate(coordinates.free):
+        moved_joint, moved_log_likelihoods = at(_STEP * move)
+        jacobian[:, a], scores[a] = (
+            (moved_joint - joint) / _STEP,
+            (moved_log_likelihoods - log_likelihoods) / _STEP,
+        )
+    unit_scores, weights = by_unit(rows, scores.T)
+    information = (unit_scores.T * weights) @ unit_scores / rows.weights.sum()
+    return np.asarray(jacobian @ np.linalg.pinv(information, 1e-7, hermitian=True) @ scores)
 
 
 def three_step(
     second: Assigned, table: Table, outcome: object, covariates: object, method: str | None
 ) -> ThreeStep:
+    """Run the third step: relate the true classes to an outcome, or to covariates."""
     if (outcome is None) == (covariates is None):
         raise ValueError("pass either outcome or covariates")
     check_choice("method", method := method or ("ml" if outcome is None else "bch"), ("bch", "ml"))
-    read, given = (outcome_of, outcome) if covariates is None else (covariates_of, covariates)
-    variables = read(second.fit, table, given, second.rows, second.is_counted)
-    known = variables.is_known
+    read, variable = (outcome_of, outcome) if covariates is None else (covariates_of, covariates)
+    variables = read(second.fit, table, variable, second.rows, second.is_counted)
+    is_known = variables.is_known
     is_bch = method == "bch"
-    kind, X = _relation(variables, is_bch)
-    rows = Batch(X, second.rows.weights[known], per_row={ASSIGNED: second.assigned[known]})
-    abilities = Abilities(relation := kind(second.table, is_bch=is_bch))
+    relation_type, X = _relation(variables, is_bch)
+    rows = Batch(X, second.rows.weights[is_known], per_row={ASSIGNED: second.assigned[is_known]})
+    abilities = Abilities(relation := relation_type(second.joint, is_bch=is_bch))
     with Pool(second.fit.definition.n_jobs) as pool:
         climb = Climb(
-            abilities, Executor(rows, pool, abilities.cost), _FINE, relation.initialize(rows)
+            abilities, Executor(rows, pool, abilities.cost), _SETTINGS, relation.initialize(rows)
         )
         climb.run()
     params = climb.point.params
     if (
-        kind is third_step.Normal
+        relation_type is third_step.Normal
         and third_step.Normal.variances(params).min() <= third_step.Normal.LEAST
     ):
         raise ValueError(
             'a class collapses onto one value of the outcome; use method="bch", or make it a category'
         )
-    if not climb.converged or (kind is third_step.Odds and np.abs(params).max() > 50):
+    if not climb.converged or (relation_type is third_step.Odds and np.abs(params).max() > 50):
         raise ValueError(
             "the third step has no finite best fit; try the other method, or fewer terms"
         )
-    influence = _influence(kind, params, rows, second, known, is_bch)
+    influence = _influence(relation_type, params, rows, second, is_known, is_bch)
     return _result(second, variables, method, params, influence)
 
 
 def _relation(variables: Variables, is_bch: bool) -> tuple[type[Relation], Array]:
+    """The model that the third step fits, and the columns that it is fitted to."""
     X = variables.X
     if variables.kind == "log odds ratio":
         return third_step.Odds, X
@@ -180,68 +196,83 @@ def _relation(variables: Variables, is_bch: bool) -> tuple[type[Relation], Array
     )
 
 
-def _slopes(function: Callable[[Array], Array], at: Array) -> Array:
-    here = function(at)
+def _jacobian(function: Callable[[Array], Array], at: Array) -> Array:
+    """The Jacobian of `function` at a point, by forward differences."""
+    value = function(at)
     return np.asarray(
         np.column_stack(
-            [function(at + _NUDGE * move.reshape(at.shape)) - here for move in np.eye(at.size)]
+            [function(at + _STEP * move.reshape(at.shape)) - value for move in np.eye(at.size)]
         )
-        / _NUDGE
+        / _STEP
     )
 
 
 def _influence(
-    kind: type[Relation], params: Array, rows: Batch, second: Assigned, known: Array, is_bch: bool
+    relation_type: type[Relation],
+    params: Array,
+    rows: Batch,
+    second: Assigned,
+    is_known: Array,
+    is_bch: bool,
 ) -> Array:
-    """(parameters, n): the estimates' error is the sum of this over the weighted rows."""
-    few = rows[np.random.default_rng(0).permutation(len(rows))[:_SLOPE_ROWS]]
-    few.weights = few.weights * rows.weights.sum() / few.weights.sum()
+    """Each row's influence on the third step's parameters, as (parameters, n).
 
-    def total(params: Array, table: Array) -> Array:
-        return np.asarray(kind(table, is_bch=is_bch).equations(params, few) @ few.weights)
+    The error of the estimates is the weighted sum of this over the rows.
+    """
+    sample = rows[np.random.default_rng(0).permutation(len(rows))[:_JACOBIAN_ROWS]]
+    sample.weights = sample.weights * rows.weights.sum() / sample.weights.sum()
 
-    by_table = _slopes(lambda table: total(params, table), second.table)
-    terms = by_table @ second.influence / second.rows.weights.sum()
-    terms[:, known] += kind(second.table, is_bch=is_bch).equations(params, rows)
+    def total(params: Array, joint: Array) -> Array:
+        return np.asarray(
+            relation_type(joint, is_bch=is_bch).equations(params, sample) @ sample.weights
+        )
+
+    by_joint = _jacobian(lambda joint: total(params, joint), second.joint)
+    terms = by_joint @ second.influence / second.rows.weights.sum()
+    terms[:, is_known] += relation_type(second.joint, is_bch=is_bch).equations(params, rows)
     return np.asarray(
-        -np.linalg.pinv(_slopes(lambda own: total(own, second.table), params), 1e-9) @ terms
+        -np.linalg.pinv(_jacobian(lambda moved: total(moved, second.joint), params), 1e-9) @ terms
     )
 
 
 def _covariance(second: Assigned, influence: Array) -> tuple[Array, float]:
-    """With its degrees of freedom."""
+    """The sandwich covariance of the estimates, and its degrees of freedom."""
     rows = second.rows
     if CLUSTER in rows.per_row:
-        products, n = between_clusters(
+        products, n_sites = between_clusters(
             totals_by(rows.per_row[CLUSTER], (influence * rows.weights).T)[1]
         )
-        return products, (n or math.inf) - 1
-    is_one = rows.heads is not None and rows.heads.sum() == 1
-    units, weights = (influence.T, rows.weights) if is_one else by_unit(rows, influence.T)
-    return (units.T * (weights if second.are_copies else weights**2)) @ units, math.inf
+        return products, (n_sites or math.inf) - 1
+    is_one_sequence = rows.heads is not None and rows.heads.sum() == 1
+    unit_influence, weights = (
+        (influence.T, rows.weights) if is_one_sequence else by_unit(rows, influence.T)
+    )
+    return (
+        unit_influence.T * (weights if second.are_copies else weights**2)
+    ) @ unit_influence, math.inf
 
 
 def _result(
     second: Assigned, variables: Variables, method: str, params: Array, influence: Array
 ) -> ThreeStep:
-    k = len(second.table)
+    """The estimates in the user's units, with their standard errors and Wald's test."""
+    k = len(second.joint)
     m = len(variables.terms)
     is_odds = variables.kind == "log odds ratio"
-    turn = np.pad(variables.turn, [(0, 0), (0, params.shape[1] - variables.turn.shape[1])])
-    to_users = np.kron(np.eye(k)[:, int(is_odds) :], turn)
-    estimates = (to_users @ params.ravel()).reshape(k, m) + variables.origin
-    covariance, df = _covariance(second, to_users @ influence)
+    transform = np.pad(variables.turn, [(0, 0), (0, params.shape[1] - variables.turn.shape[1])])
+    to_estimates = np.kron(np.eye(k)[:, int(is_odds) :], transform)
+    estimates = (to_estimates @ params.ravel()).reshape(k, m) + variables.origin
+    covariance, df = _covariance(second, to_estimates @ influence)
     errors = np.sqrt(np.diag(covariance)).reshape(k, m)
-    tested = np.eye(m)[
-        : m - (variables.kind != "mean")
-    ]  # not the intercept, nor the share that the others give
+    # The test leaves out the intercept, or the last share, which the others determine.
+    tested = np.eye(m)[: m - (variables.kind != "mean")]
     contrasts = np.kron(np.eye(k)[1:] - np.eye(k)[0], tested)
-    sizes = np.sqrt(np.diag(contrasts @ covariance @ contrasts.T))
-    contrasts = contrasts[sizes > 0] / sizes[sizes > 0, None]
+    contrast_errors = np.sqrt(np.diag(contrasts @ covariance @ contrasts.T))
+    contrasts = contrasts[contrast_errors > 0] / contrast_errors[contrast_errors > 0, None]
     inverse, rank = scipy.linalg.pinvh(
         contrasts @ covariance @ contrasts.T, rtol=1e-9, return_rank=True
     )
-    statistic = float((gaps := contrasts @ estimates.ravel()) @ inverse @ gaps)
+    statistic = float((differences := contrasts @ estimates.ravel()) @ inverse @ differences)
     p = (
         scipy.special.chdtrc(rank, statistic)
         if math.isinf(df)
@@ -269,9 +300,10 @@ def _result(
 
 
 def _table(fit: Fit, variables: Variables, estimates: Array, errors: Array, df: float) -> Arrow:
+    """The estimates as a tidy table. Log odds ratios leave out the reference class."""
     numbers = [*(fit.codes or range(fit.k)), -1]
     titles = [*fit.titles, "outliers"]
-    reach = Z if math.isinf(df) else scipy.special.stdtrit(df, 0.975)
+    critical_value = Z if math.isinf(df) else scipy.special.stdtrit(df, 0.975)
     is_odds = variables.kind == "log odds ratio"
 
     def line(j: int, a: int) -> Estimate:
@@ -279,9 +311,9 @@ def _table(fit: Fit, variables: Variables, estimates: Array, errors: Array, df: 
         error = float(errors[j, a])
         term = variables.terms[a]
         p = p_value(value, error, df) if is_odds and error else math.nan
-        ends = value - reach * error, value + reach * error
+        bounds = value - critical_value * error, value + critical_value * error
         return Estimate(
-            variables.kind, numbers[j], term, value, error, *ends, p, f"{titles[j]}: {term}"
+            variables.kind, numbers[j], term, value, error, *bounds, p, f"{titles[j]}: {term}"
         )
 
     return as_table(line(j, a) for j, a in np.ndindex(estimates.shape) if j or not is_odds)

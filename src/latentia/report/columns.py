@@ -1,4 +1,4 @@
-"""How each column was used."""
+"""The summary's table of how each column was used."""
 
 from collections.abc import Iterable, Mapping
 
@@ -7,12 +7,12 @@ from latentia.data.messages import quoted
 from latentia.fitting.description import Section
 from latentia.fitting.fit import Fit
 
-USED = "used by --"  # begins the reason of a column that a flag names
-_LISTED = 40  # columns that are shown one a line
+USED = "used by --"  # the prefix of the reason given for a column that a flag names
+_LISTED = 40  # with more columns than this, those with the same use share a line
 
 
 def fitted_families(fit: Fit) -> dict[str, str]:
-    """K-means and factor analysis are Gaussian models too."""
+    """The family of each fitted column, by name. K-means and factor analysis count as Gaussian."""
     families = dict(zip(map(owner_of, fit.layout.schema.names), fit.layout.families, strict=True))
     target = fit.notes.roles.get("target")
     return families | (
@@ -23,15 +23,16 @@ def fitted_families(fit: Fit) -> dict[str, str]:
 def describe(
     families: Mapping[str, str], ignored: Mapping[str, str], notes: Iterable[str] = ()
 ) -> Section:
+    """The section that lists each column with its family, or with the reason that it was not fitted."""
     uses = {**families} | {
         name: reason if reason.startswith(USED) else f"ignored: {reason}"
         for name, reason in ignored.items()
     }
     rows = [[name, use] for name, use in uses.items()]
     if len(rows) > _LISTED:
-        alike = {
+        names_by_use = {
             use: [name for name in uses if uses[name] == use]
             for use in dict.fromkeys(uses.values())
         }
-        rows = [[quoted(names, 4), use] for use, names in alike.items()]
+        rows = [[quoted(names, 4), use] for use, names in names_by_use.items()]
     return Section("Columns", ["column", "used as"], rows, list(notes), left=(0, 1))

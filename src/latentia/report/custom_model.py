@@ -14,30 +14,34 @@ from latentia.inference import custom_model
 from latentia.report.estimates import estimates
 from latentia.report.overview import ending
 
-_MOST_LINES, _MOST_VALUES = 30, 8
+_MAX_LINES = 30  # parameters that are listed
+_MAX_VALUES = 8  # a parameter with more values is shown by its range
 
 
 def sections(result: Result[Any], errors: Any = None) -> list[Section]:
     score = f"Objective {result.objective:.3f}"
     if result.objective != result.log_likelihood:
         score += f" with the prior, and log-likelihood {result.log_likelihood:.3f}"
-    how = ending(result, "the model's is_degenerate rejects this fit")
+    status = ending(result, "the model's is_degenerate rejects this fit")
     passes = f"The winning start took {result.n_passes:,} pass(es) over the table."
-    every = trees.named_leaves(result.params, "params")
-    lines = [(name, *_shown(leaf)) for name, leaf in itertools.islice(every, _MOST_LINES)]
-    rest = [f"And {count(more, 'other')}."] if (more := sum(1 for _ in every)) else []
+    leaves = trees.named_leaves(result.params, "params")
+    lines = [
+        (name, *_shape_and_values(leaf)) for name, leaf in itertools.islice(leaves, _MAX_LINES)
+    ]
+    rest = [f"And {count(more, 'other')}."] if (more := sum(1 for _ in leaves)) else []
     return [
-        Section(f"Your own model: {result.status}", notes=[f"{score}.", how, passes]),
+        Section(f"Your own model: {result.status}", notes=[f"{score}.", status, passes]),
         Section("Parameters", ("Name", "Shape", "Values"), lines, rest, left=(0, 1, 2)),
         *([estimates(custom_model.estimates(result, errors), errors)] if errors else []),
     ]
 
 
-def _shown(leaf: Any) -> tuple[str, str]:
+def _shape_and_values(leaf: Any) -> tuple[str, str]:
+    """The shape and the values of one parameter, as text."""
     if not trees.is_numeric(leaf):
         return "", reprlib.repr(leaf)
     shape = " x ".join(map(str, np.shape(leaf)))
     values = np.ravel(leaf).astype(float)
-    if len(values) > _MOST_VALUES:
+    if len(values) > _MAX_VALUES:
         return shape, f"from {values.min():.4g} to {values.max():.4g}"
     return shape, ", ".join(f"{value:.4g}" for value in values)

@@ -31,6 +31,7 @@ def overview(fit: Fit, described: Description) -> Section:
 
 
 def _score(fit: Fit, training: Training, loss: Loss | None) -> str:
+    """A sentence with the fit's log-likelihood and BIC, or with its loss if it has no likelihood."""
     if loss:
         value = number(-training.objective, -training.objective / 1000)
         return f"{loss.name.capitalize()} {value}: {loss.meaning}."
@@ -40,7 +41,7 @@ def _score(fit: Fit, training: Training, loss: Loss | None) -> str:
 
 
 def prior_in_words(fit: Fit) -> str | None:
-    """Why the fit has a prior, if it has one."""
+    """A sentence on why the fit has a prior, or None if it has none."""
     prior = fit.layout.prior
     objection = fit.training and fit.training.objection
     if not prior.strength:
@@ -57,16 +58,17 @@ def prior_in_words(fit: Fit) -> str | None:
     return f"The fit keeps a weak prior on {kept}."
 
 
-def ending(training: Training | Result[Any], flaw: str) -> str:
+def ending(training: Training | Result[Any], degeneracy_reason: str) -> str:
+    """A sentence or two on how the fit ended, and on how many starts reached it."""
     steps = count(len(training.trace), "step")
     starts, agreeing = training.search
-    how = {
+    status = {
         Status.CONVERGED: f"Converged after {steps}.",
         Status.MAX_ITER: f"NOT CONVERGED: stopped at the limit of {steps}.",
-        Status.DEGENERATE: f"DEGENERATE: {flaw}.",
+        Status.DEGENERATE: f"DEGENERATE: {degeneracy_reason}.",
     }[training.status]
     if starts == 1:
-        return how
+        return status
     if agreeing <= 1:
-        return f"{how} Only one of {starts} starts reached this fit, so a better one may exist."
-    return f"{how} {agreeing} of {starts} starts reached this fit."
+        return f"{status} Only one of {starts} starts reached this fit, so a better one may exist."
+    return f"{status} {agreeing} of {starts} starts reached this fit."

@@ -1,4 +1,4 @@
-"""The report: one HTML page that needs nothing else."""
+"""Write the report: one self-contained HTML page."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -22,6 +22,8 @@ from latentia.report.pictures import Picture
 
 
 class Chapter(NamedTuple):
+    """One headed part of the page. The template, page.html, reads these fields by name."""
+
     title: str
     text: Sequence[str] = ()
     pictures: Sequence[Picture] = ()
@@ -30,32 +32,32 @@ class Chapter(NamedTuple):
 
 @dataclass(frozen=True)
 class Findings:
-    """All that the page tells of."""
+    """Everything that the page reports."""
 
     source: str
     fit: Fit
     rows: Batch
-    row_numbers: Array  # as the user knows them
-    decisions: Section
+    row_numbers: Array  # the number of each row in the user's table
+    decisions: Section  # how each column was used
     choice: Choice | None = None
-    comparison: Section | None = None
+    comparison: Section | None = None  # the groups against a column of known labels
     warnings: Sequence[str] = ()
     errors: Attributes | None = None
-    quotes_cells: bool = False  # of single rows
-    checks: Sequence[Section] = ()
-    relations: Sequence[Section] = ()
-    examples: Sequence[Section] = ()
+    quotes_cells: bool = False  # whether the cells of single rows may be shown
+    checks: Sequence[Section] = ()  # measures of fit
+    relations: Sequence[Section] = ()  # three-step analyses
+    examples: Sequence[Section] = ()  # each group's most typical rows
 
 
-def write(found: Findings, path: Source) -> None:
-    page = _render(replace(found, fit=found.fit.shown))
+def write(findings: Findings, path: Source) -> None:
+    page = _render(replace(findings, fit=findings.fit.shown))
     with replacing(path) as file:
         file.write(page.encode(errors="backslashreplace"))
 
 
-def _render(found: Findings) -> str:
-    fit = found.fit
-    described = describe(found.fit)
+def _render(findings: Findings) -> str:
+    fit = findings.fit
+    described = describe(findings.fit)
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("latentia.report", ""),
         autoescape=True,
@@ -63,58 +65,59 @@ def _render(found: Findings) -> str:
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
     )
-    cautions = [f"Warning: {warning}." for warning in found.warnings]
-    if advice := found.choice and selection.simpler(found.choice):
+    cautions = [f"Warning: {warning}." for warning in findings.warnings]
+    if advice := findings.choice and selection.simpler(findings.choice):
         cautions.append(advice)
     return environment.get_template("page.html").render(
-        title=f"{count(fit.k, fit.definition.noun)} in {found.source}",
+        title=f"{count(fit.k, fit.definition.noun)} in {findings.source}",
         lead=headline.lead(fit, described),
         cards=headline.cards(fit, described),
         cautions=cautions,
-        chapters=list(_chapters(found, described)),
+        chapters=list(_chapters(findings, described)),
         version=version("latentia"),
     )
 
 
-def _chapters(found: Findings, described: Description) -> Iterator[Chapter]:
-    fit = found.fit
-    noun = found.fit.definition.noun
-    overview, *tables = summary.sections(fit, found.errors)
-    if found.examples:
-        yield Chapter(f"What is in each {noun}", tables=found.examples)
+def _chapters(findings: Findings, described: Description) -> Iterator[Chapter]:
+    fit = findings.fit
+    noun = findings.fit.definition.noun
+    overview, *tables = summary.sections(fit, findings.errors)
+    if findings.examples:
+        yield Chapter(f"What is in each {noun}", tables=findings.examples)
     title = f"What the {noun} looks like" if fit.k == 1 else f"What the {noun}s look like"
     yield Chapter(
-        title, (), list(pictures.of_fit(fit, described, found.rows, found.errors)), tables
+        title, (), list(pictures.of_fit(fit, described, findings.rows, findings.errors)), tables
     )
-    if found.checks:
-        yield Chapter("Whether the model fits", tables=found.checks)
-    if found.relations:
+    if findings.checks:
+        yield Chapter("Whether the model fits", tables=findings.checks)
+    if findings.relations:
         text = (
             f"These columns took no part in the fit. The estimates allow for "
             f"rows that are in the wrong {noun}."
         )
-        yield Chapter(f"What goes with the {noun}s", [text], tables=found.relations)
-    if found.comparison:
+        yield Chapter(f"What goes with the {noun}s", [text], tables=findings.relations)
+    if findings.comparison:
         text = "This column took no part in the fit, so any agreement with it was discovered."
-        yield Chapter("Against what you already knew", [text], (), [found.comparison])
+        yield Chapter("Against what you already knew", [text], (), [findings.comparison])
     text = (
         "Rows are numbered from 1, below the header. Some rows are always the most unusual; "
         "check them for mistakes before reading more into them."
     )
     tables = notable_rows.noteworthy(
-        fit, described.groups, found.rows, found.row_numbers, found.quotes_cells
+        fit, described.groups, findings.rows, findings.row_numbers, findings.quotes_cells
     )
     yield Chapter("Rows that deserve a look", [text], (), tables)
     yield Chapter(
         "How the answer was found",
-        list(_method(fit, described, found.choice)),
-        list(pictures.of_method(fit, found.choice)),
-        [overview, *selection.sections(found.choice)] if found.choice else [overview],
+        list(_method_paragraphs(fit, described, findings.choice)),
+        list(pictures.of_method(fit, findings.choice)),
+        [overview, *selection.sections(findings.choice)] if findings.choice else [overview],
     )
-    yield Chapter("How the columns were used", (), (), [found.decisions])
+    yield Chapter("How the columns were used", (), (), [findings.decisions])
 
 
-def _method(fit: Fit, described: Description, chosen: Choice | None) -> Iterator[str]:
+def _method_paragraphs(fit: Fit, described: Description, choice: Choice | None) -> Iterator[str]:
+    """Paragraphs that explain to a lay reader how the model was fitted and chosen."""
     if fit.training is None:
         return
     hidden = fit.definition.noun + ("" if described.groups else "s")
@@ -127,9 +130,9 @@ def _method(fit: Fit, described: Description, chosen: Choice | None) -> Iterator
     if described.loss:
         return
     text = "The log-likelihood measures how well the model accounts for the table."
-    if chosen:
+    if choice:
         text += (
-            f" A larger model always does a little better, so {chosen.criterion.upper()} adds a "
+            f" A larger model always does a little better, so {choice.criterion.upper()} adds a "
             "charge for each number that the model fits, and the lowest total wins."
         )
     yield text

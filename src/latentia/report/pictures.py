@@ -34,23 +34,28 @@ from latentia.report.figures import (
 )
 from latentia.report.figures.style import COLOURS
 
-# In inches. Text is still legible when half a page is shrunk to the width of a phone.
+# Widths in inches. Text is still legible when half a page is shrunk to the width of a phone.
 _HALF_PAGE, _WHOLE_PAGE = 5.0, 10.0
-_TALL, _SHORT, _LINE = 3.9, 3.2, 0.25
-_QUICK = 2e7  # a row's scores, which take a few seconds
+_TALL, _SHORT, _LINE_HEIGHT = 3.9, 3.2, 0.25  # inches: two heights of figure, and that of one line
+_QUICK_ERRORS_BUDGET = 2e7  # evaluations of a row's score, which take a few seconds in all
 _STYLE = {"svg.fonttype": "none", "svg.hashsalt": "latentia", "font.size": 10.5}
 
 
 class Picture(NamedTuple):
+    """An image as a data URL, with its caption. The template, page.html, reads these fields by name."""
+
     source: str
     caption: str
-    wide_source: str = ""  # the same across the whole page, for a screen that has the room
+    wide_source: str = ""  # a version as wide as the page, for a screen that has the room
 
 
 def _image(draw: Callable[..., object], height: float, width: float = _HALF_PAGE) -> str:
-    """SVG, as an address. Its text is set by the browser, which has the user's fonts."""
+    """Draw a figure, and return it as an SVG data URL.
+
+    Its text is set by the browser, which has the user's fonts.
+    """
     with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # of glyphs that only Matplotlib's own font lacks
+        warnings.simplefilter("ignore")  # it warns of glyphs that only Matplotlib's own font lacks
         figure = matplotlib.figure.Figure(figsize=(width, height), layout="constrained")
         file = io.BytesIO()
         matplotlib.backends.backend_svg.FigureCanvasSVG(figure)  # whatever backend the user has set
@@ -62,10 +67,11 @@ def _image(draw: Callable[..., object], height: float, width: float = _HALF_PAGE
 def of_fit(
     fit: Fit, described: Description, rows: Batch, errors: Attributes | None
 ) -> Iterator[Picture]:
+    """The pictures that show what the fitted model looks like."""
     groups, wanted = described.groups, described.figures
     if described.loadings and Figure.LOADINGS in wanted:
         caption = "How strongly each column follows each factor: red with it, blue against it."
-        height = 1 + _LINE * len(described.loadings.columns)
+        height = 1 + _LINE_HEIGHT * len(described.loadings.columns)
         yield Picture(_image(partial(loadings.draw_loadings, described.loadings), height), caption)
     if Figure.SIGNAL in wanted:
         draw = partial(signal.draw_signal, fit, rows)
@@ -97,20 +103,27 @@ def of_fit(
         yield _profiles(fit, groups)
 
 
-def of_method(fit: Fit, chosen: Choice | None) -> Iterator[Picture]:
-    if chosen and len(best_by_size(chosen.table, chosen.best.definition)) > 1:
+def of_method(fit: Fit, choice: Choice | None) -> Iterator[Picture]:
+    """The pictures that show how the model was found: the choice of its size, and its convergence."""
+    if choice and len(best_by_size(choice.table, choice.best.definition)) > 1:
         caption = (
             "Each dot is a model. The line joins the best of each size; the ring is the choice."
         )
-        yield Picture(_image(partial(progress.criterion, chosen), _SHORT), caption)
+        yield Picture(_image(partial(progress.criterion, choice), _SHORT), caption)
     if fit.training and len(fit.training.trace) > 1:
         caption = "The fit after each step of the best start. It should level off."
         yield Picture(_image(partial(progress.trace, fit), _SHORT), caption)
 
 
 def _quick_errors(fit: Fit, rows: Batch) -> Attributes | None:
-    """For intervals that nobody asked for, if they cost little and these are the rows of the fit."""
-    if fit.n_parameters * (len(rows) + 200 * fit.n_parameters) > _QUICK or not fit.training:
+    """Standard errors for intervals that the user did not ask for.
+
+    Returns None unless they cost little and these are the rows of the fit.
+    """
+    if (
+        fit.n_parameters * (len(rows) + 200 * fit.n_parameters) > _QUICK_ERRORS_BUDGET
+        or not fit.training
+    ):
         return None
     try:
         return errors_on(fit, without_weightless(rows), is_sampled=fit.training.row_weight != 1)
@@ -124,7 +137,7 @@ def _items(fit: Fit, groups: Groups, errors: Attributes | None) -> Picture:
         ", with 95% intervals." if errors else "."
     )
     if len({line.term for line in shown}) < sum(
-        max(1, len(t.levels) - 1) for t in groups.profiles if t.levels
+        max(1, len(profile.levels) - 1) for profile in groups.profiles if profile.levels
     ):
         caption += " These are the items that differ most."
     draw = partial(items.draw_items, fit, groups, errors)
@@ -157,7 +170,7 @@ def _states(fit: Fit, groups: Groups, rows: Batch) -> Picture:
 
 
 def _scatter(fit: Fit, groups: Groups, rows: Batch) -> Picture:
-    drawn = []  # the caption tells only of what the picture has
+    drawn = []  # keeps the axes, so that the caption mentions only what was drawn
 
     def draw(ax: Axes) -> None:
         drawn.append(scatter.draw_scatter(fit, groups, rows, ax=ax))
@@ -187,5 +200,5 @@ def _profiles(fit: Fit, groups: Groups) -> Picture:
     else:
         caption += f". The longer a line, the more that column sets the {noun}s apart."
     n_lines = len(profiles.lines_of(groups))
-    height = max(1 + _LINE * n_lines, min(_TALL, 0.8 + 0.8 * n_lines))
+    height = max(1 + _LINE_HEIGHT * n_lines, min(_TALL, 0.8 + 0.8 * n_lines))
     return Picture(_image(partial(profiles.draw_profiles, fit, groups), height), caption)

@@ -1,4 +1,4 @@
-"""The groups in a summary: their sizes, and their profiles in the table's units."""
+"""Summary sections for the groups: their sizes, and their profiles in the table's units."""
 
 from collections.abc import Iterator
 
@@ -10,8 +10,8 @@ from latentia.fitting.description import Section
 from latentia.fitting.fit import Fit
 from latentia.fitting.group_profiles import ColumnProfile, Groups
 
-_GROUPS, _COLUMNS, _LEVELS = 100, 30, 6  # the most that are shown
-_GROUPS_ACROSS = 10  # more than this go down the page
+_MAX_GROUPS, _MAX_COLUMNS, _MAX_LEVELS = 100, 30, 6  # the most that are shown
+_GROUPS_ACROSS = 10  # with more groups than this, the table may be transposed
 
 
 def certainty(assignments: Array) -> float:
@@ -20,18 +20,21 @@ def certainty(assignments: Array) -> float:
 
 
 def sizes(fit: Fit, groups: Groups) -> Section:
+    """The section with each group's size, its certainty, and what sets it apart."""
     k = fit.k
     noun = fit.definition.noun
     training = fit.training
-    shown = list(range(min(k, _GROUPS)))
-    names = fit.names[:_GROUPS]
+    shown = list(range(min(k, _MAX_GROUPS)))
+    names = fit.names[:_MAX_GROUPS]
     shares = groups.shares[shown].tolist()
-    marks = [", ".join(mark.words for mark in groups.marks(j)) or "-" for j in shown]
+    distinctions = [
+        ", ".join(distinction.words for distinction in groups.marks(j)) or "-" for j in shown
+    ]
     if fit.n_groups > k:
         shown.append(k)
         names.append("-1")
         shares.append(1 - groups.shares.sum())
-        marks.append(f"outliers, which fit no {noun}")
+        distinctions.append(f"outliers, which fit no {noun}")
     columns = {noun: names, "share": [percent(share) for share in shares]}
     notes = []
     if training:
@@ -39,27 +42,30 @@ def sizes(fit: Fit, groups: Groups) -> Section:
             f"{share * training.weight / training.row_weight:z,.0f}" for share in shares
         ]
     if len(shown) > 1 and training and training.assignments is not None:
-        weight, sure, _, entropy = training.assignments
-        columns["certainty"] = [percent(sure[j] / weight[j]) if weight[j] else "-" for j in shown]
-        crispness = 1 - entropy.sum() / (weight.sum() * np.log(len(weight)))
+        weight, weighted_certainty, _, entropy = training.assignments
+        columns["certainty"] = [
+            percent(weighted_certainty[j] / weight[j]) if weight[j] else "-" for j in shown
+        ]
+        separation = 1 - entropy.sum() / (weight.sum() * np.log(len(weight)))
         notes.append(
             f"A row in doubt counts partly in each {noun}. Certainty is the average probability of "
             f"a row's likeliest {noun}: {percent(certainty(training.assignments))} over all rows. "
-            f"Entropy is {crispness:.2f}, where 1 means that no row is in doubt."
+            f"Entropy is {separation:.2f}, where 1 means that no row is in doubt."
         )
-    words = (0, len(columns))
+    text_columns = (0, len(columns))
     if groups.profiles and len(shown) > 1:
-        columns["set apart by"] = marks
-    if k > _GROUPS:
-        notes.append(f"These are the first {_GROUPS} of {k:,} {noun}s.")
+        columns["set apart by"] = distinctions
+    if k > _MAX_GROUPS:
+        notes.append(f"These are the first {_MAX_GROUPS} of {k:,} {noun}s.")
     rows = list(zip(*columns.values(), strict=True))
-    return Section(f"{noun.capitalize()}s", list(columns), rows, notes, left=words)
+    return Section(f"{noun.capitalize()}s", list(columns), rows, notes, left=text_columns)
 
 
 def profiles(fit: Fit, groups: Groups) -> Section:
-    shown = groups.telling(_COLUMNS)
-    titles = fit.titles[:_GROUPS]
-    grid = [["", *titles, "explained"], *(row for trait in shown for row in _lines(trait))]
+    """The section with each group's means or shares, in the columns that differ most."""
+    shown = groups.telling(_MAX_COLUMNS)
+    titles = fit.titles[:_MAX_GROUPS]
+    grid = [["", *titles, "explained"], *(row for profile in shown for row in _lines(profile))]
     notes = list(_legend(shown, fit.definition.noun))
     if len(titles) > 1 and not shown[0].is_relative:
         notes.append(
@@ -77,35 +83,36 @@ def profiles(fit: Fit, groups: Groups) -> Section:
 
 
 def _legend(shown: list[ColumnProfile], noun: str) -> Iterator[str]:
-    if any(trait.deviations is not None for trait in shown):
+    if any(profile.deviations is not None for profile in shown):
         yield f"Numbers are means, with the standard deviation within the {noun} in brackets."
     elif shown[0].is_relative:
         yield "Numbers are those of each centre, which is a direction of length 1."
-    elif any(trait.levels is None for trait in shown):
+    elif any(profile.levels is None for profile in shown):
         yield "Numbers are means."
-    if any(trait.kind == "student" for trait in shown):
+    if any(profile.kind == "student" for profile in shown):
         yield "For a Student column they are the centre and the scale."
-    if any(trait.kind == "multinomial" for trait in shown):
+    if any(profile.kind == "multinomial" for profile in shown):
         yield "Multinomial counts are for a row of the average total."
-    if any(trait.levels is not None for trait in shown):
+    if any(profile.levels is not None for profile in shown):
         yield f"A level's percentage is of the {noun}'s rows."
 
 
-def _lines(trait: ColumnProfile) -> Iterator[list[str]]:
-    values = trait.values[:_GROUPS]
-    explained = percent(trait.explained)
-    if trait.levels is None:
-        cells = [number(value, trait.spread) for value in values]
-        if trait.deviations is not None:
-            pairs = zip(cells, trait.deviations, strict=False)
-            cells = [f"{mean} ({number(deviation, trait.spread)})" for mean, deviation in pairs]
-        yield [trait.name, *cells, explained]
+def _lines(profile: ColumnProfile) -> Iterator[list[str]]:
+    """The lines for one column: one for a number, or one for each common level of a category."""
+    values = profile.values[:_MAX_GROUPS]
+    explained = percent(profile.explained)
+    if profile.levels is None:
+        cells = [number(value, profile.spread) for value in values]
+        if profile.deviations is not None:
+            pairs = zip(cells, profile.deviations, strict=False)
+            cells = [f"{mean} ({number(deviation, profile.spread)})" for mean, deviation in pairs]
+        yield [profile.name, *cells, explained]
         return
-    common = sorted(np.argsort(-values.max(axis=0), kind="stable")[:_LEVELS])
+    common = sorted(np.argsort(-values.max(axis=0), kind="stable")[:_MAX_LEVELS])
     for level in common:
-        name = f"{trait.name} = {trait.levels[level]}"
+        name = f"{profile.name} = {profile.levels[level]}"
         yield [name, *(f"{share:.0%}" for share in values[:, level]), explained]
         explained = ""
-    if others := len(trait.levels) - len(common):
-        name = f"{trait.name}: {count(others, 'other level')}"
+    if others := len(profile.levels) - len(common):
+        name = f"{profile.name}: {count(others, 'other level')}"
         yield [name, *(f"{share:z.0%}" for share in 1 - values[:, common].sum(axis=1)), ""]

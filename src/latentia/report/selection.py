@@ -1,4 +1,4 @@
-"""A selection in words: the top of its table, and when a simpler fit would do."""
+"""Summary sections for a selection: the top of its table, and whether a simpler fit would do."""
 
 from collections.abc import Callable
 
@@ -9,9 +9,9 @@ from latentia.fitting.options import Role
 from latentia.inference.selection import Choice, name_of
 from latentia.inference.selection_advice import Row, like_the_best, simpler_row, sound_rows
 
-_SHOWN = 6  # candidates
+_SHOWN = 6  # candidates that are shown from the top of the table
 
-# By key of a selection's table: the heading, and how a value is written.
+# For each key of a selection's table: its heading, and the function that formats a value.
 _COLUMNS: dict[str, tuple[str, Callable[[Tree], str]]] = {
     "n_components": ("k", str),
     "n_clusters": ("k", str),
@@ -34,6 +34,7 @@ _COLUMNS: dict[str, tuple[str, Callable[[Tree], str]]] = {
 
 
 def simpler(choice: Choice) -> str | None:
+    """Advice on a smaller model that gives most of the gain, or None if there is no such model."""
     definition = choice.best.definition
     name = choice.criterion
     if not (advised := simpler_row(choice.table, definition, name)):
@@ -51,42 +52,50 @@ def simpler(choice: Choice) -> str | None:
 
 
 def sections(choice: Choice) -> list[Section]:
-    """Where only the size varies, the table that journals print is all there is to say."""
+    """The tables of a selection.
+
+    If only the size varies, there is just the table by size that journals print.
+    """
     name = name_of(choice.criterion)
     table = choice.table
     definition = choice.best.definition
     better = "lower" if definition.has_likelihood else "higher"
     tried = count(len(table), "candidate")
-    if lost := len(table) - len(sound_rows(table)):
-        tried += f", of which {lost} failed or were degenerate"
+    if n_unsound := len(table) - len(sound_rows(table)):
+        tried += f", of which {n_unsound} failed or were degenerate"
     notes = [
         f"The best of {tried}. A {better} {name} is better. {_legend(choice)}",
         *filter(None, [simpler(choice)]),
     ]
-    line = like_the_best(table, definition)
+    size_rows = like_the_best(table, definition)
     fitted = [row for row in table if not row["error"]]
-    sizes = _table(
-        choice, "The best model at each size", line, {"covariance_type", "icl"}, _tests(choice)
+    by_size = _table(
+        choice,
+        "The best model at each size",
+        size_rows,
+        {"covariance_type", "icl"},
+        _p_value_notes(choice),
     )
-    if len(line) == len(fitted):
-        return [sizes._replace(title=f"Choice by {name}", notes=[*notes, *sizes.notes])]
+    if len(size_rows) == len(fitted):
+        return [by_size._replace(title=f"Choice by {name}", notes=[*notes, *by_size.notes])]
     top = _table(choice, f"Choice by {name}", fitted[:_SHOWN], {"sabic", "caic", "p_value"}, notes)
-    return [top, sizes] if "p_value" in table[0] else [top]
+    return [top, by_size] if "p_value" in table[0] else [top]
 
 
 def _legend(choice: Choice) -> str:
     definition, training = choice.best.definition, choice.best.training
-    said = ["A star marks the choice."]
+    sentences = ["A star marks the choice."]
     if training and training.persons:
-        said.append(f"The criteria count {count(training.persons, 'person')}, not rows.")
+        sentences.append(f"The criteria count {count(training.persons, 'person')}, not rows.")
     elif definition.argument(Role.SEQUENCE):
-        said.append("The criteria count rows; --count persons counts sequences.")
+        sentences.append("The criteria count rows; --count persons counts sequences.")
     if definition.argument(Role.LABEL):
-        said.append(f'"Smallest" is the share of the smallest {definition.noun}.')
-    return " ".join([*said, '"Agreeing" is how many of the starts reached that fit.'])
+        sentences.append(f'"Smallest" is the share of the smallest {definition.noun}.')
+    return " ".join([*sentences, '"Agreeing" is how many of the starts reached that fit.'])
 
 
-def _tests(choice: Choice) -> list[str]:
+def _p_value_notes(choice: Choice) -> list[str]:
+    """The note that explains the column of p-values, if there is one."""
     note = "p is that of the bootstrap test against the size before: a small one favours this size."
     return [note] if "p_value" in choice.table[0] else []
 
@@ -94,14 +103,15 @@ def _tests(choice: Choice) -> list[str]:
 def _table(
     choice: Choice, title: str, shown: list[Row], unused: set[str], notes: list[str]
 ) -> Section:
+    """A section with the candidates in `shown`, leaving out the columns in `unused`."""
     if not choice.best.definition.argument(Role.LABEL):
         unused |= {"icl", "entropy", "smallest_class"}
     if all(row["status"] == "converged" for row in shown):
         unused.add("status")
     options = (choice.best.definition.options.keys() - {*_COLUMNS, "prior"}) & shown[0].keys()
     keys = [key for key in _COLUMNS if key in shown[0].keys() - (unused - {choice.criterion})]
-    at = int(keys[0] == choice.best.definition.size_option)
-    keys[at:at] = sorted(options)
+    position = int(keys[0] == choice.best.definition.size_option)
+    keys[position:position] = sorted(options)
     columns = {key: (key.removeprefix("n_").replace("_", " "), str) for key in options} | _COLUMNS
     rows = []
     for row in shown:

@@ -1,4 +1,4 @@
-"""A fit in the user's units, as text and as HTML."""
+"""Assemble the summary of a fit, in the user's units, as text and as HTML."""
 
 from collections.abc import Sequence
 
@@ -16,7 +16,7 @@ _NO_MATHEMATICS = "tex2jax_ignore mathjax_ignore"  # or a notebook typesets what
 
 
 class Summary:
-    """Prints as text, and shows as HTML in a notebook."""
+    """A list of sections that prints as text, and shows as HTML in a notebook."""
 
     def __init__(self, sections: Sequence[Section]) -> None:
         self._sections = list(sections)
@@ -30,15 +30,16 @@ class Summary:
 
 
 def sections(fit: Fit, errors: Attributes | None = None) -> list[Section]:
+    """The sections of a fit's summary, in order."""
     described = describe(fit := fit.shown, errors)
-    found = [overview(fit, described)]
+    result = [overview(fit, described)]
     if groups := described.groups:
-        found += [sizes(fit, groups), *([profiles(fit, groups)] if groups.profiles else [])]
-    found += described.tables
+        result += [sizes(fit, groups), *([profiles(fit, groups)] if groups.profiles else [])]
+    result += described.tables
     if errors:
-        found.append(
+        result.append(
             estimates(
                 tidy.estimates(fit, errors), errors, has_prior=bool(fit.layout.prior.strength)
             )
         )
-    return found
+    return result

@@ -1,4 +1,4 @@
-"""Tables of text, for a terminal or a page. Users' text never becomes markup or a control code."""
+"""Render a `Section` as plain text or as HTML. Users' text never becomes markup or a control code."""
 
 import html
 import itertools
@@ -10,8 +10,8 @@ from rich.cells import cell_len
 from latentia.data.formatting import escape_controls
 from latentia.fitting.description import Section
 
-_WIDTH = 100  # of prose and of tables, so that a terminal need not wrap them
-_WORDS = 30  # the width that a column of words keeps in a table that is too wide
+_WIDTH = 100  # the width of prose and of tables, so that a terminal need not wrap them
+_MIN_WRAP_WIDTH = 30  # the width that a column of words keeps in a table that is too wide
 _GAP = "  "
 
 
@@ -28,13 +28,13 @@ def as_text(section: Section) -> str:
 
 
 def _wrapped(section: Section, grid: list[list[str]]) -> list[list[str]]:
-    """In a table that is too wide, the widest column of words takes several lines."""
+    """The grid with its widest column of words wrapped over several lines, if the table is too wide."""
     widths = _widths(grid)
     excess = sum(widths) + len(_GAP) * len(widths) - _WIDTH
     if excess <= 0 or not section.left:
         return grid
     widest = max((a for a in section.left if a < len(widths)), key=widths.__getitem__)
-    width = max(_WORDS, widths[widest] - excess)
+    width = max(_MIN_WRAP_WIDTH, widths[widest] - excess)
     lines: list[list[str]] = []
     for row in grid:
         cells = [[cell] for cell in row]
@@ -44,6 +44,7 @@ def _wrapped(section: Section, grid: list[list[str]]) -> list[list[str]]:
 
 
 def _lines(section: Section, grid: list[list[str]]) -> Iterator[str]:
+    """The table's aligned lines. A table that is too wide is printed as several blocks of columns."""
     widths = _widths(grid)
 
     def padded(a: int, cell: str) -> str:
@@ -74,7 +75,7 @@ def as_html(section: Section) -> str:
 
 
 def _wrap(text: str, width: int, indent: str = "") -> list[str]:
-    """Names and flags stay whole, so that they can be copied."""
+    """Wrap text to a width. Names and flags stay whole, so that they can be copied."""
     return textwrap.wrap(
         text, width, subsequent_indent=indent, break_long_words=False, break_on_hyphens=False
     )
@@ -85,7 +86,10 @@ def _widths(grid: list[list[str]]) -> list[int]:
 
 
 def _blocks(widths: list[int]) -> list[list[int]]:
-    """Columns that fit side by side. Each block begins with the first, which names the lines."""
+    """Split the columns into blocks that fit the width.
+
+    Each block begins with the first column, which names the rows.
+    """
     blocks = [[0]]
     for a in range(1, len(widths)):
         needed = sum(widths[b] + len(_GAP) for b in (*blocks[-1], a))

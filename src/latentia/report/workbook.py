@@ -1,4 +1,4 @@
-"""Every table of a fit as a sheet of one workbook, with numbers as numbers."""
+"""Write every table of a fit as a sheet of one Excel workbook, with numbers stored as numbers."""
 
 from collections.abc import Iterator, Sequence
 
@@ -34,8 +34,8 @@ def write(
     relations: Sequence[ThreeStep],
     warnings: Sequence[str],
 ) -> None:
-    described = summary.sections(fit)[0]
-    notes = [described.title, *described.notes, *(f"Warning: {warning}." for warning in warnings)]
+    overview = summary.sections(fit)[0]
+    notes = [overview.title, *overview.notes, *(f"Warning: {warning}." for warning in warnings)]
     notes += (
         [f"Standard errors are from {errors.method}."]
         if errors and hasattr(errors, "method")
@@ -43,66 +43,74 @@ def write(
     )
     if choice and fit.training:
         notes.append(f"The criteria count {'persons' if fit.training.persons else 'rows'}.")
-    sheets = dict(_choice(choice)) if choice else {}
+    sheets = dict(_choice_sheets(choice)) if choice else {}
     sheets["Estimates"] = tidy.as_table(tidy.estimates(fit, errors))
     if (groups := describe(shown := fit.shown).groups) and groups.profiles:
-        sheets["Profiles"] = _profiles(shown, groups)
-    sheets |= _diagnosis(diagnosis) if diagnosis else ()
+        sheets["Profiles"] = _profiles_sheet(shown, groups)
+    sheets |= _diagnosis_sheets(diagnosis) if diagnosis else ()
     if relations:
-        sheets["Three steps"] = pa.concat_tables([own.table for own in relations])
+        sheets["Three steps"] = pa.concat_tables([relation.table for relation in relations])
         keys = "title", "method", "statistic", "df", "p_value"
         sheets["Wald tests"] = pa.table(
-            {key: [getattr(own, key) for own in relations] for key in keys}
+            {key: [getattr(relation, key) for relation in relations] for key in keys}
         )
     with replacing(path) as file, workbook_writer(file) as add:
         for name, table in (sheets | {"Notes": pa.table({"note": notes})}).items():
             add(name, table)
 
 
-def _of_rows(rows: Sequence[Row]) -> Arrow:
-    """NaN is an empty cell."""
+def _selection_table(rows: Sequence[Row]) -> Arrow:
+    """Rows of a selection as an Arrow table, in which NaN becomes an empty cell."""
     return pa.table(
         {key: pa.array([row[key] for row in rows], from_pandas=True) for key in rows[0]}
     )
 
 
-def _choice(choice: Choice) -> Iterator[tuple[str, Arrow]]:
-    line = like_the_best(choice.table, choice.best.definition)
+def _choice_sheets(choice: Choice) -> Iterator[tuple[str, Arrow]]:
+    by_size = like_the_best(choice.table, choice.best.definition)
     yield (
         "Model choice",
-        _of_rows([row | {"chosen": row is choice.table[0]} for row in line]).drop_columns("error"),
+        _selection_table(
+            [row | {"chosen": row is choice.table[0]} for row in by_size]
+        ).drop_columns("error"),
     )
-    if len(line) < len(choice.table):
-        yield "All candidates", _of_rows(choice.table)
+    if len(by_size) < len(choice.table):
+        yield "All candidates", _selection_table(choice.table)
 
 
-def _profiles(fit: Fit, groups: Groups) -> Arrow:
+def _profiles_sheet(fit: Fit, groups: Groups) -> Arrow:
     lines = [("", "share of the rows", groups.shares)]
-    for trait in groups.profiles:
-        if trait.levels is not None:
+    for profile in groups.profiles:
+        if profile.levels is not None:
             lines += [
-                (trait.name, str(level), own)
-                for level, own in zip(trait.levels, trait.values.T, strict=True)
+                (profile.name, str(level), shares)
+                for level, shares in zip(profile.levels, profile.values.T, strict=True)
             ]
             continue
-        lines.append((trait.name, "mean", trait.values))
-        lines += [] if trait.deviations is None else [(trait.name, "deviation", trait.deviations)]
+        lines.append((profile.name, "mean", profile.values))
+        lines += (
+            [] if profile.deviations is None else [(profile.name, "deviation", profile.deviations)]
+        )
     columns, figures, values = zip(*lines, strict=True)
-    by_group = (pa.array(own, from_pandas=True) for own in zip(*values, strict=True))
+    by_group = (
+        pa.array(group_values, from_pandas=True) for group_values in zip(*values, strict=True)
+    )
     return pa.table(
         [pa.array(columns), pa.array(figures), *by_group],
         names=["column", "level or figure", *fit.titles],
     )
 
 
-def _diagnosis(found: Diagnosis) -> Iterator[tuple[str, Arrow]]:
-    figures = diagnostics.figures_of(found)
-    yield "Fit", pa.table({"measure": list(figures), "value": list(map(float, figures.values()))})
-    if found.classification is not None:
-        columns = (pa.array(column, from_pandas=True) for column in found.classification.T)
+def _diagnosis_sheets(diagnosis: Diagnosis) -> Iterator[tuple[str, Arrow]]:
+    measures = diagnostics.figures_of(diagnosis)
+    yield "Fit", pa.table({"measure": list(measures), "value": list(map(float, measures.values()))})
+    if diagnosis.classification is not None:
+        columns = (pa.array(column, from_pandas=True) for column in diagnosis.classification.T)
         yield (
             "Classification",
-            pa.table([pa.array(found.titles), *columns], names=["likeliest", *found.titles]),
+            pa.table(
+                [pa.array(diagnosis.titles), *columns], names=["likeliest", *diagnosis.titles]
+            ),
         )
-    if found.residuals is not None:
-        yield "Residuals", found.residuals
+    if diagnosis.residuals is not None:
+        yield "Residuals", diagnosis.residuals

@@ -1,4 +1,4 @@
-"""How the answer to each item rises with the trait."""
+"""Plot item response curves: how the answer to each item rises with the trait."""
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -7,12 +7,12 @@ from latentia.fitting.abilities import HasItemCurves, require
 from latentia.fitting.fit import Fit
 from latentia.report.figures.style import COLOURS, GREY, axes, colour, label
 
-NAMED = len(COLOURS)
-_SHOWN = 100
+NAMED = len(COLOURS)  # items that get a colour and a name
+_SHOWN = 100  # the most items that are drawn
 
 
 def draw_curves(fit: Fit, ax: Axes | None = None) -> Axes:
-    """The items that change most have colours and names."""
+    """Draw each item's curve. The steepest items have colours and names."""
     ax = axes(ax)
     traits = np.linspace(-4, 4, 81)
     columns = fit.layout.schema.columns

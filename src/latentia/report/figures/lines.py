@@ -1,4 +1,4 @@
-"""A mixture of regressions, through its rows."""
+"""Plot a mixture of regressions: its rows, and each group's curve through them."""
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -10,65 +10,71 @@ from latentia.fitting.abilities import PredictsTarget, require
 from latentia.fitting.fit import Fit
 from latentia.report.figures.style import GREY, axes, colour, label, legend, marker
 
-_POINTS = 1500  # more would only cover each other
-_PERSONS = 120
-_TRIED = 50  # predictors among which the strongest is sought
-_STEPS = 60  # along a curve
+_POINTS = 1500  # the most rows that are drawn; more would only cover each other
+_PERSONS = 120  # the most persons that are drawn
+_TRIED_PREDICTORS = 50  # predictors among which the strongest is sought
+_STEPS = 60  # points along a curve
 
 
 def draw_lines(fit: Fit, rows: Batch, name: str, ax: Axes | None = None) -> Axes:
-    """A person's rows are joined, along a predictor that changes within persons."""
+    """Draw the target against its strongest predictor, with each group's regression.
+
+    A person's rows are joined, along a predictor that changes within persons.
+    """
     ax = axes(ax)
-    rows = _shown(
+    rows = _sample(
         together(
             with_arrays(rows, labels=prediction.answer_rows(fit.unmerged, rows, prediction.groups))
         )
     )
     labels = np.asarray(rows.labels)
     target = require(fit.model, PredictsTarget).plain_target(rows)
-    columns = numeric_predictors(fit)[:_TRIED]
+    columns = numeric_predictors(fit)[:_TRIED_PREDICTORS]
     are_persons = rows.groups is not None
-    changes = (
+    varies_within_person = (
         (np.diff(rows.X, axis=0) != 0)[~np.asarray(rows.heads)[1:]].any(axis=0)
         if are_persons
         else np.zeros(rows.X.shape[1])
     )
     if sweeps := {a: _sweep(fit, rows.X, a) for a in columns}:
-        strongest = max(sweeps, key=lambda a: (changes[a], np.ptp(sweeps[a][1], axis=0).sum()))
-        along = rows.X[:, strongest]
+        strongest = max(
+            sweeps, key=lambda a: (varies_within_person[a], np.ptp(sweeps[a][1], axis=0).sum())
+        )
+        x = rows.X[:, strongest]
         grid, curves = sweeps[strongest]
         for j, curve in enumerate(curves.T):
             ax.plot(grid, curve, color=colour(j), lw=3 if are_persons else 1.5, zorder=3)
         ax.set_xlabel(label(fit.layout.schema.names[strongest]))
-        are_persons = bool(changes[strongest])
+        are_persons = bool(varies_within_person[strongest])
     else:
-        along = _means(fit, Batch(rows.X))[np.arange(len(rows)), labels]
+        x = _means(fit, Batch(rows.X))[np.arange(len(rows)), labels]
         are_persons = False
-        ax.axline((along[0], along[0]), slope=1, color=GREY, linewidth=1)
+        ax.axline((x[0], x[0]), slope=1, color=GREY, linewidth=1)
         ax.set_xlabel("predicted by the row's group")
-    for own in np.split(np.arange(len(rows)), sequence_ends(rows)[1:-1]) if are_persons else ():
-        own = own[along[own].argsort()]
-        ax.plot(along[own], target[own], color=colour(labels[own[0]]), alpha=0.35, lw=0.8)
+    for person in np.split(np.arange(len(rows)), sequence_ends(rows)[1:-1]) if are_persons else ():
+        person = person[x[person].argsort()]
+        ax.plot(x[person], target[person], color=colour(labels[person[0]]), alpha=0.35, lw=0.8)
     for j in np.unique(labels):
-        own = labels == j
+        in_group = labels == j
         size = 5 if are_persons else 14
         ax.scatter(
-            along[own], target[own], size, color=colour(j), marker=marker(j), alpha=0.6, lw=0
+            x[in_group], target[in_group], size, color=colour(j), marker=marker(j), alpha=0.6, lw=0
         )
-    per = (
+    suffix = (
         " per trial"
         if rows.per_row["trials"].max() > 1
         else " without its offset"
         if rows.per_row["offset"].any()
         else ""
     )
-    ax.set_ylabel(label(name) + per)
+    ax.set_ylabel(label(name) + suffix)
     ax.locator_params(axis="x", nbins=6)
     legend(ax, dict(enumerate(fit.titles)))
     return ax
 
 
-def _shown(rows: Batch) -> Batch:
+def _sample(rows: Batch) -> Batch:
+    """A random sample of the rows to draw, or of the persons if the rows belong to persons."""
     rng = np.random.default_rng(0)
     if rows.groups is None:
         return rows[rng.permutation(np.flatnonzero(rows.weights))[:_POINTS]]
@@ -77,6 +83,7 @@ def _shown(rows: Batch) -> Batch:
 
 
 def numeric_predictors(fit: Fit) -> list[int]:
+    """The positions of the numeric columns that the regression uses."""
     used = fit.layout.design.columns if fit.layout.design else ()
     return [
         a
@@ -86,7 +93,7 @@ def numeric_predictors(fit: Fit) -> list[int]:
 
 
 def _sweep(fit: Fit, cells: Array, a: int) -> tuple[Array, Array]:
-    """Values across column a, and each group's mean there for a typical row with one trial."""
+    """A grid of values of column a, and each group's mean there for a typical row with one trial."""
     typical = [
         np.bincount(values.astype(int)).argmax() if column.levels else np.median(values)
         for column, values in zip(fit.layout.schema.columns, cells.T, strict=False)

@@ -1,4 +1,4 @@
-"""A factor analysis as a map."""
+"""Plot the loadings of a factor analysis as a heat map."""
 
 from matplotlib.axes import Axes
 
@@ -6,11 +6,11 @@ from latentia.fitting.description import Loadings
 from latentia.report.figures.style import axes, heat_map, label
 
 
-def draw_loadings(shown: Loadings, ax: Axes | None = None) -> Axes:
+def draw_loadings(loadings: Loadings, ax: Axes | None = None) -> Axes:
     ax = axes(ax)
-    names, values, _ = shown
+    names, values, _ = loadings
     cells = [[f"{value:z.2f}" for value in line] for line in values]
-    down = [label(name, 24) for name in names]
-    heat_map(ax, values, cells, down, [str(j) for j in range(values.shape[1])], 1, "loading")
+    row_labels = [label(name, 24) for name in names]
+    heat_map(ax, values, cells, row_labels, [str(j) for j in range(values.shape[1])], 1, "loading")
     ax.set_xlabel("factor")
     return ax

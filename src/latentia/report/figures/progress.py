@@ -1,4 +1,4 @@
-"""How the answer was found: the choice of a size, and the climb."""
+"""Plot how the answer was found: the criterion against the size, and the objective at each step."""
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -14,7 +14,8 @@ from latentia.report.figures.style import GREY, axes, colour
 
 
 def criterion(choice: Choice, ax: Axes | None = None) -> Axes:
-    ax = _counting_axes(ax)
+    """Draw each sound candidate's criterion against its size, with a ring around the choice."""
+    ax = _integer_x_axes(ax)
     name = choice.criterion
     k = choice.best.definition.k
     rows = sound_rows(choice.table)
@@ -30,15 +31,16 @@ def criterion(choice: Choice, ax: Axes | None = None) -> Axes:
         ax.set_ylabel(f"{name.upper()} (lower is better)")
         return ax
     ax.set_ylabel("silhouette (higher is better)", color=colour(0))
-    beside = ax.twinx()
-    beside.plot(list(best), [row["inertia"] for row in best.values()], "--", color=GREY)
-    beside.set_ylabel("inertia (dashed)")
-    beside.set_ylim(bottom=0)
-    beside.spines["top"].set_visible(False)
+    inertia_ax = ax.twinx()
+    inertia_ax.plot(list(best), [row["inertia"] for row in best.values()], "--", color=GREY)
+    inertia_ax.set_ylabel("inertia (dashed)")
+    inertia_ax.set_ylim(bottom=0)
+    inertia_ax.spines["top"].set_visible(False)
     return ax
 
 
 def trace(fit: Fit, ax: Axes | None = None) -> Axes:
+    """Draw a fit's log-likelihood, or its loss, after each step."""
     if fit.training is None:
         raise ValueError("a model that was built from its parameters took no steps")
     if loss := describe(fit).loss:
@@ -48,18 +50,20 @@ def trace(fit: Fit, ax: Axes | None = None) -> Axes:
 
 
 def climb(values: Array, label: str, ax: Axes | None = None) -> Axes:
-    ax = _counting_axes(ax)
+    """Draw the values of an objective against the step."""
+    ax = _integer_x_axes(ax)
     line = "o-" if len(values) < 40 else "-"
     ax.plot(np.arange(1, len(values) + 1), values, line, color=colour(0), markersize=4)
-    if len(values) and np.ptp(values) < 1e-6 * abs(values[-1]):  # or rounding fills the picture
-        reach = 1e-4 * abs(values[-1])
-        ax.set_ylim(values[-1] - reach, values[-1] + reach)
+    # Widen the axis of a nearly constant trace, or rounding would fill the picture.
+    if len(values) and np.ptp(values) < 1e-6 * abs(values[-1]):
+        margin = 1e-4 * abs(values[-1])
+        ax.set_ylim(values[-1] - margin, values[-1] + margin)
     ax.set_xlabel("step")
     ax.set_ylabel(label)
     return ax
 
 
-def _counting_axes(ax: Axes | None) -> Axes:
+def _integer_x_axes(ax: Axes | None) -> Axes:
     ax = axes(ax)
     ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     return ax

@@ -1,4 +1,4 @@
-"""The rows in one or two columns, coloured by group."""
+"""Plot the rows in one or two columns, coloured by group."""
 
 import itertools
 from collections.abc import Sequence
@@ -15,10 +15,10 @@ from latentia.fitting.fit import Fit
 from latentia.fitting.group_profiles import ColumnProfile, Groups
 from latentia.report.figures.style import COLOURS, INK, axes, colour, label, legend, marker
 
-POINTS = 3000  # more would only cover each other
-OUTLINED = 50  # groups; the same goes for their centres
-_RINGED = 6  # groups; the ellipses of more are a tangle
-_TRIED = 8  # columns among which the clearest pair is sought
+POINTS = 3000  # the most rows that are drawn; more would only cover each other
+OUTLINED = 50  # the most groups whose centres are marked; more would only cover each other
+_MAX_ELLIPSES = 6  # the most groups that get ellipses; more are a tangle
+_TRIED_COLUMNS = 8  # columns among which the clearest pair is sought
 _BINS = 40
 
 
@@ -29,63 +29,71 @@ def draw_scatter(
     columns: Sequence[str] | None = None,
     ax: Axes | None = None,
 ) -> Axes:
-    traits = _named(groups, columns) if columns else groups.numeric[:_TRIED]
-    if not traits:
+    profiles = _named_profiles(groups, columns) if columns else groups.numeric[:_TRIED_COLUMNS]
+    if not profiles:
         raise ValueError("a scatter plot needs a column of numbers that vary; try plot.profiles")
-    cells, labels = _sample(fit, rows, [trait.position for trait in traits])
-    if len(traits) > 2:
-        pair = _clearest_pair(traits, cells, labels)
-        traits = [traits[a] for a in pair]
+    cells, labels = _sample(fit, rows, [profile.position for profile in profiles])
+    if len(profiles) > 2:
+        pair = _clearest_pair(profiles, cells, labels)
+        profiles = [profiles[a] for a in pair]
         cells = cells[:, pair]
     ax = axes(ax)
     titles = dict(enumerate(fit.titles)) | ({-1: "outliers"} if labels.min() < 0 else {})
-    if len(traits) == 1:
+    if len(profiles) == 1:
         _histogram(ax, cells[:, 0], labels)
         legend(ax, titles, marker="s")
     else:
         _points(ax, cells, labels)
-        if fit.k <= OUTLINED and not any(trait.is_relative for trait in traits):
-            _centres(ax, fit.names, traits)
-        if fit.k <= _RINGED:
-            _ellipses(ax, groups, traits)
+        if fit.k <= OUTLINED and not any(profile.is_relative for profile in profiles):
+            _centres(ax, fit.names, profiles)
+        if fit.k <= _MAX_ELLIPSES:
+            _ellipses(ax, groups, profiles)
         legend(ax, titles)
-    ax.set(xlabel=label(traits[0].name), ylabel=label(traits[1].name) if traits[1:] else "rows")
+    ax.set(
+        xlabel=label(profiles[0].name), ylabel=label(profiles[1].name) if profiles[1:] else "rows"
+    )
     ax.locator_params(axis="x", nbins=7)
     return ax
 
 
-def _named(groups: Groups, columns: Sequence[str]) -> list[ColumnProfile]:
+def _named_profiles(groups: Groups, columns: Sequence[str]) -> list[ColumnProfile]:
+    """The profiles of the one or two numeric columns that the user named."""
     names = [columns] if isinstance(columns, str) else list(columns)
     if len(names) > 2:
         raise ValueError(f"a scatter plot shows one column or two, not {len(names)}")
-    numeric = {trait.name: trait for trait in groups.profiles if trait.levels is None}
+    numeric = {profile.name: profile for profile in groups.profiles if profile.levels is None}
     for name in names:
         check_choice("column of numbers", name, numeric)
     return [numeric[name] for name in names]
 
 
 def _sample(fit: Fit, rows: Batch, positions: list[int]) -> tuple[Array, Array]:
-    """These columns of some rows, and the rows' groups. A known class stands."""
+    """The cells of a random sample of rows in these columns, and the rows' groups.
+
+    A row with a known class keeps it.
+    """
     labels = prediction.answer_rows(fit, rows, prediction.groups)
     chosen = np.random.default_rng(0).permutation(np.flatnonzero(rows.weights))[:POINTS]
     cells = on_host(rows[chosen]).X[:, positions]
     return cells.toarray() if scipy.sparse.issparse(cells) else cells, labels[chosen]
 
 
-def _clearest_pair(traits: list[ColumnProfile], cells: Array, labels: Array) -> list[int]:
+def _clearest_pair(profiles: list[ColumnProfile], cells: Array, labels: Array) -> list[int]:
     """The two columns with the least overlap (Bhattacharyya's), summed over pairs of groups."""
-    means = np.column_stack([trait.values / trait.spread for trait in traits])
-    errors = (cells / [trait.spread for trait in traits] - means[labels])[labels >= 0]
-    gaps = (means[:OUTLINED, None] - means[:OUTLINED]).reshape(-1, len(traits))
+    means = np.column_stack([profile.values / profile.spread for profile in profiles])
+    residuals = (cells / [profile.spread for profile in profiles] - means[labels])[labels >= 0]
+    gaps = (means[:OUTLINED, None] - means[:OUTLINED]).reshape(-1, len(profiles))
 
     def overlap(pair: list[int]) -> float:
-        whole = errors[:, pair][~np.isnan(errors[:, pair]).any(axis=1)]
-        if len(whole) < 3:
+        complete = residuals[:, pair][~np.isnan(residuals[:, pair]).any(axis=1)]
+        if len(complete) < 3:
             return np.inf
-        squares = ((gaps[:, pair] @ np.linalg.pinv(np.cov(whole.T))) * gaps[:, pair]).sum(axis=1)
-        return float(np.exp(-squares / 8).sum())
+        squared_distances = (
+            (gaps[:, pair] @ np.linalg.pinv(np.cov(complete.T))) * gaps[:, pair]
+        ).sum(axis=1)
+        return float(np.exp(-squared_distances / 8).sum())
 
-    return min(map(list, itertools.combinations(range(len(traits)), 2)), key=overlap)
+    return min(map(list, itertools.combinations(range(len(profiles)), 2)), key=overlap)
 
 
 def _histogram(ax: Axes, values: Array, labels: Array) -> None:
@@ -102,16 +110,16 @@ def _histogram(ax: Axes, values: Array, labels: Array) -> None:
 
 
 def _points(ax: Axes, cells: Array, labels: Array) -> None:
-    looks = np.where(labels < 0, -1, labels % OUTLINED)
+    styles = np.where(labels < 0, -1, labels % OUTLINED)
     size = 18 if len(cells) < 1000 else 7
-    for j in np.unique(looks):
-        x, y = cells[looks == j].T
+    for j in np.unique(styles):
+        x, y = cells[styles == j].T
         ax.scatter(x, y, size, color=colour(j), marker=marker(j), alpha=0.7, linewidths=0)
 
 
-def _centres(ax: Axes, names: list[str], traits: list[ColumnProfile]) -> None:
-    """Crosses, or the groups' names once there are too many for a legend."""
-    x, y = (trait.values for trait in traits)
+def _centres(ax: Axes, names: list[str], profiles: list[ColumnProfile]) -> None:
+    """Mark the groups' centres with crosses, or with their names if there are too many for a legend."""
+    x, y = (profile.values for profile in profiles)
     if len(names) <= len(COLOURS):
         ax.scatter(x, y, 60, marker="+", color=INK, linewidths=1.2, zorder=3)
         return
@@ -120,17 +128,19 @@ def _centres(ax: Axes, names: list[str], traits: list[ColumnProfile]) -> None:
         ax.text(x[j], y[j], label(name, 10), ha="center", va="center", size=7, bbox=tag)
 
 
-def _ellipses(ax: Axes, groups: Groups, traits: list[ColumnProfile]) -> None:
-    """Only two columns of one correlated block have them."""
-    wanted = [trait.position for trait in traits]
-    turn = np.linspace(0, 2 * np.pi, 100)
+def _ellipses(ax: Axes, groups: Groups, profiles: list[ColumnProfile]) -> None:
+    """Draw each group's 95% ellipse, if the two columns are in one correlated block."""
+    wanted = [profile.position for profile in profiles]
+    angles = np.linspace(0, 2 * np.pi, 100)
     for positions, *shapes in groups.ellipsoids:
         if not np.isin(wanted, positions).all():
             continue
-        at = np.searchsorted(positions, wanted)
+        indices = np.searchsorted(positions, wanted)
         for j, (centre, matrix, squared_radius) in enumerate(zip(*shapes, strict=True)):
-            part = np.diag(matrix[at]) if matrix.ndim == 1 else matrix[np.ix_(at, at)]
-            variances, directions = np.linalg.eigh(part)
+            covariance = (
+                np.diag(matrix[indices]) if matrix.ndim == 1 else matrix[np.ix_(indices, indices)]
+            )
+            variances, directions = np.linalg.eigh(covariance)
             radii = np.sqrt(np.maximum(variances, 0) * squared_radius)
-            x, y = centre[at, None] + directions * radii @ [np.cos(turn), np.sin(turn)]
+            x, y = centre[indices, None] + directions * radii @ [np.cos(angles), np.sin(angles)]
             ax.plot(x, y, color=colour(j), linewidth=1.3)

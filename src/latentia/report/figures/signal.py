@@ -1,4 +1,4 @@
-"""A state space's smoothed signal, through its rows."""
+"""Plot the smoothed signal of a state-space model through its rows."""
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -9,18 +9,19 @@ from latentia.fitting.abilities import HasSignal, require
 from latentia.fitting.fit import Fit
 from latentia.report.figures.style import INK, axes, colour, label
 
-_SHOWN = 500  # rows
-_BEYOND = 5000  # rows, which bear on those shown no longer
-_SEQUENCES = 50
+_SHOWN = 500  # the most rows that are drawn
+_SMOOTHED_ROWS = 5000  # rows that are smoothed; later ones no longer bear on those drawn
+_SEQUENCES = 50  # with this many sequences, the lines between them are left out
 
 
 def draw_signal(fit: Fit, rows: Batch, column: str | None = None, ax: Axes | None = None) -> Axes:
-    """By default, the column that the signal explains best."""
+    """Draw a column with its smoothed signal: by default, the column that the signal explains best."""
     ax = axes(ax)
     names = fit.layout.schema.names
     n = len(rows)
     means, deviations = (
-        own[:_SHOWN] for own in require(fit.model, HasSignal).signal(fit.params, rows[:_BEYOND])
+        array[:_SHOWN]
+        for array in require(fit.model, HasSignal).signal(fit.params, rows[:_SMOOTHED_ROWS])
     )
     rows = rows[:_SHOWN]
     if column is not None:
@@ -32,17 +33,17 @@ def draw_signal(fit: Fit, rows: Batch, column: str | None = None, ax: Axes | Non
     )
     steps = np.arange(1, len(rows) + 1)
     ends = sequence_ends(rows)
-    reach = 1.96 * deviations[:, a]
-    for own in np.split(steps - 1, ends[1:-1]):
+    half_width = 1.96 * deviations[:, a]
+    for sequence in np.split(steps - 1, ends[1:-1]):
         ax.fill_between(
-            steps[own],
-            (means[:, a] - reach)[own],
-            (means[:, a] + reach)[own],
+            steps[sequence],
+            (means[:, a] - half_width)[sequence],
+            (means[:, a] + half_width)[sequence],
             color=colour(0),
             alpha=0.25,
             lw=0,
         )
-        ax.plot(steps[own], means[own, a], color=colour(0), lw=1.2)
+        ax.plot(steps[sequence], means[sequence, a], color=colour(0), lw=1.2)
     ax.scatter(steps, rows.X[:, a], 5, color=INK, alpha=0.6, lw=0)
     if 2 < len(ends) < _SEQUENCES:
         ax.vlines(

@@ -1,4 +1,4 @@
-"""A hidden Markov model's states along time."""
+"""Plot the states of a hidden Markov model along time."""
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -11,8 +11,8 @@ from latentia.fitting.fit import Fit
 from latentia.fitting.group_profiles import Groups
 from latentia.report.figures.style import INK, axes, colour, label, legend
 
-_SHOWN = 1000  # rows; more would be narrower than a pixel
-_SEQUENCES = 50  # the lines between more would hide the rest
+_SHOWN = 1000  # the most rows that are drawn; more would be narrower than a pixel
+_SEQUENCES = 50  # with this many sequences, the lines between them would hide the rest
 
 
 def draw_states(fit: Fit, groups: Groups, rows: Batch, ax: Axes | None = None) -> Axes:
@@ -30,8 +30,8 @@ def draw_states(fit: Fit, groups: Groups, rows: Batch, ax: Axes | None = None) -
     changes = np.flatnonzero(np.diff(path, prepend=-1, append=-1))
     visits = np.column_stack([changes[:-1] + 0.5, np.diff(changes)])
     for j in np.unique(path):
-        own = visits[path[changes[:-1]] == j].tolist()
-        ax.broken_barh(own, (0, 1), color=colour(j), alpha=alpha, lw=0, transform=top_to_bottom)
+        spans = visits[path[changes[:-1]] == j].tolist()
+        ax.broken_barh(spans, (0, 1), color=colour(j), alpha=alpha, lw=0, transform=top_to_bottom)
     if 0 < len(heads := np.flatnonzero(np.asarray(rows.heads)[:_SHOWN])[1:]) < _SEQUENCES:
         ax.vlines(heads + 0.5, 0, 1, INK, "dashed", linewidth=1.5, transform=top_to_bottom)
     if values is not None:

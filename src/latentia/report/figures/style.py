@@ -19,11 +19,11 @@ COLOURS = (
 GREY, INK = "#9aa0a6", "#202124"
 _MARKERS = "os^Dv"
 _LEGEND_WIDTH = 44  # characters on one line
-_WRITTEN_UP_TO = 10  # columns of a map; in more, the cells are too narrow for numbers
+_MAX_ANNOTATED_COLUMNS = 10  # a heat map with more columns has cells too narrow for numbers
 
 
 def axes(ax: Axes | None, height: float = 4.8) -> Axes:
-    """`height` is that of a new figure, in inches."""
+    """Style `ax` and return it. If it is None, make a new figure that is `height` inches high."""
     if ax is None:
         from matplotlib import pyplot
 
@@ -37,7 +37,10 @@ def axes(ax: Axes | None, height: float = 4.8) -> Axes:
 
 
 def label(text: object, most: int = 36) -> str:
-    """The user's text, never read as mathematics. Long names often differ only at the end."""
+    """The user's text as a label: at most `most` characters, and never read as mathematics.
+
+    Long names often differ only at the end, so the middle is cut.
+    """
     text = escape_controls(text)
     if len(text) > most:
         tail = most // 4
@@ -46,30 +49,32 @@ def label(text: object, most: int = 36) -> str:
 
 
 def colour(j: int) -> str:
-    """Group -1 is the outliers."""
+    """The colour of group j. Group -1, the outliers, is grey."""
     return COLOURS[j % len(COLOURS)] if j >= 0 else GREY
 
 
 def marker(j: int) -> str:
-    """Groups of one colour get different markers."""
+    """The marker of group j. Groups of one colour get different markers."""
     return _MARKERS[(j + j // len(COLOURS)) % len(_MARKERS)] if j >= 0 else "X"
 
 
-def legend(ax: Axes, titles: Mapping[int, str], **look: str | float) -> None:
-    """Above the axes, by group. It is left out once colours repeat."""
+def legend(ax: Axes, titles: Mapping[int, str], **appearance: str | float) -> None:
+    """Add a legend of the groups above the axes. It is left out once colours repeat."""
     if len(titles) < 2 or max(titles) >= len(COLOURS):
         return
     shown = [label(title, 20) for title in titles.values()]
-    own: dict[str, Any] = {"linestyle": "", **look}
-    keys = [Line2D([], [], **{"color": colour(j), "marker": marker(j), **own}) for j in titles]
-    across = max(1, _LEGEND_WIDTH // (max(map(len, shown)) + 3))
-    order = np.argsort(np.arange(len(keys)) % across, kind="stable")  # a legend fills by column
+    key_style: dict[str, Any] = {"linestyle": "", **appearance}
+    keys = [
+        Line2D([], [], **{"color": colour(j), "marker": marker(j), **key_style}) for j in titles
+    ]
+    n_columns = max(1, _LEGEND_WIDTH // (max(map(len, shown)) + 3))
+    order = np.argsort(np.arange(len(keys)) % n_columns, kind="stable")  # a legend fills by column
     ax.legend(
         [keys[i] for i in order],
         [shown[i] for i in order],
         loc="lower right",
         bbox_to_anchor=(1, 1),
-        ncols=across,
+        ncols=n_columns,
         frameon=False,
         borderaxespad=0.2,
         columnspacing=1,
@@ -82,37 +87,40 @@ def heat_map(
     ax: Axes,
     heat: Array,
     cells: Sequence[Sequence[str]],
-    down: Sequence[str],
-    across: Sequence[str],
-    reach: float,
-    meaning: str,
+    row_labels: Sequence[str],
+    column_labels: Sequence[str],
+    limit: float,
+    bar_label: str,
 ) -> None:
-    """A table of `cells`, coloured from blue at minus `reach` to red at plus. Names must be `label`s."""
+    """Draw a table of `cells`, coloured by `heat` from blue at minus `limit` to red at plus `limit`.
+
+    The row and column labels must already have been through `label`.
+    """
     mesh = ax.pcolormesh(
-        heat, cmap="RdBu_r", vmin=-reach, vmax=reach, edgecolors="white", linewidth=0.5
+        heat, cmap="RdBu_r", vmin=-limit, vmax=limit, edgecolors="white", linewidth=0.5
     )
     bar = ax.figure.colorbar(
-        mesh, ax=ax, ticks=[-reach, 0, reach], fraction=0.04, pad=0.02, aspect=25
+        mesh, ax=ax, ticks=[-limit, 0, limit], fraction=0.04, pad=0.02, aspect=25
     )
-    bar.set_label(meaning, size="small", labelpad=0)
+    bar.set_label(bar_label, size="small", labelpad=0)
     assert bar.solids
     bar.solids.set_rasterized(False)  # a page embeds no bitmap
     bar.solids.set_edgecolor("face")
     bar.ax.spines[:].set_visible(False)
-    if len(across) <= _WRITTEN_UP_TO:
-        size = "small" if len(across) <= 6 else "xx-small"
+    if len(column_labels) <= _MAX_ANNOTATED_COLUMNS:
+        size = "small" if len(column_labels) <= 6 else "xx-small"
         for (a, j), value in np.ndenumerate(heat):
-            ink = "white" if abs(value) > 0.6 * reach else INK
+            ink = "white" if abs(value) > 0.6 * limit else INK
             ax.text(j + 0.5, a + 0.5, cells[a][j], ha="center", va="center", color=ink, size=size)
-    every = -(-len(across) // 24)
-    ax.set_xticks(np.arange(0.5, len(across), every), across[::every])
-    ax.set_yticks(np.arange(0.5, len(down)), down)
-    if sum(map(len, across[::every])) > 24:
+    stride = -(-len(column_labels) // 24)
+    ax.set_xticks(np.arange(0.5, len(column_labels), stride), column_labels[::stride])
+    ax.set_yticks(np.arange(0.5, len(row_labels)), row_labels)
+    if sum(map(len, column_labels[::stride])) > 24:
         ax.tick_params(
             axis="x",
-            labelrotation=90 * (max(map(len, across)) > 2),
-            labelsize="small" if len(across) < 16 else "x-small",
+            labelrotation=90 * (max(map(len, column_labels)) > 2),
+            labelsize="small" if len(column_labels) < 16 else "x-small",
         )
-    ax.set_ylim(len(down), 0)
+    ax.set_ylim(len(row_labels), 0)
     ax.spines[:].set_visible(False)
     ax.tick_params(length=0)
