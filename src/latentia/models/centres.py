@@ -16,6 +16,7 @@ _SEEDING_CELLS = 3e8  # rows * columns * trials in one call of the kernel, so th
 _MAX_GREEDY_WORK = 2e7  # rows * columns * centres, up to which seeds are chosen one at a time
 _SWAP_PATIENCE = 3  # this many failed swaps in a row end the search of a small table
 _CANDIDATES_PER_SEED = 2  # candidate rows drawn for each seed that a round keeps
+_MIN_SEEDING_ROWS, _SEEDING_ROWS_PER_CENTRE = 2048, 4  # size the sample that those are drawn from
 
 
 def assign(X: Any, centres: Array) -> tuple[Array, Array, Array]:
@@ -130,7 +131,7 @@ def seed_quickly(batch: Batch, k: int, rng: np.random.Generator) -> Array:
     """
     if scipy.sparse.issparse(batch.X) or batch.X.size * k < _MAX_GREEDY_WORK:
         return seed(batch, k, rng)
-    batch = sample(batch, max(2048, 4 * k), rng)
+    batch = sample(batch, max(_MIN_SEEDING_ROWS, _SEEDING_ROWS_PER_CENTRE * k), rng)
     X = filled(batch.X)
     weights = batch.weights
     centres = newest = random_rows(batch, 1, rng)
@@ -148,7 +149,8 @@ def seed_quickly(batch: Batch, k: int, rng: np.random.Generator) -> Array:
         )
         labels, squares, _ = assign(X, candidates)
         gains = np.bincount(labels, weights * np.maximum(closest - squares, 0), len(candidates))
-        centres = np.vstack([centres, newest := candidates[np.argsort(-gains)[:count]]])
+        newest = candidates[np.argsort(-gains)[:count]]
+        centres = np.vstack([centres, newest])
     return centres
 
 
@@ -159,8 +161,8 @@ def cluster(
 
     The rows must be complete, and few enough to stay in cache.
     """
-    draws = rng.random(((2 + swaps) * k + _SWAP_PATIENCE, 2 + int(math.log(k))))
+    n_draws = (3 if swaps else 2) * k + _SWAP_PATIENCE
+    draws = rng.random((n_draws, 2 + int(math.log(k))))
     columns = np.array(X.T, np.float64, order="C")
-    return kernels.small_kmeans.cluster(
-        columns, np.array(weights), k, draws, _SWAP_PATIENCE * swaps
-    )
+    patience = _SWAP_PATIENCE if swaps else 0
+    return kernels.small_kmeans.cluster(columns, np.array(weights), k, draws, patience)

@@ -24,9 +24,24 @@ P = TypeVar("P")
 
 INIT_PARAMS = ("auto", "random", *initial_assignments.NAMED_METHODS)
 _FAR_NATS = 3.0  # nats; at most 1 in 20 of a component's rows favours another by this much
-# Above this many parameters, tolerances widen and a long crawl is ended.
-_MANY_PARAMETERS = 400
 _WORST_ROWS = 64  # the worst-fitting rows of the table, which are added to the sample for moves
+
+# The sample on which starts race grows with the model.
+_MIN_SAMPLE_ROWS = 4096  # the sample of even the smallest model
+_MIN_ROWS_PER_COMPONENT = 100  # so that each of many components has rows to fit
+_ROWS_PER_PARAMETER = 4  # a model with many parameters needs more; twice this if effort="thorough"
+_MAX_ROWS_PER_COMPONENT = 250  # caps what the parameters ask for; twice this if effort="thorough"
+
+# The search's budgets for effort="auto".
+_MAX_CYCLES = 5e8  # bounds the race; once these are spent, even the fewest starts give way
+# On real tables, more starts find only spurious optima of a correlated Gaussian.
+_CORRELATED_EFFORT = Effort(min_starts=2, max_starts=3, agreeing=2, min_moves=2)
+_BASE_MOVES, _COMPONENTS_PER_MOVE = 3, 4  # cap that search's moves; the cap grows with k
+# Other families have no spurious optima to find, so their starts go on while they disagree.
+_UNCORRELATED_EFFORT = Effort(min_starts=4, max_starts=40, agreeing=4, min_moves=3, cycles=1e8)
+_MANY_PARAMETERS = 400  # above this, tolerances widen and a long crawl is ended
+# Each parameter gains half a nat from noise, and a hundredth of that is negligible.
+_PARAMETERS_PER_NEGLIGIBLE_NAT = 200
 
 
 class ComponentModel(ABC, Generic[P]):
@@ -64,27 +79,27 @@ class ComponentModel(ABC, Generic[P]):
         self.n_parameters = n_mixing + emissions.n_parameters(k)
         self.pin: Callable[[P], P] = lambda params: params
         self.is_anchored = False
-        effort = Effort(max(4096, min(8 * self.n_parameters, 500 * k), 100 * k))
-        # On real tables, more starts find only spurious optima of a Gaussian. Other families have none.
+        min_rows = max(_MIN_SAMPLE_ROWS, _MIN_ROWS_PER_COMPONENT * k)
+        wanted_rows = min(_ROWS_PER_PARAMETER * self.n_parameters, _MAX_ROWS_PER_COMPONENT * k)
+        thorough = Effort(sample_rows=max(min_rows, 2 * wanted_rows))
         is_correlated = any(family.is_correlated for family in emissions.families)
         self.first_methods = (
             initial_assignments.CORRELATED_METHODS if is_correlated and not block.one_unit else ()
         )
-        usual = Effort(
-            max(4096, min(4 * self.n_parameters, 250 * k), 100 * k),
-            most_cycles=5e8,
-            leeway=max(1.0, self.n_parameters / _MANY_PARAMETERS) ** 2,
-            negligible=self.n_parameters / 200 * (self.n_parameters > _MANY_PARAMETERS),
-        )
         if is_correlated:
-            usual = usual._replace(
-                min_starts=2, max_starts=3, agreeing=2, min_moves=2, most_moves=3 + k // 4
-            )
+            usual = _CORRELATED_EFFORT._replace(most_moves=_BASE_MOVES + k // _COMPONENTS_PER_MOVE)
         else:
-            usual = usual._replace(min_starts=4, max_starts=40, agreeing=4, min_moves=3, cycles=1e8)
+            usual = _UNCORRELATED_EFFORT
+        usual = usual._replace(
+            sample_rows=max(min_rows, wanted_rows),
+            most_cycles=_MAX_CYCLES,
+            leeway=max(1.0, self.n_parameters / _MANY_PARAMETERS) ** 2,
+        )
+        if self.n_parameters > _MANY_PARAMETERS:
+            usual = usual._replace(negligible=self.n_parameters / _PARAMETERS_PER_NEGLIGIBLE_NAT)
         self.engine_hints = Hints(
             cost,
-            effort,
+            thorough,
             usual,
             rises=not block.reg_covar,
             rounding=emissions.rounding,
@@ -178,7 +193,8 @@ class ComponentModel(ABC, Generic[P]):
             family.enable_gradient()
 
     def precompile(self, sample: Batch) -> None:
-        self.e_step(params := self.pooled(), sample)
+        params = self.pooled()
+        self.e_step(params, sample)
         self.posterior(params, sample)
 
     def row_scores(self, params: P, batch: Batch) -> Array:
@@ -326,7 +342,8 @@ class ComponentModel(ABC, Generic[P]):
         if self.k == 1 or self.is_anchored:
             return
         sample = context.sample
-        if is_sample := len(sample) < context.executor.n_rows:
+        is_sample = len(sample) < context.executor.n_rows
+        if is_sample:
             sample = self.with_worst_rows(point.params, context)
         q, scores = self.component_posterior(point.params, sample)
         split_merge = Regrouping(self.space(sample), q[: self.k])

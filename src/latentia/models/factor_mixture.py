@@ -9,6 +9,12 @@ from latentia.data.types import Array
 from latentia.families.factors import Factors
 from latentia.models.mixture import MixtureModel, Params
 
+# The search's budgets for effort="auto", all larger than a Gaussian mixture's.
+_MIN_STARTS, _MAX_STARTS = 4, 12  # bound the starts
+_AGREEING = 3  # starts end once this many more reach the best optimum than miss it
+_MIN_MOVES = 8  # moves go on until at least this many have failed in a row
+_MAX_CYCLES = 2e9  # bounds the race; once these are spent, even the fewest starts give way
+
 
 class FactorMixtureModel(MixtureModel):
     def __init__(self, *args: Any, **options: Any) -> None:
@@ -16,12 +22,12 @@ class FactorMixtureModel(MixtureModel):
         super().__init__(*args, **options)
         if self.k > 1:
             self.engine_hints = self.engine_hints.with_usual(
-                min_starts=4,
-                max_starts=12,
-                agreeing=3,
+                min_starts=_MIN_STARTS,
+                max_starts=_MAX_STARTS,
+                agreeing=_AGREEING,
                 most_moves=np.inf,
-                min_moves=8,
-                most_cycles=2e9,
+                min_moves=_MIN_MOVES,
+                most_cycles=_MAX_CYCLES,
             )
 
     @property

@@ -23,6 +23,10 @@ _MIN_RESIDUAL_SHARE = 1e-4  # caps how far a noise variance's step is lengthened
 _HEYWOOD_NOISE, _HEYWOOD_RESIDUAL_SHARE = 1e-3, 0.02
 _PRIOR_ROWS, _PRIOR_NOISE = 1.0, 0.5  # the prior's rows, and their noise's share of the variance
 _RIDGE = 1e-14  # times the rows' weight; lets a column with fewer cells than factors be regressed
+_ROUNDING = 1e-9  # nats a row by which the objective may be off
+# The search's budgets for diagonal noise, which can have several maxima.
+_THOROUGH_EFFORT = Effort(sample_rows=4096, min_starts=4, max_starts=30, agreeing=4)
+_USUAL_EFFORT = _THOROUGH_EFFORT._replace(min_starts=2, max_starts=12, agreeing=2)
 NO_NOISE = "maximum likelihood leaves no noise in"
 
 
@@ -77,7 +81,9 @@ class FactorModel:
         self.prior = prior.only() if "noise_variance_" in fixed else prior.only("spreads")
         self._prior_weight = _PRIOR_ROWS * self.prior.spreads * prior.row_weight
         self._profile = profile
-        self.k, self.isotropic, self.fixed = k, isotropic, fixed
+        self.k = k
+        self.isotropic = isotropic
+        self.fixed = fixed
         self.kept = np.flatnonzero(profile.deviation > 0)
         self.d = d = len(self.kept)
         if not d:
@@ -101,12 +107,10 @@ class FactorModel:
         self.n_parameters = sum(size for name, size in sizes.items() if name not in fixed)
         self.pin: Callable[[Any], Params] = lambda params: params
         row_cycles = d * (10 + k) + (3000 + d * k * k / 2 if self.has_missing else 0)
-        starts = 1 if isotropic else 4  # probabilistic PCA of complete rows has one maximum
-        effort = Effort(4096, min_starts=starts, max_starts=30, agreeing=starts)
-        usual = effort._replace(min_starts=min(starts, 2), max_starts=12, agreeing=min(starts, 2))
-        self.engine_hints = Hints(
-            Cost(row_cycles, 3e5 + 10 * d * k * k), effort, usual, rounding=1e-9
-        )
+        cost = Cost(row_cycles, 3e5 + 10 * d * k * k)
+        self.engine_hints = Hints(cost, _THOROUGH_EFFORT, _USUAL_EFFORT, rounding=_ROUNDING)
+        if isotropic:  # probabilistic PCA of complete rows has one maximum
+            self.engine_hints = self.engine_hints.with_effort(min_starts=1, agreeing=1)
 
     def _centred(self, batch: Batch) -> Array:
         X = batch.X if self.d == batch.X.shape[1] else batch.X.take(self.kept, axis=1)
@@ -125,7 +129,8 @@ class FactorModel:
     def infer(self, params: Params, batch: Batch) -> Posterior:
         cells, missing = self._standardized(batch)
         cells -= params.mean
-        loadings, k = params.loadings, self.k
+        loadings = params.loadings
+        k = self.k
         scaled_loadings = loadings / params.noise[:, None]
         constants = np.log(2 * np.pi * params.noise) + 2 * np.log(self.scale)
         if missing is None:
@@ -176,7 +181,8 @@ class FactorModel:
 
     def e_step(self, params: Params, batch: Batch) -> tuple[Stats, float]:
         means, covariances, residuals, scores, missing = self.infer(params, batch)
-        k, weights = self.k, batch.weights
+        k = self.k
+        weights = batch.weights
         u = np.column_stack([means, np.ones(len(batch))])
         if missing is None:
             covariance_sum = observed_sum = covariances[0] * weights.sum()

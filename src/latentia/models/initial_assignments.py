@@ -25,6 +25,9 @@ _TREE_ROWS = 300  # Ward's tree costs rows squared; the other rows join the near
 _MAX_SMALL_WORK = 4e6
 _CLUMP_ROWS, _CLUMP_SPACING = 10, 0.15  # a clump's fewest rows, and its share of the usual spacing
 _NEIGHBOUR_RANK = 10  # the neighbour whose distance tells how isolated a row is
+_ROUGH_STEPS = 8  # bounds the k-means of an ordinary start, since EM goes on from there
+_MIN_MOVES = 3  # this many failed moves in a row end the k-means of a thorough start
+_SHARE_SEEDED = 0.7  # the share of `narrow` starts that use k-means++ seeds, and not random rows
 
 
 class Space:
@@ -158,7 +161,7 @@ def k_means(space: Space, k: int, rng: np.random.Generator, *, thorough: bool = 
     model = KMeansModel(k, space.batch)
     abilities = Abilities(model)
     abilities.effort = model.engine_hints.usual._replace(
-        sample_rows=len(space.points), max_starts=1, min_moves=3, cycles=0
+        sample_rows=len(space.points), max_starts=1, min_moves=_MIN_MOVES, cycles=0
     )
     executor = Executor(space.batch, Pool(1), abilities.cost)
     if thorough:
@@ -166,7 +169,7 @@ def k_means(space: Space, k: int, rng: np.random.Generator, *, thorough: bool = 
         search.explore()
         return space.nearest(search.race.winner.point.params)
     climb = Climb(abilities, executor, Settings(), model.initialize(space.batch, rng))
-    climb.run(steps=8)
+    climb.run(steps=_ROUGH_STEPS)
     return space.nearest(climb.point.params)
 
 
@@ -203,7 +206,7 @@ def hierarchy(space: Space, k: int, rng: np.random.Generator) -> Array:
 
 def narrow(space: Space, k: int, rng: np.random.Generator) -> Array:
     """Assign a dense neighbourhood to one component, and the remaining rows to k - 1 others."""
-    labels = (seeds if rng.random() < 0.7 else random_rows)(space, k - 1, rng)
+    labels = (seeds if rng.random() < _SHARE_SEEDED else random_rows)(space, k - 1, rng)
     labels[space.dense_neighbourhood(k, rng)] = k - 1
     return labels
 
@@ -240,6 +243,7 @@ def method_for_start(
     index: int, first_methods: Sequence[AssignmentMethod] = ()
 ) -> AssignmentMethod:
     """The assignment method for a search's start number `index`. The first is likeliest to be right."""
-    if (index := index - len(first_methods)) < 0:
+    if index < len(first_methods):
         return first_methods[index]
+    index -= len(first_methods)
     return best_k_means if index == 0 else _LATER_METHODS[index % len(_LATER_METHODS)]

@@ -25,6 +25,9 @@ _PRIOR_SLOPE_SD = 3.0  # the standard deviation of the normal prior on slopes
 _STEEP_SLOPE = 5.0  # a steeper slope needs that prior
 _DEGENERATE_SLOPE = 25.0  # a steeper slope separates the persons without any error
 _MAX_NEWTON_STEP = 2.0  # caps the change in any parameter in one Newton step
+_THOROUGH_EFFORT = Effort(min_starts=3, max_starts=3)  # adds two starts with perturbed slopes
+_USUAL_EFFORT = Effort(min_starts=1, max_starts=1)  # only the start from the principal component
+_MAX_START_LOADING = 0.85  # keeps a start's slopes moderate; a loading of 1 is an infinite slope
 STEEP = "an item's slope would grow without bound"
 
 
@@ -55,15 +58,14 @@ class ItemModel:
         spacing = min(0.25, 1.3 / np.sqrt(np.minimum(sizes, 3).sum() / 2))
         self.nodes = np.linspace(-_NODE_RANGE, _NODE_RANGE, 2 * int(_NODE_RANGE / spacing) + 1)
         self._log_weights = scipy.special.log_softmax(self.nodes**2 / -2)
-        self.n_parameters = (1 if equal_slopes else self.d) * (not is_held[0]) + len(
-            self.owners
-        ) * (not is_held[1])
+        n_slopes = 1 if equal_slopes else self.d
+        n_intercepts = len(self.owners)
+        self.n_parameters = (0 if is_held[0] else n_slopes) + (0 if is_held[1] else n_intercepts)
         self.prior = prior.only() if is_held[0] else prior.only("spreads")
         self._prior_precision = self.prior.spreads * prior.row_weight / _PRIOR_SLOPE_SD**2
         self.given: dict[str, Array] = {}  # the starting values that the user gave
-        one_start = Effort(min_starts=1, max_starts=1)
         cost = Cost(len(self.nodes) * (8 + len(self.owners) / 4), 5e5)
-        self.engine_hints = Hints(cost, one_start._replace(min_starts=3, max_starts=3), one_start)
+        self.engine_hints = Hints(cost, _THOROUGH_EFFORT, _USUAL_EFFORT)
 
     def _features(self, batch: Batch) -> tuple[Array, Array]:
         """The (features, n) indicators of the answers, and the items that have missing answers.
@@ -73,7 +75,8 @@ class ItemModel:
         """
 
         def features(batch: Batch) -> tuple[Array, Array]:
-            incomplete = np.flatnonzero((missing := np.isnan(batch.X.T)).any(axis=1))
+            missing = np.isnan(batch.X.T)
+            incomplete = np.flatnonzero(missing.any(axis=1))
             above = batch.X.T[self.owners] == self._places[:, None] + 1
             return np.vstack([above, missing[incomplete], np.ones(len(batch))]), incomplete
 
@@ -91,7 +94,8 @@ class ItemModel:
 
         A difference of two logistics is computed as a product, which keeps its digits.
         """
-        above = scipy.special.log_expit(log_odds := self._log_odds(params, traits))
+        log_odds = self._log_odds(params, traits)
+        above = scipy.special.log_expit(log_odds)
         logs = np.zeros((self.sizes.sum(), len(traits)))
         logs[self.level_below + 1] += above
         logs[self.level_below] += above - log_odds
@@ -149,10 +153,8 @@ class ItemModel:
             np.bincount(items, residuals @ self.nodes) - self._prior_precision * params.slopes
         )
         information[:, 0, 0] = np.bincount(items, variances @ self.nodes**2) + self._prior_precision
-        gradient[items, places], information[items, places, places] = (
-            residuals.sum(axis=1),
-            variances.sum(axis=1),
-        )
+        gradient[items, places] = residuals.sum(axis=1)
+        information[items, places, places] = variances.sum(axis=1)
         information[items, 0, places] = information[items, places, 0] = variances @ self.nodes
         gaps = self._gaps(params.intercepts)
         between = counts[self.level_below[inner]].sum(axis=1)
@@ -210,12 +212,11 @@ class ItemModel:
         for place in range(1, self.sizes.max() - 1):
             steps = np.flatnonzero(self._places == place)
             intercepts[steps] = intercepts[steps - 1] - np.exp(np.clip(intercepts[steps], -25, 5))
-        new = np.full(self.d, slopes.mean()) if self.equal_slopes else slopes, intercepts
+        if self.equal_slopes:
+            slopes = np.full(self.d, slopes.mean())
         return Params(
-            *(
-                old if is_held else value
-                for old, value, is_held in zip(like, new, self.is_held, strict=True)
-            )
+            like.slopes if self.is_held[0] else slopes,
+            like.intercepts if self.is_held[1] else intercepts,
         )
 
     def checked(self, params: Params) -> Params:
@@ -234,8 +235,8 @@ class ItemModel:
         )
         loadings = np.clip(
             axes[:, 0] * np.sqrt(max(variances[0] - 1, 0.1) * self.d / max(1, self.d - 1)),
-            -0.85,
-            0.85,
+            -_MAX_START_LOADING,
+            _MAX_START_LOADING,
         )
         slopes = (
             2

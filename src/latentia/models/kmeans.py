@@ -33,6 +33,15 @@ _MANY_CENTRES = 256  # among this many, no single centre's place matters much
 _MAX_SMALL_WORK = 2e6  # rows * (columns + 4) * centres, below which one kernel does a whole search
 _MAX_SMALL_RUNS = 5  # the most such searches in one start
 _BREATH_CENTRES = 5  # centres added and removed by the first move, as Fritzke (2020) suggests
+_CENTRES_PER_BREATH = 16  # with many centres, the first move adds one for every this many
+_RANKED_MOVES = 5  # moves that add centres where the error is; later ones add them at random
+
+# The search's budgets. The thorough one may end after one start, and leave the rest to moves.
+_THOROUGH_EFFORT = Effort(min_starts=1, max_starts=100, min_moves=5, cycles=3e6)
+_USUAL_EFFORT = _THOROUGH_EFFORT._replace(agreeing=3, most_cycles=1e8)  # ends sooner, and is capped
+_MIN_SAMPLE_ROWS = 8192  # the smallest sample on which starts race
+_ROWS_PER_CENTRE = 64  # many centres need a larger sample; twice this with many columns
+_MOVES_AFTER_SAMPLE = 2  # bounds the moves where the kernel for small tables saw only a sample
 
 
 class Sums(NamedTuple):
@@ -77,7 +86,10 @@ class KMeansModel:
         """
         self.k = k
         self.d = data.X.shape[1]
-        self.seeding, self.cosine, self.shift, self.fixed = seeding, cosine, shift, fixed
+        self.seeding = seeding
+        self.cosine = cosine
+        self.shift = shift
+        self.fixed = fixed
         self.inertia_scale = 0.5 if cosine else 1.0  # turns a squared distance into inertia
         self._labelled = data.labels is not None
         if scipy.sparse.issparse(data.X):
@@ -85,12 +97,12 @@ class KMeansModel:
         else:  # bounds spare most rows, so a pass is counted at a fraction of its full price
             row_cycles = 2 + (self.d / 8 + k * (self.d + 6) / 200) * data.X.itemsize
             cost = Cost(row_cycles, 2e5 + 40 * k * self.d)
-        effort = Effort(max(8192, 64 * k), 1, max_starts=100, min_moves=5, cycles=3e6)
-        sample_rows = effort.sample_rows if self.d < _MANY_COLUMNS else max(8192, 128 * k)
-        usual = effort._replace(
+        sample_rows = max(_MIN_SAMPLE_ROWS, _ROWS_PER_CENTRE * k)
+        thorough = _THOROUGH_EFFORT._replace(sample_rows=sample_rows)
+        if self.d >= _MANY_COLUMNS:
+            sample_rows = max(_MIN_SAMPLE_ROWS, 2 * _ROWS_PER_CENTRE * k)
+        usual = _USUAL_EFFORT._replace(
             sample_rows=sample_rows,
-            agreeing=3,
-            most_cycles=1e8,
             leeway=min(1.0, self.d / _MANY_COLUMNS) * min(1.0, k / _MANY_CENTRES),
         )
         work = (plain_rows if plain_rows <= 2 * sample_rows else sample_rows) * (self.d + 4) * k
@@ -100,8 +112,10 @@ class KMeansModel:
             else 0
         )
         if self._n_small_runs:
-            usual = usual._replace(max_starts=1, most_moves=2 * (plain_rows > 2 * sample_rows))
-        self.engine_hints = Hints(cost, effort, usual, rounding=_COSINE_ROUNDING * cosine)
+            n_moves = _MOVES_AFTER_SAMPLE if plain_rows > 2 * sample_rows else 0
+            usual = usual._replace(max_starts=1, most_moves=n_moves)
+        rounding = _COSINE_ROUNDING if cosine else 0.0
+        self.engine_hints = Hints(cost, thorough, usual, rounding=rounding)
 
     def initialize(self, sample: Batch, rng: np.random.Generator) -> Array:
         centres = self.seeding(sample, self.k, rng)
@@ -259,7 +273,7 @@ class KMeansModel:
             if count := _count_misplaced(point, context.executor):
                 yield partial(self._breathe, point, context, count, 0, context.rng)
             return
-        count = min(self.k, max(_BREATH_CENTRES, self.k // 16))
+        count = min(self.k, max(_BREATH_CENTRES, self.k // _CENTRES_PER_BREATH))
         attempt = 0
         while True:
             yield partial(self._breathe, point, context, count, attempt, context.rng.spawn(1)[0])
@@ -274,7 +288,7 @@ class KMeansModel:
         if attempt == 2:  # a small, far group shows in its rows, not in its cluster's total
             extra = geometry.dense(_farthest(context.executor, centres, count, 0.0).X)
             extra = np.where(np.isnan(extra), centres.mean(axis=0), extra)
-        elif attempt < _BREATH_CENTRES:
+        elif attempt < _RANKED_MOVES:
             worst = np.argsort(-stats.inertia)[:count]
             radius = np.sqrt(-point.objective / self.inertia_scale / stats.mass.sum() / self.d)
             extra = centres[worst] + 0.01 * radius * rng.standard_normal((count, self.d))

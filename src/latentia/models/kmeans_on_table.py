@@ -48,7 +48,8 @@ class ClusterModel(KMeansModel):
         return self.nearest(centres, batch)[0]
 
     def precompile(self, sample: Batch) -> None:
-        self.e_step(centres := np.zeros((self.k, self.d)), sample)
+        centres = np.zeros((self.k, self.d))
+        self.e_step(centres, sample)
         self.nearest(centres, sample)
 
     def row_scores(self, centres: Array, batch: Batch) -> Array:

@@ -20,6 +20,8 @@ from latentia.models.transitions import Transitions, long_run_shares
 # A start spreads this share of its transitions evenly, as EM never leaves a zero.
 _START_SMOOTHING = 0.1
 _WINDOW_ROWS = 9  # rows that are averaged for the starts that look at neighbours in time
+_MIN_STARTS = 3  # the fewest starts for effort="auto", of which one goes by neighbours in time
+_ALL_ROWS = 2**62  # a sample size that no table reaches
 
 
 class Params(NamedTuple):
@@ -43,10 +45,11 @@ class MarkovModel(ComponentModel[Params]):
         self.allows_all_transitions = bool(chain.allowed.all())
         self.prior = self.prior._replace(**chain.strengths)
         hints = self.engine_hints
-        hints = hints.with_usual(min_starts=min(k, 3), max_starts=hints.usual.max_starts + (k > 1))
+        max_starts = hints.usual.max_starts + (1 if k > 1 else 0)
+        hints = hints.with_usual(min_starts=min(k, _MIN_STARTS), max_starts=max_starts)
         self.engine_hints = hints._replace(overshoots=hints.overshoots or chain.overshoots)
         if not self.allows_all_transitions:  # no sample: it could begin mid-sequence
-            self.engine_hints = self.engine_hints.with_effort(sample_rows=2**62)
+            self.engine_hints = self.engine_hints.with_effort(sample_rows=_ALL_ROWS)
 
     def _log_emissions(self, params: Params, batch: Batch) -> Array:
         log_emissions = np.zeros((self.k, len(batch)))
@@ -55,9 +58,8 @@ class MarkovModel(ComponentModel[Params]):
         return log_emissions
 
     def e_step(self, params: Params, batch: Batch) -> tuple[Stats, float]:
-        scores, chain_stats = self.chain.e_step(
-            params.mixing, batch, q := self._log_emissions(params, batch)
-        )
+        q = self._log_emissions(params, batch)  # the chain turns this into the posterior
+        scores, chain_stats = self.chain.e_step(params.mixing, batch, q)
         stats = self.emissions.statistics(params.components, batch, q)
         return Stats(q.sum(axis=1), stats, chain_stats), float(scores @ batch.weights)
 
@@ -67,9 +69,8 @@ class MarkovModel(ComponentModel[Params]):
 
     def filter(self, params: Params, batch: Batch) -> Array:
         """The (n, k) probabilities of the states, given no later row."""
-        self.chain.infer_states(
-            params.mixing, batch, table := self._log_emissions(params, batch), filtered=True
-        )
+        table = self._log_emissions(params, batch)
+        self.chain.infer_states(params.mixing, batch, table, filtered=True)
         return table.T
 
     def check_beliefs(self, beliefs: Array) -> None:

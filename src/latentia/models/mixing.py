@@ -15,7 +15,8 @@ class Proportions:
     """Mixing weights that are the same for every row. The parameters are the (k,) weights."""
 
     def __init__(self, size: int, *, fixed: bool = False) -> None:
-        self.size, self.fixed = size, fixed
+        self.size = size
+        self.fixed = fixed
         self.n_parameters = 0 if fixed else size - 1
         self.row_cycles = 0.0
 

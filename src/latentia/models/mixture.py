@@ -20,6 +20,7 @@ _SHARPENING_STEPS = 3  # EM steps that narrow a smoothed start before it meets t
 _COPY_NATS = 0.05  # two classes are copies if merging them costs less log-likelihood than this
 # The range of the share of rows that a start gives to the background.
 _BACKGROUND_SHARES = 0.01, 0.3
+_BACKGROUND_STARTS = 4  # with a background, even one component has several optima
 
 
 class Params(NamedTuple):
@@ -55,7 +56,9 @@ class MixtureModel(ComponentModel[Params]):
         if has_covariates:
             self.engine_hints = self.engine_hints._replace(overshoots=True)
         if self.outliers and k == 1:
-            self.engine_hints = self.engine_hints.with_effort(min_starts=4, max_starts=4)
+            self.engine_hints = self.engine_hints.with_effort(
+                min_starts=_BACKGROUND_STARTS, max_starts=_BACKGROUND_STARTS
+            )
 
     def _fused(self, batch: Batch) -> tuple[Gaussian, Rows] | None:
         """The family and its rows, if one kernel can do a whole pass over them."""

@@ -44,9 +44,8 @@ class SwitchingModel(Regressions, MarkovModel):
 
     def predict_target(self, params: Any, batch: Batch) -> Array:
         """The expected target, under the states' probabilities before any target is seen."""
-        self.chain.infer_states(
-            params.mixing, batch, probabilities := np.zeros((self.k, len(batch))), filtered=True
-        )
+        probabilities = np.zeros((self.k, len(batch)))
+        self.chain.infer_states(params.mixing, batch, probabilities, filtered=True)
         return np.asarray((self.target_means(params, batch) * probabilities.T).sum(axis=1))
 
 
@@ -70,7 +69,8 @@ class RegressionModel(Regressions, MixtureModel):
         """The (k, units) weighted posterior, the units' log-likelihoods, and the rows' log densities."""
         joint = self.log_joint(params, batch)
         firsts = sequence_ends(batch)[:-1]
-        joint -= (log_shares := self.mixing.log_shares(params.mixing, batch))
+        log_shares = self.mixing.log_shares(params.mixing, batch)
+        joint -= log_shares
         q = np.add.reduceat(joint, firsts, axis=1) + log_shares
         return q, kernels.posterior.normalize(q, weights[firsts]), joint
 
@@ -80,9 +80,8 @@ class RegressionModel(Regressions, MixtureModel):
             return stats._replace(mixing=stats.mass), objective
         q, scores, _ = self._unit_posterior(params, batch, batch.weights)
         ends = sequence_ends(batch)
-        sums = self.emissions.statistics(
-            params.components, batch, q.repeat(sizes := np.diff(ends), axis=1)
-        )
+        sizes = np.diff(ends)
+        sums = self.emissions.statistics(params.components, batch, q.repeat(sizes, axis=1))
         return Stats(q @ sizes, sums, q.sum(axis=1)), float(scores @ batch.weights[ends[:-1]])
 
     def posterior(self, params: Params, batch: Batch) -> tuple[Array, Array]:
@@ -94,7 +93,8 @@ class RegressionModel(Regressions, MixtureModel):
             return super().posterior(params, batch)
         q, scores, log_densities = self._unit_posterior(params, batch, np.ones(len(batch)))
         ends = sequence_ends(batch)
-        q = q.repeat(sizes := np.diff(ends), axis=1)
+        sizes = np.diff(ends)
+        q = q.repeat(sizes, axis=1)
         expected = (q * np.where(q > 0, log_densities, 0.0)).sum(axis=0)
         return q, expected + ((scores - np.add.reduceat(expected, ends[:-1])) / sizes).repeat(sizes)
 
@@ -150,7 +150,8 @@ class GrowthModel(RegressionModel):
 
 def _unit_means(values: Array, batch: Batch) -> Array:
     """Replace each row of the (n, m) values by the mean over its unit."""
-    sizes = np.diff(ends := sequence_ends(batch))
+    ends = sequence_ends(batch)
+    sizes = np.diff(ends)
     return np.asarray((np.add.reduceat(values, ends[:-1]) / sizes[:, None]).repeat(sizes, axis=0))
 
 

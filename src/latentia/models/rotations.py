@@ -49,7 +49,8 @@ def _varimax(loadings: Array) -> Array:
         gradients = rows.T @ (rotated * (squares - squares.mean(axis=1, keepdims=True)))
         damping = 0.5 * d / k * rotations  # without it, the steps can cycle
         left, _, right = np.linalg.svd(gradients + damping)
-        rotations, before = left @ right, rotations
+        before = rotations
+        rotations = left @ right
         if np.abs(rotations - before).max() < _TOLERANCE:
             break
     criteria = squares.var(axis=1).sum(axis=1)
@@ -81,6 +82,8 @@ def _quartimin(loadings: Array) -> tuple[Array, Array]:
             rotation = trial
             criterion, projected, pattern = evaluated
             step = 2 * step
-        elif (step := step / 2) * np.abs(projected).max() < _TOLERANCE:
-            break
+        else:
+            step = step / 2
+            if step * np.abs(projected).max() < _TOLERANCE:
+                break
     return pattern, rotation.T @ rotation

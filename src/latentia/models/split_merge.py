@@ -16,6 +16,10 @@ _PROMISING_GAIN = 10.0  # rows times the log of how much better a component spli
 _TAIL_QUANTILE, _OUTLIER_RATIO = 0.05, 6
 _MIN_POSTERIOR = 0.05  # a row with a smaller posterior says little about a component's shape
 _TINY_SHARE = 0.1  # a component below this share of the mean size counts as tiny
+_MIN_CUT_POSTERIOR = 1e-3  # a row with a smaller posterior plays no part in a cut
+_MERGES_PER_COMPONENT = 4  # bounds the list of pairs, which would grow with k squared
+_COMPONENTS_PER_SPLIT = 8  # one move splits at most one in this many components
+_SHARE_RANDOM_SPLITS = 0.35  # the share of random moves that split; the rest seed a dense region
 
 
 class Regrouping:
@@ -36,7 +40,8 @@ class Regrouping:
         ward = (squares[:, None] + squares - 2 * means @ means.T) / np.add.outer(1 / mass, 1 / mass)
         first, second = np.triu_indices(len(self.q), 1)
         similarity = np.round(overlap / np.outer(norms, norms), 3)[first, second]
-        order = np.lexsort((ward[first, second], -similarity))[: 4 * len(self.q)]
+        n_pairs = _MERGES_PER_COMPONENT * len(self.q)
+        order = np.lexsort((ward[first, second], -similarity))[:n_pairs]
         return list(zip(first[order].tolist(), second[order].tolist(), strict=True))
 
     @functools.cached_property
@@ -53,7 +58,7 @@ class Regrouping:
 
         The cut is across the principal axis, or across a random direction if `rng` is given.
         """
-        rows = np.flatnonzero(share > 1e-3)
+        rows = np.flatnonzero(share > _MIN_CUT_POSTERIOR)
         side = np.zeros(len(share), bool)
         if len(rows) < 2:
             return side, -np.inf
@@ -87,14 +92,16 @@ class Regrouping:
         """The posterior with one more component, which takes one side of component j."""
         grown = np.vstack([q, q[j]])
         side = self._cut(q[j], rng)[0]
-        grown[j, side], grown[-1, ~side] = 0.0, 0.0
+        grown[j, side] = 0.0
+        grown[-1, ~side] = 0.0
         return grown
 
     @staticmethod
     def seeded(q: Array, rows: Array) -> Array:
         """The posterior with one more component, which takes the given rows."""
         grown = np.vstack([q, np.zeros(q.shape[1])])
-        grown[:, rows], grown[-1, rows] = 0.0, 1.0
+        grown[:, rows] = 0.0
+        grown[-1, rows] = 1.0
         return grown
 
     def moves(
@@ -121,7 +128,8 @@ class Regrouping:
         if is_frugal:
             min_gain = _PROMISING_GAIN * self.space.weights.mean()
             n_bimodal = 0 if is_sample else sum(gain > min_gain for gain in self._gains)
-            if (count := min(n_bimodal, len(self.q) // 8)) > 1:
+            count = min(n_bimodal, len(self.q) // _COMPONENTS_PER_SPLIT)
+            if count > 1:
                 yield functools.partial(self._several_at_once, count)
             if n_bimodal:
                 yield functools.partial(self._split_merge, 0, 0)
@@ -151,7 +159,8 @@ class Regrouping:
         return bool(shares.max() < self.q[shares.argmax()] @ self.space.weights / 2)
 
     def _split_merge(self, merge_rank: int, split_rank: int) -> Array:
-        (kept, freed), j = self.merges[merge_rank], self.splits[split_rank]
+        kept, freed = self.merges[merge_rank]
+        j = self.splits[split_rank]
         return self.split(self.merged((kept, freed)), kept if j == freed else j - (j > freed))
 
     def _several_at_once(self, count: int) -> Array:
@@ -163,7 +172,8 @@ class Regrouping:
             if cuts and not used & {kept, freed}:
                 used |= {kept, freed}
                 q[kept] += q[freed]
-                side = self._cut(q[j := cuts.pop(0)])[0]
+                j = cuts.pop(0)
+                side = self._cut(q[j])[0]
                 q[freed], q[j] = q[j] * side, q[j] * ~side
         return q
 
@@ -184,7 +194,7 @@ class Regrouping:
 
     def _at_random(self, rng: np.random.Generator) -> Array:
         q = self.merged(self.merges[int(len(self.merges) * rng.random() ** 2)])
-        if rng.random() < 0.35:
+        if rng.random() < _SHARE_RANDOM_SPLITS:
             return self.split(q, int(rng.integers(len(q))), rng)
         return self.seeded(q, self.space.dense_neighbourhood(len(self.q), rng))
 
@@ -209,4 +219,5 @@ def _widest_gap(centred: Array, weights: Array) -> tuple[float, float]:
     between = (weights * ordered)[:-1].cumsum() ** 2 / (mass * shares * (1 - shares))
     entropy = -shares * np.log(shares) - (1 - shares) * np.log1p(-shares)
     gains = -np.log(np.maximum(1 - between / total, 1e-6)) - 2 * entropy
-    return float(ordered[best := gains.argmax()]), float(mass * gains[best])
+    best = gains.argmax()
+    return float(ordered[best]), float(mass * gains[best])

@@ -17,6 +17,7 @@ from latentia.families.prior import Prior
 _MIN_PROBABILITY = 1e-100  # the floor of an allowed transition, when labels may call for it
 _PSEUDOCOUNT = 0.25  # more suits chains that go anywhere; less, those that keep to a few paths
 _LEAK = 1e-13  # probability leaks into every state, so any chain has one stationary distribution
+_SQUARINGS = 60  # 2**60 steps of the chain stand for the long run
 
 
 class Transitions:
@@ -184,7 +185,7 @@ def stationary_start_counts(transitions: Array, first_counts: Array) -> Array:
 def long_run_shares(start: Array, transitions: Array) -> Array:
     """The long-run share of time in each state, by the lazy chain: it has that limit and no period."""
     lazy = (transitions + np.eye(len(start))) / 2
-    for _ in range(60):
+    for _ in range(_SQUARINGS):
         lazy = lazy @ lazy
         lazy /= lazy.sum(axis=1, keepdims=True)
     return np.asarray(start @ lazy)

@@ -22,6 +22,9 @@ from latentia.models.mixture import MixtureModel, Params, Stats
 from latentia.models.subspace import principal_axes
 
 _MIN_ROWS_IN_USE = 0.5  # a component with no more expected rows than this is unused
+# With effort="auto" there is one start, and moves drop or split its components.
+_MIN_MOVES = 3  # moves go on until at least this many have failed in a row
+_MOVES_PER_COMPONENT = 3  # bounds the moves in all; each component may have to be dropped
 
 
 class Beliefs(NamedTuple):
@@ -189,12 +192,18 @@ class VariationalModel(MixtureModel):
     """A variational Gaussian mixture. Its `log_prior` is minus the divergence, so it climbs the ELBO."""
 
     def __init__(self, k: int, emissions: Emissions, prior: Beliefs, **options: Any) -> None:
-        super().__init__(k, emissions, counts := Counts(k, prior), **options)
+        counts = Counts(k, prior)
+        super().__init__(k, emissions, counts, **options)
         self.counts = counts
         self.family = cast(gaussian.Gaussian, emissions.families[0])
         self.has_score = False
         self.engine_hints = self.engine_hints.with_usual(
-            min_starts=1, max_starts=1, min_moves=3, most_moves=3 * k, leeway=1.0, negligible=0.0
+            min_starts=1,
+            max_starts=1,
+            min_moves=_MIN_MOVES,
+            most_moves=_MOVES_PER_COMPONENT * k,
+            leeway=1.0,
+            negligible=0.0,
         )
 
     def log_prior(self, params: Params) -> float:

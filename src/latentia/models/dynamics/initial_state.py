@@ -9,6 +9,7 @@ from latentia.data.types import Array
 
 _DIFFUSE_VARIANCE = 1e8  # stands for a flat prior; the likelihood is off by about its inverse
 _MAX_RADIUS = 1 - 1e-9  # a stationary model's spectral radius stays below this
+_MANY_STATES = 10  # from here on, SciPy's solver replaces the direct system of k**2 unknowns
 
 
 class Params(NamedTuple):
@@ -68,7 +69,8 @@ class Stationary(Known):
         return np.zeros(len(params.moves)), _solve_lyapunov(params.moves, params.process_covariance)
 
     def gradients(self, params: Params, n_sequences: float, moments: Array) -> Gradients:
-        precision = np.linalg.pinv(covariance := self.first(params)[1], hermitian=True)
+        covariance = self.first(params)[1]
+        precision = np.linalg.pinv(covariance, hermitian=True)
         adjoint = _solve_lyapunov(
             params.moves.T, (precision @ moments @ precision - n_sequences * precision) / 2
         )
@@ -77,7 +79,8 @@ class Stationary(Known):
 
 def _solve_lyapunov(transition: Array, process_covariance: Array) -> Array:
     """Solve the discrete Lyapunov equation P = A P A' + Q for P."""
-    if (k := len(transition)) >= 10:
+    k = len(transition)
+    if k >= _MANY_STATES:
         solution = scipy.linalg.solve_discrete_lyapunov(transition, process_covariance)
     else:
         kronecker = (transition[:, None, :, None] * transition[:, None]).reshape(k * k, -1)
@@ -99,9 +102,8 @@ class Diffuse(Known):
         self._constant = k * (np.log(2 * np.pi * _DIFFUSE_VARIANCE) / 2 + log_scale)
 
     def first(self, params: Params) -> tuple[Array, Array]:
-        return np.linalg.lstsq(params.observation[:, :-1], -params.observation[:, -1])[
-            0
-        ], self.covariance
+        mean = np.linalg.lstsq(params.observation[:, :-1], -params.observation[:, -1])[0]
+        return mean, self.covariance
 
     def _gramian(self, blocks: Array) -> Array:
         return np.asarray(

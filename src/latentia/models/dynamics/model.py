@@ -37,6 +37,12 @@ from latentia.models.factors import NO_NOISE
 _NEGLIGIBLE_NOISE = 0.005
 _MAX_HALVINGS = 40  # bounds the search for a step that keeps the transition matrix stationary
 _PROCESS_NOISE = Full()  # the process covariance is fitted like a full observation covariance
+_MAX_SHRINKAGE = 100  # one step divides the least eigenvalue of that covariance by at most this
+_DEGENERATE_NOISE = 1e3 * FLOOR  # a noise variance below this has all but reached the floor
+_DIFFUSE_ROUNDING = 1e-9  # nats a row by which a diffuse model's objective may be off
+# The search's budgets. Starts are its only way to another optimum, since this model has no moves.
+_THOROUGH_EFFORT = Effort(min_starts=6, max_starts=24, agreeing=4)
+_USUAL_EFFORT = Effort(min_starts=4, max_starts=8, agreeing=3, most_cycles=1e9)
 
 
 class Stats(NamedTuple):
@@ -55,10 +61,8 @@ class StateSpaceModel:
         self.d = parameterization.d
         self.noise = parameterization.noise
         self.names = names
-        self.beginning, self.n_parameters = (
-            parameterization.beginning(),
-            parameterization.count_parameters(),
-        )
+        self.beginning = parameterization.beginning()
+        self.n_parameters = parameterization.count_parameters()
         self.given: Mapping[str, object] = {}  # the starting values that the user gave
         self.prior = prior.only() if NOISE in parameterization.held else prior.only("spreads")
         self._prior_weight = self.prior.spreads * prior.row_weight
@@ -66,20 +70,13 @@ class StateSpaceModel:
             SHOCKS not in parameterization.held and not parameterization.is_basis_free
         )
         cost = Cost(300 + 25 * self.k**3 + self.d * (20 + self.k**2), 1e6)
-        thorough = Effort(min_starts=6, max_starts=24, agreeing=4)
-        usual = Effort(min_starts=4, max_starts=8, agreeing=3, most_cycles=1e9)
-        self.engine_hints = Hints(
-            cost, thorough, usual, rounding=1e-9 * isinstance(self.beginning, Diffuse)
-        )
+        rounding = _DIFFUSE_ROUNDING if isinstance(self.beginning, Diffuse) else 0.0
+        self.engine_hints = Hints(cost, _THOROUGH_EFFORT, _USUAL_EFFORT, rounding=rounding)
 
     def _rows(self, batch: Batch) -> Rows:
-        parameterization = self.frame
-        key = "series", parameterization.origin.tobytes(), parameterization.scale.tobytes()
-        return cached(
-            batch,
-            key,
-            lambda batch: Rows.of((batch.X - parameterization.origin) / parameterization.scale),
-        )
+        origin, scale = self.frame.origin, self.frame.scale
+        key = "series", origin.tobytes(), scale.tobytes()
+        return cached(batch, key, lambda batch: Rows.of((batch.X - origin) / scale))
 
     def check(self, params: Params) -> Params:
         if not self.beginning.allows(params.moves):
@@ -106,8 +103,9 @@ class StateSpaceModel:
                     *self._unpack_beliefs(batch.per_row[PREVIOUS][sequence_ends(batch)[:-1]]),
                 )
             ]
+        rows = self._rows(batch)
         precisions, information_vector = self.noise.information(
-            params.observation, params.noise, rows := self._rows(batch)
+            params.observation, params.noise, rows
         )
         matrices = map(np.ascontiguousarray, (params.moves, params.process_covariance, *initial))
         return kernels.kalman.forward(
@@ -217,7 +215,7 @@ class StateSpaceModel:
             + extra_count * process_covariance
         )
         eigenvalues, axes = np.linalg.eigh(squares / (sums.counts[0] + extra_count))
-        floor = max(FLOOR, np.linalg.eigvalsh(process_covariance)[0] / 100)
+        floor = max(FLOOR, np.linalg.eigvalsh(process_covariance)[0] / _MAX_SHRINKAGE)
         return transition + step[:, :-1], (axes * np.maximum(eigenvalues, floor)) @ axes.T
 
     def _fit_observations(
@@ -310,7 +308,8 @@ class StateSpaceModel:
         return [self.names[a] for a in np.flatnonzero(is_noiseless).tolist()]
 
     def why_prior_is_needed(self, params: Params, stats: Stats, scale: float) -> str:
-        return f"{NO_NOISE} {quoted(names)}" if (names := self._noiseless(params)) else ""
+        names = self._noiseless(params)
+        return f"{NO_NOISE} {quoted(names)}" if names else ""
 
     def adopt_parameters(self, params: Params) -> Params:
         return params
@@ -319,7 +318,7 @@ class StateSpaceModel:
         """Whether more columns have no noise than there are states to explain them."""
         return (
             NOISE not in self.frame.held
-            and int((self.noise.variances(params.noise) < 1e3 * FLOOR).sum()) > self.k
+            and int((self.noise.variances(params.noise) < _DEGENERATE_NOISE).sum()) > self.k
         )
 
     def _unpack_beliefs(self, beliefs: Array) -> tuple[Array, Array]:
@@ -327,9 +326,8 @@ class StateSpaceModel:
 
         A belief is the state's mean and then its flattened covariance, on the user's scale.
         """
-        return beliefs[:, : self.k] / self.frame.units, beliefs[:, self.k :].reshape(
-            -1, self.k, self.k
-        ) / self.frame.squares
+        means = beliefs[:, : self.k] / self.frame.units
+        return means, beliefs[:, self.k :].reshape(-1, self.k, self.k) / self.frame.squares
 
     def _pack_beliefs(self, means: Array, covariances: Array) -> Array:
         return np.hstack(
@@ -353,7 +351,8 @@ class StateSpaceModel:
         return self._pack_beliefs(*self._filtered(params, batch)[:2])
 
     def _smoothed(self, params: Params, batch: Batch) -> tuple[Array, Array]:
-        self._smooth(params, states := self._filtered(params, batch), batch)
+        states = self._filtered(params, batch)
+        self._smooth(params, states, batch)
         return states.means, states.covariances
 
     def transform(self, params: Params, batch: Batch) -> Array:

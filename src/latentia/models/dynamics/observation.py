@@ -196,7 +196,8 @@ class Full(Diagonal):
             rows.pattern_index.argsort(kind="stable"), np.bincount(rows.pattern_index).cumsum()[:-1]
         )
         for members, observed in zip(by_pattern, rows.patterns, strict=True):
-            padded = noise * (both := np.outer(observed, observed)) + np.diag(1 - observed)
+            both = np.outer(observed, observed)
+            padded = noise * both + np.diag(1 - observed)
             yield (
                 members,
                 np.linalg.inv(padded) * both,
@@ -207,9 +208,8 @@ class Full(Diagonal):
         precisions = []
         information_vector = np.empty((len(rows.cells), observation.shape[1] - 1))
         for members, precision, _ in self._patterns(noise, rows):
-            information_vector[members] = (rows.cells[members] - observation[:, -1]) @ (
-                scaled := precision @ observation[:, :-1]
-            )
+            scaled = precision @ observation[:, :-1]
+            information_vector[members] = (rows.cells[members] - observation[:, -1]) @ scaled
             precisions.append(observation[:, :-1].T @ scaled)
         return np.array(precisions), information_vector
 
@@ -278,7 +278,8 @@ class Full(Diagonal):
         )
 
     def from_coordinates(self, vector: Array) -> Array:
-        root = np.eye(d := int(np.sqrt(2 * len(vector))))
+        d = int(np.sqrt(2 * len(vector)))
+        root = np.eye(d)
         root[np.tri(d, k=-1, dtype=bool)] = vector[d:]
         root *= np.maximum(np.exp(vector[:d]), np.sqrt(FLOOR))
         return root @ root.T

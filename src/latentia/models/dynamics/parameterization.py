@@ -42,7 +42,8 @@ class Parameterization:
             blocks = observability(
                 self.held.get(MOVES, np.zeros((k, k))), self.held[LOADINGS] / self.scale[:, None]
             )
-            variances = 1 / np.where((effects := (blocks**2).sum(axis=(0, 1))) > 0, effects, 1.0)
+            effects = (blocks**2).sum(axis=(0, 1))
+            variances = 1 / np.where(effects > 0, effects, 1.0)
         elif covariance_name := next((name for name in (SHOCKS, FIRST[1]) if name in held), None):
             variances = np.diag(self.held[covariance_name])
         self.units = np.sqrt(np.where(variances > 0, variances, 1.0))

@@ -14,6 +14,8 @@ from latentia.models.dynamics.parameterization import (
 from latentia.models.subspace import principal_axes
 
 _MAX_RADIUS = 0.98  # caps the spectral radius of a start's transition matrix, to keep it stable
+_MIN_NOISE_DIVISOR = 20  # a start's noise is at least the steps' variance over this
+_SPARE_LAGS = 3  # bounds the rows that are stacked for the principal components, beyond k
 
 
 def start(
@@ -49,15 +51,12 @@ def start(
         params = _from_principal_components(
             parameterization, rows.cells, observed, heads, -(-k // d) + (k >= d) + index // 2, rng
         )
-        noise = np.maximum(params.noise, step_variances / 20)
+        noise = np.maximum(params.noise, step_variances / _MIN_NOISE_DIVISOR)
         params = params._replace(noise=parameterization.noise.of_variances(noise))
-    return (
-        change_basis(params, np.linalg.cholesky(params.process_covariance))._replace(
-            process_covariance=np.eye(k)
-        )
-        if parameterization.is_basis_free
-        else params
-    )
+    if parameterization.is_basis_free:
+        params = change_basis(params, np.linalg.cholesky(params.process_covariance))
+        params = params._replace(process_covariance=np.eye(k))
+    return params
 
 
 def _from_principal_components(
@@ -70,9 +69,7 @@ def _from_principal_components(
 ) -> Params:
     """A start whose states are the principal components of each row and the rows just before it."""
     k = parameterization.k
-    lagged = np.hstack(
-        [np.roll(cells, lag, axis=0) for lag in range(min(lags, parameterization.k + 3))]
-    )
+    lagged = np.hstack([np.roll(cells, lag, axis=0) for lag in range(min(lags, k + _SPARE_LAGS))])
     eigenvalues, axes = principal_axes(lagged, k, rng)
     states = lagged @ axes * np.sqrt(len(cells) / (eigenvalues + 1e-6 * eigenvalues[0] + 1e-300))
     before, after = states[:-1][~heads[1:]], states[1:][~heads[1:]]
