@@ -1,1 +1,1 @@
-"""What one component emits: one distribution a file."""
+"""The distributions that a component or a state can emit, with the helpers that they share."""

@@ -1,4 +1,4 @@
-"""The protocol of a family: what one component emits in some of the columns."""
+"""`BlockFamily`: the protocol for the distribution that components emit in a block of columns."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Mapping
@@ -17,7 +17,9 @@ from latentia.families.redundancy import Redundancy
 P = TypeVar("P")
 
 TINY = 1e-300  # stands in for 0 under a logarithm, so that no row is impossible in every component
-FEW_ROWS, THIN = 5, 1e-4  # rows for each dimension, and share of the variance: see `is_degenerate`
+# A component is degenerate if it has under FEW_ROWS rows for each dimension, and in some direction
+# under the share THIN of the table's variance.
+FEW_ROWS, THIN = 5, 1e-4
 
 
 @dataclass(frozen=True)
@@ -28,42 +30,43 @@ class Block:
     profile: Profile
     redundancy: Redundancy
     covariance_type: str = "VVV"
-    one_unit: bool = False  # whether the structure holds in the data's own units
+    one_unit: bool = False  # whether the covariance structure applies to the unstandardized columns
     reg_covar: float = 0.0
     fixed: frozenset[str] = frozenset()
     prior: Prior = NO_PRIOR
-    k: int = 1  # components, among which the prior is shared
+    k: int = 1  # the number of components, among which the prior is shared
 
 
 class BlockFamily(ABC, Generic[P]):
-    """X is (n, d) with NaN for a missing cell, and `data` is `prepare(X)`.
+    """One kind of distribution over a block of columns, for all k components at once.
 
-    Tables of log densities and posteriors are (k, n); posteriors carry the rows' weights.
-    Parameters are a named tuple whose arrays all have the component first.
+    X is (n, d) with NaN for a missing cell, and `data` is `prepare(X)`. Tables of log densities and
+    posteriors are (k, n); posteriors carry the rows' weights. Parameters are a named tuple whose
+    arrays all have the component first. `rows` is the number of rows in each component.
     """
 
     name: str
     distribution: Any  # the named tuple that users see
-    attributes: Mapping[str, Attribute]  # its fields
-    support: str = "a number"  # completes "... is not "
-    is_correlated: bool = False  # so it has no density on redundant columns
+    attributes: Mapping[str, Attribute]  # the declaration of each field of `distribution`
+    support: str = "a number"  # what a cell must be; completes the message "... is not "
+    is_correlated: bool = False  # if so, it has no density on redundant columns
     is_discrete: bool = False
-    is_relative: bool = False  # so only a row's direction counts
+    is_relative: bool = False  # if so, only a row's direction counts
     takes_sparse: bool = False
     takes_censored: bool = False
-    takes_newton_steps: bool = False  # so `shorten` may be needed
-    prior_part = ""  # the field of `Prior` that it heeds
+    takes_newton_steps: bool = False  # if so, the M-step may overshoot and need `shorten`
+    prior_part = ""  # the field of `Prior` that applies to the family, if any
     smoothing: float = 0.0  # share of each row that a start spreads over all components
 
     def __init__(self, block: Block) -> None:
         self.block = block
         self.profile = block.profile
         self.d = len(block.columns)
-        self.row_cycles = 2.0 * self.d  # for each component
-        self.step_cycles = 0.0  # for each component and batch, if that is more than usual
-        self.has_rules = bool(block.redundancy.dropped.size)  # that left a column out
+        self.row_cycles = 2.0 * self.d  # estimated CPU cycles for each row and component
+        self.step_cycles = 0.0  # extra cycles for each component and batch
+        self.has_dropped_columns = bool(block.redundancy.dropped.size)
         self.key: Hashable = block.redundancy.kept.tobytes()  # all that `prepare` depends on
-        self.rounding = 0.0  # nats a row that cancellation in the density may cost
+        self.rounding = 0.0  # the error in a row's log density that cancellation may cause
 
     @staticmethod
     def outside(cells: Array) -> Array | None:
@@ -71,31 +74,32 @@ class BlockFamily(ABC, Generic[P]):
         return None
 
     def read(self, cells: Any, per_row: Mapping[str, Array]) -> Any:
-        """The X of the other methods: the family's columns, with any of the batch's other arrays
-        that it needs."""
+        """Return the X that the other methods take: the cells, and any per-row arrays they need."""
         return cells
 
     @abstractmethod
     def prepare(self, X: Any) -> Any:
-        """The form of a batch that the passes read. It is computed once."""
+        """Convert a batch to the form that the passes read. This is done once for each batch."""
 
     def prepare_censored(self, X: Any, censored: Array) -> Any:
-        """The same, where the cells marked are only lower bounds."""
+        """Prepare a batch in which the cells marked `censored` are only lower bounds."""
         raise ValueError(f"the {self.name} family cannot take censored cells")
 
     def enable_gradient(self) -> None:
-        """From now on, `bound` will be asked for."""
+        """Make `statistics` gather all that `bound` needs from now on."""
         return
 
     @abstractmethod
     def pooled(self, k: int) -> P:
-        """k equal components that roughly fit the whole table."""
+        """Return k equal components that roughly fit the whole table."""
 
     @abstractmethod
-    def add_log_density(self, params: P, data: Any, joint: Array) -> None: ...
+    def add_log_density(self, params: P, data: Any, joint: Array) -> None:
+        """Add each row's log density under each component to `joint`, in place."""
 
     @abstractmethod
-    def statistics(self, params: P, data: Any, posterior: Array) -> Any: ...
+    def statistics(self, params: P, data: Any, posterior: Array) -> Any:
+        """Return the sums over the rows that `m_step` needs. Those of two batches add."""
 
     @abstractmethod
     def m_step(self, params: P, stats: Any) -> P: ...
@@ -105,71 +109,79 @@ class BlockFamily(ABC, Generic[P]):
 
     @abstractmethod
     def bound(self, params: P, about: P, stats: Any) -> float:
-        """The expected log density, but for a constant, from the statistics taken at `about`.
+        """Return the expected log density, up to a constant, from statistics taken at `about`.
 
-        Standard errors need its slope at `about` to be exact. Its curvature only sets their steps.
+        Standard errors need its gradient at `about` to be exact. Its curvature only sets their step
+        sizes.
         """
 
     @abstractmethod
     def sample(self, params: P, z: Array, rng: np.random.Generator) -> Array:
-        """One row from each of the components `z`."""
+        """Draw one row from each of the components `z`."""
 
     @abstractmethod
     def means(self, params: P) -> Array:
-        """(k, d) typical values of the columns."""
+        """Return a typical value of each column in each component, (k, d)."""
 
     def start_statistics(self, params: P, data: Any, posterior: Array) -> Any:
-        """The statistics that `first_step` takes."""
+        """Return the statistics that `first_step` takes."""
         return self.statistics(params, data, posterior)
 
     def deviations(self, params: P) -> Array:
-        """(k, d) standard deviations, or NaN where they mean nothing."""
+        """Return the (k, d) standard deviations, or NaN where they mean nothing."""
         return np.full(self.means(params).shape, np.nan)
 
     def first_step(self, params: P, stats: Any) -> P:
-        """The M-step of a start, where `params` are only the origin of the statistics."""
+        """Take the M-step of a start, where `params` are only the origin of the statistics."""
         return self.m_step(params, stats)
 
     def recentre(self, stats: Any, about: P, params: P) -> Any:
-        """Statistics that were taken at `about`, as if taken at `params`. Plain sums are the same."""
+        """Convert statistics taken at `about` to statistics at `params`. Plain sums do not change."""
         return stats
 
     def sample_like(self, params: P, X: Any, z: Array, rng: np.random.Generator) -> Array:
-        """The same as `sample`, keeping whatever the family takes as given in the rows of X."""
+        """Draw rows as `sample` does, but keep what the family conditions on in the rows of X."""
         return self.sample(params, z, rng)
 
     def sample_per_row(
         self, params: P, X: Any, z: Array, rng: np.random.Generator
     ) -> dict[str, Array]:
-        """New values of the per-row arrays that the family models."""
+        """Draw new values of the per-row arrays that the family models, such as a target."""
         return {}
 
     def to_coordinates(self, params: P) -> Array:
-        """Unconstrained and unit-free. The default suits parameters that are all positive."""
+        """Flatten the parameters to an unconstrained, scale-free vector.
+
+        The default takes logarithms, which suits parameters that are all positive.
+        """
         return np.log(np.concatenate(params, axis=None) + TINY)  # type: ignore[call-overload,no-any-return]
 
     def from_coordinates(self, vector: Array, like: P) -> P:
+        """Invert `to_coordinates`. `like` gives the shapes, and any parameters that are fixed."""
         parts: Any = like
         return cast(P, type(parts)(*np.exp(vector).reshape(len(parts), *parts[0].shape)))
 
     def shorten(self, params: P, proposal: P, fraction: float) -> P:
-        """The proposal with its Newton step cut to `fraction`."""
+        """Return the proposal with its Newton step from `params` cut to `fraction`."""
         return proposal
 
     def log_prior(self, params: P) -> float:
-        """But for a constant. The M-step raises it together with the bound."""
+        """Return the log prior, up to a constant. The M-step raises its sum with the bound."""
         return 0.0
 
     def objection(self, params: P, rows: Array) -> str:
-        """Why components with this many rows cannot do without the prior on spreads; or ""."""
+        """Return why components with this many rows need the prior on spreads, or "" if they don't."""
         return ""
 
     def adopt(self, params: P) -> P:
-        """The same parameters, from this family under another prior."""
+        """Rebuild parameters that this family fitted under another prior, for the present prior."""
         return params
 
     def dropped_column_penalty(self, X: Any) -> Array | float:
-        """What each row's log density loses by breaking a rule that every training row obeyed."""
+        """Return the log density that each row loses if its dropped columns break their relation.
+
+        A dropped column was constant, or followed from other columns, in every training row.
+        """
         return 0.0
 
     def has_collapsed(self, params: P) -> bool:
@@ -177,19 +189,22 @@ class BlockFamily(ABC, Generic[P]):
         return False
 
     def is_degenerate(self, params: P, rows: Array) -> bool:
-        """Whether a component has collapsed, or is THIN on FEW_ROWS: a fit of chance alone."""
+        """Whether a component has collapsed, or is so narrow on so few rows that it fits chance."""
         return self.has_collapsed(params)
 
     def impute(self, params: P, X: Array, posterior: Array) -> Array:
-        """(n, d) values for the missing cells of X; those for its other cells are not used."""
+        """Return (n, d) values for the missing cells of X. Values at its other cells are not used."""
         return np.asarray(posterior.T @ self.means(params))
 
     def draw_missing(self, params: P, X: Array, z: Array, rng: np.random.Generator) -> Array:
-        """The same as `impute`, but drawn, for rows of the components `z`. This suits independent columns."""
+        """Draw (n, d) values for the missing cells of X, whose rows are in the components `z`.
+
+        The default suits independent columns.
+        """
         return self.sample_like(params, X, z, rng)
 
     def embed(self, X: Any) -> Any:
-        """Rows as points, dense or sparse, that are close when one component could emit both."""
+        """Map rows to points, dense or sparse, that are close when one component could emit both."""
         spread = np.where(self.profile.spread > 0, self.profile.spread, 1.0)
         return np.nan_to_num((X - self.profile.mean) / spread)
 
@@ -203,11 +218,11 @@ class BlockFamily(ABC, Generic[P]):
         return np.floor(X) if self.is_discrete else X
 
     def export(self, params: P) -> Any:
-        """The parameters as users see them."""
+        """Convert the parameters to the distribution that users see."""
         return params
 
     def restore(self, distribution: Any) -> P:
-        """The inverse of `export`. Raises `ValueError` for values outside the family."""
+        """Invert `export`. Raises `ValueError` for values outside the family."""
         parts = [np.array(part, np.float64) for part in distribution]
         if not all((part >= 0).all() and np.isfinite(part).all() for part in parts):
             raise ValueError(
@@ -216,32 +231,39 @@ class BlockFamily(ABC, Generic[P]):
         return cast(P, type(distribution)(*parts))
 
     def conform(self, params: P) -> P:
-        """The nearest parameters that obey the family's constraints, for a user's start."""
+        """Return the nearest parameters that obey the family's constraints, for a user's start."""
         return params
 
 
-def ratio(top: Array, bottom: Array, otherwise: Array) -> Array:
-    """top / bottom, and `otherwise` for a component that has seen nothing of a column."""
-    return np.divide(top, bottom, out=otherwise.copy(), where=bottom > 1e-200)
+def ratio(numerator: Array, denominator: Array, otherwise: Array) -> Array:
+    """Return the quotient, or `otherwise` for a component that has seen nothing of a column."""
+    return np.divide(numerator, denominator, out=otherwise.copy(), where=denominator > 1e-200)
 
 
-def smoothed(counts: Array, extra: Array | float, chances: Array) -> Array:
-    """With a prior's counts added. Under a prior only the user can make a chance 0, so it stays 0."""
-    return np.where(chances > 0, counts + extra, 0.0) if np.any(extra) else counts
+def smoothed(counts: Array, pseudo_counts: Array | float, probabilities: Array) -> Array:
+    """Add a prior's pseudo-counts to the counts.
+
+    Under a prior only the user can make a probability 0, so such a probability stays 0.
+    """
+    return (
+        np.where(probabilities > 0, counts + pseudo_counts, 0.0)
+        if np.any(pseudo_counts)
+        else counts
+    )
 
 
-def log_chances(chances: Array) -> Array:
-    """For such a prior's density, to which a chance of 0 adds nothing."""
-    return np.log(np.where(chances > 0, chances, 1.0))
+def log_chances(probabilities: Array) -> Array:
+    """Return log probabilities for a Dirichlet prior's density, to which a 0 adds nothing."""
+    return np.log(np.where(probabilities > 0, probabilities, 1.0))
 
 
 def log_ratio(new: Array, old: Array) -> Array:
-    """log(new / old), with all its digits where the two are close, and finite at zero."""
+    """Return log(new / old), at full precision where the two are close, and finite at zero."""
     is_close = np.abs(new - old) < old / 2
     change = np.divide(new - old, old, out=np.zeros(old.shape), where=is_close)
     return np.where(is_close, np.log1p(change), np.log(new + TINY) - np.log(old + TINY))
 
 
 def newton_step(gradient: Array, curvature: Array) -> Array:
-    """A step uphill in a logarithm, of at most one e-fold and a half."""
+    """Return an uphill Newton step in a parameter's logarithm, of length at most 1.5."""
     return np.clip(gradient / np.maximum(-curvature, np.abs(gradient) / 1.5 + TINY), -1.5, 1.5)

@@ -31,7 +31,7 @@ _adapter: Callable[[type[Family]], Adapter] = cast(Any, functools.lru_cache(256)
 
 FAMILIES: dict[str, Kind] = {
     kind.name: _adapter(kind) if issubclass(kind, Family) else kind
-    for kind in (pkgutil.resolve_name(f"latentia.families.{home}") for home in _HOMES)
+    for kind in (pkgutil.resolve_name(f"latentia.families.{path}") for path in _HOMES)
 }
 
 
@@ -42,6 +42,7 @@ class CustomFamilyName(str):
 
     @classmethod
     def of(cls, kind: type[Family]) -> Self:
+        """Return the name of a user's class, after checking the class and that the name is free."""
         _adapter(kind)
         if kind.name in (*FAMILIES, "predictor"):
             raise ValueError(f'"{kind.name}" is taken; give the class {kind.__name__} another name')
@@ -50,7 +51,7 @@ class CustomFamilyName(str):
 
 
 def name_of(choice: object) -> str:
-    """From what `families=` takes for a column."""
+    """Return the name of a family that `families=` gave as a name or as a class."""
     if isinstance(choice, type) and issubclass(choice, Family):
         return CustomFamilyName.of(choice)
     if not isinstance(choice, CustomFamilyName):
@@ -59,6 +60,7 @@ def name_of(choice: object) -> str:
 
 
 def choice_of(name: str) -> str | type[Family]:
+    """Return what `families=` takes for this family: a user's class, or else the name."""
     return name.kind if isinstance(name, CustomFamilyName) else name
 
 
@@ -67,4 +69,5 @@ def is_family(name: str) -> bool:
 
 
 def family_of(name: str) -> Kind:
+    """Return the class, or the adapter, that builds the named family for a block."""
     return _adapter(name.kind) if isinstance(name, CustomFamilyName) else FAMILIES[name]

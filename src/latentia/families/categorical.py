@@ -37,7 +37,9 @@ class Categorical(BlockFamily[Params]):
         self.firsts = np.cumsum(self.sizes) - self.sizes
         self.row_cycles = 0.6 * self.d
         # The prior gives each component one more row, spread evenly over each column's levels.
-        self._extra = block.prior.items * block.prior.row_weight / self.sizes.repeat(self.sizes)
+        self._pseudo_counts = (
+            block.prior.items * block.prior.row_weight / self.sizes.repeat(self.sizes)
+        )
 
     def prepare(self, X: Array) -> Features:
         return Features.indicators(X + self.firsts, int(self.sizes.sum()))
@@ -60,11 +62,11 @@ class Categorical(BlockFamily[Params]):
 
     def m_step(self, params: Params, stats: Array) -> Params:
         return self._normalized(
-            smoothed(stats, self._extra, params.probabilities), params.probabilities
+            smoothed(stats, self._pseudo_counts, params.probabilities), params.probabilities
         )
 
     def log_prior(self, params: Params) -> float:
-        return float(np.sum(log_chances(params.probabilities) @ self._extra))
+        return float(np.sum(log_chances(params.probabilities) @ self._pseudo_counts))
 
     def bound(self, params: Params, about: Params, stats: Array) -> float:
         return float(np.sum(stats * np.log(params.probabilities + TINY)))
@@ -73,14 +75,14 @@ class Categorical(BlockFamily[Params]):
         return k * int((self.sizes - 1).sum())
 
     def to_coordinates(self, params: Params) -> Array:
-        """Square roots. A probability on its way to zero would run off in logarithms."""
+        """Return square roots. In logarithms, a probability on its way to zero would diverge."""
         return np.sqrt(params.probabilities).ravel()
 
     def from_coordinates(self, vector: Array, like: Params) -> Params:
         return self._normalized(vector.reshape(like.probabilities.shape) ** 2, like.probabilities)
 
     def means(self, params: Params) -> Array:
-        """The likeliest levels."""
+        """Return the likeliest level of each column in each component."""
         return np.column_stack([p.argmax(axis=1) for p in self._by_column(params.probabilities)])
 
     def sample(self, params: Params, z: Array, rng: np.random.Generator) -> Array:

@@ -1,4 +1,4 @@
-"""`Family`: the small protocol on which users write a distribution of their own."""
+"""`Family`: the small base class on which users write a distribution of their own."""
 
 import collections
 import re
@@ -24,7 +24,8 @@ class Family:
     Attributes:
         parameters: The range of each, by name: "real", "positive" or "probability"; or, for one in
             the column's own units, "location" or "scale"; or "direction", a vector of length 1.
-        name: In `distributions_` and in files. By default the class's, in lower case.
+        name: The family's name in `distributions_` and in files. By default it is the class's name,
+            in lower case.
         support: What a cell must be, to complete "... is not".
         is_discrete: Whether the cells are whole numbers.
         takes_rows: Whether the columns are modelled together. `log_density` then gives one value a
@@ -51,59 +52,69 @@ class Family:
     def __init_subclass__(cls) -> None:
         if "name" not in vars(cls):
             cls.name = re.sub("(?<=[a-z])(?=[A-Z])", "_", cls.__name__).lower()
-        for name, within in cls.parameters.items():
-            check_choice(f"range of {name}:", within, RANGES)
-            if within == "direction" and not cls.takes_rows:
+        for name, range_name in cls.parameters.items():
+            check_choice(f"range of {name}:", range_name, RANGES)
+            if range_name == "direction" and not cls.takes_rows:
                 raise TypeError(f"{name} is a direction, so {cls.__name__} needs takes_rows = True")
         names = [*cls.parameters]
         cls.Parameters = collections.namedtuple("Parameters", names, module=cls.__module__)  # type: ignore[misc]
         cls.Parameters.__qualname__ = f"{cls.__qualname__}.Parameters"  # by which pickle finds it
 
     def log_density(self, x: Array, p: Any) -> Array:
-        """Of each cell, with every constant."""
+        """Return the log density of each cell, with every constant included."""
         raise NotImplementedError
 
     def statistics(self, x: Array, p: Any) -> Values:
-        """By name, arrays with a line for each row, whose averages the M-step needs."""
+        """Return named arrays, with a row for each row of `x`, whose averages the M-step needs."""
         raise NotImplementedError
 
     def m_step(self, means: Values, p: Any) -> Values:
-        """Better parameters, by name, from the component's averages of the statistics.
+        """Return better parameters, by name, from the component's averages of the statistics.
 
-        Without this and `statistics`, the step is Newton's, on differences of `log_density`.
+        Without this and `statistics`, the M-step is a Newton step on finite differences of
+        `log_density`.
         """
         raise NotImplementedError
 
     def outside(self, x: Array) -> Array:
-        """True for the cells that the family cannot emit. Here NaN is a missing cell."""
+        """Return True for the cells that the family cannot emit. Here NaN is a missing cell."""
         return np.zeros(x.shape, bool)
 
     def prepare(self, x: Array) -> Array:
-        """The `x` of the density and the statistics, such as the cells' logarithms. It is kept."""
+        """Return the `x` that the density and the statistics take, such as the cells' logarithms.
+
+        The result is cached.
+        """
         return x
 
     def start(self, mean: Array, deviation: Array) -> Values:
-        """Any parameters that the columns' moments suggest. The rest begin in mid-range."""
+        """Return any parameters that the columns' moments suggest. The rest begin in mid-range."""
         return {}
 
     def log_survival(self, x: Array, p: Any) -> Array:
-        """The log chance of a value above each cell. With it, cells may be censored."""
+        """Return the log probability of a value above each cell. This allows censored cells."""
         raise NotImplementedError
 
     def censored_statistics(self, x: Array, p: Any) -> Values:
-        """The expected `statistics` of a value above each cell. Without it, the step is Newton's."""
+        """Return the expected `statistics` of a value above each cell.
+
+        Without this, the M-step on censored cells is a Newton step.
+        """
         raise NotImplementedError
 
     def bound(self, means: Values, p: Any) -> Any:
-        """The average log density, but for a constant. It only makes standard errors quicker."""
+        """Return the average log density, up to a constant. It only makes standard errors quicker."""
         raise NotImplementedError
 
     def moments(self, p: Any) -> tuple[Array, Array]:
-        """Each column's mean and deviation. By default they are summed over the table's range."""
+        """Return each column's mean and standard deviation.
+
+        By default they are integrated numerically over the table's range.
+        """
         raise NotImplementedError
 
     def sample(self, p: Any, n: int, rng: np.random.Generator) -> Array:
-        """`n` rows. By default they are drawn from the density over the table's range."""
+        """Draw `n` rows. By default they are drawn from the density over the table's range."""
         raise NotImplementedError
 
     def has_collapsed(self, p: Any) -> bool:
@@ -112,4 +123,5 @@ class Family:
 
 
 def writes(kind: type[Family], method: str) -> bool:
+    """Whether the subclass `kind` overrides this method of `Family`."""
     return getattr(kind, method) is not getattr(Family, method)

@@ -1,4 +1,4 @@
-"""Columns that predict and are not modelled: a design matrix, and Newton steps on it."""
+"""The design matrix of the predictors, and Newton steps on its coefficients."""
 
 import contextlib
 from collections.abc import Sequence
@@ -14,67 +14,77 @@ from latentia.data.types import Array
 from latentia.engine.executor import Executor
 
 MAX_TERMS = 2000  # a Newton step costs the cube of this
-LONGEST_STEP = 8.0  # in a coefficient of the matrix; a quadratic is no guide beyond
-_EXPLAINED = 1e-12  # of a term's variance: with less left over by earlier terms, it is collinear
-_FLAT = 0.02  # information under which a direction is unbounded: its error is 7 in the link
-_NAMED = 0.3  # of the largest part in such a direction: a term with less is not its cause
-_NARROW = 16  # terms
-_SPARSE = 40, 8  # terms, and terms for each column, from which a row is mostly zeros
+LONGEST_STEP = 8.0  # in one coefficient; the quadratic model is no guide beyond it
+_COLLINEAR = 1e-12  # a term is collinear if earlier ones leave under this share of its variance
+_FLAT_INFORMATION = 0.02  # a direction with less information is unbounded: its standard error is 7
+_NAMED_SHARE = 0.3  # of the largest term's part in a flat direction; a term with less is not named
+_MAX_KERNEL_TERMS = 16  # up to this many terms, a kernel computes the weighted products
+_SPARSE_FROM = 40, 8  # terms, and terms for each column, from which a row is mostly zeros
 
 
 class Matrix(NamedTuple):
-    """Rows of terms, as `cells @ turn`. Many levels make the cells sparse, so the product is not made."""
+    """The design matrix of a batch, held as `cells @ transform`.
+
+    Many levels make the cells sparse, so the product is never formed.
+    """
 
     cells: Any
-    turn: Array | None = None
+    transform: Array | None = None
 
     def times(self, coefficients: Array) -> Array:
-        """(k, n), from (k, terms)."""
-        if self.turn is None:
+        """Return the (k, n) linear predictors of (k, terms) coefficients."""
+        if self.transform is None:
             return np.asarray(coefficients @ self.cells.T)
-        return np.ascontiguousarray((self.cells @ (self.turn @ coefficients.T)).T)
+        return np.ascontiguousarray((self.cells @ (self.transform @ coefficients.T)).T)
 
     def sums(self, weights: Array) -> Array:
-        found = weights @ self.cells
-        return np.asarray(found if self.turn is None else found @ self.turn)
+        """Return `weights @ matrix`: the weighted sums of the terms."""
+        sums = weights @ self.cells
+        return np.asarray(sums if self.transform is None else sums @ self.transform)
 
     def products(self, weights: Array) -> Array:
-        if self.turn is None:
+        """Return `matrix.T @ diag(weights) @ matrix`."""
+        if self.transform is None:
             return np.asarray((self.cells.T * weights) @ self.cells)
-        return np.asarray(self.turn.T @ (((self.cells.T * weights) @ self.cells) @ self.turn))
+        return np.asarray(
+            self.transform.T @ (((self.cells.T * weights) @ self.cells) @ self.transform)
+        )
 
     def each_products(self, weights: Array) -> Array:
-        """The same for each line of weights."""
-        if self.turn is None and self.cells.shape[1] <= _NARROW:
+        """Return `products` for each row of the (k, n) weights, as (k, terms, terms)."""
+        if self.transform is None and self.cells.shape[1] <= _MAX_KERNEL_TERMS:
             return kernels.design_products.weighted_products(
                 *map(np.ascontiguousarray, (self.cells.T, weights))
             )
-        return np.stack([self.products(line) for line in weights])
+        return np.stack([self.products(row) for row in weights])
 
     def squared_lengths(self) -> Array:
-        if self.turn is None:
+        if self.transform is None:
             return np.asarray((self.cells**2).sum(axis=1))
-        places, values = (
+        indices, values = (
             part.reshape(self.cells.shape[0], -1) for part in (self.cells.indices, self.cells.data)
         )
-        inner = self.turn @ self.turn.T
+        gram = self.transform @ self.transform.T
         return np.asarray(
             sum(
-                own * (inner[at[:, None], places] * values).sum(axis=1)
-                for at, own in zip(places.T, values.T, strict=True)
+                entries * (gram[terms[:, None], indices] * values).sum(axis=1)
+                for terms, entries in zip(indices.T, values.T, strict=True)
             )
         )
 
 
 class Design(NamedTuple):
-    """Terms are the numbers, and every level of a category but its first.
+    """The terms of a linear predictor, and their transform to a well-conditioned matrix.
 
-    The matrix has the `kept` terms, centred and turned by `basis`, and then a column of ones. One
-    unit of any of its coefficients moves the link by about 1 in the rows that it bears on, however
-    correlated the terms or rare a level. So one limit on steps, and one on flatness, suit all.
+    The terms are the numeric columns, and every level of a category but its first.
+
+    The matrix has the `kept` terms, centred and multiplied by `basis`, and then a column of ones. A
+    change of 1 in any of its coefficients moves the link by about 1 in the rows that it bears on,
+    however correlated the terms or rare a level. So one limit on steps, and one on flatness, suit
+    all.
     """
 
-    columns: Array  # of X, for each term
+    columns: Array  # each term's column of X
     levels: Array  # the level's code, or -1 for a number
     names: tuple[str, ...]
     kept: Array
@@ -83,15 +93,18 @@ class Design(NamedTuple):
 
     @classmethod
     def plain(cls, columns: Sequence[Column], used: Array) -> "Design":
-        """The terms as they are."""
-        where, codes, names = _terms(columns, used)
-        return cls(where, codes, names, np.arange(n := len(names)), np.zeros(n), np.eye(n))
+        """Build a design with all the terms, neither centred nor transformed."""
+        term_columns, codes, names = _terms(columns, used)
+        return cls(term_columns, codes, names, np.arange(n := len(names)), np.zeros(n), np.eye(n))
 
     @classmethod
     def learn(
         cls, executor: Executor, columns: Sequence[Column], used: Array, means: Array
     ) -> "Design":
-        """`used` are the predictors among `columns`, and `means` those of all the columns."""
+        """Build a design whose terms are centred and whitened on the table, without collinear ones.
+
+        `used` are the predictors among `columns`, and `means` are the means of all the columns.
+        """
         raw = cls.plain(columns, used)
         raw = raw._replace(centre=(origin := np.where(raw.levels < 0, means[raw.columns], 0.0)))
 
@@ -106,18 +119,22 @@ class Design(NamedTuple):
         shift = sums[-1, :-1]
         moments = sums[:-1, :-1]
         kept, basis = _orthonormal(moments - np.outer(shift, shift), np.diag(moments))
-        white = raw._replace(kept=kept, centre=(origin + shift)[kept], basis=basis)
+        whitened = raw._replace(kept=kept, centre=(origin + shift)[kept], basis=basis)
 
         def leverages(batch: Batch) -> Array:
-            terms = white.rows(batch.X)
+            terms = whitened.rows(batch.X)
             return terms.products(batch.weights * (terms.squared_lengths() - 1))[:-1, :-1]
 
-        reach, axes = np.linalg.eigh(executor.total(leverages) / executor.weight)
-        return white._replace(basis=basis @ (axes / np.sqrt(np.maximum(reach, 1.0))) @ axes.T)
+        mean_leverages, axes = np.linalg.eigh(executor.total(leverages) / executor.weight)
+        return whitened._replace(
+            basis=basis @ (axes / np.sqrt(np.maximum(mean_leverages, 1.0))) @ axes.T
+        )
 
     @property
     def is_sparse(self) -> bool:
-        return len(self.kept) >= max(_SPARSE[0], _SPARSE[1] * len(set(self.columns.tolist())))
+        return len(self.kept) >= max(
+            _SPARSE_FROM[0], _SPARSE_FROM[1] * len(set(self.columns.tolist()))
+        )
 
     @property
     def width(self) -> int:
@@ -138,100 +155,109 @@ class Design(NamedTuple):
         return np.asarray(np.where(codes < 0, cells, cells == codes) - self.centre)
 
     def matrix(self, X: Array) -> Array:
-        """Each term's values are adjacent in memory."""
+        """Return the dense (n, width) design matrix. Each term's values are adjacent in memory."""
         terms = np.ones((self.width, len(X)))
         terms[:-1] = self.basis.T @ self.centred(X).T
         return terms.T
 
     def sparse(self, X: Array) -> Any:
-        """The kept terms with only the numbers centred, and ones. Each row has an entry for each column."""
+        """Return the kept terms and a column of ones as CSR, with only the numbers centred.
+
+        Each row stores one entry for each predictor, and one for the intercept.
+        """
         columns, codes = self.columns[self.kept], self.levels[self.kept]
         used = np.unique(columns)
-        places = np.full((len(X), len(used) + 1), len(columns))
+        indices = np.full((len(X), len(used) + 1), len(columns))
         values = np.ones((len(X), len(used) + 1))
         for b, a in enumerate(used):
-            own = np.flatnonzero(columns == a)
-            if codes[own[0]] < 0:
-                places[:, b] = own[0]
-                values[:, b] = X[:, a] - self.centre[own[0]]
+            terms = np.flatnonzero(columns == a)
+            if codes[terms[0]] < 0:
+                indices[:, b] = terms[0]
+                values[:, b] = X[:, a] - self.centre[terms[0]]
             else:
-                places[:, b] = own[np.minimum(np.searchsorted(codes[own], X[:, a]), len(own) - 1)]
-                values[:, b] = codes[places[:, b]] == X[:, a]
-        starts = np.arange(0, places.size + 1, places.shape[1])
+                indices[:, b] = terms[
+                    np.minimum(np.searchsorted(codes[terms], X[:, a]), len(terms) - 1)
+                ]
+                values[:, b] = codes[indices[:, b]] == X[:, a]
+        starts = np.arange(0, indices.size + 1, indices.shape[1])
         return scipy.sparse.csr_array(
-            (values.ravel(), places.ravel(), starts), (len(X), self.width)
+            (values.ravel(), indices.ravel(), starts), (len(X), self.width)
         )
 
     def rows(self, X: Array) -> Matrix:
-        """The same as `matrix`."""
+        """Return the design matrix of X as a `Matrix`, which is sparse if there are many levels."""
         if not self.is_sparse:
             return Matrix(self.matrix(X))
-        return Matrix(self.sparse(X), self.turn())
+        return Matrix(self.sparse(X), self.sparse_transform())
 
-    def turn(self) -> Array:
-        """From the terms of `sparse` to those of `matrix`."""
-        turn = np.eye(self.width)
-        turn[:-1, :-1] = self.basis
-        turn[-1, :-1] = -np.where(self.levels[self.kept] < 0, 0.0, self.centre) @ self.basis
-        return turn
+    def sparse_transform(self) -> Array:
+        """Return the matrix that maps the terms of `sparse` to those of `matrix`."""
+        transform = np.eye(self.width)
+        transform[:-1, :-1] = self.basis
+        transform[-1, :-1] = -np.where(self.levels[self.kept] < 0, 0.0, self.centre) @ self.basis
+        return transform
 
     def export(self, coefficients: Array) -> tuple[Array, Array]:
-        """Slopes for every term, 0 for a collinear one, and intercepts, in the user's units."""
+        """Return the slopes of all terms, 0 for a collinear one, and intercepts, in the user's units."""
         slopes = np.zeros((len(coefficients), len(self.names)))
         slopes[:, self.kept] = coefficients[:, :-1] @ self.basis.T
         return slopes, coefficients[:, -1] - slopes[:, self.kept] @ self.centre
 
     def restore(self, slopes: Array, intercepts: Array) -> Array:
+        """Invert `export`: return the coefficients on the design matrix."""
         kept = slopes[:, self.kept]
-        units = np.abs(self.basis).max(axis=1, initial=0.0)
-        turned = np.linalg.solve(self.basis / units[:, None], (kept / units).T).T
-        return np.column_stack([turned, intercepts + kept @ self.centre])
+        scale = np.abs(self.basis).max(axis=1, initial=0.0)
+        transformed = np.linalg.solve(self.basis / scale[:, None], (kept / scale).T).T
+        return np.column_stack([transformed, intercepts + kept @ self.centre])
 
     def functionals(self, columns: Array) -> Array:
-        """Lines that turn coefficients into these columns' slopes; for column -1, into the intercept."""
+        """Return the rows that map coefficients to these columns' slopes. Column -1 is the intercept."""
         slopes, intercepts = self.export(np.eye(self.width))
-        own = slopes.T[self.kept[np.isin(self.columns[self.kept], columns)]]
-        return np.vstack([own, *[intercepts] * (-1 in columns)])
+        slope_rows = slopes.T[self.kept[np.isin(self.columns[self.kept], columns)]]
+        return np.vstack([slope_rows, *[intercepts] * (-1 in columns)])
 
     def separating(self, information: Array) -> list[str]:
-        """The terms along which the likelihood only flattens out, with no maximum.
+        """Name the terms along which the likelihood flattens out with no maximum (separation).
 
-        `information` is that of one or more lines of coefficients, end to end.
+        `information` is the information matrix of one or more coefficient vectors, end to end.
         """
         values, vectors = np.linalg.eigh(information)
-        flat = vectors[:, values < _FLAT].T.reshape(-1, self.width)
-        units = np.linalg.norm(self.basis, axis=1)
-        parts = np.linalg.norm(flat[:, :-1] @ self.basis.T, axis=0) / units
-        terms = [self.names[t] for t in self.kept[parts > _NAMED * parts.max(initial=0.1)]]
+        flat = vectors[:, values < _FLAT_INFORMATION].T.reshape(-1, self.width)
+        scale = np.linalg.norm(self.basis, axis=1)
+        parts = np.linalg.norm(flat[:, :-1] @ self.basis.T, axis=0) / scale
+        terms = [self.names[t] for t in self.kept[parts > _NAMED_SHARE * parts.max(initial=0.1)]]
         return terms or (["the intercept"] if flat.size else [])
 
 
 def _terms(columns: Sequence[Column], used: Array) -> tuple[Array, Array, tuple[str, ...]]:
     """Each term's column, level and name."""
-    where, codes, names = [], [], []
+    term_columns, codes, names = [], [], []
     for a in used.tolist():
         name, levels = columns[a]
         for code in range(1, len(levels)) if levels else [-1]:
-            where.append(a)
+            term_columns.append(a)
             codes.append(code)
             names.append(f"{name} = {levels[code]}" if levels else name)
     if len(names) > MAX_TERMS:
-        widest = columns[max(set(where), key=where.count)].name
+        widest = columns[max(set(term_columns), key=term_columns.count)].name
         raise ValueError(
             f"the predictors make {len(names):,} terms, and the limit is {MAX_TERMS:,}; "
             f'column "{widest}" makes the most'
         )
-    return np.array(where, np.intp), np.array(codes, np.intp), tuple(names)
+    return np.array(term_columns, np.intp), np.array(codes, np.intp), tuple(names)
 
 
 def _orthonormal(covariance: Array, squares: Array) -> tuple[Array, Array]:
-    """Gram-Schmidt in order: the terms that add something, and the basis that whitens them.
+    """Run Gram-Schmidt in order. Return the terms that are not collinear, and their whitening basis.
 
-    `squares` are the mean squares that the variances came from, and so the size of their rounding.
+    `squares` are the mean squares that the variances came from, and so set the size of their
+    rounding errors.
     """
-    with contextlib.suppress(np.linalg.LinAlgError):  # it is Cholesky's, if every term stays
+    with contextlib.suppress(
+        np.linalg.LinAlgError
+    ):  # if every term stays, Cholesky gives the basis
         basis = np.triu(np.linalg.inv(np.linalg.cholesky(covariance)).T)
-        if (_EXPLAINED * (squares @ basis**2) < 1).all():
+        if (_COLLINEAR * (squares @ basis**2) < 1).all():
             return np.arange(len(basis)), basis
     basis = np.zeros(covariance.shape)
     kept = list[int]()
@@ -239,19 +265,23 @@ def _orthonormal(covariance: Array, squares: Array) -> tuple[Array, Array]:
         earlier = basis[:t, :t]
         overlaps = covariance[t, :t] @ earlier
         direction = np.append(-earlier @ overlaps, 1.0)
-        left = covariance[t, t] - overlaps @ overlaps
-        if left > _EXPLAINED * (direction**2 @ squares[: t + 1]):
-            basis[: t + 1, t] = direction / np.sqrt(left)
+        residual_variance = covariance[t, t] - overlaps @ overlaps
+        if residual_variance > _COLLINEAR * (direction**2 @ squares[: t + 1]):
+            basis[: t + 1, t] = direction / np.sqrt(residual_variance)
             kept.append(t)
     return np.array(kept, np.intp), basis[np.ix_(kept, kept)]
 
 
-def newton_direction(information: Array, gradient: Array, longest: float) -> Array:
-    """The Newton step for (..., p, p) and (..., p), kept finite where the information is singular."""
+def newton_direction(information: Array, gradient: Array, max_step: float) -> Array:
+    """Solve for the Newton step from (..., p, p) information and a (..., p) gradient.
+
+    A ridge keeps it finite where the information is singular, and no entry exceeds `max_step`.
+    """
     ridge = 1e-12 * np.abs(np.einsum("...aa->...", information)) + 1e-200
-    firm = information + ridge[..., None, None] * np.eye(gradient.shape[-1])
-    return shortened(np.linalg.solve(firm, gradient[..., None])[..., 0], longest)
+    regularized = information + ridge[..., None, None] * np.eye(gradient.shape[-1])
+    return shortened(np.linalg.solve(regularized, gradient[..., None])[..., 0], max_step)
 
 
-def shortened(step: Array, longest: float) -> Array:
-    return np.asarray(step / np.maximum(1.0, np.abs(step).max(axis=-1, keepdims=True) / longest))
+def shortened(step: Array, max_step: float) -> Array:
+    """Scale down each step along the last axis until no entry exceeds `max_step`."""
+    return np.asarray(step / np.maximum(1.0, np.abs(step).max(axis=-1, keepdims=True) / max_step))

@@ -17,9 +17,12 @@ from latentia.families.profile import survey
 from latentia.families.quadrature import Grid
 from latentia.families.redundancy import Redundancy
 
-_STEPS = 300
-_SLOPE = 1e-3  # of a row's log density, in a coordinate
-_DRAWS, _ERRORS = 20_000, 6.0
+_MAX_STEPS = 300  # the most M-steps that the fit takes
+_SLOPE_TOLERANCE = 1e-3  # in the slope of the mean log density along a coordinate
+_DRAWS, _MAX_STANDARD_ERRORS = (
+    20_000,
+    6.0,
+)  # rows sampled, and how far from 0 their mean slope may be
 
 
 def check_family(family: type[Family], X: Any) -> None:
@@ -51,20 +54,20 @@ def check_family(family: type[Family], X: Any) -> None:
     _require(not np.any(kind.outside(cells)), "outside marks some of the cells of X")
     with Pool(1) as pool:
         profile = survey(Executor(Batch(cells), pool, Cost()), names)
-    own = kind(Block(tuple(map(Column, names)), profile, Redundancy.none(len(names))))
-    read = own.read(cells, {"weights": np.ones(len(cells))})
-    params = _climbed(own, own.prepare(read), "statistics")
+    adapted = kind(Block(tuple(map(Column, names)), profile, Redundancy.none(len(names))))
+    rows = adapted.read(cells, {"weights": np.ones(len(cells))})
+    params = _fit_and_check(adapted, adapted.prepare(rows), "statistics")
     if kind.takes_censored:
         limits = np.quantile(cells, 0.8, axis=0, method="lower")
-        short = own.prepare_censored(
-            read._replace(values=np.minimum(cells, limits)), cells > limits
+        censored = adapted.prepare_censored(
+            rows._replace(values=np.minimum(cells, limits)), cells > limits
         )
-        _climbed(own, short, "censored_statistics")
+        _fit_and_check(adapted, censored, "censored_statistics")
     p = family.Parameters(*(value[0] for value in params))
     if not family.takes_rows:
-        _check_total(own, p, cells)
+        _check_density(adapted, p, cells)
     if writes(family, "sample"):
-        _check_draws(own, params)
+        _check_sample(adapted, params)
 
 
 def _require(holds: Any, fault: str) -> None:
@@ -72,80 +75,89 @@ def _require(holds: Any, fault: str) -> None:
         raise AssertionError(fault)
 
 
-def _climbed(own: Adapted, data: Rows, statistics: str) -> Any:
+def _fit_and_check(adapted: Adapted, data: Rows, statistics: str) -> Any:
+    """Fit one component, checking the steps and the maximum. `statistics` is the method to blame."""
     ones = np.ones((1, len(data.x)))
 
-    def merit(params: Any) -> float:
-        own.add_log_density(params, data, table := np.zeros(ones.shape))
+    def objective(params: Any) -> float:
+        adapted.add_log_density(params, data, table := np.zeros(ones.shape))
         return float(table.mean())
 
     _require(
-        merit(params := own.pooled(1)) > -1e90,
+        objective(params := adapted.pooled(1)) > -1e90,
         "log_density is not finite at the start; write start",
     )
-    params = own.first_step(params, own.start_statistics(params, data, ones))
-    for _ in range(_STEPS):
-        stats: Stats = own.statistics(params, data, ones)
-        before = merit(params)
-        params = own.m_step(params, stats)
+    params = adapted.first_step(params, adapted.start_statistics(params, data, ones))
+    for _ in range(_MAX_STEPS):
+        stats: Stats = adapted.statistics(params, data, ones)
+        before = objective(params)
+        params = adapted.m_step(params, stats)
         fault = f"m_step lowered the likelihood; check it and {statistics}"
-        _require(stats.sums is None or merit(params) > before - 1e-9 * (1 + abs(before)), fault)
-        if abs(merit(params) - before) < 1e-12:
+        _require(stats.sums is None or objective(params) > before - 1e-9 * (1 + abs(before)), fault)
+        if abs(objective(params) - before) < 1e-12:
             break
-    centre = own.to_coordinates(params)
-    stats = own.statistics(params, data, ones)
+    centre = adapted.to_coordinates(params)
+    stats = adapted.statistics(params, data, ones)
     for move in 1e-4 * np.eye(len(centre))[:50]:
-        ahead, behind = (own.from_coordinates(centre + side * move, params) for side in (1, -1))
-        slope = (merit(ahead) - merit(behind)) / 2e-4
+        ahead, behind = (adapted.from_coordinates(centre + side * move, params) for side in (1, -1))
+        slope = (objective(ahead) - objective(behind)) / 2e-4
         _require(
-            abs(slope) < _SLOPE, f"the steps stop short of a maximum; check m_step and {statistics}"
+            abs(slope) < _SLOPE_TOLERANCE,
+            f"the steps stop short of a maximum; check m_step and {statistics}",
         )
-        if writes(type(own.own), "bound") and data.censored is None:
-            rise = (own.bound(ahead, params, stats) - own.bound(behind, params, stats)) / 2e-4
+        if writes(type(adapted.family), "bound") and data.censored is None:
+            rise = (
+                adapted.bound(ahead, params, stats) - adapted.bound(behind, params, stats)
+            ) / 2e-4
             _require(
-                abs(rise / len(data.x) - slope) < _SLOPE, "bound has not the slope of log_density"
+                abs(rise / len(data.x) - slope) < _SLOPE_TOLERANCE,
+                "bound has not the slope of log_density",
             )
     return params
 
 
-def _check_total(own: Adapted, p: Any, cells: Array) -> None:
-    """The table's range holds nearly all of a component that was fitted to it."""
-    grid = Grid(own.own, own.profile)
-    family = own.own
+def _check_density(adapted: Adapted, p: Any, cells: Array) -> None:
+    """Check that the density adds up to 1, and that `log_survival` and `moments` agree with it.
+
+    The table's range holds nearly all of a component that was fitted to it.
+    """
+    grid = Grid(adapted.family, adapted.profile)
+    family = adapted.family
     x = family.prepare(grid.points)
     with np.errstate(all="ignore"):
-        chances = np.nan_to_num(np.exp(family.log_density(x, p)) * grid.widths)
-    total = chances.sum(axis=0)
+        probabilities = np.nan_to_num(np.exp(family.log_density(x, p)) * grid.widths)
+    total = probabilities.sum(axis=0)
     fault = (
         f"the density adds up to {total.round(3)} over the range of X; a constant is wrong, "
         "or X is unlike the family"
     )
     _require((total < 1.005).all() and (total > 1 - max(0.03, 10 / len(cells))).all(), fault)
-    if own.takes_censored:
-        left = np.exp(family.log_survival(x, p))
+    if adapted.takes_censored:
+        survival = np.exp(family.log_survival(x, p))
         _require(
-            np.abs(left - left[-1] - total + chances.cumsum(axis=0)).max() < 0.01,
+            np.abs(survival - survival[-1] - total + probabilities.cumsum(axis=0)).max() < 0.01,
             "log_survival disagrees with log_density",
         )
     if writes(type(family), "moments"):
-        (mean, deviation), (summed, spread) = family.moments(p), grid.moments(p)
+        (mean, deviation), (grid_mean, grid_deviation) = family.moments(p), grid.moments(p)
         _require(
-            (np.abs(mean - summed) < 0.3 * spread).all() and np.allclose(deviation, spread, 0.5, 0),
+            (np.abs(mean - grid_mean) < 0.3 * grid_deviation).all()
+            and np.allclose(deviation, grid_deviation, 0.5, 0),
             "moments disagrees with log_density",
         )
 
 
-def _check_draws(own: Adapted, params: Any) -> None:
-    """On rows of its own, the slope of a log density averages zero."""
-    rows = own.sample(params, np.zeros(_DRAWS, int), np.random.default_rng(0))
-    data = own.prepare(own.read(rows, {"weights": np.ones(_DRAWS)}))
-    centre = own.to_coordinates(params)
+def _check_sample(adapted: Adapted, params: Any) -> None:
+    """Check `sample`: on a distribution's own draws, the slope of its log density averages zero."""
+    rows = adapted.sample(params, np.zeros(_DRAWS, int), np.random.default_rng(0))
+    data = adapted.prepare(adapted.read(rows, {"weights": np.ones(_DRAWS)}))
+    centre = adapted.to_coordinates(params)
     for move in 1e-4 * np.eye(len(centre))[:50]:
         ahead, behind = np.zeros((2, 1, _DRAWS))
-        own.add_log_density(own.from_coordinates(centre + move, params), data, ahead)
-        own.add_log_density(own.from_coordinates(centre - move, params), data, behind)
+        adapted.add_log_density(adapted.from_coordinates(centre + move, params), data, ahead)
+        adapted.add_log_density(adapted.from_coordinates(centre - move, params), data, behind)
         slopes = ahead - behind
         _require(
-            abs(slopes.mean()) < _ERRORS * slopes.std() / np.sqrt(_DRAWS) + 1e-9,
+            abs(slopes.mean()) < _MAX_STANDARD_ERRORS * slopes.std() / np.sqrt(_DRAWS) + 1e-9,
             "sample disagrees with log_density",
         )

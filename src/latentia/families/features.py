@@ -11,7 +11,7 @@ from latentia.families.profile import Profile
 
 
 class Features(NamedTuple):
-    """CSR rows; `values` is None if all are 1."""
+    """A sparse matrix of features in CSR form. `values` is None if all are 1."""
 
     starts: Array
     indices: Array
@@ -20,7 +20,7 @@ class Features(NamedTuple):
 
     @classmethod
     def indicators(cls, codes: Array, width: int) -> "Features":
-        """A 1 at each of a row's codes, which are below `width`, or NaN for none."""
+        """Build rows with a 1 at each of their codes. A code is below `width`, or NaN for none."""
         seen = ~np.isnan(codes)
         starts = np.concatenate([[0], np.cumsum(seen.sum(axis=1))])
         return cls(starts, codes[seen].astype(np.int32), None, width)
@@ -33,10 +33,12 @@ class Features(NamedTuple):
         return cls(rows.indptr.astype(np.int64), indices, values, rows.shape[1])
 
     def add_products(self, coefficients: Array, joint: Array) -> None:
+        """Add `coefficients @ features.T` to the (k, n) array `joint`, in place."""
         coefficients = np.ascontiguousarray(coefficients)
         kernels.sparse.add_products(self.starts, self.indices, self.values, coefficients, joint)
 
     def weighted_sums(self, posterior: Array) -> Array:
+        """Return `posterior @ features`, of shape (k, width)."""
         return kernels.sparse.weighted_sums(
             self.starts, self.indices, self.values, posterior, self.width
         )
@@ -48,16 +50,20 @@ class Features(NamedTuple):
 
 
 def not_counts(cells: Array) -> Array:
+    """Mark the cells that are negative or fractional."""
     return np.asarray((cells < 0) | (cells > np.floor(cells)))
 
 
 def count_means(profile: Profile, k: int) -> int:
-    """The free means of k components. All share that of a constant column; zeros have none."""
+    """Count the free means of k components.
+
+    The components share the mean of a constant column, and a column of zeros has none.
+    """
     varies = profile.high > profile.low
     return int(np.where(varies, k, profile.high > 0).sum())
 
 
 def embed_counts(X: Array) -> Array:
-    """Standardized square roots, which give small and large counts a like spread."""
+    """Return standardized square roots, which give small and large counts a similar spread."""
     roots = np.ma.masked_invalid(np.sqrt(X))
     return np.asarray(((roots - roots.mean(axis=0)) / roots.std(axis=0)).filled(0.0))

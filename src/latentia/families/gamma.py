@@ -32,28 +32,31 @@ class Gamma(BlockFamily[Params]):
 
     def __init__(self, block: Block) -> None:
         super().__init__(block)
-        self.unit = self.profile.mean
+        self.column_scale = self.profile.mean
         self.rounding = 1e-14 * _LARGEST_SHAPE * self.d
         self.varies = self.profile.spread > 0  # a constant has no density, and is left out
-        self.has_rules = not self.varies.all()
+        self.has_dropped_columns = not self.varies.all()
 
     @staticmethod
     def outside(cells: Array) -> Array:
         return cells <= 0
 
     def prepare(self, X: Array) -> tuple[Array, Array]:
-        """Features (seen, log x, x) in units of the mean, and the term with no parameter in it."""
+        """Return the features (observed, log x, x) of x over its mean, and each row's constant term."""
         seen = ~np.isnan(X) & self.varies
-        x = np.where(seen, X / self.unit, 1.0)
+        x = np.where(seen, X / self.column_scale, 1.0)
         logs = np.log(x)
-        return np.hstack([seen, logs, x * seen]), -logs.sum(axis=1) - seen @ np.log(self.unit)
+        return np.hstack([seen, logs, x * seen]), -logs.sum(axis=1) - seen @ np.log(
+            self.column_scale
+        )
 
     def pooled(self, k: int) -> Params:
-        return Params(np.ones((k, self.d)), np.tile(self.unit, (k, 1)))
+        return Params(np.ones((k, self.d)), np.tile(self.column_scale, (k, 1)))
 
     def _coefficients(self, params: Params) -> Array:
+        """Return the coefficients of the features in the log density."""
         shapes = params.shapes
-        rates = self.unit / params.scales
+        rates = self.column_scale / params.scales
         return np.hstack([shapes * np.log(rates) - scipy.special.gammaln(shapes), shapes, -rates])
 
     def add_log_density(self, params: Params, data: Any, joint: Array) -> None:
@@ -63,9 +66,9 @@ class Gamma(BlockFamily[Params]):
         return posterior @ data[0]
 
     def m_step(self, params: Params, stats: Array) -> Params:
-        """Solves log shape - digamma(shape) = log mean - mean log, by Minka's (2002) iteration."""
+        """Solve log shape - digamma(shape) = log mean - mean log, by Minka's (2002) iteration."""
         weight, logs, sums = np.hsplit(stats, 3)
-        means = ratio(sums, weight, self.means(params) / self.unit)
+        means = ratio(sums, weight, self.means(params) / self.column_scale)
         gap = np.log(means) - ratio(logs, weight, np.log(means) - 0.5)
         gap = np.maximum(gap * self.varies, 0.5 / _LARGEST_SHAPE)
         shapes = (3 - gap + np.sqrt((gap - 3) ** 2 + 24 * gap)) / (12 * gap)
@@ -74,18 +77,21 @@ class Gamma(BlockFamily[Params]):
             shapes = 1 / (
                 1 / shapes + excess / (shapes - shapes**2 * scipy.special.zeta(2, shapes))
             )
-        return Params(shapes, means * self.unit / shapes)
+        return Params(shapes, means * self.column_scale / shapes)
 
     def bound(self, params: Params, about: Params, stats: Array) -> float:
-        """To second order in the shape at a fixed mean: the density's own terms would cancel."""
+        """Return the bound to second order in the shape at a fixed mean: exact terms would cancel."""
         weight, logs, sums = np.hsplit(stats, 3)
         shapes = about.shapes
         step = params.shapes - about.shapes
-        mean, moved = self.means(about) / self.unit, self.means(params) / self.unit
+        mean, new_mean = (
+            self.means(about) / self.column_scale,
+            self.means(params) / self.column_scale,
+        )
         gap = weight * (np.log(mean) - 1) + sums / mean - logs
         first = weight * (np.log(shapes) - scipy.special.digamma(shapes)) - gap
         second = weight * (1 / shapes - scipy.special.zeta(2, shapes))
-        misfit = weight * log_ratio(moved, mean) - sums * (moved - mean) / (moved * mean)
+        misfit = weight * log_ratio(new_mean, mean) - sums * (new_mean - mean) / (new_mean * mean)
         return float(np.sum(step * (first + step * second / 2) - params.shapes * misfit))
 
     def n_parameters(self, k: int) -> int:

@@ -20,8 +20,8 @@ from latentia.kernels.constants import VARIABLE, Moments
 if TYPE_CHECKING:
     from latentia.kernels.device_rows import Resident
 
-_SMALL = 10_000  # cells times components
-_WIDE, _FEW = 24, 16  # columns and rows
+_MAX_WITHOUT_KERNEL = 10_000  # cells times components, up to which a start uses plain NumPy
+_WIDE_COLUMNS, _SHORT_BATCH_ROWS = 24, 16  # a batch this wide and this short is scored row by row
 
 
 class GaussianDistribution(NamedTuple):
@@ -30,18 +30,20 @@ class GaussianDistribution(NamedTuple):
 
 
 class Params(NamedTuple):
-    """Of the columns that are not redundant."""
+    """The parameters of the columns that are not redundant."""
 
     means: Array
     shapes: Shapes
 
 
 class Rows(NamedTuple):
+    """A batch as the Gaussian kernels read it, without the redundant columns."""
+
     X: Any
     has_missing: bool
     resident: "Resident | None" = None  # X, if that is on a device
-    are_few: bool = False  # and so wide that a whole block of them would cost much more
-    limits: Array | None = None  # the censored cells, which X lacks; NaN for the others
+    are_few: bool = False  # the rows are so few and wide that a whole block would cost much more
+    limits: Array | None = None  # the lower bounds of censored cells, which X lacks; NaN elsewhere
 
 
 class Gaussian(BlockFamily[Params]):
@@ -61,27 +63,31 @@ class Gaussian(BlockFamily[Params]):
             block.covariance_type, self.profile, block.reg_covar, block.one_unit, prior, block.k
         )
         self.structure, self.scale = self.covariances.structure, self.covariances.scale
-        self._sizes = self.covariances.spread  # of a component's deviations, roughly
+        self._typical_deviations = self.covariances.spread
         if block.one_unit and self.structure.is_diagonal:
-            self._sizes = np.full(self.d, self._sizes.max(initial=0.0))
-        sizes = self._sizes / self.scale
-        self._rescale = sizes**2 if self.structure.is_diagonal else np.outer(sizes, sizes)
+            self._typical_deviations = np.full(self.d, self._typical_deviations.max(initial=0.0))
+        relative = self._typical_deviations / self.scale
+        self._rescale = relative**2 if self.structure.is_diagonal else np.outer(relative, relative)
         self.may_have_missing = bool(self.profile.missing.any())
         products = 2.5 * self.d if self.structure.is_diagonal else self.d * (self.d + 6)
         self.row_cycles = products / 6 * (3 if self.may_have_missing else 1)
-        self._moves, self._reshapes = (part not in block.fixed for part in ("means", "covariances"))
+        self._fits_means, self._fits_covariances = (
+            part not in block.fixed for part in ("means", "covariances")
+        )
 
     def prepare(self, X: Any) -> Rows:
         if is_on_device(X):
             X = take(X, self.redundancy.kept, axis=1) if self.redundancy.dropped.size else X
-            return Rows(X, (own := kernels.device_rows.Resident(X)).has_missing, own)
+            return Rows(X, (resident := kernels.device_rows.Resident(X)).has_missing, resident)
         X = read_only(self.redundancy.narrow(X))
         has_missing = bool(X.size and np.isnan(X.max()))
-        is_wide = self.d >= _WIDE and not self.structure.is_diagonal
-        return Rows(X, has_missing, are_few=is_wide and len(X) <= _FEW and not has_missing)
+        is_wide = self.d >= _WIDE_COLUMNS and not self.structure.is_diagonal
+        return Rows(
+            X, has_missing, are_few=is_wide and len(X) <= _SHORT_BATCH_ROWS and not has_missing
+        )
 
     def prepare_censored(self, X: Array, censored: Array) -> Rows:
-        """Such a cell is missing, but for what `limits` tells of it."""
+        """Treat each censored cell as missing, and keep its lower bound in `limits`."""
         if not censored.any():
             return self.prepare(X)
         if not self.structure.is_diagonal:
@@ -91,49 +97,53 @@ class Gaussian(BlockFamily[Params]):
         limits = self.redundancy.narrow(np.where(censored, X, np.nan))
         return self.prepare(np.where(censored, np.nan, X))._replace(limits=limits)
 
-    def _limits(self, params: Params, limits: Array) -> Iterator[tuple[int, Array, Array]]:
-        """Each column that has any, their rows, and their (k, rows) deviations above the means."""
-        for a, own in enumerate(limits.T):
-            if (rows := np.flatnonzero(~np.isnan(own))).size:
+    def _standardized_limits(
+        self, params: Params, limits: Array
+    ) -> Iterator[tuple[int, Array, Array]]:
+        """Yield each column with censored cells, their rows, and their bounds' (k, rows) z-scores."""
+        for a, column in enumerate(limits.T):
+            if (rows := np.flatnonzero(~np.isnan(column))).size:
                 yield (
                     a,
                     rows,
-                    (own[rows] - params.means[:, a, None]) * params.shapes.whiten[:, a, None],
+                    (column[rows] - params.means[:, a, None]) * params.shapes.whiten[:, a, None],
                 )
 
     def pooled(self, k: int) -> Params:
         return Params(np.tile(self.origin, (k, 1)), self.covariances.pooled(k))
 
-    def _arguments(self, params: Params, log_shares: Array) -> tuple[Array, Array, Array]:
+    def _kernel_arguments(self, params: Params, log_shares: Array) -> tuple[Array, Array, Array]:
         return params.means, params.shapes.whiten, params.shapes.constants + log_shares
 
     def mixture_pass(
         self, params: Params, data: Rows, weights: Array, log_shares: Array
     ) -> tuple[Moments, float]:
-        """The whole E-step of a mixture of this family alone. The kernel takes complete rows only."""
+        """Run the whole E-step of a mixture of this family alone. The rows must be complete."""
         if data.resident:
-            return data.resident.mixture_pass(weights, *self._arguments(params, log_shares))
+            return data.resident.mixture_pass(weights, *self._kernel_arguments(params, log_shares))
         return kernels.gaussian.mixture_pass(
-            data.X, weights, self.origin, *self._arguments(params, log_shares)
+            data.X, weights, self.origin, *self._kernel_arguments(params, log_shares)
         )
 
     def likeliest(self, params: Params, data: Rows, log_shares: Array) -> Array:
         if data.resident:
-            return data.resident.likeliest(*self._arguments(params, log_shares))
-        return kernels.gaussian.likeliest(data.X, self.origin, *self._arguments(params, log_shares))
+            return data.resident.likeliest(*self._kernel_arguments(params, log_shares))
+        return kernels.gaussian.likeliest(
+            data.X, self.origin, *self._kernel_arguments(params, log_shares)
+        )
 
     def mixture_posterior(
         self, params: Params, data: Rows, log_shares: Array
     ) -> tuple[Array, Array]:
         if data.resident:
-            return data.resident.posterior(*self._arguments(params, log_shares))
+            return data.resident.posterior(*self._kernel_arguments(params, log_shares))
         return kernels.gaussian.mixture_posterior(
-            data.X, self.origin, *self._arguments(params, log_shares)
+            data.X, self.origin, *self._kernel_arguments(params, log_shares)
         )
 
     def mixture_scores(self, params: Params, data: Rows, log_shares: Array) -> Array:
         if data.resident:
-            return data.resident.scores(*self._arguments(params, log_shares))
+            return data.resident.scores(*self._kernel_arguments(params, log_shares))
         return self.mixture_posterior(params, data, log_shares)[1]
 
     def add_distances(
@@ -145,25 +155,41 @@ class Gaussian(BlockFamily[Params]):
         table: Array,
         joint: Array,
     ) -> None:
-        """table += constants + factor * squared distances; joint += the correction for missing cells."""
-        shared = data.X, self.origin, params.means, params.shapes.whiten, factor, constants, table
+        """Add `constants + factor * squared Mahalanobis distances` to `table`, in place.
+
+        The correction for missing cells is added to `joint`.
+        """
+        arguments = (
+            data.X,
+            self.origin,
+            params.means,
+            params.shapes.whiten,
+            factor,
+            constants,
+            table,
+        )
         if data.has_missing:
-            kernels.missing_cells.add_distances(*shared, joint)
+            kernels.missing_cells.add_distances(*arguments, joint)
         elif data.are_few:
             squares = kernels.mahalanobis.row_by_row(data.X, params.means, params.shapes.whiten)
             table += constants[:, None] + factor * squares
         else:
-            kernels.gaussian.add_distances(*shared)
+            kernels.gaussian.add_distances(*arguments)
 
     def add_log_density(self, params: Params, data: Rows, joint: Array) -> None:
         if data.resident:
-            joint += data.resident.of_joints(lambda own: own, *self._arguments(params, np.zeros(1)))
+            joint += data.resident.of_joints(
+                lambda table: table, *self._kernel_arguments(params, np.zeros(1))
+            )
         else:
             self.add_distances(params, data, -0.5, params.shapes.constants, joint, joint)
-        for _, rows, z in () if data.limits is None else self._limits(params, data.limits):
+        for _, rows, z in (
+            () if data.limits is None else self._standardized_limits(params, data.limits)
+        ):
             joint[:, rows] += scipy.special.log_ndtr(-z)
 
     def moments(self, params: Params, data: Rows, weights: Array, posterior: Array) -> Moments:
+        """Return each component's total weight, and its first and second moments about its mean."""
         about = self.origin, params.means, params.shapes.whiten
         if data.resident:
             return kernels.array_api.weighted_moments(data.X, data.has_missing, weights, *about[1:])
@@ -173,7 +199,9 @@ class Gaussian(BlockFamily[Params]):
 
     def statistics(self, params: Params, data: Rows, posterior: Array) -> Moments:
         mass, first, second = self.moments(params, data, posterior, posterior)
-        for a, rows, z in () if data.limits is None else self._limits(params, data.limits):
+        for a, rows, z in (
+            () if data.limits is None else self._standardized_limits(params, data.limits)
+        ):
             shifts = posterior[:, rows] * hazard(z)
             whiten = params.shapes.whiten[:, a]
             first[:, a] += shifts.sum(axis=1) / whiten
@@ -181,8 +209,8 @@ class Gaussian(BlockFamily[Params]):
         return mass, first, second
 
     def start_statistics(self, params: Params, data: Rows, posterior: Array) -> Moments:
-        """A small table needs no kernel for this, which shortens the first run."""
-        if data.has_missing or data.resident or len(posterior) * data.X.size > _SMALL:
+        """Compute a start's moments, in NumPy if the table is small, to shorten the first run."""
+        if data.has_missing or data.resident or len(posterior) * data.X.size > _MAX_WITHOUT_KERNEL:
             return self.statistics(params, data, posterior)
         centred = data.X - params.means[:, None]
         first = (posterior[:, None] @ centred)[:, 0]
@@ -192,12 +220,15 @@ class Gaussian(BlockFamily[Params]):
         return posterior.sum(axis=1), first, weighted.transpose(0, 2, 1) @ centred
 
     def estimate(self, params: Params, stats: Moments) -> tuple[Array, Array]:
+        """Return the new means, and the scatter about them in units of `scale`."""
         previous = params.shapes.covariances
-        return kernels.covariances.estimate(*stats, params.means, previous, self.scale, self._moves)
+        return kernels.covariances.estimate(
+            *stats, params.means, previous, self.scale, self._fits_means
+        )
 
     def m_step(self, params: Params, stats: Moments) -> Params:
         means, scatter = self.estimate(params, stats)
-        if not self._reshapes:
+        if not self._fits_covariances:
             return Params(means, params.shapes)
         return Params(means, self.covariances.improve(scatter, stats[0], params.shapes))
 
@@ -208,67 +239,83 @@ class Gaussian(BlockFamily[Params]):
     def recentre(self, stats: Moments, about: Params, params: Params) -> Moments:
         mass, first, second = stats
         shift = params.means - about.means
-        moved = first - mass[:, None] * shift
+        new_first = first - mass[:, None] * shift
         if second.ndim == 2:
-            return mass, moved, second - shift * (first + moved)
-        cross = shift[:, :, None] * (first + moved)[:, None, :] / 2
-        return mass, moved, second - cross - cross.transpose(0, 2, 1)
+            return mass, new_first, second - shift * (first + new_first)
+        cross = shift[:, :, None] * (first + new_first)[:, None, :] / 2
+        return mass, new_first, second - cross - cross.transpose(0, 2, 1)
 
     def bound(
         self, params: Params, about: Params, stats: Moments, mass: Array | None = None
     ) -> float:
-        """`mass` is the weight of the densities' constants, if it is not that of the moments."""
+        """Return the expected log density, up to a constant, from moments taken at `about`.
+
+        `mass` weighs the normalizing constants. By default it is the total weight of the moments.
+        """
         weight, first, second = stats
         shift = params.means - about.means
-        pull = weight[:, None] * shift - 2 * first
-        sums = second + (shift * pull if second.ndim == 2 else shift[:, :, None] * pull[:, None, :])
+        correction = weight[:, None] * shift - 2 * first
+        sums = second + (
+            shift * correction if second.ndim == 2 else shift[:, :, None] * correction[:, None, :]
+        )
         whiten = params.shapes.whiten
         distances = np.sum((whiten * sums if whiten.ndim == 2 else whiten @ sums) * whiten)
         constants = params.shapes.constants - about.shapes.constants
         return float((weight if mass is None else mass) @ constants - distances / 2)
 
     def n_parameters(self, k: int) -> int:
-        return self._moves * k * self.d + self._reshapes * self.structure.count(k, self.d)
+        return self._fits_means * k * self.d + self._fits_covariances * self.structure.count(
+            k, self.d
+        )
 
     def to_coordinates(self, params: Params) -> Array:
         return kernels.covariances.to_coordinates(
-            params.means, params.shapes.whiten, self.origin, self._sizes
+            params.means, params.shapes.whiten, self.origin, self._typical_deviations
         )
 
     def from_coordinates(self, vector: Array, like: Params) -> Params:
         means, scaled = kernels.covariances.from_coordinates(
-            vector, like.shapes.whiten, self.origin, self._sizes
+            vector, like.shapes.whiten, self.origin, self._typical_deviations
         )
         scaled *= self._rescale
-        shapes = self.covariances.project(scaled, like.shapes) if self._reshapes else like.shapes
-        return Params(means if self._moves else like.means, shapes)
+        shapes = (
+            self.covariances.project(scaled, like.shapes) if self._fits_covariances else like.shapes
+        )
+        return Params(means if self._fits_means else like.means, shapes)
 
     @property
     def has_score(self) -> bool:
-        """Whether the structure is a plane in the coordinates, and EM's step is the only force."""
-        is_free = self._moves and self._reshapes and not self.block.reg_covar
+        """Whether `score` applies: the structure is linear in the coordinates, with no fixed part.
+
+        A ridge (`reg_covar`) rules it out too, since the M-step then does not follow the bound alone.
+        """
+        is_free = self._fits_means and self._fits_covariances and not self.block.reg_covar
         return is_free and self.structure.is_exact and self.d > 0
 
     def score(self, params: Params, stats: Moments) -> Array:
-        """The slope of the bound and the prior, in the order of `to_coordinates`."""
+        """Return the gradient of the bound plus the log prior, in the order of `to_coordinates`."""
         mass, first, second = stats
-        whiten = params.shapes.whiten * self._sizes
+        whiten = params.shapes.whiten * self._typical_deviations
         sums, weight = self.covariances.with_prior(second, mass, params.shapes)
-        sums, first = sums / self._rescale, first / self._sizes
+        sums, first = sums / self._rescale, first / self._typical_deviations
         if whiten.ndim == 2:
             return np.stack([whiten**2 * first, weight[:, None] - whiten**2 * sums], axis=2).ravel()
-        images = whiten @ sums
-        slopes = np.empty((*first.shape, self.d + 2))
-        slopes[:, :, 0] = (whiten.transpose(0, 2, 1) @ (whiten @ first[:, :, None]))[:, :, 0]
-        slopes[:, :, 1] = weight[:, None] - np.einsum("jab,jab->ja", images, whiten)
-        slopes[:, :, 2:] = -images * np.einsum("jaa->ja", whiten)[:, :, None]
-        return slopes[:, np.tri(self.d, self.d + 2, 1, dtype=bool)].ravel()
+        whitened_sums = whiten @ sums
+        gradient = np.empty((*first.shape, self.d + 2))
+        gradient[:, :, 0] = (whiten.transpose(0, 2, 1) @ (whiten @ first[:, :, None]))[:, :, 0]
+        gradient[:, :, 1] = weight[:, None] - np.einsum("jab,jab->ja", whitened_sums, whiten)
+        gradient[:, :, 2:] = -whitened_sums * np.einsum("jaa->ja", whiten)[:, :, None]
+        return gradient[:, np.tri(self.d, self.d + 2, 1, dtype=bool)].ravel()
 
     def log_prior(self, params: Params) -> float:
         return 0.0 if params.shapes.log_priors is None else sum(params.shapes.log_priors.tolist())
 
     def objection(self, params: Params, rows: Array) -> str:
-        return self.covariances.objection(params.shapes, rows) if self._reshapes and self.d else ""
+        return (
+            self.covariances.objection(params.shapes, rows)
+            if self._fits_covariances and self.d
+            else ""
+        )
 
     def adopt(self, params: Params) -> Params:
         return Params(params.means, self.covariances.restore(params.shapes.covariances))
@@ -277,23 +324,27 @@ class Gaussian(BlockFamily[Params]):
         return self.redundancy.dropped_column_penalty(X, self.block.profile)
 
     def has_collapsed(self, params: Params) -> bool:
-        return self._reshapes and self.covariances.has_collapsed(params.shapes)
+        return self._fits_covariances and self.covariances.has_collapsed(params.shapes)
 
     def is_degenerate(self, params: Params, rows: Array) -> bool:
-        """Collapsed, or a variance of its own that rests on too few rows to be more than chance."""
+        """Whether a component has collapsed, or its variance rests on too few rows to be trusted."""
         has_prior = self.covariances.has_prior
         if has_prior and len(rows) > 1 and self.covariances.has_single_point(params.shapes):
             return True
-        if not self._reshapes or VARIABLE not in (self.structure.volume, self.structure.shape):
+        if not self._fits_covariances or VARIABLE not in (
+            self.structure.volume,
+            self.structure.shape,
+        ):
             return self.has_collapsed(params)
         if has_prior:
             return self.has_collapsed(params) or bool(rows.min() < 1.5 < len(rows))
-        own = self.d if self.structure.axes == self.structure.shape == VARIABLE else 1
-        if self.has_collapsed(params) or (self.d and (rows < own + 0.5).any()):
+        dimensions = self.d if self.structure.axes == self.structure.shape == VARIABLE else 1
+        if self.has_collapsed(params) or (self.d and (rows < dimensions + 0.5).any()):
             return True
-        suspect = (rows < FEW_ROWS * (own + 1)) & (params.shapes.thinness < THIN)
+        suspect = (rows < FEW_ROWS * (dimensions + 1)) & (params.shapes.eigenvalue_bounds < THIN)
         return bool(
-            suspect.any() and self.covariances.smallest(params.shapes)[suspect].min() < THIN
+            suspect.any()
+            and self.covariances.smallest_eigenvalues(params.shapes)[suspect].min() < THIN
         )
 
     def means(self, params: Params) -> Array:
@@ -306,6 +357,7 @@ class Gaussian(BlockFamily[Params]):
         )
 
     def noise(self, params: Params, z: Array, rng: np.random.Generator) -> Array:
+        """Draw a row with mean zero and the covariance of each of the components `z`."""
         noise = rng.standard_normal((len(z), self.d))
         for j, whiten in enumerate(params.shapes.whiten):
             if whiten.ndim == 1:
@@ -332,11 +384,17 @@ class Gaussian(BlockFamily[Params]):
         rng: np.random.Generator,
         stretch: Array | float = 1.0,
     ) -> Array:
-        """A new row misses its own conditional mean by as much as a missing cell does."""
+        """Draw missing cells as their conditional means plus `stretch` times a simulated residual.
+
+        A new row, with the same cells hidden, differs from its own conditional mean by as much as a
+        missing cell does.
+        """
         posterior = np.ascontiguousarray(np.eye(len(params.means))[:, z])
-        new = self.sample(params, z, rng)
-        misses = new - self.impute(params, np.where(np.isnan(X), np.nan, new), posterior)
-        return np.asarray(self.impute(params, X, posterior) + stretch * misses)
+        simulated = self.sample(params, z, rng)
+        residuals = simulated - self.impute(
+            params, np.where(np.isnan(X), np.nan, simulated), posterior
+        )
+        return np.asarray(self.impute(params, X, posterior) + stretch * residuals)
 
     def embed(self, X: Array) -> Array:
         return np.asarray(np.nan_to_num((self.redundancy.narrow(X) - self.origin) / self.scale))
@@ -348,7 +406,7 @@ class Gaussian(BlockFamily[Params]):
         return self.redundancy.widen(super().sample_background(n, rng))
 
     def export(self, params: Params) -> Any:
-        """A diagonal structure's covariances stay (k, d)."""
+        """Return the distribution of all the columns. Diagonal covariances stay (k, d)."""
         covariances = params.shapes.covariances
         if self.block.covariance_type.endswith("I"):
             squared = self.redundancy._replace(slopes=self.redundancy.slopes**2)
@@ -368,7 +426,7 @@ class Gaussian(BlockFamily[Params]):
         return Params(means, self.covariances.restore(covariances))
 
     def conform(self, params: Params) -> Params:
-        if not self._reshapes:
+        if not self._fits_covariances:
             return params
         return Params(
             params.means, self.covariances.project(self.covariances.scaled(params.shapes))

@@ -8,12 +8,12 @@ import scipy
 from latentia.data.types import Array
 from latentia.families.custom_family import Family, Values
 
-_NARROWEST = 1e-5  # deviation of the logarithms
+_MIN_SIGMA = 1e-5  # the least standard deviation of the log times
 _ROOT_TWO_PI = np.sqrt(2 * np.pi)
 
 
 def hazard(z: Array) -> Array:
-    """Of a standard normal; it is also the mean of one that is known to be above z."""
+    """Return the standard normal's hazard at z, which is also its mean given that it is above z."""
     return np.asarray(np.sqrt(2 / np.pi) / scipy.special.erfcx(z / np.sqrt(2)))
 
 
@@ -49,7 +49,7 @@ class Weibull(_Lifetime):
         return np.asarray(np.maximum(p.scales * rng.weibull(p.shapes, (n, len(p.shapes))), 1e-300))
 
     def has_collapsed(self, p: Any) -> bool:
-        return bool(p.shapes.max() > 0.01 / _NARROWEST)
+        return bool(p.shapes.max() > 0.01 / _MIN_SIGMA)
 
 
 class Lognormal(_Lifetime):
@@ -74,7 +74,7 @@ class Lognormal(_Lifetime):
         return {"log": centre + shift, "square": centre**2 + p.sigmas**2 + shift * (x + centre)}
 
     def m_step(self, means: Values, p: Any) -> Values:
-        variances = np.maximum(means["square"] - means["log"] ** 2, _NARROWEST**2)
+        variances = np.maximum(means["square"] - means["log"] ** 2, _MIN_SIGMA**2)
         return {"medians": np.exp(means["log"]), "sigmas": np.sqrt(variances)}
 
     def moments(self, p: Any) -> tuple[Array, Array]:
@@ -85,4 +85,4 @@ class Lognormal(_Lifetime):
         return rng.lognormal(np.log(p.medians), p.sigmas, (n, len(p.sigmas)))
 
     def has_collapsed(self, p: Any) -> bool:
-        return bool(p.sigmas.min() < 1.5 * _NARROWEST)
+        return bool(p.sigmas.min() < 1.5 * _MIN_SIGMA)

@@ -14,7 +14,7 @@ from latentia.families.attributes import BY_COLUMN, Attribute, Range
 from latentia.families.base import TINY, Block, BlockFamily, log_chances, ratio, smoothed
 from latentia.families.features import Features, not_counts
 
-_EXTRA = 0.1  # counts that the prior adds to each column of each component
+_PRIOR_COUNT = 0.1  # counts that the prior adds to each column of each component
 
 
 class MultinomialDistribution(NamedTuple):
@@ -27,7 +27,7 @@ Params = MultinomialDistribution
 class Rows(NamedTuple):
     counts: Features
     totals: Array
-    ways: Array  # the log multinomial coefficients
+    log_coefficients: Array  # of the multinomial, for each row
     missing: Features | None
 
 
@@ -47,7 +47,7 @@ class Multinomial(BlockFamily[Params]):
         self.total = float(self.profile.mean.sum())
         self.row_cycles = 0.6 * min(self.d, self.total)
         self.rounding = 1e-14 * self.total
-        self._extra = _EXTRA * block.prior.counts * block.prior.row_weight
+        self._pseudo_count = _PRIOR_COUNT * block.prior.counts * block.prior.row_weight
 
     def prepare(self, X: Any) -> Rows:
         missing = None
@@ -55,39 +55,42 @@ class Multinomial(BlockFamily[Params]):
             X, missing = np.nan_to_num(X), Features.of(np.isnan(X))
         counts = Features.of(X)
         totals = counts.matrix().sum(axis=1)
-        repeats = (
+        log_factorials = (
             counts._replace(values=scipy.special.gammaln(counts.matrix().data + 1))
             .matrix()
             .sum(axis=1)
         )
-        return Rows(counts, totals, scipy.special.gammaln(totals + 1) - repeats, missing)
+        return Rows(counts, totals, scipy.special.gammaln(totals + 1) - log_factorials, missing)
 
     def pooled(self, k: int) -> Params:
         return Params(np.full((k, self.d), 1 / self.d))
 
-    def _share_seen(self, params: Params, missing: Features) -> Array:
+    def _observed_share(self, params: Params, missing: Features) -> Array:
+        """Return the (k, n) total probability of the columns that each row has observed."""
         unseen = np.zeros((len(params.probabilities), len(missing.starts) - 1))
         missing.add_products(params.probabilities, unseen)
         return np.maximum(1 - unseen, 1e-12)
 
     def add_log_density(self, params: Params, data: Rows, joint: Array) -> None:
         data.counts.add_products(np.log(params.probabilities + TINY), joint)
-        joint += data.ways
+        joint += data.log_coefficients
         if data.missing is not None:
-            joint -= data.totals * np.log(self._share_seen(params, data.missing))
+            joint -= data.totals * np.log(self._observed_share(params, data.missing))
 
     def statistics(self, params: Params, data: Rows, posterior: Array) -> Array:
         counts = data.counts.weighted_sums(posterior)
         if data.missing is not None:
-            draws = posterior * data.totals / self._share_seen(params, data.missing)
+            draws = posterior * data.totals / self._observed_share(params, data.missing)
             counts += params.probabilities * data.missing.weighted_sums(draws)
         return counts
 
     def m_step(self, params: Params, stats: Array) -> Params:
-        return _normalized(smoothed(stats, self._extra, params.probabilities), params)
+        return _normalized(smoothed(stats, self._pseudo_count, params.probabilities), params)
 
     def log_prior(self, params: Params) -> float:
-        return self._extra and self._extra * float(log_chances(self.d * params.probabilities).sum())
+        return self._pseudo_count and self._pseudo_count * float(
+            log_chances(self.d * params.probabilities).sum()
+        )
 
     def bound(self, params: Params, about: Params, stats: Array) -> float:
         return float(np.sum(stats * np.log(params.probabilities + TINY)))
@@ -102,7 +105,7 @@ class Multinomial(BlockFamily[Params]):
         return _normalized(vector.reshape(like.probabilities.shape) ** 2, like)
 
     def means(self, params: Params) -> Array:
-        """For a row of the average total."""
+        """Return the expected counts in a row of the average total."""
         return params.probabilities * self.total
 
     def deviations(self, params: Params) -> Array:
@@ -126,23 +129,23 @@ class Multinomial(BlockFamily[Params]):
         if rows.missing is None:
             return X
         draws = np.where(
-            rows.totals > 0, rows.totals / self._share_seen(params, rows.missing), self.total
+            rows.totals > 0, rows.totals / self._observed_share(params, rows.missing), self.total
         )
         return np.asarray((posterior * draws).T @ params.probabilities)
 
     def draw_missing(self, params: Params, X: Array, z: Array, rng: np.random.Generator) -> Array:
-        """Counts at a rate that the row's other cells tell of: negative multinomial."""
+        """Draw missing counts from the negative multinomial, given the row's observed counts."""
         expected = self.impute(params, X, np.eye(len(params.probabilities))[:, z])
         seen = np.maximum(np.nansum(X, axis=1, keepdims=True), 1)
         return np.asarray(rng.poisson(expected * rng.gamma(seen) / seen), np.float64)
 
     def embed(self, X: Any) -> Any:
-        """Square roots of the shares, whose distances are Hellinger's."""
+        """Embed rows as the square roots of their shares, whose distances are Hellinger's."""
         rows = self.prepare(X)
         return (rows.counts.matrix() / np.maximum(rows.totals, 1)[:, None]).tocsr().sqrt() * 3
 
     def background(self, X: Any) -> Array:
-        """Every way to share out the row's total is equally likely."""
+        """Return log densities under which every way to share out a row's total is equally likely."""
         rows = self.prepare(X)
         cells = np.maximum(
             self.d - (0 if rows.missing is None else np.diff(rows.missing.starts)), 1

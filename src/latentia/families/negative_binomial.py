@@ -22,11 +22,11 @@ Params = NegativeBinomialDistribution
 
 
 class Counts(NamedTuple):
-    """Counts repeat, so the special functions are taken once for each distinct one."""
+    """A batch as its distinct counts, so that special functions are computed once for each."""
 
     rows: Features  # which distinct counts each row has
     counts: Array
-    columns: Array  # the column of each
+    columns: Array  # the column of each distinct count
 
 
 class NegativeBinomial(BlockFamily[Params]):
@@ -64,12 +64,15 @@ class NegativeBinomial(BlockFamily[Params]):
         x = data.counts
         means = params.means[:, data.columns]
         sizes = params.sizes[:, data.columns]
-        ways = -scipy.special.betaln(sizes, x + 1) - np.log(sizes + x)
-        chances = x * np.log(means / (means + sizes) + TINY) - sizes * np.log1p(means / sizes)
-        data.rows.add_products(ways + chances, joint)
+        log_coefficients = -scipy.special.betaln(sizes, x + 1) - np.log(sizes + x)
+        log_powers = x * np.log(means / (means + sizes) + TINY) - sizes * np.log1p(means / sizes)
+        data.rows.add_products(log_coefficients + log_powers, joint)
 
     def statistics(self, params: Params, data: Counts, posterior: Array) -> Array:
-        """(4, k, d): weight, counts, and two derivatives of log gamma(count + size) / gamma(size)."""
+        """Return (4, k, d) sums: the weight, the counts, and two derivatives in the size.
+
+        The derivatives are the first and second of log(gamma(count + size) / gamma(size)).
+        """
         x = data.counts
         sizes = params.sizes[:, data.columns]
         first = scipy.special.digamma(x + sizes) - scipy.special.digamma(sizes)
@@ -83,7 +86,7 @@ class NegativeBinomial(BlockFamily[Params]):
         return totals
 
     def m_step(self, params: Params, stats: Array) -> Params:
-        """The best mean is the average whatever the size; the size takes a Newton step in its log."""
+        """Set the mean to the average, which is best at any size; take a Newton step in log size."""
         weight, counts, first, second = stats
         sizes = params.sizes
         means = ratio(counts, weight, params.means)
@@ -94,7 +97,7 @@ class NegativeBinomial(BlockFamily[Params]):
         )
 
     def recentre(self, stats: Array, about: Params, params: Params) -> Array:
-        """The first derivative is taken for a power of the size, which keeps its sign."""
+        """Move the derivatives to the new size, treating the first as a power of it to keep its sign."""
         shrink = about.sizes / params.sizes
         power = np.clip(ratio(-about.sizes * stats[3], stats[2], np.ones(shrink.shape)), 0, 1)
         return np.stack([*stats[:2], stats[2] * shrink**power, stats[3] * shrink ** (1 + power)])
@@ -105,13 +108,13 @@ class NegativeBinomial(BlockFamily[Params]):
     def bound(self, params: Params, about: Params, stats: Array) -> float:
         weight, counts, first, second = stats
 
-        def chances(means: Array, sizes: Array) -> Array:
+        def log_powers(means: Array, sizes: Array) -> Array:
             log_share = -np.log1p(sizes / (means + 1e-100))
             return np.asarray(counts * log_share - weight * sizes * np.log1p(means / sizes))
 
         step = params.sizes - about.sizes
-        ways = step * (first + step * second / 2)
-        return float(np.sum(chances(*params) - chances(*about) + ways))
+        coefficient_gain = step * (first + step * second / 2)
+        return float(np.sum(log_powers(*params) - log_powers(*about) + coefficient_gain))
 
     def from_coordinates(self, vector: Array, like: Params) -> Params:
         return self.conform(super().from_coordinates(vector, like))

@@ -32,7 +32,7 @@ class Poisson(BlockFamily[Params]):
         self.rounding = 1e-14 * float(self.profile.high.sum())
 
     def prepare(self, X: Array) -> tuple[Array, Array]:
-        """Features (counts, then whether each is seen), and the term with no parameter in it."""
+        """Return the features (counts, then whether each is observed), and each row's constant term."""
         counts = np.nan_to_num(X.astype(np.float64))
         return np.hstack([counts, ~np.isnan(X)]), -scipy.special.gammaln(counts + 1).sum(axis=1)
 
@@ -40,6 +40,7 @@ class Poisson(BlockFamily[Params]):
         return Params(np.tile(self.profile.mean, (k, 1)))
 
     def _coefficients(self, params: Params) -> Array:
+        """Return the coefficients of the features in the log density."""
         return np.hstack([np.log(params.rates + TINY), -params.rates])
 
     def add_log_density(self, params: Params, data: Any, joint: Array) -> None:

@@ -1,4 +1,4 @@
-"""What a first pass learns about the columns."""
+"""Summary statistics of the columns, from a first pass over the table."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -16,19 +16,22 @@ from latentia.data.types import Array
 from latentia.engine.executor import Executor
 
 SAMPLE_ROWS = 1024  # enough for a median and quartiles
-_SORTED_CELLS, _LEAST_SORTED = 2**15, 100  # a wide, complete sample is thinned to these rows
-_NOT_WORTH_COMPILING = 4096  # cells
-_WIDEST = 1000  # quartile ranges: a deviation beyond this is one wild cell, not the column's scale
-_NOISE = 4  # last digits, by which arithmetic may part two values that are the same
-_IMPLIED_RANGE = 4.0  # deviations on each side of the mean
+_SORTED_CELLS, _LEAST_SORTED = (
+    2**15,
+    100,
+)  # the cells and least rows kept of a wide, complete sample
+_NOT_WORTH_COMPILING = 4096  # a batch of up to this many cells is summarized in plain NumPy
+_MAX_SPREAD = 1000  # in interquartile ranges; a larger deviation comes from an outlier
+_ROUNDING_ERROR = 4  # arithmetic may part equal values by this many times the machine epsilon
+_IMPLIED_RANGE = 4.0  # standard deviations on each side of the mean
 
 
 class Profile(NamedTuple):
-    """One value for each column, over the cells that are there."""
+    """Summary statistics of each column, over its observed cells."""
 
     mean: Array
     deviation: Array
-    spread: Array  # the deviation, unless wild cells inflate it: the unit of floors and starts
+    spread: Array  # the deviation, capped if outliers inflate it: the scale of floors and starts
     low: Array
     high: Array
     missing: Array  # the share of weight with no cell
@@ -39,36 +42,39 @@ class Profile(NamedTuple):
 
     @classmethod
     def implied(cls, mean: Array, deviation: Array) -> "Profile":
-        """For a model that has no table, from its own moments."""
+        """Make up a profile for a model that has no table, from the model's own moments."""
         reach = _IMPLIED_RANGE * deviation
         return cls(
             mean, deviation, deviation, mean - reach, mean + reach, *np.zeros((2, len(mean)))
         )
 
     def check(self, d: int) -> None:
-        """That of a loaded model."""
+        """Raise unless the profile of a loaded model is valid for d columns."""
         checked_array("the profile", self, (len(self), d))
         if any(part.dtype != np.float64 for part in self) or self.spread.min() < 0:
             raise ValueError("the profile must hold float64, and no negative spread")
 
 
 def survey(executor: Executor, names: Sequence[str]) -> Profile:
+    """Compute the profile of a table in one pass. Raises for a column that cannot be modelled."""
     sample = executor.sample(SAMPLE_ROWS, np.random.default_rng(0)).X
     if scipy.sparse.issparse(sample):
         origin = quartile_range = gaps = np.zeros(sample.shape[1])
-        found = executor.total(_describe_sparse)
+        tally = executor.total(_describe_sparse)
     else:
         (lower, origin, upper), gaps = _quartiles_and_gaps(sample)
         quartile_range = upper - lower
-        found = executor.total(partial(_describe_dense, origin))
-    (seen, absent, sums, squares), low, high = found.sums, found.low, found.high
+        tally = executor.total(partial(_describe_dense, origin))
+    (seen, absent, sums, squares), low, high = tally.sums, tally.low, tally.high
     if empty := [name for name, weight in zip(names, seen, strict=True) if weight == 0]:
         raise ValueError(f"column {quoted(empty)} is empty; leave it out")
     deviation = np.sqrt(np.maximum(squares / seen - (sums / seen) ** 2, 0.0))
     if tiny := [name for name, gap in zip(names, high - low, strict=True) if 0 < gap < 1e-140]:
         raise ValueError(f"column {quoted(tiny)} varies too little to square; change its unit")
     deviation[high == low] = 0.0
-    spread = np.minimum(deviation, np.where(quartile_range > 0, _WIDEST * quartile_range, np.inf))
+    spread = np.minimum(
+        deviation, np.where(quartile_range > 0, _MAX_SPREAD * quartile_range, np.inf)
+    )
     missing = absent / (seen + absent)
     resolution = np.minimum(gaps, np.sqrt(12) * spread)  # a rare value says little of the step
     ends = origin + low, origin + high
@@ -76,10 +82,13 @@ def survey(executor: Executor, names: Sequence[str]) -> Profile:
 
 
 class _Tally:
-    """Those of two batches add. It is no dataclass, as the engine would add such a one's fields."""
+    """The column sums and extremes of a batch. The tallies of two batches add.
+
+    It is not a dataclass, because the engine would add a dataclass's fields, extremes included.
+    """
 
     def __init__(self, sums: Array, low: Array, high: Array) -> None:
-        """`sums` are the weight seen, that of the missing cells, and the first two moments."""
+        """`sums` holds the observed weight, the missing weight, and the first two moments."""
         self.sums, self.low, self.high = sums, low, high
 
     def __add__(self, other: "_Tally") -> "_Tally":
@@ -91,7 +100,10 @@ class _Tally:
 
 
 def _quartiles_and_gaps(X: Array) -> tuple[Array, Array]:
-    """Cells at each column's quartiles, or zeros if it has none here; and its least gap, or infinity."""
+    """Return each column's quartiles, and the least gap between two of its values.
+
+    A column with no cell in X has quartiles of zero, and one with no gap has a gap of infinity.
+    """
     step = min(X.size // _SORTED_CELLS, len(X) // _LEAST_SORTED)
     ordered = (X[::step] if step > 1 and not np.isnan(X.max()) else X).T.copy()
     ordered.sort()  # NaN goes last
@@ -100,7 +112,7 @@ def _quartiles_and_gaps(X: Array) -> tuple[Array, Array]:
         np.take_along_axis(ordered, positions, axis=1).T.astype(np.float64, "C")
     )
     gaps = np.diff(ordered)
-    noise = _NOISE * np.finfo(X.dtype).eps * np.abs(ordered[:, 1:])
+    noise = _ROUNDING_ERROR * np.finfo(X.dtype).eps * np.abs(ordered[:, 1:])
     return quartiles, np.where(gaps > noise, gaps, np.inf).min(axis=1, initial=np.inf)
 
 
@@ -108,9 +120,11 @@ def _describe_dense(origin: Array, batch: Batch) -> _Tally:
     if isinstance(batch.X, np.ndarray) and batch.X.size <= _NOT_WORTH_COMPILING:
         cells = batch.X - origin
         is_missing = np.isnan(cells)
-        ends = (np.fmin.reduce(cells, initial=np.inf), np.fmax.reduce(cells, initial=-np.inf))
+        extremes = (np.fmin.reduce(cells, initial=np.inf), np.fmax.reduce(cells, initial=-np.inf))
         cells[is_missing] = 0.0
-        return _Tally(batch.weights @ np.array([~is_missing, is_missing, cells, cells**2]), *ends)
+        return _Tally(
+            batch.weights @ np.array([~is_missing, is_missing, cells, cells**2]), *extremes
+        )
     method = (
         kernels.array_api.describe if is_on_device(batch.X) else kernels.column_statistics.describe
     )

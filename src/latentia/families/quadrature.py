@@ -13,7 +13,7 @@ _POINTS = 4096
 
 
 class Grid:
-    """Only the table's own range is known to lie in the support."""
+    """Quadrature points over each column's range, which is all that is known to be in the support."""
 
     def __init__(self, family: Family, profile: Profile) -> None:
         if family.takes_rows:
@@ -22,17 +22,18 @@ class Grid:
             )
         self.family = family
         low, high = (profile.low, profile.high + family.is_discrete)
-        even = np.linspace(low, high, _POINTS + 1)
-        has_logs = low > 0
-        ratios = np.geomspace(
-            np.where(has_logs, low, 1.0), np.where(has_logs, high, 1.0), _POINTS + 1
+        linear = np.linspace(low, high, _POINTS + 1)
+        is_positive = low > 0
+        geometric = np.geomspace(
+            np.where(is_positive, low, 1.0), np.where(is_positive, high, 1.0), _POINTS + 1
         )
-        edges = np.sort(np.vstack([even, np.where(has_logs, ratios, even)]), axis=0)
+        edges = np.sort(np.vstack([linear, np.where(is_positive, geometric, linear)]), axis=0)
         edges = np.rint(edges) if family.is_discrete else edges
         self.widths = np.diff(edges, axis=0)
         self.points = edges[:-1] + (self.widths // 2 if family.is_discrete else self.widths / 2)
 
-    def chances(self, p: Any) -> Array:
+    def probabilities(self, p: Any) -> Array:
+        """Return the (points, d) probability of each interval of the grid, normalized in each column."""
         with np.errstate(all="ignore"):
             logs = self.family.log_density(self.family.prepare(self.points), p) + np.log(
                 self.widths
@@ -40,12 +41,16 @@ class Grid:
         return np.asarray(scipy.special.softmax(np.where(np.isfinite(logs), logs, -1e300), axis=0))
 
     def moments(self, p: Any) -> tuple[Array, Array]:
-        mean = ((chances := self.chances(p)) * self.points).sum(axis=0)
-        return mean, np.sqrt((chances * (self.points - mean) ** 2).sum(axis=0))
+        mean = ((probabilities := self.probabilities(p)) * self.points).sum(axis=0)
+        return mean, np.sqrt((probabilities * (self.points - mean) ** 2).sum(axis=0))
 
     def sample(self, p: Any, n: int, rng: np.random.Generator) -> Array:
-        rows = np.column_stack([rng.choice(len(own), n, p=own) for own in self.chances(p).T])
-        points, widths = (np.take_along_axis(own, rows, 0) for own in (self.points, self.widths))
+        rows = np.column_stack(
+            [rng.choice(len(column), n, p=column) for column in self.probabilities(p).T]
+        )
+        points, widths = (
+            np.take_along_axis(values, rows, 0) for values in (self.points, self.widths)
+        )
         return (
             points
             if self.family.is_discrete

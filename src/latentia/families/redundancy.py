@@ -1,4 +1,4 @@
-"""Columns that carry no news: constant, duplicate or collinear.
+"""Finding and leaving out redundant columns: those that are constant, duplicate or collinear.
 
 A Gaussian has no density on such data, so they are left out of the likelihood and the count of
 parameters, and their means and covariances follow from the columns that are kept.
@@ -17,16 +17,19 @@ from latentia.data.types import Array
 from latentia.engine.executor import Executor
 from latentia.families.profile import SAMPLE_ROWS, Profile
 
-_EXPLAINED = 1e-9  # of a column's variance: with less left over, a fit would sit on the floor
+_COLLINEAR = 1e-9  # share of a column's variance left unexplained; less would sit on the floor
 _MOST_COLUMNS = 1000  # the test costs columns cubed; wider tables are checked for constants only
-_SLACK = 1e-3, 0.05  # of a column's spread: the least and most that rounding may excuse
-_SINGLE = 2e-7  # of its size: the rounding of float32
-_STEEPNESS = 10  # a breach of one spread costs 140 nats, as a row 17 deviations out does
-_OVERLAP = 10  # rows that two columns must share before one is taken for a copy of the other
+_TOLERANCE_RANGE = 1e-3, 0.05  # the least and most error that rounding excuses, in spreads
+_FLOAT32_ERROR = 2e-7  # relative to the size of a value
+_PENALTY_SLOPE = 10  # an error of one spread costs 140 nats, as a row 17 deviations out does
+_MIN_SHARED_ROWS = 10  # that two columns need before one is taken for a copy of the other
 
 
 class Redundancy(NamedTuple):
-    """X[:, dropped] = intercepts + X[:, kept] @ slopes.T."""
+    """The columns that are left out, and how they follow from the kept ones.
+
+    X[:, dropped] = intercepts + X[:, kept] @ slopes.T.
+    """
 
     kept: Array
     dropped: Array
@@ -44,7 +47,7 @@ class Redundancy(NamedTuple):
         return cls(kept, dropped, profile.mean[dropped], np.zeros((len(dropped), len(kept))))
 
     def widen(self, values: Array, *, shift: bool = True) -> Array:
-        """All the columns from the kept ones, along the last axis."""
+        """Extend values of the kept columns, on the last axis, to all. `shift` adds the intercepts."""
         if not self.dropped.size:
             return values
         whole = np.empty((*values.shape[:-1], self.kept.size + self.dropped.size))
@@ -53,14 +56,14 @@ class Redundancy(NamedTuple):
         return whole
 
     def matrices(self, covariances: Array) -> Array:
-        """(k, d, d) covariances of all the columns, from those of the kept ones or their diagonals."""
+        """Return (k, d, d) covariances of all columns, from the kept ones' matrices or diagonals."""
         if covariances.ndim == 2:
             covariances = covariances[:, :, None] * np.eye(self.kept.size)
         half = self.widen(covariances, shift=False).transpose(0, 2, 1)
         return np.ascontiguousarray(self.widen(half, shift=False))
 
     def narrow(self, X: Array) -> Array:
-        """The kept columns, with each missing cell filled that a dropped column determines."""
+        """Return the kept columns, filling each missing cell that a dropped column determines."""
         if not self.dropped.size:
             return X
         kept = X.take(self.kept, axis=1)
@@ -74,19 +77,28 @@ class Redundancy(NamedTuple):
         return kept
 
     def dropped_column_penalty(self, X: Any, profile: Profile) -> Array | float:
-        """0 for a row whose dropped columns are what they should be; soon very large, but finite."""
+        """Return each row's penalty for dropped columns that differ from their predicted values.
+
+        It is 0 within rounding, and soon becomes very large, but stays finite.
+        """
         if not self.dropped.size:
             return 0.0
         used = np.flatnonzero(self.slopes.any(axis=0))
-        cells, sources = (to_host(take(X, own, axis=1)) for own in (self.dropped, self.kept[used]))
+        cells, sources = (
+            to_host(take(X, part, axis=1)) for part in (self.dropped, self.kept[used])
+        )
         slopes = self.slopes[:, used]
-        own = profile.of(self.dropped)
+        dropped = profile.of(self.dropped)
         errors = np.abs(cells - self.intercepts - np.nan_to_num(sources) @ slopes.T)
-        errors[np.isnan(sources) @ (slopes != 0).T] = 0.0  # such a row cannot be told
-        sizes = np.abs(own.mean) + np.abs(slopes) @ np.abs(profile.mean[self.kept[used]])
-        rounding = (own.resolution + np.abs(slopes) @ profile.resolution[self.kept[used]]) / 2
-        slack = np.clip(rounding, *np.outer(_SLACK, own.spread)) + _SINGLE * sizes + 1e-100
-        return np.asarray(2 * _STEEPNESS * np.log(np.fmax(errors / slack, 1.0)).sum(axis=1))
+        errors[np.isnan(sources) @ (slopes != 0).T] = 0.0  # such a row cannot be checked
+        sizes = np.abs(dropped.mean) + np.abs(slopes) @ np.abs(profile.mean[self.kept[used]])
+        rounding = (dropped.resolution + np.abs(slopes) @ profile.resolution[self.kept[used]]) / 2
+        tolerance = (
+            np.clip(rounding, *np.outer(_TOLERANCE_RANGE, dropped.spread))
+            + _FLOAT32_ERROR * sizes
+            + 1e-100
+        )
+        return np.asarray(2 * _PENALTY_SLOPE * np.log(np.fmax(errors / tolerance, 1.0)).sum(axis=1))
 
     def describe(self, names: Sequence[str]) -> list[str]:
         notes = []
@@ -99,7 +111,10 @@ class Redundancy(NamedTuple):
 
 
 def find_redundancy(executor: Executor, columns: Array, profile: Profile) -> Redundancy:
-    """Relations are found on a sample and confirmed on every row. `profile` is of `columns`."""
+    """Find the redundant columns among `columns`, whose profile is `profile`.
+
+    Relations are found on a sample and confirmed on every row.
+    """
     last_digit = np.spacing(np.maximum(np.abs(profile.low), np.abs(profile.high)))
     constant = (profile.spread == 0) | (profile.high - profile.low <= 2 * last_digit)
     slopes = {int(a): np.zeros(len(columns)) for a in np.flatnonzero(constant)}
@@ -112,17 +127,17 @@ def find_redundancy(executor: Executor, columns: Array, profile: Profile) -> Red
         rows = sample.X[:, columns[varying]].astype(np.float64)
         complete = rows[~np.isnan(rows).any(axis=1)]
         enough = len(complete) > len(varying)  # fewer rows make any columns look collinear
-        for a, found in _relations(complete) if enough else _copies(rows):
-            own = varying[a]
+        for a, sample_slopes in _relations(complete) if enough else _copies(rows):
+            column = varying[a]
             candidate = np.zeros(len(columns))
             centre = np.zeros(len(columns))
-            involved = [a, *np.flatnonzero(found)]
+            involved = [a, *np.flatnonzero(sample_slopes)]
             cells = rows[:, involved]
             centre[varying[involved]] = cells[~np.isnan(cells).any(axis=1)].mean(axis=0)
-            candidate[varying] = found
-            if _holds(executor, columns, own, candidate, centre, profile.spread[own]):
-                slopes[int(own)] = candidate
-                intercepts[own] = centre[own] - candidate @ centre
+            candidate[varying] = sample_slopes
+            if _holds(executor, columns, column, candidate, centre, profile.spread[column]):
+                slopes[int(column)] = candidate
+                intercepts[column] = centre[column] - candidate @ centre
     dropped = np.array(sorted(slopes), np.intp)
     kept = np.setdiff1d(np.arange(len(columns)), dropped)
     matrix = np.array([slopes[a][kept] for a in dropped]).reshape(len(dropped), len(kept))
@@ -130,47 +145,55 @@ def find_redundancy(executor: Executor, columns: Array, profile: Profile) -> Red
 
 
 def _relations(rows: Array) -> list[tuple[int, Array]]:
-    """Each column that earlier ones determine, with its slopes on all of them."""
+    """Return each column that earlier ones determine, with its slopes on all the columns."""
     d = rows.shape[1]
     centred = rows - rows.mean(axis=0)
     norms = np.sqrt(np.einsum("ia,ia->a", centred, centred))
-    unit = centred / np.where(norms > 0, norms, 1.0)
-    left = np.diag(scipy.linalg.cholesky(unit.T @ unit + 1e-12 * np.eye(d))) ** 2
-    determined = np.flatnonzero((left < _EXPLAINED) & (norms > 0))
-    free = left >= _EXPLAINED
+    normalized = centred / np.where(norms > 0, norms, 1.0)
+    unexplained = np.diag(scipy.linalg.cholesky(normalized.T @ normalized + 1e-12 * np.eye(d))) ** 2
+    determined = np.flatnonzero((unexplained < _COLLINEAR) & (norms > 0))
+    free = unexplained >= _COLLINEAR
     if not determined.size or len(np.unique(rows, axis=0)) <= free.sum() + 1 < d:
         return []
-    found = np.linalg.lstsq(unit[:, free], unit[:, determined])[0]
-    found[np.abs(found) < 1e-6] = 0.0
+    coefficients = np.linalg.lstsq(normalized[:, free], normalized[:, determined])[0]
+    coefficients[np.abs(coefficients) < 1e-6] = 0.0
     slopes = np.zeros((len(determined), d))
-    slopes[:, free] = found.T * norms[determined, None] / norms[free]
+    slopes[:, free] = coefficients.T * norms[determined, None] / norms[free]
     return list(zip(determined.tolist(), slopes, strict=True))
 
 
 def _copies(rows: Array) -> list[tuple[int, Array]]:
-    """The same for columns that one earlier column determines. No row needs to be complete."""
+    """Return each column that one earlier column determines, with its slopes on all the columns.
+
+    No row needs to be complete.
+    """
     seen = (~np.isnan(rows)).astype(np.float64)
     centred = np.nan_to_num(rows - np.nansum(rows, axis=0) / np.maximum(seen.sum(axis=0), 1))
-    sizes = np.maximum(np.abs(centred).max(axis=0), 1e-300)
-    unit = centred / sizes
+    scale = np.maximum(np.abs(centred).max(axis=0), 1e-300)
+    normalized = centred / scale
     shared = seen.T @ seen
-    means = unit.T @ seen / np.maximum(shared, 1)  # [a, b] is of column a, in the rows that have b
-    squares = (unit**2).T @ seen - shared * means**2
-    products = unit.T @ unit - shared * means * means.T
-    alike = (products**2 > (1 - _EXPLAINED) * squares * squares.T) & (shared >= _OVERLAP)
-    found: dict[int, Array] = {}
-    for a, b in np.argwhere(np.tril(alike, -1)).tolist():
-        if a in found or b in found:
+    means = (
+        normalized.T @ seen / np.maximum(shared, 1)
+    )  # [a, b] is of column a, in the rows that have b
+    squares = (normalized**2).T @ seen - shared * means**2
+    products = normalized.T @ normalized - shared * means * means.T
+    is_collinear = (products**2 > (1 - _COLLINEAR) * squares * squares.T) & (
+        shared >= _MIN_SHARED_ROWS
+    )
+    slopes: dict[int, Array] = {}
+    for a, b in np.argwhere(np.tril(is_collinear, -1)).tolist():
+        if a in slopes or b in slopes:
             continue
         if len(np.unique(rows[seen[:, a] * seen[:, b] > 0, b])) > 2:  # a line fits any two points
-            found[a] = np.zeros(len(sizes))
-            found[a][b] = products[a, b] / squares[b, a] * sizes[a] / sizes[b]
-    return list(found.items())
+            slopes[a] = np.zeros(len(scale))
+            slopes[a][b] = products[a, b] / squares[b, a] * scale[a] / scale[b]
+    return list(slopes.items())
 
 
 def _holds(
     executor: Executor, columns: Array, a: int, slopes: Array, centre: Array, spread: float
 ) -> bool:
+    """Whether column `a` follows from the others by these slopes, over all the rows of the table."""
     used = np.append(np.flatnonzero(slopes), a)
     factors = np.append(slopes[used[:-1]], -1.0) / spread
 
@@ -180,4 +203,4 @@ def _holds(
         return float(np.nansum(errors**2)), int((~np.isnan(errors)).sum())
 
     total, count = executor.total(squares)
-    return total <= _EXPLAINED * count
+    return total <= _COLLINEAR * count

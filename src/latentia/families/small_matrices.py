@@ -1,4 +1,4 @@
-"""Many small matrices at once. They lie along the last axis, so that NumPy's loops are long."""
+"""Linear algebra on many small matrices at once."""
 
 import numpy as np
 
@@ -6,22 +6,29 @@ from latentia.data.types import Array
 
 
 def inverted(matrices: Array) -> tuple[Array, Array]:
-    """The inverses of (..., q, q, n) positive definite matrices, and their log determinants."""
+    """Return the inverses and log determinants of (..., q, q, n) positive definite matrices.
+
+    This is the sweep operator. The matrices lie along the last axis, so that NumPy's loops are
+    long.
+    """
     swept = matrices.copy()
-    logs = np.zeros((*matrices.shape[:-3], matrices.shape[-1]))
+    log_determinants = np.zeros((*matrices.shape[:-3], matrices.shape[-1]))
     for a in range(matrices.shape[-2]):
-        line = swept[..., a, :, :].copy()
+        row = swept[..., a, :, :].copy()
         pivot = swept[..., a, a, :].copy()
-        shares = line / pivot[..., None, :]
-        swept -= line[..., :, None, :] * shares[..., None, :, :]
-        swept[..., a, :, :] = swept[..., :, a, :] = shares
+        multipliers = row / pivot[..., None, :]
+        swept -= row[..., :, None, :] * multipliers[..., None, :, :]
+        swept[..., a, :, :] = swept[..., :, a, :] = multipliers
         swept[..., a, a, :] = -1 / pivot
-        logs += np.log(pivot)
-    return -swept, logs
+        log_determinants += np.log(pivot)
+    return -swept, log_determinants
 
 
 def triangular(roots: Array) -> Array:
-    """Lower triangles with the same `root @ root.T`, even a singular one, and no negative diagonal."""
+    """Return lower triangular matrices with the same `root @ root.T`, which may be singular.
+
+    Their diagonals are not negative.
+    """
     lower = np.linalg.qr(roots.mT).R.mT
     return np.asarray(
         lower * np.where(np.einsum("...aa->...a", lower) < 0, -1.0, 1.0)[..., None, :]
@@ -29,10 +36,10 @@ def triangular(roots: Array) -> Array:
 
 
 def root_of(name: str, covariances: Array) -> Array:
-    """The lower triangular root of a user's matrices, which may be singular."""
-    units = np.sqrt(np.abs(np.einsum("...aa->...a", covariances)))[..., None]
-    scaled = covariances / (units * units.mT + 1e-300)
-    sizes, axes = np.linalg.eigh(scaled)
-    if sizes.min() < -1e-8 or not np.allclose(scaled, scaled.mT):
+    """Check a user's covariances, which may be singular, and return their lower triangular roots."""
+    scale = np.sqrt(np.abs(np.einsum("...aa->...a", covariances)))[..., None]
+    scaled = covariances / (scale * scale.mT + 1e-300)
+    eigenvalues, eigenvectors = np.linalg.eigh(scaled)
+    if eigenvalues.min() < -1e-8 or not np.allclose(scaled, scaled.mT):
         raise ValueError(f"{name} must be symmetric, with no negative variance in any direction")
-    return triangular(units * axes * np.sqrt(np.maximum(sizes, 0))[..., None, :])
+    return triangular(scale * eigenvectors * np.sqrt(np.maximum(eigenvalues, 0))[..., None, :])

@@ -13,6 +13,8 @@ class Weights(NamedTuple):
 
 
 class Parts(BlockFamily[Weights]):
+    """The mixing weights within each state, whose mixture has `size` parts."""
+
     name, distribution = "parts", Weights
 
     def __init__(self, block: Block, size: int, *, is_held: bool) -> None:

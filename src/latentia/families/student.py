@@ -1,4 +1,7 @@
-"""Correlated columns with heavy tails: a Gaussian whose precision is scaled by a hidden gamma."""
+"""Student's t, for correlated columns with heavy tails.
+
+It is a Gaussian whose precision is scaled by a hidden gamma variable.
+"""
 
 from typing import Any, NamedTuple
 
@@ -11,7 +14,7 @@ from latentia.families.attributes import COVARIANCES, MEANS, Attribute, Axis, Ra
 from latentia.families.base import Block, BlockFamily, newton_step, ratio
 
 _DF_RANGE = 0.5, 1e4  # below, tied values have unbounded density; above, it is a Gaussian
-_FIRST_DF = 8.0
+_INITIAL_DF = 8.0
 
 
 class StudentDistribution(NamedTuple):
@@ -43,50 +46,54 @@ class Student(BlockFamily[Params]):
         self.rounding = 1e-10
 
     def prepare(self, X: Array) -> tuple[gaussian.Rows, Array]:
-        """The rows, and how many cells each has."""
+        """Return the Gaussian's rows, and the number of observed cells in each."""
         rows = self.core.prepare(X)
         return rows, (~np.isnan(rows.X)).sum(axis=1)
 
     def pooled(self, k: int) -> Params:
-        return Params(self.core.pooled(k), np.full(k, _FIRST_DF))
+        return Params(self.core.pooled(k), np.full(k, _INITIAL_DF))
 
     def _distances(self, params: Params, rows: gaussian.Rows, joint: Array) -> Array:
+        """Return squared Mahalanobis distances, and add the missing cells' correction to `joint`."""
         distances = np.zeros(joint.shape)
         self.core.add_distances(params.core, rows, 1.0, np.zeros(len(joint)), distances, joint)
         return np.fmin(distances, 1e300, out=distances)
 
     def add_log_density(self, params: Params, data: Any, joint: Array) -> None:
-        rows, seen = data
-        half = params.df[:, None] / 2
-        cells = np.arange(self.core.d + 1) / 2
+        rows, n_observed = data
+        half_df = params.df[:, None] / 2
+        half_counts = np.arange(self.core.d + 1) / 2
         constants = (
-            scipy.special.gammaln(half + cells) - scipy.special.gammaln(half) - cells * np.log(half)
+            scipy.special.gammaln(half_df + half_counts)
+            - scipy.special.gammaln(half_df)
+            - half_counts * np.log(half_df)
         )
         distances = self._distances(params, rows, joint)
-        joint += (constants + params.core.shapes.constants[:, None])[:, seen]
-        joint -= (half + seen / 2) * np.log1p(distances / (2 * half))
+        joint += (constants + params.core.shapes.constants[:, None])[:, n_observed]
+        joint -= (half_df + n_observed / 2) * np.log1p(distances / (2 * half_df))
 
     def statistics(self, params: Params, data: Any, posterior: Array) -> Any:
-        """Moments weighed by the hidden scales, and two derivatives of the likelihood in df."""
-        rows, seen = data
+        """Return moments weighted by the hidden scales, the mass, and two derivatives in df."""
+        rows, n_observed = data
         df = params.df[:, None]
-        cells = np.arange(self.core.d + 1)
+        counts = np.arange(self.core.d + 1)
         distances = self._distances(params, rows, np.zeros(posterior.shape))
         inverse = 1 / (df + distances)
-        scales = (df + seen) * inverse
-        first = (scipy.special.digamma((df + cells) / 2) - scipy.special.digamma(df / 2) + 1)[
-            :, seen
+        scales = (df + n_observed) * inverse
+        first = (scipy.special.digamma((df + counts) / 2) - scipy.special.digamma(df / 2) + 1)[
+            :, n_observed
         ]
         first -= np.log1p(distances / df) + scales
         second = (
-            (scipy.special.zeta(2, (df + cells) / 2) - scipy.special.zeta(2, df / 2)) / 2 + 1 / df
-        )[:, seen]
+            (scipy.special.zeta(2, (df + counts) / 2) - scipy.special.zeta(2, df / 2)) / 2 + 1 / df
+        )[:, n_observed]
         second += (scales - 2) * inverse
         moments = self.core.moments(params.core, rows, posterior * scales, posterior)
-        slopes = (np.einsum("ji,ji->j", posterior, terms) / 2 for terms in (first, second))
-        return moments, posterior.sum(axis=1), *slopes
+        derivatives = (np.einsum("ji,ji->j", posterior, terms) / 2 for terms in (first, second))
+        return moments, posterior.sum(axis=1), *derivatives
 
     def _fit_core(self, params: Params, stats: Any, previous: Any) -> gaussian.Params:
+        """Take the M-step of the centres and the scale matrices."""
         moments, mass = stats[:2]
         means, scatter = self.core.estimate(params.core, moments)
         scatter *= ratio(moments[0], mass, np.ones(len(mass))).reshape(
@@ -150,7 +157,7 @@ class Student(BlockFamily[Params]):
         return self.core.means(params.core)
 
     def deviations(self, params: Params) -> Array:
-        """The scales, since the deviations of heavy tails can be infinite."""
+        """Return the scales, since the standard deviations of heavy tails can be infinite."""
         return self.core.deviations(params.core)
 
     def sample(self, params: Params, z: Array, rng: np.random.Generator) -> Array:
@@ -162,14 +169,14 @@ class Student(BlockFamily[Params]):
         return self.core.impute(params.core, X, posterior)
 
     def draw_missing(self, params: Params, X: Array, z: Array, rng: np.random.Generator) -> Array:
-        rows, seen = self.prepare(X)
+        rows, n_observed = self.prepare(X)
         df = params.df[z]
         distances = self._distances(params, rows, np.zeros((len(params.df), len(z))))
-        stretch = np.sqrt((df + distances[z, np.arange(len(z))]) / rng.chisquare(df + seen))
+        stretch = np.sqrt((df + distances[z, np.arange(len(z))]) / rng.chisquare(df + n_observed))
         return self.core.draw_missing(params.core, X, z, rng, stretch[:, None])
 
     def embed(self, X: Array) -> Array:
-        """Far rows are drawn in, so that a start does not give each of them a component."""
+        """Embed rows with far ones drawn in, so that a start does not give each its own component."""
         return np.asarray(2 * np.arcsinh(self.core.embed(X) / 2))
 
     def background(self, X: Array) -> Array:

@@ -1,4 +1,4 @@
-"""Directions: the von Mises-Fisher distribution, per unit of the sphere's surface."""
+"""Directions: the von Mises-Fisher distribution, as a density on the sphere's surface."""
 
 import math
 from typing import Any
@@ -9,7 +9,7 @@ import scipy
 from latentia.data.types import Array
 from latentia.families.custom_family import Family, Values
 
-_LEAST, _MOST = 1e-3, 1e8  # concentrations
+_MIN_CONCENTRATION, _MAX_CONCENTRATION = 1e-3, 1e8
 _HIGH_ORDER = 50  # from here a Bessel function may underflow, and Debye's series is good to 1e-11
 _DEBYE = (  # the polynomials u(t) / t**j in t squared, and their divisors (DLMF 10.41.10)
     ((3, -5), 24),
@@ -17,11 +17,11 @@ _DEBYE = (  # the polynomials u(t) / t**j in t squared, and their divisors (DLMF
     ((30375, -369603, 765765, -425425), 414720),
     ((4465125, -94121676, 349922430, -446185740, 185910725), 39813120),
 )
-_ROUNDS = 8
+_ROUNDS = 8  # of correcting the concentration in an M-step
 
 
 def log_bessel(order: float, x: float) -> float:
-    """log I(order, x) - x."""
+    """Return log I(order, x) - x, where I is the modified Bessel function of the first kind."""
     if order < _HIGH_ORDER:
         return math.log(scipy.special.ive(order, x))
     root = math.hypot(order, x)
@@ -35,15 +35,16 @@ def log_bessel(order: float, x: float) -> float:
 
 
 def _bounded(concentration: float) -> float:
-    return min(max(float(concentration), _LEAST), _MOST)
+    return min(max(float(concentration), _MIN_CONCENTRATION), _MAX_CONCENTRATION)
 
 
 def _mean_length(d: int, concentration: float) -> float:
+    """Return the length of the distribution's mean vector in d dimensions."""
     return math.exp(log_bessel(d / 2, concentration) - log_bessel(d / 2 - 1, concentration))
 
 
-def _guess(d: int, length: float) -> float:
-    """The concentration whose rows have a mean of this length, roughly (Banerjee and others, 2005)."""
+def _approximate_concentration(d: int, length: float) -> float:
+    """Approximate the concentration whose mean has this length (Banerjee and others, 2005)."""
     return _bounded(length * (d - length**2) / max(1 - length**2, 1e-300))
 
 
@@ -78,9 +79,13 @@ class VonMisesFisher(Family):
         length = float(np.linalg.norm(means["row"]))
         if math.isnan(length):
             return {}
-        kappa = wanted = _guess(d, length)
-        for _ in range(_ROUNDS):  # the guess's own error changes slowly, so it corrects itself
-            kappa = _bounded(kappa * wanted / _guess(d, _mean_length(d, kappa)))
+        kappa = approximate = _approximate_concentration(d, length)
+        for _ in range(
+            _ROUNDS
+        ):  # the approximation's error changes slowly, so it can be divided out
+            kappa = _bounded(
+                kappa * approximate / _approximate_concentration(d, _mean_length(d, kappa))
+            )
         return {"directions": means["row"], "concentrations": kappa}
 
     def bound(self, means: Values, p: Any) -> Any:
@@ -98,4 +103,4 @@ class VonMisesFisher(Family):
         )
 
     def has_collapsed(self, p: Any) -> bool:
-        return bool(p.concentrations > 0.9 * _MOST)
+        return bool(p.concentrations > 0.9 * _MAX_CONCENTRATION)

@@ -1,4 +1,4 @@
-"""Counts with more zeros than a Poisson has: with some chance, a cell is a sure zero."""
+"""Counts with more zeros than a Poisson has: with some probability, a cell is a structural zero."""
 
 from typing import Any
 
@@ -24,20 +24,22 @@ class ZeroInflatedPoisson(Family):
         return {"rates": mean + 0.1, "zeros": 0.1}
 
     def log_density(self, x: Array, p: Any) -> Array:
-        counted = np.log1p(-p.zeros) - p.rates
-        logs = x * np.log(p.rates) + counted - scipy.special.gammaln(x + 1)
-        return np.asarray(np.where(x > 0, logs, np.logaddexp(np.log(p.zeros), counted)))
+        log_poisson_zero = np.log1p(-p.zeros) - p.rates
+        logs = x * np.log(p.rates) + log_poisson_zero - scipy.special.gammaln(x + 1)
+        return np.asarray(np.where(x > 0, logs, np.logaddexp(np.log(p.zeros), log_poisson_zero)))
 
     def statistics(self, x: Array, p: Any) -> Values:
         return {"count": x, "positive": x > 0}
 
     def m_step(self, means: Values, p: Any) -> Values:
-        """Exact: the counts above zero settle the rate, by rate / (1 - exp(-rate)) = their mean."""
+        """Take the exact M-step: rate / (1 - exp(-rate)) equals the mean of the counts above zero."""
         mean, share = means["count"], means["positive"]
-        rates = above = np.maximum(mean / np.maximum(share, 1e-300), 1 + 1e-9)
+        rates = positive_mean = np.maximum(mean / np.maximum(share, 1e-300), 1 + 1e-9)
         for _ in range(_NEWTON_STEPS):
-            rates = np.minimum(rates, 2 * (above - 1))
-            rates = rates - (rates + above * np.expm1(-rates)) / (1 - above * np.exp(-rates))
+            rates = np.minimum(rates, 2 * (positive_mean - 1))
+            rates = rates - (rates + positive_mean * np.expm1(-rates)) / (
+                1 - positive_mean * np.exp(-rates)
+            )
         has_excess = rates > mean
         return {
             "rates": np.where(has_excess & (share > 0), rates, mean),

@@ -1,4 +1,4 @@
-"""A Poisson regression whose target is a sure zero with a chance that has predictors of its own."""
+"""Zero-inflated Poisson regression: the probability of a structural zero has its own predictors."""
 
 from typing import Any, NamedTuple
 
@@ -26,15 +26,15 @@ class ZeroRows(NamedTuple):
     trials: Array
     offset: Array | None
     constants: Array
-    zeros: Matrix
-    empty: Array  # the rows whose count is 0
-    both: Matrix  # the two designs side by side, in those rows
+    zeros: Matrix  # the design matrix of the structural zeros
+    zero_rows: Array  # the rows whose count is 0
+    joint_design: Matrix  # the two designs side by side, in those rows
 
 
 class ZeroRegression(Regression):
-    """The coefficients of the zeros follow those of the counts.
+    """A zero-inflated Poisson regression. The coefficients of the zeros follow those of the counts.
 
-    Whether a zero is a sure one is summed out, and the step is Newton's in all the coefficients at
+    Whether a zero is structural is summed out, and the step is Newton's in all the coefficients at
     once. That takes a few passes where EM on that variable takes dozens.
     """
 
@@ -51,68 +51,77 @@ class ZeroRegression(Regression):
         self.row_cycles += 100 + zeros.width * (4 + self.width / 4)
 
     def prepare(self, X: Observed) -> Any:
-        empty = np.flatnonzero(X.y == 0)
-        terms = np.vstack([own.matrix(X.predictors[empty]).T for own in (self.design, self.zeros)])
-        return ZeroRows(*super().prepare(X), self.zeros.rows(X.predictors), empty, Matrix(terms.T))
+        zero_rows = np.flatnonzero(X.y == 0)
+        terms = np.vstack(
+            [design.matrix(X.predictors[zero_rows]).T for design in (self.design, self.zeros)]
+        )
+        return ZeroRows(
+            *super().prepare(X), self.zeros.rows(X.predictors), zero_rows, Matrix(terms.T)
+        )
 
-    def _parts(self, params: Any, data: Any) -> tuple[Array, Array, Array]:
-        """The log rates, the rates, and the log odds of a sure zero."""
-        linear = self._linear(params, data)
-        odds = data.zeros.times(params.coefficients[:, self.design.width :])
+    def _predictions(self, params: Any, data: Any) -> tuple[Array, Array, Array]:
+        """Return the log rates, the rates, and the log odds of a structural zero."""
+        linear = self._linear_predictor(params, data)
+        log_odds = data.zeros.times(params.coefficients[:, self.design.width :])
         return (
             linear,
             np.exp(np.minimum(linear, LARGEST_LOG)),
-            np.clip(odds, -LARGEST_LOG, LARGEST_LOG),
+            np.clip(log_odds, -LARGEST_LOG, LARGEST_LOG),
         )
 
     def expected(self, params: Any, data: Rows) -> Array:
-        _, rates, odds = self._parts(params, data)
-        return np.asarray(rates / (1 + np.exp(odds)))
+        _, rates, log_odds = self._predictions(params, data)
+        return np.asarray(rates / (1 + np.exp(log_odds)))
 
     def add_log_density(self, params: Any, data: Any, joint: Array) -> None:
-        linear, rates, odds = self._parts(params, data)
+        linear, rates, log_odds = self._predictions(params, data)
         logs = data.y * linear - rates
-        ratios = np.exp(odds)
-        logs[:, data.empty] = np.log(ratios[:, data.empty] + np.exp(-rates[:, data.empty]))
-        joint += logs - np.log(1 + ratios) + data.constants
+        odds = np.exp(log_odds)
+        logs[:, data.zero_rows] = np.log(
+            odds[:, data.zero_rows] + np.exp(-rates[:, data.zero_rows])
+        )
+        joint += logs - np.log(1 + odds) + data.constants
 
     def statistics(self, params: Any, data: Any, posterior: Array) -> Stats:
-        _, rates, odds = self._parts(params, data)
+        _, rates, log_odds = self._predictions(params, data)
         p = self.design.width
-        empty = data.empty
-        ratios = np.exp(odds)
-        sure = np.zeros(odds.shape)
-        chances = ratios / (1 + ratios)
-        few = rates[:, empty]
-        sure[:, empty] = own = 1 / (1 + np.exp(-few) / ratios[:, empty])
-        counted = posterior * (1 - sure)
-        slopes = (
-            data.design.sums(counted * (data.y - rates)),
-            data.zeros.sums(posterior * (sure - chances)),
+        zero_rows = data.zero_rows
+        odds = np.exp(log_odds)
+        structural = np.zeros(log_odds.shape)
+        probabilities = odds / (1 + odds)
+        rates_at_zeros = rates[:, zero_rows]
+        structural[:, zero_rows] = at_zeros = 1 / (1 + np.exp(-rates_at_zeros) / odds[:, zero_rows])
+        poisson_weights = posterior * (1 - structural)
+        gradients = (
+            data.design.sums(poisson_weights * (data.y - rates)),
+            data.zeros.sums(posterior * (structural - probabilities)),
         )
-        whole = np.zeros((len(odds), self.width, self.width))
-        whole[:, :p, :p] = data.design.each_products(counted * rates)
-        whole[:, p:, p:] = data.zeros.each_products(posterior * chances * (1 - chances))
-        for j, doubts in enumerate(
-            posterior[:, empty] * own * (1 - own)
-        ):  # what the hidden variable takes
-            terms = data.both.cells.T * np.sqrt(doubts)
-            terms[:p] *= few[j]
-            whole[j] -= terms @ terms.T
-        return Stats(posterior.sum(axis=1), np.hstack(slopes), whole, np.zeros(len(odds)))
+        information = np.zeros((len(log_odds), self.width, self.width))
+        information[:, :p, :p] = data.design.each_products(poisson_weights * rates)
+        information[:, p:, p:] = data.zeros.each_products(
+            posterior * probabilities * (1 - probabilities)
+        )
+        # Subtract the information that is lost by not knowing which zeros are structural.
+        for j, variances in enumerate(posterior[:, zero_rows] * at_zeros * (1 - at_zeros)):
+            terms = data.joint_design.cells.T * np.sqrt(variances)
+            terms[:p] *= rates_at_zeros[j]
+            information[j] -= terms @ terms.T
+        return Stats(
+            posterior.sum(axis=1), np.hstack(gradients), information, np.zeros(len(log_odds))
+        )
 
-    def _newton(self, stats: Stats, longest: float) -> Array:
-        """Far from a maximum the likelihood may bend the wrong way."""
-        sizes, axes = np.linalg.eigh(stats.information)
-        firm = (axes * np.abs(sizes)[:, None]) @ axes.mT
-        return super()._newton(stats._replace(information=firm), min(longest, 4.0))
+    def _newton_step(self, stats: Stats, max_step: float) -> Array:
+        """Take a Newton step with absolute eigenvalues: far from a maximum, some may be negative."""
+        eigenvalues, eigenvectors = np.linalg.eigh(stats.information)
+        definite = (eigenvectors * np.abs(eigenvalues)[:, None]) @ eigenvectors.mT
+        return super()._newton_step(stats._replace(information=definite), min(max_step, 4.0))
 
     def start_statistics(self, params: Any, data: Any, posterior: Array) -> Stats:
-        """The counts above zero give the rates, and the zeros begin at one half of their share."""
+        """Return statistics for a start that takes half of the zeros to be structural."""
         stats = super().start_statistics(params, data, posterior * np.where(data.y > 0, 1.0, 0.5))
         mass = posterior.sum(axis=1)
         size = self.zeros.width
-        share = (posterior[:, data.empty].sum(axis=1) / 2 + 0.01 * mass + 1e-200) / (
+        share = (posterior[:, data.zero_rows].sum(axis=1) / 2 + 0.01 * mass + 1e-200) / (
             1.02 * mass + 2e-200
         )
         information = np.pad(stats.information, [(0, 0), (0, size), (0, size)])
@@ -122,14 +131,18 @@ class ZeroRegression(Regression):
         return Stats(mass, gradient, information, stats.squares)
 
     def first_step(self, params: Any, stats: Stats) -> Any:
-        return params._replace(coefficients=params.coefficients + super()._newton(stats, np.inf))
+        return params._replace(
+            coefficients=params.coefficients + super()._newton_step(stats, np.inf)
+        )
 
     def sample_per_row(
         self, params: Any, X: Observed, z: Array, rng: np.random.Generator
     ) -> dict[str, Array]:
-        _, rates, odds = (own[z, np.arange(len(z))] for own in self._parts(params, self.prepare(X)))
-        is_counted = rng.random(len(z)) >= scipy.special.expit(odds)
-        return {"y": rng.poisson(np.minimum(rates, 1e18)) * is_counted.astype(np.float64)}
+        _, rates, log_odds = (
+            values[z, np.arange(len(z))] for values in self._predictions(params, self.prepare(X))
+        )
+        is_poisson = rng.random(len(z)) >= scipy.special.expit(log_odds)
+        return {"y": rng.poisson(np.minimum(rates, 1e18)) * is_poisson.astype(np.float64)}
 
     def export(self, params: Any) -> Any:
         zeros = self.zeros.export(params.coefficients[:, self.design.width :])
