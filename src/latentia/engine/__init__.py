@@ -1,1 +1,1 @@
-"""EM itself: the loop, solvers, search and executors. It knows no model."""
+"""The EM loop, its solvers, the search over starts and the executors. Nothing here knows a model."""

@@ -1,4 +1,4 @@
-"""What a model may offer the engine besides its three methods: one small protocol each."""
+"""The optional methods that a model may have besides its three required ones: one protocol each."""
 
 import functools
 from collections.abc import Callable, Iterable
@@ -12,16 +12,16 @@ from latentia.engine.executor import Executor
 from latentia.engine.model import Hints, Model, Point
 
 T = TypeVar("T")
-Start = Callable[[], Any]  # makes parameters
+Start = Callable[[], Any]  # returns starting parameters
 
 
 class MoveContext(NamedTuple):
-    """What a model's moves may use."""
+    """What the search passes to a model's `propose_moves`."""
 
     sample: Batch
     executor: Executor
     rng: np.random.Generator
-    climb: Callable[[Any], Point]
+    climb: Callable[[Any], Point]  # runs EM from some parameters, to a coarse tolerance
     is_frugal: bool = False  # whether to offer only the moves that the fit shows a need for
 
 
@@ -66,22 +66,22 @@ class HasHints(Protocol):
 
 class MayCollapse(Protocol):
     def has_collapsed_component(self, params: Any) -> bool:
-        """A quick test, which ends a start in a race and rejects an extrapolation."""
+        """Whether a component has collapsed. This quick test ends a start or rejects an extrapolation."""
 
 
 class MayNeedPrior(Protocol):
     def why_prior_is_needed(self, params: Any, stats: Any, scale: float) -> str:
-        """Why a fit on `scale` times these rows cannot do without the prior; or ""."""
+        """The reason that a fit on `scale` times these rows needs the prior, or "" if it does not."""
 
     def adopt_parameters(self, params: Any) -> Any:
-        """The same parameters, from this model under another prior."""
+        """Convert parameters that were fitted under another prior, for use by this model."""
 
 
 class HasScore(Protocol):
     has_score: bool
 
     def score(self, params: Any, stats: Any) -> Array:
-        """The slope of the objective in the model's coordinates."""
+        """The gradient of the objective in the model's coordinates."""
 
 
 class Overrelaxes(Protocol):
@@ -91,7 +91,7 @@ class Overrelaxes(Protocol):
 
 class Softens(Protocol):
     def soften(self, params: Any, sample: Batch) -> Any:
-        """A sample's optimum as a start for more rows: without the zeros that EM could not leave."""
+        """Turn a sample's optimum into a start for more rows, by lifting zeros that EM cannot leave."""
 
 
 class Refills(Protocol):
@@ -101,7 +101,7 @@ class Refills(Protocol):
 
 class VariesStarts(Protocol):
     def varied_start(self, sample: Batch, rng: np.random.Generator, index: int) -> Any:
-        """The search's start of this number; the first is the likeliest to be right."""
+        """The starting parameters for start number `index`. Number 0 is the likeliest to be right."""
 
 
 class HasMoves(Protocol):
@@ -110,14 +110,17 @@ class HasMoves(Protocol):
 
 
 def has(model: object, protocol: Callable[..., T]) -> TypeGuard[T]:
-    """As `isinstance`, which before Python 3.12 lists the protocol's members anew each time."""
+    """Whether the model follows a protocol.
+
+    This is faster than `isinstance`, which before Python 3.12 lists the members on every call.
+    """
     return all(hasattr(model, name) for name in _members(protocol))
 
 
 @functools.cache
 def _members(protocol: object) -> list[str]:
-    parents = [vars(parent) for parent in cast(type, protocol).__mro__]
-    names = (name for own in parents for name in (*own, *own.get("__annotations__", ())))
+    scopes = [vars(parent) for parent in cast(type, protocol).__mro__]
+    names = (name for scope in scopes for name in (*scope, *scope.get("__annotations__", ())))
     return [name for name in names if not name.startswith("_")]
 
 
@@ -129,9 +132,9 @@ class Abilities:
     """A model's optional methods, looked up once; None for one that it lacks.
 
     Attributes:
-        is_opaque: Whether it is a user's. Nothing then says that a fit to a sample holds elsewhere.
-        nat: One nat in the objective's units, if the caller knows what weight counts as a row.
-        without_prior: The same of the model that finishes a fit which can do without its prior.
+        is_custom: Whether the model is a user's, whose fit to a sample may not hold on other rows.
+        nat: The size of one nat in the objective, if the caller knows what weight counts as a row.
+        without_prior: Returns the abilities of this model with no prior, if the prior may be dropped.
     """
 
     def __init__(self, model: Model[Any, Any], effort: str = "thorough") -> None:
@@ -165,14 +168,14 @@ class Abilities:
         self.soften: Callable[[Any, Any], Any] = model.soften if has(model, Softens) else _unchanged
         self.refill = model.refill_empty if has(model, Refills) else None
         self.moves = model.propose_moves if has(model, HasMoves) else None
-        self.varied_start = model.varied_start if has(model, VariesStarts) else self._any_start
+        self.varied_start = model.varied_start if has(model, VariesStarts) else self._default_start
 
-    def _any_start(self, sample: Batch, rng: np.random.Generator, index: int) -> Any:
+    def _default_start(self, sample: Batch, rng: np.random.Generator, index: int) -> Any:
         return self.model.initialize(sample, rng)
 
 
-def _unchanged(stats: Any, *_: Any) -> Any:
-    return stats
+def _unchanged(value: Any, *_: Any) -> Any:
+    return value
 
 
 def _never(*_: Any) -> bool:

@@ -1,4 +1,4 @@
-"""How finely a user's table is cut, and whether the model can bear it."""
+"""The size of the batches for a user's model, and the check that its statistics add across them."""
 
 import math
 from typing import Any
@@ -17,11 +17,12 @@ from latentia.engine.model import Cost, Model
 from latentia.engine.search import starting_rows
 from latentia.engine.thread_pool import Pool
 
-_ROW, _CELL = 150.0, 30.0  # cycles, about what a dozen NumPy operations take
-_CALL, _NUMBER = 4e5, 20.0  # the same for a batch, and for each number of the parameters
-_NEIGHBOURS = 64  # successive rows among those that are checked
-_WITNESSES = 8  # times the root of the rows: among that many, some 30 pairs of twins meet
-_ALL_STARTS, _FEWEST_STARTS = (
+_ROW_CYCLES, _CELL_CYCLES = 150.0, 30.0  # cycles, about what a dozen NumPy operations take
+_BATCH_CYCLES, _PARAMETER_CYCLES = 4e5, 20.0  # cycles for a batch, and for each parameter
+_NEIGHBOURS = 64  # successive rows that are always among those checked
+# This times the square root of the rows is checked. If units are pairs, some 30 whole ones are drawn.
+_CHECKED_ROWS_FACTOR = 8
+_ROWS_OF_ALL_STARTS, _MIN_STARTS = (
     2**20,
     4,
 )  # rows that the starts of a search add up to, and their number
@@ -33,16 +34,16 @@ CUT = (
 
 
 def estimated_cost(rows: Rows, params: Any = None) -> Cost:
-    """Each batch's statistics are about as large as the parameters."""
+    """The estimated cost of a user's E-step, taking its statistics to be as large as the parameters."""
     X = rows.X if isinstance(rows, Batch) else rows.head.X
     cells = (X.nnz if scipy.sparse.issparse(X) else X.size) / X.shape[0]
     size = sum(getattr(leaf, "size", 1) for leaf in trees.leaves(params))
-    return Cost(_ROW + _CELL * cells, _CALL + _NUMBER * size)
+    return Cost(_ROW_CYCLES + _CELL_CYCLES * cells, _BATCH_CYCLES + _PARAMETER_CYCLES * size)
 
 
 def rows_to_check(rows: Rows, rng: np.random.Generator) -> Batch:
-    """Few rows, with neighbours among them, and most likely some of one group wherever those lie."""
-    size = int(_WITNESSES * math.sqrt(len(rows))) + _NEIGHBOURS
+    """A small sample that includes neighbouring rows, and most likely several rows of one unit."""
+    size = int(_CHECKED_ROWS_FACTOR * math.sqrt(len(rows))) + _NEIGHBOURS
     if not isinstance(rows, Batch) or rows.heads is not None:
         drawn = row_sets.sample(rows, size, rng)
         if drawn.heads is not None or isinstance(rows, Batch):
@@ -56,29 +57,35 @@ def run_e_step(model: Model[Any, Any], params: Any, rows: Batch) -> Any:
     return model.e_step(params, batches.with_new_scratch(rows))
 
 
-def fault_in_sums(model: Model[Any, Any], params: Any, rows: Batch, within: float) -> str:
-    """How two unequal shares of the rows, taken by turns, fail to add up to them all; or ""."""
+def fault_in_sums(model: Model[Any, Any], params: Any, rows: Batch, rtol: float) -> str:
+    """A description of how the E-steps of two subsets fail to add up to that of all the rows, or "".
+
+    The subsets are unequal and interleaved.
+    """
     units = np.arange(len(rows)) if rows.heads is None else rows.heads.cumsum() - 1
     if not units[-1]:
         return ""
     parts = [run_e_step(model, params, rows[mask]) for mask in (units % 3 == 1, units % 3 != 1)]
-    return difference(run_e_step(model, params, rows), parts, within)
+    return difference(run_e_step(model, params, rows), parts, rtol)
 
 
-def difference(whole: Any, parts: list[Any], within: float) -> str:
-    """Each is the (statistics, objective) of an E-step, and the parts should add to the whole."""
-    if not all(isinstance(found, tuple | list) and len(found) == 2 for found in (whole, *parts)):
+def difference(whole: Any, parts: list[Any], rtol: float) -> str:
+    """A description of how the `parts` fail to add up to the `whole`, or "" if they do add up.
+
+    Each is the (statistics, objective) of an E-step.
+    """
+    if not all(isinstance(result, tuple | list) and len(result) == 2 for result in (whole, *parts)):
         raise TypeError("e_step must return a pair: the statistics, and the log-likelihood")
     try:
         aligned = [
-            trees.map_leaves(lambda *same, i=i: same[i], whole, *parts)
+            trees.map_leaves(lambda *leaves, i=i: leaves[i], whole, *parts)
             for i in range(len(parts) + 1)
         ]
     except (ValueError, TypeError, AttributeError):
         return "the statistics differ in structure"
     names = [*(name for name, _ in trees.named_leaves(aligned[0][0], "stats")), "the objective"]
-    for name, *same in zip(names, *map(trees.leaves, aligned), strict=True):
-        expected, *terms = (x.toarray() if scipy.sparse.issparse(x) else x for x in same)
+    for name, *leaves in zip(names, *map(trees.leaves, aligned), strict=True):
+        expected, *terms = (x.toarray() if scipy.sparse.issparse(x) else x for x in leaves)
         if not trees.is_numeric(expected):
             if not hasattr(expected, "__add__"):
                 return f"{name} is a {type(expected).__name__}, which cannot be added"
@@ -88,7 +95,7 @@ def difference(whole: Any, parts: list[Any], within: float) -> str:
         finite = np.isfinite(expected)
         size = max(np.max(np.abs(term), initial=0, where=finite) for term in terms)
         if (
-            np.abs(np.where(finite, sum(terms), 0) - np.where(finite, expected, 0)) > within * size
+            np.abs(np.where(finite, sum(terms), 0) - np.where(finite, expected, 0)) > rtol * size
         ).any():
             with np.printoptions(threshold=8):
                 return f"{name} is {sum(terms)}, not {expected}"
@@ -96,14 +103,14 @@ def difference(whole: Any, parts: list[Any], within: float) -> str:
 
 
 def rounding(rows: Batch) -> float:
-    """The share by which two sums of the same terms may differ."""
+    """The relative tolerance within which two sums of the same terms may differ."""
     return 1e-4 if rows.X.dtype == np.float32 else 1e-6
 
 
 def refuse_unless_sums_add(model: Model[Any, Any], params: Any, rows: Rows) -> None:
-    few = rows_to_check(rows, np.random.default_rng(0))
+    sample = rows_to_check(rows, np.random.default_rng(0))
     try:
-        fault = fault_in_sums(model, params, few, rounding(few))
+        fault = fault_in_sums(model, params, sample, rounding(sample))
     except (ValueError, IndexError) as error:
         if not isinstance(rows, Batch):
             error.add_note(f"If only a part of the rows makes the E-step fail, {CUT[3:]}")
@@ -119,11 +126,15 @@ def refuse_unless_sums_add(model: Model[Any, Any], params: Any, rows: Rows) -> N
 def executor_for(
     abilities: Abilities, rows: Rows, pool: Pool, start: Any, *, is_online: bool
 ) -> Executor:
-    """Also gives the abilities the cost, and a search that the whole table can afford."""
+    """The executor for a fit.
+
+    For a user's model, this also checks that its statistics add, and sets the cost in `abilities`
+    and a number of starts that the whole table can afford.
+    """
     if not abilities.is_custom:
         return Executor(rows, pool, abilities.cost)
     abilities.cost = estimated_cost(rows)
-    starts = np.clip(_ALL_STARTS // len(rows), _FEWEST_STARTS, abilities.effort.min_starts)
+    starts = np.clip(_ROWS_OF_ALL_STARTS // len(rows), _MIN_STARTS, abilities.effort.min_starts)
     abilities.effort = abilities.effort._replace(min_starts=int(starts))
     executor = Executor(rows, pool, abilities.cost)
     if len(executor.batches) == 1 and not is_online:

@@ -25,9 +25,9 @@ from latentia.engine import trees
 from latentia.engine.executor import Executor
 
 _MAGIC = b"latentia checkpoint\n"
-_HEADER = struct.Struct("<16sQI")  # of a record: its key, its bytes and their checksum
+_HEADER = struct.Struct("<16sQI")  # a record's key, its size in bytes and its checksum
 _WORTH_KEEPING, _CYCLES_A_BYTE = 2e6, 100  # a pass of fewer cycles is quicker to make again
-_SYNCED_FROM = 1e9  # cycles of a pass that also has to survive a power cut
+_MIN_SYNCED_CYCLES = 1e9  # work of this many cycles is synced to disk, to survive a power cut
 
 _active: contextvars.ContextVar["Checkpoint | None"] = contextvars.ContextVar(
     "checkpoint", default=None
@@ -38,11 +38,11 @@ class Checkpoint:
     """An open checkpoint.
 
     Attributes:
-        positions: Where the numbers of each record that was there at the start are, and their bytes.
+        positions: The offset and size in bytes of each record that the file had when it was opened.
     """
 
     def __init__(self, file: BinaryIO, warn: Callable[[str], None]) -> None:
-        """The file stands after its heading. A last record that is cut short is dropped."""
+        """Index the records of a file positioned after its heading. A truncated last one is dropped."""
         self._file = file
         self._lock = threading.Lock()
         self._warn = warn
@@ -64,13 +64,14 @@ class Checkpoint:
             return np.frombuffer(self._file.read(self.positions[key][1]), "<f8").astype(np.float64)
 
     def write(self, key: bytes, numbers: Array, cycles: float) -> None:
-        """If what took these `cycles` is worth its room."""
+        """Record the numbers, if the `cycles` that they took are worth the space on disk."""
         content = numbers.astype("<f8").tobytes()
         if cycles >= _CYCLES_A_BYTE * len(content):
             header = _HEADER.pack(key, len(content), zlib.crc32(key + content))
-            self.append(header + content, sync=cycles >= _SYNCED_FROM)
+            self.append(header + content, sync=cycles >= _MIN_SYNCED_CYCLES)
 
     def append(self, content: bytes, *, sync: bool = False) -> None:
+        """Append bytes. If that fails, warn once and write nothing more."""
         with self._lock:
             try:
                 while content and self._has_room:
@@ -90,14 +91,14 @@ def active() -> Checkpoint | None:
 
 @contextlib.contextmanager
 def recording(path: Path, job: str, warn: Callable[[str], None]) -> Iterator[Checkpoint]:
-    """Within this, work is recorded in `path`. `job` describes the data and the options."""
+    """Record in `path` the work done in this context. `job` describes the data and the options."""
     heading = _MAGIC + hashlib.sha256(job.encode()).digest()
     with open(path, "a+b", buffering=0) as file:
         file.seek(0)
-        found = file.read(len(heading) + 1)
-        is_ours = _MAGIC.startswith(found[: len(_MAGIC)])
-        has_work = len(found) > len(heading)
-        if not is_ours or (has_work and not found.startswith(heading)):
+        prefix = file.read(len(heading) + 1)
+        is_ours = _MAGIC.startswith(prefix[: len(_MAGIC)])
+        has_work = len(prefix) > len(heading)
+        if not is_ours or (has_work and not prefix.startswith(heading)):
             what = "the checkpoint of another job" if is_ours else "not a checkpoint"
             raise ValueError(f"{path} is {what}; remove it, or choose another path")
         file.seek(len(heading) * has_work)
@@ -112,7 +113,7 @@ def recording(path: Path, job: str, warn: Callable[[str], None]) -> Iterator[Che
 
 
 def total_e_step(model: Any, params: Any, executor: Executor) -> Any:
-    """The statistics and the objective of all the rows."""
+    """The statistics and the objective of all the rows, read from the checkpoint if it has them."""
     checkpoint = _active.get()
     cycles = executor.n_rows * executor.cost.row
     if checkpoint is None or cycles < _WORTH_KEEPING:
@@ -120,8 +121,8 @@ def total_e_step(model: Any, params: Any, executor: Executor) -> Any:
     description = f"{type(model).__name__} {executor.n_rows} {executor.weight}".encode()
     key = hashlib.sha256(description + trees.flatten(params).tobytes()).digest()[:16]
     if key in checkpoint.positions:
-        few = batches.with_new_scratch(row_sets.head(executor.rows))
-        return trees.unflatten(checkpoint.read(key), model.e_step(params, few))
-    found = executor.total(partial(model.e_step, params))
-    checkpoint.write(key, trees.flatten(found), cycles)
-    return found
+        head = batches.with_new_scratch(row_sets.head(executor.rows))
+        return trees.unflatten(checkpoint.read(key), model.e_step(params, head))
+    totals = executor.total(partial(model.e_step, params))
+    checkpoint.write(key, trees.flatten(totals), cycles)
+    return totals

@@ -1,4 +1,4 @@
-"""The one EM loop."""
+"""The EM loop. A climb is the run of EM from one start."""
 
 import math
 from dataclasses import replace
@@ -16,19 +16,30 @@ from latentia.engine.solvers import make_solver
 from latentia.engine.stopping import GainLeft, recent_gain
 
 LEFT = 1e-3  # nats of total log-likelihood that tol="auto" leaves
-SLACK = 0.02  # nats: how closely a racer's optimum is found
-_CHEAP, _COSTLY = 1e5, 1e6  # cycles in a pass: about those of Python in a step, and far more
-_COARSEST = 250  # times the finest tolerance, so that estimates stay within their errors
-_GLANCE, _PLATEAU = 2, 8  # steps whose gain is enough to judge a racer by, and a finished fit
-_FALL = 1e-9  # of the objective's size: a larger fall is not rounding
-_FRACTIONS = [*0.5 ** np.array([1, 2, 3, 4, 6, 8, 12, 16, 24, 32]), 0.0]  # of a step that overshot
+SLACK = 0.02  # nats: the tolerance to which a start is climbed during a race
+_CHEAP_PASS, _COSTLY_PASS = (
+    1e5,
+    1e6,
+)  # cycles in a pass: about those of Python in a step, and far more
+_MAX_TOL_FACTOR = (
+    250  # the most that a tolerance is widened, so that estimates stay within their errors
+)
+_RACE_WINDOW, _STOP_WINDOW = (
+    2,
+    8,
+)  # steps whose gain is enough to judge a racer by, and a finished fit
+_MAX_FALL = 1e-9  # share of the objective's size: a larger fall is not rounding
+# The fractions of an M-step that are tried in turn when it has overshot.
+_FRACTIONS = [*0.5 ** np.array([1, 2, 3, 4, 6, 8, 12, 16, 24, 32]), 0.0]
 _HARD_TAIL = 10  # hard EM has no rate; in a race, this many more gains like the last are assumed
-_EPOCH_GAIN = 1e-5  # nats a row, or share of a hard objective: online EM is all noise below it
-_RACE = 0.02  # a start gives up when the gain left is this share of its distance to the leader
+_EPOCH_GAIN = 1e-5  # nats per row, or share of a hard objective: smaller online gains are noise
+_GIVE_UP_SHARE = (
+    0.02  # a start gives up when the gain left is this share of its distance to the leader
+)
 
 
 class Climb:
-    """One start on its way up. It can be paused, and continued to a finer tolerance."""
+    """The run of EM from one start. It can be paused, and continued to a finer tolerance."""
 
     def __init__(
         self, abilities: Abilities, executor: Executor, settings: Settings, params: Any
@@ -36,11 +47,12 @@ class Climb:
         self.abilities, self.settings = abilities, settings
         self.executor = executor.private()
         cycles = executor.n_rows * abilities.cost.row
-        self.grain = min(cycles / _CHEAP, _COARSEST) * abilities.effort.leeway
-        self.grain = min(max(1.0, self.grain), executor.n_rows)
-        self._negligible = abilities.effort.negligible * min(1.0, cycles / (10 * _COSTLY))
+        # Tolerances widen by this factor where passes are costly.
+        self.tol_factor = min(cycles / _CHEAP_PASS, _MAX_TOL_FACTOR) * abilities.effort.leeway
+        self.tol_factor = min(max(1.0, self.tol_factor), executor.n_rows)
+        self._negligible = abilities.effort.negligible * min(1.0, cycles / (10 * _COSTLY_PASS))
         has_tol = settings.tol != "auto"
-        is_costly = cycles >= _COSTLY and self.grain > 1 and not has_tol
+        is_costly = cycles >= _COSTLY_PASS and self.tol_factor > 1 and not has_tol
         self.solver = make_solver(settings.solver, abilities, is_costly=is_costly, has_tol=has_tol)
         self.left = GainLeft()
         self.tolerance = 0.0
@@ -58,7 +70,10 @@ class Climb:
             self._replay = Replay(record, self._description(), cycles + abilities.cost.batch)
 
     def _description(self) -> bytes:
-        """Models that agree at the start differ in their first step."""
+        """Bytes that identify this climb in a checkpoint.
+
+        They include the first M-step, which tells apart models that agree at the start.
+        """
         model = self.abilities.model
         job = (replace(self.settings, callback=None), self.abilities.effort)
         numbers = trees.flatten([self.point, model.m_step(*self.point[:2])])
@@ -70,7 +85,7 @@ class Climb:
 
     @property
     def nat(self) -> float:
-        """One nat in the objective's units.
+        """The size of one nat in the objective.
 
         Weights that average under 1 are shares, not counts. The objective of hard EM has no
         scale of its own, so a share of it stands in; on a small table, single rows matter.
@@ -81,32 +96,32 @@ class Climb:
 
     @property
     def unit(self) -> float:
-        """What a race counts in: a nat, or more where the last digits would cost too much."""
-        return self.nat * max(1.0, min(self.grain, self.executor.n_rows / 20))
+        """The scale of a race's tolerances: a nat, or more where the last digits would cost too much."""
+        return self.nat * max(1.0, min(self.tol_factor, self.executor.n_rows / 20))
 
     @property
     def has_run_out(self) -> bool:
         return not self.converged and len(self.trace) >= self.settings.max_iter
 
     def evaluate(self, params: Any) -> Point:
-        """The E-step: one pass over the data."""
+        """Run the E-step, which is one pass over the data."""
         log_prior = self.abilities.log_prior
         stats, objective = checkpoint.total_e_step(self.abilities.model, params, self.executor)
         self.n_passes += 1
         return Point(params, stats, float(objective + (log_prior(params) if log_prior else 0.0)))
 
     def maximize(self, point: Point) -> Any:
-        """The M-step."""
+        """Run the M-step, after the model has refilled any empty components."""
         refill = self.abilities.refill
         stats = refill(point, self.executor) if refill else point.stats
         return self.abilities.model.m_step(point.params, stats)
 
     def plain_step(self, proposal: Any) -> Point:
-        """Evaluate the M-step's proposal, and hold it to EM's promise."""
+        """Evaluate the M-step's proposal, shorten it if it overshot, and check that nothing fell."""
         before = self.point
         after = self.evaluate(proposal)
         noise = self.abilities.rounding * self.executor.weight
-        lowest = before.objective - _FALL * (abs(before.objective) + self.nat) - noise
+        lowest = before.objective - _MAX_FALL * (abs(before.objective) + self.nat) - noise
         if shorten := self.abilities.shorten:
             for fraction in _FRACTIONS:
                 if after.objective >= lowest:
@@ -121,7 +136,7 @@ class Climb:
         return after
 
     def free_step(self, params: Any) -> Point:
-        """Evaluate the end of an online epoch, which was a pass too and has no promise to keep."""
+        """Evaluate the end of an online epoch, which counts as a pass too and may lower the objective."""
         after = self.evaluate(params)
         self.n_passes += 1
         if not math.isfinite(after.objective):
@@ -131,7 +146,10 @@ class Climb:
         return after
 
     def _fail(self, after: Point) -> None:
-        """End the climb if a collapsed component has used up the digits; otherwise raise."""
+        """Handle a fallen or non-finite objective: end the climb if it is degenerate, or else raise.
+
+        A collapsed component can use up all the digits, and then neither is the model's fault.
+        """
         if self.is_degenerate() or self.abilities.is_degenerate(after.params, after.stats):
             self.finished = self._collapsed = True
             return
@@ -177,19 +195,19 @@ class Climb:
         self.n_passes = state.n_passes
         self.converged, self.finished, self._collapsed = state.flags
 
-    def _run_from(self, state: State, leg: Leg) -> State:
+    def _run_from(self, state: State, arguments: Leg) -> State:
         self._restore(state)
-        self._run(*leg)
+        self._run(*arguments)
         return self._state
 
     def _run(self, slack: float, rival: float, steps: int | None) -> None:
         limit = min(self.settings.max_iter, steps or math.inf)
         callback = self.settings.callback
         while not self.finished and len(self.trace) < limit:
-            rough = max(slack * self.unit, _RACE * (rival - self.point.objective))
-            if slack and self._is_within(rough):
+            race_tol = max(slack * self.unit, _GIVE_UP_SHARE * (rival - self.point.objective))
+            if slack and self._is_within(race_tol):
                 return
-            self.tolerance = max(rough, LEFT * self.nat if self.settings.tol == "auto" else 0.0)
+            self.tolerance = max(race_tol, LEFT * self.nat if self.settings.tol == "auto" else 0.0)
             before = self.point
             self.point = self.solver.step(self)
             self.trace.append(self.point.objective)
@@ -198,28 +216,32 @@ class Climb:
             if self._has_converged(before):
                 self.converged = self.finished = True
 
-    def _recent_gain(self, least: int) -> float:
-        return recent_gain(self.trace, least) if self.grain > 1 else math.inf
+    def _recent_gain(self, min_steps: int) -> float:
+        return recent_gain(self.trace, min_steps) if self.tol_factor > 1 else math.inf
 
-    def _is_within(self, rough: float) -> bool:
+    def _is_within(self, tolerance: float) -> bool:
+        """Whether a race can pause this climb: less than `tolerance` is left, or it has collapsed."""
         if self.abilities.hard:
-            return _HARD_TAIL * self.left.gain < rough
+            return _HARD_TAIL * self.left.gain < tolerance
         collapsed = len(self.trace) > 1 and self.abilities.has_collapsed(self.point.params)
-        return collapsed or min(self.left.latest, self._recent_gain(_GLANCE)) < rough
+        return collapsed or min(self.left.latest, self._recent_gain(_RACE_WINDOW)) < tolerance
 
     def _has_converged(self, before: Point) -> bool:
         tol = self.settings.tol
         if self.settings.solver == "online" and tol == "auto":
-            unit = abs(self.objective) if self.abilities.hard else self.executor.weight
-            return self.left.gain <= _EPOCH_GAIN * unit
-        if tol == "auto" and self.grain > 1:
-            gain = self.left.gain if self.abilities.hard else self._recent_gain(_PLATEAU)
-            latest = (
-                self.trace[-1] - self.trace[-1 - _PLATEAU]
-                if len(self.trace) > _PLATEAU
+            scale = abs(self.objective) if self.abilities.hard else self.executor.weight
+            return self.left.gain <= _EPOCH_GAIN * scale
+        if tol == "auto" and self.tol_factor > 1:
+            gain = self.left.gain if self.abilities.hard else self._recent_gain(_STOP_WINDOW)
+            window_gain = (
+                self.trace[-1] - self.trace[-1 - _STOP_WINDOW]
+                if len(self.trace) > _STOP_WINDOW
                 else math.inf
             )
-            if gain < LEFT * self.nat * self.grain or abs(latest) < self._negligible * self.nat:
+            if (
+                gain < LEFT * self.nat * self.tol_factor
+                or abs(window_gain) < self._negligible * self.nat
+            ):
                 return True
         if self.abilities.has_converged:
             return self.abilities.has_converged(before, self.point)
@@ -235,11 +257,21 @@ class Climb:
         status = Status.DEGENERATE if self.is_degenerate() else status
         params, stats, objective = self.point
         trace = np.array(self.trace)
-        plain = objective - (self.abilities.log_prior(params) if self.abilities.log_prior else 0.0)
+        log_likelihood = objective - (
+            self.abilities.log_prior(params) if self.abilities.log_prior else 0.0
+        )
         return Result(
-            params, objective, trace, status, len(trace), self.n_passes, search, plain, stats
+            params,
+            objective,
+            trace,
+            status,
+            len(trace),
+            self.n_passes,
+            search,
+            log_likelihood,
+            stats,
         )
 
 
 class NotFinite(ValueError):
-    """A start whose objective is NaN or infinite. A search drops it and tries another."""
+    """Raised when a start's objective is NaN or infinite. A search drops it and tries another."""

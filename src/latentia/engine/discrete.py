@@ -13,7 +13,7 @@ from latentia.engine.model import Params, Stats
 
 
 class DiscreteModel(ABC, Generic[Params, Stats]):
-    """Write the joint density and the statistics, and the E-step follows.
+    """A base class that derives the E-step from the joint density and the statistics.
 
     Set the class attribute `hard = True` to give each row wholly to its likeliest value.
     """
@@ -22,7 +22,7 @@ class DiscreteModel(ABC, Generic[Params, Stats]):
 
     @abstractmethod
     def initialize(self, sample: Batch, rng: np.random.Generator) -> Params:
-        """Starting parameters, from the table; from a sample, if that is not in memory."""
+        """Starting parameters, computed from the table, or from a sample if it is not in memory."""
 
     @abstractmethod
     def log_joint(self, params: Params, X: Array) -> Array:
@@ -34,13 +34,12 @@ class DiscreteModel(ABC, Generic[Params, Stats]):
 
     @abstractmethod
     def m_step(self, params: Params, stats: Stats) -> Params:
-        """Parameters that raise the bound, given the statistics of all the rows."""
+        """Parameters that raise the evidence lower bound, given the statistics of all the rows."""
 
     def e_step(self, params: Params, batch: Batch) -> tuple[Stats, float]:
         """The batch's statistics under the posterior, and its weighted objective."""
-        joint = np.array(
-            _log_joint(self, params, batch).T, order="C"
-        )  # NumPy is slow along a short axis
+        # Transposed, because NumPy is slow along a short axis.
+        joint = np.array(_log_joint(self, params, batch).T, order="C")
         top = joint.max(axis=0)
         if self.hard:
             q = (np.arange(len(joint))[:, None] == joint.argmax(axis=0)) * batch.weights
@@ -62,19 +61,19 @@ def _log_joint(model: DiscreteModel[Any, Any], params: Any, batch: Batch) -> Arr
 
 
 def posterior(model: DiscreteModel[Any, Any], params: Any, batch: Batch) -> Array:
-    """(n, k), in the order of the user's table."""
+    """The (n, k) posterior probabilities, in the order of the user's table."""
     return np.asarray(
         scipy.special.softmax(_log_joint(model, params, batch), axis=1)[batch.rows.argsort()]
     )
 
 
 class Bound(NamedTuple):
-    """`elbo` + `kl` = `log_likelihood`, each a weighted total over the rows.
+    """The terms of `elbo` + `kl` = `log_likelihood`, each a weighted total over the rows.
 
     Attributes:
         elbo: The evidence lower bound.
         kl: The divergence from q to the posterior.
-        log_likelihood: That of the parameters, whatever q is.
+        log_likelihood: The log-likelihood of the parameters, which does not depend on q.
     """
 
     elbo: float
@@ -115,7 +114,7 @@ def elbo(model: DiscreteModel[Params, Any], params: Params, X: Any, q: Any) -> B
     joint = joint[counted]
     weights = batch.weights[counted]
     scores = scipy.special.logsumexp(joint, axis=1)
-    held = np.where(q > 0, joint, 0.0)  # 0 log 0 is 0
-    bound = (q * held - scipy.special.xlogy(q, q)).sum(axis=1)
-    gap = (scipy.special.xlogy(q, q) - q * (held - scores[:, None])).sum(axis=1)
-    return Bound(float(weights @ bound), float(weights @ gap), float(weights @ scores))
+    masked_joint = np.where(q > 0, joint, 0.0)  # 0 log 0 is 0
+    bound = (q * masked_joint - scipy.special.xlogy(q, q)).sum(axis=1)
+    divergence = (scipy.special.xlogy(q, q) - q * (masked_joint - scores[:, None])).sum(axis=1)
+    return Bound(float(weights @ bound), float(weights @ divergence), float(weights @ scores))

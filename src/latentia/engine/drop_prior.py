@@ -1,4 +1,4 @@
-"""The winner's last climb: by maximum likelihood where the data supports that."""
+"""The winning start's last climb, which drops the prior where the data supports maximum likelihood."""
 
 import math
 from dataclasses import replace
@@ -12,7 +12,7 @@ from latentia.engine.result import Result, SearchReport, Settings
 
 UNFINISHED = "the steps ran out before it could be dropped"
 UNSOUND = "the fit is degenerate without it"
-_WATCHED = 8  # steps between looks at a climb that may be heading for an accident
+_CHECK_EVERY = 8  # steps between checks of whether a climb with no prior has come to need one
 
 
 def finish_winner(
@@ -22,7 +22,7 @@ def finish_winner(
     report: SearchReport,
     target: float = -math.inf,
 ) -> Result[Any]:
-    """From a racer, which may have run on a sample, to convergence on the rows of `executor`.
+    """Take the leader of a race, which may have run on a sample, to convergence on all the rows.
 
     A fit that is far below `target` is taken only as far as a race would take it.
     """
@@ -35,10 +35,10 @@ def finish_winner(
         objection = abilities.objection(*leader.point[:2], executor.weight / leader.executor.weight)
         objection = UNFINISHED if leader.has_run_out else objection
         if not objection:
-            free = abilities.without_prior()
+            no_prior = abilities.without_prior()
             try:
-                climb = Climb(free, executor, settings, free.adopt(params))
-                objection = _watched(climb, target)
+                climb = Climb(no_prior, executor, settings, no_prior.adopt(params))
+                objection = _run_without_prior(climb, target)
             except (NotFinite, np.linalg.LinAlgError):
                 objection = UNSOUND
             if not objection:
@@ -50,6 +50,7 @@ def finish_winner(
 
 
 def _run(climb: Climb, target: float, steps: int | None = None) -> None:
+    """Run a climb to convergence if it reaches `target`, and otherwise only as far as a race would."""
     if climb.objective < target:
         climb.run(SLACK, target, steps)
     if climb.objective >= target:
@@ -58,10 +59,10 @@ def _run(climb: Climb, target: float, steps: int | None = None) -> None:
         climb.converged = climb.finished = True
 
 
-def _watched(climb: Climb, target: float) -> str:
-    """Run a climb with no prior, unless it comes to a place that needs one; and then say why."""
+def _run_without_prior(climb: Climb, target: float) -> str:
+    """Run a climb that has no prior. Stop and return the reason if it comes to need one, or else ""."""
     while True:
-        _run(climb, target, len(climb.trace) + _WATCHED)
+        _run(climb, target, len(climb.trace) + _CHECK_EVERY)
         if objection := climb.abilities.objection(*climb.point[:2], 1.0):
             return objection
         if climb.finished or climb.has_run_out:

@@ -1,4 +1,4 @@
-"""A pass over rows, wherever they are: in memory, on a device, in files or on a cluster."""
+"""Passes over rows, wherever they are: in memory, on a device, in files or on Dask workers."""
 
 import contextlib
 import copy
@@ -22,8 +22,8 @@ from latentia.engine.thread_pool import Pool
 
 R = TypeVar("R")
 
-_LONGEST = 2e7  # cycles in a batch; it bounds the wait for Ctrl-C and a batch's working arrays
-_DEVICE_NUMBERS = 2**28  # in the answers for one batch on a device: 2 GiB
+_MAX_BATCH_CYCLES = 2e7  # limit for one batch; it bounds the wait for Ctrl-C and the working arrays
+_DEVICE_NUMBERS = 2**28  # limit on the numbers computed for one batch on a device: 2 GiB
 
 # glibc hands freed memory back to the system above a mark that follows the largest block yet freed;
 # see mallopt(3). Below that mark, a pass does not pay page faults again for its working arrays.
@@ -31,19 +31,21 @@ np.empty(2**20)
 
 
 def count_batches(n_rows: int, cost: Cost) -> int:
-    """Enough batches to share among cores, and few enough that their fixed cost stays small.
+    """The number of batches: enough to share among cores, and few enough to keep their fixed cost small.
 
     The count depends on the job alone, never on the threads, so that sums keep their order.
     """
     work = n_rows * cost.row
-    count = max(1.0, math.sqrt(work / (2 * cost.batch)), work / max(_LONGEST, 20 * cost.batch))
+    count = max(
+        1.0, math.sqrt(work / (2 * cost.batch)), work / max(_MAX_BATCH_CYCLES, 20 * cost.batch)
+    )
     return 1 << int(math.log2(count))
 
 
 class Executor:
     """Runs a function over the batches of a table, and adds the results in a fixed order.
 
-    Each part of a table that is spread gets an executor of its own, where the part is.
+    Each partition of a partitioned table gets an executor of its own, where the partition is.
     """
 
     def __init__(self, rows: Rows, pool: Pool, cost: Cost) -> None:
@@ -69,53 +71,60 @@ class Executor:
         return batches.cached(self.rows, "weight", row_sets.weight_of)
 
     def over(self, rows: Rows) -> "Executor":
-        """The same job on other rows."""
+        """An executor for other rows, with the same pool and cost."""
         return self if rows is self.rows else Executor(rows, self.pool, self.cost)
 
     def private(self) -> "Executor":
-        """The same batches with empty scratch spaces, for one start."""
-        twin = copy.copy(self)
-        twin.batches = [batches.with_new_scratch(batch) for batch in self.batches]
-        return twin
+        """A copy whose batches have empty scratch spaces, for the use of one start."""
+        executor = copy.copy(self)
+        executor.batches = [batches.with_new_scratch(batch) for batch in self.batches]
+        return executor
 
     def map(self, function: Callable[[Batch], R]) -> list[R]:
+        """The function's result for each batch, in order."""
         if isinstance(self.rows, Batch):
             return self._threads.map(function, self.batches)
-        found = self._in_parts(self.rows.partitions, Executor.map, function).run()
-        return [result for results in found for result in results]
+        by_partition = self._map_partitions(self.rows.partitions, Executor.map, function).run()
+        return [result for results in by_partition for result in results]
 
-    def total(self, function: Callable[[Batch], R], turn: int = 0, turns: int = 1) -> R:
-        """Over all the rows, or over one of `turns` portions of them; None if that is empty."""
+    def total(self, function: Callable[[Batch], R], portion: int = 0, n_portions: int = 1) -> R:
+        """The sum of the function's results over all the rows, or over one of `n_portions` portions.
+
+        It is None if that portion is empty.
+        """
         sums: list[Any] = [None]
         if isinstance(self.rows, PartitionedRows):
-            totals = self._in_parts(self.rows.partitions, Executor.total, function, turn, turns)
+            totals = self._map_partitions(
+                self.rows.partitions, Executor.total, function, portion, n_portions
+            )
             sums[0] = totals.total(_add)
-        elif turns == 1:
+        elif n_portions == 1:
             self._threads.feed(
                 function, self.batches, lambda new: sums.append(_add(sums.pop(), new))
             )
-        elif len(rows := batches.portion(self.rows, turn, turns)):
+        elif len(rows := batches.portion(self.rows, portion, n_portions)):
             sums[0] = self.over(rows).total(function)
         return cast(R, sums[0])
 
-    def _in_parts(
-        self, parts: Partitions, method: Callable[..., Any], *arguments: Any
+    def _map_partitions(
+        self, partitions: Partitions, method: Callable[..., Any], *arguments: Any
     ) -> Partitions:
-        pool = self.pool if parts.is_local else None
+        """Apply a method of `Executor` to each partition."""
+        pool = self.pool if partitions.is_local else None
         cost = self.cost
 
         def run(batch: Batch) -> Any:
-            with contextlib.nullcontext(pool) if pool else Pool(1) as own:
-                return method(Executor(batch, own, cost).private(), *arguments)
+            with contextlib.nullcontext(pool) if pool else Pool(1) as local_pool:
+                return method(Executor(batch, local_pool, cost).private(), *arguments)
 
-        return parts.map(run)
+        return partitions.map(run)
 
     def sample(self, size: int, rng: np.random.Generator) -> Batch:
-        """About `size` rows from all over the table; all of a table that is not much larger."""
+        """About `size` rows from all over the table, or the whole of a table that is not much larger."""
         return row_sets.sample(self.rows, size, rng)
 
     def largest(self, measure: Callable[[Batch], Array], count: int, least: float) -> Batch:
-        """The `count` rows that measure most, and more than `least`, the largest first."""
+        """The `count` rows with the largest `measure`, largest first. Only those above `least` count."""
 
         def top(values: Array) -> Array:
             rows = np.argpartition(-values, min(count, len(values) - 1))[:count]
@@ -125,9 +134,9 @@ class Executor:
             rows = top(values := measure(batch))
             return batches.on_host(batch[rows]), values[rows]
 
-        parts, measures = zip(*self.map(candidates), strict=True)
+        top_rows, measures = zip(*self.map(candidates), strict=True)
         rows = top(values := np.concatenate(measures))
-        return batches.concatenate(parts)[rows[values[rows] > least]]
+        return batches.concatenate(top_rows)[rows[values[rows] > least]]
 
 
 def _add(first: Any, second: Any) -> Any:

@@ -1,4 +1,4 @@
-"""What the engine asks of a model."""
+"""The protocol that every model follows, and the hints that a model can give the engine."""
 
 import math
 from typing import Any, NamedTuple, Protocol, TypeVar
@@ -21,13 +21,13 @@ class Model(Protocol[Params, Stats]):
     """
 
     def initialize(self, sample: Batch, rng: np.random.Generator) -> Params:
-        """Starting parameters, from the table; from a sample, if that is not in memory."""
+        """Starting parameters, computed from the table, or from a sample if it is not in memory."""
 
     def e_step(self, params: Params, batch: Batch) -> tuple[Stats, float]:
         """The batch's expected statistics, and its weighted log-likelihood."""
 
     def m_step(self, params: Params, stats: Stats) -> Params:
-        """Parameters that raise the bound, given the statistics of all the rows."""
+        """Parameters that raise the evidence lower bound, given the statistics of all the rows."""
 
 
 class Point(NamedTuple):
@@ -39,45 +39,49 @@ class Point(NamedTuple):
 
 
 class Cost(NamedTuple):
-    """Rough processor cycles of an E-step. They size batches and searches; no clock is read."""
+    """The estimated processor cycles of an E-step, for each row and for each batch.
+
+    They size batches and searches, so that no clock is read.
+    """
 
     row: float = 1_000.0
     batch: float = 100_000.0
-    width: int = 1  # numbers in an answer for one row, which bound a batch on a device
+    width: int = 1  # numbers computed for each row, which limit the size of a batch on a device
 
 
 class Effort(NamedTuple):
-    """How hard the search tries; `Search` says how each number is used."""
+    """The budget of the search and the precision of its stop. `Search` says how they are used."""
 
-    sample_rows: int = 4096
+    sample_rows: int = 4096  # size of the sample that the starts run on
     min_starts: int = 8
     max_starts: int = 300
-    agreeing: int = 8
-    min_moves: int = 8
-    cycles: float = 3e8
-    most_moves: float = math.inf  # in all. With a limit, only those that show promise are offered
-    most_cycles: float = math.inf  # once these are spent, even `min_starts` gives way
+    agreeing: int = 8  # margin by which the starts at the best optimum must outnumber the others
+    min_moves: int = 8  # moves that must fail in a row before the search gives up
+    cycles: float = 3e8  # budget for the starts, and again for the moves
+    most_moves: float = math.inf  # limit on all moves; if finite, only promising ones are offered
+    most_cycles: float = math.inf  # hard budget, which overrides even `min_starts`
     leeway: float = 0.0  # how fast tolerances grow with the cost of a pass; 0 keeps them fine
-    negligible: float = 0.0  # nats in a few costly steps, at which even a long crawl ends
+    negligible: float = 0.0  # nats: if a few costly steps gain less, even a slow climb ends
 
 
 class Hints(NamedTuple):
     """What a model can tell the engine about itself."""
 
     cost: Cost = Cost()
-    effort: Effort = Effort(min_starts=16, max_starts=100)  # the deepest
+    effort: Effort = Effort(min_starts=16, max_starts=100)  # for effort="thorough"
     usual: Effort = Effort(min_starts=3, max_starts=12, agreeing=3)  # for effort="auto"
     rises: bool = True  # whether every step is sure to raise the objective
-    rounding: float = 0.0  # nats a row that the objective may be off, beyond the sum's own error
-    overshoots: bool = True  # whether `shorten`, if there is one, can be needed
+    rounding: float = 0.0  # error of the objective in nats per row, beyond that of summing
+    overshoots: bool = True  # whether an M-step can overshoot, so that `shorten` is needed
 
     def with_effort(self, **changes: Any) -> "Hints":
+        """A copy with these fields of `Effort` changed at every level of effort."""
         return self._replace(
             effort=self.effort._replace(**changes), usual=self.usual._replace(**changes)
         )
 
     def with_usual(self, **changes: Any) -> "Hints":
-        """The same, for effort="auto" alone."""
+        """A copy with these fields of `Effort` changed for effort="auto" only."""
         return self._replace(usual=self.usual._replace(**changes))
 
     def effort_at(self, level: str) -> Effort:

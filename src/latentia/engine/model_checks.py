@@ -1,4 +1,4 @@
-"""`check_model`: the properties that the engine relies on."""
+"""`check_model`, which tests a user's model for the properties that the engine relies on."""
 
 import warnings
 from typing import Any
@@ -19,7 +19,7 @@ from latentia.engine.search import starting_rows
 from latentia.engine.thread_pool import Pool
 
 _STARTS, _STEPS = 3, 25  # enough to meet a fault
-_LARGE, _FEW_STEPS = 100_000, 8  # rows from which one shorter start must do
+_LARGE_TABLE, _FEW_STEPS = 100_000, 8  # rows from which one shorter start must do
 
 
 def check_model(model: Model[Any, Any], data: Any, *, groups: Any = None) -> None:
@@ -47,81 +47,83 @@ def check_model(model: Model[Any, Any], data: Any, *, groups: Any = None) -> Non
     abilities = Abilities(model)
     rng = np.random.default_rng(0)
     rows = as_rows(data, groups)
-    starts, steps = (_STARTS, _STEPS) if len(rows) < _LARGE else (1, _FEW_STEPS)
+    starts, steps = (_STARTS, _STEPS) if len(rows) < _LARGE_TABLE else (1, _FEW_STEPS)
     settings = Settings(solver="plain", tol=0, max_iter=steps)
-    few = batching.rows_to_check(rows, rng)
-    still = []
+    sample = batching.rows_to_check(rows, rng)
+    changes = []
     is_flat = True
     with Pool() as pool:
         for _ in range(starts):
             whole = Executor(rows, pool, abilities.cost)
             params = model.initialize(starting_rows(abilities, whole, rng), rng)
-            _check_sums(model, params, few, rng)
+            _check_sums(model, params, sample, rng)
             try:
                 executor = Executor(rows, pool, batching.estimated_cost(rows, params))
                 climb = Climb(abilities, executor, settings, params)
-                first = climb.objective
+                first_objective = climb.objective
                 climb.run()
             except (ObjectiveDecreased, NotFinite) as error:
                 raise AssertionError(str(error)) from error
-            still.append(_unchanged(params, climb.point.params))
-            is_flat &= all(objective == first for objective in climb.trace)
-    _check_motion(still, is_flat, first)
+            changes.append(_unchanged(params, climb.point.params))
+            is_flat &= all(objective == first_objective for objective in climb.trace)
+    _check_motion(changes, is_flat, first_objective)
 
 
 def _unchanged(before: Any, after: Any) -> dict[str, tuple[Array, Array]]:
-    """For each array of floats, which entries could have moved and did not, and which did."""
-    found = {}
-    ended = dict(trees.named_leaves(after, "params"))
+    """Two masks for each array of floats: the entries that could have moved but did not, and the moved."""
+    masks = {}
+    final = dict(trees.named_leaves(after, "params"))
     for name, old in trees.named_leaves(before, "params"):
-        if trees.is_float(old) and np.shape(ended.get(name, ())) == np.shape(old):
-            same = np.isclose(ended[name], old, rtol=1e-13, atol=0)
-            found[name] = same & ~np.isin(old, (0, 1)), ~same
-    return found
+        if trees.is_float(old) and np.shape(final.get(name, ())) == np.shape(old):
+            same = np.isclose(final[name], old, rtol=1e-13, atol=0)
+            masks[name] = same & ~np.isin(old, (0, 1)), ~same
+    return masks
 
 
 def _check_motion(
     starts: list[dict[str, tuple[Array, Array]]], is_flat: bool, objective: float
 ) -> None:
+    """Raise if the parameters moved while the objective did not, and warn of any that never moved."""
     if is_flat and any(moved.any() for start in starts for _, moved in start.values()):
         raise AssertionError(
             f"the objective stays at {objective:g} while the parameters move. e_step must return "
             "the batch's log-likelihood: the stop, the search and the checks all go by it"
         )
-    found = []
+    stuck = []
     for name, (first, _) in starts[0].items():
-        each = [start.get(name, (first, first))[0] for start in starts]
-        still = np.all([own for own in each if own.shape == first.shape], axis=0)
+        masks = [start.get(name, (first, first))[0] for start in starts]
+        still = np.all([mask for mask in masks if mask.shape == first.shape], axis=0)
         if still.any():
-            found.append(
+            stuck.append(
                 name if still.all() else f"{still.sum():,} of the {still.size:,} in {name}"
             )
-    if found:
+    if stuck:
         warnings.warn(
-            f"no step changed {', '.join(found[:5])}. Unless they are held on purpose, update them "
+            f"no step changed {', '.join(stuck[:5])}. Unless they are held on purpose, update them "
             "in m_step",
             stacklevel=3,
         )
 
 
 def _check_sums(model: Model[Any, Any], params: Any, rows: Batch, rng: np.random.Generator) -> None:
-    within = batching.rounding(rows)
-    if fault := batching.fault_in_sums(model, params, rows, within):
+    """Raise unless the statistics of batches add, and a weight counts as that many copies."""
+    rtol = batching.rounding(rows)
+    if fault := batching.fault_in_sums(model, params, rows, rtol):
         raise AssertionError(
             f"the results of two batches do not add up to that of both ({fault}), {batching.CUT}"
         )
     if rows.groups is not None and (rows.weights == 1).all():
-        return  # what a weight means within a group is the model's to say, once there are any
+        return  # what a weight means within a unit is up to the model, so none is made up
     ends = np.arange(len(rows) + 1) if rows.heads is None else batches.sequence_ends(rows)
     copies = rng.integers(2, 5, len(ends) - 1).repeat(np.diff(ends))
     weighted = batching.run_e_step(
         model, params, batches.with_arrays(rows, weights=rows.weights * copies)
     )
     copied = [batching.run_e_step(model, params, rows[copies > i]) for i in range(copies.max())]
-    fault = batching.difference(weighted, copied, within)
-    if fault and rows.groups is not None:  # the copies may also be further rows of the same group
+    fault = batching.difference(weighted, copied, rtol)
+    if fault and rows.groups is not None:  # the copies may also be further rows of the same unit
         repeated = batching.run_e_step(model, params, rows[np.arange(len(rows)).repeat(copies)])
-        fault = batching.difference(weighted, [repeated], within)
+        fault = batching.difference(weighted, [repeated], rtol)
     if fault:
         raise AssertionError(
             f"a weight does not count as that many copies: {fault}. Multiply each row's part by "

@@ -11,16 +11,18 @@ from latentia.engine.model import Point
 from latentia.engine.solver_protocol import Steps
 
 _WARM_UP = 3  # plain steps first: an easy climb ends within them
-_MOST_PAIRS, _MOST_NUMBERS = 100, 2**18  # that are kept; then the correction starts afresh
-_LONGEST = 0.5  # move of any one coordinate in a step
-_TRIALS = 3  # lengths of a step, before a plain one is taken
+_MAX_PAIRS, _MAX_NUMBERS = 100, 2**18  # that are kept; then the correction starts afresh
+_MAX_CHANGE = 0.5  # the largest change of any one coordinate in a step
+_TRIALS = 3  # step lengths that the line search tries, before a plain step is taken
 
 
-class _Slope(NamedTuple):
-    place: Array
-    score: Array
-    plain: Array  # the move that EM would make
-    proposal: Any
+class _Iterate(NamedTuple):
+    """A point in the model's coordinates, with the gradient and the EM step there."""
+
+    position: Array
+    gradient: Array
+    em_step: Array
+    proposal: Any  # the M-step's parameters
 
 
 class QuasiNewton:
@@ -31,60 +33,68 @@ class QuasiNewton:
     """
 
     def __init__(self, coordinates: HasCoordinates, score: Any) -> None:
-        self._coordinates, self._score, self._waiting = coordinates, score, _WARM_UP
-        self._before: _Slope | None = None
+        self._coordinates, self._score, self._plain_steps_left = coordinates, score, _WARM_UP
+        self._before: _Iterate | None = None
         self._pairs = np.empty((2, 0, 0))  # the correction is the sum of u v' + v u' over these
-        self._count = 0
+        self._n_pairs = 0
 
     def step(self, loop: Steps) -> Point:
         proposal = loop.maximize(loop.point)
-        self._waiting = self._waiting - 1
-        if self._waiting > 0 or loop.left.latest < loop.tolerance:
+        self._plain_steps_left = self._plain_steps_left - 1
+        if self._plain_steps_left > 0 or loop.left.latest < loop.tolerance:
             return loop.plain_step(proposal)
-        place = self._coordinates.to_coordinates(loop.point.params)
-        plain = self._coordinates.to_coordinates(proposal) - place
+        position = self._coordinates.to_coordinates(loop.point.params)
+        em_step = self._coordinates.to_coordinates(proposal) - position
         with np.errstate(all="ignore"):
-            self._learn(slope := _Slope(place, self._score(*loop.point[:2]), plain, proposal))
-            landed = self._search(loop, slope) if self._count else None
-        if landed is None:
-            self._count = 0
+            self._update(
+                iterate := _Iterate(position, self._score(*loop.point[:2]), em_step, proposal)
+            )
+            accepted = self._line_search(loop, iterate) if self._n_pairs else None
+        if accepted is None:
+            self._n_pairs = 0
             return loop.plain_step(proposal)
-        loop.left.after_leap(landed.objective - loop.point.objective)
-        return landed
+        loop.left.after_leap(accepted.objective - loop.point.objective)
+        return accepted
 
-    def _corrected(self, vector: Array) -> Array:
-        moves, others = self._pairs[:, : self._count]
+    def _correction_times(self, vector: Array) -> Array:
+        """The product of the correction matrix and a vector."""
+        moves, others = self._pairs[:, : self._n_pairs]
         return np.asarray(others @ vector @ moves + moves @ vector @ others)
 
-    def _learn(self, slope: _Slope) -> None:
+    def _update(self, iterate: _Iterate) -> None:
+        """Update the correction from the change since the previous iterate."""
         before = self._before
-        self._before = slope
+        self._before = iterate
         if before is None:
-            room = np.clip(_MOST_NUMBERS // len(slope.place), 4, _MOST_PAIRS)
-            self._pairs = np.empty((2, room, len(slope.place)))
+            capacity = np.clip(_MAX_NUMBERS // len(iterate.position), 4, _MAX_PAIRS)
+            self._pairs = np.empty((2, capacity, len(iterate.position)))
             return
-        move, change, plain = (new - old for new, old in zip(slope[:3], before[:3], strict=True))
-        if (bend := change @ move) < 0:
-            self._count %= self._pairs.shape[1]
-            implied = self._corrected(change) - plain
-            other = ((1 + change @ implied / bend) / 2 * move - implied) / bend
-            self._pairs[:, self._count] = move, other
-            self._count += 1
+        move, gradient_change, em_step = (
+            new - old for new, old in zip(iterate[:3], before[:3], strict=True)
+        )
+        if (curvature := gradient_change @ move) < 0:
+            self._n_pairs %= self._pairs.shape[1]
+            implied = self._correction_times(gradient_change) - em_step
+            other = ((1 + gradient_change @ implied / curvature) / 2 * move - implied) / curvature
+            self._pairs[:, self._n_pairs] = move, other
+            self._n_pairs += 1
 
-    def _search(self, loop: Steps, slope: _Slope) -> Point | None:
-        direction = slope.plain - self._corrected(slope.score)
-        rise = direction @ slope.score
-        length = min(1.0, _LONGEST / np.abs(direction).max())
-        for _ in range(_TRIALS if 0 < rise < math.inf else 0):
+    def _line_search(self, loop: Steps, iterate: _Iterate) -> Point | None:
+        """Run a line search along the corrected step. Return None if no trial raises the objective."""
+        direction = iterate.em_step - self._correction_times(iterate.gradient)
+        derivative = direction @ iterate.gradient
+        length = min(1.0, _MAX_CHANGE / np.abs(direction).max())
+        for _ in range(_TRIALS if 0 < derivative < math.inf else 0):
             try:
-                vector = slope.place + length * direction
-                landed = loop.evaluate(self._coordinates.from_coordinates(vector, slope.proposal))
+                vector = iterate.position + length * direction
+                trial = loop.evaluate(self._coordinates.from_coordinates(vector, iterate.proposal))
             except (ValueError, ArithmeticError):  # the point is outside the model
                 return None
-            gain = landed.objective - loop.point.objective
-            if not math.isfinite(gain) or loop.abilities.has_collapsed(landed.params):
+            gain = trial.objective - loop.point.objective
+            if not math.isfinite(gain) or loop.abilities.has_collapsed(trial.params):
                 return None
             if gain > 0:
-                return landed
-            length *= max(0.1, length * rise / (2 * (length * rise - gain)))  # a parabola's top
+                return trial
+            # Move to the top of the parabola that fits the derivative and the gain.
+            length *= max(0.1, length * derivative / (2 * (length * derivative - gain)))
         return None

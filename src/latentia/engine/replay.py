@@ -1,4 +1,4 @@
-"""Whole climbs in a checkpoint, for a long job whose single passes are too cheap to record."""
+"""Checkpoints of whole climbs, for a long job whose single passes are too cheap to record."""
 
 import hashlib
 from collections.abc import Callable
@@ -14,7 +14,7 @@ Leg = tuple[float, float, int | None]  # the arguments of one `Climb.run`
 
 
 class State(NamedTuple):
-    """All that a climb shows to others."""
+    """The part of a climb's state that others can see, and that a checkpoint records."""
 
     point: Point
     trace: list[float]
@@ -23,21 +23,25 @@ class State(NamedTuple):
 
 
 class Replay:
-    """A solver's own state is not recorded. So a climb that has to go beyond its record first
-    takes the recorded legs again, which few do."""
+    """Restores each `Climb.run` of one climb from the checkpoint, or else runs and records it.
+
+    A solver's internal state is not recorded. So a climb that has to go beyond its record first
+    repeats the recorded runs. Few climbs need to.
+    """
 
     def __init__(self, checkpoint: Checkpoint, description: bytes, pass_cycles: float) -> None:
-        """`description` tells this climb from any other."""
+        """`description` distinguishes this climb from every other in the checkpoint."""
         self._checkpoint, self._key, self._pass_cycles = checkpoint, description, pass_cycles
         self._skipped: list[Leg] = []
-        self._before: State | None = None  # the first of those
+        self._before: State | None = None  # the state before the first skipped run
 
-    def run(self, state: State, leg: Leg, climb: Callable[[State, Leg], State]) -> State:
-        self._key = hashlib.sha256(self._key + repr(leg).encode()).digest()[:16]
+    def run(self, state: State, arguments: Leg, climb: Callable[[State, Leg], State]) -> State:
+        """The state after one more run: read from the checkpoint, or computed by `climb`."""
+        self._key = hashlib.sha256(self._key + repr(arguments).encode()).digest()[:16]
         size = trees.flatten(state.point).size
         if self._key in self._checkpoint.positions:
             self._before = self._before or state
-            self._skipped.append(leg)
+            self._skipped.append(arguments)
             point, (n_passes, *flags), trace = np.split(
                 self._checkpoint.read(self._key), [size, size + 4]
             )
@@ -46,8 +50,8 @@ class Replay:
             reached = Point(params, stats, float(objective))
             return State(reached, trace.tolist(), int(n_passes), (converged, finished, collapsed))
         after = self._before or state
-        for own in [*self._skipped, leg]:
-            after = climb(after, own)
+        for pending in [*self._skipped, arguments]:
+            after = climb(after, pending)
         self._before = None
         self._skipped = []
         if (point := trees.flatten(after.point)).size == size:

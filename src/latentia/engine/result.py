@@ -1,4 +1,4 @@
-"""How a fit is asked for, and how it went."""
+"""The settings of a fit, and its result."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -54,7 +54,7 @@ class Result(Generic[Params]):
     Attributes:
         params: The fitted parameters.
         objective: Their log-likelihood, plus their log prior if the model has one.
-        log_likelihood: The same without the prior.
+        log_likelihood: Their log-likelihood, without the prior.
         trace: The objective after each step of the winning start.
         status: How that start ended.
         n_iter: Its steps.
@@ -64,7 +64,7 @@ class Result(Generic[Params]):
         levels: For each column of text, what its codes stand for.
         model: The user's model, from `em`.
         is_relaxed: Whether a built-in model dropped the prior that its starts competed under.
-        objection: Why it could not.
+        objection: Why the prior could not be dropped, or "".
     """
 
     params: Params
@@ -98,6 +98,8 @@ def check_amount(name: str, value: Any, alternative: str = "") -> None:
 
 @dataclass(frozen=True)
 class Settings:
+    """The user's options for the EM loop, checked on creation."""
+
     n_init: int | Literal["auto"] = 1
     solver: str = "auto"
     tol: float | Literal["auto"] = "auto"

@@ -19,21 +19,21 @@ from latentia.engine.executor import Executor
 from latentia.engine.model import Point
 from latentia.engine.result import Result, SearchReport, Settings, Status
 
-_ASIDE = 10.0  # nats: the same for a stage inside a move
-_SAME = 0.1  # nats: racers that end closer than this have found one optimum
-_RACE_STEPS = 100  # a racer that is still crawling after this many is judged where it stands
-_FEWEST_STEPS = 6  # or after as few as these, where passes are costly
-_PASSES_A_STEP = 3  # about, if a budget is to serve two starts
-_TOGETHER = 4  # racers run side by side; fixed, so that threads change no decision
-_SHARED_FROM = 3e5  # cycles a pass; below this, threads only queue for Python's lock
+_INTERMEDIATE_SLACK = 10.0  # nats: the tolerance of an intermediate climb inside a move
+_SAME_OPTIMUM = 0.1  # nats: starts that end closer than this have reached the same optimum
+_RACE_STEPS = 100  # a start that is still rising after this many steps is judged where it stands
+_MIN_RACE_STEPS = 6  # the lowest that this limit on steps goes, where passes are costly
+_PASSES_PER_STEP = 3  # about what to allow for a step, if the budget is to serve two starts
+_PARALLEL_STARTS = 4  # starts that run side by side; fixed, so that threads change no decision
+_MIN_THREADED_CYCLES = 3e5  # cycles in a pass; below this, threads only queue for the GIL
 _FINALISTS = 3  # optima of the sample that are tried on more rows
-_FINAL_ROWS, _FINAL_CELLS = 2**18, 2**23  # of the sample that stands in for a very large table
-_UNCONFIRMED = 8  # times the budget, while no second start has reached the best optimum
-_MOST_AGREEING = 5  # times `Effort.agreeing` ends the starts, however many others disagree
+_FINAL_ROWS, _FINAL_CELLS = 2**18, 2**23  # size of the sample that stands in for a very large table
+_UNCONFIRMED_FACTOR = 8  # multiplies the budget until a second start has reached the best optimum
+_MAX_AGREEING_FACTOR = 5  # this many times `Effort.agreeing` ends the starts, however many disagree
 
 
 class Entry(NamedTuple):
-    """Where a racer ended. Entries compare by merit: a sound fit beats any degenerate one."""
+    """Where one start ended. Entries compare by merit: a sound fit beats any degenerate one."""
 
     sound: bool
     objective: float
@@ -52,12 +52,12 @@ class Race:
         self._best = Entry(False, -math.inf, None)
         self._failure: Exception | None = None
         pass_cycles = executor.n_rows * abilities.cost.row
-        affordable = abilities.effort.most_cycles / (_PASSES_A_STEP * pass_cycles + 1)
-        self._steps = int(min(max(affordable, _FEWEST_STEPS), _RACE_STEPS))
-        self.is_costly = self._steps < _RACE_STEPS
-        self.is_shared = pass_cycles >= _SHARED_FROM
-        is_long = pass_cycles >= 30 * _SHARED_FROM or self.is_costly
-        self.width = _TOGETHER if self.is_shared and not is_long else 1
+        affordable = abilities.effort.most_cycles / (_PASSES_PER_STEP * pass_cycles + 1)
+        self._max_steps = int(min(max(affordable, _MIN_RACE_STEPS), _RACE_STEPS))
+        self.is_costly = self._max_steps < _RACE_STEPS
+        self.is_shared = pass_cycles >= _MIN_THREADED_CYCLES
+        is_long = pass_cycles >= 30 * _MIN_THREADED_CYCLES or self.is_costly
+        self.width = _PARALLEL_STARTS if self.is_shared and not is_long else 1
 
     @property
     def winner(self) -> Climb:
@@ -67,6 +67,7 @@ class Race:
 
     @property
     def cycles(self) -> float:
+        """The estimated processor cycles that the race has spent so far."""
         return sum(self._passes) * self.executor.n_rows * self.abilities.cost.row
 
     @property
@@ -78,7 +79,7 @@ class Race:
         return sum(self._ties(entry, self._best) for entry in self.entries)
 
     def _ties(self, first: Entry, second: Entry) -> bool:
-        near = abs(first.objective - second.objective) <= _SAME * self.winner.unit
+        near = abs(first.objective - second.objective) <= _SAME_OPTIMUM * self.winner.unit
         return near and first.sound == second.sound
 
     def optima(self) -> list[Any]:
@@ -102,10 +103,12 @@ class Race:
         def run(start: Start) -> Climb | None:
             try:
                 climb = Climb(self.abilities, self.executor, self.settings, start())
-                climb.run(SLACK * is_rough) if to_the_end else climb.run(SLACK, rival, self._steps)
-                is_ahead = climb.objective > rival + _SAME * climb.unit
+                climb.run(SLACK * is_rough) if to_the_end else climb.run(
+                    SLACK, rival, self._max_steps
+                )
+                is_ahead = climb.objective > rival + _SAME_OPTIMUM * climb.unit
                 if is_ahead and not (self.is_costly or self.abilities.hard):
-                    climb.run(SLACK)  # a crawl often ends in a collapse, so see where it leads
+                    climb.run(SLACK)  # a slow rise often ends in a collapse, so see where it leads
             except (NotFinite, np.linalg.LinAlgError) as failure:
                 self._failure = failure
                 return None
@@ -126,36 +129,40 @@ class Race:
         kept = {id(entry) for entry in self._distinct()}
         self.entries = [e if id(e) in kept else Entry(*e[:2], None) for e in self.entries]
 
-    def improve(self, sample: Batch, rng: np.random.Generator, least: int, most: int) -> None:
+    def improve(
+        self, sample: Batch, rng: np.random.Generator, min_failures: int, max_failures: int
+    ) -> None:
         """Try the model's moves on the leader until enough in a row have failed.
 
-        That is `most`, or `least` once this call has spent the model's budget of cycles.
+        Enough is `max_failures`, or `min_failures` once this call has spent the model's budget of cycles.
         """
         if self.abilities.moves is None or self.leader is None:
             return
-        left = self.abilities.effort.most_moves
-        is_limited = left < math.inf
-        limit = self.cycles + self.abilities.effort.cycles
+        moves_left = self.abilities.effort.most_moves
+        is_limited = moves_left < math.inf
+        cycle_limit = self.cycles + self.abilities.effort.cycles
         improved = True
-        while improved and left:
-            is_frugal = is_limited or self.is_spent or self._steps == _FEWEST_STEPS
-            context = MoveContext(sample, self.executor, rng, self._climb_aside, is_frugal)
+        while improved and moves_left:
+            is_frugal = is_limited or self.is_spent or self._max_steps == _MIN_RACE_STEPS
+            context = MoveContext(sample, self.executor, rng, self._intermediate_climb, is_frugal)
             moves = iter(self.abilities.moves(self.leader.point, context))
             failures, improved = 0, False
-            while not improved and failures < (most if self.cycles < limit else least):
-                together = list(itertools.islice(moves, int(min(self.width, left))))
-                if not together:
+            while not improved and failures < (
+                max_failures if self.cycles < cycle_limit else min_failures
+            ):
+                starts = list(itertools.islice(moves, int(min(self.width, moves_left))))
+                if not starts:
                     return
-                improved = self.enter(together)
-                failures = failures + len(together)
-                left -= len(together)
+                improved = self.enter(starts)
+                failures = failures + len(starts)
+                moves_left -= len(starts)
                 if self.is_spent and not improved and not is_frugal:
                     improved = True  # once more, for the moves that the fit shows a need for
 
-    def _climb_aside(self, params: Any) -> Point:
-        """A rough climb outside the race, for a move that passes through another model size."""
+    def _intermediate_climb(self, params: Any) -> Point:
+        """Climb to a coarse tolerance outside the race, for a move that passes through another size."""
         climb = Climb(self.abilities, self.executor, self.settings, params)
-        climb.run(_ASIDE, steps=self._steps)
+        climb.run(_INTERMEDIATE_SLACK, steps=self._max_steps)
         self._passes.append(climb.n_passes)
         return climb.point
 
@@ -179,53 +186,61 @@ class Search:
         self.abilities, self.executor, self.settings, self.rng = abilities, executor, settings, rng
         self.sample = sample or starting_rows(abilities, executor, rng)
         self.is_sampled = len(self.sample) < executor.n_rows and not abilities.is_custom
-        on_samples = Settings() if settings.solver == "online" else settings
+        race_settings = Settings() if settings.solver == "online" else settings
         self.race = Race(
-            abilities, executor if abilities.is_custom else executor.over(self.sample), on_samples
+            abilities,
+            executor if abilities.is_custom else executor.over(self.sample),
+            race_settings,
         )
-        self.n_starts = self._n_own = 0
-        self._is_thorough = False
+        self.n_starts = self._n_generated = 0
+        self._has_explored = False
 
     def offer(self, starts: Iterable[Start]) -> None:
-        """Race starts from elsewhere."""
+        """Race starts that the caller supplies."""
         starts = list(starts)
         self.n_starts += len(starts)
         for start in starts:
             self.race.enter([start])
 
     def own_starts(self, count: int) -> list[Start]:
+        """The model's next `count` starts, each with a random stream of its own."""
         varied = self.abilities.varied_start
-        first = self._n_own
-        self._n_own += count
+        first = self._n_generated
+        self._n_generated += count
         numbered = enumerate(self.rng.spawn(count), first)
         return [lambda i=i, rng=rng: varied(self.sample, rng, i) for i, rng in numbered]  # type: ignore[misc]
 
     def explore(self, most_moves: int | None = None) -> None:
+        """Race the model's starts until there are enough, then improve the leader by moves."""
         race = self.race
         effort = self.abilities.effort
-        while not self._has_enough():
-            bound = effort.min_starts if self._n_own < effort.min_starts else effort.max_starts
-            starts = self.own_starts(min(race.width, bound - self._n_own))
+        while not self._has_enough_starts():
+            bound = (
+                effort.min_starts if self._n_generated < effort.min_starts else effort.max_starts
+            )
+            starts = self.own_starts(min(race.width, bound - self._n_generated))
             self.n_starts += len(starts)
             race.enter(starts)
         race.improve(
             self.sample,
             self.rng,
             effort.min_moves,
-            most_moves or max(effort.min_moves, self._n_own),
+            most_moves or max(effort.min_moves, self._n_generated),
         )
-        self._is_thorough = True
+        self._has_explored = True
 
-    def _has_enough(self) -> bool:
+    def _has_enough_starts(self) -> bool:
         effort, agreeing = self.abilities.effort, self.race.n_agreeing
-        if self._n_own and self.race.leader and 2 * self.race.cycles >= effort.most_cycles:
+        if self._n_generated and self.race.leader and 2 * self.race.cycles >= effort.most_cycles:
             return True  # the other half is for moves
-        if not effort.min_starts <= self._n_own < effort.max_starts:
-            return self._n_own >= effort.max_starts
+        if not effort.min_starts <= self._n_generated < effort.max_starts:
+            return self._n_generated >= effort.max_starts
         lead = 2 * agreeing - self.n_starts
         unconfirmed = agreeing < 2 and not self.abilities.hard
-        spent = self.race.cycles >= effort.cycles * (_UNCONFIRMED if unconfirmed else 1)
-        return spent or lead >= effort.agreeing or agreeing >= _MOST_AGREEING * effort.agreeing
+        spent = self.race.cycles >= effort.cycles * (_UNCONFIRMED_FACTOR if unconfirmed else 1)
+        return (
+            spent or lead >= effort.agreeing or agreeing >= _MAX_AGREEING_FACTOR * effort.agreeing
+        )
 
     def finish(self, target: float = -math.inf) -> Result[Any]:
         """Take the best optimum to convergence on all the rows.
@@ -234,8 +249,8 @@ class Search:
         """
         report = SearchReport(self.n_starts, min(self.race.n_agreeing, self.n_starts))
         final = (
-            self._final(target)
-            if self.is_sampled and self._is_thorough and self.race.leader
+            self._final_race(target)
+            if self.is_sampled and self._has_explored and self.race.leader
             else self.race
         )
         result = finish_winner(final.winner, self.executor, self.settings, report, target)
@@ -250,8 +265,8 @@ class Search:
                 return other
         return result
 
-    def _final(self, target: float) -> Race:
-        """The sample's best optima, and a few moves, on all the rows or on a far larger sample."""
+    def _final_race(self, target: float) -> Race:
+        """Race the sample's best optima and a few moves, on all the rows or on a far larger sample."""
         rows = self.executor.rows
         width = self.sample.X.shape[1]
         size = max(8 * len(self.sample), min(_FINAL_ROWS, _FINAL_CELLS // width))
@@ -265,12 +280,13 @@ class Search:
         final.target = target if len(rows) == self.executor.n_rows else -math.inf
         for params in self.race.optima()[: 1 if final.is_costly else None]:
             final.enter([functools.partial(self.abilities.soften, params, self.sample)])
-        least = min(self.abilities.effort.min_moves, _FINALISTS)
-        final.improve(self.sample, self.rng, least, least)
+        n_failures = min(self.abilities.effort.min_moves, _FINALISTS)
+        final.improve(self.sample, self.rng, n_failures, n_failures)
         return final
 
 
 def starting_rows(abilities: Abilities, executor: Executor, rng: np.random.Generator) -> Batch:
+    """The rows that starts are made from: a sample, or a whole table in memory for a user's model."""
     if abilities.is_custom and isinstance(executor.rows, Batch):
         return executor.rows
     return executor.sample(abilities.effort.sample_rows, rng)
@@ -295,7 +311,9 @@ def solve(
     sample = starting_rows(abilities, executor, rng)
     race = Race(abilities, executor, settings)
     initialize = abilities.model.initialize
-    starts = [lambda own=own: initialize(sample, own) for own in rng.spawn(settings.n_init)]
+    starts = [
+        lambda stream=stream: initialize(sample, stream) for stream in rng.spawn(settings.n_init)
+    ]
     for first in range(0, len(starts), race.width):
         race.enter(starts[first : first + race.width], to_the_end=True)
     return finish_winner(

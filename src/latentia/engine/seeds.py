@@ -1,4 +1,4 @@
-"""Where randomness comes from."""
+"""Conversion of a user's `random_state` to a NumPy generator."""
 
 from numbers import Integral
 
@@ -8,7 +8,7 @@ Seed = int | np.random.Generator | np.random.RandomState | None
 
 
 def generator(random_state: Seed) -> np.random.Generator:
-    """As in scikit-learn, None draws on NumPy's global state, and a seed leaves it alone."""
+    """A new generator. As in scikit-learn, None draws on NumPy's global state, and a seed does not."""
     if random_state is None or isinstance(random_state, np.random.RandomState):
         random_state = int((random_state or np.random).randint(2**31 - 1))
     if isinstance(random_state, np.random.Generator):

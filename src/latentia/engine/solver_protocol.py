@@ -1,4 +1,4 @@
-"""What the loop and a solver ask of each other."""
+"""The protocols between the EM loop and a solver."""
 
 from typing import Any, Protocol
 
@@ -9,7 +9,7 @@ from latentia.engine.stopping import GainLeft
 
 
 class Steps(Protocol):
-    """What a solver may ask of the loop."""
+    """The state and the methods of the EM loop (`Climb`) that a solver may use."""
 
     abilities: Abilities
     executor: Executor
@@ -25,4 +25,6 @@ class Steps(Protocol):
 
 
 class Solver(Protocol):
+    """A rule that takes the loop from its current point to the next one."""
+
     def step(self, loop: Steps) -> Point: ...

@@ -19,17 +19,17 @@ from latentia.engine.solver_protocol import Solver, Steps
 
 
 class Plain:
-    """An M-step, then an E-step."""
+    """Plain EM: each step is an M-step, then an E-step."""
 
     def step(self, loop: Steps) -> Point:
         return loop.plain_step(loop.maximize(loop.point))
 
 
 class Overrelaxed:
-    """After the first step, the model's own longer ones."""
+    """Over-relaxed EM: after the first step, the model's `overrelax` lengthens each M-step."""
 
-    def __init__(self, stretch: Callable[[Point, Point, Any], Any]) -> None:
-        self._stretch = stretch
+    def __init__(self, overrelax: Callable[[Point, Point, Any], Any]) -> None:
+        self._overrelax = overrelax
         self._before: Point | None = None
 
     def step(self, loop: Steps) -> Point:
@@ -37,7 +37,7 @@ class Overrelaxed:
         before = self._before
         self._before = loop.point
         return loop.plain_step(
-            proposal if before is None else self._stretch(before, loop.point, proposal)
+            proposal if before is None else self._overrelax(before, loop.point, proposal)
         )
 
 
@@ -49,116 +49,125 @@ class Squarem:
     On raw parameters it may still be outside, so the next step must rise from it too.
     """
 
-    _GROWTH = 4.0  # of the cap on the step length, as in the paper's own code
+    _GROWTH = 4.0  # factor by which the limit on the step length changes, as in the authors' code
     _WARM_UP = 2  # plain steps first: the earliest are too far from linear to extrapolate
 
     def __init__(self, abilities: Abilities, *, is_wary: bool = False) -> None:
-        """A wary solver takes plain steps unless the M-step reads the statistics alone."""
-        own = abilities.coordinates
-        self._path: Callable[..., Path] = Raw if own is None else partial(InCoordinates, own)
-        self._is_raw = own is None
-        self._is_wary = is_wary
+        """If `is_wary`, extrapolate only if the M-step proves to depend on the statistics alone."""
+        coordinates = abilities.coordinates
+        self._make_path: Callable[..., Path] = (
+            Raw if coordinates is None else partial(InCoordinates, coordinates)
+        )
+        self._is_raw = coordinates is None
+        self._must_check_m_step = is_wary
         self._has_collapsed = abilities.has_collapsed
         self._before: Any = None  # the parameters one plain step before the loop's
-        self._cap, self._waiting = self._GROWTH, float(self._WARM_UP)
+        self._max_length, self._plain_steps_left = self._GROWTH, float(self._WARM_UP)
 
     def step(self, loop: Steps) -> Point:
         proposal = loop.maximize(loop.point)
-        self._waiting = self._waiting - 1
+        self._plain_steps_left = self._plain_steps_left - 1
         nearly_done = loop.left.latest < loop.tolerance  # one more plain step can confirm it
-        if self._waiting < 0 and not nearly_done:
+        if self._plain_steps_left < 0 and not nearly_done:
             with np.errstate(all="ignore"):
-                landed = self._extrapolate(loop, proposal)
-            if landed is not None:
-                return landed
+                accepted = self._extrapolate(loop, proposal)
+            if accepted is not None:
+                return accepted
         self._before = loop.point.params
         return loop.plain_step(proposal)
 
     def _extrapolate(self, loop: Steps, proposal: Any) -> Point | None:
+        """The point after an accepted extrapolation, or None if a plain step must be taken."""
         # A user's model may raise anything at a point that its author never meant it to see.
-        outside = Exception if self._is_raw else (ValueError, ArithmeticError)
-        length = self._cap
+        domain_errors = Exception if self._is_raw else (ValueError, ArithmeticError)
+        length = self._max_length
         points = []
         try:
-            if self._is_wary and self._remembers(loop, proposal):
+            if self._must_check_m_step and self._m_step_reads_params(loop, proposal):
                 return None
-            path = self._path(self._before, loop.point.params, proposal)
-            if not (length := min(path.length, self._cap)) > 1.1:
+            path = self._make_path(self._before, loop.point.params, proposal)
+            if not (length := min(path.length, self._max_length)) > 1.1:
                 return None
-            points = self._land(loop, path, length)
-        except outside:
+            points = self._try_extrapolation(loop, path, length)
+        except domain_errors:
             pass
         if not points:
-            self._cap = max(2.0, length / self._GROWTH)
+            self._max_length = max(2.0, length / self._GROWTH)
             return None
-        far, landed, *confirmed = points
-        self._cap *= self._GROWTH if length == self._cap else 1
-        loop.left.after_extrapolation(length, landed.objective - far.objective)
-        self._before = landed.params
-        self._waiting = 1 - len(confirmed)
+        extrapolated, stabilized, *confirmed = points
+        self._max_length *= self._GROWTH if length == self._max_length else 1
+        loop.left.after_extrapolation(length, stabilized.objective - extrapolated.objective)
+        self._before = stabilized.params
+        self._plain_steps_left = 1 - len(confirmed)
         for point in confirmed:
-            loop.left.after_plain_step(point.objective - landed.objective, point.objective)
+            loop.left.after_plain_step(point.objective - stabilized.objective, point.objective)
         return points[-1]
 
-    def _remembers(self, loop: Steps, proposal: Any) -> bool:
-        """Such an M-step could carry a leap's fault along, and never come back into the model."""
-        self._is_wary = False
-        self._waiting = math.inf
-        other = loop.maximize(loop.point._replace(params=self._before))
-        if not all(map(np.array_equal, trees.leaves(other), trees.leaves(proposal))):
+    def _m_step_reads_params(self, loop: Steps, proposal: Any) -> bool:
+        """Whether the M-step depends on the old parameters, and not only on the statistics.
+
+        Such an M-step could keep an invalid extrapolated value, and never come back into the model.
+        """
+        self._must_check_m_step = False
+        self._plain_steps_left = math.inf
+        other_proposal = loop.maximize(loop.point._replace(params=self._before))
+        if not all(map(np.array_equal, trees.leaves(other_proposal), trees.leaves(proposal))):
             return True
-        self._waiting = -1
+        self._plain_steps_left = -1
         return False
 
-    def _land(self, loop: Steps, path: Path, length: float) -> list[Point]:
-        """The far point and the steps from it, if they are to be kept."""
+    def _try_extrapolation(self, loop: Steps, path: Path, length: float) -> list[Point]:
+        """The extrapolated point and the EM steps from it, or an empty list if they are rejected."""
         points = [loop.evaluate(path.at(length))]
-        least = loop.point.objective
+        to_beat = loop.point.objective
         for _ in range(1 + self._is_raw):
             if not math.isfinite(points[-1].objective):
                 return []
             if not path.holds(params := loop.maximize(points[-1])):
                 return []
             points.append(loop.evaluate(params))
-            if not least <= points[-1].objective < math.inf or self._has_collapsed(params):
+            if not to_beat <= points[-1].objective < math.inf or self._has_collapsed(params):
                 return []
-            least = points[-1].objective
+            to_beat = points[-1].objective
         return points
 
 
 class Online:
-    """One step is an epoch: an M-step after each portion of the rows, and then an E-step of all."""
+    """Online EM. One step is an epoch: an M-step after each portion of the rows, then a full E-step."""
 
-    _MOST_TURNS = 61  # a prime, so that no period in the rows lines up with the portions
+    _MAX_PORTIONS = 61  # a prime, so that no period in the rows lines up with the portions
 
     def __init__(self) -> None:
-        self._memory: OnlineState | None = None
+        self._state: OnlineState | None = None
 
     def step(self, loop: Steps) -> Point:
         abilities, executor, (params, stats, objective) = loop.abilities, loop.executor, loop.point
-        turns = max(1, min(self._MOST_TURNS, 4 * executor.n_rows // abilities.effort.sample_rows))
-        memory = self._memory or OnlineState.of(
-            (stats, objective), executor.weight, executor.weight / turns
+        n_portions = max(
+            1, min(self._MAX_PORTIONS, 4 * executor.n_rows // abilities.effort.sample_rows)
         )
-        for turn in range(turns):
-            expect = partial(_counted_e_step, abilities.model, params)
-            if found := executor.total(expect, turn, turns):
-                stats, objective, weight, n_rows = found
-                batch = OnlineState.of((stats, objective), weight, weight)
-                params, memory = online_step(
-                    abilities, params, memory, batch, n_rows, executor.weight
+        state = self._state or OnlineState.of(
+            (stats, objective), executor.weight, executor.weight / n_portions
+        )
+        for portion in range(n_portions):
+            e_step = partial(_counted_e_step, abilities.model, params)
+            if totals := executor.total(e_step, portion, n_portions):
+                stats, objective, weight, n_rows = totals
+                portion_state = OnlineState.of((stats, objective), weight, weight)
+                params, state = online_step(
+                    abilities, params, state, portion_state, n_rows, executor.weight
                 )
-        self._memory = memory
+        self._state = state
         return loop.free_step(params)
 
 
 def _counted_e_step(model: Any, params: Any, batch: Batch) -> tuple[Any, float, float, int]:
+    """The results of the E-step, followed by the batch's total weight and number of rows."""
     stats, objective = model.e_step(params, batch)
     return stats, objective, float(batch.weights.sum()), len(batch)
 
 
 def make_solver(name: str, abilities: Abilities, *, is_costly: bool, has_tol: bool) -> Solver:
-    """By default, extrapolate where the EM step that follows is sure to end inside the model."""
+    """The solver of this name. "auto" extrapolates where the next EM step is sure to be valid."""
     if name == "online":
         return Online()
     if name == "auto" and is_costly and abilities.score and abilities.coordinates:

@@ -1,4 +1,4 @@
-"""Threads that give the same result however many there are."""
+"""A thread pool whose results do not depend on the number of threads."""
 
 import contextvars
 import functools
@@ -19,7 +19,10 @@ class Cancelled(BaseException):
 
 
 def raise_interrupt(failure: BaseException | None) -> None:
-    """A signal that comes while a kernel hands back its result reaches us as the cause of a `SystemError`."""
+    """Raise the `KeyboardInterrupt` or `SystemExit` that a `SystemError` hides, if there is one.
+
+    A signal that arrives while a kernel returns its result reaches Python as such a cause.
+    """
     cause = failure
     while isinstance(cause, SystemError):
         cause = cause.__cause__
@@ -28,7 +31,10 @@ def raise_interrupt(failure: BaseException | None) -> None:
 
 
 def count_threads(n_jobs: int | None) -> int:
-    """None is every usable core within OMP_NUM_THREADS; -1 is every core, -2 all but one."""
+    """The number of threads that `n_jobs` asks for.
+
+    None is every usable core within OMP_NUM_THREADS; -1 is every core, and -2 all but one.
+    """
     if n_jobs is not None and (not isinstance(n_jobs, Integral) or n_jobs == 0):
         raise ValueError(f"n_jobs must be None or a whole number other than 0, not {n_jobs!r}")
     if n_jobs is not None:
@@ -40,6 +46,7 @@ def count_threads(n_jobs: int | None) -> int:
 
 @functools.cache
 def _count_cores(process: int) -> int:
+    """The number of usable cores. `process` is the cache's key, so a forked child counts again."""
     import joblib
 
     return int(joblib.cpu_count())
@@ -50,7 +57,7 @@ class _SerialBlas:
 
     def __init__(self) -> None:
         self._libraries: list[Any] | None = None
-        self._before: list[int] = []
+        self._original_counts: list[int] = []
         self._reset()
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self._reset)
@@ -65,10 +72,10 @@ class _SerialBlas:
                 import scipy.linalg  # noqa: F401  # it has a BLAS of its own, which must be loaded to be found
                 import threadpoolctl
 
-                found = threadpoolctl.ThreadpoolController().select(user_api="blas")
-                self._libraries = found.lib_controllers
+                blas = threadpoolctl.ThreadpoolController().select(user_api="blas")
+                self._libraries = blas.lib_controllers
             if self._users == 0:
-                self._before = [library.get_num_threads() for library in self._libraries]
+                self._original_counts = [library.get_num_threads() for library in self._libraries]
                 self.limit()
             self._users += 1
 
@@ -76,18 +83,21 @@ class _SerialBlas:
         with self._lock:
             self._users -= 1
             if self._users == 0:
-                self.limit(self._before)
+                self.limit(self._original_counts)
 
     def limit(self, counts: Sequence[int] = ()) -> None:
-        """To these counts, or to one. Each helper calls it too: some libraries count by thread."""
+        """Set each BLAS library's threads to these counts, or to one.
+
+        Every worker thread calls this too, because some libraries keep a count for each thread.
+        """
         for library, count in zip(
             self._libraries or (), counts or itertools.repeat(1), strict=False
         ):
             # From threadpoolctl 3.8, OpenBLAS obeys only the thread that set its count first.
-            disown = getattr(library, "clear_controlling_thread", lambda force: None)
-            disown(force=True)
+            clear_owner = getattr(library, "clear_controlling_thread", lambda force: None)
+            clear_owner(force=True)
             library.set_num_threads(count)
-            disown(force=True)
+            clear_owner(force=True)
 
 
 _BLAS = _SerialBlas()
@@ -98,12 +108,12 @@ class Pool:
 
     def __init__(self, n_jobs: int | None = None) -> None:
         self._n_jobs = None if n_jobs is None else count_threads(n_jobs)
-        self._helpers: ThreadPoolExecutor | None = None
+        self._workers: ThreadPoolExecutor | None = None
         self._busy = self._cancelled = False
 
     @functools.cached_property
     def size(self) -> int:
-        """A small job never asks, and so does not wait for the cores to be counted."""
+        """The number of threads. It is lazy, so a small job does not wait for the cores to be counted."""
         return count_threads(self._n_jobs)
 
     def __enter__(self) -> Self:
@@ -113,8 +123,8 @@ class Pool:
     def __exit__(self, _: object, failure: BaseException | None, __: object) -> None:
         self._cancelled = True
         try:
-            if self._helpers:
-                self._helpers.shutdown()
+            if self._workers:
+                self._workers.shutdown()
         finally:
             _BLAS.release()
         raise_interrupt(failure)
@@ -138,34 +148,34 @@ class Pool:
                     raise Cancelled
                 take(function(item))
             return
-        tickets = itertools.count()
+        indices = itertools.count()
         lock = threading.Lock()
-        turn = 0
+        next_to_take = 0
         waiting: dict[int, R] = {}
         failures: list[BaseException] = []
 
         def work() -> None:
-            nonlocal turn
+            nonlocal next_to_take
             try:
-                while not self._cancelled and (index := next(tickets)) < len(items):
+                while not self._cancelled and (index := next(indices)) < len(items):
                     result = function(items[index])
                     with lock:
                         waiting[index] = result
-                        while turn in waiting:
-                            take(waiting.pop(turn))
-                            turn += 1
+                        while next_to_take in waiting:
+                            take(waiting.pop(next_to_take))
+                            next_to_take += 1
             except BaseException as failure:
                 failures.append(failure)
                 self._cancelled = True
 
-        self._helpers = self._helpers or ThreadPoolExecutor(self.size - 1, "latentia", _BLAS.limit)
+        self._workers = self._workers or ThreadPoolExecutor(self.size - 1, "latentia", _BLAS.limit)
         self._busy = True
         count = min(self.size, len(items)) - 1
-        helpers = [self._helpers.submit(contextvars.copy_context().run, work) for _ in range(count)]
+        futures = [self._workers.submit(contextvars.copy_context().run, work) for _ in range(count)]
         work()
-        for helper in helpers:
-            if not helper.cancel():
-                helper.result()
+        for future in futures:
+            if not future.cancel():
+                future.result()
         self._busy = self._cancelled = False
         if failures:
             raise failures[0]

@@ -1,4 +1,7 @@
-"""Parameters and statistics are arrays, or nested tuples, lists, dicts and dataclasses of arrays."""
+"""Operations on trees: arrays, or nested tuples, lists, dicts and dataclasses of arrays.
+
+Parameters and statistics are such trees.
+"""
 
 import copy
 import dataclasses
@@ -13,7 +16,7 @@ from latentia.data.types import Array
 
 
 def _branches(tree: Any) -> dict[Any, Any] | None:
-    """By name or position, in an order that does not depend on how a dict was filled."""
+    """A node's children by name or position, or None for a leaf. A dict's keys are sorted."""
     if isinstance(tree, tuple | list):
         return dict(zip(getattr(tree, "_fields", range(len(tree))), tree, strict=True))
     if isinstance(tree, dict):
@@ -24,13 +27,14 @@ def _branches(tree: Any) -> dict[Any, Any] | None:
 
 
 def map_leaves(function: Callable[..., Any], *trees: Any) -> Any:
+    """Apply a function to the matching leaves of trees of one structure, and return a new tree."""
     first = trees[0]
     if first is None:
         return None
     if isinstance(first, np.ndarray | float):
         return function(*trees)
     if isinstance(first, tuple | list):
-        branches = [map_leaves(function, *same) for same in zip(*trees, strict=True)]
+        branches = [map_leaves(function, *matching) for matching in zip(*trees, strict=True)]
         return type(first)(*branches) if hasattr(first, "_fields") else type(first)(branches)
     if isinstance(first, dict):
         return _map_dicts(function, trees)
@@ -43,12 +47,12 @@ def map_leaves(function: Callable[..., Any], *trees: Any) -> Any:
 
 
 def _map_dicts(function: Callable[..., Any], trees: tuple[Any, ...]) -> Any:
-    """A key that one of them lacks stands for zeros, as in a dict of counts."""
+    """Map over dicts. A key that one of them lacks stands for zeros, as in a dict of counts."""
     mapped = copy.copy(trees[0])
-    everyone = {key: tree[key] for tree in trees for key in tree}
-    for key, like in (_branches(everyone) or {}).items():
-        same = (tree[key] if key in tree else map_leaves(_zero, like) for tree in trees)
-        mapped[key] = map_leaves(function, *same)
+    union = {key: tree[key] for tree in trees for key in tree}
+    for key, template in (_branches(union) or {}).items():
+        matching = (tree[key] if key in tree else map_leaves(_zero, template) for tree in trees)
+        mapped[key] = map_leaves(function, *matching)
     return mapped
 
 
@@ -61,6 +65,7 @@ def add(first: Any, second: Any) -> Any:
 
 
 def part_way(start: Any, end: Any, fraction: float) -> Any:
+    """The linear interpolation between two trees."""
     return map_leaves(lambda old, new: old + fraction * (new - old), start, end)
 
 
@@ -92,8 +97,8 @@ def flatten(tree: Any) -> Array:
     return np.concatenate([np.ravel(leaf) for leaf in leaves(tree)], dtype=np.float64)
 
 
-def unflatten(vector: Array, like: Any) -> Any:
-    """The tree of `like`'s shape that flattens to `vector`."""
-    ends = np.cumsum([np.size(leaf) for leaf in leaves(like)])
+def unflatten(vector: Array, template: Any) -> Any:
+    """The tree with the structure and shapes of `template` that flattens to `vector`."""
+    ends = np.cumsum([np.size(leaf) for leaf in leaves(template)])
     pieces = iter(np.split(vector, ends[:-1]))
-    return map_leaves(lambda leaf: next(pieces).reshape(np.shape(leaf))[()], like)
+    return map_leaves(lambda leaf: next(pieces).reshape(np.shape(leaf))[()], template)

@@ -1,4 +1,4 @@
-"""Compiled loops over arrays. `kernels.lloyd` imports that file, and so Numba, on first use."""
+"""Compiled loops over arrays. Each module, and with it Numba, is imported on first use."""
 
 import lazy_loader
 

@@ -1,5 +1,8 @@
 """Blocks: `ROWS` rows of the data, transposed into L1 so that a vector holds one column.
 
+A block is a flat array of lines, `STRIDE` apart. A line holds one value for each of the block's
+rows: a column of the data, or a component's log joint or posterior.
+
 Overruns are ruled out here. Kernels read the user's array only through `gather`, with row numbers
 that exist, and run their vectors over blocks, which are always whole: a short last block repeats
 its last row, with weight zero.
@@ -23,17 +26,18 @@ STRIDE = ROWS + 16  # from one column to the next; not a power of two, or they s
 
 @part
 def padded(size: int, multiple: int) -> int:
+    """`size` rounded up to a multiple."""
     return (size + multiple - 1) // multiple * multiple
 
 
 @part
 def aligned(size: int, dtype: Any) -> Array:
-    """Zeros that start on a cache line, so that no vector straddles two."""
-    room = np.empty(size + 16, dtype)
-    for i in range(room.size):
-        room[i] = 0
-    skip = (-signed(room.ctypes.data) & 63) // room.itemsize
-    return room[skip : skip + size]
+    """An array of zeros that starts on a cache line, so that no vector straddles two."""
+    buffer = np.empty(size + 16, dtype)
+    for i in range(buffer.size):
+        buffer[i] = 0
+    skip = (-signed(buffer.ctypes.data) & 63) // buffer.itemsize
+    return buffer[skip : skip + size]
 
 
 @instruction
@@ -49,16 +53,16 @@ def _transpose(_: Any, X: Any, starts: Any, origin: Any, column: Any, block: Any
 
         column = values[3]
         at = values[5]
-        whole = values[3].type
+        integer = values[3].type
         centre = read(2, column, lanes)
         rows = []
         for i in range(lanes):
-            start = builder.extract_element(read(1, builder.add(at, whole(i)), 1), whole(0))
+            start = builder.extract_element(read(1, builder.add(at, integer(i)), 1), integer(0))
             row = read(0, builder.add(start, column), lanes)
             row = row if X.dtype == block.dtype else builder.fpext(row, centre.type)
             rows.append(builder.fsub(row, centre))
         for a, row in enumerate(transposed(builder, rows)):
-            index = builder.add(builder.mul(builder.add(column, whole(a)), whole(STRIDE)), at)
+            index = builder.add(builder.mul(builder.add(column, integer(a)), integer(STRIDE)), at)
             builder.store(row, address(context, builder, block, values[4], index, lanes), align=4)
 
     signature = types.void(X, starts, origin, types.intp, block, types.intp)
@@ -67,7 +71,7 @@ def _transpose(_: Any, X: Any, starts: Any, origin: Any, column: Any, block: Any
 
 @part
 def gather(X: Array, starts: Array, origin: Array, block: Array) -> None:
-    """block[a, i] = X.flat[starts[i] + a] - origin[a], for the `ROWS` row offsets in `starts`."""
+    """Set block[a, i] = X.flat[starts[i] + a] - origin[a], for the `ROWS` row offsets in `starts`."""
     d = X.shape[1]
     lanes = BYTES // block.itemsize
     if d >= lanes:
@@ -84,18 +88,19 @@ def gather(X: Array, starts: Array, origin: Array, block: Array) -> None:
 
 @instruction
 def prefetch_row(_: Any, X: Any, start: Any) -> Any:
-    """Ask for both ends of the row at this offset, without waiting for them."""
+    """Prefetch both ends of the row at this offset into the cache, without waiting for them."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
         view = context.make_array(X)(context, builder, values[0])
-        whole = ir.IntType(32)
+        integer = ir.IntType(32)
         pointer = ir.IntType(8).as_pointer()
-        kind = ir.FunctionType(ir.VoidType(), [pointer, whole, whole, whole])
+        kind = ir.FunctionType(ir.VoidType(), [pointer, integer, integer, integer])
         prefetch = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
         last = builder.sub(builder.extract_value(view.shape, 1), values[1].type(1))
         for index in (values[1], builder.add(values[1], last)):
             cell = builder.bitcast(address(context, builder, X, values[0], index, 1), pointer)
-            builder.call(prefetch, [cell, whole(0), whole(2), whole(1)])  # read, into L2, data
+            # The three flags ask for a read, into L2, of data.
+            builder.call(prefetch, [cell, integer(0), integer(2), integer(1)])
 
     return types.void(X, types.intp), emit
 

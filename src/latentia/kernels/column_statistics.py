@@ -1,4 +1,4 @@
-"""One pass that describes each column."""
+"""Summary statistics of each column, in one pass."""
 
 import numpy as np
 
@@ -10,38 +10,41 @@ from latentia.kernels.simd import LANES, fma, if_less, larger, load, smaller, st
 
 @kernel
 def describe(X: Array, weights: Array, origin: Array) -> Array:
-    """(6, d, lanes), about `origin`: weight seen, missing cells, sum, sum of squares, least, greatest."""
+    """Six statistics of each column less `origin`, as (6, d, lanes), to be reduced over the lanes.
+
+    They are the observed weight, missing weight, sum, sum of squares, minimum and maximum.
+    """
     n, d = X.shape
     starts = aligned(ROWS, np.intp)
     block = aligned(d * STRIDE, np.float64)
     line = d * LANES
     row_weights = aligned(ROWS, np.float64)
-    found = aligned(6 * line, np.float64)
+    stats = aligned(6 * line, np.float64)
     for at in range(line):
-        found[4 * line + at] = np.inf
-        found[5 * line + at] = -np.inf
+        stats[4 * line + at] = np.inf
+        stats[5 * line + at] = -np.inf
     for first in range(0, n, ROWS):
         count = gather_run(X, first, origin, starts, block)
         read_run(weights, first, count, row_weights, signed(0))
         for a in range(d):
             at = a * LANES
-            seen = load(found, at)
-            missing = load(found, line + at)
-            sums, squares = load(found, 2 * line + at), load(found, 3 * line + at)
-            least, greatest = load(found, 4 * line + at), load(found, 5 * line + at)
+            observed = load(stats, at)
+            missing = load(stats, line + at)
+            sums, squares = load(stats, 2 * line + at), load(stats, 3 * line + at)
+            minimum, maximum = load(stats, 4 * line + at), load(stats, 5 * line + at)
             for i in range(0, ROWS, LANES):
                 x = load(block, a * STRIDE + i)
                 weight = load(row_weights, i)
-                least, greatest = smaller(x, least), larger(x, greatest)
-                seen = seen + if_less(x, np.inf, weight, 0.0)
+                minimum, maximum = smaller(x, minimum), larger(x, maximum)
+                observed = observed + if_less(x, np.inf, weight, 0.0)
                 missing = missing + if_less(x, np.inf, 0.0, weight)
                 x = if_less(x, np.inf, x, 0.0)
                 sums = fma(weight, x, sums)
                 squares = fma(weight * x, x, squares)
-            store(found, at, seen)
-            store(found, line + at, missing)
-            store(found, 2 * line + at, sums)
-            store(found, 3 * line + at, squares)
-            store(found, 4 * line + at, least)
-            store(found, 5 * line + at, greatest)
-    return found.reshape(6, d, LANES)
+            store(stats, at, observed)
+            store(stats, line + at, missing)
+            store(stats, 2 * line + at, sums)
+            store(stats, 3 * line + at, squares)
+            store(stats, 4 * line + at, minimum)
+            store(stats, 5 * line + at, maximum)
+    return stats.reshape(6, d, LANES)

@@ -50,7 +50,7 @@ def kernel(function: Function) -> Function:
 
 
 class _OnMiss(event.Listener):  # type: ignore[misc]
-    """Numba tells of a compilation only once it has found nothing in the cache."""
+    """Runs the action of `on_first_miss`. Numba announces a compilation only after a cache miss."""
 
     def on_start(self, _: Any) -> None:
         if actions := _ACTIONS.get():
@@ -62,6 +62,7 @@ class _OnMiss(event.Listener):  # type: ignore[misc]
 def _compile(
     compile_or_load: Callable[[Any], Any], function: Callable[..., Any], signature: Any
 ) -> Any:
+    """Compile a kernel or load it from the cache, under a file lock if processes share the work."""
     # Numba's own lock comes first, or two threads could each wait for the other's.
     with global_compiler_lock, contextlib.ExitStack() as stack:
         stack.enter_context(event.install_listener("numba:compile", _OnMiss()))
@@ -89,7 +90,7 @@ def on_first_miss(action: Callable[[], None]) -> Iterator[None]:
 
 @contextlib.contextmanager
 def taking_turns(folder: str) -> Iterator[None]:
-    """Among processes that name one folder, the first compiles a kernel and the others load it."""
+    """Share compilation among processes that name one folder: one compiles a kernel, the rest load it."""
     _LOCK_FOLDERS.append(folder)
     try:
         yield
@@ -104,7 +105,7 @@ def part(function: Function) -> Function:
 
 
 def summing_part(function: Function) -> Function:
-    """A part whose sums may be added in any fixed order, so that they run in vector lanes."""
+    """Compile a `part` whose sums may be added in any fixed order, so that they run in vector lanes."""
     return _part(function, fastmath=_REORDER)
 
 

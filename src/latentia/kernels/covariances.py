@@ -18,31 +18,33 @@ def estimate(
     means: Array,
     previous: Array,
     scale: Array,
-    move: bool,
+    update_means: bool,
 ) -> tuple[Array, Array]:
-    """New means, and the scatter about them in units of `scale`, from moments about the old.
+    """The new means and the scatter about them, relative to `scale`, from moments about the old means.
 
     A component with no mass keeps its mean and its `previous` covariance.
     """
     k, d = means.shape
-    moved = np.empty((k, d))
+    new_means = np.empty((k, d))
     scatter = np.empty(second.shape)
     for j in range(k):
-        held = mass[j] > 1e-200
+        has_mass = mass[j] > 1e-200
         for a in range(d):
-            moved[j, a] = means[j, a] + (first[j, a] / mass[j] if held and move else 0.0)
+            new_means[j, a] = means[j, a] + (
+                first[j, a] / mass[j] if has_mass and update_means else 0.0
+            )
         for a in range(d):
-            shift = moved[j, a] - means[j, a]  # as rounded, which matters far from zero
+            shift = new_means[j, a] - means[j, a]  # as rounded, which matters far from zero
             if second.ndim == 2:
                 value = (second[j, a] - 2 * shift * first[j, a]) / mass[j] + shift * shift
-                scatter[j, a] = (value if held else previous[j, a]) / (scale[a] * scale[a])
+                scatter[j, a] = (value if has_mass else previous[j, a]) / (scale[a] * scale[a])
             else:
                 for b in range(a + 1):
-                    other = moved[j, b] - means[j, b]
-                    value = second[j, a, b] - shift * first[j, b] - other * first[j, a]
-                    value = value / mass[j] + shift * other if held else previous[j, a, b]
+                    shift_b = new_means[j, b] - means[j, b]
+                    value = second[j, a, b] - shift * first[j, b] - shift_b * first[j, a]
+                    value = value / mass[j] + shift * shift_b if has_mass else previous[j, a, b]
                     scatter[j, a, b] = scatter[j, b, a] = value / (scale[a] * scale[b])
-    return moved, scatter
+    return new_means, scatter
 
 
 @summing_part
@@ -71,17 +73,17 @@ def _cholesky(matrix: Array, lower: Array) -> None:
 def factorize(
     scaled: Array, scale: Array, spread: Array
 ) -> tuple[Array, Array, Array, Array, float]:
-    """From covariances in units of `scale`, what a density needs in the data's units.
+    """Compute what a density needs, on the data's scale, from covariances relative to `scale`.
 
     Returns the covariances, their whitening factors, the densities' constants, a lower bound on
-    each one's smallest eigenvalue in units of `spread`, and the least of these bounds. A bound is
+    each one's smallest eigenvalue relative to `spread`, and the least of these bounds. A bound is
     0 for a matrix that is not positive definite.
     """
     k, d = scaled.shape[0], scaled.shape[1]
     covariances, whiten = np.empty(scaled.shape), np.empty(scaled.shape)
     constants = np.empty(k)
-    thinness = np.empty(k)
-    thinnest = np.inf
+    eigenvalue_bounds = np.empty(k)
+    least_bound = np.inf
     lower = np.empty((d, d) if scaled.ndim == 3 else (0, 0))
     for j in range(k):
         constant = -0.5 * d * _LOG_TWO_PI
@@ -102,45 +104,45 @@ def factorize(
                     precision += (whiten[j, a, b] * spread[b]) * (whiten[j, a, b] * spread[b])
                 constant += np.log(whiten[j, a, a])
         constants[j] = constant
-        thinness[j] = 1 / precision if np.isfinite(constant) else 0.0
-        thinnest = min(thinnest, thinness[j])
-    return covariances, whiten, constants, thinness, thinnest
+        eigenvalue_bounds[j] = 1 / precision if np.isfinite(constant) else 0.0
+        least_bound = min(least_bound, eigenvalue_bounds[j])
+    return covariances, whiten, constants, eigenvalue_bounds, least_bound
 
 
 @kernel
-def pool(whiten: Array, scale: Array, blur: Array) -> tuple[Array, Array, float]:
-    """What the prior needs of some covariances, in units of `scale`.
+def pool(whiten: Array, scale: Array, rounding_variances: Array) -> tuple[Array, Array, float]:
+    """Compute what the prior needs of the components' covariances, relative to `scale`.
 
-    Returns their harmonic mean, their precisions' products with the variances `blur`, and the log
-    determinant of that mean.
+    Returns their harmonic mean, each precision's product with the diagonal `rounding_variances` (its
+    trace), and the log determinant of that mean.
     """
     k, d = whiten.shape[0], whiten.shape[1]
-    mean, target = np.empty(whiten.shape[1:]), np.empty(whiten.shape[1:])
-    blurs = np.empty(k)
-    volume = 0.0
-    lines = mean.reshape(-1)
-    for a in range(lines.size):
-        lines[a] = 0.0
+    mean, harmonic_mean = np.empty(whiten.shape[1:]), np.empty(whiten.shape[1:])
+    traces = np.empty(k)
+    log_determinant = 0.0
+    flat = mean.reshape(-1)
+    for a in range(flat.size):
+        flat[a] = 0.0
     for j in range(k):
-        blurs[j] = 0.0
+        traces[j] = 0.0
         for a in range(d):
             if whiten.ndim == 2:
                 square = whiten[j, a] * whiten[j, a] * scale[a] * scale[a]
                 mean[a] = mean[a] + square / k
-                blurs[j] = blurs[j] + square * blur[a]
+                traces[j] = traces[j] + square * rounding_variances[a]
             else:
-                line = whiten[j, a]
+                row = whiten[j, a]
                 for b in range(a + 1):
-                    square = line[b] * line[b] * scale[b] * scale[b]
-                    own = mean[b]
-                    factor = line[b] / k
-                    blurs[j] += square * blur[b]
+                    square = row[b] * row[b] * scale[b] * scale[b]
+                    mean_row = mean[b]
+                    factor = row[b] / k
+                    traces[j] += square * rounding_variances[b]
                     for c in range(b + 1):
-                        own[c] += factor * line[c]
+                        mean_row[c] += factor * row[c]
     if whiten.ndim == 2:
         for a in range(d):
-            target[a] = 1 / mean[a]
-            volume += np.log(target[a])
+            harmonic_mean[a] = 1 / mean[a]
+            log_determinant += np.log(harmonic_mean[a])
     else:
         lower, inverse = np.empty((d, d)), np.empty((d, d))
         # With the order of the columns reversed, the factor's inverse times its transpose is the inverse.
@@ -150,16 +152,16 @@ def pool(whiten: Array, scale: Array, blur: Array) -> tuple[Array, Array, float]
         _cholesky(inverse, lower)
         _invert_lower(lower, inverse)
         for a in range(d):
-            volume += 2 * np.log(inverse[a, a])
+            log_determinant += 2 * np.log(inverse[a, a])
             for b in range(a + 1):
                 lower[d - 1 - b, d - 1 - a] = inverse[a, b]
-        _multiply_by_transpose(lower, target)
-    return target, blurs, volume
+        _multiply_by_transpose(lower, harmonic_mean)
+    return harmonic_mean, traces, log_determinant
 
 
 @kernel
 def to_coordinates(means: Array, whiten: Array, origin: Array, scale: Array) -> Array:
-    """Unit-free coordinates: scaled means, log precisions and regressions on earlier columns."""
+    """The scale-free coordinates: scaled means, log precisions and regressions on earlier columns."""
     k, d = means.shape
     vector = np.empty(k * (2 * d if whiten.ndim == 2 else d * (d + 3) // 2))
     at = 0
@@ -179,19 +181,22 @@ def to_coordinates(means: Array, whiten: Array, origin: Array, scale: Array) -> 
 
 @kernel
 def from_coordinates(
-    vector: Array, like: Array, origin: Array, scale: Array
+    vector: Array, template: Array, origin: Array, scale: Array
 ) -> tuple[Array, Array]:
-    """The means, and covariances shaped as `like` in units of `scale`, at these coordinates."""
-    k, d = like.shape[0], like.shape[1]
+    """The means and covariances at these coordinates.
+
+    The covariances are relative to `scale`, and shaped as `template`.
+    """
+    k, d = template.shape[0], template.shape[1]
     means = np.empty((k, d))
-    scaled = np.empty(like.shape)
+    scaled = np.empty(template.shape)
     at = 0
-    room = (d, d) if like.ndim == 3 else (0, 0)
-    whiten, lower = np.empty(room), np.empty(room)
+    shape = (d, d) if template.ndim == 3 else (0, 0)
+    whiten, lower = np.empty(shape), np.empty(shape)
     for j in range(k):
         for a in range(d):
             means[j, a] = origin[a] + vector[at] * scale[a]
-            if like.ndim == 2:
+            if template.ndim == 2:
                 scaled[j, a] = np.exp(-2 * vector[at + 1])
             else:
                 whiten[a, a] = np.exp(vector[at + 1])
@@ -199,7 +204,7 @@ def from_coordinates(
                     whiten[a, b] = vector[at + 2 + b] * whiten[a, a]
                 at += a
             at += 2
-        if like.ndim == 3:
+        if template.ndim == 3:
             _invert_lower(whiten, lower)
             _multiply_by_transpose(lower, scaled[j])
     return means, scaled

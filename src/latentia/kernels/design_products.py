@@ -1,11 +1,11 @@
-"""Sums over a narrow design, for which BLAS would spend its time on copies."""
+"""Weighted cross products of a narrow design matrix, for which BLAS would spend its time on copies."""
 
 import numpy as np
 
 from latentia.data.types import Array
 from latentia.kernels.compiler import kernel, summing_part
 
-_RUN = 512  # rows; their terms stay in L1
+_BLOCK_ROWS = 512  # rows at a time, so that their terms stay in L1
 
 
 @summing_part
@@ -18,20 +18,20 @@ def _dot(first: Array, second: Array) -> float:
 
 @kernel
 def weighted_products(terms: Array, weights: Array) -> Array:
-    """(m, p, p), from (p, n) terms and (m, n) weights."""
+    """The (m, p, p) cross products of (p, n) terms, under each row of the (m, n) weights."""
     p, n = terms.shape
     m = weights.shape[0]
     sums = np.zeros((m, p, p))
-    line = np.empty(_RUN)
-    for first in range(0, n, _RUN):
-        last = min(first + _RUN, n)
+    weighted = np.empty(_BLOCK_ROWS)
+    for first in range(0, n, _BLOCK_ROWS):
+        last = min(first + _BLOCK_ROWS, n)
         for j in range(m):
-            own = weights[j, first:last]
+            block_weights = weights[j, first:last]
             for a in range(p):
                 term = terms[a, first:last]
-                for i in range(own.size):
-                    line[i] = own[i] * term[i]
+                for i in range(block_weights.size):
+                    weighted[i] = block_weights[i] * term[i]
                 for b in range(a + 1):
-                    sums[j, a, b] += _dot(terms[b, first:last], line)
+                    sums[j, a, b] += _dot(terms[b, first:last], weighted)
                     sums[j, b, a] = sums[j, a, b]
     return sums

@@ -1,7 +1,7 @@
 """The forward-backward pass of a hidden Markov model (Rabiner, 1989).
 
 Tables are (states, rows). A sequence takes the fastest of three ways that suits it: in
-`sequence_lanes` with its neighbours, as a `single_sequence`, or in `logarithms` when scaled
+`sequence_lanes` bundled with its neighbours, as a `single_sequence`, or in `hmm_log_space` when scaled
 probabilities turn out not to be enough.
 """
 
@@ -14,35 +14,36 @@ from latentia.kernels.compiler import kernel, part, signed
 from latentia.kernels.hmm_log_space import Job, smooth_in_logs
 from latentia.kernels.simd import LANES
 
-_MOST_STATES = 12, 24  # for long and for short sequences in lanes; more fill the lanes themselves
-_LEAST_FULL = 0.35  # of the lanes, over the length of a group; emptier groups are faster one by one
+# The most states for a bundle of long sequences, and of short ones. More fill the lanes themselves.
+_MAX_STATES = 12, 24
+_MIN_OCCUPANCY = 0.35  # share of a bundle's lanes in use; emptier bundles are faster one by one
 
 
 @part
-def _next_group(ends: Array, s: int, k: int) -> tuple[int, int]:
+def _next_bundle(ends: Array, s: int, k: int) -> tuple[int, int]:
     """How many sequences run together from number s on, and the longest one's length."""
     count = min(LANES, ends.size - 1 - s)
     longest = 0
     for other in range(s, s + count):
         longest = max(longest, ends[other + 1] - ends[other])
-    is_full = ends[s + count] - ends[s] > _LEAST_FULL * LANES * longest
-    if is_full and k <= _MOST_STATES[1 if longest <= ROWS else 0]:
+    is_full = ends[s + count] - ends[s] > _MIN_OCCUPANCY * LANES * longest
+    if is_full and k <= _MAX_STATES[1 if longest <= ROWS else 0]:
         return count, longest
     return 1, ends[s + 1] - ends[s]
 
 
 @part
 def _longest(ends: Array, k: int) -> tuple[int, int]:
-    """The length of the longest sequence that runs alone, and of the longest in a group."""
-    s = single = grouped = signed(0)
+    """The length of the longest sequence that runs alone, and of the longest in a bundle."""
+    s = single = bundled = signed(0)
     while s < ends.size - 1:
-        count, length = _next_group(ends, s, k)
+        count, length = _next_bundle(ends, s, k)
         if count == 1:
             single = max(single, length)
         else:
-            grouped = max(grouped, length)
+            bundled = max(bundled, length)
         s += count
-    return single, grouped
+    return single, bundled
 
 
 @kernel
@@ -56,15 +57,15 @@ def forward_backward(
     """
     k, n = table.shape
     job = Job(table, ends, weights, start, transitions, filtered, np.empty(n), np.zeros((k, k)))
-    single, grouped = _longest(ends, k)
-    own_room = single_sequence.new_room(transitions, single)
-    shared_room = sequence_lanes.new_room(job, grouped)
+    single, bundled = _longest(ends, k)
+    single_workspace = single_sequence.new_room(transitions, single)
+    bundle_workspace = sequence_lanes.new_room(job, bundled)
     s = signed(0)
     while s < ends.size - 1:
-        count, length = _next_group(ends, s, k)
+        count, length = _next_bundle(ends, s, k)
         if count > 1:
-            sequence_lanes.smooth(job, s, count, length, shared_room)
-        elif not single_sequence.smooth(job, s, own_room):
+            sequence_lanes.smooth(job, s, count, length, bundle_workspace)
+        elif not single_sequence.smooth(job, s, single_workspace):
             smooth_in_logs(job, s)
         s += count
     return job.scores, job.counts

@@ -1,7 +1,8 @@
 """Passes of Gaussian components over complete rows.
 
 X is C-contiguous, float32 or float64; all arithmetic is float64. `origin` is any point inside the
-data, taken off each row as it is read. Moments are about `means`.
+data, taken off each row as it is read. Moments are about `means`. `whiten` is described in
+`mahalanobis`, and `constants` are the components' log joints at their means.
 """
 
 import numpy as np
@@ -35,7 +36,7 @@ from latentia.kernels.simd import LANES, WIDE, if_less, larger, load_wide, splat
 def mixture_pass(
     X: Array, weights: Array, origin: Array, means: Array, whiten: Array, constants: Array
 ) -> tuple[Moments, float]:
-    """A whole E-step, fused: densities, posteriors and moments never leave the cache."""
+    """The moments and log-likelihood of a whole E-step, fused so that no step leaves the cache."""
     pairs = column_pairs(len(X), origin, means, whiten)
     return _mixture_pass(X, weights, origin, means, whiten, constants, pairs)
 
@@ -50,7 +51,7 @@ def _mixture_pass(
     constants: Array,
     pairs: Array | None,
 ) -> tuple[Moments, float]:
-    """Without `pairs`, Numba does not compile the branches that need them."""
+    """The kernel of `mixture_pass`. If `pairs` is None, Numba skips compiling the branches that use it."""
     n, d = X.shape
     k = means.shape[0]
     starts = aligned(ROWS, np.intp)
@@ -139,7 +140,7 @@ def add_distances(
     constants: Array,
     table: Array,
 ) -> None:
-    """table[j, i] += constants[j] + factor * the squared distance from row i to component j."""
+    """Add constants[j] + factor * the squared distance from row i to component j, to table[j, i]."""
     n, d = X.shape
     k = means.shape[0]
     starts = aligned(ROWS, np.intp)
@@ -156,15 +157,17 @@ def add_distances(
 
 @kernel
 def weighted_moments(X: Array, table: Array, origin: Array, means: Array, whiten: Array) -> Moments:
-    """Moments under a (k, n) table of weights. `whiten` gives only the shape of the second."""
+    """The moments under a (k, n) table of weights. `whiten` gives only the second moments' shape."""
     n, d = X.shape
     k = means.shape[0]
     starts = aligned(ROWS, np.intp)
     block = new_block(d)
-    lines = aligned(k * STRIDE, np.float64)
+    weight_block = aligned(k * STRIDE, np.float64)
     workspace = new_workspace(origin, means, whiten)
     queue = new_queue(k, d)
     for first in range(0, n, ROWS):
-        read_table(table, first, gather_run(X, first, origin, starts, block), lines)
-        add_posteriors(X, origin, starts, block, lines, first + ROWS >= n, whiten, workspace, queue)
+        read_table(table, first, gather_run(X, first, origin, starts, block), weight_block)
+        add_posteriors(
+            X, origin, starts, block, weight_block, first + ROWS >= n, whiten, workspace, queue
+        )
     return unpack(workspace, whiten)

@@ -13,7 +13,7 @@ from latentia.data.types import Array
 from latentia.kernels.compiler import kernel, part
 from latentia.kernels.posterior import LOWEST
 
-FLOOR = -300.0  # of a log emission, below the row's largest
+FLOOR = -300.0  # the least log emission, relative to the row's largest
 DROPPED = 1e-200  # forward values below this are zero, which keeps subnormals out
 TRUSTED = 1e50  # while scales and backward values stay within this, the two above cost under 1e-30
 NEGLIGIBLE = 4e-18  # a smaller posterior is exactly zero, as in a mixture
@@ -21,7 +21,7 @@ _LOST = -50.0  # a term this far below the largest is lost in the rounding of th
 
 
 class Job(NamedTuple):
-    """The arguments of `chains.forward_backward`, and then its results."""
+    """The arguments of `forward_backward`, and then its results."""
 
     table: Array
     ends: Array
@@ -35,7 +35,7 @@ class Job(NamedTuple):
 
 @part
 def _exponentiate(terms: Array) -> tuple[float, float]:
-    """Turn logarithms into values over the largest. Returns its logarithm, and their sum."""
+    """Replace each term by exp(term - largest). Return the largest term, and the new sum."""
     top = -np.inf
     mass = 0.0
     for i in range(terms.size):
@@ -47,28 +47,28 @@ def _exponentiate(terms: Array) -> tuple[float, float]:
 
 
 @part
-def _log_total(terms: Array) -> float:
-    """The logarithm of the sum of the exponentials. It uses up `terms`."""
+def _logsumexp(terms: Array) -> float:
+    """The logarithm of the sum of the exponentials. It overwrites `terms`."""
     top, mass = _exponentiate(terms)
     return float(top + np.log(mass))
 
 
 @part
-def _logs(chances: Array) -> Array:
-    flat, logs = chances.reshape(chances.size), np.empty(chances.size)
+def _flat_logs(probabilities: Array) -> Array:
+    flat, logs = probabilities.reshape(probabilities.size), np.empty(probabilities.size)
     for i in range(logs.size):
         logs[i] = np.log(flat[i])
     return logs
 
 
 @part
-def _emission(value: float) -> float:
-    """A distance that overflowed makes a state very unlikely, not impossible."""
+def _clipped_emission(value: float) -> float:
+    """A log emission clipped at `LOWEST`: an overflowed distance makes a state unlikely, not impossible."""
     return value if value > LOWEST else LOWEST
 
 
 @part
-def _forward(job: Job, first: int, length: int, moves: Array) -> Array:
+def _forward(job: Job, first: int, length: int, log_transitions: Array) -> Array:
     """The (length, k) logarithms of the filtered probabilities. Sets the rows' scores."""
     k = job.start.size
     table = job.table
@@ -77,13 +77,13 @@ def _forward(job: Job, first: int, length: int, moves: Array) -> Array:
     for t in range(length):
         for j in range(k):
             for i in range(k if t else 0):
-                terms[i] = forward[t - 1, i] + moves[i * k + j]
-            forward[t, j] = _log_total(terms) if t else np.log(job.start[j])
-        # Emissions are taken over that of the likeliest state. However far the row is from all
+                terms[i] = forward[t - 1, i] + log_transitions[i * k + j]
+            forward[t, j] = _logsumexp(terms) if t else np.log(job.start[j])
+        # Emissions are divided by that of the likeliest state. However far the row is from all
         # of them, the chain's own terms then keep their digits.
         likeliest = 0
         for j in range(k):
-            table[j, first + t] = _emission(table[j, first + t])
+            table[j, first + t] = _clipped_emission(table[j, first + t])
             terms[j] = forward[t, j] + table[j, first + t]
             likeliest = j if terms[j] > terms[likeliest] else likeliest
         top = table[likeliest, first + t]
@@ -98,17 +98,17 @@ def _forward(job: Job, first: int, length: int, moves: Array) -> Array:
 
 @part
 def smooth_in_logs(job: Job, s: int) -> None:
-    """Do sequence s.
+    """Run forward-backward on sequence s in logarithms, and write the results to the job.
 
     Going back, each posterior is shared out among the states of the row before, by the filtered
-    chances of having come from each. Those lie in [0, 1], whatever the emissions were.
+    probabilities of having come from each. Those lie in [0, 1], whatever the emissions were.
     """
     first = job.ends[s]
     length = job.ends[s + 1] - job.ends[s]
     k = job.start.size
-    moves = _logs(job.transitions)
+    log_transitions = _flat_logs(job.transitions)
     weight = job.weights[first]
-    forward = _forward(job, first, length, moves)
+    forward = _forward(job, first, length, log_transitions)
     posterior, later, shares = np.empty(k), np.empty(k), np.empty(k)
     for t in range(length - 1, -1, -1):
         for i in range(k):
@@ -117,41 +117,41 @@ def smooth_in_logs(job: Job, s: int) -> None:
         for j in range(k):
             if later[j] > DROPPED:
                 for i in range(k):
-                    shares[i] = forward[t, i] + moves[i * k + j]
+                    shares[i] = forward[t, i] + log_transitions[i * k + j]
                 mass = _exponentiate(shares)[1]
                 for i in range(k):
                     pair = later[j] * (shares[i] / mass)
                     posterior[i] += pair
                     job.counts[i, j] += weight * pair
         for i in range(k):
-            chance = np.exp(forward[t, i]) if job.filtered else posterior[i]
-            job.table[i, first + t] = weight * chance if chance > NEGLIGIBLE else 0.0
+            probability = np.exp(forward[t, i]) if job.filtered else posterior[i]
+            job.table[i, first + t] = weight * probability if probability > NEGLIGIBLE else 0.0
 
 
 @kernel
 def viterbi(table: Array, ends: Array, start: Array, transitions: Array) -> Array:
     """The likeliest path through each sequence, from (states, rows) log emissions."""
     k, n = table.shape
-    moves = _logs(transitions)
+    log_transitions = _flat_logs(transitions)
     path = np.empty(n, np.intp)
-    before = np.zeros((n, k), np.int32)
-    best, reach = np.empty(k), np.empty(k)
+    backpointers = np.zeros((n, k), np.int32)
+    best, incoming = np.empty(k), np.empty(k)
     for s in range(ends.size - 1):
         for t in range(ends[s], ends[s + 1]):
             for j in range(k):
-                reach[j] = np.log(start[j]) if t == ends[s] else -np.inf
+                incoming[j] = np.log(start[j]) if t == ends[s] else -np.inf
             for i in range(k if t > ends[s] else 0):
                 for j in range(k):
-                    value = best[i] + moves[i * k + j]
-                    before[t, j] = i if value > reach[j] else before[t, j]
-                    reach[j] = max(value, reach[j])
+                    value = best[i] + log_transitions[i * k + j]
+                    backpointers[t, j] = i if value > incoming[j] else backpointers[t, j]
+                    incoming[j] = max(value, incoming[j])
             state = 0
             for j in range(k):
-                best[j] = reach[j] + _emission(table[j, t])
+                best[j] = incoming[j] + _clipped_emission(table[j, t])
                 state = j if best[j] > best[state] else state
-            top = _emission(table[state, t])  # taken off first, as in `_forward`
+            top = _clipped_emission(table[state, t])  # taken off first, as in `_forward`
             for j in range(k):
-                best[j] = reach[j] + (_emission(table[j, t]) - top)
+                best[j] = incoming[j] + (_clipped_emission(table[j, t]) - top)
             for j in range(k):
                 state = j if best[j] > best[state] else state
             path[t] = state
@@ -159,20 +159,20 @@ def viterbi(table: Array, ends: Array, start: Array, transitions: Array) -> Arra
             for j in range(k):
                 best[j] -= top
         for t in range(ends[s + 1] - 1, ends[s], -1):
-            path[t - 1] = before[t, path[t]]
+            path[t - 1] = backpointers[t, path[t]]
     return path
 
 
 @kernel
 def walk(heads: Array, draws: Array, cumulative: Array) -> Array:
-    """States from uniform draws. The lines of `cumulative` are the transitions, then the start."""
+    """Simulate states from uniform draws. The rows of `cumulative` are the transitions, then the start."""
     k = cumulative.shape[1]
     states = np.empty(heads.size, np.intp)
     state = 0
     for t in range(heads.size):
-        line = k if heads[t] else state
+        row = k if heads[t] else state
         state = 0
-        while state < k - 1 and draws[t] * cumulative[line, k - 1] >= cumulative[line, state]:
+        while state < k - 1 and draws[t] * cumulative[row, k - 1] >= cumulative[row, state]:
             state += 1
         states[t] = state
     return states

@@ -19,11 +19,12 @@ from latentia.kernels.nearest import (
     squared_distance,
 )
 
-_REFRESH = 1e-4  # sums are rebuilt once a cluster's inertia has cancelled four digits
+_REBUILD_BELOW = 1e-4  # sums are rebuilt once a cluster's inertia has cancelled four digits
 
 
 @summing_part
 def _add_row(X: Array, i: int, weight: float, centres: Array, j: int, sums: Array) -> None:
+    """Add row i to the sums of cluster j. A negative weight takes it out."""
     d = X.shape[1]
     square = 0.0
     for a in range(d):
@@ -38,6 +39,7 @@ def _add_row(X: Array, i: int, weight: float, centres: Array, j: int, sums: Arra
 
 @part
 def _add_missing(X: Array, i: int, weight: float, j: int, sums: Array) -> None:
+    """Add row i's weight to cluster j's missing weight, in each column that the row lacks."""
     d = X.shape[1]
     for a in range(d):
         sums[j, d + a] += weight if np.isnan(X[i, a]) else 0.0
@@ -78,7 +80,7 @@ def _has_cancelled(sums: Array, d: int) -> bool:
     for j in range(sums.shape[0]):
         inertia, peak = sums[j, 2 * d + INERTIA], sums[j, 2 * d + PEAK]
         emptied = sums[j, 2 * d + COUNT] == 0 and sums[j, 2 * d + MASS] != 0
-        cancelled |= emptied or inertia < _REFRESH * peak
+        cancelled |= emptied or inertia < _REBUILD_BELOW * peak
         sums[j, 2 * d + PEAK] = max(peak, inertia)
     for j in range(sums.shape[0] if cancelled else 0):
         for a in range(2 * d + DRIFT):
@@ -90,7 +92,7 @@ def _has_cancelled(sums: Array, d: int) -> bool:
 def lloyd_pass(
     X: Array,
     weights: Array,
-    missing: bool,
+    has_missing: bool,
     centres: Array,
     rounded: Rounded | None,
     previous: Array,
@@ -111,7 +113,7 @@ def lloyd_pass(
     for j in range(k):
         drift[j + 1] = sums[j, 2 * d + DRIFT]
     rows = aligned(3 * ROWS, np.intp)
-    starts, found, bounds = new_lines()
+    starts, new_labels, bounds = new_lines()
     changed = waiting = 0
     for first in range(0, n, ROWS):
         for i in range(first, min(first + ROWS, n)):
@@ -121,18 +123,18 @@ def lloyd_pass(
             count = min(waiting, ROWS)
             for at in range(2 * ROWS):
                 starts[at] = rows[at] * d
-            rank_rows(X, starts, count, k, ranking, rounded, found, bounds)
+            rank_rows(X, starts, count, k, ranking, rounded, new_labels, bounds)
             for at in range(count):
                 i = unsigned(rows[at])
-                new = found[at]
+                new = new_labels[at]
                 margins[i] = bounds[ROWS + at] - bounds[at] + drift[unsigned(new + 1)]
                 if new != labels[i]:
                     if labels[i] >= 0:
                         _add_row(X, i, -weights[i], centres, unsigned(labels[i]), sums)
-                        if missing:
+                        if has_missing:
                             _add_missing(X, i, -weights[i], unsigned(labels[i]), sums)
                     _add_row(X, i, weights[i], centres, unsigned(new), sums)
-                    if missing:
+                    if has_missing:
                         _add_missing(X, i, weights[i], unsigned(new), sums)
                     labels[i] = new
                     changed = changed + 1
@@ -142,7 +144,7 @@ def lloyd_pass(
     if _has_cancelled(sums, d):
         for row in range(n):
             _add_row(X, unsigned(row), weights[row], centres, unsigned(labels[row]), sums)
-            if missing:
+            if has_missing:
                 _add_missing(X, unsigned(row), weights[row], unsigned(labels[row]), sums)
         _has_cancelled(sums, d)
     return changed
@@ -153,7 +155,7 @@ def renew_margins(
     X: Array,
     centres: Array,
     moved: Array,
-    movers: Array,
+    moved_centres: Array,
     rounded: Rounded | None,
     previous: Array,
     sums: Array,
@@ -162,41 +164,43 @@ def renew_margins(
 ) -> None:
     """Spare the coming `lloyd_pass` most of its rows, by ranking only the centres that have moved.
 
-    Their numbers are `moved`, and they are `movers`. Any other is still as far from a row as the
-    row's own centre was, plus its margin.
+    `moved` has their indices, and `moved_centres` their positions. Any other centre is still at least
+    as far from a row as the row's own centre was, plus its margin.
     """
     n, d = X.shape
-    drift = 2 * X.shape[1] + DRIFT
+    drift_column = 2 * X.shape[1] + DRIFT
     before = previous.copy()
-    drifted = sums[:, drift].copy()
+    old_drift = sums[:, drift_column].copy()
     _follow_centres(centres, previous, sums)
-    ranking = new_ranking(X, movers)
-    starts, found, bounds = new_lines()
+    ranking = new_ranking(X, moved_centres)
+    starts, best_moved, bounds = new_lines()
     rows = aligned(ROWS, np.intp)
     count = 0
     for row in range(n):
         rows[count] = row
         starts[count] = row * d
-        count += drifted[labels[row]] < margins[row] <= sums[labels[row], drift]
+        count += old_drift[labels[row]] < margins[row] <= sums[labels[row], drift_column]
         if count == ROWS or (count > 0 and row == n - 1):
-            rank_rows(X, starts, count, len(moved), ranking, rounded, found, bounds)
+            rank_rows(X, starts, count, len(moved), ranking, rounded, best_moved, bounds)
             for at in range(count):
                 i = unsigned(rows[at])
-                own = unsigned(labels[i])
-                nearest = unsigned(moved[found[at]])
+                label = unsigned(labels[i])
+                nearest = unsigned(moved[best_moved[at]])
                 rival = bounds[ROWS + at]
-                if nearest != own:
+                if nearest != label:
                     rival = np.sqrt(squared_distance(X, i, centres, nearest))
-                still = np.sqrt(squared_distance(X, i, before, own)) + margins[i] - drifted[own]
-                margin = min(rival, still) * (1 - 1e-12) - np.sqrt(
-                    squared_distance(X, i, centres, own)
+                unmoved = (
+                    np.sqrt(squared_distance(X, i, before, label)) + margins[i] - old_drift[label]
                 )
-                margins[i] = (margin + sums[own, drift]) * (1 - 1e-14)
+                margin = min(rival, unmoved) * (1 - 1e-12) - np.sqrt(
+                    squared_distance(X, i, centres, label)
+                )
+                margins[i] = (margin + sums[label, drift_column]) * (1 - 1e-14)
             count = 0
 
 
 def assign(X: Array, centres: Array) -> tuple[Array, Array, Array]:
-    """Each row's centre, its squared distance, and nearly that to the second nearest."""
+    """Each row's nearest centre, its squared distance, and a close lower bound on the second nearest's."""
     return _assign(X, centres, rounded_centres(X, centres))
 
 
@@ -205,7 +209,7 @@ def _assign(X: Array, centres: Array, rounded: Rounded | None) -> tuple[Array, A
     n, d = X.shape
     k = centres.shape[0]
     ranking = new_ranking(X, centres)
-    starts, found, bounds = new_lines()
+    starts, block_labels, bounds = new_lines()
     labels = np.empty(n, np.int32)
     nearest = np.empty(n)
     second = np.empty(n)
@@ -213,12 +217,12 @@ def _assign(X: Array, centres: Array, rounded: Rounded | None) -> tuple[Array, A
         count = min(ROWS, n - first)
         for at in range(2 * ROWS):
             starts[at] = min(first + at, n - 1) * d
-        rank_rows(X, starts, count, k, ranking, rounded, found, bounds)
+        rank_rows(X, starts, count, k, ranking, rounded, block_labels, bounds)
         for at in range(count):
             i = unsigned(first + at)
-            labels[i] = found[at]
+            labels[i] = block_labels[at]
             second[i] = bounds[ROWS + at] * bounds[ROWS + at]
-            nearest[i] = squared_distance(X, i, centres, unsigned(found[at]))
+            nearest[i] = squared_distance(X, i, centres, unsigned(block_labels[at]))
     return labels, nearest, second
 
 

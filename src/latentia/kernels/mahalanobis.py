@@ -1,7 +1,7 @@
 """Squared Mahalanobis distances from a block of rows to components.
 
 `whiten` is (k, d, d), the inverses of the covariances' lower Cholesky factors, or (k, d), the
-inverse deviations of diagonal covariances. Numba compiles each form on its own.
+inverse standard deviations of diagonal covariances. Numba compiles each form on its own.
 """
 
 import numpy as np
@@ -14,7 +14,7 @@ from latentia.kernels.simd import WIDE, fma, load_wide, splat_wide, store
 
 @part
 def whitened_origin(origin: Array, means: Array, whiten: Array) -> Array:
-    """whiten (origin - mean) for each component: where whitening a centred row starts from."""
+    """whiten @ (origin - mean) for each component: the offset for whitening a row less the origin."""
     k, d = means.shape
     offsets = np.empty((k, d))
     for j in range(k):
@@ -75,6 +75,7 @@ def distance_block(
 
 @summing_part
 def _distance(whiten: Array, centred: Array) -> float:
+    """The squared length of `whiten @ centred`, where `whiten` is lower triangular."""
     total = 0.0
     for a in range(centred.size):
         line = whiten[a]

@@ -3,7 +3,7 @@
 Given its other cells, a row's m missing cells M are Gaussian with precision P[M, M], where P is the
 component's. So a row costs one m by m inverse, with a component in each lane, and nothing is kept
 for each pattern. With the conditional means filled in, the kernels for complete rows do the rest:
-p(seen) = p(seen, means) / p(means | seen).
+p(observed) = p(observed, means) / p(means | observed).
 """
 
 import math
@@ -27,6 +27,7 @@ Missing = tuple[Array, Array, Array, Array, Array, Array, Array, Array]
 
 @part
 def _new_missing(origin: Array, means: Array, whiten: Array) -> Missing:
+    """The components' precisions and centred means, with the buffers that `_condition` fills."""
     k, d = means.shape
     width = padded(k, signed(LANES))
     entries = d if whiten.ndim == 2 else d * d
@@ -55,7 +56,7 @@ def _new_missing(origin: Array, means: Array, whiten: Array) -> Missing:
 
 @part
 def _invert(inverse: Array, m: int) -> object:
-    """Invert m by m positive definite matrices in place, one a lane; return log determinants."""
+    """Invert m by m positive definite matrices in place, one in each lane; return log determinants."""
     log_determinant = splat(0.0)
     for p in range(m):
         pivot = load(inverse, (p * m + p) * LANES)
@@ -85,12 +86,12 @@ def _condition(
     """Find the block's missing cells and their conditional means; return how many there are.
 
     `by_row` has a line of components for each row. If `covariances` is empty, the lines receive
-    -log p(means | seen). Otherwise they weigh the conditional covariances, which are added to it.
+    -log p(means | observed). Otherwise they weigh the conditional covariances, which are added to it.
     """
     precisions, centres, counts, columns, positions, fills, inverse, vectors = missing
     d = whiten.shape[1]
     width = padded(whiten.shape[0], signed(LANES))
-    found = 0
+    n_missing = 0
     for i in range(ROWS):
         counts[i] = 0
     for a in range(d):
@@ -103,16 +104,16 @@ def _condition(
                 bits = bits & (bits - 1)
     for i in range(ROWS):
         m = counts[i]
-        own = i * d
+        base = i * d
         for h in range(m):
-            positions[unsigned(found + h)] = columns[unsigned(own + h)] * STRIDE + i
+            positions[unsigned(n_missing + h)] = columns[unsigned(base + h)] * STRIDE + i
         for lane in range(0, width, LANES):
             log_determinant = splat(0.0)
             weight = load(by_row, i * width + lane)
             if whiten.ndim == 2:
                 for h in range(m):
-                    at = columns[unsigned(own + h)] * width + lane
-                    store(fills, (found + h) * width + lane, load(centres, at))
+                    at = columns[unsigned(base + h)] * width + lane
+                    store(fills, (n_missing + h) * width + lane, load(centres, at))
                     if covariances.size:
                         store(
                             covariances, at, load(covariances, at) + weight / load(precisions, at)
@@ -127,38 +128,41 @@ def _condition(
                         load(centres, b * width + lane) - block[unsigned(b * STRIDE + i)],
                     )
                 for h in range(m):
-                    store(vectors, columns[unsigned(own + h)] * LANES, splat(0.0))
+                    store(vectors, columns[unsigned(base + h)] * LANES, splat(0.0))
                 for h in range(m):
-                    line = columns[unsigned(own + h)] * d * width + lane
-                    pull = splat(0.0)
+                    line = columns[unsigned(base + h)] * d * width + lane
+                    information = splat(0.0)
                     for b in range(d):
-                        pull = fma(
-                            load(precisions, line + b * width), load(vectors, b * LANES), pull
+                        information = fma(
+                            load(precisions, line + b * width),
+                            load(vectors, b * LANES),
+                            information,
                         )
-                    store(vectors, (d + h) * LANES, pull)
+                    store(vectors, (d + h) * LANES, information)
                     for g in range(m):
-                        at = line + columns[unsigned(own + g)] * width
+                        at = line + columns[unsigned(base + g)] * width
                         store(inverse, (h * m + g) * LANES, load(precisions, at))
                 log_determinant = _invert(inverse, m)
                 for h in range(m):
-                    a = columns[unsigned(own + h)]
+                    a = columns[unsigned(base + h)]
                     mean = load(centres, a * width + lane)
                     for g in range(m):
                         covariance = load(inverse, (h * m + g) * LANES)
                         mean = fma(covariance, load(vectors, (d + g) * LANES), mean)
                         if covariances.size:
-                            at = (a * d + columns[unsigned(own + g)]) * width + lane
+                            at = (a * d + columns[unsigned(base + g)]) * width + lane
                             store(covariances, at, fma(weight, covariance, load(covariances, at)))
-                    store(fills, (found + h) * width + lane, mean)
+                    store(fills, (n_missing + h) * width + lane, mean)
             store(by_row, i * width + lane, fma(log_determinant, -0.5, m * _HALF_LOG_TWO_PI))
-        found += m
-    return found
+        n_missing += m
+    return n_missing
 
 
 @part
-def _fill(block: Array, missing: Missing, found: int, j: int, width: int) -> None:
+def _fill(block: Array, missing: Missing, n_missing: int, j: int, width: int) -> None:
+    """Write component j's conditional means into the block's missing cells."""
     positions, fills = missing[4], missing[5]
-    for h in range(found):
+    for h in range(n_missing):
         block[unsigned(positions[h])] = fills[unsigned(h * width + j)]
 
 
@@ -173,7 +177,7 @@ def add_distances(
     table: Array,
     corrections: Array,
 ) -> None:
-    """As for complete rows, over the cells that are there.
+    """Do as `gaussian.add_distances` does, over each row's observed cells.
 
     What turns a complete row's log density into the marginal one is added to `corrections`.
     """
@@ -187,9 +191,9 @@ def add_distances(
     by_row = aligned(ROWS * width, np.float64)
     for first in range(0, n, ROWS):
         count = gather_run(X, first, origin, starts, block)
-        found = _condition(block, whiten, missing, by_row, by_row[:0])
+        n_missing = _condition(block, whiten, missing, by_row, by_row[:0])
         for j in range(k):
-            _fill(block, missing, found, j, width)
+            _fill(block, missing, n_missing, j, width)
             distance_block(block, offsets, whiten, (j, j + 1), factor, constants, out)
             for i in range(count):
                 table[j, unsigned(first + i)] += out[unsigned(j * STRIDE + i)]
@@ -200,27 +204,27 @@ def add_distances(
 def weighted_moments(
     X: Array, table: Array, posterior: Array, origin: Array, means: Array, whiten: Array
 ) -> Moments:
-    """Expected moments: conditional means weighed by `table`, their covariances by `posterior`."""
+    """The expected moments: `table` weights the conditional means, and `posterior` their covariances."""
     n, d = X.shape
     k = means.shape[0]
     starts = aligned(ROWS, np.intp)
     block = new_block(d)
-    lines = aligned(k * STRIDE, np.float64)
+    weight_block = aligned(k * STRIDE, np.float64)
     workspace, missing = new_workspace(origin, means, whiten), _new_missing(origin, means, whiten)
     width = padded(k, signed(LANES))
     by_row = aligned(ROWS * width, np.float64)
     covariances = aligned(missing[0].size, np.float64)
     for first in range(0, n, ROWS):
         count = gather_run(X, first, origin, starts, block)
-        read_table(table, first, count, lines)
+        read_table(table, first, count, weight_block)
         for j in range(k):
             for i in range(ROWS):
                 weight = posterior[j, unsigned(first + i)] if i < count else 0.0
                 by_row[unsigned(i * width + j)] = weight
-        found = _condition(block, whiten, missing, by_row, covariances)
+        n_missing = _condition(block, whiten, missing, by_row, covariances)
         for j in range(k):
-            _fill(block, missing, found, j, width)
-            add_block(block, lines, j * STRIDE, j, whiten, workspace)
+            _fill(block, missing, n_missing, j, width)
+            add_block(block, weight_block, j * STRIDE, j, whiten, workspace)
     moments = unpack(workspace, whiten)
     second = moments[2].reshape(moments[2].size)
     for j in range(k):

@@ -27,7 +27,7 @@ from latentia.kernels.simd import (
 Workspace = tuple[Array, Array, Array, Array]  # sums, centred means, centred block, weighted lines
 Queue = tuple[Array, Array, Array, Array]  # row offsets, their weights, counts, a spare block
 
-_QUEUE_FROM = 8  # columns; with fewer, gathering a row costs more than its products
+_MIN_QUEUE_COLUMNS = 8  # columns; with fewer, gathering a row costs more than its products
 
 
 @part
@@ -41,6 +41,7 @@ def new_block(d: int) -> Array:
 
 @part
 def new_workspace(origin: Array, means: Array, whiten: Array) -> Workspace:
+    """The running sums and the buffers that `add_block` needs."""
     k, d = means.shape
     size = padded(d + 1, signed(3))
     centres = aligned(k * size, np.float64)
@@ -117,6 +118,7 @@ def _add_three(sums: Array, at: int, first: float, second: float, third: float) 
 
 @part
 def unpack(workspace: Workspace, whiten: Array) -> Moments:
+    """The mass, first moments and second moments that the workspace has summed."""
     sums = workspace[0]
     k, d = whiten.shape[0], whiten.shape[1]
     size = padded(d + 1, signed(3))
@@ -138,9 +140,14 @@ def unpack(workspace: Workspace, whiten: Array) -> Moments:
 
 @part
 def new_queue(k: int, d: int) -> Queue:
-    """Rows that wait for a component which has too few in each block to fill its vectors."""
-    room = 2 * ROWS * k if d >= _QUEUE_FROM else 0
-    return aligned(room, np.intp), aligned(room, np.float64), aligned(k, np.intp), new_block(d)
+    """An empty queue of rows for each component, for when a block has too few to fill its vectors."""
+    capacity = 2 * ROWS * k if d >= _MIN_QUEUE_COLUMNS else 0
+    return (
+        aligned(capacity, np.intp),
+        aligned(capacity, np.float64),
+        aligned(k, np.intp),
+        new_block(d),
+    )
 
 
 @part
@@ -163,16 +170,16 @@ def add_posteriors(
     waiting, weights, counts, spare = queue
     d = X.shape[1]
     products = d if whiten.ndim == 2 else d * d // 4
-    dense = ROWS * products // (products + 2 * d) if d >= _QUEUE_FROM else 0  # the break-even count
+    break_even = ROWS * products // (products + 2 * d) if d >= _MIN_QUEUE_COLUMNS else 0
     for j in range(whiten.shape[0]):
-        held = 0
+        n_nonzero = 0
         line = 2 * ROWS * j
         count = counts[j]
         for i in range(0, ROWS, WIDE):
-            held += count_bits(lanes_less(0.0, load_wide(posterior, j * STRIDE + i)))
-        if held > dense:
+            n_nonzero += count_bits(lanes_less(0.0, load_wide(posterior, j * STRIDE + i)))
+        if n_nonzero > break_even:
             add_block(block, posterior, j * STRIDE, j, whiten, workspace)
-        elif held > 0:
+        elif n_nonzero > 0:
             for i in range(0, ROWS, WIDE):
                 bits = lanes_less(0.0, load_wide(posterior, j * STRIDE + i))
                 while bits:

@@ -3,7 +3,7 @@
 The fast path ranks centres by the expanded distance |c|^2 - 2 x.c in the data's own precision.
 That form cancels, so each row gets an error bound; a row whose two best centres are within it, or
 that has a missing cell, is measured again in float64 by differences. Ties go to the first centre.
-A large job first tries the faster ranking of `rounded`, which has bounds of its own.
+A large job first tries the faster ranking of `kmeans_int16`, which has bounds of its own.
 """
 
 from typing import Any
@@ -35,14 +35,15 @@ from latentia.kernels.tiles import HEIGHT, PAIR_BYTES, SHORT, short_tile, tile
 # float64 centres by column; a block; one row's distances; a count of failures to rank in integers.
 Ranking = tuple[Array, Array, Array, Array, Array, Array]
 
-# Integers fail a block where they leave more rows than this in doubt, as where one column's spread
-# dwarfs the others'. After a few failures in a row, a pass stops trying them.
-_MOST_DOUBTFUL = ROWS // 16
+# The integer ranking fails on a block if it leaves more rows than this in doubt, as where one
+# column's spread dwarfs the others'. After `_PATIENCE` failures in a row, a pass stops trying it.
+_MAX_DOUBTFUL = ROWS // 16
 _PATIENCE = 4
 
 
 @part
 def new_ranking(X: Array, centres: Array) -> Ranking:
+    """The centres laid out for `rank_rows`, with its buffers."""
     k, d = centres.shape
     tiled, wide = padded(k, signed(HEIGHT)), padded(k, signed(WIDE))
     origin = aligned(d, X.dtype)
@@ -67,8 +68,8 @@ def new_ranking(X: Array, centres: Array) -> Ranking:
 
 
 @instruction
-def _two_least(_: Any, values: Any, first: Any, found: Any) -> Any:
-    """Bring (the least, its number, the second least) up to date with values numbered from `first`."""
+def _two_least(_: Any, values: Any, first: Any, least: Any) -> Any:
+    """Update `least`, which is (minimum, its index, second least), with values numbered from `first`."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         best, index, second = cgutils.unpack_tuple(builder, arguments[2])
@@ -76,12 +77,12 @@ def _two_least(_: Any, values: Any, first: Any, found: Any) -> Any:
             worse = emit_if_less(builder, best, value, value, best)
             second = emit_if_less(builder, worse, second, worse, second)
             number = builder.add(arguments[1], arguments[1].type(t))
-            own = broadcast(context, builder, number, types.intp, values.dtype)
-            index = emit_if_less(builder, value, best, own, index)
+            candidate = broadcast(context, builder, number, types.intp, values.dtype)
+            index = emit_if_less(builder, value, best, candidate, index)
             best = emit_if_less(builder, value, best, value, best)
-        return context.make_tuple(builder, found, [best, index, second])
+        return context.make_tuple(builder, least, [best, index, second])
 
-    return found(values, types.intp, found), emit
+    return least(values, types.intp, least), emit
 
 
 @part
@@ -90,24 +91,24 @@ def _rank_block(d: int, k: int, panels: Array, block: Array) -> None:
     real = block.dtype.type
     precision = np.finfo(block.dtype)
     error = real(precision.eps * (d + 6))
-    least = real(precision.tiny / precision.eps)
-    whole = (k + SHORT - 1) // HEIGHT * HEIGHT
+    tiny = real(precision.tiny / precision.eps)
+    n_tiled = (k + SHORT - 1) // HEIGHT * HEIGHT
     for i in range(0, ROWS, PAIR_BYTES // block.itemsize):
-        far = splat_pair(real(np.inf))
+        infinity = splat_pair(real(np.inf))
         square = splat_pair(real(0))
-        found = far, square, far
-        for j in range(0, whole, HEIGHT):
+        leaders = infinity, square, infinity
+        for j in range(0, n_tiled, HEIGHT):
             ranks = tile(block, (i, STRIDE), panels, (j * (d + 1), HEIGHT, 1), d + 1)
-            found = _two_least(ranks, j, found)
-        for j in range(whole, k, SHORT):
-            few = short_tile(block, (i, STRIDE), panels, (whole * d + j, HEIGHT, 1), d + 1)
-            found = _two_least(few, j, found)
-        best, index, second = found
+            leaders = _two_least(ranks, j, leaders)
+        for j in range(n_tiled, k, SHORT):
+            last_ranks = short_tile(block, (i, STRIDE), panels, (n_tiled * d + j, HEIGHT, 1), d + 1)
+            leaders = _two_least(last_ranks, j, leaders)
+        best, index, second = leaders
         for a in range(d):
             x = load_pair(block, a * STRIDE + i)
             square = fma(x, x, square)
         # Rounding is under error/2 (|x| + |c|)^2, and |c| <= |x| + distance.
-        slack = fma(4 * error, square, least)
+        slack = fma(4 * error, square, tiny)
         store(block, (d + 1) * STRIDE + i, index)
         store(block, (d + 2) * STRIDE + i, sqrt(fma(best + square, 1 + 2 * error, slack)))
         store(block, (d + 3) * STRIDE + i, sqrt((second + square) * (1 - 2 * error) - slack))
@@ -115,7 +116,7 @@ def _rank_block(d: int, k: int, panels: Array, block: Array) -> None:
 
 @part
 def measure_row(X: Array, row: int, ranking: Ranking) -> Array:
-    """One row's squared distances to all centres, one in each lane, over the cells that it has."""
+    """One row's squared distances to all centres, one in each lane, over its observed cells."""
     columns, distances = ranking[2], ranking[4]
     for j in range(0, distances.size, WIDE):
         squares = splat_wide(0.0)
@@ -129,6 +130,7 @@ def measure_row(X: Array, row: int, ranking: Ranking) -> Array:
 
 @part
 def _rank_exactly(X: Array, row: int, k: int, ranking: Ranking) -> tuple[int, float, float]:
+    """A row's nearest centre, an upper bound on its distance, and a lower bound on any other's."""
     distances = measure_row(X, row, ranking)
     index = 0
     best = np.inf
@@ -160,7 +162,7 @@ def _rank_rounded(
     labels: Array,
     bounds: Array,
 ) -> bool:
-    """Rank in integers, and measure the two best where they are close. Whether that was enough."""
+    """Rank in integers, and measure the two best where they are close. Return whether that sufficed."""
     centres = rounded[1]
     doubtful = 0
     rank_roughly(X, starts, block, rounded, labels, bounds)
@@ -175,12 +177,12 @@ def _rank_rounded(
             bounds[i] = first * (1 + 1e-12)
             bounds[ROWS + i] = second * (1 - 1e-12) if second < third else third
             doubtful += not bounds[i] < bounds[ROWS + i]
-    return doubtful <= _MOST_DOUBTFUL
+    return doubtful <= _MAX_DOUBTFUL
 
 
 @part
 def new_lines() -> tuple[Array, Array, Array]:
-    """The `starts`, `labels` and `bounds` of `rank_rows`."""
+    """New buffers for the `starts`, `labels` and `bounds` of `rank_rows`."""
     return aligned(2 * ROWS, np.intp), aligned(2 * ROWS, np.intp), aligned(3 * ROWS, np.float64)
 
 

@@ -1,4 +1,4 @@
-"""From log joints to posteriors. Tables are (components, rows)."""
+"""Normalization of log joint densities into posteriors. Tables are (components, rows)."""
 
 import numpy as np
 

@@ -27,26 +27,27 @@ from latentia.kernels.transpose import turn_square
 Products = tuple[Array, Array, Array]  # sums by pair and component, lines of products, posteriors
 
 _PAIR = 2 * LANES
-_NEAR = 32.0  # deviations from the origin to a mean; the moments lose the square of it, 3 digits
-_LEAST_PAIRS, _LEAST_WORK = 20, 4e6  # of columns, and of multiply-adds; under these it gains little
-_HELD = 0.3  # of a block's posteriors: with fewer above zero, it is quicker to skip the zeros
+# The most standard deviations from the origin to a mean. The moments lose its square, 3 digits.
+_MAX_MEAN_DISTANCE = 32.0
+_MIN_PAIRS, _MIN_WORK = 20, 4e6  # column pairs and multiply-adds; fewer gain little
+_MIN_NONZERO_SHARE = 0.3  # with fewer of a block's posteriors above zero, skipping zeros is quicker
 
 
 def column_pairs(n: int, origin: Array, means: Array, whiten: Array) -> Array | None:
-    """The (a, b) of each product, where column d is the ones; None if the product would not pay."""
+    """The columns (a, b) of each product, where column d is the ones; None if this method does not suit."""
     k, d = means.shape
     count = 2 * d + 1 if whiten.ndim == 2 else (d + 1) * (d + 2) // 2
-    if count < _LEAST_PAIRS or n * k * count < _LEAST_WORK or k < 0.6 * (k + -k % LANES):
+    if count < _MIN_PAIRS or n * k * count < _MIN_WORK or k < 0.6 * (k + -k % LANES):
         return None
     inverse_deviations = whiten if whiten.ndim == 2 else np.diagonal(whiten, axis1=1, axis2=2)
-    if not np.abs((means - origin) * inverse_deviations).max() < _NEAR:
+    if not np.abs((means - origin) * inverse_deviations).max() < _MAX_MEAN_DISTANCE:
         return None
     return _pairs(d, whiten.ndim == 2)
 
 
 @functools.lru_cache(4)
 def _pairs(d: int, is_diagonal: bool) -> Array:
-    """The last d + 1 are the first moments and the mass."""
+    """The column pairs of the second moments, then the d + 1 of the first moments and the mass."""
     second = np.tile(np.arange(d), (2, 1)) if is_diagonal else np.tril_indices(d)
     first = np.full(d + 1, d), np.arange(d + 1)
     return np.hstack([second, first]).T.astype(np.intp, order="C")
@@ -61,14 +62,17 @@ def new_products(k: int, pairs: Array) -> Products:
 
 @part
 def add_products(block: Array, posterior: Array, k: int, pairs: Array, products: Products) -> bool:
-    """Add a block, unless most of its posteriors are zero. They need whole vectors of lines."""
+    """Add a block to the sums, unless most of its posteriors are zero. Return whether it was added.
+
+    The lines of `posterior` must be padded to a multiple of `LANES`.
+    """
     sums, lines, by_row = products
     width = padded(k, signed(LANES))
-    held = 0
+    n_nonzero = 0
     for j in range(k):
         for i in range(0, ROWS, WIDE):
-            held += count_bits(lanes_less(0.0, load_wide(posterior, j * STRIDE + i)))
-    if held < _HELD * ROWS * width:
+            n_nonzero += count_bits(lanes_less(0.0, load_wide(posterior, j * STRIDE + i)))
+    if n_nonzero < _MIN_NONZERO_SHARE * ROWS * width:
         return False
     for j in range(0, width, LANES):  # into panels of rows by two vectors of components
         for i in range(0, ROWS, LANES):
@@ -97,19 +101,19 @@ def add_products(block: Array, posterior: Array, k: int, pairs: Array, products:
 def merge(
     sums: Array, pairs: Array, origin: Array, means: Array, mass: Array, first: Array, second: Array
 ) -> None:
-    """Move the sums to the components' means, and add them to the moments."""
+    """Recentre the sums on the components' means, and add them to the moments."""
     k, d = means.shape
     width = padded(k, signed(LANES))
-    seconds = len(pairs) - d - 1
+    n_second = len(pairs) - d - 1
     for j in range(k):
-        weight = sums[(seconds + d) * width + j]
+        weight = sums[(n_second + d) * width + j]
         mass[j] += weight
         for a in range(d):
-            first[j, a] += sums[(seconds + a) * width + j] - weight * (means[j, a] - origin[a])
-        for pair in range(seconds):
+            first[j, a] += sums[(n_second + a) * width + j] - weight * (means[j, a] - origin[a])
+        for pair in range(n_second):
             a, b = pairs[pair, 0], pairs[pair, 1]
             u, v = means[j, a] - origin[a], means[j, b] - origin[b]
-            cross = v * sums[(seconds + a) * width + j] + u * sums[(seconds + b) * width + j]
+            cross = v * sums[(n_second + a) * width + j] + u * sums[(n_second + b) * width + j]
             moved = sums[pair * width + j] - cross + weight * u * v
             if second.ndim == 2:
                 second[j, a] += moved

@@ -1,4 +1,4 @@
-"""Greedy k-means++ (Arthur and Vassilvitskii, 2007): of a few draws, keep the most useful."""
+"""Greedy k-means++ seeding (Arthur and Vassilvitskii, 2007): each seed is the best of a few draws."""
 
 import numpy as np
 
@@ -9,26 +9,26 @@ from latentia.kernels.simd import WIDE, fma, load_wide, smaller, splat_wide, sto
 
 
 @part
-def _draw(weights: Array, closest: Array, shares: Array, fraction: float) -> int:
-    """The row at `fraction` of the total of weight times distance; `shares` sums it by block."""
-    left = 0.0
-    for share in shares:
-        left += share * fraction
+def _draw(weights: Array, closest: Array, block_sums: Array, fraction: float) -> int:
+    """The row at `fraction` of the total of weight times distance; `block_sums` sums it by block."""
+    remaining = 0.0
+    for block_sum in block_sums:
+        remaining += block_sum * fraction
     block = 0
-    while block < shares.size - 1 and left >= shares[block]:
-        left = left - shares[block]
+    while block < block_sums.size - 1 and remaining >= block_sums[block]:
+        remaining = remaining - block_sums[block]
         block = block + 1
     row = block * ROWS
     last = min(block * ROWS + ROWS, weights.size) - 1
-    while row < last and left >= weights[row] * closest[row]:
-        left = left - weights[row] * closest[row]
+    while row < last and remaining >= weights[row] * closest[row]:
+        remaining = remaining - weights[row] * closest[row]
         row = row + 1
     return row
 
 
 @kernel
 def add_seeds(X: Array, weights: Array, draws: Array, closest: Array) -> Array:
-    """Choose one row of complete data for each line of `draws`, which are uniform in [0, 1).
+    """Choose one row of complete data for each row of `draws`, which are uniform in [0, 1).
 
     `closest` holds each row's squared distance to the seeds so far, and is kept up to date.
     """
@@ -39,21 +39,21 @@ def add_seeds(X: Array, weights: Array, draws: Array, closest: Array) -> Array:
     block = aligned(d * STRIDE, np.float64)
     origin, row_weights = aligned(d, np.float64), aligned(ROWS, np.float64)
     current, candidates = aligned(ROWS, np.float64), aligned(trials, np.intp)
-    distances, shares = aligned(trials * size, np.float64), aligned(trials * blocks, np.float64)
+    distances, block_sums = aligned(trials * size, np.float64), aligned(trials * blocks, np.float64)
     chosen = np.empty(seeds, np.intp)
     best = 0
     for i in range(n):
-        shares[i // ROWS] += weights[i] * closest[i]
+        block_sums[i // ROWS] += weights[i] * closest[i]
     for seed in range(seeds):
-        kept = shares[best * blocks : (best + 1) * blocks]
+        best_sums = block_sums[best * blocks : (best + 1) * blocks]
         for t in range(trials):
-            candidates[t] = _draw(weights, closest, kept, draws[seed, t])
+            candidates[t] = _draw(weights, closest, best_sums, draws[seed, t])
         for first in range(0, n, ROWS):
             count = gather_run(X, first, origin, starts, block)
             read_run(weights, first, count, row_weights, signed(0))
             read_run(closest, first, count, current, signed(0))
             for t in range(trials):
-                share = splat_wide(0.0)
+                block_sum = splat_wide(0.0)
                 row = unsigned(candidates[t])
                 for i in range(0, ROWS, WIDE):
                     squares = splat_wide(0.0)
@@ -62,13 +62,13 @@ def add_seeds(X: Array, weights: Array, draws: Array, closest: Array) -> Array:
                         squares = fma(difference, difference, squares)
                     squares = smaller(squares, load_wide(current, i))
                     store(distances, t * size + first + i, squares)
-                    share = fma(squares, load_wide(row_weights, i), share)
-                shares[t * blocks + first // ROWS] = total(share)
+                    block_sum = fma(squares, load_wide(row_weights, i), block_sum)
+                block_sums[t * blocks + first // ROWS] = total(block_sum)
         least = np.inf
         for t in range(trials):
             potential = 0.0
             for b in range(blocks):
-                potential += shares[t * blocks + b]
+                potential += block_sums[t * blocks + b]
             if potential < least:
                 best, least = t, potential
         chosen[seed] = candidates[best]

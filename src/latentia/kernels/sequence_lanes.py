@@ -21,63 +21,63 @@ _TILE = 4  # states whose sums run side by side, so that each load feeds four mu
 
 
 class Room(NamedTuple):
-    """Flat arrays. A step has a vector for each of `width` states, of which the first `k` count."""
+    """The flat working arrays. A step has a vector for each of `width` states; the first `k` count."""
 
     k: int
     width: int
-    lines: Array  # the transitions from each state
-    columns: Array  # the transitions to each state
-    pairs: Array  # the expected transitions to each state, but for the factor `columns`
+    outgoing: Array  # the transitions from each state
+    incoming: Array  # the transitions to each state
+    pairs: Array  # the expected transitions to each state, before multiplying by `incoming`
     emissions: Array  # for each step; the backward pass turns them into its message
     forward: Array  # for each step; the backward pass turns them into its posterior
     scores: Array  # each step's largest log emission, and then its log-likelihood
-    inverses: Array  # of the sum of each step's forward values
+    inverses: Array  # the reciprocal of the sum of each step's forward values
     block: Array  # `ROWS` cells of each sequence, on their way between the table and the lanes
     lengths: Array
-    doubt: Array  # the sum of the inverses and the backward values, so that a NaN stays in it
+    magnitude: Array  # the sum of the inverses and the backward values, so that a NaN stays in it
 
 
 @part
-def _uncleared(size: int) -> Array:
-    """As `aligned`, without a sweep through memory that is written before it is used."""
-    room = np.empty(size + 8)
-    skip = (-signed(room.ctypes.data) & 63) // 8
-    return room[skip : skip + size]
+def _aligned_empty(size: int) -> Array:
+    """An uninitialized array that starts on a cache line. It saves the zeroing that `aligned` does."""
+    buffer = np.empty(size + 8)
+    skip = (-signed(buffer.ctypes.data) & 63) // 8
+    return buffer[skip : skip + size]
 
 
 @part
 def new_room(job: Job, longest: int) -> Room:
     k = job.start.size
     width, steps = padded(k, signed(_TILE)), padded(longest, signed(LANES))
-    room = Room(
+    work = Room(
         k,
         width,
-        lines=aligned(width * width, np.float64),
-        columns=aligned(width * width, np.float64),
+        outgoing=aligned(width * width, np.float64),
+        incoming=aligned(width * width, np.float64),
         pairs=aligned(width * width * LANES, np.float64),
-        emissions=_uncleared((steps + 1) * width * LANES),
-        forward=_uncleared(steps * width * LANES),
+        emissions=_aligned_empty((steps + 1) * width * LANES),
+        forward=_aligned_empty(steps * width * LANES),
         scores=aligned(steps * LANES, np.float64),
         inverses=aligned(steps * LANES, np.float64),
         block=aligned(signed(LANES * STRIDE), np.float64),
         lengths=aligned(signed(LANES), np.float64),
-        doubt=aligned(signed(LANES), np.float64),
+        magnitude=aligned(signed(LANES), np.float64),
     )
     for i in range(k):
         for j in range(k):
-            room.lines[i * width + j] = room.columns[j * width + i] = job.transitions[i, j]
-    return room
+            work.outgoing[i * width + j] = work.incoming[j * width + i] = job.transitions[i, j]
+    return work
 
 
 @part
-def _read(job: Job, s: int, at: int, stop: int, room: Room) -> None:
+def _read(job: Job, s: int, at: int, stop: int, work: Room) -> None:
     """Move some steps' log emissions into their lanes. Past a sequence's end they mean nothing."""
-    k = room.k
-    size = room.width * LANES
-    emissions = room.emissions
-    block = room.block
-    table, ends, lengths = job.table, job.ends, room.lengths
-    for here in range(at * size, stop * size, LANES):  # in order, which the cache can foresee
+    k = work.k
+    size = work.width * LANES
+    emissions = work.emissions
+    block = work.block
+    table, ends, lengths = job.table, job.ends, work.lengths
+    for here in range(at * size, stop * size, LANES):  # in order, which suits the prefetcher
         store(emissions, here, splat(0.0))
     for j in range(k):
         for lane in range(min(LANES, ends.size - 1 - s)):
@@ -89,13 +89,13 @@ def _read(job: Job, s: int, at: int, stop: int, room: Room) -> None:
 
 
 @part
-def _exponentiate(at: int, stop: int, room: Room) -> None:
-    """Emissions over their row's largest."""
-    k = room.k
-    size = room.width * LANES
-    emissions = room.emissions
-    scores = room.scores
-    lengths = load(room.lengths, 0)
+def _exponentiate(at: int, stop: int, work: Room) -> None:
+    """Turn the log emissions of some steps into emissions divided by their row's largest."""
+    k = work.k
+    size = work.width * LANES
+    emissions = work.emissions
+    scores = work.scores
+    lengths = load(work.lengths, 0)
     for t in range(at, stop):
         top = splat(LOWEST)
         for here in range(t * size, t * size + k * LANES, LANES):
@@ -109,27 +109,30 @@ def _exponentiate(at: int, stop: int, room: Room) -> None:
 
 
 @part
-def _forward(start: Array, first: int, stop: int, room: Room) -> None:
-    """A step of `forward` is left undivided by its scale, so that no product waits for the division."""
-    k = room.k
-    width = room.width
-    size = room.width * LANES
-    lines = room.lines
-    emissions, forward, scores, inverses = room.emissions, room.forward, room.scores, room.inverses
+def _forward(start: Array, first: int, stop: int, work: Room) -> None:
+    """Run the forward recursion over some steps.
+
+    A step's values are left undivided by their scale, so that no product waits for the division.
+    """
+    k = work.k
+    width = work.width
+    size = work.width * LANES
+    outgoing = work.outgoing
+    emissions, forward, scores, inverses = work.emissions, work.forward, work.scores, work.inverses
     for j in range(0 if first else width):
         store(forward, j * LANES, splat(start[j] if j < k else 0.0))
     inverse = load(inverses, (first - 1) * LANES) if first else splat(1.0)
-    doubt = load(room.doubt, 0) if first else splat(0.0)
+    magnitude = load(work.magnitude, 0) if first else splat(0.0)
     for t in range(first, stop):
         for j in range(0, width if t else 0, _TILE):
             p = q = r = s = splat(0.0)
             for i in range(k):
                 before = load(forward, (t - 1) * size + i * LANES)
                 at = i * width + j
-                p = fma(lines[unsigned(at)], before, p)
-                q = fma(lines[unsigned(at + 1)], before, q)
-                r = fma(lines[unsigned(at + 2)], before, r)
-                s = fma(lines[unsigned(at + 3)], before, s)
+                p = fma(outgoing[unsigned(at)], before, p)
+                q = fma(outgoing[unsigned(at + 1)], before, q)
+                r = fma(outgoing[unsigned(at + 2)], before, r)
+                s = fma(outgoing[unsigned(at + 3)], before, s)
             for place in range(_TILE):
                 store(forward, t * size + (j + place) * LANES, p)
                 p, q, r = q, r, s
@@ -140,21 +143,21 @@ def _forward(start: Array, first: int, stop: int, room: Room) -> None:
             store(forward, here, value)
             scale = scale + value
         inverse = 1.0 / scale
-        doubt = doubt + inverse
+        magnitude = magnitude + inverse
         store(inverses, t * LANES, inverse)
         store(scores, t * LANES, load(scores, t * LANES) + log(larger(scale, DROPPED)))
-    store(room.doubt, 0, doubt)
+    store(work.magnitude, 0, magnitude)
 
 
 @part
-def _backward(longest: int, filtered: bool, room: Room) -> None:
-    """A step's message is its emission * backward value / scale."""
-    k = room.k
-    width = room.width
-    size = room.width * LANES
-    columns = room.columns
-    messages, forward, inverses, pairs = room.emissions, room.forward, room.inverses, room.pairs
-    lengths, doubt = load(room.lengths, 0), load(room.doubt, 0)
+def _backward(longest: int, filtered: bool, work: Room) -> None:
+    """Run the backward recursion. A step's message is its emission * backward value / scale."""
+    k = work.k
+    width = work.width
+    size = work.width * LANES
+    incoming = work.incoming
+    messages, forward, inverses, pairs = work.emissions, work.forward, work.inverses, work.pairs
+    lengths, magnitude = load(work.lengths, 0), load(work.magnitude, 0)
     for at in range(0, pairs.size, LANES):
         store(pairs, at, splat(0.0))
     for t in range(longest - 1, -1, -1):
@@ -168,34 +171,34 @@ def _backward(longest: int, filtered: bool, room: Room) -> None:
             for j in range(k):
                 message = load(messages, (t + 1) * size + j * LANES)
                 at = j * width + i
-                p = fma(columns[unsigned(at)], message, p)
-                q = fma(columns[unsigned(at + 1)], message, q)
-                r = fma(columns[unsigned(at + 2)], message, r)
-                s = fma(columns[unsigned(at + 3)], message, s)
+                p = fma(incoming[unsigned(at)], message, p)
+                q = fma(incoming[unsigned(at + 1)], message, q)
+                r = fma(incoming[unsigned(at + 2)], message, r)
+                s = fma(incoming[unsigned(at + 3)], message, s)
                 store(pairs, at * LANES, fma(a, message, load(pairs, at * LANES)))
                 store(pairs, (at + 1) * LANES, fma(b, message, load(pairs, (at + 1) * LANES)))
                 store(pairs, (at + 2) * LANES, fma(c, message, load(pairs, (at + 2) * LANES)))
                 store(pairs, (at + 3) * LANES, fma(d, message, load(pairs, (at + 3) * LANES)))
-            doubt = doubt + ((p + q) + (r + s))
+            magnitude = magnitude + ((p + q) + (r + s))
             for place in range(_TILE):
                 at = here + place * LANES
-                chance = a if filtered else a * p
+                probability = a if filtered else a * p
                 value = p * (load(messages, at) * inverse)
-                store(forward, at, if_less(chance, NEGLIGIBLE, 0.0, chance))
+                store(forward, at, if_less(probability, NEGLIGIBLE, 0.0, probability))
                 store(messages, at, if_less(value, DROPPED, 0.0, value))
                 a, b, c = b, c, d
                 p, q, r = q, r, s
-    store(room.doubt, 0, doubt)
+    store(work.magnitude, 0, magnitude)
 
 
 @part
-def _publish(job: Job, s: int, longest: int, room: Room) -> None:
+def _write_results(job: Job, s: int, longest: int, work: Room) -> None:
     """Write the posteriors and the scores of the lanes that have a length."""
-    k = room.k
-    size = room.width * LANES
-    forward = room.forward
-    block = room.block
-    table, ends, weights, lengths = job.table, job.ends, job.weights, room.lengths
+    k = work.k
+    size = work.width * LANES
+    forward = work.forward
+    block = work.block
+    table, ends, weights, lengths = job.table, job.ends, job.weights, work.lengths
     for at in range(0, longest, ROWS):
         for j in range(k):
             for t in range(0, min(ROWS, longest - at), LANES):
@@ -205,36 +208,36 @@ def _publish(job: Job, s: int, longest: int, room: Room) -> None:
                 weight = weights[ends[s + lane]]
                 for t in range(min(ROWS, int(lengths[lane]) - at)):
                     table[j, unsigned(first + t)] = weight * block[unsigned(lane * STRIDE + t)]
-    scores, row_scores = room.scores, job.scores
+    scores, row_scores = work.scores, job.scores
     for lane in range(LANES):
         for t in range(int(lengths[lane])):
             row_scores[unsigned(ends[s + lane] + t)] = scores[unsigned(t * LANES + lane)]
 
 
 @part
-def _count(job: Job, lane: int, weight: float, room: Room) -> None:
+def _add_counts(job: Job, lane: int, weight: float, work: Room) -> None:
     """Add one lane's expected transitions."""
-    counts, transitions, pairs, width = job.counts, job.transitions, room.pairs, room.width
-    for i in range(room.k):
-        for j in range(room.k):
+    counts, transitions, pairs, width = job.counts, job.transitions, work.pairs, work.width
+    for i in range(work.k):
+        for j in range(work.k):
             counts[i, j] += weight * transitions[i, j] * pairs[(j * width + i) * LANES + lane]
 
 
 @part
-def smooth(job: Job, s: int, count: int, longest: int, room: Room) -> None:
-    """Do `count` sequences from number s on; in logarithms, those that cannot be trusted."""
+def smooth(job: Job, s: int, count: int, longest: int, work: Room) -> None:
+    """Run forward-backward on `count` sequences from number s on, redoing unreliable ones in logarithms."""
     for lane in range(LANES):
-        room.lengths[lane] = job.ends[s + lane + 1] - job.ends[s + lane] if lane < count else 0
+        work.lengths[lane] = job.ends[s + lane + 1] - job.ends[s + lane] if lane < count else 0
     for at in range(0, longest, ROWS):
         stop = min(at + ROWS, longest)
-        _read(job, s, at, stop, room)
-        _exponentiate(at, stop, room)
-        _forward(job.start, at, stop, room)
-    _backward(longest, job.filtered, room)
+        _read(job, s, at, stop, work)
+        _exponentiate(at, stop, work)
+        _forward(job.start, at, stop, work)
+    _backward(longest, job.filtered, work)
     for lane in range(count):
-        if room.doubt[lane] < TRUSTED:
-            _count(job, lane, job.weights[job.ends[s + lane]], room)
+        if work.magnitude[lane] < TRUSTED:
+            _add_counts(job, lane, job.weights[job.ends[s + lane]], work)
         else:
-            room.lengths[lane] = 0
+            work.lengths[lane] = 0
             smooth_in_logs(job, s + lane)
-    _publish(job, s, longest, room)
+    _write_results(job, s, longest, work)

@@ -19,7 +19,7 @@ from numba.extending import intrinsic, lower_builtin, models, register_model, ty
 
 
 def _features() -> list[str]:
-    """Of Numba's target, which has no AVX where it distrusts the processor's word."""
+    """The CPU features of Numba's target. They lack AVX where Numba distrusts the processor's report."""
     features = config.CPU_FEATURES
     return str(codegen.get_host_cpu_features() if features is None else features).split(",")
 
@@ -50,6 +50,8 @@ _I32, _I64 = ir.IntType(32), ir.IntType(64)
 
 
 class Vector(types.Type):  # type: ignore[misc]
+    """The Numba type of a SIMD vector with `lanes` values of `dtype`."""
+
     def __init__(self, dtype: Any, lanes: int) -> None:
         self.dtype, self.lanes = dtype, lanes
         super().__init__(f"Vector({dtype} x {lanes})")
@@ -65,7 +67,7 @@ register_model(Vector)(_VectorModel)
 
 
 def instruction(definition: Callable[..., Any]) -> Callable[..., Any]:
-    """Numba's `intrinsic`: `definition` takes types and returns a signature and an emitter."""
+    """Define a Numba `intrinsic`: `definition` takes types and returns a signature and an emitter."""
     return cast(Callable[..., Any], intrinsic(definition))
 
 
@@ -80,11 +82,12 @@ def address(context: Any, builder: Any, kind: Any, array: Any, index: Any, lanes
 
 
 def spread(builder: Any, vector: Any, lanes: int) -> Any:
-    """The first lane of a vector, in each of `lanes`."""
+    """A vector that repeats the first lane of `vector` in each of its `lanes`."""
     return builder.shuffle_vector(vector, vector, ir.VectorType(_I32, lanes)(None))
 
 
 def broadcast(context: Any, builder: Any, value: Any, kind: Any, to: Vector) -> Any:
+    """A scalar repeated in every lane of the vector type `to`. A vector is returned as it is."""
     if isinstance(kind, Vector):
         return value
     scalar = context.cast(builder, value, kind, to.dtype)
@@ -93,6 +96,7 @@ def broadcast(context: Any, builder: Any, value: Any, kind: Any, to: Vector) -> 
 
 
 def _call(builder: Any, name: str, result: Any, arguments: Sequence[Any], **flags: Any) -> Any:
+    """Emit a call to the LLVM intrinsic of this name, for the type of the last argument."""
     vector = arguments[-1].type
     bits = 64 if isinstance(vector.element, ir.DoubleType) else 32
     signature = ir.FunctionType(result, [argument.type for argument in arguments])
@@ -102,6 +106,7 @@ def _call(builder: Any, name: str, result: Any, arguments: Sequence[Any], **flag
 
 
 def _vector_among(kinds: Sequence[Any]) -> Vector | None:
+    """The vector type among these types, or None unless there is exactly one."""
     vectors = {kind for kind in kinds if isinstance(kind, Vector)}
     return vectors.pop() if len(vectors) == 1 else None
 
@@ -136,6 +141,8 @@ _define_operator(operator.truediv, "fdiv")
 
 
 def _loader(size: int) -> Callable[..., Any]:
+    """Define an instruction that loads a vector of `size` bytes from a flat index of an array."""
+
     def load(_: Any, array: Any, index: Any) -> Any:
         lanes = size * 8 // array.dtype.bitwidth
 
@@ -150,6 +157,8 @@ def _loader(size: int) -> Callable[..., Any]:
 
 
 def _splatter(size: int) -> Callable[..., Any]:
+    """Define an instruction that repeats a scalar across a vector of `size` bytes."""
+
     def splat(_: Any, scalar: Any) -> Any:
         vector = Vector(scalar, size * 8 // scalar.bitwidth)
 
@@ -185,13 +194,13 @@ def emit_if_less(builder: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any
 
 @instruction
 def fma(_: Any, a: Any, b: Any, c: Any) -> Any:
-    """a * b + c."""
+    """The multiply-add a * b + c in each lane."""
     return _lanewise((a, b, c), emit_fma)
 
 
 @instruction
 def if_less(_: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
-    """`then` in the lanes where a < b; `otherwise` in the rest, which include NaN."""
+    """Select `then` in the lanes where a < b, and `otherwise` in the rest, which include NaN."""
     return _lanewise((a, b, then, otherwise), emit_if_less)
 
 
@@ -262,16 +271,16 @@ _LOG2_HIGH, _LOG2_LOW = 0.6931471803691238, 1.9082149292705877e-10  # log 2; hig
 
 @instruction
 def exp(_: Any, x: Any) -> Any:
-    """exp of float64 lanes within +-708; other lanes get no meaningful value."""
+    """The exponential of float64 lanes within +-708. Other lanes get no meaningful value."""
 
     def emit(builder: Any, x: Any) -> Any:
         real = x.type
-        whole = ir.VectorType(_I64, x.type.count)
+        integer = ir.VectorType(_I64, x.type.count)
         biased = emit_fma(builder, x, _constant(real, 1 / math.log(2)), _constant(real, _ROUNDER))
         n = builder.fsub(biased, _constant(real, _ROUNDER))
         rest = emit_fma(builder, n, _constant(real, -_LOG2_HIGH), x)
         rest = emit_fma(builder, n, _constant(real, -_LOG2_LOW), rest)
-        power = builder.shl(builder.bitcast(biased, whole), _constant(whole, 52))
+        power = builder.shl(builder.bitcast(biased, integer), _constant(integer, 52))
         series = _polynomial(builder, rest, [1 / math.factorial(i) for i in range(13)])
         return builder.fmul(series, builder.bitcast(power, real))
 
@@ -280,15 +289,15 @@ def exp(_: Any, x: Any) -> Any:
 
 @instruction
 def log(_: Any, x: Any) -> Any:
-    """log of positive, normal float64 lanes: x = m 2^n with m near 1, and log m by atanh."""
+    """The logarithm of positive, normal float64 lanes: x = m 2^n with m near 1, and log m by atanh."""
 
     def emit(builder: Any, x: Any) -> Any:
         real = x.type
-        whole = ir.VectorType(_I64, x.type.count)
-        bits = builder.bitcast(x, whole)
-        above_root_half = builder.sub(bits, _constant(whole, 0x3FE6A09E667F3BCD))
-        n = builder.ashr(above_root_half, _constant(whole, 52))
-        m = builder.bitcast(builder.sub(bits, builder.shl(n, _constant(whole, 52))), real)
+        integer = ir.VectorType(_I64, x.type.count)
+        bits = builder.bitcast(x, integer)
+        above_root_half = builder.sub(bits, _constant(integer, 0x3FE6A09E667F3BCD))
+        n = builder.ashr(above_root_half, _constant(integer, 52))
+        m = builder.bitcast(builder.sub(bits, builder.shl(n, _constant(integer, 52))), real)
         one = _constant(real, 1.0)
         s = builder.fdiv(builder.fsub(m, one), builder.fadd(m, one))
         series = _polynomial(builder, builder.fmul(s, s), [2 / (2 * i + 1) for i in range(10)])

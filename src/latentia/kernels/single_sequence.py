@@ -28,13 +28,13 @@ from latentia.kernels.transpose import turn_square
 
 
 class Room(NamedTuple):
-    """Flat arrays. A line of states has `width` places, and those beyond the first `k` count as 0."""
+    """The flat working arrays. A line has `width` states, and those beyond the first `k` count as 0."""
 
     k: int
     width: int
-    lines: Array  # the transitions from each state
-    columns: Array  # the transitions to each state
-    pairs: Array  # the expected transitions to each state, but for the factor `columns`
+    outgoing: Array  # the transitions from each state
+    incoming: Array  # the transitions to each state
+    pairs: Array  # the expected transitions to each state, before multiplying by `incoming`
     block: Array  # `ROWS` rows on their way from the table or to it, with a row in each lane
     emissions: Array  # a line for each row, which the backward pass turns into its message
     forward: Array  # a line for each row, which the backward pass turns into its posterior
@@ -46,11 +46,11 @@ class Room(NamedTuple):
 def new_room(transitions: Array, longest: int) -> Room:
     k = transitions.shape[0]
     width, rows = padded(k, signed(LANES)), padded(longest, signed(ROWS))
-    room = Room(
+    work = Room(
         k,
         width,
-        lines=aligned(width * width, np.float64),
-        columns=aligned(width * width, np.float64),
+        outgoing=aligned(width * width, np.float64),
+        incoming=aligned(width * width, np.float64),
         pairs=aligned(width * width, np.float64),
         block=aligned(width * STRIDE, np.float64),
         emissions=aligned((rows + 1) * width, np.float64),
@@ -60,14 +60,14 @@ def new_room(transitions: Array, longest: int) -> Room:
     )
     for i in range(k):
         for j in range(k):
-            room.lines[i * width + j] = room.columns[j * width + i] = transitions[i, j]
-    return room
+            work.outgoing[i * width + j] = work.incoming[j * width + i] = transitions[i, j]
+    return work
 
 
 @part
-def _exponentiate(table: Array, first: int, length: int, room: Room) -> None:
-    """Emissions over their row's largest, with a row in each lane; then turned row by row."""
-    k, width, emissions, block = room.k, room.width, room.emissions, room.block
+def _exponentiate(table: Array, first: int, length: int, work: Room) -> None:
+    """Compute emissions divided by their row's largest, a row in each lane, and store them row by row."""
+    k, width, emissions, block = work.k, work.width, work.emissions, work.block
     for at in range(k * STRIDE, width * STRIDE, LANES):
         store(block, at, splat(0.0))
     for at in range(0, length, ROWS):
@@ -81,7 +81,7 @@ def _exponentiate(table: Array, first: int, length: int, room: Room) -> None:
             for j in range(k):
                 below = larger(load_wide(block, j * STRIDE + i), LOWEST) - top
                 store(block, j * STRIDE + i, exp(larger(below, FLOOR)))
-            store(room.tops, at + i, top)
+            store(work.tops, at + i, top)
         for i in range(0, count, LANES):
             for j in range(0, width, LANES):
                 turn_square(block, j * STRIDE + i, STRIDE, emissions, (at + i) * width + j, width)
@@ -90,11 +90,14 @@ def _exponentiate(table: Array, first: int, length: int, room: Room) -> None:
 
 
 @part
-def _forward(start: Array, length: int, room: Room) -> bool:
-    """A line of `forward` is left undivided by its scale, so that no product waits for the division."""
-    k, width, lines, scales = room.k, room.width, room.lines, room.scales
-    emissions = room.emissions
-    forward = room.forward
+def _forward(start: Array, length: int, work: Room) -> bool:
+    """Run the forward recursion, and return whether its scales stayed within the trusted range.
+
+    A row's values are left undivided by their scale, so that no product waits for the division.
+    """
+    k, width, outgoing, scales = work.k, work.width, work.outgoing, work.scales
+    emissions = work.emissions
+    forward = work.forward
     scale = 0.0
     least = 1.0
     for j in range(width):
@@ -110,8 +113,8 @@ def _forward(start: Array, length: int, room: Room) -> bool:
             even = odd = splat(0.0)  # two sums halve the wait for each multiply-add
             for i in range(0, k, 2):
                 at = i * width + lane
-                even = fma(forward[unsigned(before + i)], load(lines, at), even)
-                odd = fma(forward[unsigned(before + i + 1)], load(lines, at + width), odd)
+                even = fma(forward[unsigned(before + i)], load(outgoing, at), even)
+                odd = fma(forward[unsigned(before + i + 1)], load(outgoing, at + width), odd)
             value = (even + odd) * load(emissions, t * width + lane) * inverse
             value = if_less(value, DROPPED, 0.0, value)
             store(forward, t * width + lane, value)
@@ -122,45 +125,49 @@ def _forward(start: Array, length: int, room: Room) -> bool:
 
 
 @part
-def _backward(length: int, filtered: bool, room: Room) -> bool:
-    """A row's message is its emission * backward value / scale. The one after the last is 0."""
-    k, width, columns, pairs = room.k, room.width, room.columns, room.pairs
-    messages, forward, scales = room.emissions, room.forward, room.scales
+def _backward(length: int, filtered: bool, work: Room) -> bool:
+    """Run the backward recursion, and return whether its values stayed within the trusted range.
+
+    A row's message is its emission * backward value / scale. The one after the last row is 0.
+    """
+    k, width, incoming, pairs = work.k, work.width, work.incoming, work.pairs
+    messages, forward, scales = work.emissions, work.forward, work.scales
     for at in range(0, pairs.size, LANES):
         store(pairs, at, splat(0.0))
-    largest = splat(0.0)  # a sum, so that an overflow or a NaN stays in it
+    magnitude = splat(0.0)  # a sum, so that an overflow or a NaN stays in it
     for t in range(length - 1, -1, -1):
         after = (t + 1) * width
         inverse = 1 / scales[unsigned(t)]
         for lane in range(0, width, LANES):
             here = t * width + lane
-            chances = load(forward, here) * inverse
+            probabilities = load(forward, here) * inverse
             even = splat(0.0 if t < length - 1 else 1.0)
             odd = splat(0.0)
             for j in range(0, k, 2):
                 at = j * width + lane
                 message = messages[unsigned(after + j)]
-                even = fma(message, load(columns, at), even)
-                store(pairs, at, fma(message, chances, load(pairs, at)))
+                even = fma(message, load(incoming, at), even)
+                store(pairs, at, fma(message, probabilities, load(pairs, at)))
                 at = at + width
                 message = messages[unsigned(after + j + 1)]
-                odd = fma(message, load(columns, at), odd)
-                store(pairs, at, fma(message, chances, load(pairs, at)))
+                odd = fma(message, load(incoming, at), odd)
+                store(pairs, at, fma(message, probabilities, load(pairs, at)))
             backward = even + odd
-            largest = largest + backward
-            store(forward, here, chances if filtered else chances * backward)
+            magnitude = magnitude + backward
+            store(forward, here, probabilities if filtered else probabilities * backward)
             value = backward * (load(messages, here) * inverse)
             store(messages, here, if_less(value, DROPPED, 0.0, value))
-    return bool(total(largest) < TRUSTED)
+    return bool(total(magnitude) < TRUSTED)
 
 
 @part
-def _publish(job: Job, first: int, length: int, room: Room) -> None:
-    k, width, forward, tops = room.k, room.width, room.forward, room.tops
+def _write_results(job: Job, first: int, length: int, work: Room) -> None:
+    """Write the sequence's posteriors and log-likelihoods to the job, and add its expected transitions."""
+    k, width, forward, tops = work.k, work.width, work.forward, work.tops
     table = job.table
     scores = job.scores
     weight = job.weights[first]
-    block = room.block
+    block = work.block
     for at in range(0, length, ROWS):
         count = min(ROWS, length - at)
         for i in range(0, count, LANES):
@@ -168,26 +175,26 @@ def _publish(job: Job, first: int, length: int, room: Room) -> None:
                 turn_square(forward, (at + i) * width + j, width, block, j * STRIDE + i, STRIDE)
         for j in range(k):
             for i in range(count):
-                chance = block[unsigned(j * STRIDE + i)]
+                probability = block[unsigned(j * STRIDE + i)]
                 table[j, unsigned(first + at + i)] = weight * (
-                    chance if chance > NEGLIGIBLE else 0.0
+                    probability if probability > NEGLIGIBLE else 0.0
                 )
     for t in range(0, length, LANES):
-        store(tops, t, load(tops, t) + log(larger(load(room.scales, t), DROPPED)))
+        store(tops, t, load(tops, t) + log(larger(load(work.scales, t), DROPPED)))
     for t in range(length):
         scores[unsigned(first + t)] = tops[t]
     for i in range(k):
         for j in range(k):
-            job.counts[i, j] += weight * job.transitions[i, j] * room.pairs[j * width + i]
+            job.counts[i, j] += weight * job.transitions[i, j] * work.pairs[j * width + i]
 
 
 @part
-def smooth(job: Job, s: int, room: Room) -> bool:
-    """Do sequence s. If the result cannot be trusted, leave the job as it was and return false."""
+def smooth(job: Job, s: int, work: Room) -> bool:
+    """Run forward-backward on sequence s. If the result is unreliable, write nothing and return False."""
     first = job.ends[s]
     length = job.ends[s + 1] - job.ends[s]
-    _exponentiate(job.table, first, length, room)
-    if not (_forward(job.start, length, room) and _backward(length, job.filtered, room)):
+    _exponentiate(job.table, first, length, work)
+    if not (_forward(job.start, length, work) and _backward(length, job.filtered, work)):
         return False
-    _publish(job, first, length, room)
+    _write_results(job, first, length, work)
     return True

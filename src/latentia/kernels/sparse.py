@@ -18,7 +18,7 @@ _ROWS = 16  # rows whose lanes are moved to or from the table together
 def add_products(
     starts: Array, indices: Array, values: Array | None, coefficients: Array, table: Array
 ) -> None:
-    """table += coefficients @ rows.T, for (k, features) coefficients."""
+    """Add coefficients @ rows.T to the table, for (k, features) coefficients."""
     k, features = coefficients.shape
     n = table.shape[1]
     by_feature, sums = aligned(features * LANES, np.float64), aligned(_ROWS * LANES, np.float64)
@@ -46,7 +46,7 @@ def add_products(
 def weighted_sums(
     starts: Array, indices: Array, values: Array | None, table: Array, features: int
 ) -> Array:
-    """table @ rows: each feature's (k, features) total under each component's weights."""
+    """The (k, features) product table @ rows: each feature's total under each component's weights."""
     k, n = table.shape
     totals = np.empty((k, features))
     weights = aligned(_ROWS * LANES, np.float64)

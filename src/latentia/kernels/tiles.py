@@ -22,15 +22,15 @@ from latentia.kernels.simd import (
 )
 
 HEIGHT = 3 * REGISTERS // 8
-SHORT = HEIGHT // 3  # of the tile for what is left over
+SHORT = HEIGHT // 3  # height of the smaller tile that takes the remainder
 PAIR_BYTES = 2 * BYTES
 
 
 def _emit_pairwise(builder: Any, a: Any, b: Any, sums: Any) -> Any:
-    """`sums` plus the products of the 16-bit halves of each int32 lane, in two registers."""
+    """Add to `sums` the products of the 16-bit halves of each int32 lane, over two registers."""
     lanes = BYTES // 4
-    whole = ir.IntType(32)
-    register = ir.VectorType(whole, lanes)
+    integer = ir.IntType(32)
+    register = ir.VectorType(integer, lanes)
     halves = ir.VectorType(ir.IntType(16), 2 * lanes)
     signature = ir.FunctionType(register, [halves, halves])
     results = []
@@ -44,8 +44,10 @@ def _emit_pairwise(builder: Any, a: Any, b: Any, sums: Any) -> Any:
 
 
 def _product(height: int, size: int) -> Callable[..., Any]:
+    """Define the instruction that computes a tile of `height` vectors, each of `size` bytes."""
+
     def product(_: Any, vectors: Any, along: Any, scalars: Any, across: Any, count: Any) -> Any:
-        """`height` vectors. The t-th is the sum over s < count of a vector times a scalar.
+        """A tuple of `height` vectors. The t-th is the sum over s < count of a vector times a scalar.
 
         `along` is (first, step), for the vector at `vectors[first + s * step]`. `across` is
         (first, step, spacing), for `scalars[first + s * step + t * spacing]`. An int32 is a
@@ -56,7 +58,7 @@ def _product(height: int, size: int) -> Callable[..., Any]:
         tile = types.UniTuple(vector, height)
 
         def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-            def place(which: int, s: Any) -> Any:
+            def flat_index(which: int, s: Any) -> Any:
                 first, step, *_ = cgutils.unpack_tuple(builder, values[which])
                 return builder.add(first, builder.mul(s, step))
 
@@ -69,11 +71,11 @@ def _product(height: int, size: int) -> Callable[..., Any]:
             spacing = builder.extract_value(values[3], 2)
             sums = [cgutils.alloca_once_value(builder, zero) for _ in range(height)]
             with cgutils.for_range(builder, values[4]) as loop:
-                x = read(0, place(1, loop.index), vector.lanes)
-                start = place(3, loop.index)
+                x = read(0, flat_index(1, loop.index), vector.lanes)
+                start = flat_index(3, loop.index)
                 for t, total in enumerate(sums):
-                    one = read(2, builder.add(start, builder.mul(spacing.type(t), spacing)), 1)
-                    factor = spread(builder, one, vector.lanes)
+                    scalar = read(2, builder.add(start, builder.mul(spacing.type(t), spacing)), 1)
+                    factor = spread(builder, scalar, vector.lanes)
                     builder.store(multiply_add(builder, factor, x, builder.load(total)), total)
             return context.make_tuple(builder, tile, [builder.load(total) for total in sums])
 

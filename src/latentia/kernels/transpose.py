@@ -9,7 +9,7 @@ from latentia.kernels.simd import LANES, address, instruction
 
 
 def transposed(builder: Any, rows: list[Any]) -> list[Any]:
-    """log2(lanes) perfect shuffles transpose a square."""
+    """Emit the transpose of a square of vectors, which takes log2(lanes) perfect shuffles."""
     lanes = len(rows)
 
     def zipped(a: Any, b: Any, half: int) -> Any:
@@ -23,7 +23,7 @@ def transposed(builder: Any, rows: list[Any]) -> list[Any]:
 
 @instruction
 def turn_square(_: Any, source: Any, at: Any, step: Any, target: Any, to: Any, stride: Any) -> Any:
-    """target[to + b * stride + a] = source[at + a * step + b], for a and b below `LANES`."""
+    """Transpose a square of side `LANES`: target[to + b * stride + a] = source[at + a * step + b]."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
         def line(which: int, i: int) -> Any:

@@ -1,1 +1,1 @@
-"""Fused passes over a CUDA tensor, in Triton. Only `kernels.device_rows` imports them, and only for one."""
+"""Fused passes over a CUDA tensor, in Triton. Only `kernels.device_rows` imports them, on demand."""

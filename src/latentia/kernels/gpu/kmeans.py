@@ -1,4 +1,4 @@
-"""K-means passes. A line of sums has a cluster's first moments about its centre, weight and inertia.
+"""K-means passes. A row of sums has a cluster's first moments about its centre, weight and inertia.
 
 Many centres are ranked in float16. A bound on that rounding tells which rows are in doubt, and those
 are ranked again in float64. The one atomic counts them; their order changes nothing.
@@ -15,7 +15,7 @@ def whole_pass(
     X: Tile, weights: Tile, origin: Tile, centres: Tile, labels: Tile, sums: Tile, n: Tile, k: Tile,
     D: tl.constexpr, BN: tl.constexpr, BK: tl.constexpr, BD: tl.constexpr,
 ) -> None:  # fmt: skip
-    """For centres and columns that fit one tile, which is (centres, rows)."""
+    """Label the rows and sum the clusters, where centres and columns fit one (centres, rows) tile."""
     j, a = tl.arange(0, BK)[:, None], tl.arange(0, BD)[None, :]
     shifted = tl.where(j < k, cells_at(centres, origin, j, a, k, D), 0.0)
     norms = tl.where(j < k, tl.sum(shifted * shifted, 1)[:, None], INFINITY) + tl.zeros(
@@ -46,8 +46,11 @@ def rank_roughly(
     labels: Tile, queue: Tile, count: Tile, n: Tile, k: Tile,
     D: tl.constexpr, BN: tl.constexpr, BK: tl.constexpr, BD: tl.constexpr,
 ) -> None:  # fmt: skip
-    """`sizes` has each rounded row's length and that of its rounding error, and `limits` the largest
-    of those over the rounded centres."""
+    """Label the rows in float16, and queue those whose label is in doubt.
+
+    `sizes` has each rounded row's length and the length of its rounding error. `limits` has the
+    largest of each over the rounded centres.
+    """
     rows = tl.program_id(0) * BN + tl.arange(0, BN)
     lanes = tl.arange(0, BD)
     lines = cells + tl.minimum(rows, n - 1).to(tl.int64)[:, None] * D
@@ -59,24 +62,28 @@ def rank_roughly(
         products = tl.zeros((BN, BK), tl.float32)
         for column in range(0, D, BD):
             a = column + lanes
-            theirs = tl.load(centres + j * D + a[:, None], (j < k) & (a < D)[:, None], 0.0)
-            products = tl.dot(tl.load(lines + a[None, :], (a < D)[None, :], 0.0), theirs, products)
+            centre_tile = tl.load(centres + j * D + a[:, None], (j < k) & (a < D)[:, None], 0.0)
+            products = tl.dot(
+                tl.load(lines + a[None, :], (a < D)[None, :], 0.0), centre_tile, products
+            )
         scores = tl.load(norms + j, j < k, INFINITY) - products
         least, index = least_of(scores, j, 1)
-        after = tl.min(tl.where(j == index[:, None], INFINITY, scores), 1)
-        second = tl.minimum(tl.minimum(second, after), tl.maximum(best, least))
+        runner_up = tl.min(tl.where(j == index[:, None], INFINITY, scores), 1)
+        second = tl.minimum(tl.minimum(second, runner_up), tl.maximum(best, least))
         label = tl.where(least < best, index, label)
         best = tl.minimum(best, least)
     tl.store(labels + rows, label, rows < n)
     length = tl.load(sizes + 2 * rows.to(tl.int64), rows < n, 0.0)
     error = tl.load(sizes + 2 * rows.to(tl.int64) + 1, rows < n, 0.0)
-    reach = tl.load(limits)
-    slip = tl.load(limits + 1)
-    # By rounding the row, by rounding the centre, and by sums in float32, which tensor cores truncate.
+    centre_length = tl.load(limits)
+    centre_error = tl.load(limits + 1)
+    # Errors from rounding the row, rounding the centre, and float32 sums, which tensor cores truncate.
     bound = (
-        error * reach
-        + (length + error) * slip
-        + ((D + 2) * length + 2 * (reach + slip)) * (reach + slip) * 2.0**-23
+        error * centre_length
+        + (length + error) * centre_error
+        + ((D + 2) * length + 2 * (centre_length + centre_error))
+        * (centre_length + centre_error)
+        * 2.0**-23
     )
     in_doubt = ~(second - best > 2.02 * bound) & (rows < n)
     places = tl.cumsum(in_doubt.to(tl.int32), 0)
@@ -91,7 +98,10 @@ def rank_exactly(
     labels: Tile, queue: Tile, count: Tile, n: Tile, k: Tile,
     D: tl.constexpr, BN: tl.constexpr, BK: tl.constexpr, BD: tl.constexpr,
 ) -> None:  # fmt: skip
-    """Of the rows in the queue. `shifted` are the centres less the origin, and `norms` half their squares."""
+    """Label the queued rows again in float64.
+
+    `shifted` are the centres less the origin, and `norms` half their squared lengths.
+    """
     size = tl.load(count)
     for start in range(tl.program_id(0) * BN, size, tl.num_programs(0) * BN):
         places = start + tl.arange(0, BN)
@@ -103,9 +113,9 @@ def rank_exactly(
             products = tl.zeros((BN, BK), tl.float64)
             for column in range(0, D, BD):
                 a = column + tl.arange(0, BD)
-                theirs = tl.load(shifted + j * D + a[:, None], (j < k) & (a < D)[:, None], 0.0)
+                centre_tile = tl.load(shifted + j * D + a[:, None], (j < k) & (a < D)[:, None], 0.0)
                 products = add_product(
-                    products, cells_at(X, origin, rows[:, None], a[None, :], n, D), theirs
+                    products, cells_at(X, origin, rows[:, None], a[None, :], n, D), centre_tile
                 )
             least, index = least_of(tl.load(norms + j, j < k, INFINITY) - products, j, 1)
             label = tl.where(least < best, index, label)
@@ -118,7 +128,7 @@ def add_sorted(
     X: Tile, weights: Tile, centres: Tile, order: Tile, starts: Tile, sums: Tile, n: Tile, k: Tile,
     D: tl.constexpr, BN: tl.constexpr, BD: tl.constexpr,
 ) -> None:  # fmt: skip
-    """`order` lists the rows cluster by cluster. The grid is clusters, and shares of their rows."""
+    """Sum each cluster's rows, which `order` lists by cluster. The grid is clusters and shares of rows."""
     j, share = tl.program_id(0), tl.program_id(1)
     begin = tl.load(starts + j) + share * BN
     end = tl.load(starts + j + 1)
@@ -130,11 +140,11 @@ def add_sorted(
         for start in range(begin, end, tl.num_programs(1) * BN):
             places = start + tl.arange(0, BN)[:, None]
             rows = tl.load(order + places, places < end, n)
-            own = weights_at(weights, rows, n)
+            row_weights = weights_at(weights, rows, n)
             offsets = cells_at(X, centres + j * D, rows, a[None, :], n, D)
-            first = first + own * offsets
-            mass = mass + own
-            inertia = inertia + own * offsets * offsets
+            first = first + row_weights * offsets
+            mass = mass + row_weights
+            inertia = inertia + row_weights * offsets * offsets
         tl.store(line + a, tl.sum(first, 0), a < D)
     tl.store(line + D, tl.sum(mass))
     tl.store(line + D + 1, tl.sum(inertia))

@@ -26,27 +26,30 @@ def _features(
 
 @triton.jit
 def whole_pass(
-    X: Tile, weights: Tile, origin: Tile, pairs: Tile, slopes: Tile, sums: Tile, n: Tile, k: Tile,
+    X: Tile, weights: Tile, origin: Tile, pairs: Tile, coefs: Tile, sums: Tile, n: Tile, k: Tile,
     D: tl.constexpr, F: tl.constexpr, BN: tl.constexpr, BK: tl.constexpr, BF: tl.constexpr,
 ) -> None:  # fmt: skip
-    """For components and features that fit one tile. A line of `sums` ends with the objective."""
+    """Run a whole E-step whose components and features fit one tile.
+
+    Each program writes one row of `sums`, which ends with its part of the objective.
+    """
     j, f = tl.arange(0, BK)[:, None], tl.arange(0, BF)
     a, b = _pairs_at(pairs, f, D, F)
     inside = (j < k) & (f < F)[None, :]
-    own_slopes = tl.load(slopes + j * F + f[None, :], inside, 0.0)
+    tile_coefs = tl.load(coefs + j * F + f[None, :], inside, 0.0)
     floor = tl.where(j < k, tl.zeros((BK, BN), tl.float64), -INFINITY)
     total = tl.zeros((BK, BF), tl.float64)
     objective = tl.zeros((BN,), tl.float64)
     for first in range(tl.program_id(0) * BN, n, tl.num_programs(0) * BN):
         rows = first + tl.arange(0, BN)
         features = _features(X, origin, rows[:, None], a[None, :], b[None, :], n, D)
-        joint = add_product(floor, own_slopes, tl.trans(features))
+        joint = add_product(floor, tile_coefs, tl.trans(features))
         top = tl.max(joint, 0)
         shares = tl.exp(joint - top[None, :])
         mass = tl.sum(shares, 0)
-        own = weights_at(weights, rows, n)
-        objective += own * (top + tl.log(mass))
-        total = add_product(total, shares * (own / mass)[None, :], features)
+        row_weights = weights_at(weights, rows, n)
+        objective += row_weights * (top + tl.log(mass))
+        total = add_product(total, shares * (row_weights / mass)[None, :], features)
     line = sums + tl.program_id(0).to(tl.int64) * (k * F + 1)
     tl.store(line + j * F + f[None, :], total, inside)
     tl.store(line + k * F, tl.sum(objective))
@@ -54,10 +57,10 @@ def whole_pass(
 
 @triton.jit
 def densities(
-    X: Tile, origin: Tile, pairs: Tile, slopes: Tile, table: Tile, scores: Tile, n: Tile, k: Tile,
+    X: Tile, origin: Tile, pairs: Tile, coefs: Tile, table: Tile, scores: Tile, n: Tile, k: Tile,
     D: tl.constexpr, F: tl.constexpr, BN: tl.constexpr, BK: tl.constexpr, BF: tl.constexpr,
 ) -> None:  # fmt: skip
-    """The (k, n) log joints, and each row's log-likelihood by a running sum over the components."""
+    """Write the (k, n) log joints, and each row's log-likelihood by a running sum over the components."""
     rows = tl.program_id(0) * BN + tl.arange(0, BN)
     top = tl.full((BN,), -INFINITY, tl.float64)
     mass = tl.zeros((BN,), tl.float64)
@@ -68,8 +71,8 @@ def densities(
             f = feature + tl.arange(0, BF)
             a, b = _pairs_at(pairs, f, D, F)
             features = _features(X, origin, rows[:, None], a[None, :], b[None, :], n, D)
-            own_slopes = tl.load(slopes + j * F + f[None, :], (j < k) & (f < F)[None, :], 0.0)
-            joint = add_product(joint, own_slopes, tl.trans(features))
+            tile_coefs = tl.load(coefs + j * F + f[None, :], (j < k) & (f < F)[None, :], 0.0)
+            joint = add_product(joint, tile_coefs, tl.trans(features))
         tl.store(table + j.to(tl.int64) * n + rows[None, :], joint, (j < k) & (rows < n)[None, :])
         higher = tl.maximum(top, tl.max(joint, 0))
         mass = mass * tl.exp(top - higher) + tl.sum(tl.exp(joint - higher[None, :]), 0)
@@ -83,13 +86,13 @@ def posteriors(
 ) -> None:
     """Turn the log joints into weighted posteriors, so that `moments` takes no exponential."""
     rows = tl.program_id(0) * BN + tl.arange(0, BN)
-    own = weights_at(weights, rows, n)
+    row_weights = weights_at(weights, rows, n)
     score = tl.load(scores + rows, rows < n, 0.0)
     places = table + rows
     for _ in range(k):
-        tl.store(places, own * tl.exp(tl.load(places, rows < n, 0.0) - score), rows < n)
+        tl.store(places, row_weights * tl.exp(tl.load(places, rows < n, 0.0) - score), rows < n)
         places += n
-    tl.store(objectives + tl.program_id(0), tl.sum(own * score))
+    tl.store(objectives + tl.program_id(0), tl.sum(row_weights * score))
 
 
 @triton.jit
@@ -97,7 +100,10 @@ def moments(
     X: Tile, origin: Tile, pairs: Tile, table: Tile, sums: Tile, n: Tile, k: Tile,
     D: tl.constexpr, F: tl.constexpr, BN: tl.constexpr, BK: tl.constexpr, BF: tl.constexpr,
 ) -> None:  # fmt: skip
-    """The grid is tiles of features, tiles of components, and shares of the rows."""
+    """Sum the features under the posteriors.
+
+    The grid is tiles of features, tiles of components, and shares of the rows.
+    """
     f = tl.program_id(0) * BF + tl.arange(0, BF)
     j = tl.program_id(1) * BK + tl.arange(0, BK)[:, None]
     a, b = _pairs_at(pairs, f, D, F)
