@@ -20,6 +20,7 @@ TINY = 1e-300  # stands in for 0 under a logarithm, so that no row is impossible
 # A component is degenerate if it has under FEW_ROWS rows for each dimension, and in some direction
 # under the share THIN of the table's variance.
 FEW_ROWS, THIN = 5, 1e-4
+_MAX_LOG_STEP = 1.5  # the longest Newton step in a parameter's logarithm
 
 
 @dataclass(frozen=True)
@@ -265,5 +266,6 @@ def log_ratio(new: Array, old: Array) -> Array:
 
 
 def newton_step(gradient: Array, curvature: Array) -> Array:
-    """Return an uphill Newton step in a parameter's logarithm, of length at most 1.5."""
-    return np.clip(gradient / np.maximum(-curvature, np.abs(gradient) / 1.5 + TINY), -1.5, 1.5)
+    """Return an uphill Newton step in a parameter's logarithm, no longer than `_MAX_LOG_STEP`."""
+    step = gradient / np.maximum(-curvature, np.abs(gradient) / _MAX_LOG_STEP + TINY)
+    return np.clip(step, -_MAX_LOG_STEP, _MAX_LOG_STEP)

@@ -46,7 +46,8 @@ class CustomFamilyName(str):
         _adapter(kind)
         if kind.name in (*FAMILIES, "predictor"):
             raise ValueError(f'"{kind.name}" is taken; give the class {kind.__name__} another name')
-        (name := cls(kind.name)).kind = kind
+        name = cls(kind.name)
+        name.kind = kind
         return name
 
 

@@ -89,7 +89,8 @@ class Covariances:
             mass = np.ones(len(mass))
         if self._ridge is not None:
             scatter = scatter + self._ridge
-        data_scatter, weight, prior_scatter = scatter, mass, None
+        data_scatter, weight = scatter, mass
+        prior_scatter = None
         if self.has_prior:
             scatter = scatter + self._diagonal(self._added_variance)
             data_scatter, weight, prior_scatter = self._add_prior_rows(scatter, mass, previous)

@@ -87,13 +87,15 @@ class Adapted(BlockFamily[Any]):
 
     def __init__(self, block: Block, kind: type[Family]) -> None:
         super().__init__(block)
-        self.family, self.ranges = kind(), Ranges(kind, self.profile)
+        self.family = kind()
+        self.ranges = Ranges(kind, self.profile)
         self.name = kind.name
         self.distribution = kind.Parameters
         self.is_discrete = kind.is_discrete
-        self.takes_newton_steps, self._needs_derivatives = True, False
+        self.takes_newton_steps = True
+        self._needs_derivatives = False
         self.takes_censored = writes(kind, "log_survival")
-        self.smoothing = 0.01 * kind.is_discrete
+        self.smoothing = 0.01 if kind.is_discrete else 0.0
         self.prior_part = "" if kind.is_discrete else "spreads"
         self.row_cycles = self.d * (
             3.0 if kind.takes_rows else 40.0 if writes(kind, "m_step") else 200.0
@@ -144,7 +146,8 @@ class Adapted(BlockFamily[Any]):
         """Return one component's (n, n_densities) log densities, with 0 for a missing cell."""
         with np.errstate(all="ignore"):
             logs = np.asarray(self.family.log_density(data.x, p))
-            if logs.shape != (shape := data.x.shape[: 2 - self.family.takes_rows]):
+            shape = data.x.shape[: 1 if self.family.takes_rows else 2]
+            if logs.shape != shape:
                 raise ValueError(
                     f"the log_density of {self.name} has shape {logs.shape}, and not {shape}"
                 )
@@ -189,7 +192,8 @@ class Adapted(BlockFamily[Any]):
         """Return the gradient and minus the Hessian, or only its diagonal, by central differences."""
         centre = self.ranges.coordinates(p)
         at_centre = self._log_densities(p, data)
-        moves = _DIFFERENCE_STEP * np.eye(size := self.ranges.size)
+        size = self.ranges.size
+        moves = _DIFFERENCE_STEP * np.eye(size)
 
         def gain(move: Array) -> Array:
             return np.asarray(
@@ -291,7 +295,8 @@ class Adapted(BlockFamily[Any]):
                 - position
             )
             step *= step_size[..., None]
-            is_better = (new := objectives(self.ranges.parameters(position + step))) >= objective
+            new = objectives(self.ranges.parameters(position + step))
+            is_better = new >= objective
             position = position + step * is_better[..., None]
             objective = np.maximum(new, objective)
             step_size = np.where(is_better, 1.0, step_size / 3)
@@ -312,10 +317,10 @@ class Adapted(BlockFamily[Any]):
     def bound(self, params: Any, about: Any, stats: Stats) -> float:
         if stats.gradient is None or stats.curvature is None:
             pairs = enumerate(zip(self._unstack(params), self._unstack(about), strict=True))
-            gains = [
-                self.family.bound(means := self._means(stats, j), p) - self.family.bound(means, old)
-                for j, (p, old) in pairs
-            ]
+            gains = []
+            for j, (p, old) in pairs:
+                means = self._means(stats, j)
+                gains.append(self.family.bound(means, p) - self.family.bound(means, old))
             return float(np.sum(stats.weight * np.reshape(gains, stats.weight.shape)))
         step = self.ranges.coordinates(params) - self.ranges.coordinates(about)
         return float(

@@ -27,7 +27,7 @@ def attributes_of(kind: type[Family]) -> dict[str, Attribute]:
         name: Attribute(
             name.replace("_", " "),
             _ATTRIBUTE_RANGES.get(range_name, Range.FREE),
-            BY_COLUMN[: 1 + is_by_column(kind, range_name)],
+            BY_COLUMN if is_by_column(kind, range_name) else BY_COLUMN[:1],
         )
         for name, range_name in kind.parameters.items()
     }

@@ -95,7 +95,8 @@ class Design(NamedTuple):
     def plain(cls, columns: Sequence[Column], used: Array) -> "Design":
         """Build a design with all the terms, neither centred nor transformed."""
         term_columns, codes, names = _terms(columns, used)
-        return cls(term_columns, codes, names, np.arange(n := len(names)), np.zeros(n), np.eye(n))
+        n = len(names)
+        return cls(term_columns, codes, names, np.arange(n), np.zeros(n), np.eye(n))
 
     @classmethod
     def learn(
@@ -106,7 +107,8 @@ class Design(NamedTuple):
         `used` are the predictors among `columns`, and `means` are the means of all the columns.
         """
         raw = cls.plain(columns, used)
-        raw = raw._replace(centre=(origin := np.where(raw.levels < 0, means[raw.columns], 0.0)))
+        origin = np.where(raw.levels < 0, means[raw.columns], 0.0)
+        raw = raw._replace(centre=origin)
 
         def products(batch: Batch) -> Array:
             if not raw.is_sparse:
@@ -132,9 +134,8 @@ class Design(NamedTuple):
 
     @property
     def is_sparse(self) -> bool:
-        return len(self.kept) >= max(
-            _SPARSE_FROM[0], _SPARSE_FROM[1] * len(set(self.columns.tolist()))
-        )
+        min_terms, per_column = _SPARSE_FROM
+        return len(self.kept) >= max(min_terms, per_column * len(set(self.columns.tolist())))
 
     @property
     def width(self) -> int:
@@ -214,7 +215,7 @@ class Design(NamedTuple):
         """Return the rows that map coefficients to these columns' slopes. Column -1 is the intercept."""
         slopes, intercepts = self.export(np.eye(self.width))
         slope_rows = slopes.T[self.kept[np.isin(self.columns[self.kept], columns)]]
-        return np.vstack([slope_rows, *[intercepts] * (-1 in columns)])
+        return np.vstack([slope_rows, intercepts] if -1 in columns else [slope_rows])
 
     def separating(self, information: Array) -> list[str]:
         """Name the terms along which the likelihood flattens out with no maximum (separation).

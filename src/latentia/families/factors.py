@@ -19,6 +19,7 @@ _NEGLIGIBLE_NOISE = 0.005  # share of a column's variance in a component; less i
 _PRIOR_NOISE = 0.05  # share of a column's variance, in the one row that the prior adds
 _SHRINKAGE_ROWS = 3 * PULL  # pseudo-rows that shrink a component's noise towards the others'
 _START_STEPS = 3  # of subspace iteration, for a start
+_START_VARIANCE = 0.2  # the posterior variance that a start gives each factor
 NO_NOISE = "the factors would leave a column no noise"
 
 
@@ -49,17 +50,20 @@ class Stats(NamedTuple):
 
 
 class Factors(BlockFamily[Params]):
-    name, distribution, prior_part, is_correlated = "factors", FactorDistribution, "spreads", True
+    name = "factors"
+    distribution = FactorDistribution
+    prior_part = "spreads"
+    is_correlated = True
 
     def __init__(self, block: Block, q: int, *, shares_noise: bool) -> None:
         super().__init__(block)
         self.redundancy = Redundancy.constants(block.profile)
-        self.profile, self.has_dropped_columns = (
-            block.profile.of(self.redundancy.kept),
-            bool(self.redundancy.dropped.size),
-        )
-        self.q, self.d, self.shares_noise = q, len(self.redundancy.kept), shares_noise
-        self.row_cycles = 40 + self.d * (q + 2) * (1 + q * bool(self.profile.missing.any())) / 2
+        self.profile = block.profile.of(self.redundancy.kept)
+        self.has_dropped_columns = bool(self.redundancy.dropped.size)
+        self.q = q
+        self.d = len(self.redundancy.kept)
+        self.shares_noise = shares_noise
+        self.row_cycles = 40 + self.d * (q + 2) * (1 + q if self.profile.missing.any() else 1) / 2
         self.step_cycles = 1e5
         self.rounding = 1e-14 * self.d / _NOISE_FLOOR
         self._rounding_variance = (self.profile.resolution / self.profile.spread) ** 2 / 12
@@ -110,17 +114,15 @@ class Factors(BlockFamily[Params]):
         q = self.q
         terms = np.concatenate([means, np.ones((len(means), 1, means.shape[2]))], axis=1)
         weighted = terms * posterior[:, None]
-        missing_moments = 0.0
+        missing_moments: Any = 0.0
         if data.missing is None:
             moments = weighted @ terms.mT
             moments[:, :q, :q] += covariances[..., 0] * moments[:, q:, q:]
         else:
             row_moments = weighted[:, :, None] * terms[:, None]
             row_moments[:, :q, :q] += covariances * posterior[:, None, None]
-            moments, missing_moments = (
-                row_moments.sum(axis=-1),
-                np.moveaxis(_times(row_moments, data.missing.T), -1, 1),  # type: ignore[assignment]
-            )
+            moments = row_moments.sum(axis=-1)
+            missing_moments = np.moveaxis(_times(row_moments, data.missing.T), -1, 1)
         return Stats(
             moments, missing_moments, _times(weighted, data.cells.T).mT, posterior @ data.squares
         )
@@ -139,16 +141,16 @@ class Factors(BlockFamily[Params]):
             ridge = 1e-9 * np.einsum("jaa->j", covariance)[:, None, None] + 1e-200
             scores = np.linalg.inv(np.linalg.cholesky(covariance + ridge * np.eye(self.q))) @ scores
             axes = _times(scores * shares[:, None], data.cells.T)
-        return self._sums(scores, 0.2 * np.eye(self.q)[None, ..., None], data, posterior)
+        covariances = _START_VARIANCE * np.eye(self.q)[None, ..., None]
+        return self._sums(scores, covariances, data, posterior)
 
     def _squared_errors(self, coefficients: Array, stats: Stats) -> tuple[Array, Array]:
         """Return the sum of squared errors, and its weight, for each component and column."""
         moments = stats.moments[:, None] - stats.missing_moments
         fitted = 2 * stats.products - (moments @ coefficients[..., None])[..., 0]
         counts = moments[..., -1, -1] + 0 * stats.squares
-        return stats.squares - (coefficients * fitted).sum(
-            axis=2
-        ) + self._added_variance * counts, counts
+        squares = stats.squares - (coefficients * fitted).sum(axis=2)
+        return squares + self._added_variance * counts, counts
 
     def _harmonic_mean(self, noise: Array) -> Array:
         return np.asarray(1 / np.mean(1 / noise, axis=0))
@@ -241,15 +243,9 @@ class Factors(BlockFamily[Params]):
         if (params.noise <= self._rounding_variance + self._added_variance).any():
             return TOO_ROUNDED
         communalities = (params.coefficients[..., :-1] ** 2).sum(axis=2)
-        return (
-            NO_NOISE
-            if (
-                params.noise
-                < _NEGLIGIBLE_NOISE
-                * (communalities.min(axis=0) if self.shares_noise else communalities)
-            ).any()
-            else ""
-        )
+        if self.shares_noise:
+            communalities = communalities.min(axis=0)
+        return NO_NOISE if (params.noise < _NEGLIGIBLE_NOISE * communalities).any() else ""
 
     def has_collapsed(self, params: Params) -> bool:
         return bool(params.noise.min() < 1.5 * _NOISE_FLOOR)

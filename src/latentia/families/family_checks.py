@@ -19,6 +19,7 @@ from latentia.families.redundancy import Redundancy
 
 _MAX_STEPS = 300  # the most M-steps that the fit takes
 _SLOPE_TOLERANCE = 1e-3  # in the slope of the mean log density along a coordinate
+_MAX_COORDINATES = 50  # the most coordinates along which slopes are checked
 _DRAWS, _MAX_STANDARD_ERRORS = (
     20_000,
     6.0,
@@ -80,13 +81,12 @@ def _fit_and_check(adapted: Adapted, data: Rows, statistics: str) -> Any:
     ones = np.ones((1, len(data.x)))
 
     def objective(params: Any) -> float:
-        adapted.add_log_density(params, data, table := np.zeros(ones.shape))
+        table = np.zeros(ones.shape)
+        adapted.add_log_density(params, data, table)
         return float(table.mean())
 
-    _require(
-        objective(params := adapted.pooled(1)) > -1e90,
-        "log_density is not finite at the start; write start",
-    )
+    params = adapted.pooled(1)
+    _require(objective(params) > -1e90, "log_density is not finite at the start; write start")
     params = adapted.first_step(params, adapted.start_statistics(params, data, ones))
     for _ in range(_MAX_STEPS):
         stats: Stats = adapted.statistics(params, data, ones)
@@ -98,7 +98,7 @@ def _fit_and_check(adapted: Adapted, data: Rows, statistics: str) -> Any:
             break
     centre = adapted.to_coordinates(params)
     stats = adapted.statistics(params, data, ones)
-    for move in 1e-4 * np.eye(len(centre))[:50]:
+    for move in 1e-4 * np.eye(len(centre))[:_MAX_COORDINATES]:
         ahead, behind = (adapted.from_coordinates(centre + side * move, params) for side in (1, -1))
         slope = (objective(ahead) - objective(behind)) / 2e-4
         _require(
@@ -152,7 +152,7 @@ def _check_sample(adapted: Adapted, params: Any) -> None:
     rows = adapted.sample(params, np.zeros(_DRAWS, int), np.random.default_rng(0))
     data = adapted.prepare(adapted.read(rows, {"weights": np.ones(_DRAWS)}))
     centre = adapted.to_coordinates(params)
-    for move in 1e-4 * np.eye(len(centre))[:50]:
+    for move in 1e-4 * np.eye(len(centre))[:_MAX_COORDINATES]:
         ahead, behind = np.zeros((2, 1, _DRAWS))
         adapted.add_log_density(adapted.from_coordinates(centre + move, params), data, ahead)
         adapted.add_log_density(adapted.from_coordinates(centre - move, params), data, behind)

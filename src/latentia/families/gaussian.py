@@ -57,12 +57,14 @@ class Gaussian(BlockFamily[Params]):
         super().__init__(block)
         self.redundancy = block.redundancy
         self.profile = block.profile.of(block.redundancy.kept)
-        self.origin, self.d = self.profile.mean, len(self.profile.mean)
+        self.origin = self.profile.mean
+        self.d = len(self.profile.mean)
         prior = NO_PRIOR if "covariances" in block.fixed else block.prior
         self.covariances = Covariances(
             block.covariance_type, self.profile, block.reg_covar, block.one_unit, prior, block.k
         )
-        self.structure, self.scale = self.covariances.structure, self.covariances.scale
+        self.structure = self.covariances.structure
+        self.scale = self.covariances.scale
         self._typical_deviations = self.covariances.spread
         if block.one_unit and self.structure.is_diagonal:
             self._typical_deviations = np.full(self.d, self._typical_deviations.max(initial=0.0))
@@ -71,14 +73,14 @@ class Gaussian(BlockFamily[Params]):
         self.may_have_missing = bool(self.profile.missing.any())
         products = 2.5 * self.d if self.structure.is_diagonal else self.d * (self.d + 6)
         self.row_cycles = products / 6 * (3 if self.may_have_missing else 1)
-        self._fits_means, self._fits_covariances = (
-            part not in block.fixed for part in ("means", "covariances")
-        )
+        self._fits_means = "means" not in block.fixed
+        self._fits_covariances = "covariances" not in block.fixed
 
     def prepare(self, X: Any) -> Rows:
         if is_on_device(X):
             X = take(X, self.redundancy.kept, axis=1) if self.redundancy.dropped.size else X
-            return Rows(X, (resident := kernels.device_rows.Resident(X)).has_missing, resident)
+            resident = kernels.device_rows.Resident(X)
+            return Rows(X, resident.has_missing, resident)
         X = read_only(self.redundancy.narrow(X))
         has_missing = bool(X.size and np.isnan(X.max()))
         is_wide = self.d >= _WIDE_COLUMNS and not self.structure.is_diagonal
@@ -183,10 +185,9 @@ class Gaussian(BlockFamily[Params]):
             )
         else:
             self.add_distances(params, data, -0.5, params.shapes.constants, joint, joint)
-        for _, rows, z in (
-            () if data.limits is None else self._standardized_limits(params, data.limits)
-        ):
-            joint[:, rows] += scipy.special.log_ndtr(-z)
+        if data.limits is not None:
+            for _, rows, z in self._standardized_limits(params, data.limits):
+                joint[:, rows] += scipy.special.log_ndtr(-z)
 
     def moments(self, params: Params, data: Rows, weights: Array, posterior: Array) -> Moments:
         """Return each component's total weight, and its first and second moments about its mean."""
@@ -199,9 +200,9 @@ class Gaussian(BlockFamily[Params]):
 
     def statistics(self, params: Params, data: Rows, posterior: Array) -> Moments:
         mass, first, second = self.moments(params, data, posterior, posterior)
-        for a, rows, z in (
-            () if data.limits is None else self._standardized_limits(params, data.limits)
-        ):
+        if data.limits is None:
+            return mass, first, second
+        for a, rows, z in self._standardized_limits(params, data.limits):
             shifts = posterior[:, rows] * hazard(z)
             whiten = params.shapes.whiten[:, a]
             first[:, a] += shifts.sum(axis=1) / whiten
@@ -264,9 +265,8 @@ class Gaussian(BlockFamily[Params]):
         return float((weight if mass is None else mass) @ constants - distances / 2)
 
     def n_parameters(self, k: int) -> int:
-        return self._fits_means * k * self.d + self._fits_covariances * self.structure.count(
-            k, self.d
-        )
+        n_means = k * self.d if self._fits_means else 0
+        return n_means + (self.structure.count(k, self.d) if self._fits_covariances else 0)
 
     def to_coordinates(self, params: Params) -> Array:
         return kernels.covariances.to_coordinates(
@@ -331,13 +331,11 @@ class Gaussian(BlockFamily[Params]):
         has_prior = self.covariances.has_prior
         if has_prior and len(rows) > 1 and self.covariances.has_single_point(params.shapes):
             return True
-        if not self._fits_covariances or VARIABLE not in (
-            self.structure.volume,
-            self.structure.shape,
-        ):
+        is_variable = VARIABLE in (self.structure.volume, self.structure.shape)
+        if not self._fits_covariances or not is_variable:
             return self.has_collapsed(params)
         if has_prior:
-            return self.has_collapsed(params) or bool(rows.min() < 1.5 < len(rows))
+            return self.has_collapsed(params) or bool(len(rows) > 1 and rows.min() < 1.5)
         dimensions = self.d if self.structure.axes == self.structure.shape == VARIABLE else 1
         if self.has_collapsed(params) or (self.d and (rows < dimensions + 0.5).any()):
             return True

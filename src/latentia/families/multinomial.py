@@ -52,7 +52,8 @@ class Multinomial(BlockFamily[Params]):
     def prepare(self, X: Any) -> Rows:
         missing = None
         if not scipy.sparse.issparse(X) and np.isnan(X).any():
-            X, missing = np.nan_to_num(X), Features.of(np.isnan(X))
+            missing = Features.of(np.isnan(X))
+            X = np.nan_to_num(X)
         counts = Features.of(X)
         totals = counts.matrix().sum(axis=1)
         log_factorials = (
@@ -117,7 +118,8 @@ class Multinomial(BlockFamily[Params]):
         )
 
     def sample_like(self, params: Params, X: Array, z: Array, rng: np.random.Generator) -> Array:
-        if not (totals := np.nansum(X, axis=1).astype(np.int64)).any():
+        totals = np.nansum(X, axis=1).astype(np.int64)
+        if not totals.any():
             return self.sample(params, z, rng)
         chances = np.where(np.isnan(X), 0.0, params.probabilities[z]) + TINY
         return rng.multinomial(totals, chances / chances.sum(axis=1, keepdims=True)).astype(

@@ -23,6 +23,7 @@ _SORTED_CELLS, _LEAST_SORTED = (
 _NOT_WORTH_COMPILING = 4096  # a batch of up to this many cells is summarized in plain NumPy
 _MAX_SPREAD = 1000  # in interquartile ranges; a larger deviation comes from an outlier
 _ROUNDING_ERROR = 4  # arithmetic may part equal values by this many times the machine epsilon
+_MIN_RANGE = 1e-140  # a column that varies less cannot safely be squared
 _IMPLIED_RANGE = 4.0  # standard deviations on each side of the mean
 
 
@@ -65,11 +66,12 @@ def survey(executor: Executor, names: Sequence[str]) -> Profile:
         (lower, origin, upper), gaps = _quartiles_and_gaps(sample)
         quartile_range = upper - lower
         tally = executor.total(partial(_describe_dense, origin))
-    (seen, absent, sums, squares), low, high = tally.sums, tally.low, tally.high
+    seen, absent, sums, squares = tally.sums
+    low, high = tally.low, tally.high
     if empty := [name for name, weight in zip(names, seen, strict=True) if weight == 0]:
         raise ValueError(f"column {quoted(empty)} is empty; leave it out")
     deviation = np.sqrt(np.maximum(squares / seen - (sums / seen) ** 2, 0.0))
-    if tiny := [name for name, gap in zip(names, high - low, strict=True) if 0 < gap < 1e-140]:
+    if tiny := [name for name, gap in zip(names, high - low, strict=True) if 0 < gap < _MIN_RANGE]:
         raise ValueError(f"column {quoted(tiny)} varies too little to square; change its unit")
     deviation[high == low] = 0.0
     spread = np.minimum(

@@ -9,7 +9,7 @@ from latentia.data.types import Array
 from latentia.families.custom_family import Family
 from latentia.families.profile import Profile
 
-_POINTS = 4096
+_POINTS = 4096  # intervals in each of the two grids, linear and geometric, that are merged
 
 
 class Grid:
@@ -41,7 +41,8 @@ class Grid:
         return np.asarray(scipy.special.softmax(np.where(np.isfinite(logs), logs, -1e300), axis=0))
 
     def moments(self, p: Any) -> tuple[Array, Array]:
-        mean = ((probabilities := self.probabilities(p)) * self.points).sum(axis=0)
+        probabilities = self.probabilities(p)
+        mean = (probabilities * self.points).sum(axis=0)
         return mean, np.sqrt((probabilities * (self.points - mean) ** 2).sum(axis=0))
 
     def sample(self, p: Any, n: int, rng: np.random.Generator) -> Array:

@@ -18,6 +18,8 @@ from latentia.families.profile import Profile
 from latentia.families.regression import Form, Observed, Regression
 from latentia.families.small_matrices import inverted, root_of, triangular
 
+_NEGLIGIBLE_VARIANCE = 1e-4  # share of the errors' variance; effects with less are singular
+
 
 class MixedDistribution(NamedTuple):
     coef: Array
@@ -88,7 +90,7 @@ class Effects(NamedTuple):
 
     @property
     def names(self) -> list[str]:
-        return [*["intercept"] * self.has_intercept, *self.design.names]
+        return ["intercept", *self.design.names] if self.has_intercept else [*self.design.names]
 
     def terms(self, X: Array) -> Array:
         """Return the (q, n) centred and scaled terms of the rows of X."""
@@ -276,7 +278,7 @@ class MixedRegression(Regression):
     def is_singular(self, params: Params) -> bool:
         """Whether the effects' variance in some direction is negligible beside that of the errors."""
         least = np.linalg.svd(params.roots, compute_uv=False)[:, -1]
-        return bool((least**2 < 1e-4 * params.variances).any())
+        return bool((least**2 < _NEGLIGIBLE_VARIANCE * params.variances).any())
 
     def sample_per_row(
         self, params: Any, X: Observed, z: Array, rng: np.random.Generator

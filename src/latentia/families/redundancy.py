@@ -22,6 +22,7 @@ _MOST_COLUMNS = 1000  # the test costs columns cubed; wider tables are checked f
 _TOLERANCE_RANGE = 1e-3, 0.05  # the least and most error that rounding excuses, in spreads
 _FLOAT32_ERROR = 2e-7  # relative to the size of a value
 _PENALTY_SLOPE = 10  # an error of one spread costs 140 nats, as a row 17 deviations out does
+_NEGLIGIBLE_SLOPE = 1e-6  # between standardized columns; a smaller slope is taken for 0
 _MIN_SHARED_ROWS = 10  # that two columns need before one is taken for a copy of the other
 
 
@@ -156,7 +157,7 @@ def _relations(rows: Array) -> list[tuple[int, Array]]:
     if not determined.size or len(np.unique(rows, axis=0)) <= free.sum() + 1 < d:
         return []
     coefficients = np.linalg.lstsq(normalized[:, free], normalized[:, determined])[0]
-    coefficients[np.abs(coefficients) < 1e-6] = 0.0
+    coefficients[np.abs(coefficients) < _NEGLIGIBLE_SLOPE] = 0.0
     slopes = np.zeros((len(determined), d))
     slopes[:, free] = coefficients.T * norms[determined, None] / norms[free]
     return list(zip(determined.tolist(), slopes, strict=True))

@@ -96,16 +96,11 @@ class Regression(BlockFamily[Any]):
         self.rounding = 0.0 if self.is_gaussian else 1e-14 * float(self.profile.high.max())
         self._has_separate_variances = self.is_gaussian and block.k > 1 and not self.shares_variance
         # The prior on the errors' variances is that of a Gaussian column; see `Covariances`.
-        strength = block.prior.spreads * self.is_gaussian
+        strength = block.prior.spreads if self.is_gaussian else 0.0
         self._rounding_variance = float(self.profile.resolution[0] / self.target_scale) ** 2 / 12
         self._added_variance = min(1.0, strength) * self._rounding_variance
-        self._prior_rows = (
-            strength
-            * block.prior.row_weight
-            * PULL
-            * (design.width + 2)
-            * self._has_separate_variances
-        )
+        prior_rows = strength * block.prior.row_weight * PULL * (design.width + 2)
+        self._prior_rows = prior_rows if self._has_separate_variances else 0.0
 
     def read(self, cells: Array, per_row: Mapping[str, Array]) -> Observed:
         """Gather the predictors and the per-row arrays. Rows to be predicted have no target."""
@@ -295,10 +290,9 @@ class Regression(BlockFamily[Any]):
 
     def log_prior(self, params: Params) -> float:
         variances = params.variances
-        return (
-            self._prior_rows
-            and -self._prior_rows * float(np.log(variances * np.mean(1 / variances)).sum()) / 2
-        )
+        if not self._prior_rows:
+            return 0.0
+        return -self._prior_rows * float(np.log(variances * np.mean(1 / variances)).sum()) / 2
 
     def objection(self, params: Params, rows: Array) -> str:
         if self._has_separate_variances and rows.min() < ROWS_NEEDED * (self.design.width + 1):
@@ -361,9 +355,8 @@ class Regression(BlockFamily[Any]):
             points = points[
                 :, [*np.flatnonzero(self.design.levels[self.design.kept] < 0), -1]
             ].toarray()
-            points /= np.sqrt(points.shape[1]) * np.where(
-                (spread := points.std(axis=0)) > 0, spread, 1.0
-            )
+            spread = points.std(axis=0)
+            points /= np.sqrt(points.shape[1]) * np.where(spread > 0, spread, 1.0)
         return np.column_stack([points[:, :-1], (link - link.mean()) / (link.std() or 1.0)])
 
     def export(self, params: Any) -> Any:

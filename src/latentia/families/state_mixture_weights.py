@@ -15,11 +15,13 @@ class Weights(NamedTuple):
 class Parts(BlockFamily[Weights]):
     """The mixing weights within each state, whose mixture has `size` parts."""
 
-    name, distribution = "parts", Weights
+    name = "parts"
+    distribution = Weights
 
     def __init__(self, block: Block, size: int, *, is_held: bool) -> None:
         super().__init__(block)
-        self.size, self.is_held = size, is_held
+        self.size = size
+        self.is_held = is_held
 
     def prepare(self, X: Any) -> None:
         return None

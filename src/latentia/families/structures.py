@@ -26,6 +26,7 @@ NEED_ONE_UNIT: Final = ("EII", "VII", "EVE", "VVE", "EEV", "VEV")
 _LETTERS = {"I": IDENTITY, "E": EQUAL, "V": VARIABLE}
 _SWEEPS = 3  # over the shared axes in one M-step; the next step goes on from there
 _MAX_SWEEPS = 200  # the limit when the shared axes must be fitted exactly
+_GUESSES = 3  # the heaviest components, whose axes are tried as starts for the shared axes
 _WIDE_COLUMNS = 24  # columns, from which a sweep costs more than an E-step
 _MIN_EIGENVALUE_RATIO = 1e-14  # smallest over largest; the least that a Cholesky factor survives
 
@@ -107,7 +108,7 @@ class Structure:
                     scatter, mass, blend.reshape(near.shape[1:]), sweeps, prior_scatter
                 )
             )
-        guesses = [np.tensordot(mass, scatter, 1), *scatter[np.argsort(-mass)[:3]]]
+        guesses = [np.tensordot(mass, scatter, 1), *scatter[np.argsort(-mass)[:_GUESSES]]]
         if (
             d >= _WIDE_COLUMNS and prior_scatter is not None
         ):  # under a prior, the components' axes differ little

@@ -92,8 +92,10 @@ class VonMisesFisher(Family):
         return self.log_density(means["row"], p)
 
     def moments(self, p: Any) -> tuple[Array, Array]:
-        d, kappa = len(p.directions), _bounded(p.concentrations)
-        across = (length := _mean_length(d, kappa)) / kappa
+        d = len(p.directions)
+        kappa = _bounded(p.concentrations)
+        length = _mean_length(d, kappa)
+        across = length / kappa
         along = max(0.0, 1 - length**2 - (d - 1) * across)
         return length * p.directions, np.sqrt(across + (along - across) * p.directions**2)
 

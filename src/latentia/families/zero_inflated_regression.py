@@ -11,6 +11,8 @@ from latentia.families.design import Design, Matrix
 from latentia.families.information import Information, Ties
 from latentia.families.regression import LARGEST_LOG, Form, Observed, Regression, Rows, Stats
 
+_MAX_STEP = 4.0  # the most that a Newton step may move one coefficient
+
 
 class ZeroRegressionDistribution(NamedTuple):
     coef: Array
@@ -114,7 +116,7 @@ class ZeroRegression(Regression):
         """Take a Newton step with absolute eigenvalues: far from a maximum, some may be negative."""
         eigenvalues, eigenvectors = np.linalg.eigh(stats.information)
         definite = (eigenvectors * np.abs(eigenvalues)[:, None]) @ eigenvectors.mT
-        return super()._newton_step(stats._replace(information=definite), min(max_step, 4.0))
+        return super()._newton_step(stats._replace(information=definite), min(max_step, _MAX_STEP))
 
     def start_statistics(self, params: Any, data: Any, posterior: Array) -> Stats:
         """Return statistics for a start that takes half of the zeros to be structural."""
