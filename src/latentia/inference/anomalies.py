@@ -23,6 +23,7 @@ _SAMPLE_ROWS, _RARE_ROWS = 100_000, 100
 _AMPLE_ROWS = 300
 # The fewest and the most rows simulated to find the score's distribution for a pattern of empty cells.
 _SIMULATED_ROWS = 400, 8000
+_SIMULATED_CELLS = 10**7  # the budget of cells scored over all patterns, within those limits
 
 
 def check_rate(rate: float, n_rows: float) -> None:
@@ -89,11 +90,11 @@ def comparable_scores(fit: Fit, rows: Batch) -> Array:
     NaN. A score is taken to be spread as chi-squared, with a degree of freedom for each cell.
     """
     scores = prediction.answer_rows(fit, rows, prediction.scores)
+    if not isinstance(rows.X, np.ndarray):
+        return scores
     is_modelled = np.array(fit.layout.families) != PREDICTOR
-    if (
-        not isinstance(rows.X, np.ndarray)
-        or not (is_missing := np.isnan(rows.X) & is_modelled).any()
-    ):
+    is_missing = np.isnan(rows.X) & is_modelled
+    if not is_missing.any():
         return scores
     incomplete = np.flatnonzero(is_missing.any(axis=1))
     d = int(is_modelled.sum())
@@ -122,12 +123,13 @@ def _score_moments(fit: Fit, row: Batch, patterns: Array, n_observed: Array) -> 
 
     The first pattern has no empty cells.
     """
-    if not has(model := fit.model, Simulates):  # the score is minus a sum of squares
+    model = fit.model
+    if not has(model, Simulates):  # the score is minus a sum of squares
         loss_per_cell = (
             -fit.training.objective / fit.training.weight / n_observed[0] if fit.training else 1.0
         )
         return -loss_per_cell * n_observed, loss_per_cell * np.sqrt(2 * n_observed) + 1e-300
-    n = int(np.clip(10**7 // patterns.size, *_SIMULATED_ROWS))
+    n = int(np.clip(_SIMULATED_CELLS // patterns.size, *_SIMULATED_ROWS))
     template = row[np.zeros(n, np.intp)]
     rng = np.random.default_rng(0)
     template = Batch(

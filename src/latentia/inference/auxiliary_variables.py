@@ -48,13 +48,12 @@ def _read(
     elif np.ndim(variables) == 2 or nw.dependencies.is_into_dataframe(variables):
         table = Table(variables, text=True)
         left_out = set()
-    elif isinstance(
-        series := nw.from_native(variables, series_only=True, pass_through=True), nw.Series
-    ):
-        table = Table(series.alias(str(series.name or "outcome")).to_frame().to_native())
-        left_out = set()
     else:
-        table = Table(pa.table({"outcome": per_row(table, variables, "the variable")}))
+        series = nw.from_native(variables, series_only=True, pass_through=True)
+        if isinstance(series, nw.Series):
+            table = Table(series.alias(str(series.name or "outcome")).to_frame().to_native())
+        else:
+            table = Table(pa.table({"outcome": per_row(table, variables, "the variable")}))
         left_out = set()
     if table.n_rows != len(is_counted):
         raise ValueError(
@@ -64,7 +63,8 @@ def _read(
     cells = schema.encode(
         table, warn=False, positions=[table.position(name) for name in schema.names]
     )
-    _refuse_indicators(fit, schema, cells := cells[is_counted][rows.rows].astype(np.float64), rows)
+    cells = cells[is_counted][rows.rows].astype(np.float64)
+    _refuse_indicators(fit, schema, cells, rows)
     is_known = ~np.isnan(cells).any(axis=1)
     if not is_known.any() or not np.ptp(cells[is_known], axis=0).any():
         raise ValueError(f"{quoted(schema.names)} does not vary")

@@ -26,7 +26,8 @@ class Candidate:
     """One combination of options in the grid. Once fitted, it gives a row of the selection's table."""
 
     def __init__(self, base: Definition, choice: Mapping[str, object]) -> None:
-        self.definition, self.choice = base, choice
+        self.definition = base
+        self.choice = choice
         # Candidates of one kind differ only in their size.
         self.kind = repr({k: v for k, v in choice.items() if k != base.size_option})
         self.error: Exception | None = None
@@ -115,7 +116,8 @@ class Candidate:
         icl_penalty = 0.0
         figures = {}
         result = self.result
-        if has(model := self.model, HasPosterior):
+        model = self.model
+        if has(model, HasPosterior):
             params = result.params
             totals = executor.total(
                 lambda b: assignment_totals(model.posterior(params, b)[0], b.weights)

@@ -31,6 +31,8 @@ _RANK_TOLERANCE = 1e-5
 _SPARE_REWEIGHTINGS = 5  # reweightings that find no new direction, before the count is trusted
 _STEP = 0.05  # the rough length of a step along each direction, in square roots of nats
 _FLAT = 1e-4  # a direction with less than this share of the largest curvature is flat
+_MAX_DRIFT = 0.05  # a value is unidentified if over this share of its slope is in flat directions
+_ROUNDING = 1e-11  # a value that changes by less than this share of itself has not moved
 
 
 def _floats(params: Any) -> Array:
@@ -63,7 +65,8 @@ class Reweightings:
         rng = np.random.default_rng(0)
         self.stats = model.e_step(params, with_arrays(rows))[0]
         unit_sizes = np.ones(len(rows), int) if rows.heads is None else np.diff(sequence_ends(rows))
-        self._changes, slopes = list[Any](), list[Array]()
+        self._changes = list[Any]()
+        slopes = list[Array]()
         self.directions = np.zeros((0, 0))
         while len(slopes) < len(self.directions) + _SPARE_REWEIGHTINGS:
             for _ in range(max(_SPARE_REWEIGHTINGS, len(slopes) // 2)):
@@ -79,7 +82,7 @@ class Reweightings:
     def _find_directions(self, slopes: Array) -> None:
         """Find the combinations of reweightings that move the parameters independently."""
         norms = np.linalg.norm(slopes, axis=0)
-        is_moved = norms > 1e-11 * np.abs(_floats(self.params))
+        is_moved = norms > _ROUNDING * np.abs(_floats(self.params))
         left_vectors, singular_values, _ = np.linalg.svd(
             slopes[:, is_moved] / norms[is_moved], full_matrices=False
         )
@@ -142,9 +145,8 @@ def standard_errors(model: Any, result: Result[Any], rows: Batch) -> StandardErr
     )
     root = slopes[:, ~is_flat] / np.sqrt(eigenvalues[~is_flat])
     errors = np.linalg.norm(root, axis=1)
-    errors[np.linalg.norm(slopes[:, is_flat], axis=1) > 0.05 * np.linalg.norm(slopes, axis=1)] = (
-        np.nan
-    )
+    drift = np.linalg.norm(slopes[:, is_flat], axis=1)
+    errors[drift > _MAX_DRIFT * np.linalg.norm(slopes, axis=1)] = np.nan
     output = StandardErrors(params=_unflatten(result.params, errors))
     labels = np.array(_labels(result.params))
     output.root = root[errors > 0]

@@ -67,17 +67,16 @@ def diagnose(fit: Fit, X: UserTable, arguments: Arguments) -> Diagnosis:
     """Compute every measure of fit that applies to the model."""
     if not fit.definition.has_likelihood:
         raise ValueError(f"{fit.definition.name} has no likelihood, and so no measures of fit")
-    data = dataset_of(fit := fit.shown, prediction.fitted_rows(fit, X, arguments))
+    fit = fit.shown
+    data = dataset_of(fit, prediction.fitted_rows(fit, X, arguments))
     diagnosis = Diagnosis(titles=(*fit.titles, "outliers")[: fit.n_groups])
     if has(fit.model, HasPosterior):
         diagnosis = _with_classification(diagnosis, fit, data)
-    if (
-        has(model := fit.model, HasItems)
-        and len(probabilities := model.item_chances(fit.params)) > 1
-    ):
-        diagnosis = _with_item_measures(
-            diagnosis, fit, data, sum(table.shape[1] for table in probabilities.values())
-        )
+    model = fit.model
+    probabilities = model.item_chances(fit.params) if has(model, HasItems) else {}
+    if len(probabilities) > 1:
+        n_levels = sum(table.shape[1] for table in probabilities.values())
+        diagnosis = _with_item_measures(diagnosis, fit, data, n_levels)
     if reference_models := fit.definition.reference_models():
         diagnosis = _with_covariance_measures(diagnosis, fit, data, reference_models)
     if loadings := describe(fit).loadings:
@@ -111,9 +110,8 @@ def _with_classification(diagnosis: Diagnosis, fit: Fit, data: Dataset) -> Diagn
         )
 
     table, entropies = np.hsplit(prediction.add_up(fit, data.everything, sums), [-1])
-    entropy = (
-        1 - float(entropies.sum() / table.sum()) / math.log(k) if (k := len(table)) > 1 else None
-    )
+    k = len(table)
+    entropy = 1 - float(entropies.sum() / table.sum()) / math.log(k) if k > 1 else None
     with np.errstate(invalid="ignore"):  # a class that wins no row
         return replace(
             diagnosis, classification=table / table.sum(axis=1, keepdims=True), entropy=entropy
@@ -166,7 +164,8 @@ def _with_covariance_measures(
 
     `reference_models` are the saturated model and the baseline of independent columns.
     """
-    d, n = int((fit.layout.profile.deviation > 0).sum()), data.n_rows
+    d = int((fit.layout.profile.deviation > 0).sum())
+    n = data.n_rows
     if d > _MAX_COLUMNS or n <= d + 1:
         return _with_note(
             diagnosis,
@@ -184,7 +183,8 @@ def _with_covariance_measures(
         deviance = 2 * (ceiling - prediction.objective(restricted, data.counted)) / data.row_weight
         return max(0.0, deviance), saturated.n_parameters - restricted.n_parameters
 
-    (chi2, df), (baseline_chi2, baseline_df) = against_saturated(fit), against_saturated(baseline)
+    chi2, df = against_saturated(fit)
+    baseline_chi2, baseline_df = against_saturated(baseline)
     diagnosis = replace(diagnosis, chi2=chi2, df=df, p_value=_p_value(chi2, df))
     if df <= 0:
         return _with_note(diagnosis, "the model has no degrees of freedom, so it cannot be tested")

@@ -32,7 +32,10 @@ class GridSearch:
     def __init__(
         self, candidates: list[Candidate], criterion: str, pool: Pool, show: Callable[..., None]
     ) -> None:
-        self.candidates, self.criterion, self.pool, self.show = candidates, criterion, pool, show
+        self.candidates = candidates
+        self.criterion = criterion
+        self.pool = pool
+        self.show = show
 
     def run(
         self, readings: Readings, rng: np.random.Generator, *, counts_persons: bool = False
@@ -98,7 +101,8 @@ class GridSearch:
             c.measure(solve(*jobs[c], c.definition.settings(), rng, c.problem.start), jobs[c][1])
 
         for c in candidates:
-            c.is_alone, c.error = True, None
+            c.is_alone = True
+            c.error = None
         self.pool.map(lambda c: c.attempt(fit), candidates)
 
     def _screen(self, searched: list[Candidate]) -> None:

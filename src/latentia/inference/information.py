@@ -29,6 +29,7 @@ _FLAT = 1e-5  # a smaller share of the complete data's information is within the
 # A smaller share of the complete data's information may only show nearly collinear coordinates.
 _WEAK = 1e-3
 _ROUNDS = 3  # rounds of measuring; each removes the collinearity that the one before could see
+_MAX_GROWTH = 3  # a weak axis that rescaling lengthens by more than this calls for another round
 
 
 class Chart:
@@ -40,7 +41,8 @@ class Chart:
     """
 
     def __init__(self, model: HasBound, params: Params) -> None:
-        self.model, self.params = model, params
+        self.model = model
+        self.params = params
         self.centre: Array = model.to_coordinates(params)
         axes = np.eye(len(self.centre))
         here = self._constrained(0 * self.centre)
@@ -89,7 +91,7 @@ def principal_axes(coordinates: Chart, climb: Climb) -> Axes:
         axes = vectors.T @ basis
         basis = differences.scaled_basis(axes)
         growth = _max_norms(basis) / _max_norms(axes)
-        if not (growth[shares < _WEAK] > 3).any():
+        if not (growth[shares < _WEAK] > _MAX_GROWTH).any():
             break
     steps = differences.steps(basis)[0] * growth
     moves = axes * steps[:, None]
@@ -108,7 +110,8 @@ class _FiniteDifferences:
     """Finite differences of the bound, around the maximum that a climb has reached."""
 
     def __init__(self, coordinates: Chart, climb: Climb) -> None:
-        self.coordinates, self.climb = coordinates, climb
+        self.coordinates = coordinates
+        self.climb = climb
         self.peak = self._bound(np.zeros(len(coordinates.centre)), climb.point)
 
     def _bound(self, move: Array, point: Point) -> float:

@@ -28,6 +28,7 @@ from latentia.models.known_classes import known_rows
 # About the overlap of two equal Gaussians four standard deviations apart, with 2% of rows confused.
 _MIN_OVERLAP = 0.1
 _SAMPLE_CELLS = 2**20  # rows times components in the sample of a large table
+_MIN_SAMPLE_ROWS = 4096  # the fewest rows in a large table's sample, however many components
 
 
 def merge(fit: Fit, X: UserTable, arguments: Arguments, n_groups: int | None) -> Fit:
@@ -50,7 +51,9 @@ def merge(fit: Fit, X: UserTable, arguments: Arguments, n_groups: int | None) ->
     unmerged = fit.unmerged
     data = dataset_of(unmerged, counted_rows(replace(unmerged, classes=classes), X, arguments))
     with Pool(fit.definition.n_jobs) as pool:
-        sample = data.scan(pool).sample(max(4096, _SAMPLE_CELLS // k), np.random.default_rng(0))
+        sample = data.scan(pool).sample(
+            max(_MIN_SAMPLE_ROWS, _SAMPLE_CELLS // k), np.random.default_rng(0)
+        )
         labelled = known_rows(data.scan(pool)) if data.has_labels else None
     sample = with_arrays(sample, labels=None)
     posterior = prediction.answer_rows(unmerged, sample, prediction.probabilities).T[:k]
@@ -130,10 +133,8 @@ def _merge_greedily(
         a, b = max(scores, key=scores.__getitem__)
         if n_groups is None and not scores[a, b][0]:
             break
-        members[a], posteriors[a] = (
-            members[a] + members.pop(b),
-            posteriors[a] + posteriors.pop(b),
-        )
+        members[a] = members[a] + members.pop(b)
+        posteriors[a] = posteriors[a] + posteriors.pop(b)
         entropies[a] = entropy(posteriors[a])
         scores = {
             pair: merge_score(

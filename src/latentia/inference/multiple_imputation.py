@@ -41,7 +41,8 @@ def imputations(fit: Fit, X: UserTable, arguments: Arguments, draws: int) -> lis
     with Pool(fit.definition.n_jobs) as pool:
         for rng in generator(fit.definition.random_state).spawn(draws):
             tries = (refitted(fit, _resampled(rows, are_copies, rng), pool) for _ in range(_TRIES))
-            if (resampled_fit := next(filter(None, tries), None) if fit.training else fit) is None:
+            resampled_fit = next(filter(None, tries), None) if fit.training else fit
+            if resampled_fit is None:
                 raise ValueError(
                     "the fit collapses when its rows are resampled; use fewer components"
                 )

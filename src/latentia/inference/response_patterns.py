@@ -24,6 +24,7 @@ _MAX_PATTERNS = 2**17  # the most patterns that are enumerated
 _MAX_LINKS = 10**7  # the most pairs of a row and a full pattern that agrees with its answers
 _MIN_ROWS_PER_PATTERN = 5  # a table with fewer rows for each pattern is sparse
 _MAX_RARE_SHARE = 0.2  # a table is sparse if a larger share of patterns is expected under once
+_MAX_EXPONENT = 600  # keeps the inverse of a pattern's probability from overflowing
 
 
 class PatternFit(NamedTuple):
@@ -66,14 +67,15 @@ def pattern_fit(fit: Fit, executor: Executor, row_weight: float) -> PatternFit:
         n_left_out = counts[~is_complete].sum()
         observed = observed[is_complete]
         counts = counts[is_complete]
-    n, df = counts.sum(), n_patterns - 1 - fit.n_parameters
+    n = counts.sum()
+    df = n_patterns - 1 - fit.n_parameters
     if not n:
         return PatternFit(math.nan, math.nan, df, True, n_left_out)
     scores = _scores(fit, observed)
     chi2 = math.nan
     if (observed >= 0).all():
         saturated = counts @ np.log(counts / n)
-        chi2 = counts**2 @ np.exp(np.minimum(-scores, 600)) / n - n
+        chi2 = counts**2 @ np.exp(np.minimum(-scores, _MAX_EXPONENT)) / n - n
     else:
         saturated = _saturated_log_likelihood(observed, counts, n_levels)
     is_sparse = n < _MIN_ROWS_PER_PATTERN * n_patterns
@@ -126,7 +128,8 @@ def _saturated_log_likelihood(observed: Array, counts: Array, n_levels: list[int
         rows = rows.repeat(copies)
         patterns = patterns.repeat(copies) * size + np.maximum(answers[rows], 0) + level
     links = Batch(scipy.sparse.csr_array((np.ones(len(rows)), (rows, patterns))), counts)
-    abilities = Abilities(model := _SaturatedModel())
+    model = _SaturatedModel()
+    abilities = Abilities(model)
     with Pool(1) as pool:
         climb = Climb(
             abilities, Executor(links, pool, abilities.cost), Settings(), model.initialize(links)

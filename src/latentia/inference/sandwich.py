@@ -42,7 +42,8 @@ def unit_clusters(batch: Batch) -> Array:
     sites = batch.per_row[CLUSTER]
     if batch.heads is None:
         return sites
-    if (site_changes := (np.diff(sites) != 0) & ~batch.heads[1:]).any():
+    site_changes = (np.diff(sites) != 0) & ~batch.heads[1:]
+    if site_changes.any():
         raise CellError(
             CLUSTER,
             int(site_changes.argmax()) + 1,

@@ -37,11 +37,8 @@ class Choice(NamedTuple):
 def checked_criterion(definition: Definition, criterion: str) -> str:
     """The criterion to use, once checked. "bic" means the silhouette for a model with no likelihood."""
     default = "bic" if definition.has_likelihood else SILHOUETTE
-    check_choice(
-        "criterion",
-        criterion := default if criterion == "bic" else criterion,
-        (*CRITERIA, SILHOUETTE),
-    )
+    criterion = default if criterion == "bic" else criterion
+    check_choice("criterion", criterion, (*CRITERIA, SILHOUETTE))
     if (criterion == SILHOUETTE) == definition.has_likelihood or (
         criterion == "icl" and not definition.argument(Role.LABEL)
     ):
@@ -127,8 +124,9 @@ def choose(
         raise ValueError("the table is one sequence, so there are no persons to count")
     table = {c: c.row for c in ranked}
     notices = [*_edge_warnings(best, grid)]
-    for row in table.values() if n_bootstrap else ():
-        row["p_value"] = math.nan
+    if n_bootstrap:
+        for row in table.values():
+            row["p_value"] = math.nan
     for candidate, pair in zip(same_kind[1:], itertools.pairwise(fits), strict=False):
         table[candidate]["p_value"], messages = _bootstrap_test(pair, readings, n_bootstrap)
         notices += [
@@ -150,7 +148,8 @@ def _bootstrap_test(
 
 def _edge_warnings(best: Fit, grid: Grid) -> Iterator[Notice]:
     """A warning, if the best size is at an edge of the grid and a size beyond it is possible."""
-    name, k = best.definition.size_option, best.definition.k
+    name = best.definition.size_option
+    k = best.definition.k
     sizes = {int(size) for size in grid.get(name, []) if isinstance(size, Integral)}
     if len(sizes) > 1 and (
         k == max(sizes) < best.definition.size_limit(best.layout)

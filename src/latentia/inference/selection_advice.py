@@ -60,12 +60,10 @@ def simpler_row(table: Sequence[Row], definition: Definition, criterion: str) ->
     """
     best_rows = best_by_size(table, definition)
     k = size_of(table[0], definition)
-    if (
-        criterion == "silhouette"
-        or k not in best_rows
-        or len(best_rows) < 3
-        or math.isnan(smallest_share := best_rows[k]["smallest_class"])
-    ):
+    if criterion == "silhouette" or k not in best_rows or len(best_rows) < 3:
+        return None
+    smallest_share = best_rows[k]["smallest_class"]
+    if math.isnan(smallest_share):
         return None
     gains = {
         size: best_rows[min(best_rows)][criterion] - row[criterion]

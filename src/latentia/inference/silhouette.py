@@ -105,9 +105,8 @@ def compare(
             row: Row = choice | dict.fromkeys(["inertia", SILHOUETTE, "smallest_class"], math.nan)
             table.append(row)
             try:
-                fit = fit_dataset(
-                    candidate, data := readings.of(candidate), readings.arguments.get("start")
-                )
+                data = readings.of(candidate)
+                fit = fit_dataset(candidate, data, readings.arguments.get("start"))
             except ValueError as error:
                 row |= {"n_starts": 0, "n_agreeing": 0, "status": "failed", "error": str(error)}
                 continue
@@ -123,7 +122,8 @@ def compare(
                 "status": str(training.status),
                 "error": None,
             }
-            best = best if best and _rank(best[1]) <= _rank(row) else (fit, row, distances)
+            if best is None or _rank(row) < _rank(best[1]):
+                best = fit, row, distances
     if best is None:
         raise ValueError(table[0]["error"])
     fit, row, distances = best

@@ -34,6 +34,7 @@ _MAX_GAIN_LEFT = 2.0  # nats: a fit with this much left to gain is not at a maxi
 _EDGE = 0.05  # an estimate within this many standard errors of a boundary counts as on it
 _NEGLIGIBLE = 1e-10  # a share or a mean count under this is on its way to zero
 _MAX_DRIFT = 3e-3  # a value is unidentified if a flat direction moves it by this share of its error
+_SCORE_COST = 300  # added to a row's cost for each of its scores that a batch holds in memory
 
 BOUNDARY = "on the boundary of its range"
 UNIDENTIFIED = "not identified by the data"
@@ -92,7 +93,8 @@ def errors_on(
     They are a sandwich if `robust`, if the rows have sampling weights (`is_sampled`), or if they
     have sites. Otherwise they come from the observed information.
     """
-    definition, layout = fit.definition, fit.layout
+    definition = fit.definition
+    layout = fit.layout
     if definition.why_no_errors:
         raise ValueError(f"{definition.name} has no standard errors: {definition.why_no_errors}")
     model, params = definition.restore(layout, fit.attributes)
@@ -116,13 +118,13 @@ def errors_on(
             if not (robust or is_sampled or CLUSTER in head(rows).per_row):
                 return None
             # A higher cost makes the batches smaller, which bounds the memory of their scores.
-            cost = abilities.cost._replace(row=abilities.cost.row + 300 * len(pairs))
+            cost = abilities.cost._replace(row=abilities.cost.row + _SCORE_COST * len(pairs))
             unit_executor = Executor(data.counted, pool, cost)
             are_copies = nat == 1 and not is_sampled
             products, n_sites = spread_of_scores(
                 model, pairs, unit_executor, nat, are_copies=are_copies
             )
-            result.method = "a sandwich" + " for sampling weights" * is_sampled
+            result.method = "a sandwich for sampling weights" if is_sampled else "a sandwich"
             if n_sites:
                 result.method = f"{result.method}, over {n_sites:,} clusters"
                 result.df = n_sites - 1

@@ -43,6 +43,7 @@ _MIN_SINGULAR_VALUE = 0.05
 _STEP = 1e-6  # the step of the finite differences
 _JACOBIAN_ROWS = 20_000  # a sample of this many rows is enough for a Jacobian
 _MAX_SCORES = 10**8  # rows times parameters, beyond which the first step is taken as known
+_MAX_LOG_ODDS = 50  # a larger coefficient is taken to be on its way to infinity
 _SETTINGS = Settings(tol=1e-11, max_iter=5000)
 
 
@@ -138,10 +139,8 @@ def _first_step_influence(fit: Fit, rows: Batch, weighted_assignments: Array) ->
     scores = np.zeros((len(coordinates.free), len(rows)))
     for a, move in enumerate(coordinates.free):
         moved_joint, moved_log_likelihoods = at(_STEP * move)
-        jacobian[:, a], scores[a] = (
-            (moved_joint - joint) / _STEP,
-            (moved_log_likelihoods - log_likelihoods) / _STEP,
-        )
+        jacobian[:, a] = (moved_joint - joint) / _STEP
+        scores[a] = (moved_log_likelihoods - log_likelihoods) / _STEP
     unit_scores, weights = by_unit(rows, scores.T)
     information = (unit_scores.T * weights) @ unit_scores / rows.weights.sum()
     return np.asarray(jacobian @ np.linalg.pinv(information, 1e-7, hermitian=True) @ scores)
@@ -153,14 +152,16 @@ def three_step(
     """Run the third step: relate the true classes to an outcome, or to covariates."""
     if (outcome is None) == (covariates is None):
         raise ValueError("pass either outcome or covariates")
-    check_choice("method", method := method or ("ml" if outcome is None else "bch"), ("bch", "ml"))
+    method = method or ("ml" if outcome is None else "bch")
+    check_choice("method", method, ("bch", "ml"))
     read, variable = (outcome_of, outcome) if covariates is None else (covariates_of, covariates)
     variables = read(second.fit, table, variable, second.rows, second.is_counted)
     is_known = variables.is_known
     is_bch = method == "bch"
     relation_type, X = _relation(variables, is_bch)
     rows = Batch(X, second.rows.weights[is_known], per_row={ASSIGNED: second.assigned[is_known]})
-    abilities = Abilities(relation := relation_type(second.joint, is_bch=is_bch))
+    relation = relation_type(second.joint, is_bch=is_bch)
+    abilities = Abilities(relation)
     with Pool(second.fit.definition.n_jobs) as pool:
         climb = Climb(
             abilities, Executor(rows, pool, abilities.cost), _SETTINGS, relation.initialize(rows)
@@ -174,7 +175,9 @@ def three_step(
         raise ValueError(
             'a class collapses onto one value of the outcome; use method="bch", or make it a category'
         )
-    if not climb.converged or (relation_type is third_step.Odds and np.abs(params).max() > 50):
+    if not climb.converged or (
+        relation_type is third_step.Odds and np.abs(params).max() > _MAX_LOG_ODDS
+    ):
         raise ValueError(
             "the third step has no finite best fit; try the other method, or fewer terms"
         )
@@ -272,7 +275,8 @@ def _result(
     inverse, rank = scipy.linalg.pinvh(
         contrasts @ covariance @ contrasts.T, rtol=1e-9, return_rank=True
     )
-    statistic = float((differences := contrasts @ estimates.ravel()) @ inverse @ differences)
+    differences = contrasts @ estimates.ravel()
+    statistic = float(differences @ inverse @ differences)
     p = (
         scipy.special.chdtrc(rank, statistic)
         if math.isinf(df)

@@ -28,7 +28,8 @@ def sections(result: Result[Any], errors: Any = None) -> list[Section]:
     lines = [
         (name, *_shape_and_values(leaf)) for name, leaf in itertools.islice(leaves, _MAX_LINES)
     ]
-    rest = [f"And {count(more, 'other')}."] if (more := sum(1 for _ in leaves)) else []
+    n_more = sum(1 for _ in leaves)
+    rest = [f"And {count(n_more, 'other')}."] if n_more else []
     return [
         Section(f"Your own model: {result.status}", notes=[f"{score}.", status, passes]),
         Section("Parameters", ("Name", "Shape", "Values"), lines, rest, left=(0, 1, 2)),

@@ -37,10 +37,11 @@ def diagnosis(result: Diagnosis) -> list[Section]:
         return format_p_value(value) if name == "p" else number(value, 0.1 if abs(value) < 2 else 1)
 
     rows = [[name, format_measure(name, value)] for name, value in figures_of(result).items()]
-    notes = ["A small p says that the model does not fit exactly."] * (result.p_value is not None)
-    notes += ["RMSEA under 0.06, and TLI and CFI over 0.95, are usually called good."] * (
-        result.tli is not None
-    )
+    notes = []
+    if result.p_value is not None:
+        notes.append("A small p says that the model does not fit exactly.")
+    if result.tli is not None:
+        notes.append("RMSEA under 0.06, and TLI and CFI over 0.95, are usually called good.")
     sections = [
         Section(
             "Measures of fit",
@@ -82,15 +83,16 @@ def three_step(result: ThreeStep) -> Section:
             number(estimate[key], 10 * estimate["std_error"])
             for key in ("estimate", "std_error", "lower", "upper")
         )
-        test = [
-            format_p_value(math.nan if estimate["p_value"] is None else estimate["p_value"])
-        ] * has_tests
-        rows.append([estimate["label"], value, error, f"{low} to {high}", *test])
+        row = [estimate["label"], value, error, f"{low} to {high}"]
+        if has_tests:
+            p_value = estimate["p_value"]
+            row.append(format_p_value(math.nan if p_value is None else p_value))
+        rows.append(row)
     p = format_p_value(result.p_value)
     note = (
         f"In three steps, by {result.method}. Wald's test of no difference between the classes: "
         f"{result.statistic:.2f} on {result.df} degrees of freedom, p "
         f"{p.replace('<', '< ') if '<' in p else '= ' + p}."
     )
-    header = ["", "estimate", "error", "95% interval", *["p"] * has_tests]
+    header = ["", "estimate", "error", "95% interval", *(["p"] if has_tests else [])]
     return Section(result.title, header, rows, [note, *_sentences(result.notes)])

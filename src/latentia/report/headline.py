@@ -37,7 +37,8 @@ def cards(fit: Fit, described: Description) -> list[tuple[str, Card]]:
 
     Groups' cards are the key to the colours, so there are none once colours repeat.
     """
-    groups, k = described.groups, fit.k
+    groups = described.groups
+    k = fit.k
     if k == 1 or (groups and k > len(COLOURS)):
         return []
     if groups is None:

@@ -96,7 +96,7 @@ class _NotableRows:
         header = [
             "row",
             "oddest cell",
-            *["expected"] * self.quotes_cells,
+            *(["expected"] if self.quotes_cells else []),
             *([self.noun] if self.names else []),
         ]
         note = '"Expected" is what the model would put in that cell, given the rest of the row.'
@@ -138,7 +138,8 @@ class _NotableRows:
             if self.has_posterior:
                 posterior, scores = prediction.posterior(fit, batch)
                 return np.column_stack([np.log(posterior.T + 1e-30), scores])
-            if not has(model := fit.model, HasDistances):
+            model = fit.model
+            if not has(model, HasDistances):
                 return np.column_stack([np.zeros(len(batch)), prediction.scores(fit, batch)])
             log_odds = -model.squared_distances(fit.params, batch)
             confine(log_odds.T, batch.labels)
@@ -185,7 +186,8 @@ class _NotableRows:
 
     def _expected(self, row: int, a: int | None) -> str:
         """What the model predicts for a row's cell in column a, or for its target, as text."""
-        if has(model := self.fit.model, PredictsTarget):
+        model = self.fit.model
+        if has(model, PredictsTarget):
             means = model.target_means(self.fit.params, self.rows[row : row + 1])
             return self._format_value(means[0, self._components[row]], None, digits=3)
         if a is None or not prediction.can_impute(self.fit):

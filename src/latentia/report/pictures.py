@@ -38,6 +38,7 @@ from latentia.report.figures.style import COLOURS
 _HALF_PAGE, _WHOLE_PAGE = 5.0, 10.0
 _TALL, _SHORT, _LINE_HEIGHT = 3.9, 3.2, 0.25  # inches: two heights of figure, and that of one line
 _QUICK_ERRORS_BUDGET = 2e7  # evaluations of a row's score, which take a few seconds in all
+_ROWS_PER_PARAMETER = 200  # in that budget, each pair of parameters costs as much as this many rows
 _STYLE = {"svg.fonttype": "none", "svg.hashsalt": "latentia", "font.size": 10.5}
 
 
@@ -68,7 +69,8 @@ def of_fit(
     fit: Fit, described: Description, rows: Batch, errors: Attributes | None
 ) -> Iterator[Picture]:
     """The pictures that show what the fitted model looks like."""
-    groups, wanted = described.groups, described.figures
+    groups = described.groups
+    wanted = described.figures
     if described.loadings and Figure.LOADINGS in wanted:
         caption = "How strongly each column follows each factor: red with it, blue against it."
         height = 1 + _LINE_HEIGHT * len(described.loadings.columns)
@@ -85,7 +87,8 @@ def of_fit(
             "Each line is an item. A steeper one tells more of the trait, and one further "
             "right is harder."
         )
-        caption += " The steepest are named." * (len(fit.layout.families) > curves.NAMED)
+        if len(fit.layout.families) > curves.NAMED:
+            caption += " The steepest are named."
         yield Picture(_image(partial(curves.draw_curves, fit), _TALL), caption)
     if groups is None:
         return
@@ -120,10 +123,8 @@ def _quick_errors(fit: Fit, rows: Batch) -> Attributes | None:
 
     Returns None unless they cost little and these are the rows of the fit.
     """
-    if (
-        fit.n_parameters * (len(rows) + 200 * fit.n_parameters) > _QUICK_ERRORS_BUDGET
-        or not fit.training
-    ):
+    cost = fit.n_parameters * (len(rows) + _ROWS_PER_PARAMETER * fit.n_parameters)
+    if cost > _QUICK_ERRORS_BUDGET or not fit.training:
         return None
     try:
         return errors_on(fit, without_weightless(rows), is_sampled=fit.training.row_weight != 1)
@@ -151,7 +152,8 @@ def _lines(fit: Fit, rows: Batch) -> Picture:
     if not lines.numeric_predictors(fit):
         caption += f"A row on the grey line is exactly as its {noun} predicts."
     else:
-        caption += f"Each {'bold ' * (rows.groups is not None)}line is what a {noun} predicts"
+        line = "line" if rows.groups is None else "bold line"
+        caption += f"Each {line} is what a {noun} predicts"
         caption += " when the other columns are typical." if len(fit.layout.families) > 1 else "."
     return Picture(
         _image(

@@ -83,7 +83,8 @@ def sections(choice: Choice) -> list[Section]:
 
 
 def _legend(choice: Choice) -> str:
-    definition, training = choice.best.definition, choice.best.training
+    definition = choice.best.definition
+    training = choice.best.training
     sentences = ["A star marks the choice."]
     if training and training.persons:
         sentences.append(f"The criteria count {count(training.persons, 'person')}, not rows.")
@@ -117,5 +118,6 @@ def _table(
     for row in shown:
         cells = row | {"n_agreeing": f"{row['n_agreeing']}/{row['n_starts']}"}
         rows.append([columns[key][1](cells[key]) for key in keys])
-        rows[-1][0] = "* " * (row is choice.table[0]) + rows[-1][0]
+        if row is choice.table[0]:
+            rows[-1][0] = "* " + rows[-1][0]
     return Section(title, [columns[key][0] for key in keys], rows, notes, left=())

@@ -31,7 +31,8 @@ class Summary:
 
 def sections(fit: Fit, errors: Attributes | None = None) -> list[Section]:
     """The sections of a fit's summary, in order."""
-    described = describe(fit := fit.shown, errors)
+    fit = fit.shown
+    described = describe(fit, errors)
     result = [overview(fit, described)]
     if groups := described.groups:
         result += [sizes(fit, groups), *([profiles(fit, groups)] if groups.profiles else [])]

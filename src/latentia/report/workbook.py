@@ -36,18 +36,18 @@ def write(
 ) -> None:
     overview = summary.sections(fit)[0]
     notes = [overview.title, *overview.notes, *(f"Warning: {warning}." for warning in warnings)]
-    notes += (
-        [f"Standard errors are from {errors.method}."]
-        if errors and hasattr(errors, "method")
-        else []
-    )
+    if errors and hasattr(errors, "method"):
+        notes.append(f"Standard errors are from {errors.method}.")
     if choice and fit.training:
         notes.append(f"The criteria count {'persons' if fit.training.persons else 'rows'}.")
     sheets = dict(_choice_sheets(choice)) if choice else {}
     sheets["Estimates"] = tidy.as_table(tidy.estimates(fit, errors))
-    if (groups := describe(shown := fit.shown).groups) and groups.profiles:
+    shown = fit.shown
+    groups = describe(shown).groups
+    if groups and groups.profiles:
         sheets["Profiles"] = _profiles_sheet(shown, groups)
-    sheets |= _diagnosis_sheets(diagnosis) if diagnosis else ()
+    if diagnosis:
+        sheets |= _diagnosis_sheets(diagnosis)
     if relations:
         sheets["Three steps"] = pa.concat_tables([relation.table for relation in relations])
         keys = "title", "method", "statistic", "df", "p_value"
@@ -88,9 +88,8 @@ def _profiles_sheet(fit: Fit, groups: Groups) -> Arrow:
             ]
             continue
         lines.append((profile.name, "mean", profile.values))
-        lines += (
-            [] if profile.deviations is None else [(profile.name, "deviation", profile.deviations)]
-        )
+        if profile.deviations is not None:
+            lines.append((profile.name, "deviation", profile.deviations))
     columns, figures, values = zip(*lines, strict=True)
     by_group = (
         pa.array(group_values, from_pandas=True) for group_values in zip(*values, strict=True)

@@ -12,6 +12,7 @@ from latentia.report.figures.style import GREY, axes, colour, label, legend, mar
 
 _POINTS = 1500  # the most rows that are drawn; more would only cover each other
 _PERSONS = 120  # the most persons that are drawn
+_PERSON_POINTS = 4 * _POINTS  # the most rows that are drawn when they belong to persons
 _TRIED_PREDICTORS = 50  # predictors among which the strongest is sought
 _STEPS = 60  # points along a curve
 
@@ -51,9 +52,10 @@ def draw_lines(fit: Fit, rows: Batch, name: str, ax: Axes | None = None) -> Axes
         are_persons = False
         ax.axline((x[0], x[0]), slope=1, color=GREY, linewidth=1)
         ax.set_xlabel("predicted by the row's group")
-    for person in np.split(np.arange(len(rows)), sequence_ends(rows)[1:-1]) if are_persons else ():
-        person = person[x[person].argsort()]
-        ax.plot(x[person], target[person], color=colour(labels[person[0]]), alpha=0.35, lw=0.8)
+    if are_persons:
+        for person in np.split(np.arange(len(rows)), sequence_ends(rows)[1:-1]):
+            person = person[x[person].argsort()]
+            ax.plot(x[person], target[person], color=colour(labels[person[0]]), alpha=0.35, lw=0.8)
     for j in np.unique(labels):
         in_group = labels == j
         size = 5 if are_persons else 14
@@ -79,7 +81,7 @@ def _sample(rows: Batch) -> Batch:
     if rows.groups is None:
         return rows[rng.permutation(np.flatnonzero(rows.weights))[:_POINTS]]
     persons = rng.permutation(np.unique(rows.groups[rows.weights > 0]))[:_PERSONS]
-    return rows[np.flatnonzero(np.isin(rows.groups, persons))[: 4 * _POINTS]]
+    return rows[np.flatnonzero(np.isin(rows.groups, persons))[:_PERSON_POINTS]]
 
 
 def numeric_predictors(fit: Fit) -> list[int]:

@@ -19,7 +19,8 @@ def draw_states(fit: Fit, groups: Groups, rows: Batch, ax: Axes | None = None) -
     ax = axes(ax)
     path = prediction.answer_rows(fit, rows, prediction.groups)[:_SHOWN]
     top_to_bottom = ax.get_xaxis_transform()
-    name, values = "", None
+    name = ""
+    values = None
     if groups.numeric and isinstance(rows.X, np.ndarray):
         name = groups.numeric[0].name
         values = rows.X[:_SHOWN, groups.numeric[0].position]
@@ -32,7 +33,8 @@ def draw_states(fit: Fit, groups: Groups, rows: Batch, ax: Axes | None = None) -
     for j in np.unique(path):
         spans = visits[path[changes[:-1]] == j].tolist()
         ax.broken_barh(spans, (0, 1), color=colour(j), alpha=alpha, lw=0, transform=top_to_bottom)
-    if 0 < len(heads := np.flatnonzero(np.asarray(rows.heads)[:_SHOWN])[1:]) < _SEQUENCES:
+    heads = np.flatnonzero(np.asarray(rows.heads)[:_SHOWN])[1:]
+    if 0 < len(heads) < _SEQUENCES:
         ax.vlines(heads + 0.5, 0, 1, INK, "dashed", linewidth=1.5, transform=top_to_bottom)
     if values is not None:
         ax.plot(np.arange(1, len(path) + 1), values, color=INK, lw=0.6)

@@ -30,7 +30,8 @@ def axes(ax: Axes | None, height: float = 4.8) -> Axes:
         ax = pyplot.subplots(figsize=(6.4, height), layout="constrained")[1]
     ax.spines[["top", "right"]].set_visible(False)
     for axis in (ax.xaxis, ax.yaxis):  # numbers in full, with no offset or power in a corner
-        if isinstance(formatter := axis.get_major_formatter(), ScalarFormatter):
+        formatter = axis.get_major_formatter()
+        if isinstance(formatter, ScalarFormatter):
             formatter.set_useOffset(False)
             formatter.set_powerlimits((-5, 9))
     return ax
@@ -118,7 +119,7 @@ def heat_map(
     if sum(map(len, column_labels[::stride])) > 24:
         ax.tick_params(
             axis="x",
-            labelrotation=90 * (max(map(len, column_labels)) > 2),
+            labelrotation=90 if max(map(len, column_labels)) > 2 else 0,
             labelsize="small" if len(column_labels) < 16 else "x-small",
         )
     ax.set_ylim(len(row_labels), 0)
