@@ -30,10 +30,10 @@ class GainLeft:
         self.estimate = max(self.latest, before)
         self._previous_gain = gain
 
-    def after_extrapolation(self, length: float, stabilizing_gain: float) -> None:
-        """Record an accepted extrapolation, and the gain of the plain step that stabilized it."""
+    def after_extrapolation(self, length: float, settling: float) -> None:
+        """Record an accepted extrapolation. `settling` is the gain of the plain step that followed it."""
         self._max_length = max(self._max_length, length)
-        self._previous_gain = stabilizing_gain if stabilizing_gain > 0 else math.nan
+        self._previous_gain = settling if settling > 0 else math.nan
         self.estimate = self.latest = self.gain = math.inf
 
     def after_leap(self, gain: float) -> None:
