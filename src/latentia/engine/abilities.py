@@ -148,13 +148,14 @@ class Abilities:
         self.is_custom = not has(model, HasHints)
         self.cost = hints.cost
         self.effort = hints.effort_at(effort)
-        self.rises, self.rounding, overshoots = hints.rises, hints.rounding, hints.overshoots
+        self.rises = hints.rises
+        self.rounding = hints.rounding
         self.hard = has(model, MayBeHard) and bool(model.hard)
         self.log_prior = model.log_prior if has(model, HasPrior) else None
         self.coordinates = model if has(model, HasCoordinates) else None
         if self.coordinates is None and getattr(model, "to_coordinates", None):
             raise TypeError(f"{type(model).__name__} has to_coordinates but no from_coordinates")
-        self.shorten = model.shorten if overshoots and has(model, Shortens) else None
+        self.shorten = model.shorten if hints.overshoots and has(model, Shortens) else None
         self.has_converged = model.has_converged if has(model, HasOwnStop) else None
         self.recentre = model.recentre if has(model, Recentres) else _unchanged
         self.is_degenerate = model.is_degenerate if has(model, MayDegenerate) else _never
@@ -162,7 +163,8 @@ class Abilities:
         self.objection: Callable[[Any, Any, float], str] = lambda *_: ""
         self.adopt: Callable[[Any], Any] = _unchanged
         if has(model, MayNeedPrior):
-            self.objection, self.adopt = model.why_prior_is_needed, model.adopt_parameters
+            self.objection = model.why_prior_is_needed
+            self.adopt = model.adopt_parameters
         self.score = model.score if has(model, HasScore) and model.has_score else None
         self.overrelax = model.overrelax if has(model, Overrelaxes) else None
         self.soften: Callable[[Any, Any], Any] = model.soften if has(model, Softens) else _unchanged

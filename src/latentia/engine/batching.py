@@ -22,10 +22,8 @@ _BATCH_CYCLES, _PARAMETER_CYCLES = 4e5, 20.0  # cycles for a batch, and for each
 _NEIGHBOURS = 64  # successive rows that are always among those checked
 # This times the square root of the rows is checked. If units are pairs, some 30 whole ones are drawn.
 _CHECKED_ROWS_FACTOR = 8
-_ROWS_OF_ALL_STARTS, _MIN_STARTS = (
-    2**20,
-    4,
-)  # rows that the starts of a search add up to, and their number
+_ROWS_OF_ALL_STARTS = 2**20  # a search's required starts, times the rows, stay within this
+_MIN_STARTS = 4  # required even where they pass that limit
 CUT = (
     "so the table cannot be cut into batches. If rows share a hidden variable, pass groups=; one "
     "group for all keeps the table whole. If parameters belong to rows, index them by batch.rows. "

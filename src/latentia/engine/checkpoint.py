@@ -26,7 +26,8 @@ from latentia.engine.executor import Executor
 
 _MAGIC = b"latentia checkpoint\n"
 _HEADER = struct.Struct("<16sQI")  # a record's key, its size in bytes and its checksum
-_WORTH_KEEPING, _CYCLES_A_BYTE = 2e6, 100  # a pass of fewer cycles is quicker to make again
+_WORTH_KEEPING = 2e6  # a pass of fewer cycles is quicker to make again
+_CYCLES_A_BYTE = 100  # the least work that each byte of a record must save
 _MIN_SYNCED_CYCLES = 1e9  # work of this many cycles is synced to disk, to survive a power cut
 
 _active: contextvars.ContextVar["Checkpoint | None"] = contextvars.ContextVar(
@@ -101,10 +102,11 @@ def recording(path: Path, job: str, warn: Callable[[str], None]) -> Iterator[Che
         if not is_ours or (has_work and not prefix.startswith(heading)):
             what = "the checkpoint of another job" if is_ours else "not a checkpoint"
             raise ValueError(f"{path} is {what}; remove it, or choose another path")
-        file.seek(len(heading) * has_work)
+        file.seek(len(heading) if has_work else 0)
         if not has_work:
             file.truncate(0)
-        token = _active.set(checkpoint := Checkpoint(file, warn))
+        checkpoint = Checkpoint(file, warn)
+        token = _active.set(checkpoint)
         checkpoint.append(b"" if has_work else heading)
         try:
             yield checkpoint

@@ -17,25 +17,20 @@ from latentia.engine.stopping import GainLeft, recent_gain
 
 LEFT = 1e-3  # nats of total log-likelihood that tol="auto" leaves
 SLACK = 0.02  # nats: the tolerance to which a start is climbed during a race
-_CHEAP_PASS, _COSTLY_PASS = (
-    1e5,
-    1e6,
-)  # cycles in a pass: about those of Python in a step, and far more
-_MAX_TOL_FACTOR = (
-    250  # the most that a tolerance is widened, so that estimates stay within their errors
-)
-_RACE_WINDOW, _STOP_WINDOW = (
-    2,
-    8,
-)  # steps whose gain is enough to judge a racer by, and a finished fit
+_CHEAP_PASS = 1e5  # cycles: about what Python itself spends on a step
+_COSTLY_PASS = 1e6  # cycles: far more than Python spends on a step
+_MAX_TOL_FACTOR = 250  # limits how far a tolerance widens, so estimates stay within their errors
+_ROWS_PER_NAT = 20  # the scale of a race's tolerances grows to at most a nat for this many rows
+_RACE_WINDOW = 2  # steps whose gain is enough to judge a start in a race
+_STOP_WINDOW = 8  # steps whose gain is enough to judge that a fit has finished
 _MAX_FALL = 1e-9  # share of the objective's size: a larger fall is not rounding
 # The fractions of an M-step that are tried in turn when it has overshot.
 _FRACTIONS = [*0.5 ** np.array([1, 2, 3, 4, 6, 8, 12, 16, 24, 32]), 0.0]
 _HARD_TAIL = 10  # hard EM has no rate; in a race, this many more gains like the last are assumed
 _EPOCH_GAIN = 1e-5  # nats per row, or share of a hard objective: smaller online gains are noise
-_GIVE_UP_SHARE = (
-    0.02  # a start gives up when the gain left is this share of its distance to the leader
-)
+_GIVE_UP_SHARE = 0.02  # a start gives up when its gain left is this share of its gap to the leader
+_SMALL_TABLE = 1000  # rows; up to this many, single rows matter to hard EM
+_HARD_NAT, _SMALL_HARD_NAT = 1e-3, 1e-6  # shares of a hard objective that stand in for a nat
 
 
 class Climb:
@@ -44,7 +39,8 @@ class Climb:
     def __init__(
         self, abilities: Abilities, executor: Executor, settings: Settings, params: Any
     ) -> None:
-        self.abilities, self.settings = abilities, settings
+        self.abilities = abilities
+        self.settings = settings
         self.executor = executor.private()
         cycles = executor.n_rows * abilities.cost.row
         # Tolerances widen by this factor where passes are costly.
@@ -91,13 +87,14 @@ class Climb:
         scale of its own, so a share of it stands in; on a small table, single rows matter.
         """
         if self.abilities.hard:
-            return abs(self.point.objective) * (1e-3 if self.executor.n_rows > 1000 else 1e-6)
+            share = _HARD_NAT if self.executor.n_rows > _SMALL_TABLE else _SMALL_HARD_NAT
+            return abs(self.point.objective) * share
         return self.abilities.nat or min(1.0, self.executor.weight / self.executor.n_rows)
 
     @property
     def unit(self) -> float:
         """The scale of a race's tolerances: a nat, or more where the last digits would cost too much."""
-        return self.nat * max(1.0, min(self.tol_factor, self.executor.n_rows / 20))
+        return self.nat * max(1.0, min(self.tol_factor, self.executor.n_rows / _ROWS_PER_NAT))
 
     @property
     def has_run_out(self) -> bool:

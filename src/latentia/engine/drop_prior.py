@@ -28,7 +28,8 @@ def finish_winner(
     """
     abilities = leader.abilities
     objection = ""
-    params, rows = leader.point.params, leader.executor.rows
+    params = leader.point.params
+    rows = leader.executor.rows
     if len(rows) < executor.n_rows:
         params = abilities.soften(params, rows)
     if abilities.without_prior:

@@ -23,6 +23,7 @@ from latentia.engine.thread_pool import Pool
 R = TypeVar("R")
 
 _MAX_BATCH_CYCLES = 2e7  # limit for one batch; it bounds the wait for Ctrl-C and the working arrays
+_MIN_WORK_RATIO = 20  # but that limit is never under this many times a batch's fixed cost
 _DEVICE_NUMBERS = 2**28  # limit on the numbers computed for one batch on a device: 2 GiB
 
 # glibc hands freed memory back to the system above a mark that follows the largest block yet freed;
@@ -36,9 +37,8 @@ def count_batches(n_rows: int, cost: Cost) -> int:
     The count depends on the job alone, never on the threads, so that sums keep their order.
     """
     work = n_rows * cost.row
-    count = max(
-        1.0, math.sqrt(work / (2 * cost.batch)), work / max(_MAX_BATCH_CYCLES, 20 * cost.batch)
-    )
+    longest = max(_MAX_BATCH_CYCLES, _MIN_WORK_RATIO * cost.batch)
+    count = max(1.0, math.sqrt(work / (2 * cost.batch)), work / longest)
     return 1 << int(math.log2(count))
 
 
@@ -102,8 +102,10 @@ class Executor:
             self._threads.feed(
                 function, self.batches, lambda new: sums.append(_add(sums.pop(), new))
             )
-        elif len(rows := batches.portion(self.rows, portion, n_portions)):
-            sums[0] = self.over(rows).total(function)
+        else:
+            rows = batches.portion(self.rows, portion, n_portions)
+            if len(rows):
+                sums[0] = self.over(rows).total(function)
         return cast(R, sums[0])
 
     def _map_partitions(
@@ -131,11 +133,13 @@ class Executor:
             return rows[np.lexsort((rows, -values[rows]))]
 
         def candidates(batch: Batch) -> tuple[Batch, Array]:
-            rows = top(values := measure(batch))
+            values = measure(batch)
+            rows = top(values)
             return batches.on_host(batch[rows]), values[rows]
 
         top_rows, measures = zip(*self.map(candidates), strict=True)
-        rows = top(values := np.concatenate(measures))
+        values = np.concatenate(measures)
+        rows = top(values)
         return batches.concatenate(top_rows)[rows[values[rows] > least]]
 
 

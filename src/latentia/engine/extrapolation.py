@@ -10,6 +10,7 @@ from latentia.engine import trees
 from latentia.engine.abilities import HasCoordinates
 
 _MARGIN = 0.1  # share of a parameter's distance from a bound that an extrapolation must leave
+_MAX_PROBABILITY = 1 + 1e-9  # allows for rounding
 
 
 class Path(Protocol):
@@ -60,8 +61,10 @@ class _Leaf:
         self.change, self.curvature = _differences(self.first, second, self.last)
         arrays = self.first, second, self.last
         self.low = 0.0 if all(leaf.min(initial=0) >= 0 for leaf in arrays) else -math.inf
-        is_probability = not self.low and all(leaf.max(initial=0) <= 1 + 1e-9 for leaf in arrays)
-        self.high = 1 + 1e-9 if is_probability else math.inf
+        is_probability = not self.low and all(
+            leaf.max(initial=0) <= _MAX_PROBABILITY for leaf in arrays
+        )
+        self.high = _MAX_PROBABILITY if is_probability else math.inf
 
     def at(self, length: float) -> Array:
         moved: Array = self.first + length * (2 * self.change + length * self.curvature)
@@ -97,7 +100,8 @@ class Raw:
         paths = iter(self._leaves)
 
         def extrapolate(last: Any) -> Any:
-            return last if (path := next(paths)) is None else np.asarray(path.at(length))[()]
+            path = next(paths)
+            return last if path is None else np.asarray(path.at(length))[()]
 
         return trees.map_leaves(extrapolate, self._template)
 

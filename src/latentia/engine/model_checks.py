@@ -18,8 +18,9 @@ from latentia.engine.result import ObjectiveDecreased, Settings
 from latentia.engine.search import starting_rows
 from latentia.engine.thread_pool import Pool
 
-_STARTS, _STEPS = 3, 25  # enough to meet a fault
-_LARGE_TABLE, _FEW_STEPS = 100_000, 8  # rows from which one shorter start must do
+_STARTS, _STEPS = 3, 25  # starts, and steps of each: enough to meet a fault
+_LARGE_TABLE = 100_000  # rows from which only one start is checked
+_FEW_STEPS = 8  # steps of that one start
 
 
 def check_model(model: Model[Any, Any], data: Any, *, groups: Any = None) -> None:

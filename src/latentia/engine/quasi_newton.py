@@ -11,7 +11,8 @@ from latentia.engine.model import Point
 from latentia.engine.solver_protocol import Steps
 
 _WARM_UP = 3  # plain steps first: an easy climb ends within them
-_MAX_PAIRS, _MAX_NUMBERS = 100, 2**18  # that are kept; then the correction starts afresh
+_MAX_PAIRS = 100  # updates that are kept; after that many, the correction starts afresh
+_MAX_NUMBERS = 2**18  # limit on those updates times the coordinates
 _MAX_CHANGE = 0.5  # the largest change of any one coordinate in a step
 _TRIALS = 3  # step lengths that the line search tries, before a plain step is taken
 
@@ -33,7 +34,9 @@ class QuasiNewton:
     """
 
     def __init__(self, coordinates: HasCoordinates, score: Any) -> None:
-        self._coordinates, self._score, self._plain_steps_left = coordinates, score, _WARM_UP
+        self._coordinates = coordinates
+        self._score = score
+        self._plain_steps_left = _WARM_UP
         self._before: _Iterate | None = None
         self._pairs = np.empty((2, 0, 0))  # the correction is the sum of u v' + v u' over these
         self._n_pairs = 0
@@ -46,9 +49,8 @@ class QuasiNewton:
         position = self._coordinates.to_coordinates(loop.point.params)
         em_step = self._coordinates.to_coordinates(proposal) - position
         with np.errstate(all="ignore"):
-            self._update(
-                iterate := _Iterate(position, self._score(*loop.point[:2]), em_step, proposal)
-            )
+            iterate = _Iterate(position, self._score(*loop.point[:2]), em_step, proposal)
+            self._update(iterate)
             accepted = self._line_search(loop, iterate) if self._n_pairs else None
         if accepted is None:
             self._n_pairs = 0

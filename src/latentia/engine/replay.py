@@ -31,7 +31,9 @@ class Replay:
 
     def __init__(self, checkpoint: Checkpoint, description: bytes, pass_cycles: float) -> None:
         """`description` distinguishes this climb from every other in the checkpoint."""
-        self._checkpoint, self._key, self._pass_cycles = checkpoint, description, pass_cycles
+        self._checkpoint = checkpoint
+        self._key = description
+        self._pass_cycles = pass_cycles
         self._skipped: list[Leg] = []
         self._before: State | None = None  # the state before the first skipped run
 

@@ -26,8 +26,10 @@ _MIN_RACE_STEPS = 6  # the lowest that this limit on steps goes, where passes ar
 _PASSES_PER_STEP = 3  # about what to allow for a step, if the budget is to serve two starts
 _PARALLEL_STARTS = 4  # starts that run side by side; fixed, so that threads change no decision
 _MIN_THREADED_CYCLES = 3e5  # cycles in a pass; below this, threads only queue for the GIL
+_LONG_PASS = 30 * _MIN_THREADED_CYCLES  # from this many cycles, starts run one at a time again
 _FINALISTS = 3  # optima of the sample that are tried on more rows
 _FINAL_ROWS, _FINAL_CELLS = 2**18, 2**23  # size of the sample that stands in for a very large table
+_MIN_FINAL_FACTOR = 8  # that sample is at least this many times the one that the starts ran on
 _UNCONFIRMED_FACTOR = 8  # multiplies the budget until a second start has reached the best optimum
 _MAX_AGREEING_FACTOR = 5  # this many times `Effort.agreeing` ends the starts, however many disagree
 
@@ -44,7 +46,9 @@ class Race:
     """Starts that compete on one table. Only the leader's state is kept."""
 
     def __init__(self, abilities: Abilities, executor: Executor, settings: Settings) -> None:
-        self.abilities, self.executor, self.settings = abilities, executor, settings
+        self.abilities = abilities
+        self.executor = executor
+        self.settings = settings
         self.leader: Climb | None = None
         self.entries: list[Entry] = []
         self.target = -math.inf  # an objective from outside the race that it has to beat
@@ -56,7 +60,7 @@ class Race:
         self._max_steps = int(min(max(affordable, _MIN_RACE_STEPS), _RACE_STEPS))
         self.is_costly = self._max_steps < _RACE_STEPS
         self.is_shared = pass_cycles >= _MIN_THREADED_CYCLES
-        is_long = pass_cycles >= 30 * _MIN_THREADED_CYCLES or self.is_costly
+        is_long = pass_cycles >= _LONG_PASS or self.is_costly
         self.width = _PARALLEL_STARTS if self.is_shared and not is_long else 1
 
     @property
@@ -103,9 +107,10 @@ class Race:
         def run(start: Start) -> Climb | None:
             try:
                 climb = Climb(self.abilities, self.executor, self.settings, start())
-                climb.run(SLACK * is_rough) if to_the_end else climb.run(
-                    SLACK, rival, self._max_steps
-                )
+                if to_the_end:
+                    climb.run(SLACK if is_rough else 0.0)
+                else:
+                    climb.run(SLACK, rival, self._max_steps)
                 is_ahead = climb.objective > rival + _SAME_OPTIMUM * climb.unit
                 if is_ahead and not (self.is_costly or self.abilities.hard):
                     climb.run(SLACK)  # a slow rise often ends in a collapse, so see where it leads
@@ -125,7 +130,8 @@ class Race:
         self._passes.append(climb.n_passes)
         self.entries.append(entry)
         if entry[:2] > self._best[:2]:
-            self._best, self.leader = entry, climb
+            self._best = entry
+            self.leader = climb
         kept = {id(entry) for entry in self._distinct()}
         self.entries = [e if id(e) in kept else Entry(*e[:2], None) for e in self.entries]
 
@@ -146,7 +152,8 @@ class Race:
             is_frugal = is_limited or self.is_spent or self._max_steps == _MIN_RACE_STEPS
             context = MoveContext(sample, self.executor, rng, self._intermediate_climb, is_frugal)
             moves = iter(self.abilities.moves(self.leader.point, context))
-            failures, improved = 0, False
+            failures = 0
+            improved = False
             while not improved and failures < (
                 max_failures if self.cycles < cycle_limit else min_failures
             ):
@@ -183,7 +190,10 @@ class Search:
         rng: np.random.Generator,
         sample: Batch | None = None,
     ) -> None:
-        self.abilities, self.executor, self.settings, self.rng = abilities, executor, settings, rng
+        self.abilities = abilities
+        self.executor = executor
+        self.settings = settings
+        self.rng = rng
         self.sample = sample or starting_rows(abilities, executor, rng)
         self.is_sampled = len(self.sample) < executor.n_rows and not abilities.is_custom
         race_settings = Settings() if settings.solver == "online" else settings
@@ -230,7 +240,8 @@ class Search:
         self._has_explored = True
 
     def _has_enough_starts(self) -> bool:
-        effort, agreeing = self.abilities.effort, self.race.n_agreeing
+        effort = self.abilities.effort
+        agreeing = self.race.n_agreeing
         if self._n_generated and self.race.leader and 2 * self.race.cycles >= effort.most_cycles:
             return True  # the other half is for moves
         if not effort.min_starts <= self._n_generated < effort.max_starts:
@@ -254,9 +265,9 @@ class Search:
             else self.race
         )
         result = finish_winner(final.winner, self.executor, self.settings, report, target)
-        for params in (
-            final.optima()[1:] if result.status is Status.DEGENERATE and target == -math.inf else ()
-        ):
+        if result.status is not Status.DEGENERATE or target != -math.inf:
+            return result
+        for params in final.optima()[1:]:
             climb = Climb(self.abilities, self.executor, self.settings, params)
             other = finish_winner(
                 climb, self.executor, self.settings, SearchReport(self.n_starts, 1)
@@ -269,7 +280,7 @@ class Search:
         """Race the sample's best optima and a few moves, on all the rows or on a far larger sample."""
         rows = self.executor.rows
         width = self.sample.X.shape[1]
-        size = max(8 * len(self.sample), min(_FINAL_ROWS, _FINAL_CELLS // width))
+        size = max(_MIN_FINAL_FACTOR * len(self.sample), min(_FINAL_ROWS, _FINAL_CELLS // width))
         if isinstance(rows, PartitionedRows) or (len(rows) > 2 * size and not is_on_device(rows.X)):
             rows = cached(
                 rows,

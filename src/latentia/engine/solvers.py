@@ -50,6 +50,8 @@ class Squarem:
     """
 
     _GROWTH = 4.0  # factor by which the limit on the step length changes, as in the authors' code
+    _MIN_LENGTH = 1.1  # only longer steps are tried; a length of 1 is just two plain steps
+    _MIN_LIMIT = 2.0  # the lowest that rejections take the limit on the step length
     _WARM_UP = 2  # plain steps first: the earliest are too far from linear to extrapolate
 
     def __init__(self, abilities: Abilities, *, is_wary: bool = False) -> None:
@@ -62,7 +64,8 @@ class Squarem:
         self._must_check_m_step = is_wary
         self._has_collapsed = abilities.has_collapsed
         self._before: Any = None  # the parameters one plain step before the loop's
-        self._max_length, self._plain_steps_left = self._GROWTH, float(self._WARM_UP)
+        self._max_length = self._GROWTH
+        self._plain_steps_left = float(self._WARM_UP)
 
     def step(self, loop: Steps) -> Point:
         proposal = loop.maximize(loop.point)
@@ -86,16 +89,18 @@ class Squarem:
             if self._must_check_m_step and self._m_step_reads_params(loop, proposal):
                 return None
             path = self._make_path(self._before, loop.point.params, proposal)
-            if not (length := min(path.length, self._max_length)) > 1.1:
+            length = min(path.length, self._max_length)
+            if not length > self._MIN_LENGTH:
                 return None
             points = self._try_extrapolation(loop, path, length)
         except domain_errors:
             pass
         if not points:
-            self._max_length = max(2.0, length / self._GROWTH)
+            self._max_length = max(self._MIN_LIMIT, length / self._GROWTH)
             return None
         extrapolated, stabilized, *confirmed = points
-        self._max_length *= self._GROWTH if length == self._max_length else 1
+        if length == self._max_length:
+            self._max_length *= self._GROWTH
         loop.left.after_extrapolation(length, stabilized.objective - extrapolated.objective)
         self._before = stabilized.params
         self._plain_steps_left = 1 - len(confirmed)
@@ -120,10 +125,11 @@ class Squarem:
         """The extrapolated point and the EM steps from it, or an empty list if they are rejected."""
         points = [loop.evaluate(path.at(length))]
         to_beat = loop.point.objective
-        for _ in range(1 + self._is_raw):
+        for _ in range(2 if self._is_raw else 1):
             if not math.isfinite(points[-1].objective):
                 return []
-            if not path.holds(params := loop.maximize(points[-1])):
+            params = loop.maximize(points[-1])
+            if not path.holds(params):
                 return []
             points.append(loop.evaluate(params))
             if not to_beat <= points[-1].objective < math.inf or self._has_collapsed(params):
@@ -141,7 +147,10 @@ class Online:
         self._state: OnlineState | None = None
 
     def step(self, loop: Steps) -> Point:
-        abilities, executor, (params, stats, objective) = loop.abilities, loop.executor, loop.point
+        abilities = loop.abilities
+        executor = loop.executor
+        params, stats, objective = loop.point
+        # A portion is at least a quarter of the search's sample, unless the table is smaller.
         n_portions = max(
             1, min(self._MAX_PORTIONS, 4 * executor.n_rows // abilities.effort.sample_rows)
         )

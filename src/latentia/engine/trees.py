@@ -79,7 +79,8 @@ def is_float(leaf: Any) -> bool:
 
 def named_leaves(tree: Any, name: str = "") -> Iterator[tuple[str, Any]]:
     """Each leaf with its path, as Python would spell it after `name`."""
-    if (branches := None if isinstance(tree, np.ndarray) else _branches(tree)) is None:
+    branches = None if isinstance(tree, np.ndarray) else _branches(tree)
+    if branches is None:
         yield from () if tree is None else [(name, tree)]
         return
     for key, branch in branches.items():

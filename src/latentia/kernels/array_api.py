@@ -24,10 +24,8 @@ def _chunks(X: Any, width: int) -> Iterator[tuple[slice, Any]]:
     n = X.shape[0]
     step = max(1, _NUMBERS // max(1, width))
     for first in range(0, n, step):
-        yield (
-            (rows := slice(first, min(first + step, n))),
-            xp.astype(take(X, rows), xp.float64, copy=False),
-        )
+        rows = slice(first, min(first + step, n))
+        yield rows, xp.astype(take(X, rows), xp.float64, copy=False)
 
 
 def _split_missing(cells: Any) -> tuple[Any, Any]:
@@ -148,9 +146,8 @@ def assign(X: Any, centres: Array) -> tuple[Array, Array, Array]:
     for table in _distance_tables(X, has_missing(X), centres):
         labels.append(xp.argmin(table, axis=1))
         seconds.append(xp.min(xp.where(labels[-1][:, None] == numbers, math.inf, table), axis=1))
-    results = fetched(
-        all_labels := xp.concat(labels), squares_of(X, centres, all_labels), xp.concat(seconds)
-    )
+    all_labels = xp.concat(labels)
+    results = fetched(all_labels, squares_of(X, centres, all_labels), xp.concat(seconds))
     return results[0].astype(np.int32), results[1], results[2]
 
 
@@ -178,10 +175,8 @@ class _Gaussians:
         self.X = X
         self.missing = missing
         self.is_diagonal = whiten.ndim == 2
-        self.means, self.whiten = (
-            on_device_of(means[:, None], X),
-            on_device_of(whiten[:, None] if self.is_diagonal else whiten.mT, X),
-        )
+        self.means = on_device_of(means[:, None], X)
+        self.whiten = on_device_of(whiten[:, None] if self.is_diagonal else whiten.mT, X)
         self.width = means.size * (means.shape[1] if missing and not self.is_diagonal else 1)
         if missing and not self.is_diagonal:
             self.precisions = on_device_of(whiten.mT @ whiten, X)
@@ -236,8 +231,10 @@ class _Gaussians:
 def normalized(joint: Any) -> tuple[Any, Any]:
     """The posteriors and the log-likelihoods, from (k, rows) log joints."""
     xp = namespace(joint)
-    shares = xp.exp(joint - (top := xp.max(joint, axis=0)))
-    return shares / (mass := xp.sum(shares, axis=0)), top + xp.log(mass)
+    top = xp.max(joint, axis=0)
+    shares = xp.exp(joint - top)
+    mass = xp.sum(shares, axis=0)
+    return shares / mass, top + xp.log(mass)
 
 
 def log_joints(

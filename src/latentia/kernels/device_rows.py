@@ -16,6 +16,7 @@ from latentia.kernels import array_api
 from latentia.kernels.constants import Moments
 
 _TRIAL_ROWS = 3001  # rows on which a fused pass is checked; no tile divides this number
+_RTOL = 1e-7  # how closely it must agree with the plain pass, as a share of the largest result
 # Whether each fused pass has agreed with the plain one, in this process.
 _VERDICTS: dict[Hashable, bool] = {}
 
@@ -42,7 +43,8 @@ class Resident:
     def __init__(self, X: Any) -> None:
         self.has_missing = array_api.has_missing(X)
         tensor = None if self.has_missing else _as_tensor(X)
-        self.X, self._can_fuse = (X, False) if tensor is None else (tensor, True)
+        self.X = X if tensor is None else tensor
+        self._can_fuse = tensor is not None
         self._weights: tuple[Array | None, Any] = None, None
 
     def _device_weights(self, weights: Array) -> Any:
@@ -101,12 +103,12 @@ class Resident:
         """The clusters' sums, how many labels differ from `before`, and the labels on the device."""
         xp = namespace(self.X)
         device_weights = self._device_weights(weights)
-        if is_fused := known is None and self._fuses_lloyd(centres):
+        is_fused = known is None and self._fuses_lloyd(centres)
+        if is_fused:
             labels, table = self._fused.lloyd(device_weights, centres)
         else:
-            table = array_api.cluster_sums(
-                self.X, device_weights, labels := self._labels(centres, known), centres
-            )
+            labels = self._labels(centres, known)
+            table = array_api.cluster_sums(self.X, device_weights, labels, centres)
         if before is None:
             sums = array_api.fetched(table)[0]
             changed = np.array(len(weights))
@@ -121,13 +123,10 @@ class Resident:
             if self._fuses_lloyd(centres)
             else array_api.labels_of(self.X, self.has_missing, centres)
         )
-        return (
-            labels
-            if known is None
-            else namespace(labels).where(
-                (known_labels := on_device_of(known, labels)) < 0, labels, known_labels
-            )
-        )
+        if known is None:
+            return labels
+        known_labels = on_device_of(known, labels)
+        return namespace(labels).where(known_labels < 0, labels, known_labels)
 
     def nearest(self, centres: Array, known: Array | None) -> tuple[Array, Array]:
         """Each row's label and its squared distance to that centre, on the host."""
@@ -206,4 +205,4 @@ def _with_missing_weights(table: Array) -> Array:
 
 
 def _close(actual: Any, expected: Any) -> bool:
-    return bool(np.abs(actual - expected).max() <= 1e-7 * np.abs(expected).max())
+    return bool(np.abs(actual - expected).max() <= _RTOL * np.abs(expected).max())

@@ -32,7 +32,8 @@ class Passes:
         sample = X[:: cdiv(self.n, _SAMPLE_ROWS)].double().cpu().numpy()
         self.origin = sample.mean(axis=0) if origin is None else origin
         self._spread = sample.std(axis=0)
-        self._origin, self._pairs = self._to_device(self.origin), functools.cache(self._pairs_of)
+        self._origin = self._to_device(self.origin)
+        self._pairs = functools.cache(self._pairs_of)
 
     def _to_device(self, values: Array) -> Any:
         return torch.tensor(np.ascontiguousarray(values), device=self.X.device)
@@ -199,8 +200,11 @@ class Passes:
     def _densities(self, pairs: Any, coefs: Any) -> Iterator[tuple[slice, Any, Any]]:
         """Yield the slice, the log joints and the log-likelihoods of each chunk of rows."""
         k, size = coefs.shape
-        for first in range(0, self.n, step := max(1, _TABLE // k)):
-            n = len(X := self.X[(rows := slice(first, first + step))])
+        step = max(1, _TABLE // k)
+        for first in range(0, self.n, step):
+            rows = slice(first, first + step)
+            X = self.X[rows]
+            n = len(X)
             table = self._empty(k, n)
             scores = self._empty(n)
             self._launch(
