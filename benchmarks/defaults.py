@@ -173,9 +173,9 @@ def growth(options):
 
 def serial_share(job, *arguments):
     """The share of a fit on one thread that is spent outside work which a pool could share out."""
-    from latentia.engine import pool
+    from latentia.engine import thread_pool
 
-    feed, shared, depth = pool.Pool.feed, [0.0], [0]
+    feed, shared, depth = thread_pool.Pool.feed, [0.0], [0]
 
     def watched(self, function, items, take):
         def work(item):
@@ -189,7 +189,7 @@ def serial_share(job, *arguments):
 
     call = job("latentia", *arguments)[0]
     took = timed(call, 1.0)[0]
-    pool.Pool.feed, start = watched, time.perf_counter()
+    thread_pool.Pool.feed, start = watched, time.perf_counter()
     call()
     return took, 1 - shared[0] / (time.perf_counter() - start)
 

@@ -51,15 +51,15 @@ def one_pass(kind, n, d, k):
 
     A float32 operation counts as half, and an int16 one as a quarter. An exponential counts as 24.
     """
-    from latentia.data.batch import frozen
-    from latentia.kernels import gaussian, lloyd, rounded
+    from latentia.data.batch import read_only
+    from latentia.kernels import gaussian, kmeans_int16, lloyd
 
     if kind in ("float32", "float64"):
-        X = frozen(clusters(n, d, k, dtype=kind)[0])
+        X = read_only(clusters(n, d, k, dtype=kind)[0])
         centres = X[:k].astype(float)
-        size = X.itemsize if rounded.rounded_centres(X, centres) is None else 2
+        size = X.itemsize if kmeans_int16.rounded_centres(X, centres) is None else 2
         return timed(lambda: lloyd.assign(X, centres))[0], n * k * 2 * (d + 1) * size / 8, X.nbytes
-    X = frozen(gaussian_data(n, d, k))
+    X = read_only(gaussian_data(n, d, k))
     whiten = np.tile(np.eye(d), (k, 1, 1)) if kind == "full" else np.ones((k, d))
     arguments = X, np.ones(n), X.mean(axis=0), X[:k].copy(), whiten, np.zeros(k)
     terms = (d + 1) * (d + 2) / 2 if kind == "full" else 2 * d + 1

@@ -24,9 +24,9 @@ def chosen_k(library, path):
         from sklearn.metrics import silhouette_score
 
         from latentia.data.batch import choose
-        from latentia.inference.silhouette import ROWS
+        from latentia.inference.silhouette import SAMPLE_ROWS
 
-        rows = choose(len(X), ROWS, np.random.default_rng(0))
+        rows = choose(len(X), SAMPLE_ROWS, np.random.default_rng(0))
         return max(
             sizes,
             key=lambda k: silhouette_score(X[rows], KMeans(k, random_state=0).fit_predict(X)[rows]),

@@ -237,7 +237,7 @@ def criterion(selection: Selection, ax: Axes | None = None) -> Axes:
     """
     if not isinstance(selection, Selection):
         raise TypeError(f"plot.criterion cannot draw a {type(selection).__name__}")
-    return progress.criterion(choice_of(selection), ax)
+    return progress.draw_criterion(choice_of(selection), ax)
 
 
 def trace(fitted: Any, ax: Axes | None = None) -> Axes:
@@ -254,7 +254,7 @@ def trace(fitted: Any, ax: Axes | None = None) -> Axes:
         >>> ax = lt.plot.trace(lt.Mixture(3).fit(lt.read("examples/penguins.csv")))
     """
     if isinstance(fitted, Result):
-        return progress.climb(fitted.trace, "objective (higher is better)", ax)
+        return progress.draw_objective(fitted.trace, "objective (higher is better)", ax)
     if not isinstance(fitted, Estimator):
         raise TypeError(f"plot.trace cannot draw a {type(fitted).__name__}")
-    return progress.trace(fit_of(fitted), ax)
+    return progress.draw_trace(fit_of(fitted), ax)

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from latentia.data.files.cells import Options
-from latentia.data.files.reader import understand
+from latentia.data.files.reader import parse_files
 from latentia.fitting.screening import family_for, reason_to_ignore
 
 N = 240
@@ -50,7 +50,7 @@ COLUMNS = [
 @pytest.mark.parametrize(("name", "cells", "use"), COLUMNS, ids=[c[0] for c in COLUMNS])
 def test_a_column_gets_its_use(name, cells, use, tmp_path):
     pd.DataFrame({name: cells, "y": np.arange(N) / 7}).to_csv(tmp_path / "t.csv", index=False)
-    reading = understand([tmp_path / "t.csv"], Options())
-    meaning = next(iter(reading.meanings.values()))
+    reading = parse_files([tmp_path / "t.csv"], Options())
+    meaning = next(iter(reading.columns.values()))
     reason = reason_to_ignore(reading.cells.headings[0], meaning, is_first=True)
     assert (reason or family_for(meaning.values)).startswith(use)

@@ -6,7 +6,7 @@ from kernels.cases import Job
 from support import groups
 
 import latentia as lt
-from latentia.kernels.device_rows import Resident
+from latentia.kernels.device_rows import DeviceRows
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning:triton", "error:the fused")
 MODELS = [lt.KMeans(3), lt.GaussianMixture(3), lt.GaussianMixture(3, covariance_type="diag")]
@@ -68,8 +68,8 @@ def test_a_faulty_kernel_gives_way_to_its_twin(put, monkeypatch, model, fault):
 
 def test_what_the_kernels_do_not_cover_goes_to_the_twin(put, launches):
     holes, weights, (_, means, whiten), _ = Job(50, 3, 2).gaussians("f8", "full", 0.2)
-    Resident(put(holes)).mixture_pass(weights, means, whiten, np.zeros(2))
-    Resident(put(np.nan_to_num(holes))).mixture_pass(weights, means, 1e6 * whiten, np.zeros(2))
+    DeviceRows(put(holes)).mixture_pass(weights, means, whiten, np.zeros(2))
+    DeviceRows(put(np.nan_to_num(holes))).mixture_pass(weights, means, 1e6 * whiten, np.zeros(2))
     assert not launches
 
 
@@ -99,7 +99,7 @@ def test_a_pass_is_a_few_launches_and_one_copy_each_way(
         return rows.lloyd_pass(weights, means, before, None)[2]
 
     cells, weights, (_, means, whiten), _ = Job(100, d, k).gaussians("f4", form)
-    rows, calls = Resident(put(cells)), collections.Counter()
+    rows, calls = DeviceRows(put(cells)), collections.Counter()
     before = one_pass(None)
     launched = []
     monkeypatch.setattr(type(rows._fused), "_launch", lambda *given, **_: launched.append(given))

@@ -6,7 +6,7 @@ from kernels import twins
 from kernels.cases import Job, assert_close, jobs
 
 from latentia.kernels import array_api
-from latentia.kernels.device_rows import Resident
+from latentia.kernels.device_rows import DeviceRows
 
 with_and_without_missing = pytest.mark.parametrize("missing", [0.0, 0.3])
 
@@ -24,8 +24,8 @@ def test_mixture_pass(form, missing, job):
     constants = rng.normal(size=job.k)
     distances, corrections = twins.marginals(X, means, whiten)
     joint = constants[:, None] + corrections - distances / 2
-    rows, gaussians = Resident(on_device(X)), (means, whiten, constants)
-    assert_close(rows.of_joints(lambda own: own, *gaussians), joint, 1e-8)
+    rows, gaussians = DeviceRows(on_device(X)), (means, whiten, constants)
+    assert_close(rows.map_log_joints(lambda own: own, *gaussians), joint, 1e-8)
     posterior, scores = twins.normalize(joint, weights)
     expected = twins.expected_moments(X, posterior, posterior, means, whiten), weights @ scores
     assert_close(rows.mixture_pass(weights, *gaussians), expected, 1e-7)
@@ -39,7 +39,7 @@ def test_lloyd_pass(missing, job):
     labels, sums = twins.lloyd_pass(X, weights, centres)
     assert (array_api.assign(on_device(X), centres)[0] == labels).all()
     assert_close(array_api.distances(on_device(X), centres), twins.distances(X, centres))
-    assert_close(Resident(on_device(X)).lloyd_pass(weights, centres, None, None)[0], sums)
+    assert_close(DeviceRows(on_device(X)).lloyd_pass(weights, centres, None, None)[0], sums)
 
 
 @with_and_without_missing
@@ -47,7 +47,7 @@ def test_chunks_add_up(missing, monkeypatch):
     X, weights, (_, means, whiten), _ = Job(300, 4, 3).gaussians("f8", "full", missing)
 
     def passes():
-        rows = Resident(on_device(X))
+        rows = DeviceRows(on_device(X))
         return (
             rows.mixture_pass(weights, means, whiten, np.zeros(3)),
             rows.posterior(means, whiten, np.zeros(3)),

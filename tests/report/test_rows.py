@@ -9,7 +9,7 @@ import latentia as lt
 from latentia.estimators.attributes import fit_of
 from latentia.fitting.fit import Notes
 from latentia.fitting.reading import new_rows
-from latentia.report.notable_rows import noteworthy
+from latentia.report.notable_rows import notable_sections
 
 ROW = 230
 
@@ -17,7 +17,7 @@ ROW = 230
 def tables(fitted, frame, **per_row):
     fit = replace(fit_of(fitted), notes=Notes(roles={"target": per_row.get("y")}))
     rows, groups = new_rows(fit, frame, per_row), fit.definition.describe(fit).groups
-    return noteworthy(fit, groups, rows, np.arange(len(frame)) + 1, quotes=True)
+    return notable_sections(fit, groups, rows, np.arange(len(frame)) + 1, quotes=True)
 
 
 @pytest.mark.parametrize(

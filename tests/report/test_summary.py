@@ -150,7 +150,7 @@ def test_the_advice_names_the_smallest_size_with_most_of_the_gain(gaussian):
             {"n_components": k, "bic": bic, "smallest_class": smallest, "status": "converged"}
             for k, bic in [(3, 0.0), (4, 5.0), (2, 10.0), (1, 100.0)]
         ]
-        return selection.simpler(Choice(fit_of(gaussian), rows, "bic"))
+        return selection.simpler_fit_advice(Choice(fit_of(gaussian), rows, "bic"))
 
     assert advice(0.02).endswith("2 already give 90% of the gain. For that simpler fit, pass -k 2.")
     assert advice(0.3) is None

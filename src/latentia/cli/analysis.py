@@ -7,9 +7,9 @@ from typing import NamedTuple, TypeVar
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from latentia.cli.columns import Decisions
+from latentia.cli.columns import ColumnDecisions
 from latentia.cli.errors import Messages
-from latentia.cli.inputs import Held, Streamed
+from latentia.cli.inputs import LoadedTable, StreamedTable
 from latentia.cli.request import Request
 from latentia.data.tables import Table
 from latentia.data.types import UserTable
@@ -17,7 +17,7 @@ from latentia.fitting.fit import Fit
 from latentia.inference import three_step, tidy
 from latentia.inference.anomalies import check_rate
 from latentia.inference.diagnosis import Diagnosis, diagnose
-from latentia.inference.standard_errors import StandardErrors, doubts_about, standard_errors
+from latentia.inference.standard_errors import StandardErrors, standard_errors, warnings_about
 from latentia.inference.three_step import ThreeStep
 
 T = TypeVar("T")
@@ -29,12 +29,12 @@ class Analysis(NamedTuple):
     relations: list[ThreeStep]
 
 
-def check_possible(request: Request, loaded: Held, decisions: Decisions) -> None:
+def check_possible(request: Request, loaded: LoadedTable, decisions: ColumnDecisions) -> None:
     """Raise before the fit if an analysis that the flags ask for cannot be done on this table."""
     if request.flag_rate is not None:
         check_rate(request.flag_rate, loaded.n_rows)
     related = [*decisions.outcomes, *decisions.class_covariates]
-    if related and isinstance(loaded, Streamed):
+    if related and isinstance(loaded, StreamedTable):
         raise ValueError(
             "three steps need a table that is held in memory; pass a sample of the rows"
         )
@@ -42,19 +42,19 @@ def check_possible(request: Request, loaded: Held, decisions: Decisions) -> None
     name = decisions.roles.get("cluster-by")
     if (
         name
-        and not isinstance(loaded, Streamed)
-        and len(pc.unique(loaded.reading.meanings[name].values)) < 2
+        and not isinstance(loaded, StreamedTable)
+        and len(pc.unique(loaded.parsed.columns[name].values)) < 2
     ):
         raise ValueError(
             f'every row is in one cluster of "{name}", and clustered errors need several'
         )
 
 
-def _three_step_table(loaded: Held, decisions: Decisions) -> pa.Table:
+def _three_step_table(loaded: LoadedTable, decisions: ColumnDecisions) -> pa.Table:
     """The columns of the three-step analyses. Numbers are measurements unless declared categorical."""
     names = list(dict.fromkeys([*decisions.outcomes, *decisions.class_covariates]))
-    levels = [name for name in names if decisions.chosen.get(name) == "categorical"]
-    table = loaded.reading.table(names, levels)
+    levels = [name for name in names if decisions.user_families.get(name) == "categorical"]
+    table = loaded.parsed.table(names, levels)
     return pa.table(
         {
             name: pc.dictionary_encode(table[name]) if name in levels else table[name]
@@ -65,8 +65,8 @@ def _three_step_table(loaded: Held, decisions: Decisions) -> pa.Table:
 
 def analyse(
     request: Request,
-    loaded: Held,
-    decisions: Decisions,
+    loaded: LoadedTable,
+    decisions: ColumnDecisions,
     fit: Fit,
     data: UserTable,
     messages: Messages,
@@ -94,7 +94,7 @@ def analyse(
             else []
         )
         messages.warn_of(
-            doubts_about({estimate.label: str(estimate.note) for estimate in without_errors})
+            warnings_about({estimate.label: str(estimate.note) for estimate in without_errors})
         )
     if request.diagnose or needs_all:
         diagnosis = attempt("measures of fit", lambda: diagnose(fit, data, per_row))

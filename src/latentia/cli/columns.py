@@ -10,11 +10,11 @@ import pyarrow.compute as pc
 
 from latentia.cli.request import Request, resolve, resolve_lists
 from latentia.data.files.cells import is_number
-from latentia.data.files.conversion import Meaning
-from latentia.data.files.interpreter import Reading
+from latentia.data.files.conversion import ConvertedColumn
+from latentia.data.files.interpreter import ParsedTable
 from latentia.data.formatting import count, percent
 from latentia.data.list_columns import is_vector
-from latentia.data.messages import find, quoted
+from latentia.data.messages import find_name, quoted
 from latentia.families.catalogue import FAMILIES
 from latentia.families.regression import KINDS
 from latentia.fitting import screening
@@ -25,7 +25,7 @@ from latentia.report.columns import USED
 
 
 @dataclass(frozen=True)
-class Decisions:
+class ColumnDecisions:
     """What a fit does with each column of the table."""
 
     families: dict[str, str]  # each fitted column's family, or `PREDICTOR`
@@ -35,7 +35,7 @@ class Decisions:
     model: type[Definition]
     outcomes: list[str]  # from --three-step
     class_covariates: list[str]  # from --three-step-covariates
-    chosen: dict[str, str]  # the families that the user gave, by column
+    user_families: dict[str, str]  # the families that the user gave, by column
     is_one_vector: bool  # whether the only fitted column is a column of lists
     options: dict[str, list[str]]  # the model's options that name columns
 
@@ -61,7 +61,7 @@ class Decisions:
         """The columns that the model takes as given, and so cannot do without in any row."""
         return self.predictors + self.named(Role.GIVEN, Role.GROUP, Role.CENSORED)
 
-    def table(self, parsed: Reading) -> Any:
+    def table(self, parsed: ParsedTable) -> Any:
         """Build an Arrow table of the fitted columns and the others that the fit needs."""
         needed = [
             name for role, name in self.roles.items() if role not in ("compare", "describe-by")
@@ -96,19 +96,19 @@ def _chosen_families(
     return chosen
 
 
-def _target_family(column: Meaning, roles: dict[str, str]) -> str:
+def _target_family(column: ConvertedColumn, roles: dict[str, str]) -> str:
     """Guess the target's family. It is never a count, since a whole number may be a measurement."""
     values = set(pc.unique(column.values).drop_null()[:3].to_pylist())
     return "binomial" if "trials" in roles or values == {0, 1} else "gaussian"
 
 
-def _too_empty(parsed: Reading, needed: list[str], unasked: list[str]) -> list[str]:
+def _too_empty(parsed: ParsedTable, needed: list[str], unasked: list[str]) -> list[str]:
     """The predictors to drop because their empty cells would cost too many rows.
 
     Those that the user did not ask for go, the emptiest first, until they cost at most half of the rows.
     """
     is_present = {
-        name: parsed.meanings[name].values.is_valid().to_numpy(zero_copy_only=False)
+        name: parsed.columns[name].values.is_valid().to_numpy(zero_copy_only=False)
         for name in needed
     }
     kept = np.logical_and.reduce([is_present[name] for name in needed if name not in unasked])
@@ -122,9 +122,9 @@ def _too_empty(parsed: Reading, needed: list[str], unasked: list[str]) -> list[s
     return dropped[1:] if len(dropped) == len(needed) - 1 else dropped  # one predictor stays
 
 
-def decide(parsed: Reading, request: Request) -> Decisions:
+def decide(parsed: ParsedTable, request: Request) -> ColumnDecisions:
     """Give each column a family or a role, or a reason to ignore it, from the flags and its values."""
-    columns = parsed.meanings
+    columns = parsed.columns
     headings = parsed.cells.headings
     roles = {
         role: resolve(name, columns, "column", f"--{role}") for role, name in request.roles.items()
@@ -151,10 +151,14 @@ def decide(parsed: Reading, request: Request) -> Decisions:
     )
     reserved |= {
         name: f"{USED}time"
-        for name in [request.time and find(request.time, columns)]
+        for name in [request.time and find_name(request.time, columns)]
         if name and name not in only
     }
-    use = screening.Use.STEP if request.model.argument(Role.SEQUENCE) else screening.Use.COLUMN
+    use = (
+        screening.ColumnRole.STEP
+        if request.model.argument(Role.SEQUENCE)
+        else screening.ColumnRole.COLUMN
+    )
     families = {}
     ignored = {}
     unasked = []
@@ -167,7 +171,7 @@ def decide(parsed: Reading, request: Request) -> Decisions:
         reason = reserved.get(name) or ("not in --columns" if only and not is_asked else None)
         if not reason and not is_asked:
             heading = headings[a] if headings else None
-            column_use = screening.Use.PREDICTOR if target else use
+            column_use = screening.ColumnRole.PREDICTOR if target else use
             reason = screening.reason_to_ignore(heading, column, is_first=a == 0, use=column_use)
             reason = reason or ("the stored index" if name in parsed.cells.index else None)
             if not reason:
@@ -175,7 +179,7 @@ def decide(parsed: Reading, request: Request) -> Decisions:
         is_numeric = (
             is_number(column.values)
             or pa.types.is_boolean(column.values.type)
-            or column.fault
+            or column.error
             or is_vector(column.values.type)
         )
         if not reason and not request.model.takes_text and not is_numeric:
@@ -223,7 +227,7 @@ def decide(parsed: Reading, request: Request) -> Decisions:
         for name in user_families
         if families.get(name) == PREDICTOR and user_families[name] == "categorical"
     ]
-    return Decisions(
+    return ColumnDecisions(
         families,
         ignored,
         roles,

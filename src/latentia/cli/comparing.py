@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from latentia.data.files.cells import joined
+from latentia.data.files.cells import concat_pieces
 from latentia.data.formatting import count
 from latentia.data.schema import distinct_levels
 from latentia.data.tables import to_arrow
@@ -32,7 +32,7 @@ def compare(name: str, counts: Sequence[Any], noun: str) -> tuple[float, Section
     `counts` has the result of `count_pairs` for each chunk.
     """
     pairs = pa.table(
-        {key: joined([part[key] for part in counts]) for key in counts[0].column_names}
+        {key: concat_pieces([part[key] for part in counts]) for key in counts[0].column_names}
     )
     known = pairs.drop_null()
     if not len(known):

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from latentia.cli.inputs import Held, Streamed
+from latentia.cli.inputs import LoadedTable, StreamedTable
 from latentia.data.files import chunks
-from latentia.data.files.paths import kind_of
+from latentia.data.files.paths import chunked_format_of
 from latentia.data.partitioned.source import Source
 
 _MIN_PARTITIONS = 8  # a table held in memory is cut into about this many partitions, or more
@@ -44,7 +44,7 @@ def connected(address: str | None) -> Iterator[None]:
         yield
 
 
-def on_workers(loaded: Held, data: Any) -> Source:
+def on_workers(loaded: LoadedTable, data: Any) -> Source:
     """Turn the table into partitions on the Dask workers.
 
     Workers read large Parquet files of numbers themselves. Any other table is sent to them.
@@ -53,7 +53,7 @@ def on_workers(loaded: Held, data: Any) -> Source:
 
     from latentia.data.partitioned.dask_source import DaskPartitions, DaskSource
 
-    if not isinstance(loaded, Streamed):
+    if not isinstance(loaded, StreamedTable):
         step = max(1, min(chunks.CELLS // data.num_columns, -(-len(data) // _MIN_PARTITIONS)))
         tables = [
             data.take(np.arange(i, min(i + step, len(data)))) for i in range(0, len(data), step)
@@ -65,7 +65,9 @@ def on_workers(loaded: Held, data: Any) -> Source:
     return DaskSource(DaskPartitions([dask.delayed(table, traverse=False) for table in tables]))
 
 
-def _parquet_tasks(loaded: Streamed, data: Any) -> list[tuple[str, list[int], list[str]]] | None:
+def _parquet_tasks(
+    loaded: StreamedTable, data: Any
+) -> list[tuple[str, list[int], list[str]]] | None:
     """Each task's file, Parquet row groups and columns, or None if the cells need any conversion."""
     import pyarrow.parquet
 
@@ -73,7 +75,7 @@ def _parquet_tasks(loaded: Streamed, data: Any) -> list[tuple[str, list[int], li
     tasks = []
     are_numbers = all(pa.types.is_integer(t) or pa.types.is_floating(t) for t in wanted.types)
     for path in loaded.files.paths:
-        if not are_numbers or loaded.files.options.missing or kind_of(path) != "parquet":
+        if not are_numbers or loaded.files.options.missing or chunked_format_of(path) != "parquet":
             return None
         with pyarrow.parquet.ParquetFile(path) as file:
             file_types = dict(zip(file.schema_arrow.names, file.schema_arrow.types, strict=True))

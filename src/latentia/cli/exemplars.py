@@ -18,7 +18,7 @@ _ROWS_KEPT = 10 * _ROWS_SHOWN  # more than are shown, since rows with the same t
 _MAX_LETTERS = 160  # of each quoted text
 
 
-class Typical:
+class ExemplarCollector:
     """Collects each group's most typical rows from a table, chunk by chunk."""
 
     def __init__(self, fit: Fit, name: str) -> None:

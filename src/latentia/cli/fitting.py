@@ -10,19 +10,19 @@ from pathlib import Path
 from typing import Any
 
 from latentia.cli import analysis, columns, dask_client, json_output, models
-from latentia.cli.columns import Decisions
+from latentia.cli.columns import ColumnDecisions
 from latentia.cli.comparing import compare, count_pairs
 from latentia.cli.errors import Messages
-from latentia.cli.exemplars import Typical
-from latentia.cli.inputs import Held, Input, to_fit
-from latentia.cli.ordering import Series
-from latentia.cli.output import Output, spread_out
-from latentia.cli.overwrite_checks import check_outputs, check_own, has_results
+from latentia.cli.exemplars import ExemplarCollector
+from latentia.cli.inputs import Input, LoadedTable, load_for_fit
+from latentia.cli.ordering import Ordering
+from latentia.cli.output import Output, to_file_rows
+from latentia.cli.overwrite_checks import check_outputs, check_replaceable, has_results
 from latentia.cli.request import Request, check_missing, reading_options
 from latentia.data.files import xlsx_write
 from latentia.data.files.cells import Options
-from latentia.data.files.interpreter import Reading
-from latentia.data.files.paths import Source, expand
+from latentia.data.files.interpreter import ParsedTable
+from latentia.data.files.paths import FilePath, list_files
 from latentia.data.messages import quoted
 from latentia.engine import checkpoint
 from latentia.fitting import saving
@@ -37,7 +37,7 @@ from latentia.report.summary import Summary, sections
 
 
 def run(request: Request, reading_flags: dict[str, Any], messages: Messages) -> None:
-    paths = expand(request.files)
+    paths = list_files(request.files)
     sequence = request.sequence
     options = replace(
         reading_options(reading_flags),
@@ -58,15 +58,15 @@ def run(request: Request, reading_flags: dict[str, Any], messages: Messages) -> 
         source = Input(
             paths,
             options,
-            Series(sequence, request.time, is_series) if is_series or sequence else None,
+            Ordering(sequence, request.time, is_series) if is_series or sequence else None,
         )
-        loaded = to_fit(source)
+        loaded = load_for_fit(source)
         messages.row_number = loaded.row_number
-        check_missing(reading_flags, loaded.reading.meanings)
-        decisions = columns.decide(loaded.reading, request)
+        check_missing(reading_flags, loaded.parsed.columns)
+        decisions = columns.decide(loaded.parsed, request)
         _check_output(request, loaded)
         for name in [*decisions.families, *decisions.named(Role.WEIGHT)]:
-            if warning := loaded.reading.meanings[name].warning:
+            if warning := loaded.parsed.columns[name].warning:
                 messages.warn(warning)
         _leave_out_incomplete_rows(loaded, decisions, messages)
         analysis.check_possible(request, loaded, decisions)
@@ -82,14 +82,14 @@ def run(request: Request, reading_flags: dict[str, Any], messages: Messages) -> 
             fit = replace(
                 fit, notes=Notes(loaded.n_rows, decisions.ignored, roles, options.missing)
             )
-            fit = models.finished(fit, request, decisions, data)
+            fit = models.merge_and_set_threshold(fit, request, decisions, data)
             if request.save:
                 messages.warn_of(saving.save(fit, request.save))
             errors, diagnosis, relations = analysis.analyse(
                 request, loaded, decisions, fit, data, messages
             )
     quoted_column = decisions.roles.get("describe-by")
-    exemplars = Typical(fit, quoted_column) if quoted_column else None
+    exemplars = ExemplarCollector(fit, quoted_column) if quoted_column else None
     rand_index, comparison = _apply(request, source, decisions, fit, messages, exemplars)
     examples = [exemplars.section()] if exemplars else []
     notes = _notes(loaded, decisions, fit)
@@ -110,8 +110,8 @@ def run(request: Request, reading_flags: dict[str, Any], messages: Messages) -> 
         from latentia.report import page
 
         names = ("standard input" if file == "-" else Path(file).name for file in request.files[:3])
-        rows = new_rows(fit, decisions.table(loaded.reading), per_row)
-        row_numbers = loaded.reading.rows + 1
+        rows = new_rows(fit, decisions.table(loaded.parsed), per_row)
+        row_numbers = loaded.parsed.rows + 1
         details = (
             column_section,
             choice,
@@ -139,7 +139,7 @@ def run(request: Request, reading_flags: dict[str, Any], messages: Messages) -> 
         if relations:
             fields["three_step"] = [vars(relation) for relation in relations]
         if choice:
-            fields |= {"selection": choice.table, "advice": selection.simpler(choice)}
+            fields |= {"selection": choice.table, "advice": selection.simpler_fit_advice(choice)}
         json_output.print_json(fields | {"notes": notes, "warnings": messages.warnings})
     else:
         printed = [column_section, *(selection.sections(choice) if choice else ())]
@@ -152,16 +152,18 @@ def run(request: Request, reading_flags: dict[str, Any], messages: Messages) -> 
         print(Summary([*printed, *filter(None, [comparison])]))
 
 
-def _check_output(request: Request, loaded: Held) -> None:
+def _check_output(request: Request, loaded: LoadedTable) -> None:
     """Raise before the fit if `--output` would replace another file, or would not fit in a sheet."""
-    names = list(loaded.reading.meanings)
+    names = list(loaded.parsed.columns)
     if not request.force:
-        check_own("--output", request.output, partial(has_results, names))
+        check_replaceable("--output", request.output, partial(has_results, names))
     if request.output and request.output.suffix.lower() == ".xlsx":
         xlsx_write.check_fits(loaded.n_rows, len(names) + 2)
 
 
-def _leave_out_incomplete_rows(loaded: Held, decisions: Decisions, messages: Messages) -> None:
+def _leave_out_incomplete_rows(
+    loaded: LoadedTable, decisions: ColumnDecisions, messages: Messages
+) -> None:
     """Drop the rows that lack a predictor or the target, with a warning.
 
     A predictor has no distribution to sum over, and a row with no target tells nothing.
@@ -169,11 +171,11 @@ def _leave_out_incomplete_rows(loaded: Held, decisions: Decisions, messages: Mes
     needed = [*decisions.conditions, *decisions.named(Role.TARGET)]
     if not (missing := {name: loaded.missing[name] for name in needed if loaded.missing[name]}):
         return
-    decisions.table(loaded.reading)  # raises for a typo, while its row has its number
+    decisions.table(loaded.parsed)  # raises for a typo, while its row has its number
     n_rows = loaded.n_rows
     worst = sorted(missing, key=missing.__getitem__, reverse=True)
     causes = ", ".join(f'"{name}" in {missing[name]:,}' for name in worst[:5])
-    loaded.require(missing)
+    loaded.drop_missing(missing)
     if not loaded.n_rows:
         raise ValueError(f"every row lacks a predictor or the target: {causes}")
     messages.warn(
@@ -184,7 +186,7 @@ def _leave_out_incomplete_rows(loaded: Held, decisions: Decisions, messages: Mes
 
 @contextlib.contextmanager
 def _checkpoint(
-    request: Request, paths: list[Source], options: Options, messages: Messages
+    request: Request, paths: list[FilePath], options: Options, messages: Messages
 ) -> Iterator[None]:
     """Record the fit's progress in `--checkpoint`, resuming from it if it holds the same job."""
     if request.checkpoint is None:
@@ -194,7 +196,7 @@ def _checkpoint(
         (str(Path(path).resolve()), status.st_size, status.st_mtime_ns)
         for path, status in zip(paths, map(os.stat, paths), strict=True)
     ]
-    job = version("latentia"), files, options, request.of_the_fit_alone()
+    job = version("latentia"), files, options, request.checkpoint_key()
     with checkpoint.recording(request.checkpoint, repr(job), messages.warn) as record:
         if record.positions:
             messages.say(
@@ -206,10 +208,10 @@ def _checkpoint(
 def _apply(
     request: Request,
     source: Input,
-    decisions: Decisions,
+    decisions: ColumnDecisions,
     fit: Fit,
     messages: Messages,
-    exemplars: Typical | None,
+    exemplars: ExemplarCollector | None,
 ) -> tuple[float | None, Section | None]:
     """Apply the fit to every row, for `--output`, `--describe-by` and `--compare`.
 
@@ -220,33 +222,34 @@ def _apply(
     if not (request.output or compared_column or exemplars):
         return None, None
     with Output(request.output, source, messages) as output:
-        for all_rows in source.readings():
-            usable = all_rows.complete(decisions.conditions)
+        for all_rows in source.parsed_chunks():
+            usable = all_rows.drop_missing(decisions.conditions)
             table = decisions.table(usable)
             predicted = models.predictions(fit, table, decisions.arguments, request.probabilities)
             if exemplars:
                 exemplars.add(
                     table,
                     decisions.arguments,
-                    usable.meanings[decisions.roles["describe-by"]].values,
+                    usable.columns[decisions.roles["describe-by"]].values,
                 )
             if request.output:
-                predicted |= models.flags(fit, table, decisions.arguments)
+                predicted |= models.anomaly_columns(fit, table, decisions.arguments)
                 output.write(
-                    all_rows, {key: spread_out(usable, values) for key, values in predicted.items()}
+                    all_rows,
+                    {key: to_file_rows(usable, values) for key, values in predicted.items()},
                 )
             if compared_column:
                 counts.append(
-                    count_pairs(usable.meanings[compared_column].values, predicted["cluster"])
+                    count_pairs(usable.columns[compared_column].values, predicted["cluster"])
                 )
     return (
         compare(compared_column, counts, fit.definition.noun) if compared_column else (None, None)
     )
 
 
-def _notes(loaded: Held, decisions: Decisions, fit: Fit) -> list[str]:
+def _notes(loaded: LoadedTable, decisions: ColumnDecisions, fit: Fit) -> list[str]:
     """The notes on how the table was read and used, for the summary."""
-    parsed = loaded.reading
+    parsed = loaded.parsed
     notes = [
         *loaded.notes,
         *parsed.cells.notes,
@@ -254,7 +257,7 @@ def _notes(loaded: Held, decisions: Decisions, fit: Fit) -> list[str]:
         *(
             note
             for name in [*decisions.families, *decisions.roles.values()]
-            for note in parsed.meanings[name].notes
+            for note in parsed.columns[name].notes
         ),
     ]
     if parsed.cells.headings is None:
@@ -278,10 +281,10 @@ def _notes(loaded: Held, decisions: Decisions, fit: Fit) -> list[str]:
     return notes
 
 
-def _few_valued(parsed: Reading, decisions: Decisions) -> list[str]:
+def _few_valued(parsed: ParsedTable, decisions: ColumnDecisions) -> list[str]:
     """The fitted columns that have so few values that they look like categories."""
     return [
         name
         for name in decisions.families
-        if family_for(parsed.meanings[name].values) == "categorical"
+        if family_for(parsed.columns[name].values) == "categorical"
     ]

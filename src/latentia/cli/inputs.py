@@ -9,14 +9,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from latentia.cli.columns import Decisions
-from latentia.cli.ordering import Series
+from latentia.cli.columns import ColumnDecisions
+from latentia.cli.ordering import Ordering
 from latentia.data.files import chunks
-from latentia.data.files.cells import Options, joined
-from latentia.data.files.conversion import meaning_of_all
-from latentia.data.files.interpreter import Blanks, Reading
-from latentia.data.files.paths import Source, kind_of
-from latentia.data.files.reader import understand
+from latentia.data.files.cells import Options, concat_pieces
+from latentia.data.files.conversion import concat_converted
+from latentia.data.files.interpreter import Blanks, ParsedTable
+from latentia.data.files.paths import FilePath, chunked_format_of
+from latentia.data.files.reader import parse_files
 from latentia.data.files.scan import Chunk, Files, Scan
 from latentia.data.messages import CellError
 from latentia.data.types import Array, Arrow, UserTable
@@ -37,46 +37,48 @@ class Input:
             always held, since no batch may cut it.
     """
 
-    def __init__(self, paths: Sequence[Source], options: Options, ordering: Series | None) -> None:
+    def __init__(
+        self, paths: Sequence[FilePath], options: Options, ordering: Ordering | None
+    ) -> None:
         self._paths = paths
         self._options = options
         self._ordering = ordering
         self._blanks = Blanks.STEPS if ordering and ordering.are_steps else Blanks.DROPPED
-        self._held: Reading | None = None
+        self._held: ParsedTable | None = None
         self.size = 0
         self.files = None
-        if (ordering is None or ordering.sequence) and "whole" not in map(kind_of, paths):
+        if (ordering is None or ordering.sequence) and "whole" not in map(chunked_format_of, paths):
             for path in paths:
                 self.size += chunks.unpacked_size(path, max(LARGE - self.size, LARGE // 100))
         if self.size > LARGE:
-            callbacks = (ordering.whole, ordering.arranged) if ordering else ()
+            callbacks = (ordering.rechunk, ordering.sort_rows) if ordering else ()
             self.files = Files(paths, options, self._blanks, *callbacks)
 
-    def readings(self) -> Iterator[Reading]:
+    def parsed_chunks(self) -> Iterator[ParsedTable]:
         """Yield the whole parsed table at once, or in chunks that cut no sequence."""
         if self.files:
-            yield from self.files.readings()
+            yield from self.files.parsed_chunks()
             self.files.check()
             return
         if self._held is None:
-            parsed = understand(self._paths, self._options, self._blanks)
-            self._held = self._ordering.arranged(parsed) if self._ordering else parsed
+            parsed = parse_files(self._paths, self._options, self._blanks)
+            self._held = self._ordering.sort_rows(parsed) if self._ordering else parsed
         yield self._held
 
     def types(self) -> dict[str, Arrow]:
         """For each column, the Arrow type that holds all its chunks. It may take two passes."""
         if self.files:
-            self.files.settle()
+            self.files.freeze_types()
         samples: dict[str, list[Arrow]] = {}
-        for parsed in self.readings():
-            for name, column in parsed.meanings.items():
+        for parsed in self.parsed_chunks():
+            for name, column in parsed.columns.items():
                 present = column.values.drop_null()
                 # Copy one cell, since a slice would keep them all in memory.
                 samples.setdefault(name, []).append(present.take(np.arange(min(1, len(present)))))
-        return {name: joined(cells).type for name, cells in samples.items()}
+        return {name: concat_pieces(cells).type for name, cells in samples.items()}
 
 
-class Held:
+class LoadedTable:
     """A table to fit that is held in memory.
 
     Attributes:
@@ -84,32 +86,32 @@ class Held:
         missing: The number of missing cells in each column.
     """
 
-    def __init__(self, parsed: Reading) -> None:
+    def __init__(self, parsed: ParsedTable) -> None:
         self._hold(parsed)
 
-    def _hold(self, parsed: Reading) -> None:
-        self.reading = parsed
+    def _hold(self, parsed: ParsedTable) -> None:
+        self.parsed = parsed
         self.n_rows = len(parsed.rows)
         self.notes = list[str]()
-        self.missing = {name: column.values.null_count for name, column in parsed.meanings.items()}
+        self.missing = {name: column.values.null_count for name, column in parsed.columns.items()}
 
     def row_number(self, row: int) -> int:
         """The number in the file, from 1, of the data row at this position."""
-        return int(self.reading.rows[row]) + 1
+        return int(self.parsed.rows[row]) + 1
 
-    def require(self, names: Collection[str]) -> None:
+    def drop_missing(self, names: Collection[str]) -> None:
         """Drop the rows that have a missing cell in any of these columns."""
-        self._hold(self.reading.complete(names))
+        self._hold(self.parsed.drop_missing(names))
 
-    def data(self, decisions: Decisions) -> UserTable:
+    def data(self, decisions: ColumnDecisions) -> UserTable:
         """The table that is fitted."""
-        return decisions.table(self.reading)
+        return decisions.table(self.parsed)
 
 
-class Streamed(Held):
+class StreamedTable(LoadedTable):
     """A table to fit that is streamed from files.
 
-    Its `reading` is a sample: the first rows of each chunk, and rows that show each column's variety.
+    Its `parsed` is a sample: the first rows of each chunk, and rows that show each column's variety.
     """
 
     def __init__(self, files: Files, size: int) -> None:
@@ -118,9 +120,9 @@ class Streamed(Held):
         self._chunks, self._last = files.stream()
         self._count_and_sample()
 
-    def require(self, names: Collection[str]) -> None:
+    def drop_missing(self, names: Collection[str]) -> None:
         self._chunks = self._chunks.map(
-            lambda chunk: Chunk.of(chunk.reading.complete(names), chunk.n_cells)
+            lambda chunk: Chunk.of(chunk.parsed.drop_missing(names), chunk.n_rows)
         )
         self._count_and_sample()
 
@@ -134,7 +136,7 @@ class Streamed(Held):
         rows = []
         errors = dict[str, CellError]()
         for chunk in self._chunks:
-            converted = chunk.bare.meanings
+            converted = chunk.compact.columns
             values = [column.values for column in converted.values()]
             sampled = _sample_rows(values, self._sampled_share)
             samples.append(
@@ -146,21 +148,21 @@ class Streamed(Held):
             rows.append(self.n_rows + sampled)
             for name, column in converted.items():
                 self.missing[name] += column.values.null_count
-                if column.fault:
+                if column.error:
                     errors.setdefault(
-                        name, CellError(name, self.n_rows + column.fault.row, column.fault.problem)
+                        name, CellError(name, self.n_rows + column.error.row, column.error.problem)
                     )
             self._skipped += (self.n_rows + chunk.skipped - np.arange(len(chunk.skipped))).tolist()
             sizes.append(len(values[0]))
             self.n_rows += sizes[-1]
         self._sizes = np.array(sizes)
         positions = np.concatenate(rows)
-        self.reading = replace(
+        self.parsed = replace(
             self._last,
             rows=positions + np.searchsorted(self._skipped, positions, "right"),
-            meanings={
-                name: meaning_of_all([sample[name] for sample in samples])._replace(
-                    fault=errors.get(name)
+            columns={
+                name: concat_converted([sample[name] for sample in samples])._replace(
+                    error=errors.get(name)
                 )
                 for name in samples[0]
             },
@@ -173,9 +175,9 @@ class Streamed(Held):
     def row_number(self, row: int) -> int:
         return row + bisect.bisect_right(self._skipped, row) + 1
 
-    def data(self, decisions: Decisions) -> Scan:
-        decisions.table(self.reading)  # raises for a typo in any chunk
-        tables = self._chunks.map(lambda chunk: decisions.table(chunk.bare))
+    def data(self, decisions: ColumnDecisions) -> Scan:
+        decisions.table(self.parsed)  # raises for a typo in any chunk
+        tables = self._chunks.map(lambda chunk: decisions.table(chunk.compact))
         return Scan(lambda: tables, "the files", self._sizes)
 
 
@@ -194,6 +196,10 @@ def _sample_rows(columns: list[Arrow], share: float) -> Array:
     return np.unique(np.concatenate(rows))
 
 
-def to_fit(source: Input) -> Held:
+def load_for_fit(source: Input) -> LoadedTable:
     """Load the input for a fit: into memory if it is small, and as a stream otherwise."""
-    return Streamed(source.files, source.size) if source.files else Held(next(source.readings()))
+    return (
+        StreamedTable(source.files, source.size)
+        if source.files
+        else LoadedTable(next(source.parsed_chunks()))
+    )

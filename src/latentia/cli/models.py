@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
-from latentia.cli.columns import Decisions
+from latentia.cli.columns import ColumnDecisions
 from latentia.cli.request import Request
 from latentia.data.batch import Batch
 from latentia.data.types import Array, Arrow, UserTable
@@ -27,7 +27,7 @@ from latentia.inference.standard_errors import check_size
 _SMALL = 0.01  # a column with no larger value is not rounded
 
 
-def fit(request: Request, decisions: Decisions, data: UserTable) -> tuple[Fit, Choice | None]:
+def fit(request: Request, decisions: ColumnDecisions, data: UserTable) -> tuple[Fit, Choice | None]:
     """Fit the model, choosing by BIC whatever the flags leave open.
 
     Returns the fit, and the comparison of the candidates if there were several.
@@ -58,12 +58,14 @@ def fit(request: Request, decisions: Decisions, data: UserTable) -> tuple[Fit, C
     return choice.best, choice
 
 
-def _has_one_scale(request: Request, decisions: Decisions) -> bool:
+def _has_one_scale(request: Request, decisions: ColumnDecisions) -> bool:
     """Whether the columns are on one scale already, as an embedding or markers after an arcsinh are."""
     return decisions.is_one_vector or bool(request.flags.get("arcsinh"))
 
 
-def finished(fit: Fit, request: Request, decisions: Decisions, data: UserTable) -> Fit:
+def merge_and_set_threshold(
+    fit: Fit, request: Request, decisions: ColumnDecisions, data: UserTable
+) -> Fit:
     """Merge the fit's components and set its threshold for unusual rows, if the flags ask for these."""
     if request.merge:
         fit = merge(fit, data, decisions.arguments, request.n_groups)
@@ -73,7 +75,7 @@ def finished(fit: Fit, request: Request, decisions: Decisions, data: UserTable) 
     return replace(fit, notes=fit.notes._replace(flag=(request.flag_rate, limit)))
 
 
-def flags(fit: Fit, table: Arrow, arguments: Mapping[str, str]) -> dict[str, Arrow]:
+def anomaly_columns(fit: Fit, table: Arrow, arguments: Mapping[str, str]) -> dict[str, Arrow]:
     """The columns "score" and "unusual", if the model has a threshold for unusual rows.
 
     A row with no target has neither.

@@ -8,10 +8,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from latentia.cli.request import resolve
-from latentia.data.files.cells import Cells, is_number, stacked
-from latentia.data.files.interpreter import Reading
+from latentia.data.files.cells import Cells, concat_cells, is_number
+from latentia.data.files.interpreter import ParsedTable
 from latentia.data.files.times import Times, times_of
-from latentia.data.messages import find, folded, quoted
+from latentia.data.messages import find_name, normalized_name, quoted
 from latentia.data.types import Array
 from latentia.fitting.screening import is_dated
 
@@ -19,24 +19,24 @@ _ADVICE = "name the column that orders the rows with --time COLUMN, or keep the 
 
 
 @dataclass(frozen=True)
-class Series:
+class Ordering:
     """How rows form sequences, from the columns that `--sequence` and `--time` name."""
 
     sequence: str | None = None
     time: str | None = None
     are_steps: bool = True  # False for a person's rows, which have no order
 
-    def whole(self, chunks: Iterator[Cells]) -> Iterator[Cells]:
+    def rechunk(self, chunks: Iterator[Cells]) -> Iterator[Cells]:
         """Move the boundaries between chunks so that none cuts a sequence."""
         remainder = None
         for cells in chunks:
-            if (name := self.sequence and find(self.sequence, cells.names)) is None:
+            if (name := self.sequence and find_name(self.sequence, cells.names)) is None:
                 yield cells
                 continue
-            cells = cells if remainder is None else stacked([remainder, cells])
+            cells = cells if remainder is None else concat_cells([remainder, cells])
             ids = cells.columns[cells.names.index(name)]
             data_rows = np.delete(
-                np.arange(len(cells)), np.concatenate([cells.asides, cells.blanks])
+                np.arange(len(cells)), np.concatenate([cells.non_data_rows, cells.blanks])
             )
             cut = max(0, pc.index(ids, ids[data_rows[-1]]).as_py()) if len(data_rows) else 0
             remainder = cells.rows(cut, len(cells))
@@ -45,14 +45,14 @@ class Series:
         if remainder is not None:
             yield remainder
 
-    def arranged(self, parsed: Reading) -> Reading:
+    def sort_rows(self, parsed: ParsedTable) -> ParsedTable:
         """Put the rows in time order within each sequence."""
         if not self.are_steps:
             return parsed
         sequences = np.zeros(len(parsed.rows), np.intp)
-        if name := self.sequence and find(self.sequence, parsed.meanings):
+        if name := self.sequence and find_name(self.sequence, parsed.columns):
             parsed = _with_blank_steps(parsed, name)
-            ids = parsed.meanings[name].values
+            ids = parsed.columns[name].values
             sequences = pc.index_in(ids, pc.unique(ids)).to_numpy()
         proposed = {
             time_column: self._order(time_column, times, sequences)
@@ -71,18 +71,18 @@ class Series:
         if (np.diff(order) == 1).all():
             return parsed
         note = f'The rows were put in the order of "{time_column}"; any output keeps the order of the file.'
-        return replace(parsed.only(order), notes=(*parsed.notes, note))
+        return replace(parsed.take(order), notes=(*parsed.notes, note))
 
-    def _times(self, parsed: Reading, sequence: str | None) -> dict[str, Times]:
+    def _times(self, parsed: ParsedTable, sequence: str | None) -> dict[str, Times]:
         """The times of each column that may order the rows: that of `--time`, or else the dates."""
-        columns = parsed.meanings
+        columns = parsed.columns
         if self.time is None:
             names = [
                 name
                 for name, column in columns.items()
                 if name != sequence and is_dated(name, column)
             ]
-        elif folded(self.time) == "none" and not find(self.time, columns):
+        elif normalized_name(self.time) == "none" and not find_name(self.time, columns):
             return {}
         else:
             names = [resolve(self.time, columns, "column", "--time")]
@@ -92,10 +92,10 @@ class Series:
                 )
         times_by_column = {name: times_of(columns[name].values) for name in names}
         days = {name: times for name, times in times_by_column.items() if times.has_days}
-        clocks = [times.readings for times in times_by_column.values() if not times.has_days]
+        clocks = [times.candidates for times in times_by_column.values() if not times.has_days]
         if len(days) == len(clocks) == 1 and clocks[0]:  # the time of day is in a column of its own
             return {
-                name: times._replace(readings=[t + clocks[0][0] for t in times.readings])
+                name: times._replace(candidates=[t + clocks[0][0] for t in times.candidates])
                 for name, times in days.items()
             }
         return days or times_by_column
@@ -105,21 +105,21 @@ class Series:
         is_asked = self.time is not None
         if not times.has_days and not is_asked:  # a clock starts again at midnight
             monotonic = [
-                t for t in times.readings if not _directions(t, sequences).all(axis=0).any()
+                t for t in times.candidates if not _directions(t, sequences).all(axis=0).any()
             ]
-            times = times._replace(readings=monotonic)
+            times = times._replace(candidates=monotonic)
             if not monotonic:
                 return None
-        if not times.readings:
+        if not times.candidates:
             raise ValueError(
                 f'column "{name}" has a cell that is no date, or dates in several spellings; '
                 f"mend it, or {_ADVICE}"
             )
-        directions = [_directions(t, sequences) for t in times.readings]
+        directions = [_directions(t, sequences) for t in times.candidates]
         if not directions[0].any():
             return None
         # If day and month are ambiguous, prefer the way under which the file is already in order.
-        pairs = list(zip(times.readings, directions, strict=True))
+        pairs = list(zip(times.candidates, directions, strict=True))
         pairs = [
             (t, direction) for t, direction in pairs if not direction.all(axis=0).any()
         ] or pairs
@@ -171,17 +171,15 @@ def _sort_order(
     return order
 
 
-def _with_blank_steps(parsed: Reading, name: str) -> Reading:
+def _with_blank_steps(parsed: ParsedTable, name: str) -> ParsedTable:
     """Keep each empty row within a sequence as a step of it, and drop those between sequences."""
     is_blank = np.isin(parsed.rows, parsed.cells.blanks)
     if not is_blank.any():
         return parsed
-    ids = parsed.meanings[name].values
+    ids = parsed.columns[name].values
     before, after = pc.fill_null_forward(ids), pc.fill_null_backward(ids)
     is_within = pc.equal(before, after).fill_null(False).to_numpy(zero_copy_only=False)
-    filled = parsed.meanings[name]._replace(values=pc.if_else(pa.array(is_blank), before, ids))
+    filled = parsed.columns[name]._replace(values=pc.if_else(pa.array(is_blank), before, ids))
     notes = [] if is_within[is_blank].all() else ["Empty rows between two sequences are left out."]
-    parsed = replace(
-        parsed, meanings=parsed.meanings | {name: filled}, notes=(*parsed.notes, *notes)
-    )
-    return parsed.only(np.flatnonzero(~is_blank | is_within))
+    parsed = replace(parsed, columns=parsed.columns | {name: filled}, notes=(*parsed.notes, *notes))
+    return parsed.take(np.flatnonzero(~is_blank | is_within))

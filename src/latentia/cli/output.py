@@ -17,9 +17,9 @@ from latentia.data import list_columns
 from latentia.data.files.atomic_write import table_writer
 from latentia.data.files.cells import Cells, is_number, is_text
 from latentia.data.files.column_statistics import matching
-from latentia.data.files.interpreter import Reading
+from latentia.data.files.interpreter import ParsedTable
 from latentia.data.files.paths import PARQUET
-from latentia.data.files.spellings import number
+from latentia.data.files.spellings import number_pattern
 from latentia.data.formatting import UNPRINTABLE, escape_controls
 from latentia.data.types import Arrow
 
@@ -27,7 +27,7 @@ _FORMULA = r"^[\s\x00]*[=+@-]"
 _SIGNS_ALONE = r"^\s*[=+@-]*\s*$"
 
 
-def spread_out(parsed: Reading, values: Arrow) -> Arrow:
+def to_file_rows(parsed: ParsedTable, values: Arrow) -> Arrow:
     """Expand one value for each data row to one for each row of the file, with null for the others."""
     positions = np.full(len(parsed.cells), -1)
     positions[parsed.rows] = np.arange(len(parsed.rows))
@@ -53,11 +53,11 @@ class Output:
         self._stack.__exit__(*failure)
 
     def write(
-        self, parsed: Reading, added: Mapping[str, Arrow], fills: Mapping[str, Arrow] = {}
+        self, parsed: ParsedTable, added: Mapping[str, Arrow], fills: Mapping[str, Arrow] = {}
     ) -> None:
         """Write one chunk, with the columns `added` and with its empty cells filled from `fills`.
 
-        Both have a value for each row of the file, as from `spread_out`. A null fill keeps the cell.
+        Both have a value for each row of the file, as from `to_file_rows`. A null fill keeps the cell.
         """
         cells = parsed.cells
         if self._add is None:
@@ -78,15 +78,17 @@ class Output:
         headings = self._escaped(pa.array(cells.headings or cells.names)).to_pylist()
         self._add(pa.table(columns, names=headings + new_names))
 
-    def _typed_column(self, parsed: Reading, name: str, cells: Arrow, fills: Arrow | None) -> Arrow:
+    def _typed_column(
+        self, parsed: ParsedTable, name: str, cells: Arrow, fills: Arrow | None
+    ) -> Arrow:
         """An input column for Parquet or xlsx, with the values that were read.
 
         Text keeps its spelling, and a column whose type the file declares keeps that type.
         """
         assert self._types is not None
-        column = parsed.meanings[name]
+        column = parsed.columns[name]
         dtype = self._types[name]
-        values = spread_out(parsed, column.values)
+        values = to_file_rows(parsed, column.values)
         if is_text(cells) and pa.types.is_string(dtype):
             values = pc.if_else(values.is_valid(), cells, None)
         if fills is not None:
@@ -97,13 +99,15 @@ class Output:
             values = pc.coalesce(fills.cast(dtype, safe=False), values.cast(dtype, safe=False))
         return column._replace(values=values.cast(dtype)).typed
 
-    def _text_column(self, parsed: Reading, name: str, cells: Arrow, fills: Arrow | None) -> Arrow:
+    def _text_column(
+        self, parsed: ParsedTable, name: str, cells: Arrow, fills: Arrow | None
+    ) -> Arrow:
         """An input column for a text file, with its cells as they were written."""
         cells = list_columns.as_text(cells) if list_columns.is_vector(cells.type) else cells
         if fills is not None and fills.null_count < len(fills):
             cells = pc.coalesce(_with_decimal_mark(parsed, fills), cells.cast(pa.string()))
         return self._escaped(
-            cells, is_number(parsed.meanings[name].values) and not len(parsed.cells.asides)
+            cells, is_number(parsed.columns[name].values) and not len(parsed.cells.non_data_rows)
         )
 
     def _escaped(self, column: Arrow, are_numbers: bool = False) -> Arrow:
@@ -126,8 +130,8 @@ class Output:
         trimmed = pc.utf8_trim_whitespace(formula_like)
         is_harmless = (
             matching(trimmed, _SIGNS_ALONE)
-            | matching(trimmed, number("."))
-            | matching(trimmed, number(","))
+            | matching(trimmed, number_pattern("."))
+            | matching(trimmed, number_pattern(","))
         )
         if is_harmless.all():
             return column
@@ -160,7 +164,7 @@ class Output:
         return cells.separator if cells.separator in (";", "|") else ","
 
 
-def _with_decimal_mark(parsed: Reading, values: Arrow) -> Arrow:
+def _with_decimal_mark(parsed: ParsedTable, values: Arrow) -> Arrow:
     """Format values as text, with the file's decimal mark in the numbers."""
     text = values.cast(pa.string())
     return (

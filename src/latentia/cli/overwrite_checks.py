@@ -15,8 +15,8 @@ from latentia.data.files.atomic_write import TABLE_ENDINGS, check_writable
 from latentia.data.files.cells import Options, is_number
 from latentia.data.files.chunks import read_chunks
 from latentia.data.files.column_statistics import among
-from latentia.data.files.interpreter import Interpreter, Reading
-from latentia.data.files.paths import Source
+from latentia.data.files.interpreter import Interpreter, ParsedTable
+from latentia.data.files.paths import FilePath
 from latentia.data.files.spellings import MISSING
 from latentia.report.workbook import SHEETS
 
@@ -27,7 +27,7 @@ _COMPARED_ROWS = 1000  # leading rows that `is_filled_copy` compares
 
 
 def check_outputs(
-    outputs: Mapping[str, Path | None], inputs: Iterable[Source], *, force: bool
+    outputs: Mapping[str, Path | None], inputs: Iterable[FilePath], *, force: bool
 ) -> None:
     """Check before any work that every path can be written, and is no input or other output."""
     taken = {Path(path): "an input" for path in inputs if path != "-"}
@@ -49,11 +49,11 @@ def check_outputs(
                 raise ValueError(f"{flag} {path} would replace {use}; choose another path")
         check_writable(path)
         if flag in _RECOGNIZERS and not force:
-            check_own(flag, path, _RECOGNIZERS[flag])
+            check_replaceable(flag, path, _RECOGNIZERS[flag])
         taken[path] = f"the file of {flag}"
 
 
-def check_own(flag: str, path: Path | None, is_ours: Callable[[Path], bool]) -> None:
+def check_replaceable(flag: str, path: Path | None, is_ours: Callable[[Path], bool]) -> None:
     """Raise if `path` is a non-empty file that `is_ours` does not recognize as this command's output."""
     if path is None or not path.is_file() or not path.stat().st_size:
         return
@@ -107,17 +107,17 @@ def _has_more_sheets(path: Path) -> bool:
         )
 
 
-def is_filled_copy(original: Reading, options: Options, path: Path) -> bool:
+def is_filled_copy(original: ParsedTable, options: Options, path: Path) -> bool:
     """Whether the table at `path` begins with the input's values, apart from the input's empty cells."""
     options = replace(options, sheet=None, encoding="utf-8", separator=None, decimal=None, header=1)
     existing = Interpreter(options)(next(read_chunks([path], options)))
-    if [name.lstrip("'") for name in existing.meanings] != list(
-        original.meanings
+    if [name.lstrip("'") for name in existing.columns] != list(
+        original.columns
     ) or _has_more_sheets(path):
         return False
     n = min(_COMPARED_ROWS, len(existing.rows), len(original.rows))
     rows = original.rows.argsort()
-    for before, after in zip(original.meanings.values(), existing.meanings.values(), strict=True):
+    for before, after in zip(original.columns.values(), existing.columns.values(), strict=True):
         old = before.values.take(rows[:n])
         new = after.values[:n]
         if is_number(old) and is_number(new):

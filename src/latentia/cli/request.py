@@ -12,7 +12,7 @@ import typer
 
 from latentia.data.files.cells import Options
 from latentia.data.formatting import escape_controls
-from latentia.data.messages import find, folded, unknown
+from latentia.data.messages import find_name, normalized_name, unknown_name_error
 from latentia.fitting.column_families import INTERCEPT
 from latentia.fitting.definition import Definition
 from latentia.fitting.options import Role
@@ -59,7 +59,7 @@ class Request:
     checkpoint: Path | None = None
     scheduler: str | None = None
 
-    def of_the_fit_alone(self) -> "Request":
+    def checkpoint_key(self) -> "Request":
         """A copy that identifies a checkpoint's job, without the flags on where it runs and its output."""
         destinations: dict[str, Any] = dict.fromkeys(
             ["output", "tables", "save", "report", "checkpoint", "scheduler"]
@@ -98,7 +98,7 @@ class Request:
         return tuple(
             name
             for columns, _, family in pairs
-            if folded(family) == "categorical"
+            if normalized_name(family) == "categorical"
             for name in possible_names(columns)
         )
 
@@ -209,14 +209,18 @@ class Request:
 
 def resolve(name: str, names: Collection[str], kind: str, flag: str) -> str:
     """The one of `names` that the user means, or a usage error for `flag` if there is none."""
-    if (match := find(name, names)) is None:
-        raise typer.BadParameter(escape_controls(unknown(kind, name, names)), param_hint=flag)
+    if (match := find_name(name, names)) is None:
+        raise typer.BadParameter(
+            escape_controls(unknown_name_error(kind, name, names)), param_hint=flag
+        )
     return match
 
 
 def resolve_lists(lists: Iterable[str], names: Collection[str], flag: str) -> list[str]:
     """Resolve the column names in `lists`. Each item is comma-separated names, or one with a comma."""
-    parts = (part for text in lists for part in ([text] if find(text, names) else text.split(",")))
+    parts = (
+        part for text in lists for part in ([text] if find_name(text, names) else text.split(","))
+    )
     return list(
         dict.fromkeys(resolve(part, names, "column", flag) for part in parts if part.strip())
     )
@@ -256,7 +260,7 @@ def parse_sizes(text: str | None) -> range | None:
 
 
 def parse_prior(text: str) -> float | str | None:
-    if (word := folded(text)) in ("auto", "none"):
+    if (word := normalized_name(text)) in ("auto", "none"):
         return None if word == "none" else word
     with contextlib.suppress(ValueError):
         if 0 <= (strength := float(text)) < math.inf:

@@ -14,17 +14,22 @@ import typer
 from latentia.cli import json_output, models
 from latentia.cli.errors import Messages
 from latentia.cli.inputs import Input
-from latentia.cli.ordering import Series
-from latentia.cli.output import Output, spread_out
-from latentia.cli.overwrite_checks import check_outputs, check_own, has_results, is_filled_copy
+from latentia.cli.ordering import Ordering
+from latentia.cli.output import Output, to_file_rows
+from latentia.cli.overwrite_checks import (
+    check_outputs,
+    check_replaceable,
+    has_results,
+    is_filled_copy,
+)
 from latentia.cli.request import check_missing, reading_options
 from latentia.data.files.cells import Options, is_text
-from latentia.data.files.interpreter import Reading
-from latentia.data.files.paths import expand
+from latentia.data.files.interpreter import ParsedTable
+from latentia.data.files.paths import list_files
 from latentia.data.files.spellings import MISSING
 from latentia.data.files.type_inference import respellings
-from latentia.data.list_columns import is_vector, owner_of
-from latentia.data.messages import CellError, find, folded, quoted
+from latentia.data.list_columns import is_vector, list_column_of
+from latentia.data.messages import CellError, find_name, normalized_name, quoted
 from latentia.data.schema import Column, Schema, level_key
 from latentia.data.types import Arrow
 from latentia.definitions.catalogue import CATALOGUE
@@ -57,8 +62,8 @@ class _Chunk(NamedTuple):
     """A chunk of the input, matched to the model's columns."""
 
     columns: list[Column]  # the model's; one stands for all the parts of a column of lists
-    all_rows: Reading
-    usable: Reading  # without the rows that lack a predictor
+    all_rows: ParsedTable
+    usable: ParsedTable  # without the rows that lack a predictor
     names: list[str]  # the file's names for the model's columns
     table: Arrow  # those columns, under the model's names
     per_row: dict[str, str]  # the column for each per-row argument
@@ -69,9 +74,9 @@ def _open(job: Job) -> tuple[Fit, Input, Options]:
 
     The model's categorical columns are read as written, and its missing-value codes apply again.
     """
-    paths = expand(job.files)
+    paths = list_files(job.files)
     options = reading_options(job.flags)
-    check_outputs({"--output": job.output}, [*expand([job.saved]), *paths], force=job.force)
+    check_outputs({"--output": job.output}, [*list_files([job.saved]), *paths], force=job.force)
     fit = load(job.saved, CATALOGUE)
     ordering = None
     text = [
@@ -80,7 +85,7 @@ def _open(job: Job) -> tuple[Fit, Input, Options]:
         if any(isinstance(v, str) for v in levels or ())
     ]
     if declared := fit.definition.argument(Role.SEQUENCE):
-        ordering = Series(
+        ordering = Ordering(
             fit.notes.roles.get(declared.flag), job.time or fit.notes.roles.get("time")
         )
         text += filter(None, [ordering.sequence])
@@ -90,7 +95,7 @@ def _open(job: Job) -> tuple[Fit, Input, Options]:
         )
     elif (declared := fit.definition.argument(Role.GROUP)) and declared.flag in fit.notes.roles:
         person = fit.notes.roles[declared.flag]
-        ordering = Series(person, are_steps=False)
+        ordering = Ordering(person, are_steps=False)
         text.append(person)
     options = replace(options, text=tuple(text), missing=(*fit.notes.missing, *options.missing))
     return fit, Input(paths, options, ordering), options
@@ -100,11 +105,11 @@ def _chunks(fit: Fit, source: Input, job: Job, messages: Messages) -> Iterator[_
     """Yield the input's chunks, matched to the model, and print the notes and warnings on them."""
     row_offset = 0
     notes = list[str]()
-    for all_rows in source.readings():
-        check_missing(job.flags, all_rows.meanings)
+    for all_rows in source.parsed_chunks():
+        check_missing(job.flags, all_rows.columns)
         messages.row_number = (all_rows.rows + row_offset + 1).item
         chunk = _match_columns(fit, all_rows, all_rows, messages)
-        if (complete := all_rows.complete(_conditions(fit, chunk))) is not all_rows:
+        if (complete := all_rows.drop_missing(_conditions(fit, chunk))) is not all_rows:
             messages.warn("rows with an empty predictor get no result")
             messages.row_number = (complete.rows + row_offset + 1).item
             chunk = _match_columns(fit, all_rows, complete, messages)
@@ -119,13 +124,13 @@ def _chunks(fit: Fit, source: Input, job: Job, messages: Messages) -> Iterator[_
             raise ValueError(
                 f"{quoted(changed)} changes its decimal mark after row {row_offset:,}; pass --decimal"
             )
-        for warning in filter(None, (all_rows.meanings[name].warning for name in numeric)):
+        for warning in filter(None, (all_rows.columns[name].warning for name in numeric)):
             messages.warn(warning)
         for note in all_rows.cells.notes:
             messages.note(note)
         notes = [
             *all_rows.notes,
-            *(note for name in chunk.names for note in all_rows.meanings[name].notes),
+            *(note for name in chunk.names for note in all_rows.columns[name].notes),
         ]
         yield chunk
         row_offset += len(all_rows.cells)
@@ -149,18 +154,20 @@ def _conditions(fit: Fit, chunk: _Chunk) -> list[str]:
     return names + [name for key, name in chunk.per_row.items() if key in given_arguments]
 
 
-def _match_columns(fit: Fit, all_rows: Reading, usable: Reading, messages: Messages) -> _Chunk:
+def _match_columns(
+    fit: Fit, all_rows: ParsedTable, usable: ParsedTable, messages: Messages
+) -> _Chunk:
     """Find the model's columns and per-row arguments among the file's columns."""
-    lists = [name for name, column in usable.meanings.items() if is_vector(column.values.type)]
+    lists = [name for name, column in usable.columns.items() if is_vector(column.values.type)]
     stored = dict.fromkeys(
-        Column(owner_of(name, lists), levels) for name, levels in fit.layout.schema.columns
+        Column(list_column_of(name, lists), levels) for name, levels in fit.layout.schema.columns
     )
     schema = Schema(tuple(stored), fit.layout.schema.named)
     roles = fit.notes.roles
-    matches = [find(name, usable.meanings) for name in schema.names]
+    matches = [find_name(name, usable.columns) for name in schema.names]
     has_names = schema.named and usable.cells.headings
-    if None in matches and len(matches) == len(usable.meanings) and not has_names:
-        matches = list(usable.meanings)
+    if None in matches and len(matches) == len(usable.columns) and not has_names:
+        matches = list(usable.columns)
     if absent := [name for name, match in zip(schema.names, matches, strict=True) if match is None]:
         raise ValueError(f"the table lacks {quoted(absent)}, which the model needs")
     names = list(filter(None, matches))
@@ -179,7 +186,7 @@ def _match_columns(fit: Fit, all_rows: Reading, usable: Reading, messages: Messa
     for key, role, flag, *_ in fit.definition.per_row:
         if flag not in roles or role in (Role.WEIGHT, Role.LABEL):
             continue
-        if name := find(roles[flag], usable.meanings):
+        if name := find_name(roles[flag], usable.columns):
             as_text = [name] if role in (Role.SEQUENCE, Role.GROUP) else []
             table = table.append_column(name, usable.table([name], as_text)[0])
             per_row[key] = name
@@ -198,7 +205,7 @@ def _match_levels(values: Arrow, column: Column, messages: Messages) -> Arrow:
     keys = {level_key(level) for level in column.levels}
     keys_by_folded = dict[str, list[str]]()
     for key in keys:
-        keys_by_folded.setdefault(folded(key), []).append(key)
+        keys_by_folded.setdefault(normalized_name(key), []).append(key)
     distinct, frequencies = pc.value_counts(values.drop_null()).flatten()
     counts = dict(zip(map(str, distinct.to_pylist()), frequencies.to_pylist(), strict=True))
     replacements, separate = respellings(counts)
@@ -211,7 +218,7 @@ def _match_levels(values: Arrow, column: Column, messages: Messages) -> Arrow:
                 return spelling
         if text.casefold() in MISSING:
             return None
-        candidates = [] if text in apart else keys_by_folded.get(folded(text), [])
+        candidates = [] if text in apart else keys_by_folded.get(normalized_name(text), [])
         level = candidates[0] if len(candidates) == 1 else replacements.get(text, text)
         if level != text and is_text(values):
             messages.note(
@@ -231,14 +238,14 @@ def predict(job: Job, messages: Messages, probabilities: bool) -> None:
     with Output(job.output, source, messages) as output:
         for i, chunk in enumerate(_chunks(fit, source, job, messages)):
             if not (i or job.force):
-                check_own(
-                    "--output", job.output, partial(has_results, list(chunk.all_rows.meanings))
+                check_replaceable(
+                    "--output", job.output, partial(has_results, list(chunk.all_rows.columns))
                 )
             added = models.predictions(fit, chunk.table, chunk.per_row, probabilities)
-            added |= models.flags(fit, chunk.table, chunk.per_row)
+            added |= models.anomaly_columns(fit, chunk.table, chunk.per_row)
             output.write(
                 chunk.all_rows,
-                {name: spread_out(chunk.usable, values) for name, values in added.items()},
+                {name: to_file_rows(chunk.usable, values) for name, values in added.items()},
             )
 
 
@@ -256,7 +263,9 @@ def impute(job: Job, messages: Messages) -> None:
             _chunks(fit, source, job, messages)
         ):
             if not (i or job.force):
-                check_own("--output", job.output, partial(is_filled_copy, all_rows, options))
+                check_replaceable(
+                    "--output", job.output, partial(is_filled_copy, all_rows, options)
+                )
             if len(names) < len(fit.layout.families):
                 raise ValueError("impute cannot fill a column of lists")
             filled = prediction.impute(fit, table, per_row)
@@ -264,7 +273,7 @@ def impute(job: Job, messages: Messages) -> None:
             for a, name in enumerate(names):
                 if table[a].null_count or source.files:  # a later chunk must get the same type
                     values = pc.if_else(table[a].is_null(), _rounded(fit, a, filled[a]), None)
-                    fills[name] = spread_out(usable, values)
+                    fills[name] = to_file_rows(usable, values)
             output.write(all_rows, {}, fills)
 
 

@@ -30,7 +30,7 @@ def part_names(name: str, width: int) -> list[str]:
     return [f"{name}[{i}]" for i in range(width)]
 
 
-def owner_of(name: str, vectors: Iterable[str] | None = None) -> str:
+def list_column_of(name: str, vectors: Iterable[str] | None = None) -> str:
     """The list column that `name` is a part of, if that is among any `vectors`, or else `name` itself."""
     part = _PART.fullmatch(name)
     return part[1] if part and (vectors is None or part[1] in vectors) else name

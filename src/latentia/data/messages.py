@@ -25,7 +25,7 @@ def quoted(names: Iterable[Any], most: int = _MAX_LISTED) -> str:
     return ", ".join(f'"{escape_controls(excerpt(name))}"' for name in names[:most]) + more
 
 
-def unknown(kind: str, name: Any, choices: Collection[str]) -> ValueError:
+def unknown_name_error(kind: str, name: Any, choices: Collection[str]) -> ValueError:
     """The error for a name that is not among `choices`, with the nearest one if any is near."""
     folded = {choice.casefold(): choice for choice in choices}
     near = difflib.get_close_matches(str(name).casefold(), folded, n=1)
@@ -35,18 +35,20 @@ def unknown(kind: str, name: Any, choices: Collection[str]) -> ValueError:
 
 def check_choice(kind: str, name: Any, choices: Collection[str]) -> None:
     if not isinstance(name, str) or name not in choices:
-        raise unknown(kind, name, choices)
+        raise unknown_name_error(kind, name, choices)
 
 
-def folded(text: str) -> str:
+def normalized_name(text: str) -> str:
     """Normalize a name or a level by removing case, extra spacing, Unicode form and a final full stop."""
     return unicodedata.normalize("NFKC", " ".join(text.split())).casefold().removesuffix(".")
 
 
-def find(name: str, names: Collection[str]) -> str | None:
+def find_name(name: str, names: Collection[str]) -> str | None:
     """The one of `names` that the user means, whatever its case and spacing, or None if not just one."""
     matches = (
-        [name] if name in names else [known for known in names if folded(known) == folded(name)]
+        [name]
+        if name in names
+        else [known for known in names if normalized_name(known) == normalized_name(name)]
     )
     return matches[0] if len(matches) == 1 else None
 

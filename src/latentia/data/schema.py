@@ -75,7 +75,7 @@ class Schema:
         """The schema with the levels of each ordered category in the order that the table declares."""
 
         def ordered(column: Column) -> Column:
-            if not column.levels or not (order := table.order(column.name)):
+            if not column.levels or not (order := table.ordered_levels(column.name)):
                 return column
             ranks = {level_key(level): rank for rank, level in enumerate(order)}
             levels = sorted(

@@ -13,7 +13,7 @@ import scipy
 
 from latentia.data import list_columns
 from latentia.data.devices import as_floats, is_on_device, to_host
-from latentia.data.messages import CellError, quoted, unknown
+from latentia.data.messages import CellError, quoted, unknown_name_error
 from latentia.data.types import Array, is_partitioned
 
 _MAX_CELLS_AT_ONCE = 2**20  # reading more in one call would hold them in memory twice
@@ -160,7 +160,7 @@ class Table:
                 positions, axis=1
             )
         X = np.empty(
-            (self.n_rows, len(positions)), np.float32 if self.is_single(positions) else np.float64
+            (self.n_rows, len(positions)), np.float32 if self.is_float32(positions) else np.float64
         )
         for a, position in enumerate(positions):
             X[:, a] = self.numbers(position)
@@ -168,7 +168,7 @@ class Table:
 
     def position(self, name: str) -> int:
         if name not in self._index:
-            raise unknown("column", name, self.names)
+            raise unknown_name_error("column", name, self.names)
         return self._index[name]
 
     def column(self, position: int) -> Any:
@@ -219,7 +219,7 @@ class Table:
             return [v if isinstance(v, str | int | float) else str(v) for v in levels]
         return []
 
-    def order(self, name: str) -> list[Any]:
+    def ordered_levels(self, name: str) -> list[Any]:
         """The levels of an ordered categorical column, in order, or [] for any other column."""
         series = self._columns[self.position(name)] if self.backend else None
         if series is None or series.dtype not in (nw.Categorical, nw.Enum):
@@ -231,7 +231,7 @@ class Table:
         )
         return self.declared_levels(name) if is_ordered else []
 
-    def is_single(self, positions: Sequence[int]) -> bool:
+    def is_float32(self, positions: Sequence[int]) -> bool:
         """Whether these columns all hold float32."""
         if self.cells is not None:
             return bool(self.cells.dtype == np.float32)

@@ -28,7 +28,7 @@ from latentia.fitting.description import Description
 from latentia.fitting.fit import Fit
 from latentia.fitting.layout import Layout
 from latentia.fitting.options import ARCSINH, DEVICE
-from latentia.models.variational import Beliefs, VariationalModel
+from latentia.models.variational import ConjugatePrior, VariationalModel
 
 _COVARIANCE_TYPES = {name: name for name in ALIASES}
 _SCATTER = "scatter"  # the key of the table's covariance in `Layout.constants`
@@ -118,7 +118,7 @@ class BayesianGaussianMixtureDefinition(GaussianMixtureDefinition):
             },
         )
 
-    def _conjugate_prior(self, layout: Layout) -> Beliefs:
+    def _conjugate_prior(self, layout: Layout) -> ConjugatePrior:
         """Build the prior from the options, with scikit-learn's defaults for those that are None."""
         kept = layout.redundancies["gaussian"].kept
         d = len(layout.families)
@@ -152,7 +152,7 @@ class BayesianGaussianMixtureDefinition(GaussianMixtureDefinition):
             raise ValueError("covariance_prior must be symmetric and positive definite")
         if (degrees := self.degrees_of_freedom_prior or max(1, len(kept))) <= len(kept) - 1:
             raise ValueError(f"degrees_of_freedom_prior must be above {len(kept) - 1}")
-        return Beliefs(
+        return ConjugatePrior(
             self.weight_concentration_prior_type == "dirichlet_process",
             self.weight_concentration_prior or 1 / self.k,
             mean[kept],
@@ -237,8 +237,8 @@ class BayesianGaussianMixtureDefinition(GaussianMixtureDefinition):
             for name, declared in self.attributes.items()
             if declared.axes[0] is Axis.COMPONENT
         }
-        if (training := fit.training) and training.assignments is not None:
-            training = training._replace(assignments=training.assignments[:, :k])
+        if (training := fit.training) and training.assignment_totals is not None:
+            training = training._replace(assignment_totals=training.assignment_totals[:, :k])
         concentration = self.weight_concentration_prior or 1 / self.k
         return replace(
             fit,

@@ -10,7 +10,7 @@ from latentia.data.messages import quoted
 from latentia.data.row_arguments import CENSORED
 from latentia.data.schema import Column, Schema
 from latentia.definitions.components import ComponentDefinition
-from latentia.definitions.initial_values import parts_of
+from latentia.definitions.initial_values import as_dict
 from latentia.families.attributes import Attribute, Axis, Range
 from latentia.families.catalogue import choice_of, family_of
 from latentia.families.emissions import Emissions
@@ -79,9 +79,9 @@ class ColumnFamiliesDefinition(ComponentDefinition):
         return grid
 
     def distributions(self, layout: Layout, attributes: Attributes) -> Attributes:
-        by_family = parts_of("distributions_", attributes.get("distributions_", {}))
+        by_family = as_dict("distributions_", attributes.get("distributions_", {}))
         fields = {
-            name: parts_of(f"the {name} distribution", distribution)
+            name: as_dict(f"the {name} distribution", distribution)
             for name, distribution in by_family.items()
         }
         for name in _GAUSSIAN_ATTRIBUTES:
@@ -103,7 +103,7 @@ class ColumnFamiliesDefinition(ComponentDefinition):
 
     def completed(self, given: Attributes) -> tuple[Self, Attributes]:
         """Set the `families` option from the attributes, so that a later fit keeps the families."""
-        layout = implied_columns(self, given)
+        layout = infer_layout(self, given)
         keys = layout.schema.names if layout.schema.named else range(len(layout.families))
         pairs = zip(keys, layout.families, strict=True)
         families = {
@@ -115,10 +115,10 @@ class ColumnFamiliesDefinition(ComponentDefinition):
         ), given
 
     def implied_layout(self, given: Attributes) -> Layout:
-        return implied_columns(self, given)
+        return infer_layout(self, given)
 
 
-def implied_columns(definition: Definition, given: Attributes) -> Layout:
+def infer_layout(definition: Definition, given: Attributes) -> Layout:
     """Infer the layout of a model that has no table from its attributes.
 
     Unless the columns are named, they come in the order of the families, with any covariates last.
@@ -126,7 +126,7 @@ def implied_columns(definition: Definition, given: Attributes) -> Layout:
     named: dict[str, tuple[Column, str]] = {}
     order: list[str | None] = []  # a column's name, if its family gives it one
     numeric_families: list[str] = []
-    for family, distribution in parts_of(
+    for family, distribution in as_dict(
         "distributions_", value_at(given, ("distributions_",))
     ).items():
         family = definition.family_named(family)
@@ -138,7 +138,7 @@ def implied_columns(definition: Definition, given: Attributes) -> Layout:
             numeric_families += [family] * width
             order += [None] * width
             continue
-        for name in parts_of(f"the {family} {field}", value_at(given, path)):
+        for name in as_dict(f"the {family} {field}", value_at(given, path)):
             codes = range(length_along(given, (*path, name), 1, 2))
             levels = branches(distribution).get("levels", {}).get(name, codes)
             plain = (level.item() if isinstance(level, np.generic) else level for level in levels)

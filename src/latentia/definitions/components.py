@@ -118,7 +118,7 @@ class ComponentDefinition(LikelihoodDefinition):
         capacity = problem.layout.pattern_capacity()
         if capacity < model.n_parameters and model.has_single_rows:
             return _UNIDENTIFIED.format(model.n_parameters, capacity)
-        if model.has_copies(result.params, result.stats):
+        if model.has_duplicate_classes(result.params, result.stats):
             return "two classes are copies of each other, or one is empty; use fewer components"
         return ""
 
@@ -144,7 +144,7 @@ class ComponentDefinition(LikelihoodDefinition):
         modelled = slice(model.emissions.width)
         mean, deviation = np.zeros(len(layout.families)), np.ones(len(layout.families))
         if layout.blocks:
-            weights = model.of_components(params, shares[: self.k, None])[:, 0] + 1e-200
+            weights = model.component_probabilities(params, shares[: self.k, None])[:, 0] + 1e-200
             weights /= weights.sum()
             means = np.nan_to_num(model.emissions.means(params.components))
             within = np.nan_to_num(model.emissions.deviations(params.components), nan=1.0)

@@ -40,7 +40,7 @@ def describe_components(
         figures.append(Figure.ITEMS)
     return Description(
         f"{title} ({covariance_type} covariance)" if width else title,
-        similar_rows(fit),
+        clustering_lead(fit),
         [_covariance_in_words(code_of(covariance_type), width, fit.definition.noun)]
         if explains_covariance
         else [],
@@ -54,7 +54,7 @@ def describe_components(
     )
 
 
-def similar_rows(fit: Fit) -> str:
+def clustering_lead(fit: Fit) -> str:
     """The opening sentence of a clustering's summary."""
     return f"The {fit.rows_in_words} fall into {fit.definition.k} groups of similar rows."
 

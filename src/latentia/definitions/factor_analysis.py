@@ -12,7 +12,7 @@ from latentia.data.messages import check_choice, quoted
 from latentia.data.partitioned.row_sets import Rows
 from latentia.data.types import Array, Params
 from latentia.definitions.gaussian_mixture import GaussianMixtureDefinition
-from latentia.definitions.loadings import describe_factors, uncorrelated
+from latentia.definitions.loadings import describe_factors, uncorrelated_loadings
 from latentia.engine.result import Result
 from latentia.engine.thread_pool import Pool
 from latentia.families.attributes import BY_COLUMN, Attribute, Axis, Range
@@ -118,13 +118,13 @@ class FactorAnalysisDefinition(LikelihoodDefinition):
     def restore(self, layout: Layout, attributes: Attributes) -> tuple[FactorModel, Params]:
         model = self.model(layout)
         model.root = np.linalg.cholesky(attributes["factor_correlation_"])
-        values = {**attributes, "components_": uncorrelated(attributes)}
+        values = {**attributes, "components_": uncorrelated_loadings(attributes)}
         return model, _with_attributes(model, values, model.blank())
 
     def starting_values(
         self, layout: Layout, user_values: Attributes, previous: Fit | None
     ) -> Attributes:
-        loadings = {"components_": uncorrelated(previous.attributes)} if previous else {}
+        loadings = {"components_": uncorrelated_loadings(previous.attributes)} if previous else {}
         values = super().starting_values(layout, {**loadings, **user_values}, previous)
         if "components_" in user_values.keys() - self.held:
             model = self.model(layout)
@@ -158,7 +158,7 @@ class FactorAnalysisDefinition(LikelihoodDefinition):
             )
         elif result.objection.startswith(NO_NOISE):
             yield f"Heywood case: {result.objection}. A weak prior is kept. {_HEYWOOD_CAUSES}"
-        elif (noiseless := model.heywood(result.params)).size:
+        elif (noiseless := model.heywood_columns(result.params)).size:
             yield f"Heywood case: {NO_NOISE} {quoted(names[noiseless])}. {_HEYWOOD_CAUSES}"
 
     def reference_models(self) -> tuple[Definition, Definition]:
@@ -181,7 +181,9 @@ class FactorAnalysisDefinition(LikelihoodDefinition):
         return self, {"factor_correlation_": np.eye(k), **given}
 
     def moments(self, layout: Layout, attributes: Attributes) -> Moments:
-        variances = (uncorrelated(attributes) ** 2).sum(axis=0) + attributes["noise_variance_"]
+        variances = (uncorrelated_loadings(attributes) ** 2).sum(axis=0) + attributes[
+            "noise_variance_"
+        ]
         return Moments(attributes["mean_"].astype(float), np.sqrt(variances, dtype=float))
 
     def describe(self, fit: Fit, errors: Attributes | None = None) -> Description:

@@ -10,7 +10,7 @@ from latentia.data.checks import checked_array
 from latentia.data.formatting import count, percent
 from latentia.data.types import Params
 from latentia.definitions.components import SHARES, ComponentDefinition
-from latentia.definitions.descriptions import column_profiles, groups_of, similar_rows
+from latentia.definitions.descriptions import clustering_lead, column_profiles, groups_of
 from latentia.engine.result import check_count
 from latentia.engine.thread_pool import Pool
 from latentia.families.attributes import BY_COLUMN, MEANS, Attribute, Axis, Range
@@ -135,7 +135,7 @@ class FactorMixtureDefinition(ComponentDefinition):
     def describe(self, fit: Fit, errors: Attributes | None = None) -> Description:
         return Description(
             f"Mixture of {count(self.k, 'group')} with {count(self.n_factors, 'factor')} each",
-            similar_rows(fit),
+            clustering_lead(fit),
             groups=groups_of(fit, [*column_profiles(fit)], []),
             tables=[_factor_table(fit)],
             figures=[Figure.SCATTER, Figure.PROFILES],

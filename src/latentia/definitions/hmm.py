@@ -18,7 +18,7 @@ from latentia.families.attributes import Attribute, Axis, Range
 from latentia.families.base import Block
 from latentia.families.emissions import Emissions
 from latentia.families.redundancy import Redundancy
-from latentia.families.state_mixture_weights import Parts
+from latentia.families.state_mixture_weights import StateMixtureWeights
 from latentia.fitting.abilities import Fittable
 from latentia.fitting.column_families import with_covariates
 from latentia.fitting.dataset import Dataset
@@ -81,7 +81,7 @@ class HMMDefinition(ChainDefinition, ColumnFamiliesDefinition):
             return MarkovModel(self.k, emissions, self.chain(layout))
         no_columns = np.arange(0)
         block = Block((), layout.profile.of(no_columns), Redundancy.none(0))
-        mix_weights = Parts(block, self.n_mix, is_held=_MIX_WEIGHTS in self.held)
+        mix_weights = StateMixtureWeights(block, self.n_mix, is_held=_MIX_WEIGHTS in self.held)
         held = layout.blocks if "distributions_" in self.held else ()
         return MixtureMarkovModel(
             Emissions([*emissions.families, mix_weights], [*emissions.columns, no_columns], held),
@@ -96,12 +96,12 @@ class HMMDefinition(ChainDefinition, ColumnFamiliesDefinition):
         weights = checked_shares(
             f"each line of {_MIX_WEIGHTS}", attributes[_MIX_WEIGHTS], (self.k, self.n_mix)
         )
-        return {**fields, Parts.name: {"weights": weights.ravel()}}
+        return {**fields, StateMixtureWeights.name: {"weights": weights.ravel()}}
 
     def export(self, layout: Layout, model: Fittable, params: Params) -> Attributes:
         distributions = cast(MarkovModel, model).emissions.export(params.components)
         mix_weights = (
-            {_MIX_WEIGHTS: distributions.pop(Parts.name).weights.reshape(self.k, -1)}
+            {_MIX_WEIGHTS: distributions.pop(StateMixtureWeights.name).weights.reshape(self.k, -1)}
             if self.n_mix > 1
             else {}
         )

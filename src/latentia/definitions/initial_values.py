@@ -73,7 +73,7 @@ class GivenComponents:
         return tuple(pinned)
 
 
-def parts_of(name: str, value: Tree) -> dict[str, Tree]:
+def as_dict(name: str, value: Tree) -> dict[str, Tree]:
     """Convert a named tuple or a mapping to a dict. `name` is for the error message."""
     parts = value._asdict() if hasattr(value, "_asdict") else value
     if not isinstance(parts, Mapping):

@@ -96,7 +96,7 @@ class ItemResponseDefinition(LikelihoodDefinition):
                 table = (
                     source if isinstance(source, Table) else Table(source.first_rows(), text=True)
                 )
-                if not table.order(name):
+                if not table.ordered_levels(name):
                     raise ValueError(
                         f'the answers to "{name}" are text, in no known order; write them '
                         "as numbers, or as an ordered category"
@@ -118,7 +118,7 @@ class ItemResponseDefinition(LikelihoodDefinition):
         if len(given.values) != 1:
             return None
         model = self.model(layout)
-        lengths = {"slopes_": model.d, "intercepts_": len(model.owners)}
+        lengths = {"slopes_": model.d, "intercepts_": len(model.step_items)}
         model.given = {
             name[:-1]: checked_array(name, value, (lengths[name],))
             for name, value in given.values.items()
@@ -227,5 +227,5 @@ def _difficulties(fit: Fit) -> Array:
     """For each step of each item, the trait at which half of the persons answer above it."""
     with np.errstate(divide="ignore", invalid="ignore"):
         return np.asarray(
-            -fit.array("intercepts_") / fit.array("slopes_")[cast(ItemModel, fit.model).owners]
+            -fit.array("intercepts_") / fit.array("slopes_")[cast(ItemModel, fit.model).step_items]
         )

@@ -12,9 +12,9 @@ from latentia.data.batch import Batch, cached
 from latentia.data.checks import checked_array
 from latentia.data.formatting import count
 from latentia.data.messages import check_choice
-from latentia.data.partitioned.row_sets import Rows, head, inspect, mapped
+from latentia.data.partitioned.row_sets import Rows, check_each_batch, head, mapped
 from latentia.data.types import Array, Params
-from latentia.definitions.descriptions import groups_of, similar_rows
+from latentia.definitions.descriptions import clustering_lead, groups_of
 from latentia.engine.executor import Executor
 from latentia.engine.thread_pool import Pool
 from latentia.families.attributes import BY_COLUMN, Attribute, Range
@@ -29,7 +29,7 @@ from latentia.fitting.options import ARCSINH, DEVICE, LABELS, WEIGHTED, Flag
 from latentia.fitting.prediction import on_fit_device
 from latentia.models import centres as geometry
 from latentia.models.kmeans import KMeansModel, Seeding, Sums
-from latentia.models.kmeans_on_table import ClusterModel, measured
+from latentia.models.kmeans_on_table import ClusterModel, to_euclidean
 
 _CENTRES = "cluster_centers_"
 _METRICS = {name: name for name in ("euclidean", "cosine")}
@@ -82,7 +82,7 @@ class KMeansDefinition(Definition):
             cached(
                 data.counted,
                 "directions",
-                lambda _: inspect(data.everything, partial(check_directions, data.schema)),
+                lambda _: check_each_batch(data.all_rows, partial(check_directions, data.schema)),
             )
         return super().learn_layout(data, pool)
 
@@ -93,7 +93,7 @@ class KMeansDefinition(Definition):
 
     def _to_euclidean(self, layout: Layout) -> Callable[[Batch], Batch]:
         """The function that maps a batch into the space where distances are Euclidean."""
-        return partial(measured, scale=self._scale(layout), cosine=self.metric == "cosine")
+        return partial(to_euclidean, scale=self._scale(layout), cosine=self.metric == "cosine")
 
     def training_rows(self, data: Dataset, layout: Layout, pool: Pool) -> Rows:
         if self.metric == "euclidean" and not self.standardize:
@@ -140,12 +140,12 @@ class KMeansDefinition(Definition):
 
     def export(self, layout: Layout, model: Fittable, params: Params) -> Attributes:
         kmeans = cast(ClusterModel, model)
-        return {_CENTRES: (params * kmeans.units).astype(kmeans.dtype)}
+        return {_CENTRES: (params * kmeans.column_scales).astype(kmeans.dtype)}
 
     def restore(self, layout: Layout, attributes: Attributes) -> tuple[ClusterModel, Params]:
         centres = attributes[_CENTRES]
         model = self.model(layout, Batch(centres[:1]))
-        return model, geometry.dense(centres) / model.units
+        return model, geometry.dense(centres) / model.column_scales
 
     def starting_values(
         self, layout: Layout, user_values: Attributes, previous: Fit | None
@@ -177,12 +177,12 @@ class KMeansDefinition(Definition):
             assigned_rows = Executor(
                 mapped(given.assignment, self._to_euclidean(layout)), pool, cost
             )
-            origin = model.conform(np.tile(layout.profile.mean / model.units, (k, 1)))
+            origin = model.conform(np.tile(layout.profile.mean / model.column_scales, (k, 1)))
             sums = assigned_rows.total(lambda b: model.sums_of(origin, b, np.asarray(b.labels)))
             centres = KMeansModel(k, rows, cosine=model.cosine).m_step(origin, Sums(sums, 0))
         elif given.values:
             values = checked_array("the starting centres", given.values[_CENTRES], (k, model.d))
-            centres = model.conform(values / model.units)
+            centres = model.conform(values / model.column_scales)
         return Problem(model, layout, centres, centres is not None or callable(self.init))
 
     def finish_fit(self, fit: Fit, rows: Rows, pool: Pool) -> Fit:
@@ -233,7 +233,7 @@ class KMeansDefinition(Definition):
         metric_note = " (cosine)" if self.metric == "cosine" else ""
         return Description(
             f"K-means with {count(self.k, 'group')}{metric_note}",
-            similar_rows(fit),
+            clustering_lead(fit),
             groups=groups_of(fit, profiles, []),
             figures=[Figure.SCATTER, Figure.PROFILES],
             loss=Loss(

@@ -13,7 +13,7 @@ _COLUMNS_PER_CARD = 3
 _SALIENT_LOADING = 0.3  # the customary size from which a loading is worth reading
 
 
-def uncorrelated(attributes: Attributes) -> Array:
+def uncorrelated_loadings(attributes: Attributes) -> Array:
     """The (k, d) loadings, re-expressed for factors that are uncorrelated."""
     return np.asarray(
         np.linalg.cholesky(attributes["factor_correlation_"]).T @ attributes["components_"]
@@ -25,7 +25,7 @@ def describe_factors(fit: Fit, variant: str, *, is_oblique: bool) -> Description
     k = fit.definition.k
     names = fit.layout.schema.names
     noise = fit.array("noise_variance_")
-    common_variance = (uncorrelated(fit.attributes) ** 2).sum(axis=0)
+    common_variance = (uncorrelated_loadings(fit.attributes) ** 2).sum(axis=0)
     correlations = fit.array("factor_correlation_")
     variances = np.where(noise > 0, common_variance + noise, 1.0)
     loadings = (fit.array("components_") / np.sqrt(variances)).T

@@ -11,7 +11,7 @@ from latentia.data.batch import Batch
 from latentia.data.checks import checked_array, checked_shares
 from latentia.data.formatting import number, percent
 from latentia.data.messages import check_choice, quoted
-from latentia.data.partitioned.row_sets import inspect
+from latentia.data.partitioned.row_sets import check_each_batch
 from latentia.data.types import Array, Params
 from latentia.definitions.components import ComponentDefinition
 from latentia.definitions.descriptions import levels_note, odds_ratio
@@ -77,7 +77,7 @@ class ChainDefinition(ComponentDefinition):
         if not column_list(self.covariates):
             return {"startprob_": startprob, "transmat_": transmat}
         slopes = _LOG_ODDS._replace(
-            noun="log odds ratio of going", axes=(*_LOG_ODDS.axes, self.driving_axis)
+            noun="log odds ratio of going", axes=(*_LOG_ODDS.axes, self.covariate_axis)
         )
         transmat = transmat._replace(can_fix=False, is_optional=True)
         return {
@@ -87,7 +87,7 @@ class ChainDefinition(ComponentDefinition):
         }
 
     @property
-    def driving_axis(self) -> Axis:
+    def covariate_axis(self) -> Axis:
         """The axis that names the terms of the transitions' covariates."""
         return Axis.TERM
 
@@ -98,7 +98,7 @@ class ChainDefinition(ComponentDefinition):
         )
 
     def _covariate_design(self, layout: Layout) -> Design | None:
-        return layout.designs.get(self.driving_axis)
+        return layout.designs.get(self.covariate_axis)
 
     def _allowed(self, layout: Layout) -> Array:
         """A (k + 1, k) mask of the transitions and first states that the user did not set to 0."""
@@ -156,7 +156,7 @@ class ChainDefinition(ComponentDefinition):
         attributes = _by_attribute(self.chain(layout).typical(mixing))
         k = self.k
         if design := self._covariate_design(layout):
-            slopes, intercepts = design.export(mixing.odds.reshape(k * k, -1))
+            slopes, intercepts = design.export(mixing.coefficients.reshape(k * k, -1))
             attributes |= zip(
                 _LOGIT_NAMES, (slopes.reshape(k, k, -1), intercepts.reshape(k, k)), strict=True
             )
@@ -192,7 +192,7 @@ class ChainDefinition(ComponentDefinition):
         if self.prior != "auto":
             return prior
         return prior._replace(
-            first_state=float(data.n_persons(pool) < ROWS_NEEDED * self.k),
+            first_state=float(data.n_units(pool) < ROWS_NEEDED * self.k),
             transitions=float(not is_started and prior.n_rows < _ROWS_PER_TRANSITION * self.k**2),
         )
 
@@ -204,7 +204,7 @@ class ChainDefinition(ComponentDefinition):
     def build_problem(self, data: Dataset, layout: Layout, given: UserStart, pool: Pool) -> Problem:
         layout = self.with_zeros(layout, given.values)
         if data.has_labels and layout.zeros:
-            inspect(data.everything, partial(check_reachable, self._allowed(layout)))
+            check_each_batch(data.all_rows, partial(check_reachable, self._allowed(layout)))
         return super().build_problem(data, layout, given, pool)
 
     def warnings(self, data: Dataset, problem: Problem, result: Result[Params]) -> Iterator[str]:
@@ -214,7 +214,7 @@ class ChainDefinition(ComponentDefinition):
             return
         blocks = result.stats.mixing.information / data.row_weight
         if terms := dict.fromkeys(
-            term for block in blocks for term in chain.design.separating(block)
+            term for block in blocks for term in chain.design.separating_terms(block)
         ):
             yield (
                 f"perfect separation: a move is ruled in or out by {quoted(terms)}, so its odds "

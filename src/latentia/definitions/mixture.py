@@ -169,7 +169,7 @@ class MixtureDefinition(ColumnFamiliesDefinition):
         logit = cast(MixtureModel, problem.model).mixing
         if not isinstance(logit, Logit) or not logit.n_parameters:
             return
-        if terms := logit.design.separating(result.stats.mixing[1] / data.row_weight):
+        if terms := logit.design.separating_terms(result.stats.mixing[1] / data.row_weight):
             yield (
                 f"perfect separation: a class is ruled in or out by {quoted(terms)}, so its odds "
                 "ratios have no finite best value; those shown are where the fit stopped"

@@ -21,9 +21,9 @@ from latentia.families.base import Block
 from latentia.families.design import Design
 from latentia.families.emissions import Emissions
 from latentia.families.features import not_counts
-from latentia.families.profile import Profile, survey
+from latentia.families.profile import Profile, profile_columns
 from latentia.families.redundancy import Redundancy
-from latentia.families.regression import KINDS, Form, Regression
+from latentia.families.regression import KINDS, Regression, RegressionSpec
 from latentia.fitting.abilities import Fittable
 from latentia.fitting.column_families import INTERCEPT, PREDICTOR, column_list
 from latentia.fitting.dataset import Dataset
@@ -49,7 +49,7 @@ TRIALS = PerRow(
 OFFSET = PerRow(
     "offset", Role.GIVEN, "offset", "Added to the link, such as the log of an exposure.", 0
 )
-SHARING = (
+SHARING_FLAGS = (
     Flag(
         "shared",
         "shared",
@@ -87,7 +87,7 @@ class RegressionDefinition(ComponentDefinition):
 
     default_max_size = 5
     takes_text = True
-    kinds: ClassVar[Sequence[str]] = KINDS
+    allowed_families: ClassVar[Sequence[str]] = KINDS
 
     n_components: int = 2
     family: str = "gaussian"
@@ -96,12 +96,12 @@ class RegressionDefinition(ComponentDefinition):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        check_choice("family", self.family, self.kinds)
+        check_choice("family", self.family, self.allowed_families)
         if self.shared_variance and self.family != "gaussian":
             raise ValueError(f"the {self.family} family has no variance to share")
 
     @property
-    def parts(self) -> Mapping[str, Attribute]:
+    def regression_attributes(self) -> Mapping[str, Attribute]:
         """The regressions' attributes, in the order of their distribution's fields."""
         return _REGRESSION_ATTRIBUTES
 
@@ -112,7 +112,9 @@ class RegressionDefinition(ComponentDefinition):
         """
         return np.arange(len(schema.columns)), None
 
-    def make_family(self, layout: Layout, block: Block, design: Design, form: Form) -> Regression:
+    def make_family(
+        self, layout: Layout, block: Block, design: Design, form: RegressionSpec
+    ) -> Regression:
         return Regression(block, design, form)
 
     def check_per_row(self, values: Mapping[str, Array], names: Mapping[str, str]) -> None:
@@ -139,10 +141,12 @@ class RegressionDefinition(ComponentDefinition):
 
         def learn(rows: Rows) -> Layout:
             schema = data.schema
-            check_support(schema, data.families, data.everything)
+            check_support(schema, data.families, data.all_rows)
             scan = data.scan(pool)
             d = len(schema.columns)
-            profile = survey(scan.over(mapped(rows, with_target)), [*schema.names, "y", "trials"])
+            profile = profile_columns(
+                scan.over(mapped(rows, with_target)), [*schema.names, "y", "trials"]
+            )
             design = Design.learn(scan, schema.columns, predictors, profile.mean)
             covariate_design = (
                 None
@@ -176,36 +180,42 @@ class RegressionDefinition(ComponentDefinition):
         )
 
     def emissions(self, layout: Layout) -> Emissions:
-        needed = [name for name in self.parts if name != "scale_" or self.family == "gaussian"]
-        if (held := self.held & self.parts.keys()) and not held.issuperset(needed):
+        needed = [
+            name
+            for name in self.regression_attributes
+            if name != "scale_" or self.family == "gaussian"
+        ]
+        if (held := self.held & self.regression_attributes.keys()) and not held.issuperset(needed):
             raise ValueError(f"the regressions can only be fixed whole: {', '.join(needed)}")
         if layout.design is None or layout.target is None:
             raise ValueError("a regression needs predictors and a target")
         block = Block((), layout.target, Redundancy.none(0), prior=layout.prior, k=self.k)
-        form = Form(
+        form = RegressionSpec(
             self.family,
-            positions("shared", self.shared, layout.schema, INTERCEPT),
+            column_indices("shared", self.shared, layout.schema, INTERCEPT),
             bool(self.shared_variance),
         )
         family = self.make_family(layout, block, layout.design, form)
         return Emissions([family], [np.arange(len(layout.families))], [family.name] if held else ())
 
     def distributions(self, layout: Layout, attributes: Attributes) -> Attributes:
-        fields = {name[:-1]: attributes[name] for name in self.parts if name in attributes}
+        fields = {
+            name[:-1]: attributes[name] for name in self.regression_attributes if name in attributes
+        }
         unscaled = {} if self.family == "gaussian" else {"scale": np.ones(self.k)}
         return {Regression.name: fields | unscaled} if fields else {}
 
-    def export_parts(self, model: Fittable, params: Params) -> Attributes:
+    def export_regressions(self, model: Fittable, params: Params) -> Attributes:
         return dict(
             zip(
-                self.parts,
+                self.regression_attributes,
                 cast(Regressions, model).family.export(params.components[0]),
                 strict=True,
             )
         )
 
     def derived(self, fit: Fit) -> Mapping[str, Callable[[], object]]:
-        return {**super().derived(fit), "term_names_": lambda: terms_of(fit)}
+        return {**super().derived(fit), "term_names_": lambda: term_names(fit)}
 
     def warnings(self, data: Dataset, problem: Problem, result: Result[Params]) -> Iterator[str]:
         yield from super().warnings(data, problem, result)
@@ -217,8 +227,8 @@ class RegressionDefinition(ComponentDefinition):
             family.information.matrices(result.stats.components[0].information)[:, :p, :p]
             / data.row_weight
         )
-        blocks = blocks + (family.ties.of_others(blocks) if family.ties else 0.0)
-        if terms := [term for block in blocks for term in family.design.separating(block)]:
+        blocks = blocks + (family.ties.information_from_others(blocks) if family.ties else 0.0)
+        if terms := [term for block in blocks for term in family.design.separating_terms(block)]:
             yield (
                 "perfect separation: within a group, the target of some rows is decided by "
                 f"{quoted(dict.fromkeys(terms))}, so a coefficient has no finite best value; those "
@@ -277,28 +287,28 @@ class RegressionDefinition(ComponentDefinition):
     def kind_in_words(self) -> str:
         return f"{_FAMILY_WORDS[self.family][0]} regression"
 
-    def table(self, fit: Fit) -> Section:
+    def coefficient_table(self, fit: Fit) -> Section:
         """The summary's table of coefficients, with a column for each component."""
         shared = [
             fit.layout.schema.names[a] if a >= 0 else INTERCEPT
-            for a in positions("shared", self.shared, fit.layout.schema, INTERCEPT)
+            for a in column_indices("shared", self.shared, fit.layout.schema, INTERCEPT)
         ]
         lines = [
             (INTERCEPT, fit.array("intercept_")),
-            *zip(terms_of(fit), fit.array("coef_").T, strict=True),
+            *zip(term_names(fit), fit.array("coef_").T, strict=True),
         ]
         if self.family == "gaussian":
             lines.append(("deviation of the errors", fit.array("scale_")))
         note = (
             "A predictor's line is the change in "
-            f"{_FAMILY_WORDS[self.family][1].format(target_of(fit))} for one more unit of it."
+            f"{_FAMILY_WORDS[self.family][1].format(target_name(fit))} for one more unit of it."
         )
         shared_note = (
             f" Every {self.noun} has the same for {quoted(shared)}."
             if shared and self.k > 1
             else ""
         )
-        return by_group(fit, "Regressions", lines, note + levels_note(fit) + shared_note)
+        return table_by_group(fit, "Regressions", lines, note + levels_note(fit) + shared_note)
 
     def cards(self, fit: Fit, shares: Array, unit: str = "rows") -> list[Card]:
         """A card for each component, with its share of the `unit` and its first slopes."""
@@ -306,7 +316,7 @@ class RegressionDefinition(ComponentDefinition):
             Card(
                 title,
                 f"{percent(share)} of {unit}",
-                self._slopes_in_words(target_of(fit), terms_of(fit), slopes),
+                self._slopes_in_words(target_name(fit), term_names(fit), slopes),
             )
             for title, share, slopes in zip(fit.titles, shares, fit.array("coef_"), strict=True)
         ]
@@ -332,7 +342,7 @@ class RegressionDefinition(ComponentDefinition):
         return marks
 
 
-def by_group(fit: Fit, title: str, lines: Sequence[tuple[str, Array]], note: str) -> Section:
+def table_by_group(fit: Fit, title: str, lines: Sequence[tuple[str, Array]], note: str) -> Section:
     """A table with a column for each group. Each of `lines` is a name and the groups' values."""
     rows = [
         [name, *(number(v, np.abs(values).max() / 10) for v in values)] for name, values in lines
@@ -340,15 +350,15 @@ def by_group(fit: Fit, title: str, lines: Sequence[tuple[str, Array]], note: str
     return Section(title, ["", *fit.titles], rows, [note])
 
 
-def terms_of(fit: Fit) -> list[str]:
+def term_names(fit: Fit) -> list[str]:
     return list(cast(Design, fit.layout.design).names)
 
 
-def target_of(fit: Fit) -> str:
+def target_name(fit: Fit) -> str:
     return fit.notes.roles.get(TARGET.flag, "the target")
 
 
-def positions(option: str, value: object, schema: Schema, *extra_names: str) -> Array:
+def column_indices(option: str, value: object, schema: Schema, *extra_names: str) -> Array:
     """The sorted indices of the columns that an option names.
 
     `extra_names`, such as "intercept", are accepted too, and have the index -1.

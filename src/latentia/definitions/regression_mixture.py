@@ -13,14 +13,14 @@ from latentia.data.types import Array, Params
 from latentia.definitions.components import SHARES
 from latentia.definitions.regression_components import (
     OFFSET,
-    SHARING,
+    SHARING_FLAGS,
     TARGET,
     TRIALS,
     RegressionDefinition,
-    by_group,
-    positions,
-    target_of,
-    terms_of,
+    column_indices,
+    table_by_group,
+    target_name,
+    term_names,
 )
 from latentia.engine.result import Result
 from latentia.engine.thread_pool import Pool
@@ -28,7 +28,7 @@ from latentia.families.attributes import Attribute, Axis, Range
 from latentia.families.base import Block
 from latentia.families.design import Design
 from latentia.families.random_effects import Effects, MixedRegression
-from latentia.families.regression import Form, Regression
+from latentia.families.regression import Regression, RegressionSpec
 from latentia.families.zero_inflated_regression import ZeroRegression
 from latentia.fitting.abilities import Fittable
 from latentia.fitting.column_families import INTERCEPT, column_list
@@ -71,7 +71,7 @@ class RegressionMixtureDefinition(RegressionDefinition):
     name, command = "RegressionMixture", "regression"
     per_row = *WEIGHTED, LABELS, TARGET, TRIALS, OFFSET, PERSONS
     flags = (
-        *SHARING,
+        *SHARING_FLAGS,
         Flag(
             "random-effects",
             "random_effects",
@@ -101,26 +101,26 @@ class RegressionMixtureDefinition(RegressionDefinition):
             raise ValueError(f'zero_covariates need family="{_ZERO_INFLATED}"')
 
     @property
-    def parts(self) -> Mapping[str, Attribute]:
+    def regression_attributes(self) -> Mapping[str, Attribute]:
         effects = (
             {"random_covariance_": _RANDOM_COVARIANCE} if column_list(self.random_effects) else {}
         )
         return {
-            **super().parts,
+            **super().regression_attributes,
             **effects,
             **(_ZERO_ATTRIBUTES if self.family == _ZERO_INFLATED else {}),
         }
 
     @property
     def attributes(self) -> Mapping[str, Attribute]:
-        return {"weights_": SHARES, **self.parts}
+        return {"weights_": SHARES, **self.regression_attributes}
 
     def used_columns(self, schema: Schema) -> tuple[Array, Array | None]:
-        zeros = positions("zero_covariates", self.zero_covariates, schema)
+        zeros = column_indices("zero_covariates", self.zero_covariates, schema)
         return super().used_columns(schema)[0], zeros if self.family == _ZERO_INFLATED else None
 
     def _random_effect_terms(self, layout: Layout) -> Effects:
-        used = positions("random_effects", self.random_effects, layout.schema, INTERCEPT)
+        used = column_indices("random_effects", self.random_effects, layout.schema, INTERCEPT)
         effects = Effects.of(
             Design.plain(layout.schema.columns, used[used >= 0]), -1 in used, layout.profile
         )
@@ -136,7 +136,9 @@ class RegressionMixtureDefinition(RegressionDefinition):
     def transform_names(self, layout: Layout) -> list[str]:
         return [f"effect_{name}" for name in self._random_effect_terms(layout).names]
 
-    def make_family(self, layout: Layout, block: Block, design: Design, form: Form) -> Regression:
+    def make_family(
+        self, layout: Layout, block: Block, design: Design, form: RegressionSpec
+    ) -> Regression:
         if column_list(self.random_effects):
             return MixedRegression(block, design, form, self._random_effect_terms(layout))
         if layout.covariates:
@@ -154,14 +156,14 @@ class RegressionMixtureDefinition(RegressionDefinition):
             raise ValueError(
                 "random effects vary by person; say whose each row is, with groups= or --person"
             )
-        if column_list(self.random_effects) and data.n_persons(pool) >= data.n_rows:
+        if column_list(self.random_effects) and data.n_units(pool) >= data.n_rows:
             raise ValueError(
                 "every person has one row, so random effects cannot be told from the errors"
             )
         return super().build_problem(data, layout, given, pool)
 
     def export(self, layout: Layout, model: Fittable, params: Params) -> Attributes:
-        return {"weights_": params.mixing, **self.export_parts(model, params)}
+        return {"weights_": params.mixing, **self.export_regressions(model, params)}
 
     def derived(self, fit: Fit) -> Mapping[str, Callable[[], object]]:
         getters = dict(super().derived(fit))
@@ -192,10 +194,10 @@ class RegressionMixtureDefinition(RegressionDefinition):
             and np.allclose(result.stats.mass, result.stats.mixing)
         ):
             yield "every person has one row, so groups= changes nothing"
-        if isinstance(family, ZeroRegression) and not self.held & self.parts.keys():
+        if isinstance(family, ZeroRegression) and not self.held & self.regression_attributes.keys():
             p = family.design.width
             blocks = result.stats.components[0].information[:, p:, p:] / data.row_weight
-            if any(family.zeros.separating(block) for block in blocks):
+            if any(family.zeros.separating_terms(block) for block in blocks):
                 yield (
                     "some rows have no excess of zeros, or nothing but zeros, so the zeros' "
                     "coefficients have no finite best value"
@@ -215,13 +217,13 @@ class RegressionMixtureDefinition(RegressionDefinition):
         return Description(
             title,
             f"The {fit.rows_in_words} fall into {self.k} groups, each with its own rule "
-            f"for {target_of(fit)}.",
+            f"for {target_name(fit)}.",
             ["All the rows of a person are in one group."] if has_persons and self.k > 1 else [],
             Groups(shares if has_persons else weights),
-            [self.table(fit), *self._extra_tables(fit)],
+            [self.coefficient_table(fit), *self._extra_tables(fit)],
             self.cards(fit, weights, "persons" if has_persons else "rows"),
             [Figure.LINES],
-            fields={"term_names": terms_of(fit)},
+            fields={"term_names": term_names(fit)},
         )
 
     def _extra_tables(self, fit: Fit) -> Iterator[Section]:
@@ -231,7 +233,7 @@ class RegressionMixtureDefinition(RegressionDefinition):
                 (INTERCEPT, fit.array("zero_intercept_")),
                 *zip(zeros.names, fit.array("zero_coef_").T, strict=True),
             ]
-            yield by_group(
+            yield table_by_group(
                 fit,
                 "Sure zeros",
                 lines,
@@ -252,7 +254,7 @@ class RegressionMixtureDefinition(RegressionDefinition):
                 )
                 for a, b in zip(*np.triu_indices(len(names), 1), strict=True)
             ]
-            yield by_group(
+            yield table_by_group(
                 fit,
                 "Random effects",
                 lines,

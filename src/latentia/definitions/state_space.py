@@ -25,12 +25,12 @@ from latentia.fitting.prior_option import LikelihoodDefinition
 from latentia.models.dynamics import initial_state
 from latentia.models.dynamics.model import StateSpaceModel
 from latentia.models.dynamics.parameterization import (
-    FIRST,
+    INITIAL_MOMENTS,
     LOADINGS,
-    MOVES,
     NOISE,
     OFFSETS,
-    SHOCKS,
+    PROCESS_COVARIANCE,
+    TRANSITION,
     Parameterization,
 )
 
@@ -38,15 +38,15 @@ _INITIAL_CHOICES = {name: name for name in ("stationary", "diffuse")}
 _NOISE_TYPES = {name: name for name in ("diagonal", "full")}
 _STATE, _COLUMN = (Axis.COMPONENT,), (Axis.COLUMN,)
 _MATRICES = {
-    MOVES: Attribute("carry-over", Range.FREE, 2 * _STATE, joiner="from", is_effect=True),
-    SHOCKS: Attribute(
+    TRANSITION: Attribute("carry-over", Range.FREE, 2 * _STATE, joiner="from", is_effect=True),
+    PROCESS_COVARIANCE: Attribute(
         "variance", Range.COVARIANCE, (Axis.INNER, Axis.INNER), joiner="of the shocks to"
     ),
     LOADINGS: Attribute("loading", Range.FREE, (*_COLUMN, Axis.INNER), is_effect=True),
     OFFSETS: Attribute("offset", Range.FREE, _COLUMN),
     NOISE: Attribute("variance", Range.COVARIANCE, 2 * _COLUMN, joiner="of the noise in"),
-    FIRST[0]: Attribute("mean at the start", Range.FREE, _STATE),
-    FIRST[1]: Attribute(
+    INITIAL_MOMENTS[0]: Attribute("mean at the start", Range.FREE, _STATE),
+    INITIAL_MOMENTS[1]: Attribute(
         "variance", Range.COVARIANCE, (Axis.INNER, Axis.INNER), joiner="at the start of"
     ),
 }
@@ -66,7 +66,7 @@ class StateSpaceDefinition(LikelihoodDefinition):
     default_max_size = 4
     per_row = *WEIGHTED, SEQUENCES
     flags = INITIAL._replace(choices=_INITIAL_CHOICES), NOISE_TYPE._replace(choices=_NOISE_TYPES)
-    extra_attributes = FIRST
+    extra_attributes = INITIAL_MOMENTS
     degenerate_message = (
         "some columns follow exactly from the others, so the likelihood means little; "
         "leave them out"
@@ -88,7 +88,9 @@ class StateSpaceDefinition(LikelihoodDefinition):
 
     @property
     def attributes(self) -> Mapping[str, Attribute]:
-        names = [name for name in _MATRICES if name not in FIRST or self.initial == "known"]
+        names = [
+            name for name in _MATRICES if name not in INITIAL_MOMENTS or self.initial == "known"
+        ]
         return {name: _MATRICES[name]._replace(can_fix=True) for name in names}
 
     def axis_names(self, layout: Layout) -> Mapping[Axis, Sequence[str]]:
@@ -104,7 +106,7 @@ class StateSpaceDefinition(LikelihoodDefinition):
             raise ValueError(
                 f'column "{data.schema.names[layout.profile.spread.argmin()]}" is constant; leave it out'
             )
-        if data.n_persons(pool) >= data.n_rows:
+        if data.n_units(pool) >= data.n_rows:
             raise ValueError("every sequence has one row, so there are no dynamics to fit")
         return layout
 
@@ -119,9 +121,13 @@ class StateSpaceDefinition(LikelihoodDefinition):
 
     def _with_fixed_matrices(self, layout: Layout, given: Attributes) -> Layout:
         """Store the matrices that are not fitted as the layout's constants."""
-        if self.initial == "known" and not given.keys() >= {*FIRST}:
-            raise ValueError(f'initial="known" needs {quoted(FIRST)} in start')
-        held = {name: given[name] for name in self.attributes if name in self.held or name in FIRST}
+        if self.initial == "known" and not given.keys() >= {*INITIAL_MOMENTS}:
+            raise ValueError(f'initial="known" needs {quoted(INITIAL_MOMENTS)} in start')
+        held = {
+            name: given[name]
+            for name in self.attributes
+            if name in self.held or name in INITIAL_MOMENTS
+        }
         return replace(
             layout, constants=self._parameterization(replace(layout, constants=held)).held
         )
@@ -139,27 +145,32 @@ class StateSpaceDefinition(LikelihoodDefinition):
         return Problem(model, layout)
 
     def export(self, layout: Layout, model: Fittable, params: Params) -> Attributes:
-        return cast(StateSpaceModel, model).frame.shown(params)
+        return cast(StateSpaceModel, model).parameterization.export(params)
 
     def restore(self, layout: Layout, attributes: Attributes) -> tuple[StateSpaceModel, Params]:
         model = self.model(self._with_fixed_matrices(layout, attributes))
         blank = initial_state.Params(
             *np.zeros((2, self.k, self.k)), np.zeros((model.d, self.k + 1)), np.ones(model.d)
         )  # type: ignore[call-arg]
-        return model, model.check(model.frame.with_given(blank, attributes))
+        return model, model.check(model.parameterization.with_given(blank, attributes))
 
     def derived(self, fit: Fit) -> Mapping[str, Callable[[], object]]:
         def initial_moment(index: int) -> object:
             model = cast(StateSpaceModel, fit.model)
             return (
-                model.beginning.first(fit.params)[index]
-                * (model.frame.units, model.frame.squares)[index]
+                model.initial_distribution.moments(fit.params)[index]
+                * (model.parameterization.state_scales, model.parameterization.covariance_scales)[
+                    index
+                ]
             )
 
         return (
             {}
             if self.initial == "known"
-            else {FIRST[0]: lambda: initial_moment(0), FIRST[1]: lambda: initial_moment(1)}
+            else {
+                INITIAL_MOMENTS[0]: lambda: initial_moment(0),
+                INITIAL_MOMENTS[1]: lambda: initial_moment(1),
+            }
         )
 
     def warnings(self, data: Dataset, problem: Problem, result: Result[Params]) -> Iterator[str]:
@@ -168,10 +179,10 @@ class StateSpaceDefinition(LikelihoodDefinition):
                 f"the model is not identified: it has {problem.model.n_parameters:,} "
                 "parameters; use fewer states"
             )
-        radius = np.abs(np.linalg.eigvals(result.params.moves)).max()
+        radius = np.abs(np.linalg.eigvals(result.params.transition)).max()
         if (
             self.initial == "stationary"
-            and MOVES not in self.held
+            and TRANSITION not in self.held
             and (1 - radius) * data.n_rows
             < _MIN_DECAY_TIMES * result.stats.n_sequences / data.row_weight
             and radius > _PERSISTENT_RADIUS
@@ -200,9 +211,9 @@ class StateSpaceDefinition(LikelihoodDefinition):
 
     def moments(self, layout: Layout, attributes: Attributes) -> Moments:
         observation_matrix = attributes[LOADINGS]
-        mean = attributes.get(FIRST[0], np.zeros(self.k))
+        mean = attributes.get(INITIAL_MOMENTS[0], np.zeros(self.k))
         variances = np.diag(attributes[NOISE]) + (
-            observation_matrix @ attributes[SHOCKS] * observation_matrix
+            observation_matrix @ attributes[PROCESS_COVARIANCE] * observation_matrix
         ).sum(axis=1)
         return Moments(
             attributes[OFFSETS] + observation_matrix @ mean,
@@ -211,7 +222,7 @@ class StateSpaceDefinition(LikelihoodDefinition):
 
     def describe(self, fit: Fit, errors: Attributes | None = None) -> Description:
         names = fit.layout.schema.names
-        radius = np.abs(np.linalg.eigvals(fit.array(MOVES))).max()
+        radius = np.abs(np.linalg.eigvals(fit.array(TRANSITION))).max()
         half_life_note = "A shock never fades."
         if radius < 1 - _UNIT_ROOT_TOLERANCE:
             half_life_note = (
@@ -252,7 +263,12 @@ def _observation_table(fit: Fit) -> Section:
 
 
 def _transition_table(fit: Fit) -> Section:
-    lines = zip(fit.titles, fit.array(MOVES), np.sqrt(np.diag(fit.array(SHOCKS))), strict=True)
+    lines = zip(
+        fit.titles,
+        fit.array(TRANSITION),
+        np.sqrt(np.diag(fit.array(PROCESS_COVARIANCE))),
+        strict=True,
+    )
     rows = [
         [title, *(f"{value:z.3f}" for value in coefficients), number(deviation)]
         for title, coefficients, deviation in lines

@@ -12,13 +12,13 @@ from latentia.data.types import Array, Params
 from latentia.definitions.markov_chain import INITIAL, ChainDefinition
 from latentia.definitions.regression_components import (
     OFFSET,
-    SHARING,
+    SHARING_FLAGS,
     TARGET,
     TRIALS,
     RegressionDefinition,
-    positions,
-    target_of,
-    terms_of,
+    column_indices,
+    target_name,
+    term_names,
 )
 from latentia.families.attributes import Attribute, Axis
 from latentia.families.regression import KINDS
@@ -36,22 +36,22 @@ from latentia.models.regression import SwitchingModel
 class SwitchingRegressionDefinition(ChainDefinition, RegressionDefinition):
     name, command = "SwitchingRegression", "switching"
     default_max_size = 4
-    kinds = KINDS[:3]  # all but the zero-inflated Poisson
+    allowed_families = KINDS[:3]  # all but the zero-inflated Poisson
     per_row = *WEIGHTED, LABELS, SEQUENCES, TARGET, TRIALS, OFFSET
-    flags = *SHARING, INITIAL
+    flags = *SHARING_FLAGS, INITIAL
     reading_options = ("family",)
     extra_attributes = "term_names_", "covariate_names_"
 
     @property
-    def driving_axis(self) -> Axis:
+    def covariate_axis(self) -> Axis:
         return Axis.COVARIATE
 
     @property
     def attributes(self) -> Mapping[str, Attribute]:
-        return {**self.chain_attributes, **self.parts}
+        return {**self.chain_attributes, **self.regression_attributes}
 
     def used_columns(self, schema: Schema) -> tuple[Array, Array | None]:
-        covariates = positions("covariates", self.covariates, schema)
+        covariates = column_indices("covariates", self.covariates, schema)
         return np.setdiff1d(
             np.arange(len(schema.columns)), covariates
         ), covariates if covariates.size else None
@@ -60,7 +60,10 @@ class SwitchingRegressionDefinition(ChainDefinition, RegressionDefinition):
         return SwitchingModel(self.k, self.emissions(layout), self.chain(layout))
 
     def export(self, layout: Layout, model: Fittable, params: Params) -> Attributes:
-        return {**self.export_chain(layout, params.mixing), **self.export_parts(model, params)}
+        return {
+            **self.export_chain(layout, params.mixing),
+            **self.export_regressions(model, params),
+        }
 
     def completed(self, given: Attributes) -> tuple[Self, Attributes]:
         definition, given = self.with_named_covariates(given)
@@ -74,10 +77,10 @@ class SwitchingRegressionDefinition(ChainDefinition, RegressionDefinition):
         return Description(
             f"Switching {self.kind_in_words} with {count(self.k, 'state')}",
             f"Over time, the {fit.rows_in_words} pass between {self.k} states, each with "
-            f"its own rule for {target_of(fit)}.",
+            f"its own rule for {target_name(fit)}.",
             groups=Groups(shares),
-            tables=[self.table(fit), *self.chain_tables(fit, errors)],
+            tables=[self.coefficient_table(fit), *self.chain_tables(fit, errors)],
             cards=self.cards(fit, shares),
             figures=[Figure.STATES, Figure.LINES],
-            fields={"term_names": terms_of(fit)},
+            fields={"term_names": term_names(fit)},
         )

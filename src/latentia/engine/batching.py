@@ -24,7 +24,7 @@ _NEIGHBOURS = 64  # successive rows that are always among those checked
 _CHECKED_ROWS_FACTOR = 8
 _ROWS_OF_ALL_STARTS = 2**20  # a search's required starts, times the rows, stay within this
 _MIN_STARTS = 4  # required even where they pass that limit
-CUT = (
+CANNOT_BATCH_ADVICE = (
     "so the table cannot be cut into batches. If rows share a hidden variable, pass groups=; one "
     "group for all keeps the table whole. If parameters belong to rows, index them by batch.rows. "
     "Otherwise return sums over the rows, in shapes that do not depend on them"
@@ -55,7 +55,7 @@ def run_e_step(model: Model[Any, Any], params: Any, rows: Batch) -> Any:
     return model.e_step(params, batches.with_new_scratch(rows))
 
 
-def fault_in_sums(model: Model[Any, Any], params: Any, rows: Batch, rtol: float) -> str:
+def additivity_fault(model: Model[Any, Any], params: Any, rows: Batch, rtol: float) -> str:
     """A description of how the E-steps of two subsets fail to add up to that of all the rows, or "".
 
     The subsets are unequal and interleaved.
@@ -64,10 +64,10 @@ def fault_in_sums(model: Model[Any, Any], params: Any, rows: Batch, rtol: float)
     if not units[-1]:
         return ""
     parts = [run_e_step(model, params, rows[mask]) for mask in (units % 3 == 1, units % 3 != 1)]
-    return difference(run_e_step(model, params, rows), parts, rtol)
+    return describe_mismatch(run_e_step(model, params, rows), parts, rtol)
 
 
-def difference(whole: Any, parts: list[Any], rtol: float) -> str:
+def describe_mismatch(whole: Any, parts: list[Any], rtol: float) -> str:
     """A description of how the `parts` fail to add up to the `whole`, or "" if they do add up.
 
     Each is the (statistics, objective) of an E-step.
@@ -100,24 +100,28 @@ def difference(whole: Any, parts: list[Any], rtol: float) -> str:
     return ""
 
 
-def rounding(rows: Batch) -> float:
+def summation_rtol(rows: Batch) -> float:
     """The relative tolerance within which two sums of the same terms may differ."""
     return 1e-4 if rows.X.dtype == np.float32 else 1e-6
 
 
-def refuse_unless_sums_add(model: Model[Any, Any], params: Any, rows: Rows) -> None:
+def check_statistics_add(model: Model[Any, Any], params: Any, rows: Rows) -> None:
     sample = rows_to_check(rows, np.random.default_rng(0))
     try:
-        fault = fault_in_sums(model, params, sample, rounding(sample))
+        fault = additivity_fault(model, params, sample, summation_rtol(sample))
     except (ValueError, IndexError) as error:
         if not isinstance(rows, Batch):
-            error.add_note(f"If only a part of the rows makes the E-step fail, {CUT[3:]}")
+            error.add_note(
+                f"If only a part of the rows makes the E-step fail, {CANNOT_BATCH_ADVICE[3:]}"
+            )
             raise
         run_e_step(model, params, rows)  # a fault that has nothing to do with cutting shows here
-        raise ValueError(f"the E-step fails on a part of the rows ({error}), {CUT}") from error
+        raise ValueError(
+            f"the E-step fails on a part of the rows ({error}), {CANNOT_BATCH_ADVICE}"
+        ) from error
     if fault:
         raise ValueError(
-            f"the results of two batches do not add up to that of both ({fault}), {CUT}"
+            f"the results of two batches do not add up to that of both ({fault}), {CANNOT_BATCH_ADVICE}"
         )
 
 
@@ -142,5 +146,5 @@ def executor_for(
         start = abilities.model.initialize(starting_rows(abilities, executor, rng), rng)
     executor = Executor(rows, pool, estimated_cost(rows, start))
     if len(executor.batches) != 1 or is_online:
-        refuse_unless_sums_add(abilities.model, start, rows)
+        check_statistics_add(abilities.model, start, rows)
     return executor

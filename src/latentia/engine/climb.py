@@ -10,13 +10,13 @@ from latentia.engine import checkpoint, trees
 from latentia.engine.abilities import Abilities
 from latentia.engine.executor import Executor
 from latentia.engine.model import Point
-from latentia.engine.replay import Leg, Replay, State
+from latentia.engine.replay import ClimbState, Replay, RunArguments
 from latentia.engine.result import ObjectiveDecreased, Result, SearchReport, Settings, Status, Step
 from latentia.engine.solvers import make_solver
 from latentia.engine.stopping import GainLeft, recent_gain
 
-LEFT = 1e-3  # nats of total log-likelihood that tol="auto" leaves
-SLACK = 0.02  # nats: the tolerance to which a start is climbed during a race
+AUTO_TOL = 1e-3  # nats of total log-likelihood that tol="auto" leaves
+RACE_TOL = 0.02  # nats: the tolerance to which a start is climbed during a race
 _CHEAP_PASS = 1e5  # cycles: about what Python itself spends on a step
 _COSTLY_PASS = 1e6  # cycles: far more than Python spends on a step
 _MAX_TOL_FACTOR = 250  # limits how far a tolerance widens, so estimates stay within their errors
@@ -41,7 +41,7 @@ class Climb:
     ) -> None:
         self.abilities = abilities
         self.settings = settings
-        self.executor = executor.private()
+        self.executor = executor.for_one_start()
         cycles = executor.n_rows * abilities.cost.row
         # Tolerances widen by this factor where passes are costly.
         self.tol_factor = min(cycles / _CHEAP_PASS, _MAX_TOL_FACTOR) * abilities.effort.leeway
@@ -50,7 +50,7 @@ class Climb:
         has_tol = settings.tol != "auto"
         is_costly = cycles >= _COSTLY_PASS and self.tol_factor > 1 and not has_tol
         self.solver = make_solver(settings.solver, abilities, is_costly=is_costly, has_tol=has_tol)
-        self.left = GainLeft()
+        self.gain_left = GainLeft()
         self.tolerance = 0.0
         self.trace: list[float] = []
         self.n_passes = 0
@@ -92,7 +92,7 @@ class Climb:
         return self.abilities.nat or min(1.0, self.executor.weight / self.executor.n_rows)
 
     @property
-    def unit(self) -> float:
+    def race_scale(self) -> float:
         """The scale of a race's tolerances: a nat, or more where the last digits would cost too much."""
         return self.nat * max(1.0, min(self.tol_factor, self.executor.n_rows / _ROWS_PER_NAT))
 
@@ -129,17 +129,19 @@ class Climb:
             self._fail(after)
             return before
         gain = after.objective - before.objective
-        self.left.after_plain_step(gain if self.abilities.rises else abs(gain), after.objective)
+        self.gain_left.after_plain_step(
+            gain if self.abilities.rises else abs(gain), after.objective
+        )
         return after
 
-    def free_step(self, params: Any) -> Point:
+    def evaluate_epoch(self, params: Any) -> Point:
         """Evaluate the end of an online epoch, which counts as a pass too and may lower the objective."""
         after = self.evaluate(params)
         self.n_passes += 1
         if not math.isfinite(after.objective):
             self._fail(after)
             return self.point
-        self.left.gain = after.objective - self.objective
+        self.gain_left.gain = after.objective - self.objective
         return after
 
     def _fail(self, after: Point) -> None:
@@ -178,21 +180,21 @@ class Climb:
             )
 
     @property
-    def _state(self) -> State:
-        return State(
+    def _state(self) -> ClimbState:
+        return ClimbState(
             self.point,
             [*self.trace],
             self.n_passes,
             (self.converged, self.finished, self._collapsed),
         )
 
-    def _restore(self, state: State) -> None:
+    def _restore(self, state: ClimbState) -> None:
         self.point = state.point
         self.trace = [*state.trace]
         self.n_passes = state.n_passes
         self.converged, self.finished, self._collapsed = state.flags
 
-    def _run_from(self, state: State, arguments: Leg) -> State:
+    def _run_from(self, state: ClimbState, arguments: RunArguments) -> ClimbState:
         self._restore(state)
         self._run(*arguments)
         return self._state
@@ -201,10 +203,12 @@ class Climb:
         limit = min(self.settings.max_iter, steps or math.inf)
         callback = self.settings.callback
         while not self.finished and len(self.trace) < limit:
-            race_tol = max(slack * self.unit, _GIVE_UP_SHARE * (rival - self.point.objective))
+            race_tol = max(slack * self.race_scale, _GIVE_UP_SHARE * (rival - self.point.objective))
             if slack and self._is_within(race_tol):
                 return
-            self.tolerance = max(race_tol, LEFT * self.nat if self.settings.tol == "auto" else 0.0)
+            self.tolerance = max(
+                race_tol, AUTO_TOL * self.nat if self.settings.tol == "auto" else 0.0
+            )
             before = self.point
             self.point = self.solver.step(self)
             self.trace.append(self.point.objective)
@@ -219,32 +223,32 @@ class Climb:
     def _is_within(self, tolerance: float) -> bool:
         """Whether a race can pause this climb: less than `tolerance` is left, or it has collapsed."""
         if self.abilities.hard:
-            return _HARD_TAIL * self.left.gain < tolerance
+            return _HARD_TAIL * self.gain_left.gain < tolerance
         collapsed = len(self.trace) > 1 and self.abilities.has_collapsed(self.point.params)
-        return collapsed or min(self.left.latest, self._recent_gain(_RACE_WINDOW)) < tolerance
+        return collapsed or min(self.gain_left.latest, self._recent_gain(_RACE_WINDOW)) < tolerance
 
     def _has_converged(self, before: Point) -> bool:
         tol = self.settings.tol
         if self.settings.solver == "online" and tol == "auto":
             scale = abs(self.objective) if self.abilities.hard else self.executor.weight
-            return self.left.gain <= _EPOCH_GAIN * scale
+            return self.gain_left.gain <= _EPOCH_GAIN * scale
         if tol == "auto" and self.tol_factor > 1:
-            gain = self.left.gain if self.abilities.hard else self._recent_gain(_STOP_WINDOW)
+            gain = self.gain_left.gain if self.abilities.hard else self._recent_gain(_STOP_WINDOW)
             window_gain = (
                 self.trace[-1] - self.trace[-1 - _STOP_WINDOW]
                 if len(self.trace) > _STOP_WINDOW
                 else math.inf
             )
             if (
-                gain < LEFT * self.nat * self.tol_factor
+                gain < AUTO_TOL * self.nat * self.tol_factor
                 or abs(window_gain) < self._negligible * self.nat
             ):
                 return True
         if self.abilities.has_converged:
             return self.abilities.has_converged(before, self.point)
         if tol != "auto":
-            return abs(self.left.gain) < tol * self.executor.weight
-        return self.left.estimate <= (0.0 if self.abilities.hard else LEFT * self.nat)
+            return abs(self.gain_left.gain) < tol * self.executor.weight
+        return self.gain_left.estimate <= (0.0 if self.abilities.hard else AUTO_TOL * self.nat)
 
     def is_degenerate(self) -> bool:
         return self._collapsed or bool(self.abilities.is_degenerate(*self.point[:2]))

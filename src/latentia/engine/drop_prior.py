@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from latentia.engine.climb import SLACK, Climb, NotFinite
+from latentia.engine.climb import RACE_TOL, Climb, NotFinite
 from latentia.engine.executor import Executor
 from latentia.engine.result import Result, SearchReport, Settings
 
-UNFINISHED = "the steps ran out before it could be dropped"
-UNSOUND = "the fit is degenerate without it"
+STEPS_RAN_OUT = "the steps ran out before it could be dropped"
+DEGENERATE_WITHOUT_PRIOR = "the fit is degenerate without it"
 _CHECK_EVERY = 8  # steps between checks of whether a climb with no prior has come to need one
 
 
@@ -34,14 +34,14 @@ def finish_winner(
         params = abilities.soften(params, rows)
     if abilities.without_prior:
         objection = abilities.objection(*leader.point[:2], executor.weight / leader.executor.weight)
-        objection = UNFINISHED if leader.has_run_out else objection
+        objection = STEPS_RAN_OUT if leader.has_run_out else objection
         if not objection:
             no_prior = abilities.without_prior()
             try:
                 climb = Climb(no_prior, executor, settings, no_prior.adopt(params))
                 objection = _run_without_prior(climb, target)
             except (NotFinite, np.linalg.LinAlgError):
-                objection = UNSOUND
+                objection = DEGENERATE_WITHOUT_PRIOR
             if not objection:
                 return replace(climb.result(report), is_relaxed=True)
     if rows is not executor.rows or leader.settings is not settings:
@@ -53,7 +53,7 @@ def finish_winner(
 def _run(climb: Climb, target: float, steps: int | None = None) -> None:
     """Run a climb to convergence if it reaches `target`, and otherwise only as far as a race would."""
     if climb.objective < target:
-        climb.run(SLACK, target, steps)
+        climb.run(RACE_TOL, target, steps)
     if climb.objective >= target:
         climb.run(steps=steps)
     elif len(climb.trace) < min(climb.settings.max_iter, steps or math.inf):
@@ -67,4 +67,4 @@ def _run_without_prior(climb: Climb, target: float) -> str:
         if objection := climb.abilities.objection(*climb.point[:2], 1.0):
             return objection
         if climb.finished or climb.has_run_out:
-            return UNSOUND if climb.is_degenerate() else ""
+            return DEGENERATE_WITHOUT_PRIOR if climb.is_degenerate() else ""

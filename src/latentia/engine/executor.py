@@ -74,7 +74,7 @@ class Executor:
         """An executor for other rows, with the same pool and cost."""
         return self if rows is self.rows else Executor(rows, self.pool, self.cost)
 
-    def private(self) -> "Executor":
+    def for_one_start(self) -> "Executor":
         """A copy whose batches have empty scratch spaces, for the use of one start."""
         executor = copy.copy(self)
         executor.batches = [batches.with_new_scratch(batch) for batch in self.batches]
@@ -117,7 +117,7 @@ class Executor:
 
         def run(batch: Batch) -> Any:
             with contextlib.nullcontext(pool) if pool else Pool(1) as local_pool:
-                return method(Executor(batch, local_pool, cost).private(), *arguments)
+                return method(Executor(batch, local_pool, cost).for_one_start(), *arguments)
 
         return partitions.map(run)
 

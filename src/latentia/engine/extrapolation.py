@@ -30,7 +30,7 @@ def _differences(first: Array, second: Array, third: Array) -> tuple[Array, Arra
     return change, third - second - change
 
 
-class InCoordinates:
+class CoordinatePath:
     """A path in the model's unconstrained coordinates."""
 
     def __init__(self, coordinates: HasCoordinates, *iterates: Any) -> None:
@@ -81,7 +81,7 @@ class _Leaf:
         return bool(self.low <= np.min(leaf, initial=0) and np.max(leaf, initial=0) <= self.high)
 
 
-class Raw:
+class RawPath:
     """A path on the raw parameters of a model that has no coordinates. Only floats are extrapolated."""
 
     def __init__(self, *iterates: Any) -> None:

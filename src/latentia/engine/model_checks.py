@@ -108,10 +108,11 @@ def _check_motion(
 
 def _check_sums(model: Model[Any, Any], params: Any, rows: Batch, rng: np.random.Generator) -> None:
     """Raise unless the statistics of batches add, and a weight counts as that many copies."""
-    rtol = batching.rounding(rows)
-    if fault := batching.fault_in_sums(model, params, rows, rtol):
+    rtol = batching.summation_rtol(rows)
+    if fault := batching.additivity_fault(model, params, rows, rtol):
         raise AssertionError(
-            f"the results of two batches do not add up to that of both ({fault}), {batching.CUT}"
+            f"the results of two batches do not add up to that of both ({fault}), "
+            f"{batching.CANNOT_BATCH_ADVICE}"
         )
     if rows.groups is not None and (rows.weights == 1).all():
         return  # what a weight means within a unit is up to the model, so none is made up
@@ -121,10 +122,10 @@ def _check_sums(model: Model[Any, Any], params: Any, rows: Batch, rng: np.random
         model, params, batches.with_arrays(rows, weights=rows.weights * copies)
     )
     copied = [batching.run_e_step(model, params, rows[copies > i]) for i in range(copies.max())]
-    fault = batching.difference(weighted, copied, rtol)
+    fault = batching.describe_mismatch(weighted, copied, rtol)
     if fault and rows.groups is not None:  # the copies may also be further rows of the same unit
         repeated = batching.run_e_step(model, params, rows[np.arange(len(rows)).repeat(copies)])
-        fault = batching.difference(weighted, [repeated], rtol)
+        fault = batching.describe_mismatch(weighted, [repeated], rtol)
     if fault:
         raise AssertionError(
             f"a weight does not count as that many copies: {fault}. Multiply each row's part by "

@@ -8,7 +8,7 @@ import numpy as np
 from latentia.data.types import Array
 from latentia.engine.abilities import HasCoordinates
 from latentia.engine.model import Point
-from latentia.engine.solver_protocol import Steps
+from latentia.engine.solver_protocol import LoopState
 
 _WARM_UP = 3  # plain steps first: an easy climb ends within them
 _MAX_PAIRS = 100  # updates that are kept; after that many, the correction starts afresh
@@ -41,10 +41,10 @@ class QuasiNewton:
         self._pairs = np.empty((2, 0, 0))  # the correction is the sum of u v' + v u' over these
         self._n_pairs = 0
 
-    def step(self, loop: Steps) -> Point:
+    def step(self, loop: LoopState) -> Point:
         proposal = loop.maximize(loop.point)
         self._plain_steps_left = self._plain_steps_left - 1
-        if self._plain_steps_left > 0 or loop.left.latest < loop.tolerance:
+        if self._plain_steps_left > 0 or loop.gain_left.latest < loop.tolerance:
             return loop.plain_step(proposal)
         position = self._coordinates.to_coordinates(loop.point.params)
         em_step = self._coordinates.to_coordinates(proposal) - position
@@ -55,7 +55,7 @@ class QuasiNewton:
         if accepted is None:
             self._n_pairs = 0
             return loop.plain_step(proposal)
-        loop.left.after_leap(accepted.objective - loop.point.objective)
+        loop.gain_left.after_leap(accepted.objective - loop.point.objective)
         return accepted
 
     def _correction_times(self, vector: Array) -> Array:
@@ -81,7 +81,7 @@ class QuasiNewton:
             self._pairs[:, self._n_pairs] = move, other
             self._n_pairs += 1
 
-    def _line_search(self, loop: Steps, iterate: _Iterate) -> Point | None:
+    def _line_search(self, loop: LoopState, iterate: _Iterate) -> Point | None:
         """Run a line search along the corrected step. Return None if no trial raises the objective."""
         direction = iterate.em_step - self._correction_times(iterate.gradient)
         derivative = direction @ iterate.gradient

@@ -10,10 +10,10 @@ from latentia.engine import trees
 from latentia.engine.checkpoint import Checkpoint
 from latentia.engine.model import Point
 
-Leg = tuple[float, float, int | None]  # the arguments of one `Climb.run`
+RunArguments = tuple[float, float, int | None]  # the arguments of one `Climb.run`
 
 
-class State(NamedTuple):
+class ClimbState(NamedTuple):
     """The part of a climb's state that others can see, and that a checkpoint records."""
 
     point: Point
@@ -34,10 +34,15 @@ class Replay:
         self._checkpoint = checkpoint
         self._key = description
         self._pass_cycles = pass_cycles
-        self._skipped: list[Leg] = []
-        self._before: State | None = None  # the state before the first skipped run
+        self._skipped: list[RunArguments] = []
+        self._before: ClimbState | None = None  # the state before the first skipped run
 
-    def run(self, state: State, arguments: Leg, climb: Callable[[State, Leg], State]) -> State:
+    def run(
+        self,
+        state: ClimbState,
+        arguments: RunArguments,
+        climb: Callable[[ClimbState, RunArguments], ClimbState],
+    ) -> ClimbState:
         """The state after one more run: read from the checkpoint, or computed by `climb`."""
         self._key = hashlib.sha256(self._key + repr(arguments).encode()).digest()[:16]
         size = trees.flatten(state.point).size
@@ -50,7 +55,9 @@ class Replay:
             params, stats, objective = trees.unflatten(point, state.point)
             converged, finished, collapsed = map(bool, flags)
             reached = Point(params, stats, float(objective))
-            return State(reached, trace.tolist(), int(n_passes), (converged, finished, collapsed))
+            return ClimbState(
+                reached, trace.tolist(), int(n_passes), (converged, finished, collapsed)
+            )
         after = self._before or state
         for pending in [*self._skipped, arguments]:
             after = climb(after, pending)

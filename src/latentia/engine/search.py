@@ -13,7 +13,7 @@ from latentia.data.devices import is_on_device
 from latentia.data.partitioned import row_sets
 from latentia.data.partitioned.row_sets import PartitionedRows
 from latentia.engine.abilities import Abilities, MoveContext, Start
-from latentia.engine.climb import SLACK, Climb, NotFinite
+from latentia.engine.climb import RACE_TOL, Climb, NotFinite
 from latentia.engine.drop_prior import finish_winner
 from latentia.engine.executor import Executor
 from latentia.engine.model import Point
@@ -83,7 +83,7 @@ class Race:
         return sum(self._ties(entry, self._best) for entry in self.entries)
 
     def _ties(self, first: Entry, second: Entry) -> bool:
-        near = abs(first.objective - second.objective) <= _SAME_OPTIMUM * self.winner.unit
+        near = abs(first.objective - second.objective) <= _SAME_OPTIMUM * self.winner.race_scale
         return near and first.sound == second.sound
 
     def optima(self) -> list[Any]:
@@ -108,12 +108,14 @@ class Race:
             try:
                 climb = Climb(self.abilities, self.executor, self.settings, start())
                 if to_the_end:
-                    climb.run(SLACK if is_rough else 0.0)
+                    climb.run(RACE_TOL if is_rough else 0.0)
                 else:
-                    climb.run(SLACK, rival, self._max_steps)
-                is_ahead = climb.objective > rival + _SAME_OPTIMUM * climb.unit
+                    climb.run(RACE_TOL, rival, self._max_steps)
+                is_ahead = climb.objective > rival + _SAME_OPTIMUM * climb.race_scale
                 if is_ahead and not (self.is_costly or self.abilities.hard):
-                    climb.run(SLACK)  # a slow rise often ends in a collapse, so see where it leads
+                    climb.run(
+                        RACE_TOL
+                    )  # a slow rise often ends in a collapse, so see where it leads
             except (NotFinite, np.linalg.LinAlgError) as failure:
                 self._failure = failure
                 return None
@@ -212,7 +214,7 @@ class Search:
         for start in starts:
             self.race.enter([start])
 
-    def own_starts(self, count: int) -> list[Start]:
+    def next_starts(self, count: int) -> list[Start]:
         """The model's next `count` starts, each with a random stream of its own."""
         varied = self.abilities.varied_start
         first = self._n_generated
@@ -228,7 +230,7 @@ class Search:
             bound = (
                 effort.min_starts if self._n_generated < effort.min_starts else effort.max_starts
             )
-            starts = self.own_starts(min(race.width, bound - self._n_generated))
+            starts = self.next_starts(min(race.width, bound - self._n_generated))
             self.n_starts += len(starts)
             race.enter(starts)
         race.improve(

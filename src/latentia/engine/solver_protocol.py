@@ -8,23 +8,23 @@ from latentia.engine.model import Point
 from latentia.engine.stopping import GainLeft
 
 
-class Steps(Protocol):
+class LoopState(Protocol):
     """The state and the methods of the EM loop (`Climb`) that a solver may use."""
 
     abilities: Abilities
     executor: Executor
     point: Point
-    left: GainLeft
+    gain_left: GainLeft
     tolerance: float
 
     def evaluate(self, params: Any) -> Point: ...
     def maximize(self, point: Point) -> Any: ...
     def plain_step(self, proposal: Any) -> Point: ...
 
-    def free_step(self, params: Any) -> Point: ...
+    def evaluate_epoch(self, params: Any) -> Point: ...
 
 
 class Solver(Protocol):
     """A rule that takes the loop from its current point to the next one."""
 
-    def step(self, loop: Steps) -> Point: ...
+    def step(self, loop: LoopState) -> Point: ...

@@ -11,17 +11,17 @@ from latentia.data.batch import Batch
 from latentia.engine import trees
 from latentia.engine.abilities import Abilities
 from latentia.engine.discrete import DiscreteModel
-from latentia.engine.extrapolation import InCoordinates, Path, Raw
+from latentia.engine.extrapolation import CoordinatePath, Path, RawPath
 from latentia.engine.model import Point
 from latentia.engine.online import OnlineState, online_step
 from latentia.engine.quasi_newton import QuasiNewton
-from latentia.engine.solver_protocol import Solver, Steps
+from latentia.engine.solver_protocol import LoopState, Solver
 
 
 class Plain:
     """Plain EM: each step is an M-step, then an E-step."""
 
-    def step(self, loop: Steps) -> Point:
+    def step(self, loop: LoopState) -> Point:
         return loop.plain_step(loop.maximize(loop.point))
 
 
@@ -32,7 +32,7 @@ class Overrelaxed:
         self._overrelax = overrelax
         self._before: Point | None = None
 
-    def step(self, loop: Steps) -> Point:
+    def step(self, loop: LoopState) -> Point:
         proposal = loop.maximize(loop.point)
         before = self._before
         self._before = loop.point
@@ -58,7 +58,7 @@ class Squarem:
         """If `is_wary`, extrapolate only if the M-step proves to depend on the statistics alone."""
         coordinates = abilities.coordinates
         self._make_path: Callable[..., Path] = (
-            Raw if coordinates is None else partial(InCoordinates, coordinates)
+            RawPath if coordinates is None else partial(CoordinatePath, coordinates)
         )
         self._is_raw = coordinates is None
         self._must_check_m_step = is_wary
@@ -67,10 +67,10 @@ class Squarem:
         self._max_length = self._GROWTH
         self._plain_steps_left = float(self._WARM_UP)
 
-    def step(self, loop: Steps) -> Point:
+    def step(self, loop: LoopState) -> Point:
         proposal = loop.maximize(loop.point)
         self._plain_steps_left = self._plain_steps_left - 1
-        nearly_done = loop.left.latest < loop.tolerance  # one more plain step can confirm it
+        nearly_done = loop.gain_left.latest < loop.tolerance  # one more plain step can confirm it
         if self._plain_steps_left < 0 and not nearly_done:
             with np.errstate(all="ignore"):
                 accepted = self._extrapolate(loop, proposal)
@@ -79,7 +79,7 @@ class Squarem:
         self._before = loop.point.params
         return loop.plain_step(proposal)
 
-    def _extrapolate(self, loop: Steps, proposal: Any) -> Point | None:
+    def _extrapolate(self, loop: LoopState, proposal: Any) -> Point | None:
         """The point after an accepted extrapolation, or None if a plain step must be taken."""
         # A user's model may raise anything at a point that its author never meant it to see.
         domain_errors = Exception if self._is_raw else (ValueError, ArithmeticError)
@@ -101,14 +101,14 @@ class Squarem:
         extrapolated, stabilized, *confirmed = points
         if length == self._max_length:
             self._max_length *= self._GROWTH
-        loop.left.after_extrapolation(length, stabilized.objective - extrapolated.objective)
+        loop.gain_left.after_extrapolation(length, stabilized.objective - extrapolated.objective)
         self._before = stabilized.params
         self._plain_steps_left = 1 - len(confirmed)
         for point in confirmed:
-            loop.left.after_plain_step(point.objective - stabilized.objective, point.objective)
+            loop.gain_left.after_plain_step(point.objective - stabilized.objective, point.objective)
         return points[-1]
 
-    def _m_step_reads_params(self, loop: Steps, proposal: Any) -> bool:
+    def _m_step_reads_params(self, loop: LoopState, proposal: Any) -> bool:
         """Whether the M-step depends on the old parameters, and not only on the statistics.
 
         Such an M-step could keep an invalid extrapolated value, and never come back into the model.
@@ -121,7 +121,7 @@ class Squarem:
         self._plain_steps_left = -1
         return False
 
-    def _try_extrapolation(self, loop: Steps, path: Path, length: float) -> list[Point]:
+    def _try_extrapolation(self, loop: LoopState, path: Path, length: float) -> list[Point]:
         """The extrapolated point and the EM steps from it, or an empty list if they are rejected."""
         points = [loop.evaluate(path.at(length))]
         to_beat = loop.point.objective
@@ -146,7 +146,7 @@ class Online:
     def __init__(self) -> None:
         self._state: OnlineState | None = None
 
-    def step(self, loop: Steps) -> Point:
+    def step(self, loop: LoopState) -> Point:
         abilities = loop.abilities
         executor = loop.executor
         params, stats, objective = loop.point
@@ -166,7 +166,7 @@ class Online:
                     abilities, params, state, portion_state, n_rows, executor.weight
                 )
         self._state = state
-        return loop.free_step(params)
+        return loop.evaluate_epoch(params)
 
 
 def _counted_e_step(model: Any, params: Any, batch: Batch) -> tuple[Any, float, float, int]:

@@ -64,7 +64,7 @@ def add(first: Any, second: Any) -> Any:
     return map_leaves(operator.add, first, second)
 
 
-def part_way(start: Any, end: Any, fraction: float) -> Any:
+def interpolate(start: Any, end: Any, fraction: float) -> Any:
     """The linear interpolation between two trees."""
     return map_leaves(lambda old, new: old + fraction * (new - old), start, end)
 

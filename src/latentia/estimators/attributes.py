@@ -18,7 +18,7 @@ from latentia.fitting.attribute_trees import branches, leaves_of
 from latentia.fitting.declarations import expanded
 from latentia.fitting.definition import Definition
 from latentia.fitting.fit import Fit
-from latentia.fitting.from_parameters import accepted_names, assemble, revise
+from latentia.fitting.from_parameters import accepted_names, fit_from_attributes, with_attributes
 from latentia.fitting.saved_state import common_attributes
 
 DEFINITIONS: dict[type, type[Definition]] = {}  # by estimator class
@@ -60,8 +60,8 @@ def set_fit(estimator: Any, fit: Fit) -> None:
         state |= common_attributes(fit) | {_FIT_KEY: _Kept(fit, {})}
         expansion = len(fit.layout.families) if fit.definition.keeps_diagonals else 1
         if expansion * sum(leaf.size for _, leaf in leaves_of(fit.attributes)) <= _MAX_EAGER_SIZE:
-            for name, getter in showable(estimator).items():
-                show(estimator, name, getter)
+            for name, getter in attribute_getters(estimator).items():
+                set_attribute(estimator, name, getter)
 
 
 @contextlib.contextmanager
@@ -75,7 +75,7 @@ def unchanged_on_failure(estimator: Any) -> Iterator[None]:
         raise
 
 
-def showable(estimator: Any) -> dict[str, Callable[[], object]]:
+def attribute_getters(estimator: Any) -> dict[str, Callable[[], object]]:
     """The functions that compute the parameter attributes and the derived ones, by name."""
     if (kept := vars(estimator).get(_FIT_KEY)) is None:
         return {}
@@ -88,7 +88,7 @@ def _copy_of(fit: Fit, name: str) -> object:
     return expanded(fit.definition, fit.layout, {name: copy.deepcopy(fit.attributes[name])})[name]
 
 
-def show(estimator: Any, name: str, getter: Callable[[], object]) -> object:
+def set_attribute(estimator: Any, name: str, getter: Callable[[], object]) -> object:
     """Compute a fitted attribute, set it on the estimator, and take a snapshot of a parameter.
 
     An attribute that was never set cannot have been changed, so `fit_of` need not compare it.
@@ -116,12 +116,12 @@ def fit_of(estimator: Any) -> Fit:
     snapshots = {name: _snapshot(state[name]) for name in names if name in state}
     if before is None:
         definition = definition_of(estimator)
-        fit = assemble(
+        fit = fit_from_attributes(
             definition, {name: state[name] for name in accepted_names(definition) if name in state}
         )
         state |= common_attributes(fit)
     elif snapshots != before.snapshots:
-        fit = revise(
+        fit = with_attributes(
             before.fit, {**before.fit.attributes, **{name: state[name] for name in snapshots}}
         )
         for name in fit.definition.derived(fit):

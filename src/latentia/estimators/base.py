@@ -26,7 +26,7 @@ from latentia.estimators.attributes import (
 from latentia.fitting import saving
 from latentia.fitting.definition import Definition
 from latentia.fitting.fit import Notice
-from latentia.fitting.from_parameters import assemble
+from latentia.fitting.from_parameters import fit_from_attributes
 from latentia.fitting.options import Role
 from latentia.fitting.solving import fit_table
 
@@ -154,7 +154,7 @@ class Estimator(BaseEstimator):
         """
         estimator = cls(**{name: value for name, value in attributes.items() if name[-1] != "_"})
         fitted_values = {name: value for name, value in attributes.items() if name[-1] == "_"}
-        fit = assemble(definition_of(estimator), fitted_values)
+        fit = fit_from_attributes(definition_of(estimator), fitted_values)
         set_fit(estimator.set_params(**fit.definition.options), fit)
         return estimator
 
@@ -170,12 +170,12 @@ class Estimator(BaseEstimator):
 
     def __getattr__(self, name: str) -> Any:
         is_public = name.endswith("_") and not name.startswith("_")
-        if is_public and (getter := attributes.showable(self).get(name)):
-            return attributes.show(self, name, getter)
+        if is_public and (getter := attributes.attribute_getters(self).get(name)):
+            return attributes.set_attribute(self, name, getter)
         raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
 
     def __dir__(self) -> list[str]:
-        return [*{*super().__dir__(), *attributes.showable(self)}]
+        return [*{*super().__dir__(), *attributes.attribute_getters(self)}]
 
     def __sklearn_is_fitted__(self) -> bool:
         return attributes.is_fitted(self)

@@ -8,7 +8,7 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
 from latentia.data.types import Array
 from latentia.definitions.factor_analysis import FactorAnalysisDefinition
-from latentia.definitions.loadings import uncorrelated
+from latentia.definitions.loadings import uncorrelated_loadings
 from latentia.estimators.attributes import fit_of
 from latentia.estimators.base import Estimator
 from latentia.estimators.mixins import Imputing, Likelihood
@@ -87,7 +87,7 @@ class FactorAnalysis(
     def get_covariance(self) -> Array:
         """The (d, d) covariance of the columns under the model."""
         fit = fit_of(self)
-        loadings = uncorrelated(fit.attributes)
+        loadings = uncorrelated_loadings(fit.attributes)
         return np.asarray(loadings.T @ loadings + np.diag(fit.array("noise_variance_")))
 
     @property

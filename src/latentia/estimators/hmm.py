@@ -8,7 +8,7 @@ from latentia.data.types import Array
 from latentia.definitions.hmm import HMMDefinition
 from latentia.estimators.attributes import fit_of
 from latentia.estimators.base import Estimator
-from latentia.estimators.mixins import Clustering, Incremental, Likelihood, sequences_drawn
+from latentia.estimators.mixins import Clustering, Incremental, Likelihood, sample_sequences
 from latentia.fitting import prediction
 from latentia.fitting.column_families import Families
 from latentia.fitting.prior_option import PriorOption
@@ -150,4 +150,4 @@ class HMM(Clustering, Likelihood, Incremental, Estimator, definition=HMMDefiniti
             return prediction.sample_given_predictors(
                 fit_of(self), like, {"lengths": lengths, **per_row}
             )
-        return sequences_drawn(self, n_samples, lengths)
+        return sample_sequences(self, n_samples, lengths)

@@ -179,7 +179,7 @@ def standard_errors(
         result = errors.standard_errors(fit_of(fitted), X, arguments, robust=robust)
     else:
         raise ValueError(f"{type(fitted).__name__} has no likelihood, and so no standard errors")
-    warn(errors.doubts_about(result.reasons))
+    warn(errors.warnings_about(result.reasons))
     return result
 
 
@@ -223,5 +223,5 @@ def likelihood_ratio_test(
     test = bootstrap.ratio_test(
         models, X, arguments_of(smaller, y, fit_params), n_bootstrap, random_state
     )
-    warn(bootstrap.doubts_about(test))
+    warn(bootstrap.warnings_about(test))
     return test

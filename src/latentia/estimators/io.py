@@ -10,7 +10,7 @@ from sklearn.pipeline import Pipeline
 
 import latentia
 from latentia.data.batch import on_host
-from latentia.data.files.paths import Source
+from latentia.data.files.paths import FilePath
 from latentia.data.types import is_partitioned
 from latentia.definitions.catalogue import CATALOGUE
 from latentia.engine.result import Result
@@ -27,7 +27,7 @@ from latentia.report import columns, custom_model, diagnostics, selection
 from latentia.report.summary import Summary, sections
 
 
-def load(path: Source, families: Sequence[type] = ()) -> Any:
+def load(path: FilePath, families: Sequence[type] = ()) -> Any:
     """Load the estimator that `save` wrote. No code in the file is ever run.
 
     Args:

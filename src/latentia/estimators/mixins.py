@@ -131,7 +131,9 @@ class Incremental:
             rows = counted_rows(fit, X, arguments_of(self, y, per_row, sample_weight=sample_weight))
             set_fit(
                 self,
-                (partial_fit.with_online_state if is_first else partial_fit.updated)(fit, rows),
+                (partial_fit.with_online_state if is_first else partial_fit.online_update)(
+                    fit, rows
+                ),
             )
         return self
 
@@ -178,7 +180,7 @@ class Regressing:
         return prediction.sample_given_predictors(fit_of(self), X, per_row)
 
 
-def sequences_drawn(estimator: Any, n_samples: int | None, lengths: Any) -> tuple[Any, Array]:
+def sample_sequences(estimator: Any, n_samples: int | None, lengths: Any) -> tuple[Any, Array]:
     """Draw one sequence of `n_samples` rows, or sequences of these `lengths`, and their states."""
     fit = fit_of(estimator)
     if n_samples is not None:

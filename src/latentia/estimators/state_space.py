@@ -11,7 +11,7 @@ from latentia.data.types import Array
 from latentia.definitions.state_space import StateSpaceDefinition
 from latentia.estimators.attributes import fit_of
 from latentia.estimators.base import Estimator
-from latentia.estimators.mixins import Imputing, Likelihood, sequences_drawn
+from latentia.estimators.mixins import Imputing, Likelihood, sample_sequences
 from latentia.fitting import prediction
 from latentia.fitting.prior_option import PriorOption
 from latentia.fitting.reading import counted_rows
@@ -177,4 +177,4 @@ class StateSpace(Imputing, Likelihood, Estimator, definition=StateSpaceDefinitio
 
         They are one sequence of `n_samples` rows, or sequences of these `lengths`.
         """
-        return sequences_drawn(self, n_samples, lengths)
+        return sample_sequences(self, n_samples, lengths)

@@ -19,7 +19,7 @@ P = TypeVar("P")
 TINY = 1e-300  # stands in for 0 under a logarithm, so that no row is impossible in every component
 # A component is degenerate if it has under FEW_ROWS rows for each dimension, and in some direction
 # under the share THIN of the table's variance.
-FEW_ROWS, THIN = 5, 1e-4
+FEW_ROWS, THIN_VARIANCE = 5, 1e-4
 _MAX_LOG_STEP = 1.5  # the longest Newton step in a parameter's logarithm
 
 
@@ -170,11 +170,11 @@ class BlockFamily(ABC, Generic[P]):
         """Return the log prior, up to a constant. The M-step raises its sum with the bound."""
         return 0.0
 
-    def objection(self, params: P, rows: Array) -> str:
+    def why_prior_is_needed(self, params: P, rows: Array) -> str:
         """Return why components with this many rows need the prior on spreads, or "" if they don't."""
         return ""
 
-    def adopt(self, params: P) -> P:
+    def adopt_parameters(self, params: P) -> P:
         """Rebuild parameters that this family fitted under another prior, for the present prior."""
         return params
 
@@ -241,7 +241,7 @@ def ratio(numerator: Array, denominator: Array, otherwise: Array) -> Array:
     return np.divide(numerator, denominator, out=otherwise.copy(), where=denominator > 1e-200)
 
 
-def smoothed(counts: Array, pseudo_counts: Array | float, probabilities: Array) -> Array:
+def with_pseudo_counts(counts: Array, pseudo_counts: Array | float, probabilities: Array) -> Array:
     """Add a prior's pseudo-counts to the counts.
 
     Under a prior only the user can make a probability 0, so such a probability stays 0.

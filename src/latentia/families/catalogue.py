@@ -13,7 +13,7 @@ from latentia.families.custom_family import Family
 Kind: TypeAlias = type[BlockFamily[Any]] | Adapter
 
 # A model's blocks follow this order, and so do its random draws: a new family goes last.
-_HOMES = (
+_FAMILY_PATHS = (
     "gaussian:Gaussian",
     "student:Student",
     "categorical:Categorical",
@@ -31,7 +31,7 @@ _adapter: Callable[[type[Family]], Adapter] = cast(Any, functools.lru_cache(256)
 
 FAMILIES: dict[str, Kind] = {
     kind.name: _adapter(kind) if issubclass(kind, Family) else kind
-    for kind in (pkgutil.resolve_name(f"latentia.families.{path}") for path in _HOMES)
+    for kind in (pkgutil.resolve_name(f"latentia.families.{path}") for path in _FAMILY_PATHS)
 }
 
 

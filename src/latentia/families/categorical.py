@@ -7,7 +7,7 @@ import numpy as np
 from latentia.data.schema import Level
 from latentia.data.types import Array
 from latentia.families.attributes import Attribute, Axis, Range
-from latentia.families.base import TINY, Block, BlockFamily, log_chances, ratio, smoothed
+from latentia.families.base import TINY, Block, BlockFamily, log_chances, ratio, with_pseudo_counts
 from latentia.families.features import Features
 
 
@@ -62,7 +62,8 @@ class Categorical(BlockFamily[Params]):
 
     def m_step(self, params: Params, stats: Array) -> Params:
         return self._normalized(
-            smoothed(stats, self._pseudo_counts, params.probabilities), params.probabilities
+            with_pseudo_counts(stats, self._pseudo_counts, params.probabilities),
+            params.probabilities,
         )
 
     def log_prior(self, params: Params) -> float:

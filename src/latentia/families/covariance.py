@@ -7,7 +7,13 @@ import scipy
 
 from latentia import kernels
 from latentia.data.types import Array
-from latentia.families.prior import PULL, ROWS_NEEDED, TOO_FEW_ROWS, TOO_ROUNDED, Prior
+from latentia.families.prior import (
+    ROWS_NEEDED,
+    SHRINKAGE_ROWS_PER_DIMENSION,
+    TOO_FEW_ROWS,
+    TOO_ROUNDED,
+    Prior,
+)
 from latentia.families.profile import Profile
 from latentia.families.structures import Structure, floored
 from latentia.kernels.constants import FLOOR
@@ -67,7 +73,9 @@ class Covariances:
         self._added_variance = min(1.0, prior.spreads) * self._rounding_variance
         rows = prior.spreads * prior.row_weight
         self._prior_rows = (
-            rows * PULL * (self.free_dimensions + 2) if self.free_dimensions and k > 1 else 0.0
+            rows * SHRINKAGE_ROWS_PER_DIMENSION * (self.free_dimensions + 2)
+            if self.free_dimensions and k > 1
+            else 0.0
         )
         # A table with too few rows for one covariance is padded with uncorrelated pseudo-rows.
         self._padding_rows = rows * max(0.0, 2 * (1 if diagonal else d) + k - 1 - prior.n_rows) / k
@@ -166,7 +174,7 @@ class Covariances:
             log_priors,
         )
 
-    def objection(self, shapes: Shapes, rows: Array) -> str:
+    def why_prior_is_needed(self, shapes: Shapes, rows: Array) -> str:
         """Return why these covariances need the prior on this many rows, or "" if they don't."""
         dimensions = 1 if self.structure.is_diagonal else len(self.scale)
         are_separate = self.free_dimensions and len(rows) > 1

@@ -12,7 +12,7 @@ import numpy as np
 
 from latentia.data.types import Array
 from latentia.families.base import FEW_ROWS, Block, BlockFamily
-from latentia.families.custom_family import Family, Values, writes
+from latentia.families.custom_family import Family, Values, overrides
 from latentia.families.custom_parameters import Ranges, attributes_of
 from latentia.families.design import shortened
 from latentia.families.features import embed_counts
@@ -53,9 +53,9 @@ class Adapter:
     is_correlated = takes_sparse = False
 
     def __init__(self, kind: type[Family]) -> None:
-        if not kind.parameters or not writes(kind, "log_density"):
+        if not kind.parameters or not overrides(kind, "log_density"):
             raise ValueError(f"the family {kind.__name__} needs parameters and a log_density")
-        if writes(kind, "statistics") != writes(kind, "m_step"):
+        if overrides(kind, "statistics") != overrides(kind, "m_step"):
             raise ValueError(
                 f"the family {kind.__name__} needs both statistics and m_step, or neither"
             )
@@ -65,11 +65,11 @@ class Adapter:
         self.attributes = attributes_of(kind)
         self.support = kind.support
         self.is_discrete = kind.is_discrete
-        self.takes_censored = writes(kind, "log_survival")
+        self.takes_censored = overrides(kind, "log_survival")
         self.is_relative = "direction" in kind.parameters.values()
 
     def outside(self, cells: Array) -> Array | None:
-        if not writes(self.kind, "outside"):
+        if not overrides(self.kind, "outside"):
             return None
         return (
             np.asarray(self.kind().outside(cells) & ~np.isnan(cells)) if cells.size else cells > 0
@@ -94,11 +94,11 @@ class Adapted(BlockFamily[Any]):
         self.is_discrete = kind.is_discrete
         self.takes_newton_steps = True
         self._needs_derivatives = False
-        self.takes_censored = writes(kind, "log_survival")
+        self.takes_censored = overrides(kind, "log_survival")
         self.smoothing = 0.01 if kind.is_discrete else 0.0
         self.prior_part = "" if kind.is_discrete else "spreads"
         self.row_cycles = self.d * (
-            3.0 if kind.takes_rows else 40.0 if writes(kind, "m_step") else 200.0
+            3.0 if kind.takes_rows else 40.0 if overrides(kind, "m_step") else 200.0
         )
         self.step_cycles = 3e5
         self.rounding = 1e-9 * self.d
@@ -128,7 +128,7 @@ class Adapted(BlockFamily[Any]):
         return self.prepare(X)._replace(censored=censored)
 
     def enable_gradient(self) -> None:
-        self._needs_derivatives = not writes(type(self.family), "bound")
+        self._needs_derivatives = not overrides(type(self.family), "bound")
 
     def _unstack(self, params: Any) -> Iterator[Any]:
         """Yield the parameters of each component in turn."""
@@ -162,7 +162,7 @@ class Adapted(BlockFamily[Any]):
         joint += table + self._prior_weight * table.sum(axis=0) if self._prior_weight else table
 
     def _has_m_step(self, data: Rows) -> bool:
-        return writes(
+        return overrides(
             type(self.family), "m_step" if data.censored is None else "censored_statistics"
         )
 
@@ -336,7 +336,7 @@ class Adapted(BlockFamily[Any]):
     def from_coordinates(self, vector: Array, like: Any) -> Any:
         return self.ranges.parameters(vector.reshape(-1, self.ranges.n_densities, self.ranges.size))
 
-    def objection(self, params: Any, rows: Array) -> str:
+    def why_prior_is_needed(self, params: Any, rows: Array) -> str:
         is_few = rows.min() < ROWS_NEEDED * len(params)
         return TOO_FEW_ROWS if self.prior_part and len(rows) > 1 and is_few else ""
 
@@ -355,9 +355,9 @@ class Adapted(BlockFamily[Any]):
 
     def _moments(self, params: Any) -> Array:
         """Return the means and the standard deviations, stacked as (2, k, d)."""
-        if self.family.takes_rows and not writes(type(self.family), "moments"):
+        if self.family.takes_rows and not overrides(type(self.family), "moments"):
             return np.full((2, len(params[0]), self.d), np.nan)
-        source = self.family if writes(type(self.family), "moments") else self._grid
+        source = self.family if overrides(type(self.family), "moments") else self._grid
         with np.errstate(over="ignore", invalid="ignore"):
             return np.stack([source.moments(p) for p in self._unstack(params)], axis=1)
 
@@ -368,7 +368,7 @@ class Adapted(BlockFamily[Any]):
         return np.asarray(self._moments(params)[1])
 
     def sample(self, params: Any, z: Array, rng: np.random.Generator) -> Array:
-        source = self.family if writes(type(self.family), "sample") else self._grid
+        source = self.family if overrides(type(self.family), "sample") else self._grid
         X = np.empty((len(z), self.d))
         for j, p in enumerate(self._unstack(params)):
             if n := int(np.count_nonzero(z == j)):

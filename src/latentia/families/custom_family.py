@@ -122,6 +122,6 @@ class Family:
         return False
 
 
-def writes(kind: type[Family], method: str) -> bool:
+def overrides(kind: type[Family], method: str) -> bool:
     """Whether the subclass `kind` overrides this method of `Family`."""
     return getattr(kind, method) is not getattr(Family, method)

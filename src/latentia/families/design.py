@@ -50,7 +50,7 @@ class Matrix(NamedTuple):
             self.transform.T @ (((self.cells.T * weights) @ self.cells) @ self.transform)
         )
 
-    def each_products(self, weights: Array) -> Array:
+    def products_by_component(self, weights: Array) -> Array:
         """Return `products` for each row of the (k, n) weights, as (k, terms, terms)."""
         if self.transform is None and self.cells.shape[1] <= _MAX_KERNEL_TERMS:
             return kernels.design_products.weighted_products(
@@ -211,13 +211,13 @@ class Design(NamedTuple):
         transformed = np.linalg.solve(self.basis / scale[:, None], (kept / scale).T).T
         return np.column_stack([transformed, intercepts + kept @ self.centre])
 
-    def functionals(self, columns: Array) -> Array:
+    def coefficient_maps(self, columns: Array) -> Array:
         """Return the rows that map coefficients to these columns' slopes. Column -1 is the intercept."""
         slopes, intercepts = self.export(np.eye(self.width))
         slope_rows = slopes.T[self.kept[np.isin(self.columns[self.kept], columns)]]
         return np.vstack([slope_rows, intercepts] if -1 in columns else [slope_rows])
 
-    def separating(self, information: Array) -> list[str]:
+    def separating_terms(self, information: Array) -> list[str]:
         """Name the terms along which the likelihood flattens out with no maximum (separation).
 
         `information` is the information matrix of one or more coefficient vectors, end to end.

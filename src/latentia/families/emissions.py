@@ -176,19 +176,24 @@ class Emissions:
             ]
         )
 
-    def objection(self, params: Components, rows: Array) -> str:
+    def why_prior_is_needed(self, params: Components, rows: Array) -> str:
         zipped = self._by_family(params, self.is_free)
         return next(
             filter(
                 None,
-                (f.objection(family_params, rows) for f, family_params, free in zipped if free),
+                (
+                    f.why_prior_is_needed(family_params, rows)
+                    for f, family_params, free in zipped
+                    if free
+                ),
             ),
             "",
         )
 
-    def adopt(self, params: Components) -> Components:
+    def adopt_parameters(self, params: Components) -> Components:
         return tuple(
-            family.adopt(family_params) for family, family_params in self._by_family(params)
+            family.adopt_parameters(family_params)
+            for family, family_params in self._by_family(params)
         )
 
     def dropped_column_penalty(self, batch: Batch) -> Array | float:

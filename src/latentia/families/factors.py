@@ -10,14 +10,21 @@ import numpy as np
 from latentia.data.types import Array
 from latentia.families.base import Block, BlockFamily, ratio
 from latentia.families.design import newton_direction
-from latentia.families.prior import PULL, ROWS_NEEDED, TOO_FEW_ROWS, TOO_ROUNDED
+from latentia.families.prior import (
+    ROWS_NEEDED,
+    SHRINKAGE_ROWS_PER_DIMENSION,
+    TOO_FEW_ROWS,
+    TOO_ROUNDED,
+)
 from latentia.families.redundancy import Redundancy
-from latentia.families.small_matrices import inverted
+from latentia.families.small_matrices import inverses_and_log_dets
 
 _NOISE_FLOOR = 1e-8  # share of a column's variance; the expanded distances lose that many digits
 _NEGLIGIBLE_NOISE = 0.005  # share of a column's variance in a component; less is next to none
 _PRIOR_NOISE = 0.05  # share of a column's variance, in the one row that the prior adds
-_SHRINKAGE_ROWS = 3 * PULL  # pseudo-rows that shrink a component's noise towards the others'
+_SHRINKAGE_ROWS = (
+    3 * SHRINKAGE_ROWS_PER_DIMENSION
+)  # pseudo-rows that shrink a component's noise towards the others'
 _START_STEPS = 3  # of subspace iteration, for a start
 _START_VARIANCE = 0.2  # the posterior variance that a start gives each factor
 NO_NOISE = "the factors would leave a column no noise"
@@ -91,7 +98,7 @@ class Factors(BlockFamily[Params]):
         scaled = coefficients / params.noise[:, None]
         projections = _times(scaled, data.cells)
         gram = self._sum_observed(scaled[:, :, None] * coefficients[:, None], data)
-        covariances, log_dets = inverted(gram[:, :q, :q] + np.eye(q)[..., None])
+        covariances, log_dets = inverses_and_log_dets(gram[:, :q, :q] + np.eye(q)[..., None])
         information_vectors = projections[:, :q] - gram[:, :q, q]
         means = (
             covariances[..., 0] @ information_vectors
@@ -237,7 +244,7 @@ class Factors(BlockFamily[Params]):
             else params
         )
 
-    def objection(self, params: Params, rows: Array) -> str:
+    def why_prior_is_needed(self, params: Params, rows: Array) -> str:
         if len(rows) > 1 and rows.min() < ROWS_NEEDED * (self.q + 1):
             return TOO_FEW_ROWS
         if (params.noise <= self._rounding_variance + self._added_variance).any():

@@ -12,8 +12,8 @@ from latentia.engine.model import Cost
 from latentia.engine.thread_pool import Pool
 from latentia.families.base import Block
 from latentia.families.custom_adapter import Adapted, Adapter, Rows, Stats
-from latentia.families.custom_family import Family, writes
-from latentia.families.profile import survey
+from latentia.families.custom_family import Family, overrides
+from latentia.families.profile import profile_columns
 from latentia.families.quadrature import Grid
 from latentia.families.redundancy import Redundancy
 
@@ -54,7 +54,7 @@ def check_family(family: type[Family], X: Any) -> None:
     _require(np.isfinite(cells).all(), "X must have no missing cell")
     _require(not np.any(kind.outside(cells)), "outside marks some of the cells of X")
     with Pool(1) as pool:
-        profile = survey(Executor(Batch(cells), pool, Cost()), names)
+        profile = profile_columns(Executor(Batch(cells), pool, Cost()), names)
     adapted = kind(Block(tuple(map(Column, names)), profile, Redundancy.none(len(names))))
     rows = adapted.read(cells, {"weights": np.ones(len(cells))})
     params = _fit_and_check(adapted, adapted.prepare(rows), "statistics")
@@ -67,7 +67,7 @@ def check_family(family: type[Family], X: Any) -> None:
     p = family.Parameters(*(value[0] for value in params))
     if not family.takes_rows:
         _check_density(adapted, p, cells)
-    if writes(family, "sample"):
+    if overrides(family, "sample"):
         _check_sample(adapted, params)
 
 
@@ -105,7 +105,7 @@ def _fit_and_check(adapted: Adapted, data: Rows, statistics: str) -> Any:
             abs(slope) < _SLOPE_TOLERANCE,
             f"the steps stop short of a maximum; check m_step and {statistics}",
         )
-        if writes(type(adapted.family), "bound") and data.censored is None:
+        if overrides(type(adapted.family), "bound") and data.censored is None:
             rise = (
                 adapted.bound(ahead, params, stats) - adapted.bound(behind, params, stats)
             ) / 2e-4
@@ -138,7 +138,7 @@ def _check_density(adapted: Adapted, p: Any, cells: Array) -> None:
             np.abs(survival - survival[-1] - total + probabilities.cumsum(axis=0)).max() < 0.01,
             "log_survival disagrees with log_density",
         )
-    if writes(type(family), "moments"):
+    if overrides(type(family), "moments"):
         (mean, deviation), (grid_mean, grid_deviation) = family.moments(p), grid.moments(p)
         _require(
             (np.abs(mean - grid_mean) < 0.3 * grid_deviation).all()

@@ -7,7 +7,7 @@ import scipy
 
 from latentia.data.types import Array
 from latentia.families.attributes import BY_COLUMN, Attribute, Range
-from latentia.families.base import FEW_ROWS, THIN, Block, BlockFamily, log_ratio, ratio
+from latentia.families.base import FEW_ROWS, THIN_VARIANCE, Block, BlockFamily, log_ratio, ratio
 from latentia.families.redundancy import Redundancy
 
 _LARGEST_SHAPE = 1e7  # a deviation of 0.03% of the mean; beyond, the density's terms cancel
@@ -104,7 +104,7 @@ class Gamma(BlockFamily[Params]):
         return bool(((params.shapes > 0.99 * _LARGEST_SHAPE) & self.varies).any())
 
     def is_degenerate(self, params: Params, rows: Array) -> bool:
-        thin = (params.shapes > 1 / THIN) & self.varies
+        thin = (params.shapes > 1 / THIN_VARIANCE) & self.varies
         return self.has_collapsed(params) or bool(thin[rows < 2 * FEW_ROWS].any())
 
     def means(self, params: Params) -> Array:

@@ -11,14 +11,14 @@ from latentia.data.batch import read_only
 from latentia.data.devices import is_on_device, take
 from latentia.data.types import Array
 from latentia.families.attributes import COVARIANCES, MEANS
-from latentia.families.base import FEW_ROWS, THIN, Block, BlockFamily
+from latentia.families.base import FEW_ROWS, THIN_VARIANCE, Block, BlockFamily
 from latentia.families.covariance import Covariances, Shapes
 from latentia.families.lifetimes import hazard
 from latentia.families.prior import NO_PRIOR
 from latentia.kernels.constants import VARIABLE, Moments
 
 if TYPE_CHECKING:
-    from latentia.kernels.device_rows import Resident
+    from latentia.kernels.device_rows import DeviceRows
 
 _MAX_WITHOUT_KERNEL = 10_000  # cells times components, up to which a start uses plain NumPy
 _WIDE_COLUMNS, _SHORT_BATCH_ROWS = 24, 16  # a batch this wide and this short is scored row by row
@@ -41,8 +41,10 @@ class Rows(NamedTuple):
 
     X: Any
     has_missing: bool
-    resident: "Resident | None" = None  # X, if that is on a device
-    are_few: bool = False  # the rows are so few and wide that a whole block would cost much more
+    resident: "DeviceRows | None" = None  # X, if that is on a device
+    is_row_by_row: bool = (
+        False  # the rows are so few and wide that a whole block would cost much more
+    )
     limits: Array | None = None  # the lower bounds of censored cells, which X lacks; NaN elsewhere
 
 
@@ -79,13 +81,15 @@ class Gaussian(BlockFamily[Params]):
     def prepare(self, X: Any) -> Rows:
         if is_on_device(X):
             X = take(X, self.redundancy.kept, axis=1) if self.redundancy.dropped.size else X
-            resident = kernels.device_rows.Resident(X)
+            resident = kernels.device_rows.DeviceRows(X)
             return Rows(X, resident.has_missing, resident)
         X = read_only(self.redundancy.narrow(X))
         has_missing = bool(X.size and np.isnan(X.max()))
         is_wide = self.d >= _WIDE_COLUMNS and not self.structure.is_diagonal
         return Rows(
-            X, has_missing, are_few=is_wide and len(X) <= _SHORT_BATCH_ROWS and not has_missing
+            X,
+            has_missing,
+            is_row_by_row=is_wide and len(X) <= _SHORT_BATCH_ROWS and not has_missing,
         )
 
     def prepare_censored(self, X: Array, censored: Array) -> Rows:
@@ -172,7 +176,7 @@ class Gaussian(BlockFamily[Params]):
         )
         if data.has_missing:
             kernels.missing_cells.add_distances(*arguments, joint)
-        elif data.are_few:
+        elif data.is_row_by_row:
             squares = kernels.mahalanobis.row_by_row(data.X, params.means, params.shapes.whiten)
             table += constants[:, None] + factor * squares
         else:
@@ -180,7 +184,7 @@ class Gaussian(BlockFamily[Params]):
 
     def add_log_density(self, params: Params, data: Rows, joint: Array) -> None:
         if data.resident:
-            joint += data.resident.of_joints(
+            joint += data.resident.map_log_joints(
                 lambda table: table, *self._kernel_arguments(params, np.zeros(1))
             )
         else:
@@ -310,14 +314,14 @@ class Gaussian(BlockFamily[Params]):
     def log_prior(self, params: Params) -> float:
         return 0.0 if params.shapes.log_priors is None else sum(params.shapes.log_priors.tolist())
 
-    def objection(self, params: Params, rows: Array) -> str:
+    def why_prior_is_needed(self, params: Params, rows: Array) -> str:
         return (
-            self.covariances.objection(params.shapes, rows)
+            self.covariances.why_prior_is_needed(params.shapes, rows)
             if self._fits_covariances and self.d
             else ""
         )
 
-    def adopt(self, params: Params) -> Params:
+    def adopt_parameters(self, params: Params) -> Params:
         return Params(params.means, self.covariances.restore(params.shapes.covariances))
 
     def dropped_column_penalty(self, X: Any) -> Array | float:
@@ -339,10 +343,12 @@ class Gaussian(BlockFamily[Params]):
         dimensions = self.d if self.structure.axes == self.structure.shape == VARIABLE else 1
         if self.has_collapsed(params) or (self.d and (rows < dimensions + 0.5).any()):
             return True
-        suspect = (rows < FEW_ROWS * (dimensions + 1)) & (params.shapes.eigenvalue_bounds < THIN)
+        suspect = (rows < FEW_ROWS * (dimensions + 1)) & (
+            params.shapes.eigenvalue_bounds < THIN_VARIANCE
+        )
         return bool(
             suspect.any()
-            and self.covariances.smallest_eigenvalues(params.shapes)[suspect].min() < THIN
+            and self.covariances.smallest_eigenvalues(params.shapes)[suspect].min() < THIN_VARIANCE
         )
 
     def means(self, params: Params) -> Array:

@@ -11,7 +11,7 @@ class Information:
 
     def of(self, matrix: Matrix, weights: Array) -> Array:
         """Return each component's information, from its (k, n) weights on the rows."""
-        return matrix.each_products(weights)
+        return matrix.products_by_component(weights)
 
     def times(self, information: Array, steps: Array) -> Array:
         return np.asarray((information @ steps[:, :, None])[:, :, 0])
@@ -24,7 +24,7 @@ class Information:
         return information
 
 
-class OfManyLevels(Information):
+class ManyLevelsInformation(Information):
     """Operations on information that is stored compactly, for a category with many levels.
 
     No row has two levels of one category, so their block is diagonal until the terms are
@@ -87,10 +87,10 @@ class OfManyLevels(Information):
 
 
 def information_for(design: Design) -> Information:
-    return OfManyLevels(design) if design.is_sparse else Information()
+    return ManyLevelsInformation(design) if design.is_sparse else Information()
 
 
-class Ties:
+class SharedCoefficients:
     """The constraint that some linear combinations of the coefficients are equal in all components."""
 
     def __init__(self, functionals: Array) -> None:
@@ -105,7 +105,7 @@ class Ties:
             - (coefficients - coefficients.mean(axis=0)) @ self._shared @ self._shared.T
         )
 
-    def of_others(self, matrices: Array) -> Array:
+    def information_from_others(self, matrices: Array) -> Array:
         """Return the information that the other components add to each, through shared coefficients.
 
         `matrices` may cover only the first coefficients.

@@ -11,7 +11,7 @@ import scipy
 
 from latentia.data.types import Array
 from latentia.families.attributes import BY_COLUMN, Attribute, Range
-from latentia.families.base import TINY, Block, BlockFamily, log_chances, ratio, smoothed
+from latentia.families.base import TINY, Block, BlockFamily, log_chances, ratio, with_pseudo_counts
 from latentia.families.features import Features, not_counts
 
 _PRIOR_COUNT = 0.1  # counts that the prior adds to each column of each component
@@ -86,7 +86,9 @@ class Multinomial(BlockFamily[Params]):
         return counts
 
     def m_step(self, params: Params, stats: Array) -> Params:
-        return _normalized(smoothed(stats, self._pseudo_count, params.probabilities), params)
+        return _normalized(
+            with_pseudo_counts(stats, self._pseudo_count, params.probabilities), params
+        )
 
     def log_prior(self, params: Params) -> float:
         return self._pseudo_count and self._pseudo_count * float(

@@ -25,7 +25,9 @@ class Prior(NamedTuple):
 
 NO_PRIOR = Prior()
 PARTS = Prior._fields[:-2]
-PULL = 2.0  # PULL * (d + 2) pseudo-rows shrink a covariance towards those of the other components
+SHRINKAGE_ROWS_PER_DIMENSION = (
+    2.0  # PULL * (d + 2) pseudo-rows shrink a covariance towards those of the other components
+)
 ROWS_NEEDED = 5  # for each dimension of a component, before maximum likelihood is to be trusted
 TOO_FEW_ROWS = "a group has too few rows for a spread of its own"
 TOO_ROUNDED = "a group is no wider than the rounding of the values"

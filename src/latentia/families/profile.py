@@ -56,7 +56,7 @@ class Profile(NamedTuple):
             raise ValueError("the profile must hold float64, and no negative spread")
 
 
-def survey(executor: Executor, names: Sequence[str]) -> Profile:
+def profile_columns(executor: Executor, names: Sequence[str]) -> Profile:
     """Compute the profile of a table in one pass. Raises for a column that cannot be modelled."""
     sample = executor.sample(SAMPLE_ROWS, np.random.default_rng(0)).X
     if scipy.sparse.issparse(sample):

@@ -15,8 +15,8 @@ from latentia.families.base import Block
 from latentia.families.design import Design, Matrix, newton_direction
 from latentia.families.information import Information
 from latentia.families.profile import Profile
-from latentia.families.regression import Form, Observed, Regression
-from latentia.families.small_matrices import inverted, root_of, triangular
+from latentia.families.regression import Observed, Regression, RegressionSpec
+from latentia.families.small_matrices import covariance_root, inverses_and_log_dets, triangular
 
 _NEGLIGIBLE_VARIANCE = 1e-4  # share of the errors' variance; effects with less are singular
 
@@ -105,7 +105,9 @@ class MixedRegression(Regression):
 
     distribution = MixedDistribution
 
-    def __init__(self, block: Block, design: Design, form: Form, effects: Effects) -> None:
+    def __init__(
+        self, block: Block, design: Design, form: RegressionSpec, effects: Effects
+    ) -> None:
         super().__init__(block, design, form)
         self.effects = effects
         self.information = Information()
@@ -148,7 +150,7 @@ class MixedRegression(Regression):
         q = self.q
         scaled = roots.mT / params.variances[:, None, None]
         kronecker = np.einsum("jab,jdc->jacbd", scaled, roots).reshape(-1, q * q, q * q)
-        covariances, log_dets = inverted(
+        covariances, log_dets = inverses_and_log_dets(
             (kronecker @ data.gram).reshape(len(roots), q, q, -1) + np.eye(q)[..., None]
         )
         information_vectors = scaled @ np.add.reduceat(
@@ -293,7 +295,7 @@ class MixedRegression(Regression):
         return MixedDistribution(*super().export(params), roots @ roots.mT)  # type: ignore[call-arg]
 
     def restore(self, distribution: Any) -> Params:
-        roots = root_of(
+        roots = covariance_root(
             "random_covariance_", np.asarray(distribution.random_covariance, np.float64)
         )
         roots = triangular(np.linalg.solve(self.target_scale * self.effects.transform.T, roots))

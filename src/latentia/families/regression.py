@@ -11,11 +11,16 @@ import numpy as np
 import scipy
 
 from latentia.data.types import Array
-from latentia.engine.trees import part_way
-from latentia.families.base import FEW_ROWS, THIN, Block, BlockFamily, ratio
+from latentia.engine.trees import interpolate
+from latentia.families.base import FEW_ROWS, THIN_VARIANCE, Block, BlockFamily, ratio
 from latentia.families.design import LONGEST_STEP, Design, Matrix
-from latentia.families.information import Ties, information_for
-from latentia.families.prior import PULL, ROWS_NEEDED, TOO_FEW_ROWS, TOO_ROUNDED
+from latentia.families.information import SharedCoefficients, information_for
+from latentia.families.prior import (
+    ROWS_NEEDED,
+    SHRINKAGE_ROWS_PER_DIMENSION,
+    TOO_FEW_ROWS,
+    TOO_ROUNDED,
+)
 from latentia.kernels.constants import FLOOR
 
 KINDS = ("gaussian", "poisson", "binomial", "zero_inflated_poisson")
@@ -45,7 +50,7 @@ class Observed(NamedTuple):
     heads: Array | None  # true at the first row of each unit
 
 
-class Form(NamedTuple):
+class RegressionSpec(NamedTuple):
     """The kind of a regression, and the parameters that its components share."""
 
     kind: str
@@ -76,14 +81,18 @@ class Regression(BlockFamily[Any]):
     distribution: Any = RegressionDistribution
     takes_newton_steps = True
 
-    def __init__(self, block: Block, design: Design, form: Form) -> None:
+    def __init__(self, block: Block, design: Design, form: RegressionSpec) -> None:
         super().__init__(block)
         self.design = design
         self.kind = form.kind
         self.shares_variance = form.shares_variance
         self.width = design.width
-        shared_combinations = design.functionals(form.shared)
-        self.ties = Ties(shared_combinations) if len(shared_combinations) and block.k > 1 else None
+        shared_combinations = design.coefficient_maps(form.shared)
+        self.ties = (
+            SharedCoefficients(shared_combinations)
+            if len(shared_combinations) and block.k > 1
+            else None
+        )
         self.information = information_for(design)
         self.key = (form.kind, design.names)
         self.is_gaussian = form.kind == "gaussian"
@@ -99,7 +108,9 @@ class Regression(BlockFamily[Any]):
         strength = block.prior.spreads if self.is_gaussian else 0.0
         self._rounding_variance = float(self.profile.resolution[0] / self.target_scale) ** 2 / 12
         self._added_variance = min(1.0, strength) * self._rounding_variance
-        prior_rows = strength * block.prior.row_weight * PULL * (design.width + 2)
+        prior_rows = (
+            strength * block.prior.row_weight * SHRINKAGE_ROWS_PER_DIMENSION * (design.width + 2)
+        )
         self._prior_rows = prior_rows if self._has_separate_variances else 0.0
 
     def read(self, cells: Array, per_row: Mapping[str, Array]) -> Observed:
@@ -258,7 +269,7 @@ class Regression(BlockFamily[Any]):
         return self._step(params, stats, np.inf if self.is_gaussian else LONGEST_STEP)
 
     def shorten(self, params: Any, proposal: Any, fraction: float) -> Any:
-        return part_way(params, proposal, fraction)
+        return interpolate(params, proposal, fraction)
 
     def bound(self, params: Any, about: Any, stats: Any) -> float:
         gains = self._gains(params.coefficients - about.coefficients, stats)
@@ -294,7 +305,7 @@ class Regression(BlockFamily[Any]):
             return 0.0
         return -self._prior_rows * float(np.log(variances * np.mean(1 / variances)).sum()) / 2
 
-    def objection(self, params: Params, rows: Array) -> str:
+    def why_prior_is_needed(self, params: Params, rows: Array) -> str:
         if self._has_separate_variances and rows.min() < ROWS_NEEDED * (self.design.width + 1):
             return TOO_FEW_ROWS
         is_within_rounding = (
@@ -308,7 +319,7 @@ class Regression(BlockFamily[Any]):
     def is_degenerate(self, params: Params, rows: Array) -> bool:
         p = self.design.width
         fits_by_chance = (rows < p + 0.5) | (
-            (rows < FEW_ROWS * (p + 1)) & (params.variances < THIN)
+            (rows < FEW_ROWS * (p + 1)) & (params.variances < THIN_VARIANCE)
         )
         has_free_variance = self.is_gaussian and (self._has_separate_variances or len(rows) == 1)
         return self.has_collapsed(params) or (has_free_variance and bool(fits_by_chance.any()))

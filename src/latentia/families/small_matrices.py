@@ -5,7 +5,7 @@ import numpy as np
 from latentia.data.types import Array
 
 
-def inverted(matrices: Array) -> tuple[Array, Array]:
+def inverses_and_log_dets(matrices: Array) -> tuple[Array, Array]:
     """Return the inverses and log determinants of (..., q, q, n) positive definite matrices.
 
     This is the sweep operator. The matrices lie along the last axis, so that NumPy's loops are
@@ -35,7 +35,7 @@ def triangular(roots: Array) -> Array:
     )
 
 
-def root_of(name: str, covariances: Array) -> Array:
+def covariance_root(name: str, covariances: Array) -> Array:
     """Check a user's covariances, which may be singular, and return their lower triangular roots."""
     scale = np.sqrt(np.abs(np.einsum("...aa->...a", covariances)))[..., None]
     scaled = covariances / (scale * scale.mT + 1e-300)

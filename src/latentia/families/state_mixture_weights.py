@@ -12,7 +12,7 @@ class Weights(NamedTuple):
     weights: Array  # (states * parts,)
 
 
-class Parts(BlockFamily[Weights]):
+class StateMixtureWeights(BlockFamily[Weights]):
     """The mixing weights within each state, whose mixture has `size` parts."""
 
     name = "parts"

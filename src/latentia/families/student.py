@@ -138,11 +138,11 @@ class Student(BlockFamily[Params]):
     def log_prior(self, params: Params) -> float:
         return self.core.log_prior(params.core)
 
-    def objection(self, params: Params, rows: Array) -> str:
-        return self.core.objection(params.core, rows)
+    def why_prior_is_needed(self, params: Params, rows: Array) -> str:
+        return self.core.why_prior_is_needed(params.core, rows)
 
-    def adopt(self, params: Params) -> Params:
-        return Params(self.core.adopt(params.core), params.df)
+    def adopt_parameters(self, params: Params) -> Params:
+        return Params(self.core.adopt_parameters(params.core), params.df)
 
     def dropped_column_penalty(self, X: Array) -> Array | float:
         return self.core.dropped_column_penalty(X)

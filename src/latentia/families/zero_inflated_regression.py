@@ -8,8 +8,15 @@ import scipy
 from latentia.data.types import Array
 from latentia.families.base import Block
 from latentia.families.design import Design, Matrix
-from latentia.families.information import Information, Ties
-from latentia.families.regression import LARGEST_LOG, Form, Observed, Regression, Rows, Stats
+from latentia.families.information import Information, SharedCoefficients
+from latentia.families.regression import (
+    LARGEST_LOG,
+    Observed,
+    Regression,
+    RegressionSpec,
+    Rows,
+    Stats,
+)
 
 _MAX_STEP = 4.0  # the most that a Newton step may move one coefficient
 
@@ -42,14 +49,16 @@ class ZeroRegression(Regression):
 
     distribution = ZeroRegressionDistribution
 
-    def __init__(self, block: Block, design: Design, form: Form, zeros: Design) -> None:
+    def __init__(self, block: Block, design: Design, form: RegressionSpec, zeros: Design) -> None:
         super().__init__(block, design, form)
         self.zeros = zeros
         self.information = Information()
         self.width = design.width + zeros.width
         self.key = self.key, zeros.names
         if self.ties:
-            self.ties = Ties(np.pad(design.functionals(form.shared), [(0, 0), (0, zeros.width)]))
+            self.ties = SharedCoefficients(
+                np.pad(design.coefficient_maps(form.shared), [(0, 0), (0, zeros.width)])
+            )
         self.row_cycles += 100 + zeros.width * (4 + self.width / 4)
 
     def prepare(self, X: Observed) -> Any:
@@ -99,8 +108,8 @@ class ZeroRegression(Regression):
             data.zeros.sums(posterior * (structural - probabilities)),
         )
         information = np.zeros((len(log_odds), self.width, self.width))
-        information[:, :p, :p] = data.design.each_products(poisson_weights * rates)
-        information[:, p:, p:] = data.zeros.each_products(
+        information[:, :p, :p] = data.design.products_by_component(poisson_weights * rates)
+        information[:, p:, p:] = data.zeros.products_by_component(
             posterior * probabilities * (1 - probabilities)
         )
         # Subtract the information that is lost by not knowing which zeros are structural.

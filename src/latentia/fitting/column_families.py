@@ -7,7 +7,7 @@ from typing import cast
 import numpy as np
 import scipy
 
-from latentia.data.list_columns import owner_of
+from latentia.data.list_columns import list_column_of
 from latentia.data.messages import check_choice
 from latentia.data.row_arguments import CENSORED, row_flags
 from latentia.data.schema import Schema
@@ -67,7 +67,9 @@ def chosen_families(families: Families, names: list[str]) -> dict[str, str]:
     for column, family in pairs:
         by_position = isinstance(column, int | np.integer) and 0 <= column < len(names)
         name = names[int(column)] if by_position else str(column)
-        parts = [name] if name in known else [part for part in names if owner_of(part) == name]
+        parts = (
+            [name] if name in known else [part for part in names if list_column_of(part) == name]
+        )
         if not parts:
             check_choice("column", name, names)
         chosen |= dict.fromkeys(parts, name_of(family))

@@ -11,7 +11,7 @@ from latentia.data.tables import Table
 from latentia.engine.executor import Executor
 from latentia.engine.model import Cost
 from latentia.engine.thread_pool import Pool
-from latentia.families.profile import Profile, survey
+from latentia.families.profile import Profile, profile_columns
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,7 @@ class Dataset:
 
     schema: Schema
     families: tuple[str, ...]  # of each column
-    everything: Rows  # every row, in order
+    all_rows: Rows  # every row, in order
     counted: Rows  # the rows that carry weight
     weight: float
     classes: list[Level] | None = None
@@ -34,7 +34,9 @@ class Dataset:
 
     def profile(self, pool: Pool) -> Profile:
         """The summary statistics of each column, computed in one pass and cached."""
-        return cached(self.counted, "profile", lambda _: survey(self.scan(pool), self.schema.names))
+        return cached(
+            self.counted, "profile", lambda _: profile_columns(self.scan(pool), self.schema.names)
+        )
 
     @property
     def row_weight(self) -> float:
@@ -46,7 +48,7 @@ class Dataset:
         """The effective number of rows, which is the n of BIC."""
         return self.weight / self.row_weight
 
-    def n_persons(self, pool: Pool) -> float:
+    def n_units(self, pool: Pool) -> float:
         """The effective number of independent units, such as sequences or persons, or else of rows."""
 
         def count(rows: Batch) -> float:

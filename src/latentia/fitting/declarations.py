@@ -18,21 +18,21 @@ from latentia.fitting.layout import Layout
 Names = Mapping[Axis, Sequence[str]]
 
 
-class Declared(NamedTuple):
+class DeclaredArray(NamedTuple):
     """One fitted array's declaration, with its shape and its labels for one table."""
 
     attribute: Attribute
     shape: tuple[int, ...]
-    across: Names  # the labels along each axis, except the axes of components and groups
+    axis_labels: Names  # the labels along each axis, except the axes of components and groups
 
 
-def declarations(definition: Definition, layout: Layout) -> dict[Path, Declared]:
+def declarations(definition: Definition, layout: Layout) -> dict[Path, DeclaredArray]:
     """The declaration of every array in the definition's attributes, by its path."""
     sizes = {Axis.COMPONENT: definition.k, Axis.GROUP: definition.n_groups}
     names = {axis: design.names for axis, design in layout.designs.items()}
     axis_labels = {Axis.COLUMN: layout.schema.names, **names, **definition.axis_names(layout)}
     return {
-        path: Declared(
+        path: DeclaredArray(
             attribute,
             tuple(sizes.get(axis) or len(labels[axis]) for axis in attribute.axes),
             labels,
@@ -89,7 +89,7 @@ def checked_attributes(definition: Definition, layout: Layout, values: Attribute
             value = value_at(values, path)
             if _is_diagonal(definition, declared):
                 value = diagonals(label, value, *declared.shape[:2])
-                declared = Declared(
+                declared = DeclaredArray(
                     declared.attribute._replace(range=Range.VARIANCE), value.shape, {}
                 )
             branch[path[-1]] = _checked(label, value, declared)
@@ -103,7 +103,7 @@ def checked_attributes(definition: Definition, layout: Layout, values: Attribute
     return tree
 
 
-def _is_diagonal(definition: Definition, declared: Declared) -> bool:
+def _is_diagonal(definition: Definition, declared: DeclaredArray) -> bool:
     return (
         declared.attribute.range is Range.COVARIANCE
         and len(declared.shape) == 3
@@ -149,7 +149,7 @@ def _check_no_others(kind: str, tree: Tree, known: Collection[str]) -> None:
         check_choice(kind, key, known)
 
 
-def _checked(name: str, value: Tree, declared: Declared) -> Array:
+def _checked(name: str, value: Tree, declared: DeclaredArray) -> Array:
     """A copy of `value` as an array. Raise unless it has the declared shape and range."""
     array = checked_array(name, value, declared.shape)
     match declared.attribute.range:

@@ -49,12 +49,12 @@ class Training(NamedTuple):
     status: Status
     n_passes: int
     search: SearchReport
-    assignments: Array | None = None  # see `prediction.assignment_totals`
+    assignment_totals: Array | None = None  # see `prediction.assignment_totals`
     labels: Array | None = None  # of each row, if the model keeps them
     row_weight: float = 1.0  # the weight that counts as one row
     objection: str = ""  # why the prior could not be dropped
     degeneracy_reason: str = ""  # why the fit is degenerate, if not for the model's usual reason
-    persons: float | None = None  # the n of the criteria, if they count units and not rows
+    n_units: float | None = None  # the n of the criteria, if they count units and not rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,7 +72,7 @@ class Fit:
     notes: Notes = field(default_factory=Notes)
     warnings: tuple[Notice, ...] = ()
     component_groups: Array | None = None  # each component's group, if some were merged
-    memory: OnlineState | None = None  # the running state of online EM; it is not saved
+    online_state: OnlineState | None = None  # the running state of online EM; it is not saved
     whole: "Fit | None" = None  # the full fit, if this is only the part of it that is shown
 
     @functools.cached_property
@@ -86,7 +86,7 @@ class Fit:
         return self.definition.restore(self.layout.without_spread_prior(), self.attributes)
 
     @property
-    def estimated(self) -> tuple[Fittable, Params]:
+    def restored_with_prior(self) -> tuple[Fittable, Params]:
         """The engine's model and parameters under the whole prior, for further EM steps."""
         return (
             self.definition.restore(self.layout, self.attributes)
@@ -133,7 +133,7 @@ class Fit:
         """The fit with any merging undone, so that each component is a group, named by its number."""
         if self.component_groups is None:
             return self
-        training = self.training and self.training._replace(assignments=None)
+        training = self.training and self.training._replace(assignment_totals=None)
         return replace(self, component_groups=None, classes=None, training=training)
 
     @property
@@ -182,5 +182,5 @@ class Fit:
             self.n_parameters,
             self.training.weight,
             self.training.row_weight,
-            n=self.training.persons,
+            n=self.training.n_units,
         )

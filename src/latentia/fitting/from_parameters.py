@@ -23,7 +23,7 @@ def accepted_names(definition: Definition) -> list[str]:
     return [*definition.attributes, *definition.extra_attributes, NAMES, "n_features_in_"]
 
 
-def assemble(definition: Definition, given: Attributes) -> Fit:
+def fit_from_attributes(definition: Definition, given: Attributes) -> Fit:
     """Build a fit from attributes alone. The columns' profile comes from the model's moments."""
     definition, given = definition.completed(given)
     for name in given:
@@ -40,7 +40,7 @@ def assemble(definition: Definition, given: Attributes) -> Fit:
     return Fit(definition, layout, attributes, model.n_parameters, shares)
 
 
-def revise(fit: Fit, given: Attributes) -> Fit:
+def with_attributes(fit: Fit, given: Attributes) -> Fit:
     """Replace a fit's attributes. Its training record is dropped if the number of components changes."""
     definition = _with_implied_size(fit.definition, given)
     attributes = checked_attributes(definition, fit.layout, given)

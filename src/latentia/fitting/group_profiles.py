@@ -84,11 +84,11 @@ class Groups:
     def numeric(self) -> list[ColumnProfile]:
         return [profile for profile in self.ranked if profile.levels is None and profile.spread]
 
-    def telling(self, most: int) -> list[ColumnProfile]:
+    def most_distinctive(self, most: int) -> list[ColumnProfile]:
         """Up to `most` of the columns that differ most between the groups, in the table's order."""
         return sorted(self.ranked[:most], key=lambda profile: profile.position)
 
-    def gaps(self, profile: ColumnProfile) -> Array:
+    def standardized_differences(self, profile: ColumnProfile) -> Array:
         """Each group's value in a column, in standard deviations from the average row."""
         average = self.weights @ profile.values
         if profile.levels is None:
@@ -96,7 +96,7 @@ class Groups:
         variances = np.maximum(average * (1 - average), _MIN_LEVEL_VARIANCE)
         return np.asarray((profile.values - average) / np.sqrt(variances))
 
-    def marks(self, j: int, most: int = 3) -> list[Distinction]:
+    def distinctions(self, j: int, most: int = 3) -> list[Distinction]:
         """Up to `most` of the differences that set group j apart, strongest first."""
         distinctions = sorted(
             (self._distinction(profile, j) for profile in self.ranked[:_MAX_SEARCHED_COLUMNS]),
@@ -109,7 +109,7 @@ class Groups:
 
         It is not compared with the average, to which a large group is close however distinct it is.
         """
-        gap = self.gaps(profile)[j]
+        gap = self.standardized_differences(profile)[j]
         others_share = max(1 - self.weights[j], 1e-9)
         if profile.levels is not None:
             words = f"{profile.name} = {profile.levels[gap.argmax()]}"

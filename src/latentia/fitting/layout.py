@@ -11,9 +11,9 @@ import scipy
 
 from latentia.data.batch import Batch, cached
 from latentia.data.checks import checked_array
-from latentia.data.list_columns import owner_of
+from latentia.data.list_columns import list_column_of
 from latentia.data.messages import CellError, quoted
-from latentia.data.partitioned.row_sets import Rows, head, inspect
+from latentia.data.partitioned.row_sets import Rows, check_each_batch, head
 from latentia.data.row_arguments import CENSORED
 from latentia.data.schema import Schema
 from latentia.data.types import Array
@@ -66,7 +66,7 @@ class Layout:
         families = data.families
 
         def learn(_: Rows) -> Layout:
-            check_support(data.schema, families, data.everything)
+            check_support(data.schema, families, data.all_rows)
             profile = data.profile(pool)
             redundancies = {}
             constants = _censoring(data, pool) if CENSORED in head(data.counted).per_row else {}
@@ -236,7 +236,7 @@ def check_support(schema: Schema, families: tuple[str, ...], rows: Rows) -> None
     )
     is_sparse = isinstance(rows, Batch) and scipy.sparse.issparse(rows.X)
     if is_sparse or not all(takes_all):
-        inspect(rows, partial(_check_batch, schema, families))
+        check_each_batch(rows, partial(_check_batch, schema, families))
 
 
 def check_directions(schema: Schema, rows: Batch) -> None:
@@ -249,7 +249,7 @@ def check_directions(schema: Schema, rows: Batch) -> None:
         and (is_zero := ~rows.X.any(axis=1) & (rows.weights > 0)).any()
     ):
         problem = "every number in the row is zero, so it has no direction; leave the row out"
-        raise CellError(owner_of(schema.names[0]), int(is_zero.argmax()), problem)
+        raise CellError(list_column_of(schema.names[0]), int(is_zero.argmax()), problem)
 
 
 def _check_batch(schema: Schema, families: tuple[str, ...], rows: Batch) -> None:

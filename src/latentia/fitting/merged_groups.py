@@ -12,7 +12,7 @@ from latentia.fitting.fit import Fit
 from latentia.fitting.group_profiles import Groups
 
 
-def members(component_groups: Array, size: int) -> Array:
+def membership_matrix(component_groups: Array, size: int) -> Array:
     """The (groups, size) matrix with a 1 for each group's components. A background stays last, alone."""
     groups = np.append(component_groups, component_groups.max() + 1)[:size]
     return np.asarray(groups == np.arange(groups.max() + 1)[:, None], np.float64)
@@ -28,7 +28,9 @@ def describe(fit: Fit, errors: Attributes | None = None) -> Description:
     if fit.component_groups is None or description.groups is None:
         return description
     noun = fit.definition.noun
-    member_shares = members(fit.component_groups, unmerged.k) * (description.groups.shares + 1e-300)
+    member_shares = membership_matrix(fit.component_groups, unmerged.k) * (
+        description.groups.shares + 1e-300
+    )
     shares = member_shares.sum(axis=1)
     profiles = [
         profile.pooled(member_shares / shares[:, None]) for profile in description.groups.profiles

@@ -35,10 +35,10 @@ _WORST_ROWS = 64  # rows that most break a dropped column's relation, which a sa
 def with_online_state(fit: Fit, rows: Rows) -> Fit:
     """Attach the statistics of the fit's training rows, so that online EM can go on from them."""
     with Pool(fit.definition.n_jobs) as pool:
-        return replace(fit, memory=_e_step(fit, rows, pool))
+        return replace(fit, online_state=_e_step(fit, rows, pool))
 
 
-def updated(fit: Fit, rows: Rows) -> Fit:
+def online_update(fit: Fit, rows: Rows) -> Fit:
     """The fit after one step of online EM on new rows.
 
     A model that was built from its parameters weighs as much as those rows do.
@@ -49,13 +49,13 @@ def updated(fit: Fit, rows: Rows) -> Fit:
         no_history = np.zeros(0), np.zeros(0), Status.MAX_ITER, 0, SearchReport(1, 1)
         before = fit.training or Training(batch.seen, batch.objective * batch.seen, *no_history)
         total = before.weight + batch.seen
-        model, params = fit.estimated
+        model, params = fit.restored_with_prior
         if widened := _with_new_columns(fit, before.weight, rows, pool):
             fit, params, state = widened
             model = definition.model(fit.layout)
         else:
             mean_objective = before.objective / before.weight
-            state = fit.memory or OnlineState(
+            state = fit.online_state or OnlineState(
                 _pseudo_statistics(fit, rows), mean_objective, before.weight
             )
             params, state = online_step(Abilities(model), params, state, batch, len(rows), total)
@@ -67,7 +67,7 @@ def updated(fit: Fit, rows: Rows) -> Fit:
             attributes=definition.export(fit.layout, model, params),
             shares=masses / masses.sum(),
             training=before,
-            memory=state,
+            online_state=state,
         )
         fit = definition.finish_fit(fit, rows, pool)
     after = (fit.training or before)._replace(
@@ -87,8 +87,8 @@ def _e_step(fit: Fit, rows: Rows, pool: Pool) -> OnlineState:
     rows = fit.definition.training_rows(
         Dataset(layout.schema, layout.families, rows, rows, weight), layout, pool
     )
-    executor = Executor(rows, pool, hints_of(fit.model).cost).private()
-    model, params = fit.estimated
+    executor = Executor(rows, pool, hints_of(fit.model).cost).for_one_start()
+    model, params = fit.restored_with_prior
     stats, objective = executor.total(partial(model.e_step, params))
     if model is not fit.model:  # the prior has a part in its objective
         objective = executor.total(partial(fit.model.e_step, fit.params))[1]
@@ -113,7 +113,7 @@ def _pseudo_statistics(fit: Fit, rows: Rows) -> Stats:
     if has(fit.model, HasPseudoStatistics) and fit.shares is not None:
         return fit.model.pseudo_statistics(fit.params, fit.shares)
     simulated = _simulated_rows(fit, rows)
-    model, params = fit.estimated
+    model, params = fit.restored_with_prior
     return OnlineState.of(model.e_step(params, simulated), len(simulated), 1.0).stats
 
 

@@ -55,7 +55,7 @@ def precompiling(
             feeder.start()
             stack.callback(feeder.join)
             stack.callback(helper.kill)
-            stack.enter_context(kernels.compiler.taking_turns(folder))
+            stack.enter_context(kernels.compiler.shared_compilation(folder))
 
     with contextlib.ExitStack() as stack, kernels.compiler.on_first_miss(start_helper):
         yield
@@ -63,7 +63,7 @@ def precompiling(
 
 def _precompile(folder: str) -> None:
     definition, layout, sample = pickle.load(sys.stdin.buffer)
-    with kernels.compiler.taking_turns(folder):
+    with kernels.compiler.shared_compilation(folder):
         definition.model(layout).precompile(with_cells(sample, sample.X))
 
 

@@ -44,7 +44,7 @@ from latentia.fitting.abilities import (
 )
 from latentia.fitting.criteria import criteria
 from latentia.fitting.fit import Fit
-from latentia.fitting.merged_groups import members
+from latentia.fitting.merged_groups import membership_matrix
 from latentia.fitting.options import Arguments, Role
 from latentia.fitting.reading import counted_rows, new_rows, remembered, table_of
 
@@ -70,7 +70,7 @@ def posterior(fit: Fit, batch: Batch, params: Params = None) -> tuple[Array, Arr
     if fit.component_groups is None:
         return model.posterior(params, batch)
     q, scores = model.posterior(params, with_arrays(batch, labels=None))
-    q = members(fit.component_groups, len(q)) @ q
+    q = membership_matrix(fit.component_groups, len(q)) @ q
     if batch.labels is not None:
         q[:, batch.labels >= 0] = np.eye(len(q))[:, batch.labels[batch.labels >= 0]]
     return q, scores
@@ -237,9 +237,9 @@ def _apply_to_table(
     arguments = remembered(fit, X, arguments, [Role.SEQUENCE, Role.GROUP])
     is_sequential = fit.definition.has_units(arguments)
     if type(X).__module__.startswith("dask.dataframe"):
-        from latentia.data.partitioned.dask_results import answers
+        from latentia.data.partitioned.dask_results import map_rows_of_frame
 
-        return answers(
+        return map_rows_of_frame(
             X, arguments, on_partition, template, fit.layout.schema, is_sequential=is_sequential
         )
     partitions = AlignedPartitions(source, arguments, is_sequential=is_sequential)

@@ -180,7 +180,7 @@ def _check_levels(
     definition: Definition, table: Table, schema: Schema, families: tuple[str, ...], n_rows: float
 ) -> None:
     """Levels that have an order are a scale, however many they are."""
-    ordered = [name for name, levels in schema.columns if levels and table.order(name)]
+    ordered = [name for name, levels in schema.columns if levels and table.ordered_levels(name)]
     refuse_identifiers(
         schema, families, {*definition.chosen_families(table.names), *ordered}, n_rows
     )
@@ -237,10 +237,10 @@ def read(
     )
     if arguments.get(SURVEY.name) is None:
         return data
-    factor = 1 / mean_weight(data.everything)
-    everything, counted = (rescaled(rows, factor) for rows in (data.everything, data.counted))
+    factor = 1 / mean_weight(data.all_rows)
+    everything, counted = (rescaled(rows, factor) for rows in (data.all_rows, data.counted))
     return replace(
-        data, everything=everything, counted=counted, weight=float(round(data.weight * factor))
+        data, all_rows=everything, counted=counted, weight=float(round(data.weight * factor))
     )
 
 
@@ -430,9 +430,9 @@ def starting_assignment(definition: Definition, data: Dataset, start: object) ->
 
     placed: Rows
     if isinstance(source, Table):
-        assert isinstance(data.everything, Batch)
+        assert isinstance(data.all_rows, Batch)
         labels = row_classes(source, start, "start", k, names)[0]
-        placed = place(together(with_arrays(data.everything, labels=labels)))
+        placed = place(together(with_arrays(data.all_rows, labels=labels)))
         groups = np.asarray(placed.labels)
     else:
         placed = PartitionedRows.of(source.map(place_piece))

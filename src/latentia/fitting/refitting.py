@@ -16,7 +16,7 @@ from latentia.fitting.reading import dataset_of
 def refitted(fit: Fit, rows: Batch, pool: Pool) -> Fit | None:
     """Run EM on `rows` from the fit's parameters, under its prior. Return None if it ends degenerate."""
     definition, layout = fit.definition, fit.layout
-    model, params = fit.estimated
+    model, params = fit.restored_with_prior
     abilities = Abilities(model, "auto")
     abilities.nat = fit.training.row_weight if fit.training else row_weight(rows)
     counted = definition.training_rows(dataset_of(fit, rows), layout, pool)

@@ -64,12 +64,12 @@ def state_of(fit: Fit) -> dict[str, object]:
     state["_warnings"] = [list(notice) for notice in fit.warnings]
     if training := fit.training:
         state |= {"_weight": training.weight, "_objective": training.objective}
-        state |= {"_mean_trace": training.mean_trace, "_assignments": training.assignments}
+        state |= {"_mean_trace": training.mean_trace, "_assignments": training.assignment_totals}
         state |= {
             "_row_weight": training.row_weight,
             "_objection": training.objection,
             "_flaw": training.degeneracy_reason,
-            "_persons": training.persons,
+            "_persons": training.n_units,
         }
         # Labels are saved as the components' numbers, not as the user's codes.
         state |= {} if training.labels is None else {"labels_": training.labels}

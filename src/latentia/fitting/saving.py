@@ -10,8 +10,8 @@ from importlib import metadata
 
 import numpy as np
 
-from latentia.data.files.atomic_write import replacing
-from latentia.data.files.paths import Source, at_home
+from latentia.data.files.atomic_write import atomic_file
+from latentia.data.files.paths import FilePath, expand_user
 from latentia.data.files.typed_formats import read_npy
 from latentia.data.schema import Column, Schema
 from latentia.data.types import Array
@@ -65,7 +65,7 @@ def _record_types(families: Iterable[str]) -> dict[str, type]:
     }
 
 
-def save(fit: Fit, path: Source) -> list[Notice]:
+def save(fit: Fit, path: FilePath) -> list[Notice]:
     """Write the fit to a file, and return a warning for each option that could not be saved."""
     arrays: list[Array] = []
     records = _record_types(fit.layout.blocks)
@@ -89,7 +89,7 @@ def save(fit: Fit, path: Source) -> list[Notice]:
     size = len(text) + sum(array.nbytes + _HEADER_BYTES for array in arrays)
     if size > MAX_UNPACKED or _memory_for(text) > MAX_DESCRIPTION:
         raise ValueError(f"the model holds {size:,} bytes, too many for a model file")
-    with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
+    with atomic_file(path) as file, zipfile.ZipFile(file, "w") as archive:
         archive.writestr(zipfile.ZipInfo(_DESCRIPTION), text, zipfile.ZIP_DEFLATED)
         for number, array in enumerate(arrays):
             with archive.open(zipfile.ZipInfo(f"{number}.npy"), "w") as entry:
@@ -193,10 +193,10 @@ def _decode(
     return builders[kind](_decode(content, read_array, version, custom_families))
 
 
-def load(path: Source, catalogue: Catalogue, families: Iterable[type] = ()) -> Fit:
+def load(path: FilePath, catalogue: Catalogue, families: Iterable[type] = ()) -> Fit:
     """Read a fit from a file. `families` are the classes of any custom families that it uses."""
     custom_families = {str(name): name for name in map(name_of, families)}
-    with open(at_home(path), "rb") as file:
+    with open(expand_user(path), "rb") as file:
         try:
             with zipfile.ZipFile(file) as archive:
                 return _build_fit(
@@ -225,7 +225,7 @@ class _ModelFileError(ValueError):
     """An error whose message already says what is wrong with the file, so `load` does not wrap it."""
 
 
-def _read_description(archive: zipfile.ZipFile, path: Source, catalogue: Catalogue) -> Tree:
+def _read_description(archive: zipfile.ZipFile, path: FilePath, catalogue: Catalogue) -> Tree:
     """Parse `model.json`, checking the file's unpacked size, its format and its version."""
     if _DESCRIPTION not in archive.namelist():
         raise _ModelFileError(f"{path} is not a Latentia model: it has no {_DESCRIPTION}")
@@ -235,7 +235,7 @@ def _read_description(archive: zipfile.ZipFile, path: Source, catalogue: Catalog
         MAX_UNPACKED,
         description_size
         + _UNPACKED_ALLOWANCE
-        + _MAX_COMPRESSION_RATIO * at_home(path).stat().st_size,
+        + _MAX_COMPRESSION_RATIO * expand_user(path).stat().st_size,
     )
     if size > limit:
         raise _ModelFileError(

@@ -8,10 +8,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from latentia.data.files.cells import EXACT, Cells, Options, is_number, is_text
-from latentia.data.files.conversion import Meaning
+from latentia.data.files.cells import MAX_EXACT_INTEGER, Cells, Options, is_number, is_text
+from latentia.data.files.conversion import ConvertedColumn
 from latentia.data.files.interpreter import Interpreter
-from latentia.data.files.typed_formats import declared
+from latentia.data.files.typed_formats import normalize_type
 from latentia.data.list_columns import is_vector
 from latentia.data.tables import Table
 from latentia.data.types import Array, Arrow, UserTable
@@ -43,7 +43,7 @@ _DATE_RANGES = ((1e4, 6e4), (19e6, 21e6), (3e8, 4e9), (3e11, 4e12))
 _INDEX_NAME = re.compile(r"|unnamed: ?\d+|__index_level_\d+__", re.I)
 
 
-class Use(Enum):
+class ColumnRole(Enum):
     """The role that a column would have in the model."""
 
     COLUMN = auto()  # a modelled column of independent rows
@@ -85,9 +85,9 @@ def screen(table: UserTable) -> Screening:
     """
     source = Table(table, text=True)
     screening = Screening({}, {})
-    columns = [declared(source.column(a)) for a in range(len(source.names))]
+    columns = [normalize_type(source.column(a)) for a in range(len(source.names))]
     columns = [column.cast(pa.string()) if is_text(column) else column for column in columns]
-    meanings = Interpreter(Options())(Cells(source.names, columns)).meanings.values()
+    meanings = Interpreter(Options())(Cells(source.names, columns)).columns.values()
     for a, (name, meaning) in enumerate(zip(source.names, meanings, strict=True)):
         if reason := reason_to_ignore(name if source.named else None, meaning, is_first=a == 0):
             screening.ignored[name] = reason
@@ -98,9 +98,9 @@ def screen(table: UserTable) -> Screening:
     return screening
 
 
-def usual_family(meaning: Meaning) -> str:
+def usual_family(meaning: ConvertedColumn) -> str:
     """The default family of a column. Numbers with a typo stay numbers, so that the typo is reported."""
-    return "gaussian" if meaning.fault else family_for(meaning.values)
+    return "gaussian" if meaning.error else family_for(meaning.values)
 
 
 def _numbers(column: Arrow) -> Array:
@@ -116,7 +116,7 @@ def _few_distinct(values: Array, most: int) -> int:
     return distinct if distinct <= most else 0
 
 
-def is_dated(name: str, meaning: Meaning) -> bool:
+def is_dated(name: str, meaning: ConvertedColumn) -> bool:
     """Whether a column holds dates or times, including numbers whose name and range say so."""
     if meaning.is_date or not (is_number(meaning.values) and _DATE_NAME.search(_snake_case(name))):
         return meaning.is_date
@@ -127,7 +127,11 @@ def is_dated(name: str, meaning: Meaning) -> bool:
 
 
 def reason_to_ignore(
-    heading: str | None, meaning: Meaning, *, is_first: bool, use: Use = Use.COLUMN
+    heading: str | None,
+    meaning: ConvertedColumn,
+    *,
+    is_first: bool,
+    use: ColumnRole = ColumnRole.COLUMN,
 ) -> str | None:
     """Why a column should be left out, or None to keep it. `heading` is None if the file has no header."""
     column = meaning.values
@@ -148,13 +152,13 @@ def reason_to_ignore(
         values = _numbers(column)
         if (
             pa.types.is_integer(column.type)
-            and np.abs(values).max() > EXACT
+            and np.abs(values).max() > MAX_EXACT_INTEGER
             and values.min() < values.max()
         ):
             return "an identifier"
         return _judge_numbers(values, name, use, is_first)
     named_id = bool(_ID_NAME.search(name))
-    if meaning.fault and not named_id:
+    if meaning.error and not named_id:
         return None  # the typo is worth an error
     reason = _judge_text(column, named_id)
     if reason and meaning.why_text and not named_id:
@@ -166,7 +170,7 @@ def _snake_case(heading: str) -> str:
     return "_".join(re.findall(r"[^\W_]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", heading))).lower()
 
 
-def _judge_numbers(values: Array, name: str, use: Use, is_first: bool) -> str | None:
+def _judge_numbers(values: Array, name: str, use: ColumnRole, is_first: bool) -> str | None:
     """Why a column of numbers should be left out, or None to keep it."""
     if not values.size:
         return "empty"
@@ -181,12 +185,12 @@ def _judge_numbers(values: Array, name: str, use: Use, is_first: bool) -> str | 
     )
     has_repeats = 2 * (high - low + 1) <= len(values)
     if (
-        use is Use.PREDICTOR
+        use is ColumnRole.PREDICTOR
         and not is_label
         and (has_repeats or not is_first or _AMOUNT_NAME.search(name))
     ):
         return None  # a dose, an age or a year may well go up by one
-    is_design = has_repeats and high - low < _FEW_VALUES and use is Use.COLUMN
+    is_design = has_repeats and high - low < _FEW_VALUES and use is ColumnRole.COLUMN
     if is_counter and (is_label or not is_design or _STEP_NAME.search(name)):
         return "a counter"
     if _ID_NAME.search(name) and not _few_distinct(values, _FEW_VALUES):

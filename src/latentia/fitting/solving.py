@@ -181,7 +181,7 @@ def check_result(
     elif problem.layout.prior.spreads:
         without_prior = Abilities(_model_without_spread_prior(definition, problem))
         total = total_e_step(
-            without_prior.model, without_prior.adopt(result.params), executor.private()
+            without_prior.model, without_prior.adopt(result.params), executor.for_one_start()
         )[1]
         result = replace(result, log_likelihood=float(total))
     reason = definition.degeneracy_reason(data, problem, result)
@@ -239,8 +239,8 @@ def make_fit(definition: Definition, data: Dataset, outcome: Outcome, pool: Pool
         totals = assignment_totals(
             require(without_prior, HasPosterior).posterior(params, sample)[0], sample.weights
         )
-        fit = replace(fit, training=training._replace(assignments=totals))
-    return definition.finish_fit(fit, data.everything, pool)
+        fit = replace(fit, training=training._replace(assignment_totals=totals))
+    return definition.finish_fit(fit, data.all_rows, pool)
 
 
 def convergence_notices(

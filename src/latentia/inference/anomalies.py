@@ -43,7 +43,7 @@ def threshold(fit: Fit, X: UserTable, arguments: Arguments, rate: float) -> floa
     """
     data = dataset_of(fit, counted_rows(fit, X, arguments))
     check_rate(rate, data.n_rows)
-    is_training_table = prediction.are_same_rows(fit, prediction.objective(fit, data.everything))
+    is_training_table = prediction.are_same_rows(fit, prediction.objective(fit, data.all_rows))
     smallest_size = data.n_rows * (
         1 if fit.shares is None else fit.shares[: fit.definition.k].min()
     )

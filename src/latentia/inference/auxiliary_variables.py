@@ -31,7 +31,7 @@ class Variables(NamedTuple):
     terms: list[str]
     X: Array  # the standardized or coded cells of the rows that have no empty cell
     is_known: Array  # whether each row has no empty cell, and so is in X
-    turn: Array  # the matrix that maps a class's parameters to its estimates, less `origin`
+    transform: Array  # the matrix that maps a class's parameters to its estimates, less `origin`
     origin: float = 0.0
     notes: tuple[str, ...] = ()
 

@@ -109,7 +109,7 @@ def _p_value(observed: float, replicates: Array) -> float:
     return (as_large + 1) / (len(replicates) + 1)
 
 
-def doubts_about(test: RatioTest) -> Iterator[Notice]:
+def warnings_about(test: RatioTest) -> Iterator[Notice]:
     """Warnings about failed replicates, and about a test that the depth of the search decided."""
     if failed := int(np.isnan(test.replicates).sum()):
         yield Notice(

@@ -33,14 +33,16 @@ class Candidate:
         self.error: Exception | None = None
         self.search: Search | None = None  # None if the candidate is fitted on its own
         self.is_explored = False
-        self.persons: float | None = None  # the criteria's sample size, if they count persons
+        self.n_units: float | None = None  # the criteria's sample size, if they count persons
         self.rng: np.random.Generator
         self.figures: dict[str, float] = {}
         self.data: Dataset
         self.problem: Problem
         self.outcome: solving.Outcome
         self.is_alone = False  # whether it was fitted just as it would be outside a selection
-        self.lent: tuple[Params, Array] | None = None  # caches `posterior`, with its parameters
+        self.cached_posterior: tuple[Params, Array] | None = (
+            None  # caches `posterior`, with its parameters
+        )
 
     @property
     def model(self) -> Fittable:
@@ -68,12 +70,12 @@ class Candidate:
         """The posterior of the search's sample, under the best optimum so far."""
         assert self.search
         params = self.search.race.winner.point.params
-        if self.lent is None or self.lent[0] is not params:
-            self.lent = (
+        if self.cached_posterior is None or self.cached_posterior[0] is not params:
+            self.cached_posterior = (
                 params,
                 require(self.model, HasPosterior).posterior(params, self.search.sample)[0],
             )
-        return self.lent[1]
+        return self.cached_posterior[1]
 
     def explore(self) -> None:
         """Run the full search, however far behind the other candidates this one is."""
@@ -97,10 +99,10 @@ class Candidate:
     def _criteria(self, log_likelihood: float, icl_penalty: float = 0.0) -> dict[str, float]:
         weights = self.data.weight, self.data.row_weight
         return criteria(
-            log_likelihood, self.model.n_parameters, *weights, icl_penalty, self.persons
+            log_likelihood, self.model.n_parameters, *weights, icl_penalty, self.n_units
         )
 
-    def needed(self, criterion: str, value: float) -> float:
+    def log_likelihood_needed(self, criterion: str, value: float) -> float:
         """The log-likelihood that would bring the criterion down to `value`."""
         return (self._criteria(0.0)[criterion] - value) / 2 * self.data.row_weight
 
@@ -152,9 +154,9 @@ class Candidate:
             "error": None if fitted else str(self.error),
         }
 
-    def concluded(self, pool: Pool) -> Fit:
+    def make_fit(self, pool: Pool) -> Fit:
         """The finished `Fit`. A candidate that failed raises its error."""
         if self.error is not None:
             raise self.error
         fit = solving.make_fit(self.definition, self.data, self.outcome, pool)
-        return replace(fit, training=fit.training and fit.training._replace(persons=self.persons))
+        return replace(fit, training=fit.training and fit.training._replace(n_units=self.n_units))

@@ -109,7 +109,7 @@ def _with_classification(diagnosis: Diagnosis, fit: Fit, data: Dataset) -> Diagn
             (np.eye(posterior.shape[1])[:, posterior.argmax(axis=1)] * batch.weights) @ terms
         )
 
-    table, entropies = np.hsplit(prediction.add_up(fit, data.everything, sums), [-1])
+    table, entropies = np.hsplit(prediction.add_up(fit, data.all_rows, sums), [-1])
     k = len(table)
     entropy = 1 - float(entropies.sum() / table.sum()) / math.log(k) if k > 1 else None
     with np.errstate(invalid="ignore"):  # a class that wins no row

@@ -64,7 +64,7 @@ class GridSearch:
         def build(c: Candidate) -> None:
             c.definition = c.definition.with_options(c.choice)
             c.data = readings.of(c.definition)
-            c.persons = c.data.n_persons(self.pool) if counts_persons else None
+            c.n_units = c.data.n_units(self.pool) if counts_persons else None
             c.problem = solving.build_problem(
                 c.definition, c.data, self.pool, readings.arguments.get("start")
             )
@@ -168,9 +168,11 @@ class GridSearch:
             search = candidate.search
             assert search
             search.race.target = (
-                -math.inf if search.is_sampled else candidate.needed(self.criterion, best + _CLOSE)
+                -math.inf
+                if search.is_sampled
+                else candidate.log_likelihood_needed(self.criterion, best + _CLOSE)
             )
-            search.offer([*starts[candidate], *search.own_starts(n_fresh)])
+            search.offer([*starts[candidate], *search.next_starts(n_fresh)])
 
         self._run_wave(list(starts), race)
 
@@ -184,7 +186,7 @@ class GridSearch:
         if wave[0].k > 1:
             self._warm_start(list(itertools.product(wave, self._best(wave, _WARM_START_SOURCES))))
         for candidate in smaller.values():
-            candidate.lent = None
+            candidate.cached_posterior = None
 
     def _explore(self, searched: list[Candidate]) -> None:
         """Give the leaders the full search, and pass on whatever it finds, until they stay ahead."""
@@ -220,7 +222,9 @@ class GridSearch:
 
         def finish(candidate: Candidate) -> None:
             assert candidate.search
-            result = candidate.search.finish(candidate.needed(self.criterion, best + _CLOSE))
+            result = candidate.search.finish(
+                candidate.log_likelihood_needed(self.criterion, best + _CLOSE)
+            )
             candidate.measure(result, candidate.search.executor)
             candidate.search = None
 

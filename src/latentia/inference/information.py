@@ -18,7 +18,7 @@ from latentia.engine.climb import Climb
 from latentia.engine.model import Point
 from latentia.fitting.abilities import HasBound
 
-NUDGE = 1e-4  # the step of a finite difference, in a unit-free coordinate
+COORDINATE_STEP = 1e-4  # the step of a finite difference, in a unit-free coordinate
 _KINK = 0.1  # a coordinate whose slopes ahead and behind differ by this much is at a boundary
 _INDEPENDENT = 1e-3  # a coordinate is free if earlier ones cannot make this much of its move
 _STEP = 4e-4  # the usual step, in one row's standard errors; it balances rounding and curvature
@@ -32,7 +32,7 @@ _ROUNDS = 3  # rounds of measuring; each removes the collinearity that the one b
 _MAX_GROWTH = 3  # a weak axis that rescaling lengthens by more than this calls for another round
 
 
-class Chart:
+class LocalCoordinates:
     """Local coordinates for the parameters near an optimum, with the redundant ones left out.
 
     Attributes:
@@ -46,8 +46,14 @@ class Chart:
         self.centre: Array = model.to_coordinates(params)
         axes = np.eye(len(self.centre))
         here = self._constrained(0 * self.centre)
-        ahead = np.array([self._constrained(NUDGE * axis) - here for axis in axes]) / NUDGE
-        behind = np.array([here - self._constrained(-NUDGE * axis) for axis in axes]) / NUDGE
+        ahead = (
+            np.array([self._constrained(COORDINATE_STEP * axis) - here for axis in axes])
+            / COORDINATE_STEP
+        )
+        behind = (
+            np.array([here - self._constrained(-COORDINATE_STEP * axis) for axis in axes])
+            / COORDINATE_STEP
+        )
         is_held = np.abs(ahead - behind).max(axis=1) > _KINK
         slopes = (ahead + behind)[~is_held][:, ~is_held] / 2
         self.held = axes[is_held]
@@ -71,7 +77,7 @@ def _independent_rows(rows: Array) -> Array:
     return np.sort(order[:rank])
 
 
-class Axes(NamedTuple):
+class PrincipalAxes(NamedTuple):
     """The principal axes of the information, along which the errors are independent."""
 
     moves: Array  # a short step along each axis
@@ -80,7 +86,7 @@ class Axes(NamedTuple):
     gain: float  # what a Newton step would add to the log-likelihood
 
 
-def principal_axes(coordinates: Chart, climb: Climb) -> Axes:
+def principal_axes(coordinates: LocalCoordinates, climb: Climb) -> PrincipalAxes:
     """Measure the information at the maximum that `climb` has reached, and find its principal axes."""
     differences = _FiniteDifferences(coordinates, climb)
     basis = differences.scaled_basis(coordinates.free)
@@ -98,7 +104,7 @@ def principal_axes(coordinates: Chart, climb: Climb) -> Axes:
     deviations = 1 / (steps * np.sqrt(np.where(is_flat, 1.0, shares)))
     slopes = np.array([differences.score_along(move / _INNER) * _INNER for move in moves])
     gain = float(np.sum((slopes * deviations)[~is_flat] ** 2) / 2)
-    return Axes(moves, deviations, is_flat, gain)
+    return PrincipalAxes(moves, deviations, is_flat, gain)
 
 
 def _max_norms(moves: Array) -> Array:
@@ -109,7 +115,7 @@ def _max_norms(moves: Array) -> Array:
 class _FiniteDifferences:
     """Finite differences of the bound, around the maximum that a climb has reached."""
 
-    def __init__(self, coordinates: Chart, climb: Climb) -> None:
+    def __init__(self, coordinates: LocalCoordinates, climb: Climb) -> None:
         self.coordinates = coordinates
         self.climb = climb
         self.peak = self._bound(np.zeros(len(coordinates.centre)), climb.point)

@@ -71,7 +71,9 @@ def merge(fit: Fit, X: UserTable, arguments: Arguments, n_groups: int | None) ->
     totals = prediction.assignment_totals(
         prediction.answer_rows(merged, sample, prediction.probabilities).T, sample.weights
     )
-    return replace(merged, training=fit.training and fit.training._replace(assignments=totals))
+    return replace(
+        merged, training=fit.training and fit.training._replace(assignment_totals=totals)
+    )
 
 
 def _components_by_class(

@@ -18,7 +18,7 @@ from latentia.fitting.abilities import Fittable
 from latentia.fitting.options import CLUSTER
 
 
-class Spread(NamedTuple):
+class ScoreProducts(NamedTuple):
     products: Array  # the sum of outer products of the weighted scores of units, or of sites
     n_sites: int | None  # None if the user gave no `cluster=`
 
@@ -30,14 +30,14 @@ def totals_by(keys: Array, values: Array) -> tuple[Array, Array]:
     return distinct, members @ values
 
 
-def between_clusters(sums: Array) -> Spread:
+def between_sites(sums: Array) -> ScoreProducts:
     """The outer products of the sites' summed scores, with the small-sample factor n / (n - 1)."""
     if (n := len(sums)) < 2:
         raise ValueError("every row is in one cluster, and clustered errors need several")
-    return Spread(sums.T @ sums * n / (n - 1), n)
+    return ScoreProducts(sums.T @ sums * n / (n - 1), n)
 
 
-def unit_clusters(batch: Batch) -> Array:
+def unit_sites(batch: Batch) -> Array:
     """The site of each unit. All of a unit's rows must be in one site."""
     sites = batch.per_row[CLUSTER]
     if batch.heads is None:
@@ -52,14 +52,14 @@ def unit_clusters(batch: Batch) -> Array:
     return np.asarray(sites[sequence_ends(batch)[:-1]])
 
 
-def spread_of_scores(
+def sum_score_products(
     model: Fittable,
     pairs: Sequence[tuple[Params, Params]],
     executor: Executor,
     nat: float,
     *,
     are_copies: bool,
-) -> Spread:
+) -> ScoreProducts:
     """The outer products of the scores, which are first summed by site if there are sites.
 
     A score is half the change in a unit's log-likelihood between a pair of parameters.
@@ -69,7 +69,7 @@ def spread_of_scores(
         changes = [model.row_scores(a, batch) - model.row_scores(b, batch) for a, b in pairs]
         scores, weights = by_unit(batch, np.column_stack(changes) / 2)
         if CLUSTER in batch.per_row:
-            return *totals_by(unit_clusters(batch), scores * (weights / nat)[:, None]), 0
+            return *totals_by(unit_sites(batch), scores * (weights / nat)[:, None]), 0
         return (
             None,
             (scores.T * (weights if are_copies else (weights / nat) ** 2)) @ scores,
@@ -78,7 +78,7 @@ def spread_of_scores(
 
     sites, sums, counts = zip(*executor.map(batch_sums), strict=True)
     if sites[0] is not None:
-        return between_clusters(totals_by(np.concatenate(sites), np.concatenate(sums))[1])
+        return between_sites(totals_by(np.concatenate(sites), np.concatenate(sums))[1])
     if sum(counts) < 2:
         raise ValueError("the table is one sequence, and sandwich errors need several")
-    return Spread(np.sum(sums, axis=0), None)
+    return ScoreProducts(np.sum(sums, axis=0), None)

@@ -115,12 +115,12 @@ def choose(
         ranked = GridSearch(candidates, criterion, pool, show).run(
             readings, generator(definition.random_state), counts_persons=count == "persons"
         )
-        best = ranked[0].concluded(pool)
+        best = ranked[0].make_fit(pool)
         same_kind = sorted(
             (c for c in ranked if c.kind == ranked[0].kind and not c.error), key=lambda c: c.k
         )
-        fits = [c.concluded(pool) for c in same_kind] if n_bootstrap else []
-    if best.training and best.training.persons == 1:
+        fits = [c.make_fit(pool) for c in same_kind] if n_bootstrap else []
+    if best.training and best.training.n_units == 1:
         raise ValueError("the table is one sequence, so there are no persons to count")
     table = {c: c.row for c in ranked}
     notices = [*_edge_warnings(best, grid)]
@@ -143,7 +143,7 @@ def _bootstrap_test(
         return math.nan, []
     seed = pair[1].definition.random_state
     test = bootstrap.ratio_test(pair, readings.X, readings.arguments, n_bootstrap, seed)
-    return test.p_value, [notice.message for notice in bootstrap.doubts_about(test)]
+    return test.p_value, [notice.message for notice in bootstrap.warnings_about(test)]
 
 
 def _edge_warnings(best: Fit, grid: Grid) -> Iterator[Notice]:

@@ -38,7 +38,7 @@ def best_by_size(table: Sequence[Row], definition: Definition) -> dict[int, Row]
     return dict(sorted(best.items()))
 
 
-def like_the_best(table: Sequence[Row], definition: Definition) -> list[Row]:
+def size_variants_of_best(table: Sequence[Row], definition: Definition) -> list[Row]:
     """The rows that differ from the first in their size alone, smallest first."""
     other_options = [
         key

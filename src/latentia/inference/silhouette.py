@@ -18,10 +18,12 @@ from latentia.fitting.fit import Fit, Notice, Training
 from latentia.fitting.reading import Readings
 from latentia.fitting.solving import fit_dataset, fit_table
 from latentia.inference.selection_advice import Row
-from latentia.models.centres import filled
+from latentia.models.centres import fill_with_means
 
 SILHOUETTE = "silhouette"
-ROWS = 2500  # rows in a sample, which may have twice this many; their distances take 100 MB at most
+SAMPLE_ROWS = (
+    2500  # rows in a sample, which may have twice this many; their distances take 100 MB at most
+)
 _SHAPE_ROWS = 200  # rows from which the table's principal variances are estimated
 _NULL_ROWS = 1000  # rows in the uniform table that stands for having no groups
 _MARGIN = 1.1, 0.01  # the factor and the amount by which a silhouette must beat that of no groups
@@ -31,7 +33,7 @@ class Distances:
     """The pairwise distances between the rows of a sample, in the space where the model measures."""
 
     def __init__(self, measured: Batch) -> None:
-        X = filled(measured.X)
+        X = fill_with_means(measured.X)
         self.weights = measured.weights
         X = X if scipy.sparse.issparse(X) else X - X.mean(axis=0)
         X = (X / max(abs(X).max(), 1e-300)).astype(np.float32)
@@ -112,8 +114,10 @@ def compare(
                 continue
             if (measured := candidate.training_rows(data, fit.layout, pool)) is not space:
                 space = measured
-                sample = row_sets.sample(data.counted, ROWS, np.random.default_rng(0))
-                distances = Distances(row_sets.sample(measured, ROWS, np.random.default_rng(0)))
+                sample = row_sets.sample(data.counted, SAMPLE_ROWS, np.random.default_rng(0))
+                distances = Distances(
+                    row_sets.sample(measured, SAMPLE_ROWS, np.random.default_rng(0))
+                )
             training = cast(Training, fit.training)
             width = distances.silhouette(prediction.groups(fit, sample))
             row |= {"inertia": -training.objective, SILHOUETTE: width, **training.search._asdict()}

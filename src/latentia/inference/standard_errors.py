@@ -18,14 +18,14 @@ from latentia.engine.thread_pool import Pool
 from latentia.families.attributes import Range
 from latentia.fitting.abilities import HasBound, HasOptionalGradient, require
 from latentia.fitting.attribute_trees import Tree, from_vector, label_of, leaves_of, to_vector
-from latentia.fitting.declarations import Declared, declarations, expanded
+from latentia.fitting.declarations import DeclaredArray, declarations, expanded
 from latentia.fitting.definition import Attributes
 from latentia.fitting.fit import Fit, Notice
 from latentia.fitting.options import CLUSTER, Arguments
 from latentia.fitting.prediction import check_same_rows
 from latentia.fitting.reading import counted_rows, dataset_of, has_survey_weights
-from latentia.inference.information import NUDGE, Chart, principal_axes
-from latentia.inference.sandwich import spread_of_scores
+from latentia.inference.information import COORDINATE_STEP, LocalCoordinates, principal_axes
+from latentia.inference.sandwich import sum_score_products
 
 Z = 1.96  # standard errors on each side of a 95% interval
 MAX_PARAMETERS = 1000  # the cost of the finite differences grows with the square of this
@@ -82,10 +82,12 @@ def standard_errors(
     fit: Fit, X: UserTable, arguments: Arguments, *, robust: bool = False
 ) -> StandardErrors:
     rows = counted_rows(fit, X, {**arguments, "start": None})
-    return errors_on(fit, rows, robust=robust, is_sampled=has_survey_weights(fit, X, arguments))
+    return standard_errors_from_rows(
+        fit, rows, robust=robust, is_sampled=has_survey_weights(fit, X, arguments)
+    )
 
 
-def errors_on(
+def standard_errors_from_rows(
     fit: Fit, rows: Rows, *, robust: bool = False, is_sampled: bool = False
 ) -> StandardErrors:
     """The standard errors of a fit, from its rows once they are read.
@@ -121,7 +123,7 @@ def errors_on(
             cost = abilities.cost._replace(row=abilities.cost.row + _SCORE_COST * len(pairs))
             unit_executor = Executor(data.counted, pool, cost)
             are_copies = nat == 1 and not is_sampled
-            products, n_sites = spread_of_scores(
+            products, n_sites = sum_score_products(
                 model, pairs, unit_executor, nat, are_copies=are_copies
             )
             result.method = "a sandwich for sampling weights" if is_sampled else "a sandwich"
@@ -163,7 +165,7 @@ def _row_norms(root: Any) -> Array:
     return np.asarray(scales * np.sqrt(scaled.power(2).sum(axis=1)))
 
 
-def doubts_about(reasons: Mapping[str, str]) -> Iterator[Notice]:
+def warnings_about(reasons: Mapping[str, str]) -> Iterator[Notice]:
     """One warning for each reason that some standard errors are missing."""
     for reason in dict.fromkeys(reasons.values()):
         first, *others = (label for label, cause in reasons.items() if cause == reason)
@@ -191,7 +193,7 @@ def interval(within: Range, value: float, error: float, errors: float = Z) -> Ar
 
 def _at_maximum(fit: Fit, abilities: Abilities, params: Params, executor: Executor) -> Climb:
     """Climb from the fit to the exact maximum, and check that the fit was already close to it."""
-    check_same_rows(fit, executor.private().total(partial(fit.model.e_step, fit.params))[1])
+    check_same_rows(fit, executor.for_one_start().total(partial(fit.model.e_step, fit.params))[1])
     climb = Climb(abilities, executor, _POLISH, params)
     before = climb.objective
     climb.run()
@@ -211,7 +213,7 @@ def _check_gain(climb: Climb, gain: float) -> None:
 def _delta_method(
     climb: Climb,
     export: Callable[[Params], Attributes],
-    declared: list[Declared],
+    declared: list[DeclaredArray],
     score_products: Callable[[list[tuple[Params, Params]]], Array | None],
 ) -> tuple[Any, Array]:
     """Carry the errors of the parameters over to the attributes, by the delta method.
@@ -219,7 +221,7 @@ def _delta_method(
     Returns a sparse square root of the covariance of the values that `export` gives; and for each
     value, the reason that it has no error, or "".
     """
-    coordinates = Chart(require(climb.abilities.model, HasBound), climb.point.params)
+    coordinates = LocalCoordinates(require(climb.abilities.model, HasBound), climb.point.params)
     values = to_vector(export(coordinates.at(np.zeros(len(coordinates.centre)))))
     axes = principal_axes(coordinates, climb)
     _check_gain(climb, axes.gain * climb.nat)
@@ -246,7 +248,7 @@ def _delta_method(
         root = root[:, :-1] @ scipy.sparse.csr_array(
             eigenvectors * np.sqrt(np.maximum(eigenvalues, 0))
         )
-    for move in [*NUDGE * coordinates.held, *-NUDGE * coordinates.held]:
+    for move in [*COORDINATE_STEP * coordinates.held, *-COORDINATE_STEP * coordinates.held]:
         held_change = np.maximum(held_change, np.abs(change(move)))
 
     distance, negligible = _distance_to_boundary(values, declared)
@@ -257,7 +259,7 @@ def _delta_method(
     return root, reasons
 
 
-def _distance_to_boundary(values: Array, declared: list[Declared]) -> tuple[Array, Array]:
+def _distance_to_boundary(values: Array, declared: list[DeclaredArray]) -> tuple[Array, Array]:
     """Each value's distance from the nearest end of its range, and the distance that counts as zero."""
     ranges = np.repeat(
         np.array([d.attribute.range for d in declared]), [math.prod(d.shape) for d in declared]

@@ -112,19 +112,19 @@ class Categories(Means):
 class Normal(Means):
     """A normal outcome in each class. X holds the standardized outcome and its square."""
 
-    LEAST = 1e-6  # the least variance; a class that reaches it has collapsed onto one value
+    MIN_VARIANCE = 1e-6  # the least variance; a class that reaches it has collapsed onto one value
 
     @staticmethod
     def variances(params: Array) -> Array:
         return np.asarray(params[:, 1] - params[:, 0] ** 2)
 
     def log_joint(self, params: Array, X: Array) -> Array:
-        variances = np.maximum(self.variances(params), self.LEAST)[:, None]
+        variances = np.maximum(self.variances(params), self.MIN_VARIANCE)[:, None]
         squares = (X[:, 0] - params[:, :1]) ** 2 / variances
         return np.asarray(np.log(self.shares)[:, None] - (squares + np.log(variances)) / 2)
 
 
-class Odds(Relation):
+class MultinomialLogit(Relation):
     """A multinomial logistic regression of the class on X.
 
     The first class is the reference, and has no parameters.

@@ -32,8 +32,8 @@ from latentia.fitting.options import CLUSTER, Arguments, Role
 from latentia.fitting.reading import has_survey_weights, new_rows, remembered
 from latentia.inference import third_step
 from latentia.inference.auxiliary_variables import Variables, covariates_of, outcome_of
-from latentia.inference.information import Chart
-from latentia.inference.sandwich import between_clusters, totals_by
+from latentia.inference.information import LocalCoordinates
+from latentia.inference.sandwich import between_sites, totals_by
 from latentia.inference.standard_errors import Z
 from latentia.inference.third_step import ASSIGNED, Relation
 from latentia.inference.tidy import Estimate, as_table, p_value
@@ -128,7 +128,7 @@ def _first_step_influence(fit: Fit, rows: Batch, weighted_assignments: Array) ->
 
     The information is estimated by the outer products of the scores, which needs no further pass.
     """
-    coordinates = Chart(require(fit.model, HasBound), fit.params)
+    coordinates = LocalCoordinates(require(fit.model, HasBound), fit.params)
 
     def at(move: Array) -> tuple[Array, Array]:
         posterior, row_log_likelihoods = prediction.posterior(fit, rows, coordinates.at(move))
@@ -170,13 +170,13 @@ def three_step(
     params = climb.point.params
     if (
         relation_type is third_step.Normal
-        and third_step.Normal.variances(params).min() <= third_step.Normal.LEAST
+        and third_step.Normal.variances(params).min() <= third_step.Normal.MIN_VARIANCE
     ):
         raise ValueError(
             'a class collapses onto one value of the outcome; use method="bch", or make it a category'
         )
     if not climb.converged or (
-        relation_type is third_step.Odds and np.abs(params).max() > _MAX_LOG_ODDS
+        relation_type is third_step.MultinomialLogit and np.abs(params).max() > _MAX_LOG_ODDS
     ):
         raise ValueError(
             "the third step has no finite best fit; try the other method, or fewer terms"
@@ -189,7 +189,7 @@ def _relation(variables: Variables, is_bch: bool) -> tuple[type[Relation], Array
     """The model that the third step fits, and the columns that it is fitted to."""
     X = variables.X
     if variables.kind == "log odds ratio":
-        return third_step.Odds, X
+        return third_step.MultinomialLogit, X
     if is_bch:
         return third_step.Means, X
     return (
@@ -242,7 +242,7 @@ def _covariance(second: Assigned, influence: Array) -> tuple[Array, float]:
     """The sandwich covariance of the estimates, and its degrees of freedom."""
     rows = second.rows
     if CLUSTER in rows.per_row:
-        products, n_sites = between_clusters(
+        products, n_sites = between_sites(
             totals_by(rows.per_row[CLUSTER], (influence * rows.weights).T)[1]
         )
         return products, (n_sites or math.inf) - 1
@@ -262,7 +262,9 @@ def _result(
     k = len(second.joint)
     m = len(variables.terms)
     is_odds = variables.kind == "log odds ratio"
-    transform = np.pad(variables.turn, [(0, 0), (0, params.shape[1] - variables.turn.shape[1])])
+    transform = np.pad(
+        variables.transform, [(0, 0), (0, params.shape[1] - variables.transform.shape[1])]
+    )
     to_estimates = np.kron(np.eye(k)[:, int(is_odds) :], transform)
     estimates = (to_estimates @ params.ravel()).reshape(k, m) + variables.origin
     covariance, df = _covariance(second, to_estimates @ influence)

@@ -12,7 +12,7 @@ import scipy
 from latentia.data.types import Arrow
 from latentia.families.attributes import Axis, Range
 from latentia.fitting.attribute_trees import label_of, leaves_of
-from latentia.fitting.declarations import Declared, declarations, value_at
+from latentia.fitting.declarations import DeclaredArray, declarations, value_at
 from latentia.fitting.definition import Attributes
 from latentia.fitting.fit import Fit
 from latentia.inference.standard_errors import Z, interval
@@ -90,12 +90,12 @@ def estimates(fit: Fit, errors: Attributes | None = None) -> Iterator[Estimate]:
             )
 
 
-def _is_matrix(declared: Declared) -> bool:
+def _is_matrix(declared: DeclaredArray) -> bool:
     return declared.attribute.range in (Range.COVARIANCE, Range.CORRELATION)
 
 
 def _named_values(
-    declared: Declared, titles: list[str], is_diagonal: bool
+    declared: DeclaredArray, titles: list[str], is_diagonal: bool
 ) -> Iterator[tuple[tuple[int, ...], int | None, str | None, str]]:
     """For each value of an attribute: its index, its component, its term, and its name in words."""
     attribute, shape, axis_names = declared

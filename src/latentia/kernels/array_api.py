@@ -44,7 +44,7 @@ def _total(sums: list[Any], parts: Any) -> list[Any]:
     return [a + b for a, b in zip(sums, parts, strict=True)] if sums else list(parts)
 
 
-def fetched(*arrays: Any) -> list[Array]:
+def fetch_all(*arrays: Any) -> list[Array]:
     """The arrays in float64 on the host, fetched by a single copy."""
     xp = namespace(arrays[0])
     flat = to_host(
@@ -147,7 +147,7 @@ def assign(X: Any, centres: Array) -> tuple[Array, Array, Array]:
         labels.append(xp.argmin(table, axis=1))
         seconds.append(xp.min(xp.where(labels[-1][:, None] == numbers, math.inf, table), axis=1))
     all_labels = xp.concat(labels)
-    results = fetched(all_labels, squares_of(X, centres, all_labels), xp.concat(seconds))
+    results = fetch_all(all_labels, squares_of(X, centres, all_labels), xp.concat(seconds))
     return results[0].astype(np.int32), results[1], results[2]
 
 
@@ -256,7 +256,7 @@ def weighted_moments(X: Any, missing: bool, table: Array, means: Array, whiten: 
     sums = list[Any]()
     for rows, offsets, covariances, _ in gaussians.imputed():
         sums = _total(sums, gaussians.moments(offsets, covariances, weights[:, rows]))
-    mass, first, second = fetched(*sums)
+    mass, first, second = fetch_all(*sums)
     return mass, first, second
 
 
@@ -274,5 +274,5 @@ def mixture_pass(
             sums,
             [*gaussians.moments(offsets, covariances, _weighted(table, weights, rows)), objective],
         )
-    mass, first, second, objective = fetched(*sums)
+    mass, first, second, objective = fetch_all(*sums)
     return (mass, first, second), float(objective)

@@ -89,7 +89,7 @@ def on_first_miss(action: Callable[[], None]) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def taking_turns(folder: str) -> Iterator[None]:
+def shared_compilation(folder: str) -> Iterator[None]:
     """Share compilation among processes that name one folder: one compiles a kernel, the rest load it."""
     _LOCK_FOLDERS.append(folder)
     try:

@@ -37,7 +37,7 @@ def _as_tensor(X: Any) -> Any:
     return tensor.contiguous() if runs and X.shape[1] else None
 
 
-class Resident:
+class DeviceRows:
     """Rows on a device, with their passes. What a pass needs of the rows is copied there only once."""
 
     def __init__(self, X: Any) -> None:
@@ -84,7 +84,7 @@ class Resident:
     def _fuses_lloyd(self, centres: Array) -> bool:
         def agrees(passes: Any, weights: Any) -> bool:
             labels, table = passes.lloyd(weights, centres)
-            fused, plain, optimal = array_api.fetched(
+            fused, plain, optimal = array_api.fetch_all(
                 table,
                 array_api.cluster_sums(passes.X, weights, labels.long(), centres),
                 array_api.cluster_sums(
@@ -110,10 +110,10 @@ class Resident:
             labels = self._labels(centres, known)
             table = array_api.cluster_sums(self.X, device_weights, labels, centres)
         if before is None:
-            sums = array_api.fetched(table)[0]
+            sums = array_api.fetch_all(table)[0]
             changed = np.array(len(weights))
         else:
-            sums, changed = array_api.fetched(table, xp.count_nonzero(labels != before))
+            sums, changed = array_api.fetch_all(table, xp.count_nonzero(labels != before))
         return _with_missing_weights(sums) if is_fused else sums, int(changed), labels
 
     def _labels(self, centres: Array, known: Array | None) -> Any:
@@ -154,7 +154,7 @@ class Resident:
                 next(array_api.log_joints(passes.X, False, means, whiten, constants)),
             )
             return all(map(_close, (*fused[0], fused[1]), (*plain[0], plain[1]))) and _close(
-                *array_api.fetched(joints[0][:, : joints[1].shape[1]], joints[1])
+                *array_api.fetch_all(joints[0][:, : joints[1].shape[1]], joints[1])
             )
 
         return (
@@ -175,7 +175,7 @@ class Resident:
             self.X, self.has_missing, self._device_weights(weights), means, whiten, constants
         )
 
-    def of_joints(self, function: Callable[[Any], Any], *gaussians: Array) -> Array:
+    def map_log_joints(self, function: Callable[[Any], Any], *gaussians: Array) -> Array:
         """Apply a function to the (k, rows) log joints, chunk by chunk, and fetch only its results."""
         joints: Iterator[Any] = (
             self._fused.log_joints(*gaussians)
@@ -185,17 +185,17 @@ class Resident:
         return to_host(namespace(self.X).concat([function(joint) for joint in joints], axis=-1))
 
     def likeliest(self, *gaussians: Array) -> Array:
-        return self.of_joints(lambda joint: namespace(joint).argmax(joint, axis=0), *gaussians)
+        return self.map_log_joints(lambda joint: namespace(joint).argmax(joint, axis=0), *gaussians)
 
     def scores(self, *gaussians: Array) -> Array:
-        return self.of_joints(lambda joint: array_api.normalized(joint)[1], *gaussians)
+        return self.map_log_joints(lambda joint: array_api.normalized(joint)[1], *gaussians)
 
     def posterior(self, *gaussians: Array) -> tuple[Array, Array]:
         def both(joint: Any) -> Any:
             shares, scores = array_api.normalized(joint)
             return namespace(joint).concat([shares, scores[None, :]])
 
-        stacked = self.of_joints(both, *gaussians)
+        stacked = self.map_log_joints(both, *gaussians)
         return stacked[:-1], stacked[-1]
 
 

@@ -58,8 +58,8 @@ def forward_backward(
     k, n = table.shape
     job = Job(table, ends, weights, start, transitions, filtered, np.empty(n), np.zeros((k, k)))
     single, bundled = _longest(ends, k)
-    single_workspace = single_sequence.new_room(transitions, single)
-    bundle_workspace = sequence_lanes.new_room(job, bundled)
+    single_workspace = single_sequence.new_workspace(transitions, single)
+    bundle_workspace = sequence_lanes.new_workspace(job, bundled)
     s = signed(0)
     while s < ends.size - 1:
         count, length = _next_bundle(ends, s, k)

@@ -24,8 +24,8 @@ from latentia.kernels.simd import (
     fma,
     instruction,
     load_pair,
+    repeat_first_lane,
     splat_pair,
-    spread,
     store,
 )
 from latentia.kernels.tiles import HEIGHT, PAIR_BYTES, SHORT, short_tile, tile
@@ -92,7 +92,9 @@ def _three_least(_: Any, products: Any, bases: Any, first: Any, span: Any, least
         for t, product in enumerate(cgutils.unpack_tuple(builder, values[0])):
             number = builder.add(values[2], values[2].type(t))
             base = builder.load(address(context, builder, bases, values[1], number, 1), align=4)
-            key = builder.add(builder.and_(product, mask), spread(builder, base, vector.lanes))
+            key = builder.add(
+                builder.and_(product, mask), repeat_first_lane(builder, base, vector.lanes)
+            )
             for place, current in enumerate(keys):
                 is_less = builder.icmp_signed("<", key, current)
                 keys[place] = builder.select(is_less, key, current)

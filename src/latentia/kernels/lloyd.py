@@ -13,7 +13,7 @@ from latentia.kernels.constants import COUNT, DRIFT, INERTIA, MASS, PEAK
 from latentia.kernels.kmeans_int16 import Rounded, rounded_centres
 from latentia.kernels.nearest import (
     measure_row,
-    new_lines,
+    new_buffers,
     new_ranking,
     rank_rows,
     squared_distance,
@@ -113,7 +113,7 @@ def lloyd_pass(
     for j in range(k):
         drift[j + 1] = sums[j, 2 * d + DRIFT]
     rows = aligned(3 * ROWS, np.intp)
-    starts, new_labels, bounds = new_lines()
+    starts, new_labels, bounds = new_buffers()
     changed = waiting = 0
     for first in range(0, n, ROWS):
         for i in range(first, min(first + ROWS, n)):
@@ -173,7 +173,7 @@ def renew_margins(
     old_drift = sums[:, drift_column].copy()
     _follow_centres(centres, previous, sums)
     ranking = new_ranking(X, moved_centres)
-    starts, best_moved, bounds = new_lines()
+    starts, best_moved, bounds = new_buffers()
     rows = aligned(ROWS, np.intp)
     count = 0
     for row in range(n):
@@ -209,7 +209,7 @@ def _assign(X: Array, centres: Array, rounded: Rounded | None) -> tuple[Array, A
     n, d = X.shape
     k = centres.shape[0]
     ranking = new_ranking(X, centres)
-    starts, block_labels, bounds = new_lines()
+    starts, block_labels, bounds = new_buffers()
     labels = np.empty(n, np.int32)
     nearest = np.empty(n)
     second = np.empty(n)

@@ -181,7 +181,7 @@ def _rank_rounded(
 
 
 @part
-def new_lines() -> tuple[Array, Array, Array]:
+def new_buffers() -> tuple[Array, Array, Array]:
     """New buffers for the `starts`, `labels` and `bounds` of `rank_rows`."""
     return aligned(2 * ROWS, np.intp), aligned(2 * ROWS, np.intp), aligned(3 * ROWS, np.float64)
 

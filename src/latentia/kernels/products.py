@@ -22,7 +22,7 @@ from latentia.kernels.simd import (
     store,
 )
 from latentia.kernels.tiles import HEIGHT, narrow_tile, tile
-from latentia.kernels.transpose import turn_square
+from latentia.kernels.transpose import transpose_square
 
 Products = tuple[Array, Array, Array]  # sums by pair and component, lines of products, posteriors
 
@@ -77,7 +77,7 @@ def add_products(block: Array, posterior: Array, k: int, pairs: Array, products:
     for j in range(0, width, LANES):  # into panels of rows by two vectors of components
         for i in range(0, ROWS, LANES):
             to = (j & -_PAIR) * ROWS + i * _PAIR + (j & LANES)
-            turn_square(posterior, j * STRIDE + i, STRIDE, by_row, to, _PAIR)
+            transpose_square(posterior, j * STRIDE + i, STRIDE, by_row, to, _PAIR)
     for first in range(0, len(pairs), HEIGHT):
         for t in range(min(HEIGHT, len(pairs) - first)):
             a, b = pairs[first + t, 0] * STRIDE, pairs[first + t, 1] * STRIDE

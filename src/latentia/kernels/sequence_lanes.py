@@ -15,12 +15,12 @@ from latentia.kernels.compiler import part, signed, unsigned
 from latentia.kernels.hmm_log_space import DROPPED, FLOOR, NEGLIGIBLE, TRUSTED, Job, smooth_in_logs
 from latentia.kernels.posterior import LOWEST
 from latentia.kernels.simd import LANES, exp, fma, if_less, larger, load, log, splat, store
-from latentia.kernels.transpose import turn_square
+from latentia.kernels.transpose import transpose_square
 
 _TILE = 4  # states whose sums run side by side, so that each load feeds four multiply-adds
 
 
-class Room(NamedTuple):
+class Workspace(NamedTuple):
     """The flat working arrays. A step has a vector for each of `width` states; the first `k` count."""
 
     k: int
@@ -46,10 +46,10 @@ def _aligned_empty(size: int) -> Array:
 
 
 @part
-def new_room(job: Job, longest: int) -> Room:
+def new_workspace(job: Job, longest: int) -> Workspace:
     k = job.start.size
     width, steps = padded(k, signed(_TILE)), padded(longest, signed(LANES))
-    work = Room(
+    work = Workspace(
         k,
         width,
         outgoing=aligned(width * width, np.float64),
@@ -70,7 +70,7 @@ def new_room(job: Job, longest: int) -> Room:
 
 
 @part
-def _read(job: Job, s: int, at: int, stop: int, work: Room) -> None:
+def _read(job: Job, s: int, at: int, stop: int, work: Workspace) -> None:
     """Move some steps' log emissions into their lanes. Past a sequence's end they mean nothing."""
     k = work.k
     size = work.width * LANES
@@ -85,11 +85,11 @@ def _read(job: Job, s: int, at: int, stop: int, work: Room) -> None:
             for t in range(min(stop, int(lengths[lane])) - at):
                 block[unsigned(lane * STRIDE + t)] = table[j, unsigned(first + t)]
         for t in range(at, stop, LANES):
-            turn_square(block, t - at, STRIDE, emissions, t * size + j * LANES, size)
+            transpose_square(block, t - at, STRIDE, emissions, t * size + j * LANES, size)
 
 
 @part
-def _exponentiate(at: int, stop: int, work: Room) -> None:
+def _exponentiate(at: int, stop: int, work: Workspace) -> None:
     """Turn the log emissions of some steps into emissions divided by their row's largest."""
     k = work.k
     size = work.width * LANES
@@ -109,7 +109,7 @@ def _exponentiate(at: int, stop: int, work: Room) -> None:
 
 
 @part
-def _forward(start: Array, first: int, stop: int, work: Room) -> None:
+def _forward(start: Array, first: int, stop: int, work: Workspace) -> None:
     """Run the forward recursion over some steps.
 
     A step's values are left undivided by their scale, so that no product waits for the division.
@@ -150,7 +150,7 @@ def _forward(start: Array, first: int, stop: int, work: Room) -> None:
 
 
 @part
-def _backward(longest: int, filtered: bool, work: Room) -> None:
+def _backward(longest: int, filtered: bool, work: Workspace) -> None:
     """Run the backward recursion. A step's message is its emission * backward value / scale."""
     k = work.k
     width = work.width
@@ -192,7 +192,7 @@ def _backward(longest: int, filtered: bool, work: Room) -> None:
 
 
 @part
-def _write_results(job: Job, s: int, longest: int, work: Room) -> None:
+def _write_results(job: Job, s: int, longest: int, work: Workspace) -> None:
     """Write the posteriors and the scores of the lanes that have a length."""
     k = work.k
     size = work.width * LANES
@@ -202,7 +202,7 @@ def _write_results(job: Job, s: int, longest: int, work: Room) -> None:
     for at in range(0, longest, ROWS):
         for j in range(k):
             for t in range(0, min(ROWS, longest - at), LANES):
-                turn_square(forward, (at + t) * size + j * LANES, size, block, t, STRIDE)
+                transpose_square(forward, (at + t) * size + j * LANES, size, block, t, STRIDE)
             for lane in range(min(LANES, ends.size - 1 - s)):
                 first = ends[s + lane] + at
                 weight = weights[ends[s + lane]]
@@ -215,7 +215,7 @@ def _write_results(job: Job, s: int, longest: int, work: Room) -> None:
 
 
 @part
-def _add_counts(job: Job, lane: int, weight: float, work: Room) -> None:
+def _add_counts(job: Job, lane: int, weight: float, work: Workspace) -> None:
     """Add one lane's expected transitions."""
     counts, transitions, pairs, width = job.counts, job.transitions, work.pairs, work.width
     for i in range(work.k):
@@ -224,7 +224,7 @@ def _add_counts(job: Job, lane: int, weight: float, work: Room) -> None:
 
 
 @part
-def smooth(job: Job, s: int, count: int, longest: int, work: Room) -> None:
+def smooth(job: Job, s: int, count: int, longest: int, work: Workspace) -> None:
     """Run forward-backward on `count` sequences from number s on, redoing unreliable ones in logarithms."""
     for lane in range(LANES):
         work.lengths[lane] = job.ends[s + lane + 1] - job.ends[s + lane] if lane < count else 0

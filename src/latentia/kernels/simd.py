@@ -81,7 +81,7 @@ def address(context: Any, builder: Any, kind: Any, array: Any, index: Any, lanes
     return builder.bitcast(builder.gep(view.data, [index]), vector.as_pointer())
 
 
-def spread(builder: Any, vector: Any, lanes: int) -> Any:
+def repeat_first_lane(builder: Any, vector: Any, lanes: int) -> Any:
     """A vector that repeats the first lane of `vector` in each of its `lanes`."""
     return builder.shuffle_vector(vector, vector, ir.VectorType(_I32, lanes)(None))
 
@@ -92,7 +92,7 @@ def broadcast(context: Any, builder: Any, value: Any, kind: Any, to: Vector) -> 
         return value
     scalar = context.cast(builder, value, kind, to.dtype)
     first = builder.insert_element(context.get_value_type(to)(ir.Undefined), scalar, _I32(0))
-    return spread(builder, first, to.lanes)
+    return repeat_first_lane(builder, first, to.lanes)
 
 
 def _call(builder: Any, name: str, result: Any, arguments: Sequence[Any], **flags: Any) -> Any:

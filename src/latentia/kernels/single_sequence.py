@@ -24,10 +24,10 @@ from latentia.kernels.simd import (
     store,
     total,
 )
-from latentia.kernels.transpose import turn_square
+from latentia.kernels.transpose import transpose_square
 
 
-class Room(NamedTuple):
+class Workspace(NamedTuple):
     """The flat working arrays. A line has `width` states, and those beyond the first `k` count as 0."""
 
     k: int
@@ -43,10 +43,10 @@ class Room(NamedTuple):
 
 
 @part
-def new_room(transitions: Array, longest: int) -> Room:
+def new_workspace(transitions: Array, longest: int) -> Workspace:
     k = transitions.shape[0]
     width, rows = padded(k, signed(LANES)), padded(longest, signed(ROWS))
-    work = Room(
+    work = Workspace(
         k,
         width,
         outgoing=aligned(width * width, np.float64),
@@ -65,7 +65,7 @@ def new_room(transitions: Array, longest: int) -> Room:
 
 
 @part
-def _exponentiate(table: Array, first: int, length: int, work: Room) -> None:
+def _exponentiate(table: Array, first: int, length: int, work: Workspace) -> None:
     """Compute emissions divided by their row's largest, a row in each lane, and store them row by row."""
     k, width, emissions, block = work.k, work.width, work.emissions, work.block
     for at in range(k * STRIDE, width * STRIDE, LANES):
@@ -84,13 +84,15 @@ def _exponentiate(table: Array, first: int, length: int, work: Room) -> None:
             store(work.tops, at + i, top)
         for i in range(0, count, LANES):
             for j in range(0, width, LANES):
-                turn_square(block, j * STRIDE + i, STRIDE, emissions, (at + i) * width + j, width)
+                transpose_square(
+                    block, j * STRIDE + i, STRIDE, emissions, (at + i) * width + j, width
+                )
     for lane in range(0, width, LANES):
         store(emissions, length * width + lane, splat(0.0))
 
 
 @part
-def _forward(start: Array, length: int, work: Room) -> bool:
+def _forward(start: Array, length: int, work: Workspace) -> bool:
     """Run the forward recursion, and return whether its scales stayed within the trusted range.
 
     A row's values are left undivided by their scale, so that no product waits for the division.
@@ -125,7 +127,7 @@ def _forward(start: Array, length: int, work: Room) -> bool:
 
 
 @part
-def _backward(length: int, filtered: bool, work: Room) -> bool:
+def _backward(length: int, filtered: bool, work: Workspace) -> bool:
     """Run the backward recursion, and return whether its values stayed within the trusted range.
 
     A row's message is its emission * backward value / scale. The one after the last row is 0.
@@ -161,7 +163,7 @@ def _backward(length: int, filtered: bool, work: Room) -> bool:
 
 
 @part
-def _write_results(job: Job, first: int, length: int, work: Room) -> None:
+def _write_results(job: Job, first: int, length: int, work: Workspace) -> None:
     """Write the sequence's posteriors and log-likelihoods to the job, and add its expected transitions."""
     k, width, forward, tops = work.k, work.width, work.forward, work.tops
     table = job.table
@@ -172,7 +174,9 @@ def _write_results(job: Job, first: int, length: int, work: Room) -> None:
         count = min(ROWS, length - at)
         for i in range(0, count, LANES):
             for j in range(0, width, LANES):
-                turn_square(forward, (at + i) * width + j, width, block, j * STRIDE + i, STRIDE)
+                transpose_square(
+                    forward, (at + i) * width + j, width, block, j * STRIDE + i, STRIDE
+                )
         for j in range(k):
             for i in range(count):
                 probability = block[unsigned(j * STRIDE + i)]
@@ -189,7 +193,7 @@ def _write_results(job: Job, first: int, length: int, work: Room) -> None:
 
 
 @part
-def smooth(job: Job, s: int, work: Room) -> bool:
+def smooth(job: Job, s: int, work: Workspace) -> bool:
     """Run forward-backward on sequence s. If the result is unreliable, write nothing and return False."""
     first = job.ends[s]
     length = job.ends[s + 1] - job.ends[s]

@@ -18,7 +18,7 @@ from latentia.kernels.simd import (
     address,
     emit_fma,
     instruction,
-    spread,
+    repeat_first_lane,
 )
 
 HEIGHT = 3 * REGISTERS // 8
@@ -75,7 +75,7 @@ def _product(height: int, size: int) -> Callable[..., Any]:
                 start = flat_index(3, loop.index)
                 for t, total in enumerate(sums):
                     scalar = read(2, builder.add(start, builder.mul(spacing.type(t), spacing)), 1)
-                    factor = spread(builder, scalar, vector.lanes)
+                    factor = repeat_first_lane(builder, scalar, vector.lanes)
                     builder.store(multiply_add(builder, factor, x, builder.load(total)), total)
             return context.make_tuple(builder, tile, [builder.load(total) for total in sums])
 

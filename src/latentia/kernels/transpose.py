@@ -22,7 +22,9 @@ def transposed(builder: Any, rows: list[Any]) -> list[Any]:
 
 
 @instruction
-def turn_square(_: Any, source: Any, at: Any, step: Any, target: Any, to: Any, stride: Any) -> Any:
+def transpose_square(
+    _: Any, source: Any, at: Any, step: Any, target: Any, to: Any, stride: Any
+) -> Any:
     """Transpose a square of side `LANES`: target[to + b * stride + a] = source[at + a * step + b]."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:

@@ -31,9 +31,9 @@ def assign(X: Any, centres: Array) -> tuple[Array, Array, Array]:
     return labels, nearest, distances.min(axis=1)
 
 
-def resident(batch: Batch) -> "kernels.device_rows.Resident":
+def resident(batch: Batch) -> "kernels.device_rows.DeviceRows":
     """The batch's rows, prepared for passes on their device and cached."""
-    return cached(batch, "resident", lambda batch: kernels.device_rows.Resident(batch.X))
+    return cached(batch, "resident", lambda batch: kernels.device_rows.DeviceRows(batch.X))
 
 
 def assign_known(batch: Batch, centres: Array) -> tuple[Array, Array]:
@@ -83,7 +83,7 @@ def unit_rows(X: Any) -> Any:
     return read_only(np.divide(X, np.where(lengths > 0, lengths, 1)[:, None], dtype=X.dtype))
 
 
-def filled(X: Any) -> Any:
+def fill_with_means(X: Any) -> Any:
     """Fill missing cells with their columns' means. Only seeding does this; the fit never fills a cell."""
     if scipy.sparse.issparse(X) or not np.isnan(X.max()):
         return X
@@ -95,13 +95,13 @@ def filled(X: Any) -> Any:
 def random_rows(batch: Batch, k: int, rng: np.random.Generator) -> Array:
     probabilities = batch.weights / batch.weights.sum()
     return dense(
-        filled(batch.X)[rng.choice(len(batch), k, replace=k > len(batch), p=probabilities)]
+        fill_with_means(batch.X)[rng.choice(len(batch), k, replace=k > len(batch), p=probabilities)]
     )
 
 
 def seed(batch: Batch, k: int, rng: np.random.Generator) -> Array:
     """Choose k starting centres by greedy k-means++."""
-    X = filled(batch.X)
+    X = fill_with_means(batch.X)
     weights = batch.weights
     cumulative = weights.cumsum()
     chosen = [int(np.searchsorted(cumulative, rng.random() * cumulative[-1]))]
@@ -132,7 +132,7 @@ def seed_quickly(batch: Batch, k: int, rng: np.random.Generator) -> Array:
     if scipy.sparse.issparse(batch.X) or batch.X.size * k < _MAX_GREEDY_WORK:
         return seed(batch, k, rng)
     batch = sample(batch, max(_MIN_SEEDING_ROWS, _SEEDING_ROWS_PER_CENTRE * k), rng)
-    X = filled(batch.X)
+    X = fill_with_means(batch.X)
     weights = batch.weights
     centres = newest = random_rows(batch, 1, rng)
     closest = np.full(len(X), np.inf)

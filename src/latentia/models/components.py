@@ -18,7 +18,7 @@ from latentia.models import initial_assignments
 from latentia.models.centres import dense
 from latentia.models.initial_assignments import Space
 from latentia.models.known_classes import classes_far_from_component
-from latentia.models.split_merge import Regrouping
+from latentia.models.split_merge import SplitMerge
 
 P = TypeVar("P")
 
@@ -184,7 +184,7 @@ class ComponentModel(ABC, Generic[P]):
         """
         return self.posterior(params, batch)
 
-    def of_components(self, params: P, probabilities: Array) -> Array:
+    def component_probabilities(self, params: P, probabilities: Array) -> Array:
         """The components' prior probabilities, from the (groups, n) probabilities of the groups."""
         return np.ascontiguousarray(probabilities)
 
@@ -232,7 +232,7 @@ class ComponentModel(ABC, Generic[P]):
         """The values by which the components are numbered, largest first."""
         return shares
 
-    def has_copies(self, params: P, stats: Any) -> bool:
+    def has_duplicate_classes(self, params: P, stats: Any) -> bool:
         """Whether two latent classes are indistinguishable, or one is empty."""
         return False
 
@@ -261,12 +261,12 @@ class ComponentModel(ABC, Generic[P]):
         return self.emissions.log_prior(params.components) if self.prior.strength else 0.0
 
     def why_prior_is_needed(self, params: Any, stats: Any, scale: float) -> str:
-        return self.emissions.objection(
+        return self.emissions.why_prior_is_needed(
             params.components, stats.mass[: self.k] * scale / self.row_weight
         )
 
     def adopt_parameters(self, params: Any) -> Any:
-        return params._replace(components=self.emissions.adopt(params.components))
+        return params._replace(components=self.emissions.adopt_parameters(params.components))
 
     def space(self, sample: Batch) -> Space:
         """The sample as points in the coordinates that starts and moves work in."""
@@ -346,7 +346,7 @@ class ComponentModel(ABC, Generic[P]):
         if is_sample:
             sample = self.with_worst_rows(point.params, context)
         q, scores = self.component_posterior(point.params, sample)
-        split_merge = Regrouping(self.space(sample), q[: self.k])
+        split_merge = SplitMerge(self.space(sample), q[: self.k])
         for move in split_merge.moves(
             scores, context.rng, is_sample=is_sample, is_frugal=context.is_frugal
         ):
@@ -370,7 +370,7 @@ class ComponentModel(ABC, Generic[P]):
 
     def warm_starts(self, sample: Batch, q: Array, count: int) -> list[Callable[[], P]]:
         """Up to `count` starts from another model's posterior, of any size, on the same sample."""
-        split_merge = Regrouping(self.space(sample), q)
+        split_merge = SplitMerge(self.space(sample), q)
 
         def start(attempt: int) -> P:
             return self.from_posterior(sample, split_merge.resized(self.k, attempt))
@@ -398,7 +398,7 @@ def _apply_labels(q: Array, labels: Array, k: int) -> Array:
     return q
 
 
-def confine(log_joint: Array, labels: Array | None) -> None:
+def restrict_to_labels(log_joint: Array, labels: Array | None) -> None:
     """Set a labelled row's log joint to -inf, in place, for every component but that of its class."""
     if labels is not None:
         log_joint[(labels >= 0) & (labels != np.arange(len(log_joint))[:, None])] = -np.inf

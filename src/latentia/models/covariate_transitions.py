@@ -20,7 +20,7 @@ _MIN_PROBABILITY = 4e-18  # the floor of a transition; the softmax rounds anythi
 
 class Logits(NamedTuple):
     first: Array  # (k,) initial probabilities; not used if the chain is stationary
-    odds: Array  # (from, into, terms) coefficients of the log odds, zero for staying
+    coefficients: Array  # (from, into, terms) coefficients of the log odds, zero for staying
 
 
 class Stats(NamedTuple):
@@ -54,15 +54,15 @@ class CovariateTransitions(Transitions):
 
     def typical(self, params: Logits) -> Array:
         return self.completed(
-            np.vstack([scipy.special.softmax(params.odds[..., -1], axis=1), params.first])
+            np.vstack([scipy.special.softmax(params.coefficients[..., -1], axis=1), params.first])
         )
 
     def matrices(self, params: Logits, batch: Batch) -> Array:
         k = self.k
         ones = np.ones(len(batch))
-        transitions = (params.odds.reshape(k * k, -1) @ self._design_matrix(batch).T).reshape(
-            k, k, -1
-        )
+        transitions = (
+            params.coefficients.reshape(k * k, -1) @ self._design_matrix(batch).T
+        ).reshape(k, k, -1)
         for from_state in transitions:
             kernels.posterior.normalize(from_state, ones)
         return np.asarray(np.maximum(transitions, _MIN_PROBABILITY, out=transitions))
@@ -127,7 +127,7 @@ class CovariateTransitions(Transitions):
                 gradient[i, a] = (pairs[i, j] - expected) @ matrix
                 contrasts = -transitions[i, others[: a + 1]]
                 contrasts[a] += 1
-                blocks = Matrix(matrix).each_products(contrasts * expected)
+                blocks = Matrix(matrix).products_by_component(contrasts * expected)
                 information[i, a, :, : a + 1] = blocks.transpose(1, 0, 2)
                 information[i, : a + 1, :, a] = blocks
         return gradient.reshape(k, m * width), information.reshape(k, m * width, m * width)
@@ -157,14 +157,14 @@ class CovariateTransitions(Transitions):
         return counts / counts.sum() if self.free[-1] else before
 
     def from_counts(self, counts: Array, origin: Logits) -> Logits:
-        odds = np.zeros(origin.odds.shape)
+        odds = np.zeros(origin.coefficients.shape)
         logs = np.log(counts[:-1] + 1e-6 * counts.sum())
         odds[..., -1] = logs - np.diag(logs)[:, None]
         return Logits(self._initial_from(counts[-1] * self.allowed[-1], origin.first), odds)
 
     def m_step(self, params: Logits, stats: Stats) -> Logits:
         first_counts, gradient, information = stats
-        odds = params.odds.copy()
+        odds = params.coefficients.copy()
         if self.strengths["transitions"]:
             average = np.eye(self.design.width)[-1:]
             of_prior = self._derivatives(
@@ -178,11 +178,16 @@ class CovariateTransitions(Transitions):
         return Logits(self._initial_from(first_counts + self._pseudocounts[-1], params.first), odds)
 
     def shorten(self, params: Logits, proposal: Logits, fraction: float) -> Logits:
-        return proposal._replace(odds=params.odds + fraction * (proposal.odds - params.odds))
+        return proposal._replace(
+            coefficients=params.coefficients
+            + fraction * (proposal.coefficients - params.coefficients)
+        )
 
     def _step(self, params: Logits, about: Logits, stats: Stats) -> tuple[Array, Array]:
         """The step in the free coefficients from `about` to `params`, and the information times it."""
-        step = (params.odds - about.odds)[self._off_diagonal].reshape(stats.gradient.shape)
+        step = (params.coefficients - about.coefficients)[self._off_diagonal].reshape(
+            stats.gradient.shape
+        )
         return step, (stats.information @ step[..., None])[..., 0]
 
     def recentre(self, stats: Stats, about: Logits, params: Logits) -> Stats:
@@ -196,12 +201,14 @@ class CovariateTransitions(Transitions):
         return float(initial_term + np.sum(step * (stats.gradient - hessian_step / 2)))
 
     def to_coordinates(self, params: Logits) -> Array:
-        return np.concatenate([np.sqrt(params.first), params.odds.ravel()])
+        return np.concatenate([np.sqrt(params.first), params.coefficients.ravel()])
 
     def from_coordinates(self, vector: Array, like: Logits) -> Logits:
-        odds = vector[self.k :].reshape(like.odds.shape) * self._off_diagonal[..., None]
+        odds = vector[self.k :].reshape(like.coefficients.shape) * self._off_diagonal[..., None]
         first = self._initial_from(vector[: self.k] ** 2 * self.allowed[-1], like.first)
-        return Logits(first, odds if self.free[0] else like.odds)
+        return Logits(first, odds if self.free[0] else like.coefficients)
 
     def reordered(self, params: Logits, order: Array) -> Any:
-        return Logits(params.first[order], np.ascontiguousarray(params.odds[order][:, order]))
+        return Logits(
+            params.first[order], np.ascontiguousarray(params.coefficients[order][:, order])
+        )

@@ -273,13 +273,13 @@ class FactorModel:
         )
 
     def why_prior_is_needed(self, params: Params, stats: Stats, scale: float) -> str:
-        columns = quoted(self.names[a] for a in self.heywood(params))
+        columns = quoted(self.names[a] for a in self.heywood_columns(params))
         return columns and f"{NO_NOISE} {columns}"
 
     def adopt_parameters(self, params: Params) -> Params:
         return params
 
-    def heywood(self, params: Params) -> Array:
+    def heywood_columns(self, params: Params) -> Array:
         """The Heywood cases: columns that a factor has taken over, leaving them no noise."""
         if self.isotropic or "noise_variance_" in self.fixed:
             return self.kept[:0]

@@ -13,9 +13,9 @@ from latentia import kernels
 from latentia.data.batch import Batch, cached, with_cells
 from latentia.data.types import Array
 from latentia.engine.model import Cost, Effort, Hints
-from latentia.engine.trees import part_way
+from latentia.engine.trees import interpolate
 from latentia.families.design import newton_direction
-from latentia.families.information import Ties
+from latentia.families.information import SharedCoefficients
 from latentia.families.prior import Prior
 from latentia.models.components import draw_categorical
 from latentia.models.subspace import principal_axes
@@ -49,22 +49,24 @@ class ItemModel:
         self.d = len(sizes)
         self.equal_slopes = equal_slopes
         self.is_held = is_held
-        self.owners = np.arange(self.d).repeat(sizes - 1)  # the item of each step
-        self.level_below = np.arange(len(self.owners)) + self.owners  # the level under each step
+        self.step_items = np.arange(self.d).repeat(sizes - 1)  # the item of each step
+        self.level_below = (
+            np.arange(len(self.step_items)) + self.step_items
+        )  # the level under each step
         self.first_levels = sizes.cumsum() - sizes
-        self._places = self.level_below - self.first_levels[self.owners]
+        self._places = self.level_below - self.first_levels[self.step_items]
         self._inner = np.flatnonzero(self._places)  # the steps that follow another of their item
         # A person's trait is known to about 1 / sqrt(items), and the sum is exact while nodes are that close.
         spacing = min(0.25, 1.3 / np.sqrt(np.minimum(sizes, 3).sum() / 2))
         self.nodes = np.linspace(-_NODE_RANGE, _NODE_RANGE, 2 * int(_NODE_RANGE / spacing) + 1)
         self._log_weights = scipy.special.log_softmax(self.nodes**2 / -2)
         n_slopes = 1 if equal_slopes else self.d
-        n_intercepts = len(self.owners)
+        n_intercepts = len(self.step_items)
         self.n_parameters = (0 if is_held[0] else n_slopes) + (0 if is_held[1] else n_intercepts)
         self.prior = prior.only() if is_held[0] else prior.only("spreads")
         self._prior_precision = self.prior.spreads * prior.row_weight / _PRIOR_SLOPE_SD**2
         self.given: dict[str, Array] = {}  # the starting values that the user gave
-        cost = Cost(len(self.nodes) * (8 + len(self.owners) / 4), 5e5)
+        cost = Cost(len(self.nodes) * (8 + len(self.step_items) / 4), 5e5)
         self.engine_hints = Hints(cost, _THOROUGH_EFFORT, _USUAL_EFFORT)
 
     def _features(self, batch: Batch) -> tuple[Array, Array]:
@@ -77,13 +79,15 @@ class ItemModel:
         def features(batch: Batch) -> tuple[Array, Array]:
             missing = np.isnan(batch.X.T)
             incomplete = np.flatnonzero(missing.any(axis=1))
-            above = batch.X.T[self.owners] == self._places[:, None] + 1
+            above = batch.X.T[self.step_items] == self._places[:, None] + 1
             return np.vstack([above, missing[incomplete], np.ones(len(batch))]), incomplete
 
         return cached(batch, ("items", self.sizes.tobytes()), features)
 
     def _log_odds(self, params: Params, traits: Array) -> Array:
-        return np.asarray(np.outer(params.slopes[self.owners], traits) + params.intercepts[:, None])
+        return np.asarray(
+            np.outer(params.slopes[self.step_items], traits) + params.intercepts[:, None]
+        )
 
     def _gaps(self, intercepts: Array) -> Array:
         """The fall in the intercept from each step to the next step of the same item."""
@@ -111,7 +115,7 @@ class ItemModel:
         first = logs[self.first_levels]
         coefficients = np.vstack(
             [
-                logs[self.level_below + 1] - first[self.owners],
+                logs[self.level_below + 1] - first[self.step_items],
                 -first[incomplete],
                 first.sum(axis=0) + self._log_weights,
             ]
@@ -123,7 +127,7 @@ class ItemModel:
         q, scores = self._posterior(params, batch, batch.weights)
         features, incomplete = self._features(batch)
         sums = features @ q.T
-        n_steps = len(self.owners)
+        n_steps = len(self.step_items)
         counts = np.empty((self.sizes.sum(), len(self.nodes)))
         counts[self.level_below + 1] = sums[:n_steps]
         counts[self.first_levels] = sums[-1] - np.add.reduceat(
@@ -140,7 +144,7 @@ class ItemModel:
         """Take one Newton step in each item's slope and intercepts."""
         probabilities = scipy.special.expit(self._log_odds(params, self.nodes))
         size = self.sizes.max()
-        items = self.owners
+        items = self.step_items
         trials = counts[self.level_below] + counts[self.level_below + 1]
         places = self._places + 1
         inner = self._inner
@@ -170,7 +174,9 @@ class ItemModel:
         information = information * np.outer(is_free, is_free) + np.diag(~is_free)
         gradient = gradient * is_free
         if self.equal_slopes:
-            step = Ties(np.eye(1, size)).newton(information, gradient, _MAX_NEWTON_STEP)
+            step = SharedCoefficients(np.eye(1, size)).newton(
+                information, gradient, _MAX_NEWTON_STEP
+            )
         else:
             step = newton_direction(information, gradient, _MAX_NEWTON_STEP)
         # Shorten the step so that no gap between two intercepts closes.
@@ -178,7 +184,7 @@ class ItemModel:
         return Params(params.slopes + step[:, 0], params.intercepts + step[items, places])
 
     def shorten(self, params: Params, proposal: Params, fraction: float) -> Params:
-        return Params(*part_way(params, proposal, fraction))
+        return Params(*interpolate(params, proposal, fraction))
 
     def bound(self, params: Params, about: Params, stats: Array) -> float:
         return float(
@@ -245,15 +251,15 @@ class ItemModel:
             * (rng.lognormal(0, 0.5, self.d) if index else 1)
         )
         slopes = np.full(self.d, np.abs(slopes).mean()) if self.equal_slopes else slopes
-        is_above = sample.X[:, self.owners] > self._places
-        answered = sample.weights @ ~np.isnan(sample.X)[:, self.owners]
+        is_above = sample.X[:, self.step_items] > self._places
+        answered = sample.weights @ ~np.isnan(sample.X)[:, self.step_items]
         mean_weight = sample.weights.mean()
-        even_share_above = 1 - (self._places + 1) / self.sizes[self.owners]
+        even_share_above = 1 - (self._places + 1) / self.sizes[self.step_items]
         log_odds = scipy.special.logit(
             (sample.weights @ is_above + mean_weight * even_share_above) / (answered + mean_weight)
         )
         return self.checked(
-            Params(slopes, log_odds * np.sqrt(1 + slopes[self.owners] ** 2 / 3))._replace(
+            Params(slopes, log_odds * np.sqrt(1 + slopes[self.step_items] ** 2 / 3))._replace(
                 **self.given
             )
         )
@@ -291,7 +297,7 @@ class ItemModel:
         ).astype(float)
 
     def _draw_answers(self, params: Params, traits: Array, rng: np.random.Generator) -> Array:
-        noise = rng.logistic(size=(self.d, len(traits)))[self.owners]
+        noise = rng.logistic(size=(self.d, len(traits)))[self.step_items]
         return np.add.reduceat(
             1.0 * (self._log_odds(params, traits) > noise), self.first_levels - np.arange(self.d)
         ).T

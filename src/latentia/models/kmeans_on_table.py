@@ -15,7 +15,7 @@ from latentia.models.known_classes import classes_far_from_component
 _FAR_RATIO = 3.0  # a row has strayed if it is this many times as far from its centre as the nearest
 
 
-def measured(rows: Batch, scale: Array | None, cosine: bool) -> Batch:
+def to_euclidean(rows: Batch, scale: Array | None, cosine: bool) -> Batch:
     """The rows, scaled so that the model's distance is the Euclidean one."""
     X = rows.X
     if scale is not None and is_on_device(X):
@@ -29,19 +29,21 @@ def measured(rows: Batch, scale: Array | None, cosine: bool) -> Batch:
 
 
 class ClusterModel(KMeansModel):
-    """K-means with prediction. Its E-step takes rows from `measured`; the methods here take raw rows."""
+    """K-means with prediction. Its E-step takes rows from `to_euclidean`; the methods here take raw rows."""
 
     def __init__(self, k: int, data: Batch, scale: Array | None, **options: Any) -> None:
         super().__init__(k, data, **options)
         self.scale = scale
-        self.units = 1.0 if scale is None else scale
+        self.column_scales = 1.0 if scale is None else scale
         self.dtype = data.X.dtype
         self.known: Batch | None = None  # a few rows of each known class
         self.n_parameters = 0 if self.fixed else k * (self.d - self.cosine)
 
     def nearest(self, centres: Array, batch: Batch) -> tuple[Array, Array]:
         """Each row's cluster, and its part of the inertia. A labelled row keeps its label."""
-        labels, squares = geometry.assign_known(measured(batch, self.scale, self.cosine), centres)
+        labels, squares = geometry.assign_known(
+            to_euclidean(batch, self.scale, self.cosine), centres
+        )
         return labels, squares * self.inertia_scale if self.cosine else squares
 
     def assign(self, centres: Array, batch: Batch) -> Array:
@@ -56,7 +58,7 @@ class ClusterModel(KMeansModel):
         return -self.nearest(centres, batch)[1]
 
     def squared_distances(self, centres: Array, batch: Batch) -> Array:
-        return geometry.squared_distances(measured(batch, self.scale, self.cosine).X, centres)
+        return geometry.squared_distances(to_euclidean(batch, self.scale, self.cosine).X, centres)
 
     def transform(self, centres: Array, batch: Batch) -> Array:
         squares = self.squared_distances(centres, batch)
@@ -64,7 +66,7 @@ class ClusterModel(KMeansModel):
         return distances.astype(np.float32) if batch.X.dtype == _float32_of(batch.X) else distances
 
     def impute(self, centres: Array, batch: Batch) -> Array:
-        values: Array = (centres * self.units)[self.assign(centres, batch)]
+        values: Array = (centres * self.column_scales)[self.assign(centres, batch)]
         if self.cosine:  # the centre, at the length that fits the row's other cells
             observed = np.where(np.isnan(batch.X), 0.0, values)
             lengths = np.nansum(batch.X * observed, axis=1) / np.maximum(

@@ -13,7 +13,7 @@ from latentia.data.types import Array
 from latentia.engine.model import Cost
 from latentia.families.emissions import Components, Emissions
 from latentia.models import initial_assignments
-from latentia.models.components import ComponentModel, confine, draw_categorical, one_hot
+from latentia.models.components import ComponentModel, draw_categorical, one_hot, restrict_to_labels
 from latentia.models.initial_assignments import Space
 from latentia.models.transitions import Transitions, long_run_shares
 
@@ -54,7 +54,7 @@ class MarkovModel(ComponentModel[Params]):
     def _log_emissions(self, params: Params, batch: Batch) -> Array:
         log_emissions = np.zeros((self.k, len(batch)))
         self.emissions.add_log_density(params.components, batch, log_emissions)
-        confine(log_emissions, batch.labels)
+        restrict_to_labels(log_emissions, batch.labels)
         return log_emissions
 
     def e_step(self, params: Params, batch: Batch) -> tuple[Stats, float]:
@@ -84,7 +84,9 @@ class MarkovModel(ComponentModel[Params]):
         """The next states' probabilities and the expected rows, from each sequence's last filtered row."""
         q = self.chain.forecast(params.mixing, last, steps)
         unseen = Batch(np.full((len(q), self.emissions.d), np.nan))
-        return q, self.emissions.impute(params.components, unseen, self.of_components(params, q.T))
+        return q, self.emissions.impute(
+            params.components, unseen, self.component_probabilities(params, q.T)
+        )
 
     def usual_shares(self, params: Params) -> Array:
         probabilities = self.chain.typical(params.mixing)

@@ -12,7 +12,7 @@ from latentia.families.base import TINY
 from latentia.families.emissions import Components, Emissions
 from latentia.families.gaussian import Gaussian, Rows
 from latentia.models import initial_assignments
-from latentia.models.components import ComponentModel, confine
+from latentia.models.components import ComponentModel, restrict_to_labels
 from latentia.models.initial_assignments import Space
 from latentia.models.mixing import Logit, Proportions
 
@@ -66,7 +66,9 @@ class MixtureModel(ComponentModel[Params]):
             return None
         rows = self.emissions.prepare(batch)[0]
         needs_separate_steps = (
-            rows.are_few or rows.limits is not None or (rows.has_missing and not rows.resident)
+            rows.is_row_by_row
+            or rows.limits is not None
+            or (rows.has_missing and not rows.resident)
         )
         return None if needs_separate_steps else (self._only_gaussian, rows)
 
@@ -79,7 +81,7 @@ class MixtureModel(ComponentModel[Params]):
         self.emissions.add_log_density(params.components, batch, joint[: self.k])
         if self.outliers:
             joint[-1] += self.emissions.background(batch)
-        confine(joint, batch.labels)
+        restrict_to_labels(joint, batch.labels)
         return joint
 
     def e_step(self, params: Params, batch: Batch) -> tuple[Stats, float]:
@@ -190,7 +192,7 @@ class MixtureModel(ComponentModel[Params]):
             )
         return params
 
-    def has_copies(self, params: Params, stats: Stats) -> bool:
+    def has_duplicate_classes(self, params: Params, stats: Stats) -> bool:
         if [family.name for family in self.emissions.families] != [
             "categorical"
         ] or not self.emissions.is_free[0]:

@@ -18,7 +18,7 @@ _BALANCING_ROUNDS = 5
 class MixtureMarkovModel(MarkovModel):
     """A chain in which each state emits from a mixture of `n_parts` components.
 
-    The last of the emissions' families is `Parts`, which holds the mixing weights within each
+    The last of the emissions' families is `StateMixtureWeights`, which holds the mixing weights within each
     state.
     """
 
@@ -51,7 +51,7 @@ class MixtureMarkovModel(MarkovModel):
         scores = self.chain.infer_states(params.mixing, batch, table, filtered=False)
         return (within_state * table[:, None]).reshape(self.k, -1), scores
 
-    def of_components(self, params: Params, probabilities: Array) -> Array:
+    def component_probabilities(self, params: Params, probabilities: Array) -> Array:
         return np.asarray(
             probabilities.repeat(self.n_parts, axis=0) * params.components[-1].weights[:, None]
         )

@@ -22,7 +22,7 @@ _COMPONENTS_PER_SPLIT = 8  # one move splits at most one in this many components
 _SHARE_RANDOM_SPLITS = 0.35  # the share of random moves that split; the rest seed a dense region
 
 
-class Regrouping:
+class SplitMerge:
     """Proposes posteriors near `q`, that of an optimum. The rows' weights are in `space`, not in `q`."""
 
     def __init__(self, space: Space, q: Array) -> None:
@@ -206,7 +206,7 @@ class Regrouping:
             q = self.split(self.q, self.splits[attempt % len(self.q)])
         else:
             q = self.merged(self.merges[attempt % len(self.merges)])
-        return Regrouping(self.space, q).resized(k)
+        return SplitMerge(self.space, q).resized(k)
 
 
 def _widest_gap(centred: Array, weights: Array) -> tuple[float, float]:

@@ -27,7 +27,7 @@ _MIN_MOVES = 3  # moves go on until at least this many have failed in a row
 _MOVES_PER_COMPONENT = 3  # bounds the moves in all; each component may have to be dropped
 
 
-class Beliefs(NamedTuple):
+class ConjugatePrior(NamedTuple):
     """The conjugate prior on the weights, means and precisions of the columns that are not redundant."""
 
     is_process: bool  # whether the weights have a Dirichlet process prior, or a finite Dirichlet
@@ -48,7 +48,7 @@ class Counts(Proportions):
     share has that many times the degrees of freedom, so its updates are scikit-learn's.
     """
 
-    def __init__(self, size: int, prior: Beliefs) -> None:
+    def __init__(self, size: int, prior: ConjugatePrior) -> None:
         super().__init__(size)
         self.prior = prior
         self.d = len(prior.mean)
@@ -191,7 +191,7 @@ def _log_beta(concentrations: Array) -> float:
 class VariationalModel(MixtureModel):
     """A variational Gaussian mixture. Its `log_prior` is minus the divergence, so it climbs the ELBO."""
 
-    def __init__(self, k: int, emissions: Emissions, prior: Beliefs, **options: Any) -> None:
+    def __init__(self, k: int, emissions: Emissions, prior: ConjugatePrior, **options: Any) -> None:
         counts = Counts(k, prior)
         super().__init__(k, emissions, counts, **options)
         self.counts = counts

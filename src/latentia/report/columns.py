@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 
-from latentia.data.list_columns import owner_of
+from latentia.data.list_columns import list_column_of
 from latentia.data.messages import quoted
 from latentia.fitting.description import Section
 from latentia.fitting.fit import Fit
@@ -13,7 +13,9 @@ _LISTED = 40  # with more columns than this, those with the same use share a lin
 
 def fitted_families(fit: Fit) -> dict[str, str]:
     """The family of each fitted column, by name. K-means and factor analysis count as Gaussian."""
-    families = dict(zip(map(owner_of, fit.layout.schema.names), fit.layout.families, strict=True))
+    families = dict(
+        zip(map(list_column_of, fit.layout.schema.names), fit.layout.families, strict=True)
+    )
     target = fit.notes.roles.get("target")
     return families | (
         {target: str(fit.definition.options.get("family", "gaussian"))} if target else {}

@@ -12,7 +12,7 @@ from latentia.engine.result import Result
 from latentia.fitting.description import Section
 from latentia.inference import custom_model
 from latentia.report.estimates import estimates
-from latentia.report.overview import ending
+from latentia.report.overview import status_in_words
 
 _MAX_LINES = 30  # parameters that are listed
 _MAX_VALUES = 8  # a parameter with more values is shown by its range
@@ -22,7 +22,7 @@ def sections(result: Result[Any], errors: Any = None) -> list[Section]:
     score = f"Objective {result.objective:.3f}"
     if result.objective != result.log_likelihood:
         score += f" with the prior, and log-likelihood {result.log_likelihood:.3f}"
-    status = ending(result, "the model's is_degenerate rejects this fit")
+    status = status_in_words(result, "the model's is_degenerate rejects this fit")
     passes = f"The winning start took {result.n_passes:,} pass(es) over the table."
     leaves = trees.named_leaves(result.params, "params")
     lines = [

@@ -14,7 +14,7 @@ def _sentences(notes: tuple[str, ...]) -> list[str]:
     return [f"{note[0].upper()}{note[1:]}." for note in notes]
 
 
-def figures_of(result: Diagnosis) -> dict[str, float]:
+def fit_measures(result: Diagnosis) -> dict[str, float]:
     """The measures of fit that apply to the model, by their printed names."""
     low, high = result.rmsea_interval or (None, None)
     measures = {"entropy": result.entropy, "G²": result.g2, "chi-squared": result.chi2}
@@ -36,7 +36,7 @@ def diagnosis(result: Diagnosis) -> list[Section]:
             return f"{value:,}" if value < 1e12 else f"{value:.1e}"
         return format_p_value(value) if name == "p" else number(value, 0.1 if abs(value) < 2 else 1)
 
-    rows = [[name, format_measure(name, value)] for name, value in figures_of(result).items()]
+    rows = [[name, format_measure(name, value)] for name, value in fit_measures(result).items()]
     notes = []
     if result.p_value is not None:
         notes.append("A small p says that the model does not fit exactly.")

@@ -26,8 +26,8 @@ def lead(fit: Fit, described: Description) -> str:
         sentences.append(
             f"Outliers, which fit no group, are {percent(1 - groups.shares.sum())} of all."
         )
-    if k > 1 and fit.training and fit.training.assignments is not None:
-        chance = percent(certainty(fit.training.assignments))
+    if k > 1 and fit.training and fit.training.assignment_totals is not None:
+        chance = percent(certainty(fit.training.assignment_totals))
         sentences.append(f"On average, the model is {chance} sure of a row's {noun}.")
     return " ".join(sentences)
 
@@ -47,7 +47,7 @@ def cards(fit: Fit, described: Description) -> list[tuple[str, Card]]:
         Card(
             title,
             f"{percent(groups.shares[j])} of rows",
-            [distinction[1:] for distinction in groups.marks(j, _DISTINCTIONS)],
+            [distinction[1:] for distinction in groups.distinctions(j, _DISTINCTIONS)],
         )
         for j, title in enumerate(fit.titles)
     ]

@@ -14,7 +14,7 @@ from latentia.fitting.description import Section
 from latentia.fitting.fit import Fit
 from latentia.fitting.group_profiles import Groups
 from latentia.models.centres import dense
-from latentia.models.components import confine
+from latentia.models.components import restrict_to_labels
 
 _SHOWN = 8  # rows in each table
 _TYPICAL_ROWS = 300  # rows that are sampled to tell how surprising each column usually is
@@ -25,7 +25,7 @@ _SURE = np.log(19)  # log odds beyond which a row is not in doubt
 _SLIGHT = 0.01  # a cell that moves the log odds by less speaks for neither group
 
 
-def noteworthy(
+def notable_sections(
     fit: Fit, groups: Groups | None, batch: Batch, numbers: Array, quotes: bool
 ) -> list[Section]:
     """The sections of the most uncertain and the most unusual rows.
@@ -58,7 +58,7 @@ class _NotableRows:
         self.columns = np.arange(0 if self.has_target else min(rows.X.shape[1], _MAX_COLUMNS))
         if groups and groups.profiles:
             self.columns = np.array(
-                [profile.position for profile in groups.telling(_MAX_COLUMNS)], np.intp
+                [profile.position for profile in groups.most_distinctive(_MAX_COLUMNS)], np.intp
             )
         self.log_odds, self.scores = self._odds_and_scores(self.rows)
         self.is_observed = ~np.isnan(self.rows.X[:, self.columns])
@@ -142,7 +142,7 @@ class _NotableRows:
             if not has(model, HasDistances):
                 return np.column_stack([np.zeros(len(batch)), prediction.scores(fit, batch)])
             log_odds = -model.squared_distances(fit.params, batch)
-            confine(log_odds.T, batch.labels)
+            restrict_to_labels(log_odds.T, batch.labels)
             return np.column_stack([log_odds, log_odds.max(axis=1)])
 
         table = prediction.answer_rows(self.fit, rows, evaluate)

@@ -16,7 +16,9 @@ def overview(fit: Fit, described: Description) -> Section:
     notes = [
         _score(fit, fit.training, described.loss),
         *filter(None, [prior_in_words(fit)]),
-        ending(fit.training, fit.training.degeneracy_reason or fit.definition.degenerate_message),
+        status_in_words(
+            fit.training, fit.training.degeneracy_reason or fit.definition.degenerate_message
+        ),
     ]
     if fit.notes.flag:
         rate, limit = fit.notes.flag
@@ -36,7 +38,7 @@ def _score(fit: Fit, training: Training, loss: Loss | None) -> str:
         value = number(-training.objective, -training.objective / 1000)
         return f"{loss.name.capitalize()} {value}: {loss.meaning}."
     bic = f"{fit.criteria['bic']:.2f}"
-    bic += f" for {count(training.persons, 'person')}" if training.persons else ""
+    bic += f" for {count(training.n_units, 'person')}" if training.n_units else ""
     return f"Log-likelihood {training.objective:.3f}, {count(fit.n_parameters, 'parameter')}, BIC {bic}."
 
 
@@ -58,7 +60,7 @@ def prior_in_words(fit: Fit) -> str | None:
     return f"The fit keeps a weak prior on {kept}."
 
 
-def ending(training: Training | Result[Any], degeneracy_reason: str) -> str:
+def status_in_words(training: Training | Result[Any], degeneracy_reason: str) -> str:
     """A sentence or two on how the fit ended, and on how many starts reached it."""
     steps = count(len(training.trace), "step")
     starts, agreeing = training.search

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import jinja2
 
 from latentia.data.batch import Batch
-from latentia.data.files.atomic_write import replacing
-from latentia.data.files.paths import Source
+from latentia.data.files.atomic_write import atomic_file
+from latentia.data.files.paths import FilePath
 from latentia.data.formatting import count, escape_controls
 from latentia.data.types import Array
 from latentia.fitting.definition import Attributes
@@ -49,9 +49,9 @@ class Findings:
     examples: Sequence[Section] = ()  # each group's most typical rows
 
 
-def write(findings: Findings, path: Source) -> None:
+def write(findings: Findings, path: FilePath) -> None:
     page = _render(replace(findings, fit=findings.fit.shown))
-    with replacing(path) as file:
+    with atomic_file(path) as file:
         file.write(page.encode(errors="backslashreplace"))
 
 
@@ -66,7 +66,7 @@ def _render(findings: Findings) -> str:
         trim_blocks=True,
     )
     cautions = [f"Warning: {warning}." for warning in findings.warnings]
-    if advice := findings.choice and selection.simpler(findings.choice):
+    if advice := findings.choice and selection.simpler_fit_advice(findings.choice):
         cautions.append(advice)
     return environment.get_template("page.html").render(
         title=f"{count(fit.k, fit.definition.noun)} in {findings.source}",
@@ -86,7 +86,10 @@ def _chapters(findings: Findings, described: Description) -> Iterator[Chapter]:
         yield Chapter(f"What is in each {noun}", tables=findings.examples)
     title = f"What the {noun} looks like" if fit.k == 1 else f"What the {noun}s look like"
     yield Chapter(
-        title, (), list(pictures.of_fit(fit, described, findings.rows, findings.errors)), tables
+        title,
+        (),
+        list(pictures.fit_pictures(fit, described, findings.rows, findings.errors)),
+        tables,
     )
     if findings.checks:
         yield Chapter("Whether the model fits", tables=findings.checks)
@@ -103,14 +106,14 @@ def _chapters(findings: Findings, described: Description) -> Iterator[Chapter]:
         "Rows are numbered from 1, below the header. Some rows are always the most unusual; "
         "check them for mistakes before reading more into them."
     )
-    tables = notable_rows.noteworthy(
+    tables = notable_rows.notable_sections(
         fit, described.groups, findings.rows, findings.row_numbers, findings.quotes_cells
     )
     yield Chapter("Rows that deserve a look", [text], (), tables)
     yield Chapter(
         "How the answer was found",
         list(_method_paragraphs(fit, described, findings.choice)),
-        list(pictures.of_method(fit, findings.choice)),
+        list(pictures.method_pictures(fit, findings.choice)),
         [overview, *selection.sections(findings.choice)] if findings.choice else [overview],
     )
     yield Chapter("How the columns were used", (), (), [findings.decisions])

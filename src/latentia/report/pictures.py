@@ -20,7 +20,7 @@ from latentia.fitting.fit import Fit
 from latentia.fitting.group_profiles import Groups
 from latentia.inference.selection import Choice
 from latentia.inference.selection_advice import best_by_size
-from latentia.inference.standard_errors import errors_on
+from latentia.inference.standard_errors import standard_errors_from_rows
 from latentia.report.figures import (
     curves,
     items,
@@ -65,7 +65,7 @@ def _image(draw: Callable[..., object], height: float, width: float = _HALF_PAGE
     return f"data:image/svg+xml;base64,{base64.b64encode(file.getvalue()).decode()}"
 
 
-def of_fit(
+def fit_pictures(
     fit: Fit, described: Description, rows: Batch, errors: Attributes | None
 ) -> Iterator[Picture]:
     """The pictures that show what the fitted model looks like."""
@@ -106,16 +106,16 @@ def of_fit(
         yield _profiles(fit, groups)
 
 
-def of_method(fit: Fit, choice: Choice | None) -> Iterator[Picture]:
+def method_pictures(fit: Fit, choice: Choice | None) -> Iterator[Picture]:
     """The pictures that show how the model was found: the choice of its size, and its convergence."""
     if choice and len(best_by_size(choice.table, choice.best.definition)) > 1:
         caption = (
             "Each dot is a model. The line joins the best of each size; the ring is the choice."
         )
-        yield Picture(_image(partial(progress.criterion, choice), _SHORT), caption)
+        yield Picture(_image(partial(progress.draw_criterion, choice), _SHORT), caption)
     if fit.training and len(fit.training.trace) > 1:
         caption = "The fit after each step of the best start. It should level off."
-        yield Picture(_image(partial(progress.trace, fit), _SHORT), caption)
+        yield Picture(_image(partial(progress.draw_trace, fit), _SHORT), caption)
 
 
 def _quick_errors(fit: Fit, rows: Batch) -> Attributes | None:
@@ -127,7 +127,9 @@ def _quick_errors(fit: Fit, rows: Batch) -> Attributes | None:
     if cost > _QUICK_ERRORS_BUDGET or not fit.training:
         return None
     try:
-        return errors_on(fit, without_weightless(rows), is_sampled=fit.training.row_weight != 1)
+        return standard_errors_from_rows(
+            fit, without_weightless(rows), is_sampled=fit.training.row_weight != 1
+        )
     except ValueError:
         return None
 
@@ -185,7 +187,7 @@ def _scatter(fit: Fit, groups: Groups, rows: Batch) -> Picture:
         caption = "Each mark is a row."
     if len(groups.numeric) > 2 and k > 1:
         caption += f" These two columns part the {noun}s best."
-    if len(groups.numeric) > 1 and k <= scatter.OUTLINED and not groups.numeric[0].is_relative:
+    if len(groups.numeric) > 1 and k <= scatter.MAX_CENTRES and not groups.numeric[0].is_relative:
         caption += f" A {'cross' if k <= len(COLOURS) else 'name'} marks a {noun}'s centre."
     if drawn[0].lines:
         caption += " A ring should hold 95% of the rows of its colour."
@@ -197,7 +199,7 @@ def _scatter(fit: Fit, groups: Groups, rows: Batch) -> Picture:
 def _profiles(fit: Fit, groups: Groups) -> Picture:
     noun = fit.definition.noun
     caption = f"Each {noun} against the average row"
-    if profiles.is_map(groups):
+    if profiles.is_heat_map(groups):
         caption += ": red is above it, and blue is below."
     else:
         caption += f". The longer a line, the more that column sets the {noun}s apart."

@@ -28,7 +28,7 @@ def sizes(fit: Fit, groups: Groups) -> Section:
     names = fit.names[:_MAX_GROUPS]
     shares = groups.shares[shown].tolist()
     distinctions = [
-        ", ".join(distinction.words for distinction in groups.marks(j)) or "-" for j in shown
+        ", ".join(distinction.words for distinction in groups.distinctions(j)) or "-" for j in shown
     ]
     if fit.n_groups > k:
         shown.append(k)
@@ -41,15 +41,15 @@ def sizes(fit: Fit, groups: Groups) -> Section:
         columns["rows"] = [
             f"{share * training.weight / training.row_weight:z,.0f}" for share in shares
         ]
-    if len(shown) > 1 and training and training.assignments is not None:
-        weight, weighted_certainty, _, entropy = training.assignments
+    if len(shown) > 1 and training and training.assignment_totals is not None:
+        weight, weighted_certainty, _, entropy = training.assignment_totals
         columns["certainty"] = [
             percent(weighted_certainty[j] / weight[j]) if weight[j] else "-" for j in shown
         ]
         separation = 1 - entropy.sum() / (weight.sum() * np.log(len(weight)))
         notes.append(
             f"A row in doubt counts partly in each {noun}. Certainty is the average probability of "
-            f"a row's likeliest {noun}: {percent(certainty(training.assignments))} over all rows. "
+            f"a row's likeliest {noun}: {percent(certainty(training.assignment_totals))} over all rows. "
             f"Entropy is {separation:.2f}, where 1 means that no row is in doubt."
         )
     text_columns = (0, len(columns))
@@ -63,7 +63,7 @@ def sizes(fit: Fit, groups: Groups) -> Section:
 
 def profiles(fit: Fit, groups: Groups) -> Section:
     """The section with each group's means or shares, in the columns that differ most."""
-    shown = groups.telling(_MAX_COLUMNS)
+    shown = groups.most_distinctive(_MAX_COLUMNS)
     titles = fit.titles[:_MAX_GROUPS]
     grid = [["", *titles, "explained"], *(row for profile in shown for row in _lines(profile))]
     notes = list(_legend(shown, fit.definition.noun))

@@ -7,7 +7,7 @@ from latentia.fitting.attribute_trees import Tree
 from latentia.fitting.description import Section
 from latentia.fitting.options import Role
 from latentia.inference.selection import Choice, name_of
-from latentia.inference.selection_advice import Row, like_the_best, simpler_row, sound_rows
+from latentia.inference.selection_advice import Row, simpler_row, size_variants_of_best, sound_rows
 
 _SHOWN = 6  # candidates that are shown from the top of the table
 
@@ -33,7 +33,7 @@ _COLUMNS: dict[str, tuple[str, Callable[[Tree], str]]] = {
 }
 
 
-def simpler(choice: Choice) -> str | None:
+def simpler_fit_advice(choice: Choice) -> str | None:
     """Advice on a smaller model that gives most of the gain, or None if there is no such model."""
     definition = choice.best.definition
     name = choice.criterion
@@ -65,9 +65,9 @@ def sections(choice: Choice) -> list[Section]:
         tried += f", of which {n_unsound} failed or were degenerate"
     notes = [
         f"The best of {tried}. A {better} {name} is better. {_legend(choice)}",
-        *filter(None, [simpler(choice)]),
+        *filter(None, [simpler_fit_advice(choice)]),
     ]
-    size_rows = like_the_best(table, definition)
+    size_rows = size_variants_of_best(table, definition)
     fitted = [row for row in table if not row["error"]]
     by_size = _table(
         choice,
@@ -86,8 +86,8 @@ def _legend(choice: Choice) -> str:
     definition = choice.best.definition
     training = choice.best.training
     sentences = ["A star marks the choice."]
-    if training and training.persons:
-        sentences.append(f"The criteria count {count(training.persons, 'person')}, not rows.")
+    if training and training.n_units:
+        sentences.append(f"The criteria count {count(training.n_units, 'person')}, not rows.")
     elif definition.argument(Role.SEQUENCE):
         sentences.append("The criteria count rows; --count persons counts sequences.")
     if definition.argument(Role.LABEL):

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 
 import pyarrow as pa
 
-from latentia.data.files.atomic_write import replacing
-from latentia.data.files.paths import Source
+from latentia.data.files.atomic_write import atomic_file
+from latentia.data.files.paths import FilePath
 from latentia.data.files.xlsx_write import workbook_writer
 from latentia.data.types import Arrow
 from latentia.fitting.definition import Attributes
@@ -15,7 +15,7 @@ from latentia.fitting.merged_groups import describe
 from latentia.inference import tidy
 from latentia.inference.diagnosis import Diagnosis
 from latentia.inference.selection import Choice
-from latentia.inference.selection_advice import Row, like_the_best
+from latentia.inference.selection_advice import Row, size_variants_of_best
 from latentia.inference.three_step import ThreeStep
 from latentia.report import diagnostics, summary
 
@@ -26,7 +26,7 @@ SHEETS = (
 
 
 def write(
-    path: Source,
+    path: FilePath,
     fit: Fit,
     errors: Attributes | None,
     choice: Choice | None,
@@ -39,7 +39,7 @@ def write(
     if errors and hasattr(errors, "method"):
         notes.append(f"Standard errors are from {errors.method}.")
     if choice and fit.training:
-        notes.append(f"The criteria count {'persons' if fit.training.persons else 'rows'}.")
+        notes.append(f"The criteria count {'persons' if fit.training.n_units else 'rows'}.")
     sheets = dict(_choice_sheets(choice)) if choice else {}
     sheets["Estimates"] = tidy.as_table(tidy.estimates(fit, errors))
     shown = fit.shown
@@ -54,7 +54,7 @@ def write(
         sheets["Wald tests"] = pa.table(
             {key: [getattr(relation, key) for relation in relations] for key in keys}
         )
-    with replacing(path) as file, workbook_writer(file) as add:
+    with atomic_file(path) as file, workbook_writer(file) as add:
         for name, table in (sheets | {"Notes": pa.table({"note": notes})}).items():
             add(name, table)
 
@@ -67,7 +67,7 @@ def _selection_table(rows: Sequence[Row]) -> Arrow:
 
 
 def _choice_sheets(choice: Choice) -> Iterator[tuple[str, Arrow]]:
-    by_size = like_the_best(choice.table, choice.best.definition)
+    by_size = size_variants_of_best(choice.table, choice.best.definition)
     yield (
         "Model choice",
         _selection_table(
@@ -101,7 +101,7 @@ def _profiles_sheet(fit: Fit, groups: Groups) -> Arrow:
 
 
 def _diagnosis_sheets(diagnosis: Diagnosis) -> Iterator[tuple[str, Arrow]]:
-    measures = diagnostics.figures_of(diagnosis)
+    measures = diagnostics.fit_measures(diagnosis)
     yield "Fit", pa.table({"measure": list(measures), "value": list(map(float, measures.values()))})
     if diagnosis.classification is not None:
         columns = (pa.array(column, from_pandas=True) for column in diagnosis.classification.T)

@@ -11,7 +11,7 @@ from support import PENGUINS
 import latentia as lt
 from latentia.data.files.cells import MAX_COLUMNS, Options
 from latentia.data.files.interpreter import Blanks
-from latentia.data.files.reader import understand
+from latentia.data.files.reader import parse_files
 
 CLEAN = PENGUINS.read_text()
 FRAME = pd.read_csv(PENGUINS)
@@ -189,5 +189,5 @@ def test_what_was_left_out_or_padded_is_told(text, note, tmp_path):
 @pytest.mark.parametrize("text", ["a,b\n1,1\n,\n3,3\n,\n", "a\n1\n\n3\n\n"])
 def test_blank_rows_within_a_series_can_be_kept(text, tmp_path):
     (tmp_path / "t.csv").write_text(text)
-    reading = understand([tmp_path / "t.csv"], Options(), Blanks.STEPS)
-    assert reading.meanings["a"].values.to_pylist() == [1, None, 3]
+    reading = parse_files([tmp_path / "t.csv"], Options(), Blanks.STEPS)
+    assert reading.columns["a"].values.to_pylist() == [1, None, 3]

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import latentia as lt
 from latentia.data.files.cells import Options
-from latentia.data.files.reader import understand
+from latentia.data.files.reader import parse_files
 
 
 @pytest.fixture(scope="module")
@@ -59,7 +59,7 @@ def test_cells_mean_what_their_author_meant(cells, values, path):
     ["2024/2/1", "1.2.2024", "02-01-24", "1 Feb 2024", "February 1st, 2024", "1-Feb-24", "9:30 pm"],
 )
 def test_dates_are_known_in_any_spelling(date, path):
-    assert understand([save(path, [date] * 3)], Options()).meanings["a"].is_date
+    assert parse_files([save(path, [date] * 3)], Options()).columns["a"].is_date
 
 
 @pytest.mark.parametrize("typo", ["38oo", "0x1F", "1,5", "5 lb"])

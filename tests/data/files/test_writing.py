@@ -2,14 +2,14 @@ import pyarrow as pa
 import pytest
 
 import latentia as lt
-from latentia.data.files.atomic_write import check_writable, replacing, table_writer
+from latentia.data.files.atomic_write import atomic_file, check_writable, table_writer
 
 
 def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path):
     (path := tmp_path / "t.csv").write_text("old")
 
     def write_half():
-        with replacing(path) as file:
+        with atomic_file(path) as file:
             file.write(b"new")
             raise KeyboardInterrupt
 
@@ -21,7 +21,7 @@ def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path):
 def test_a_link_and_the_permissions_survive(tmp_path):
     (path := tmp_path / "t.csv").touch(0o600)
     (link := tmp_path / "link.csv").symlink_to(path)
-    with replacing(link) as file:
+    with atomic_file(link) as file:
         file.write(b"new")
     assert (link.is_symlink(), path.read_text(), path.stat().st_mode & 0o777) == (
         True,

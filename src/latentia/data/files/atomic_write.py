@@ -16,19 +16,19 @@ from typing import Any, BinaryIO
 import pyarrow as pa
 import pyarrow.csv
 
-from latentia.data.files.paths import PARQUET, Source, at_home
+from latentia.data.files.paths import PARQUET, FilePath, expand_user
 from latentia.data.files.xlsx_write import workbook_writer
 
 TABLE_ENDINGS = (".csv", ".tsv", ".txt", ".gz", ".xlsx", "", *PARQUET)
 
 
 @contextlib.contextmanager
-def replacing(path: Source) -> Iterator[BinaryIO]:
+def atomic_file(path: FilePath) -> Iterator[BinaryIO]:
     """Yield a temporary file that replaces `path` only once it is complete.
 
     Its permissions are never wider than those of the file that it replaces.
     """
-    path = at_home(path)
+    path = expand_user(path)
     if path.exists() and not path.is_file():  # a device or a pipe cannot be replaced
         with open(path, "wb") as file:
             yield file
@@ -91,7 +91,7 @@ def table_writer(path: Path | None, separator: str) -> Iterator[Callable[[Any], 
     If the path is None, the rows go to standard output.
     """
     with contextlib.ExitStack() as stack:
-        file: Any = sys.stdout.buffer if path is None else stack.enter_context(replacing(path))
+        file: Any = sys.stdout.buffer if path is None else stack.enter_context(atomic_file(path))
         ending = path.suffix.lower() if path else ""
         parquet = None
         is_first = True

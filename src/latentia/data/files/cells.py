@@ -16,7 +16,7 @@ from latentia.data.types import Array, Arrow
 
 MAX_COLUMNS = 20_000  # about one for each human gene; a table with more is likely transposed
 BLANKS = " \t\u00a0\x1a"  # the last is how DOS ends a file
-EXACT = 2**53  # a float holds every whole number up to this exactly
+MAX_EXACT_INTEGER = 2**53  # a float holds every whole number up to this exactly
 
 Code = str | float
 Missing = Code | Iterable[Code] | Mapping[str, Code | Iterable[Code]] | None
@@ -68,7 +68,7 @@ class Cells:
     columns: list[Arrow]
     separator: str | None = None
     notes: list[str] = field(default_factory=list)  # decisions that the user should be told of
-    asides: Array = field(default_factory=lambda: np.arange(0))  # rows that are not data
+    non_data_rows: Array = field(default_factory=lambda: np.arange(0))  # rows that are not data
     blanks: Array = field(default_factory=lambda: np.arange(0))  # empty rows between rows of data
     numbers: dict[int, Arrow] = field(default_factory=dict)  # a workbook's numeric cells, by column
     index: tuple[str, ...] = ()  # the columns that hold a data frame's index
@@ -89,7 +89,7 @@ class Cells:
     def __len__(self) -> int:
         return len(self.columns[0]) if self.columns else 0
 
-    def of(self, columns: Sequence[int]) -> "Cells":
+    def select(self, columns: Sequence[int]) -> "Cells":
         """Select these columns, by position."""
         return replace(
             self,
@@ -108,13 +108,13 @@ class Cells:
             self,
             columns=[column[start:stop] for column in self.columns],
             numbers={a: column[start:stop] for a, column in self.numbers.items()},
-            asides=within(self.asides),
+            non_data_rows=within(self.non_data_rows),
             blanks=within(self.blanks),
             notes=[] if start else self.notes,
         )
 
 
-def stacked(chunks: Sequence[Cells]) -> Cells:
+def concat_cells(chunks: Sequence[Cells]) -> Cells:
     """Concatenate the rows of several chunks. A workbook's numbers are kept only as text."""
     if len(chunks) == 1:
         return chunks[0]
@@ -122,16 +122,19 @@ def stacked(chunks: Sequence[Cells]) -> Cells:
     return replace(
         chunks[0],
         columns=[
-            joined(pieces) for pieces in zip(*(chunk.columns for chunk in chunks), strict=True)
+            concat_pieces(pieces)
+            for pieces in zip(*(chunk.columns for chunk in chunks), strict=True)
         ],
         notes=list(dict.fromkeys(note for chunk in chunks for note in chunk.notes)),
-        asides=np.concatenate([offset + chunk.asides for offset, chunk in with_offsets]),
+        non_data_rows=np.concatenate(
+            [offset + chunk.non_data_rows for offset, chunk in with_offsets]
+        ),
         blanks=np.concatenate([offset + chunk.blanks for offset, chunk in with_offsets]),
         numbers={},
     )
 
 
-def joined(pieces: Sequence[Arrow]) -> Arrow:
+def concat_pieces(pieces: Sequence[Arrow]) -> Arrow:
     """Concatenate pieces of a column. If their types differ, it is numbers if it can be, else text."""
     filled = [piece for piece in pieces if piece.null_count < len(piece)] or pieces[:1]
     kinds = {piece.type for piece in filled}
@@ -147,7 +150,7 @@ def joined(pieces: Sequence[Arrow]) -> Arrow:
 
 def _fits_a_float(column: Arrow) -> bool:
     extremes = pc.min_max(column).as_py().values()
-    return bool(pa.types.is_floating(column.type) or max(map(abs, extremes)) <= EXACT)
+    return bool(pa.types.is_floating(column.type) or max(map(abs, extremes)) <= MAX_EXACT_INTEGER)
 
 
 def is_text(column: Arrow) -> bool:

@@ -15,8 +15,8 @@ import pyarrow.compute as pc
 from latentia.data.files import formats, typed_formats
 from latentia.data.files.cells import Cells, Options, check_width, is_blank
 from latentia.data.files.delimited import as_utf8, read_delimited, read_rows
-from latentia.data.files.non_data_rows import inside_margins, with_asides
-from latentia.data.files.paths import Source, kind_of
+from latentia.data.files.non_data_rows import inside_margins, mark_non_data_rows
+from latentia.data.files.paths import FilePath, chunked_format_of
 from latentia.data.files.separator import LONGEST_ROW
 from latentia.data.types import Arrow
 
@@ -24,20 +24,20 @@ CELLS = 2**21  # cells in a chunk of Parquet or of an array
 BYTES = 2**24  # bytes in a chunk of text
 
 
-def read_chunks(paths: Sequence[Source], options: Options) -> Iterator[Cells]:
-    """Yield the rows and columns that `formats.read_parts` does, in chunks of a bounded size."""
-    return formats.read_parts(paths, options, _chunks)
+def read_chunks(paths: Sequence[FilePath], options: Options) -> Iterator[Cells]:
+    """Yield the rows and columns that `formats.read_files` does, in chunks of a bounded size."""
+    return formats.read_files(paths, options, _chunks)
 
 
-def _chunks(path: Source, options: Options) -> Iterator[Cells]:
+def _chunks(path: FilePath, options: Options) -> Iterator[Cells]:
     readers = {"parquet": _parquet_chunks, "array": _array_chunks, "whole": formats.read_whole}
-    yield from readers.get(kind_of(path), _text_chunks)(path, options)
+    yield from readers.get(chunked_format_of(path), _text_chunks)(path, options)
 
 
-def unpacked_size(path: Source, enough: int) -> int:
+def unpacked_size(path: FilePath, enough: int) -> int:
     """The size of a file's cells in bytes, once uncompressed. Past `enough`, it is an estimate."""
     size = os.path.getsize(path)
-    kind = kind_of(path)
+    kind = chunked_format_of(path)
     if kind == "gzip":
         with open(path, "rb") as raw, gzip.open(raw) as text:
             try:
@@ -48,7 +48,7 @@ def unpacked_size(path: Source, enough: int) -> int:
     if kind == "parquet":
         import pyarrow.parquet
 
-        with formats.naming(path), pyarrow.parquet.ParquetFile(path) as file:
+        with formats.errors_with_file_name(path), pyarrow.parquet.ParquetFile(path) as file:
             check_width(len(file.schema_arrow))
             return int(file.metadata.num_rows * _bytes_per_row(file))
     return size
@@ -64,7 +64,7 @@ def _bytes_per_row(file: Arrow) -> float:
     return 8 * len(file.schema_arrow) + (float(head.nbytes) / len(head) if head else 0)
 
 
-def _parquet_chunks(path: Source, options: Options) -> Iterator[Cells]:
+def _parquet_chunks(path: FilePath, options: Options) -> Iterator[Cells]:
     import pyarrow.parquet
 
     with pyarrow.parquet.ParquetFile(path, buffer_size=2**20, pre_buffer=False) as file:
@@ -73,7 +73,7 @@ def _parquet_chunks(path: Source, options: Options) -> Iterator[Cells]:
             yield typed_formats.arrow_cells(batch)
 
 
-def _array_chunks(path: Source, options: Options) -> Iterator[Cells]:
+def _array_chunks(path: FilePath, options: Options) -> Iterator[Cells]:
     """Yield the chunks of a `.npy` file, mapping it anew for each so that its pages are released."""
     shape = np.load(path, mmap_mode="r").shape or (1,)
     step = max(1, CELLS // max(1, math.prod(shape[1:])))
@@ -83,7 +83,7 @@ def _array_chunks(path: Source, options: Options) -> Iterator[Cells]:
         )
 
 
-def _text_chunks(path: Source, options: Options) -> Iterator[Cells]:
+def _text_chunks(path: FilePath, options: Options) -> Iterator[Cells]:
     blocks = _blocks(path, options.encoding)
     block, is_last = next(blocks)
     cells = read_delimited(as_utf8(block, "utf-8"), options)
@@ -97,7 +97,7 @@ def _text_chunks(path: Source, options: Options) -> Iterator[Cells]:
                 raise ValueError(
                     f"column {a + 1} has no name, and cells only after line {line}; name it"
                 )
-        yield with_asides(cells.of(kept_columns), row_offset, is_last=is_last)
+        yield mark_non_data_rows(cells.select(kept_columns), row_offset, is_last=is_last)
         if is_last:
             return
         line = line + block.count(b"\n")
@@ -109,12 +109,14 @@ def _text_chunks(path: Source, options: Options) -> Iterator[Cells]:
         cells = replace(cells, columns=columns, notes=notes)
 
 
-def _blocks(path: Source, encoding: str) -> Iterator[tuple[bytes, bool]]:
+def _blocks(path: FilePath, encoding: str) -> Iterator[tuple[bytes, bool]]:
     """Yield blocks of whole rows as UTF-8, each with whether it is the last.
 
     A short remainder joins the block before it, so the last block is never tiny.
     """
-    with pa.input_stream(os.fspath(path), "gzip" if kind_of(path) == "gzip" else None) as raw:
+    with pa.input_stream(
+        os.fspath(path), "gzip" if chunked_format_of(path) == "gzip" else None
+    ) as raw:
         as_utf8(b"", encoding)  # an unknown encoding gets its usual error
         is_utf8 = codecs.lookup(encoding).name == "utf-8"
         stream = raw if is_utf8 else pa.transcoding_input_stream(raw, encoding, "utf-8")

@@ -28,7 +28,7 @@ _NUMBER_AND_SUFFIX = re.compile(r"(.*?[0-9])\s?([^\s0-9.,]\S*)")
 
 
 @dataclass
-class Evidence:
+class ColumnStatistics:
     """Counts of the kinds of cell in a column. The statistics of two chunks add.
 
     Attributes:
@@ -52,9 +52,9 @@ class Evidence:
     symbols: frozenset[str] = frozenset()
     levels: Counter[str] | None = field(default_factory=Counter)
 
-    def __add__(self, other: "Evidence") -> "Evidence":
+    def __add__(self, other: "ColumnStatistics") -> "ColumnStatistics":
         levels = None if self.levels is None or other.levels is None else self.levels + other.levels
-        return Evidence(
+        return ColumnStatistics(
             self.counts + other.counts,
             other.examples | self.examples,
             self.symbols | other.symbols,
@@ -62,50 +62,54 @@ class Evidence:
         )
 
 
-class Written(NamedTuple):
+class DistinctCells(NamedTuple):
     """A text column as its distinct cells and each row's index, so that each cell is examined once."""
 
     cells: Arrow  # trimmed; null if empty or a missing-value code
     indices: Arrow  # each row's position in `cells`
-    bare: Arrow  # `cells` without their common unit of measurement
-    fits: dict[str, Array]  # by decimal mark: whether each cell is a number with that mark
+    stripped: Arrow  # `cells` without their common unit of measurement
+    parses_with: dict[str, Array]  # by decimal mark: whether each cell is a number with that mark
 
-    def spread(self, values: Arrow) -> Arrow:
+    def to_rows(self, values: Arrow) -> Arrow:
         """Expand one value for each distinct cell to one for each row."""
         return values.take(self.indices)
 
     def first_row(self, flags: Array) -> int:
         """The first row whose distinct cell is flagged."""
-        return int(pc.index(self.spread(pa.array(flags)), True).as_py())
+        return int(pc.index(self.to_rows(pa.array(flags)), True).as_py())
 
 
-class Survey(NamedTuple):
+class ChunkSummary(NamedTuple):
     """The statistics of one chunk of a column, with the work that its conversion can reuse."""
 
-    evidence: Evidence
+    statistics: ColumnStatistics
     numbers: Arrow | None  # the cells that are already parsed as numbers, if any
-    written: Written | None  # the other cells, if any
+    distinct_cells: DistinctCells | None  # the other cells, if any
 
 
-def survey(
+def summarize_column(
     column: Arrow, codes: Collection[str], numbers: Arrow | None, *, quick: bool = True
-) -> Survey:
+) -> ChunkSummary:
     """Count the kinds of cell in one chunk of a column.
 
     `codes` are the user's missing-value codes, and `numbers` are a workbook's numeric cells.
     `quick` allows a fast path for plain numbers, which does not count them as levels.
     """
     if not is_text(column):
-        return Survey(_numeric_statistics(column), column, None)
+        return ChunkSummary(_numeric_statistics(column), column, None)
     if numbers is not None and numbers.null_count < len(numbers):
-        text_part = survey(pc.if_else(numbers.is_valid(), None, column), codes, None, quick=False)
-        return Survey(text_part.evidence + _numeric_statistics(numbers), numbers, text_part.written)
+        text_part = summarize_column(
+            pc.if_else(numbers.is_valid(), None, column), codes, None, quick=False
+        )
+        return ChunkSummary(
+            text_part.statistics + _numeric_statistics(numbers), numbers, text_part.distinct_cells
+        )
     is_declared = pa.types.is_large_string(column.type)
     if quick and not is_declared and (plain := _plain_numbers(column)):
         return plain
     cells, indices = distinct(column, codes)
-    frequencies = np.bincount(indices.to_numpy(), minlength=len(cells)) * flags_of(cells.is_valid())
-    statistics = Evidence()
+    frequencies = np.bincount(indices.to_numpy(), minlength=len(cells)) * to_mask(cells.is_valid())
+    statistics = ColumnStatistics()
 
     def tally(kind: str, flags: Array) -> None:
         if (flags := flags & (frequencies > 0)).any():
@@ -132,18 +136,18 @@ def survey(
             statistics.levels[cell] += n
     if is_declared:
         tally("declared", frequencies > 0)
-        return Survey(statistics, None, Written(cells, indices, cells, {}))
+        return ChunkSummary(statistics, None, DistinctCells(cells, indices, cells, {}))
     suffix = _common_suffix(sample)
     if len(present) > max(_MAX_LEVELS, _MOSTLY_DISTINCT * len(indices)) and not (
         suffix or any(map(spellings.is_number, sample))
     ):
         tally("others", frequencies > 0)  # names or prose, in which no pattern need be sought
         no_numbers = dict.fromkeys(".,", np.zeros(len(cells), bool))
-        return Survey(statistics, None, Written(cells, indices, cells, no_numbers))
+        return ChunkSummary(statistics, None, DistinctCells(cells, indices, cells, no_numbers))
     stripped = (
         pc.replace_substring_regex(cells, rf"([0-9])\s?\Q{suffix}\E$", r"\1") if suffix else cells
     )
-    parses_with = {mark: matching(stripped, spellings.number(mark)) for mark in ".,"}
+    parses_with = {mark: matching(stripped, spellings.number_pattern(mark)) for mark in ".,"}
     tally("words", among(cells, MISSING_NUMBER))
     is_number = parses_with["."] | parses_with[","]
     tally("others", ~is_number & ~among(cells, MISSING_NUMBER))
@@ -159,22 +163,24 @@ def survey(
             if len(signed) and pc.any(pc.match_substring(signed, s)).as_py()
         ]
         statistics.symbols = frozenset(filter(None, [suffix, *signs]))
-    return Survey(statistics, None, Written(cells, indices, stripped, parses_with))
+    return ChunkSummary(statistics, None, DistinctCells(cells, indices, stripped, parses_with))
 
 
-def _numeric_statistics(numbers: Arrow, n_marked: int = 0, n_point_only: int = 0) -> Evidence:
+def _numeric_statistics(
+    numbers: Arrow, n_marked: int = 0, n_point_only: int = 0
+) -> ColumnStatistics:
     """The statistics of a numeric column.
 
     `n_marked` cells were written with a point, of which `n_point_only` are numbers only if the
     decimal mark is a point.
     """
     n = len(numbers) - numbers.null_count
-    return Evidence(
+    return ColumnStatistics(
         Counter({"cells": n, "numbers": n, ".": n, ",": n - n_point_only, "marked": n_marked})
     )
 
 
-def _plain_numbers(column: Arrow) -> Survey | None:
+def _plain_numbers(column: Arrow) -> ChunkSummary | None:
     """Summarize a column by a cast alone, or return None unless every cell is a plain number.
 
     This is the usual case, numbers as programs write them, and it needs no pattern matching.
@@ -205,10 +211,10 @@ def _plain_numbers(column: Arrow) -> Survey | None:
     else:
         with contextlib.suppress(pa.ArrowInvalid):
             if not counts[0]:
-                return Survey(_numeric_statistics(numbers), column.cast(pa.int64()), None)
+                return ChunkSummary(_numeric_statistics(numbers), column.cast(pa.int64()), None)
         counts = _count_points(column, numbers)
     numbers = without_nan(numbers)
-    return Survey(_numeric_statistics(numbers, *counts.tolist()), numbers, None)
+    return ChunkSummary(_numeric_statistics(numbers, *counts.tolist()), numbers, None)
 
 
 def _count_points(cells: Arrow, numbers: Arrow) -> Array:
@@ -241,7 +247,7 @@ def _common_suffix(sample: dict[str, int]) -> str | None:
     suffix, count = suffixes.most_common(1)[0] if suffixes else ("", 0)
     return (
         suffix
-        if spellings.UNIT.fullmatch(suffix) and "\\" not in suffix and count > total / 2
+        if spellings.MEASUREMENT_UNIT.fullmatch(suffix) and "\\" not in suffix and count > total / 2
         else None
     )
 
@@ -278,7 +284,7 @@ def are_all_different(column: Arrow) -> bool:
     return len(column) > 2 * _MAX_LEVELS and len(pc.unique(column[: _MAX_LEVELS + 1])) > _MAX_LEVELS
 
 
-def flags_of(flags: Arrow) -> Array:
+def to_mask(flags: Arrow) -> Array:
     """Convert Arrow booleans to a NumPy mask, with False for null."""
     return np.asarray(flags.fill_null(False).to_numpy(zero_copy_only=False))
 
@@ -289,7 +295,7 @@ def among(cells: Arrow, words: Collection[str]) -> Array:
         return np.array(
             [cell is not None and cell.lower() in words for cell in cells.to_pylist()], bool
         )
-    return flags_of(pc.is_in(pc.utf8_lower(cells), pa.array(sorted(words), cells.type)))
+    return to_mask(pc.is_in(pc.utf8_lower(cells), pa.array(sorted(words), cells.type)))
 
 
 def matching(cells: Arrow, pattern: str) -> Array:
@@ -302,7 +308,7 @@ def matching(cells: Arrow, pattern: str) -> Array:
         return np.array(
             [bool(cell and re.search(pattern, cell)) for cell in cells.to_pylist()], bool
         )
-    return flags_of(pc.match_substring_regex(cells, pattern))
+    return to_mask(pc.match_substring_regex(cells, pattern))
 
 
 def without_nan(numbers: Arrow) -> Arrow:

@@ -9,29 +9,29 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from latentia.data.files import spellings
-from latentia.data.files.cells import EXACT, is_text, joined
+from latentia.data.files.cells import MAX_EXACT_INTEGER, concat_pieces, is_text
 from latentia.data.files.column_statistics import (
-    Survey,
-    Written,
+    ChunkSummary,
+    DistinctCells,
     among,
     distinct,
-    flags_of,
     matching,
-    survey,
+    summarize_column,
+    to_mask,
     without_nan,
 )
 from latentia.data.files.spellings import MISSING, MISSING_NUMBER
-from latentia.data.files.type_inference import Kind, Rule
+from latentia.data.files.type_inference import ColumnType, ConversionRule
 from latentia.data.messages import CellError, quoted
 from latentia.data.types import Arrow
 
 
-class Meaning(NamedTuple):
-    """A column after conversion. `values` is typed, or is the trimmed text if there is a `fault`."""
+class ConvertedColumn(NamedTuple):
+    """A column after conversion. `values` is typed, or is the trimmed text if there is an `error`."""
 
     values: Arrow
     is_date: bool = False
-    fault: CellError | None = None  # why a column of numbers cannot be used as one
+    error: CellError | None = None  # why a column of numbers cannot be used as one
     notes: tuple[str, ...] = ()
     why_text: str | None = None  # why it is read as text although it has many numbers
     warning: str | None = None  # about numbers that may be missing-value codes
@@ -48,21 +48,21 @@ class Meaning(NamedTuple):
         return pa.chunked_array(chunks, pa.dictionary(pa.int32(), pa.string(), ordered=True))
 
 
-def meaning_of_all(chunks: Sequence[Meaning]) -> Meaning:
+def concat_converted(chunks: Sequence[ConvertedColumn]) -> ConvertedColumn:
     """Concatenate the chunks of a converted column. The last chunk's notes cover all of them."""
     offsets = np.cumsum([0, *(len(chunk.values) for chunk in chunks)])
     errors = (
         CellError(error.column, int(offset) + error.row, error.problem)
         for offset, chunk in zip(offsets, chunks, strict=False)
-        if (error := chunk.fault)
+        if (error := chunk.error)
     )
     is_ordered = all(
         chunk.order or chunk.values.null_count == len(chunk.values) for chunk in chunks
     )
     return chunks[-1]._replace(
-        values=joined([chunk.values for chunk in chunks]),
+        values=concat_pieces([chunk.values for chunk in chunks]),
         is_date=any(chunk.is_date for chunk in chunks),
-        fault=next(errors, None),
+        error=next(errors, None),
         order=tuple(
             dict.fromkeys(level for chunk in chunks for level in chunk.order if is_ordered)
         ),
@@ -70,34 +70,43 @@ def meaning_of_all(chunks: Sequence[Meaning]) -> Meaning:
 
 
 def convert(
-    name: str, column: Arrow, summary: Survey, rule: Rule, codes: Collection[str]
-) -> Meaning:
+    name: str, column: Arrow, summary: ChunkSummary, rule: ConversionRule, codes: Collection[str]
+) -> ConvertedColumn:
     """Convert one chunk of a column by `rule`. `codes` are the user's missing-value codes."""
-    if rule.kind is Kind.EMPTY:
-        return Meaning(pa.nulls(len(column)))
-    if rule.kind is not Kind.NUMBERS:
-        text = _to_text(column, summary.written if summary.numbers is None else None, rule, codes)
-        if rule.kind is Kind.DATES:  # only ISO dates are safe to convert
+    if rule.kind is ColumnType.EMPTY:
+        return ConvertedColumn(pa.nulls(len(column)))
+    if rule.kind is not ColumnType.NUMBERS:
+        text = _to_text(
+            column, summary.distinct_cells if summary.numbers is None else None, rule, codes
+        )
+        if rule.kind is ColumnType.DATES:  # only ISO dates are safe to convert
             kinds = (pa.date32(), pa.timestamp("us"), pa.timestamp("us", "UTC"))
-            return Meaning(_first_cast(text, kinds), is_date=True)
-        return Meaning(_first_cast(text, [pa.bool_()]) if rule.kind is Kind.TRUTHS else text)
-    if summary.written is None:
-        if rule.mark == "." or not summary.evidence.counts["marked"]:
-            return Meaning(without_nan(summary.numbers))
-        summary = survey(column, codes, None, quick=False)
-    assert summary.written is not None
-    if error := _bad_cell_error(name, summary.written, rule.mark):
-        return Meaning(_to_text(column, None, Rule(Kind.TEXT), codes), fault=error)
-    values = summary.written.spread(_to_numbers(summary.written, rule.mark or "."))
+            return ConvertedColumn(_first_cast(text, kinds), is_date=True)
+        return ConvertedColumn(
+            _first_cast(text, [pa.bool_()]) if rule.kind is ColumnType.BOOLEANS else text
+        )
+    if summary.distinct_cells is None:
+        if rule.mark == "." or not summary.statistics.counts["marked"]:
+            return ConvertedColumn(without_nan(summary.numbers))
+        summary = summarize_column(column, codes, None, quick=False)
+    assert summary.distinct_cells is not None
+    if error := _bad_cell_error(name, summary.distinct_cells, rule.mark):
+        return ConvertedColumn(
+            _to_text(column, None, ConversionRule(ColumnType.TEXT), codes), error=error
+        )
+    values = summary.distinct_cells.to_rows(_to_numbers(summary.distinct_cells, rule.mark or "."))
     if summary.numbers is None:
-        return Meaning(values)
+        return ConvertedColumn(values)
     values = pc.coalesce(summary.numbers, values.cast(pa.float64()))
-    is_exact = (pc.max(pc.abs(values)).as_py() or 0) <= EXACT
-    return Meaning(_first_cast(values, [pa.int64()]) if is_exact else values)
+    is_exact = (pc.max(pc.abs(values)).as_py() or 0) <= MAX_EXACT_INTEGER
+    return ConvertedColumn(_first_cast(values, [pa.int64()]) if is_exact else values)
 
 
 def _to_text(
-    column: Arrow, distinct_cells: Written | None, rule: Rule, codes: Collection[str]
+    column: Arrow,
+    distinct_cells: DistinctCells | None,
+    rule: ConversionRule,
+    codes: Collection[str],
 ) -> Arrow:
     """The column as trimmed text, with null for missing cells and with rare spellings replaced."""
     cells, indices = (
@@ -105,11 +114,11 @@ def _to_text(
         if distinct_cells
         else distinct(column if is_text(column) else column.cast(pa.string()), codes)
     )
-    if rule.kind is not Kind.AS_WRITTEN:
+    if rule.kind is not ColumnType.AS_WRITTEN:
         cells = pc.if_else(among(cells, MISSING.difference(rule.kept)), None, cells)
-    if rule.respelt:
-        usual = pa.array(rule.respelt.values()).take(
-            pc.index_in(cells, pa.array(rule.respelt.keys()))
+    if rule.replacements:
+        usual = pa.array(rule.replacements.values()).take(
+            pc.index_in(cells, pa.array(rule.replacements.keys()))
         )
         cells = pc.coalesce(usual, cells)
     return cells.take(indices)
@@ -124,7 +133,7 @@ def _first_cast(column: Arrow, kinds: Sequence[Arrow]) -> Arrow:
     return column
 
 
-def _bad_cell_error(name: str, distinct_cells: Written, mark: str | None) -> CellError | None:
+def _bad_cell_error(name: str, distinct_cells: DistinctCells, mark: str | None) -> CellError | None:
     """The error for a cell that is not a number with this decimal mark, or None if there is none."""
 
     def error_at(flags: Arrow, problem: str) -> CellError:
@@ -135,25 +144,25 @@ def _bad_cell_error(name: str, distinct_cells: Written, mark: str | None) -> Cel
             f"{quoted([distinct_cells.cells[distinct_cells.indices[row].as_py()]])} {problem}",
         )
 
-    is_number = distinct_cells.fits["."] | distinct_cells.fits[","]
-    is_present = flags_of(distinct_cells.cells.is_valid()) & ~among(
+    is_number = distinct_cells.parses_with["."] | distinct_cells.parses_with[","]
+    is_present = to_mask(distinct_cells.cells.is_valid()) & ~among(
         distinct_cells.cells, MISSING_NUMBER
     )
     if (wrong := is_present & ~is_number).any():
         flags = f'--ignore "{name}" or --family "{name}=categorical"'
         return error_at(wrong, f"is not a number; mend or empty the cell, or pass {flags}")
-    if mark is None and (marked := is_number & matching(distinct_cells.bare, "[.,]")).any():
+    if mark is None and (marked := is_number & matching(distinct_cells.stripped, "[.,]")).any():
         return error_at(marked, "may have decimals or thousands; pass --decimal . or --decimal ,")
-    if (wrong := is_number & ~distinct_cells.fits[mark or "."]).any():
+    if (wrong := is_number & ~distinct_cells.parses_with[mark or "."]).any():
         return error_at(
             wrong, f'is not a number with the decimal mark "{mark}"; check it and --decimal'
         )
     return None
 
 
-def _to_numbers(distinct_cells: Written, mark: str) -> Arrow:
+def _to_numbers(distinct_cells: DistinctCells, mark: str) -> Arrow:
     """Parse the distinct cells as integers if all are written so, and otherwise as floats."""
-    cells = pc.if_else(distinct_cells.fits[mark], distinct_cells.bare, None)
+    cells = pc.if_else(distinct_cells.parses_with[mark], distinct_cells.stripped, None)
     decoration = f"[{',' if mark == '.' else '.'}{spellings.GAPS}{spellings.SIGNS}+]"
     if matching(cells, decoration).any():
         cells = pc.replace_substring_regex(cells, decoration, "")

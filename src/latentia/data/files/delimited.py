@@ -10,7 +10,7 @@ import pyarrow.csv
 
 from latentia.data.files.cells import MAX_COLUMNS, Cells, NoRows, Options, check_width
 from latentia.data.files.header import (
-    HEAD,
+    HEAD_ROWS,
     Start,
     find_start,
     given_start,
@@ -148,7 +148,7 @@ def _first_lines(text: bytes, header: int) -> list[str]:
                 f"line {len(lines) + 1} is longer than the limit of {LONGEST_ROW:,} bytes"
             )
         lines.append(line.decode())
-        if len(lines) >= header + (HEAD if match.end() < _HEAD_SIZE else _FEW_LINES):
+        if len(lines) >= header + (HEAD_ROWS if match.end() < _HEAD_SIZE else _FEW_LINES):
             break
     return lines
 

@@ -12,14 +12,14 @@ from latentia.data.files import typed_formats
 from latentia.data.files.cells import Cells, NoRows, Options, check_width
 from latentia.data.files.delimited import as_utf8, read_delimited
 from latentia.data.files.fcs import read_fcs
-from latentia.data.files.non_data_rows import inside_margins, with_asides
-from latentia.data.files.paths import REFUSED, Part, Source, format_of
+from latentia.data.files.non_data_rows import inside_margins, mark_non_data_rows
+from latentia.data.files.paths import REFUSED, FilePath, HiveFile, format_of
 from latentia.data.messages import quoted
 
-Reader = Callable[[Source, Options], Iterable[Cells]]
+Reader = Callable[[FilePath, Options], Iterable[Cells]]
 
 
-def read_whole(path: Source, options: Options) -> Iterator[Cells]:
+def read_whole(path: FilePath, options: Options) -> Iterator[Cells]:
     """Read one whole file, and yield its cells. The path "-" is standard input."""
     if (ending := Path(path).suffix.lower()) in REFUSED:
         raise ValueError(f"{ending} files are not read; save it as CSV, xlsx or Parquet")
@@ -45,16 +45,16 @@ def read_whole(path: Source, options: Options) -> Iterator[Cells]:
         if not len(cells):
             raise NoRows("it has a header but no rows")
         del content
-        yield with_asides(cells.of(inside_margins(cells)))
+        yield mark_non_data_rows(cells.select(inside_margins(cells)))
 
 
-def read_parts(
-    paths: Sequence[Source], options: Options, reader: Reader = read_whole
+def read_files(
+    paths: Sequence[FilePath], options: Options, reader: Reader = read_whole
 ) -> Iterator[Cells]:
     """Yield the cells of all the files, with the columns in the first file's order."""
     if not paths:
         raise ValueError("no file was given")
-    first: tuple[Source, Cells] | None = None
+    first: tuple[FilePath, Cells] | None = None
     no_rows_message = f"{_name(paths[0])}: it has no rows"
     for path in paths:
         try:
@@ -70,20 +70,20 @@ def read_parts(
         raise ValueError(no_rows_message)
 
 
-def _name(path: Source) -> str:
+def _name(path: FilePath) -> str:
     return "standard input" if path == "-" else str(path)
 
 
-def _checked_chunks(path: Source, chunks: Iterable[Cells]) -> Iterator[Cells]:
+def _checked_chunks(path: FilePath, chunks: Iterable[Cells]) -> Iterator[Cells]:
     """Yield a file's non-empty chunks, with its folders' columns added and its name in any error."""
-    with naming(path):
+    with errors_with_file_name(path):
         for cells in filter(len, chunks):
             check_width(len(cells.columns))
-            yield _with_folder_columns(cells, path) if isinstance(path, Part) else cells
+            yield _with_folder_columns(cells, path) if isinstance(path, HiveFile) else cells
 
 
 @contextlib.contextmanager
-def naming(path: Source) -> Iterator[None]:
+def errors_with_file_name(path: FilePath) -> Iterator[None]:
     """Put the file's name in front of any error that reading it raises."""
     try:
         yield
@@ -93,14 +93,14 @@ def naming(path: Source) -> Iterator[None]:
         raise ValueError(f"{_name(path)}: {error}") from None
 
 
-def _with_folder_columns(cells: Cells, file: Part) -> Cells:
+def _with_folder_columns(cells: Cells, file: HiveFile) -> Cells:
     """Add a constant column for each `key=value` folder above the file."""
     keys = {key: value for key, value in file.keys if key not in cells.names}
     columns = [*cells.columns, *(pa.repeat(value, len(cells)) for value in keys.values())]
     return replace(cells, headings=[*(cells.headings or cells.names), *keys], columns=columns)
 
 
-def _aligned(cells: Cells, path: Source, first_path: Source, first: Cells) -> Cells:
+def _aligned(cells: Cells, path: FilePath, first_path: FilePath, first: Cells) -> Cells:
     """Give the cells of one of several files the first file's columns, in the same order."""
     wanted, actual = first.names, cells.names
     if set(wanted) != set(actual):
@@ -112,6 +112,6 @@ def _aligned(cells: Cells, path: Source, first_path: Source, first: Cells) -> Ce
             f"{first_path} and {path} do not have the same columns: only one has {quoted(unshared)}"
         )
     position = {name: a for a, name in enumerate(actual)}
-    cells = cells if actual == wanted else cells.of([position[name] for name in wanted])
+    cells = cells if actual == wanted else cells.select([position[name] for name in wanted])
     notes = [f"{path}: {note}" for note in cells.notes]
     return replace(cells, headings=first.headings, separator=first.separator, notes=notes)

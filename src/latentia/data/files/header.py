@@ -6,10 +6,10 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from latentia.data.files.spellings import MISSING_NUMBER, REMARK, UNIT, is_number
+from latentia.data.files.spellings import MEASUREMENT_UNIT, MISSING_NUMBER, REMARK, is_number
 
-HEAD = 200  # rows that are looked at for the header
-COLUMNS = 50  # leading columns that are looked at, which are enough to tell a row's kind
+HEAD_ROWS = 200  # rows that are looked at for the header
+HEAD_COLUMNS = 50  # leading columns that are looked at, which are enough to tell a row's kind
 _NEARLY_FULL = 0.7  # a header over text fills more than this share of the fullest row's cells
 _YEAR = re.compile(r"(?:19|20)[0-9][0-9]")
 Row = Sequence[str]
@@ -24,7 +24,7 @@ class Start(NamedTuple):
 
 def find_start(rows: Sequence[Row]) -> Start:
     """Find the header, which is the fullest row above the first numbers. Rows before it are a title."""
-    width = min(COLUMNS, max(map(len, rows)))
+    width = min(HEAD_COLUMNS, max(map(len, rows)))
     rows = [[cell.strip() for cell in row[:width]] + [""] * (width - len(row)) for row in rows]
     nonempty_rows = [i for i, row in enumerate(rows) if any(row)]
     if not nonempty_rows:
@@ -36,12 +36,12 @@ def find_start(rows: Sequence[Row]) -> Start:
     wide = [
         i
         for i in nonempty_rows
-        if filled(rows[i]) > len(used_columns) / 2
+        if n_filled(rows[i]) > len(used_columns) / 2
         or (len(used_columns) == 2 and not rows[i][used_columns[0]])
     ] or nonempty_rows
     if not numeric:
-        fullest = max(filled(rows[i]) for i in wide)
-        first = next(i for i in wide if filled(rows[i]) > _NEARLY_FULL * fullest)
+        fullest = max(n_filled(rows[i]) for i in wide)
+        first = next(i for i in wide if n_filled(rows[i]) > _NEARLY_FULL * fullest)
         if _repeats_below(rows, first):
             return Start(None, first)
         has_more = first + 2 < len(rows) and not _repeats_below(rows, first + 1)
@@ -63,7 +63,7 @@ def find_start(rows: Sequence[Row]) -> Start:
         return (
             len({cell for cell in rows[i][used_columns[0] + 1 :] if cell}),
             -sum(map(is_number, cells)),
-            not all(map(UNIT.fullmatch, cells)),
+            not all(map(MEASUREMENT_UNIT.fullmatch, cells)),
             not REMARK.match(rows[i][0]),
             sum(not any(row) for row in rows[:i]),  # an empty row ends a title
             -i
@@ -82,7 +82,7 @@ def given_start(ends: Sequence[int], line: int) -> Start:
     return Start(row, row + 1) if line else Start(None, 0)
 
 
-def filled(row: Row) -> int:
+def n_filled(row: Row) -> int:
     """The number of non-empty cells in a row."""
     return sum(map(bool, row))
 
@@ -152,7 +152,7 @@ def _start_with_stacked_header(
         return all(names) and len(set(names)) == len(names)
 
     for top in (header - 1, header):
-        if 0 <= top < data - 1 and filled(rows[top]) > 1:
+        if 0 <= top < data - 1 and n_filled(rows[top]) > 1:
             pair = rows[top], rows[top + 1]
             if names_all(_join_header_rows(*pair)) and not any(map(names_all, pair)):
                 return Start(top, top + 2)

@@ -13,21 +13,21 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from latentia.data.files import missing_codes
-from latentia.data.files.cells import Cells, Options, is_number, is_text, stacked
-from latentia.data.files.column_statistics import Evidence, Survey, survey
-from latentia.data.files.conversion import Meaning, convert, meaning_of_all
-from latentia.data.files.subtotals import Totals
+from latentia.data.files.cells import Cells, Options, concat_cells, is_number, is_text
+from latentia.data.files.column_statistics import ChunkSummary, ColumnStatistics, summarize_column
+from latentia.data.files.conversion import ConvertedColumn, concat_converted, convert
+from latentia.data.files.subtotals import SubtotalFinder
 from latentia.data.files.type_inference import (
     MIN_DATE_SHARE,
-    Kind,
-    Rule,
-    Verdict,
-    judge,
-    judge_declared,
-    usual_mark,
+    ColumnType,
+    ConversionRule,
+    InferredType,
+    infer_category_type,
+    infer_decimal_mark,
+    infer_type,
 )
 from latentia.data.formatting import count
-from latentia.data.messages import find
+from latentia.data.messages import find_name
 from latentia.data.types import Array, Arrow
 
 T = TypeVar("T")
@@ -44,12 +44,12 @@ class Blanks(Enum):
 
 
 @dataclass(frozen=True)
-class Reading:
+class ParsedTable:
     """A table or a chunk after parsing: its raw cells, and the converted columns of its data rows."""
 
     cells: Cells
     rows: Array  # the positions of the data rows in `cells`
-    meanings: dict[str, Meaning]  # the converted columns of those rows, by name
+    columns: dict[str, ConvertedColumn]  # the converted columns of those rows, by name
     decimal: str  # the file's decimal mark
     notes: tuple[str, ...] = ()  # about the rows so far, in addition to `cells.notes`
 
@@ -59,68 +59,73 @@ class Reading:
         The columns in `text` do not raise: they may be categories even if they look like numbers.
         """
         for name in names:
-            if (error := self.meanings[name].fault) and name not in text:
+            if (error := self.columns[name].error) and name not in text:
                 raise error
-        return pa.table({name: self.meanings[name].typed for name in names})
+        return pa.table({name: self.columns[name].typed for name in names})
 
-    def only(self, rows: Array) -> "Reading":
+    def take(self, rows: Array) -> "ParsedTable":
         """Select some of the data rows, by position, in any order."""
 
-        def take_rows(column: Meaning) -> Meaning:
-            if error := column.fault:
+        def take_rows(column: ConvertedColumn) -> ConvertedColumn:
+            if error := column.error:
                 error = type(error)(
                     error.column,
                     int(np.argmin(np.abs(rows - error.row))) if len(rows) else 0,
                     error.problem,
                 )
-            return column._replace(values=column.values.take(rows), fault=error)
+            return column._replace(values=column.values.take(rows), error=error)
 
         return replace(
             self,
             rows=self.rows[rows],
-            meanings={name: take_rows(column) for name, column in self.meanings.items()},
+            columns={name: take_rows(column) for name, column in self.columns.items()},
         )
 
-    def complete(self, names: Collection[str]) -> "Reading":
+    def drop_missing(self, names: Collection[str]) -> "ParsedTable":
         """Drop the rows that have a missing cell in any of these columns."""
-        incomplete = [c for name in names if (c := self.meanings[name].values).null_count]
+        incomplete = [c for name in names if (c := self.columns[name].values).null_count]
         kept = [c.is_valid().to_numpy(zero_copy_only=False) for c in incomplete]
-        return self.only(np.flatnonzero(np.logical_and.reduce(kept))) if kept else self
+        return self.take(np.flatnonzero(np.logical_and.reduce(kept))) if kept else self
 
 
-def reading_of_all(chunks: Sequence[Reading]) -> Reading:
+def concat_parsed(chunks: Sequence[ParsedTable]) -> ParsedTable:
     """Concatenate parsed chunks into one table."""
     offsets = np.cumsum([0, *(len(chunk.cells) for chunk in chunks)])
     rows = np.concatenate(
         [offset + chunk.rows for offset, chunk in zip(offsets, chunks, strict=False)]
     )
     columns = {
-        name: meaning_of_all([chunk.meanings[name] for chunk in chunks])
-        for name in chunks[0].meanings
+        name: concat_converted([chunk.columns[name] for chunk in chunks])
+        for name in chunks[0].columns
     }
     return replace(
-        chunks[-1], cells=stacked([chunk.cells for chunk in chunks]), rows=rows, meanings=columns
+        chunks[-1],
+        cells=concat_cells([chunk.cells for chunk in chunks]),
+        rows=rows,
+        columns=columns,
     )
 
 
 class Interpreter:
     """Converts each chunk that it is called on, with the types inferred from the chunks so far.
 
-    After the last chunk, `settle` fixes the types and tells whether a second pass is needed.
+    After the last chunk, `freeze_types` fixes the types and tells whether a second pass is needed.
     """
 
     def __init__(self, options: Options, blanks: Blanks = Blanks.DROPPED) -> None:
         self._options = options
         self._blanks = blanks
-        self._statistics = defaultdict[str, Evidence](Evidence)
+        self._statistics = defaultdict[str, ColumnStatistics](ColumnStatistics)
         self._warnings: dict[str, str] = {}
-        self._used_rules: dict[str, list[Rule]] = {}  # the rules applied so far, by column
+        self._used_rules: dict[
+            str, list[ConversionRule]
+        ] = {}  # the rules applied so far, by column
         self._blank_decisions: set[bool] = set()
         self._n_rows = self._n_blanks = 0
-        self._inferred_types: dict[str, Verdict] = {}
+        self._inferred_types: dict[str, InferredType] = {}
         self._file_mark: str | None = None
-        self.is_settled = False
-        self._subtotal_finder: Totals | None = None
+        self.types_are_frozen = False
+        self._subtotal_finder: SubtotalFinder | None = None
         self._row_offset = self._n_subtotals = self._first_subtotal_row = 0
 
     def rewound(self) -> "Interpreter":
@@ -128,15 +133,15 @@ class Interpreter:
 
         Once the types are fixed it is a copy, so that passes may run side by side.
         """
-        fresh = copy.copy(self) if self.is_settled else self
+        fresh = copy.copy(self) if self.types_are_frozen else self
         vars(fresh).update(
             _subtotal_finder=None, _row_offset=0, _n_subtotals=0, _first_subtotal_row=0
         )
         return fresh
 
-    def settle(self) -> bool:
+    def freeze_types(self) -> bool:
         """Fix the types after the last chunk. Returns False if some chunk must be converted again."""
-        self.is_settled = True
+        self.types_are_frozen = True
         return not self.changed() and self._blank_decisions <= {self._keeps_blanks()}
 
     def changed(self) -> list[str]:
@@ -147,12 +152,12 @@ class Interpreter:
             if any(_differ(rule, self._inferred_types[name].rule) for rule in used)
         ]
 
-    def __call__(self, cells: Cells) -> Reading:
-        rows = np.delete(np.arange(len(cells)), cells.asides)
+    def __call__(self, cells: Cells) -> ParsedTable:
+        rows = np.delete(np.arange(len(cells)), cells.non_data_rows)
         columns, statistics = self._convert_rows(cells, rows)
         values = [column.values for column in columns.values()]
         if any(map(is_text, values)):
-            self._subtotal_finder = self._subtotal_finder or Totals(len(cells.columns))
+            self._subtotal_finder = self._subtotal_finder or SubtotalFinder(len(cells.columns))
             subtotals = self._subtotal_finder.find(values)
             if len(subtotals):
                 self._first_subtotal_row = (
@@ -162,29 +167,30 @@ class Interpreter:
                 rows = np.delete(rows, subtotals)
                 columns, statistics = self._convert_rows(cells, rows)
         self._row_offset += len(cells)
-        if not self.is_settled:
+        if not self.types_are_frozen:
             self._accumulate(cells, columns, statistics)
         columns = {
             name: column._replace(warning=self._warnings.get(name))
             for name, column in columns.items()
         }
         is_numeric = bool(cells.numbers)  # a workbook's numeric cells have no decimal mark
-        parsed = Reading(
+        parsed = ParsedTable(
             cells, rows, columns, "." if is_numeric else self._file_mark or ".", self._notes()
         )
         if len(cells.blanks) and not self._keeps_blanks():
-            return parsed.only(np.flatnonzero(~np.isin(rows, cells.blanks)))
+            return parsed.take(np.flatnonzero(~np.isin(rows, cells.blanks)))
         return parsed
 
     def _convert_rows(
         self, cells: Cells, rows: Array
-    ) -> tuple[dict[str, Meaning], dict[str, Evidence]]:
+    ) -> tuple[dict[str, ConvertedColumn], dict[str, ColumnStatistics]]:
         """Convert these rows. Returns the columns, and the statistics of these rows alone."""
         options, names = self._options, cells.names
         text, categories = (
-            {find(name, names) for name in listed} for listed in (options.text, options.categories)
+            {find_name(name, names) for name in listed}
+            for listed in (options.text, options.categories)
         )
-        column_codes = [(name and find(name, names), code) for name, code in options.missing]
+        column_codes = [(name and find_name(name, names), code) for name, code in options.missing]
         raw_columns = dict(
             zip(names, (_rows_of(column, rows) for column in cells.columns), strict=True)
         )
@@ -192,21 +198,23 @@ class Interpreter:
         def codes(name: str) -> list[str]:
             return [code for column, code in column_codes if column in ("", name)]
 
-        def summarize(a: int, name: str) -> Survey | None:
+        def summarize(a: int, name: str) -> ChunkSummary | None:
             column = raw_columns[name]
             if not (is_text(column) or is_number(column)):
                 return None
             numbers = _rows_of(cells.numbers[a], rows) if a in cells.numbers else None
-            return survey(column, codes(name), numbers, quick=name not in text | categories)
+            return summarize_column(
+                column, codes(name), numbers, quick=name not in text | categories
+            )
 
-        def convert_column(a: int, name: str) -> Meaning:
+        def convert_column(a: int, name: str) -> ConvertedColumn:
             column, summary = raw_columns[name], summaries[name]
             if summary is None:
                 return _as_declared(column, codes(name), is_text=name in text)
             rule, notes, why_text = self._inferred_types[name]
             converted = convert(name, column, summary, rule, codes(name))
             values = converted.values
-            counts = summary.evidence.counts
+            counts = summary.statistics.counts
             return converted._replace(
                 values=missing_codes.without_codes(values, codes(name))
                 if is_number(values)
@@ -222,27 +230,32 @@ class Interpreter:
 
         summaries = _for_each(summarize, names, len(rows))
         chunk_statistics = {
-            name: summary.evidence for name, summary in summaries.items() if summary
+            name: summary.statistics for name, summary in summaries.items() if summary
         }
-        if not self.is_settled:
+        if not self.types_are_frozen:
             accumulated = {
                 name: self._statistics[name] + added for name, added in chunk_statistics.items()
             }
             undeclared = (
                 accumulated[name] for name in accumulated if name not in text | categories
             )
-            self._file_mark = options.decimal or usual_mark(undeclared, cells.separator)
+            self._file_mark = options.decimal or infer_decimal_mark(undeclared, cells.separator)
             for name, statistics in accumulated.items():
                 if name in text:
-                    self._inferred_types[name] = Verdict(Rule(Kind.AS_WRITTEN))
+                    self._inferred_types[name] = InferredType(ConversionRule(ColumnType.AS_WRITTEN))
                 elif name in categories:
-                    self._inferred_types[name] = judge_declared(statistics)
+                    self._inferred_types[name] = infer_category_type(statistics)
                 else:
-                    self._inferred_types[name] = judge(statistics, options.decimal, self._file_mark)
+                    self._inferred_types[name] = infer_type(
+                        statistics, options.decimal, self._file_mark
+                    )
         return _for_each(convert_column, names, len(rows)), chunk_statistics
 
     def _accumulate(
-        self, cells: Cells, columns: dict[str, Meaning], chunk_statistics: dict[str, Evidence]
+        self,
+        cells: Cells,
+        columns: dict[str, ConvertedColumn],
+        chunk_statistics: dict[str, ColumnStatistics],
     ) -> None:
         """Add a chunk's statistics to the totals, and record the rules that converted it."""
         self._n_rows = self._n_rows + len(cells)
@@ -254,14 +267,14 @@ class Interpreter:
             rule = self._inferred_types[name].rule
             used = self._used_rules.setdefault(name, [])
             values = columns[name].values
-            if rule.kind is Kind.NUMBERS and not statistics.counts["marked"]:
+            if rule.kind is ColumnType.NUMBERS and not statistics.counts["marked"]:
                 rule = rule._replace(mark="")  # either decimal mark gives the same values
             if (statistics.counts["cells"] or statistics.counts["absent"]) and rule not in used:
                 used.append(rule)
             if (
                 is_number(values)
                 and name not in self._warnings
-                and (warning := missing_codes.suspicion(name, values))
+                and (warning := missing_codes.suspected_codes_warning(name, values))
             ):
                 self._warnings[name] = warning
 
@@ -269,7 +282,7 @@ class Interpreter:
         if self._blanks is not Blanks.AUTO:
             return self._blanks is Blanks.STEPS
         are_numbers = all(
-            inferred.rule.kind in (Kind.NUMBERS, Kind.EMPTY)
+            inferred.rule.kind in (ColumnType.NUMBERS, ColumnType.EMPTY)
             for inferred in self._inferred_types.values()
         )
         return are_numbers and (
@@ -289,10 +302,10 @@ class Interpreter:
         return tuple(notes)
 
 
-def _differ(used: Rule, current: Rule) -> bool:
+def _differ(used: ConversionRule, current: ConversionRule) -> bool:
     """Whether a chunk converted by the rule `used` may come out differently under `current`."""
-    if used.kind is Kind.EMPTY:
-        return bool(current.kept) or current.kind is Kind.AS_WRITTEN
+    if used.kind is ColumnType.EMPTY:
+        return bool(current.kept) or current.kind is ColumnType.AS_WRITTEN
     return used != (current._replace(mark="") if used.mark == "" else current)
 
 
@@ -309,13 +322,13 @@ def _rows_of(column: Arrow, rows: Array) -> Arrow:
     return column.slice(rows[0], len(rows)) if is_run else column.take(rows)
 
 
-def _as_declared(column: Arrow, codes: Collection[str], *, is_text: bool) -> Meaning:
+def _as_declared(column: Arrow, codes: Collection[str], *, is_text: bool) -> ConvertedColumn:
     """Convert a column whose declared type is neither numbers nor text, such as dates or categories."""
     if not (is_text or pa.types.is_dictionary(column.type)):
-        return Meaning(column, is_date=pa.types.is_temporal(column.type))
+        return ConvertedColumn(column, is_date=pa.types.is_temporal(column.type))
     text = column.cast(pa.string())
     order = dict[str, None]()
     for chunk in pa.chunked_array(column).chunks if pa.types.is_dictionary(column.type) else ():
         order |= dict.fromkeys(chunk.dictionary.to_pylist())
     text = pc.if_else(pc.is_in(text, pa.array(codes, pa.string())), None, text) if codes else text
-    return Meaning(text, order=tuple(level for level in order if level not in codes))
+    return ConvertedColumn(text, order=tuple(level for level in order if level not in codes))

@@ -28,7 +28,7 @@ def without_codes(numbers: Arrow, codes: Collection[str]) -> Arrow:
     )
 
 
-def suspicion(name: str, numbers: Arrow) -> str | None:
+def suspected_codes_warning(name: str, numbers: Arrow) -> str | None:
     """A warning if common missing-value codes repeat far from the column's other values, or None."""
     extremes = _min_max(numbers)
     for side, beyond in enumerate((pc.greater, pc.less)):

@@ -8,8 +8,15 @@ import numpy as np
 import pyarrow.compute as pc
 
 from latentia.data.files.cells import Cells, is_blank
-from latentia.data.files.header import COLUMNS, Row, filled, is_remark, numeric_columns, present
-from latentia.data.files.spellings import MISSING_NUMBER, TOTAL, UNIT, is_number
+from latentia.data.files.header import (
+    HEAD_COLUMNS,
+    Row,
+    is_remark,
+    n_filled,
+    numeric_columns,
+    present,
+)
+from latentia.data.files.spellings import MEASUREMENT_UNIT, MISSING_NUMBER, TOTAL, is_number
 from latentia.data.types import Array
 
 _EDGE_ROWS = 40  # rows that are looked at, under the header and at the foot
@@ -30,7 +37,7 @@ def inside_margins(cells: Cells) -> list[int]:
     return kept or list(range(len(headings)))
 
 
-def with_asides(cells: Cells, above: int = 0, *, is_last: bool = True) -> Cells:
+def mark_non_data_rows(cells: Cells, above: int = 0, *, is_last: bool = True) -> Cells:
     """Mark the rows that are not data, and the empty rows between rows of data.
 
     If the cells are a chunk of a file, `above` is the number of rows before it.
@@ -52,7 +59,7 @@ def with_asides(cells: Cells, above: int = 0, *, is_last: bool = True) -> Cells:
         ]
     asides = np.flatnonzero(is_excluded & ~is_empty)
     blanks = np.flatnonzero(is_empty)
-    return replace(cells, asides=asides, blanks=blanks, notes=[*cells.notes, *notes])
+    return replace(cells, non_data_rows=asides, blanks=blanks, notes=[*cells.notes, *notes])
 
 
 def _empty_rows(cells: Cells) -> Array:
@@ -67,7 +74,7 @@ def _empty_rows(cells: Cells) -> Array:
 def _header_and_footer_rows(cells: Cells, above: int, is_last: bool) -> dict[int, Row]:
     """Find further rows of the header, its repeats and a footer. Returns their cells by position."""
     height = len(cells)
-    columns = cells.columns[:COLUMNS]
+    columns = cells.columns[:HEAD_COLUMNS]
 
     def rows_from(start: int, count: int) -> list[Row]:
         parts = (column.slice(start, count).to_pylist() for column in columns)
@@ -79,7 +86,7 @@ def _header_and_footer_rows(cells: Cells, above: int, is_last: bool) -> dict[int
     non_data = dict[int, Row]()
     if cells.headings:
         non_data |= enumerate([] if above else head[: _n_extra_header_rows(head, numeric)])
-        names = [heading.strip() for heading in cells.headings[:COLUMNS]]
+        names = [heading.strip() for heading in cells.headings[:HEAD_COLUMNS]]
         checked = numeric or range(len(names) if len(names) > 1 else 0)
         for a in [a for a in checked if names[a] and not is_number(names[a])][:1]:
             matches = pc.indices_nonzero(pc.equal(columns[a], cells.headings[a])).to_pylist()
@@ -117,7 +124,7 @@ def _is_units(row: Row, below: Sequence[Row], numeric: list[int]) -> bool:
     if not cells or not below or any(map(is_number, cells)):
         return False
     words = [cell for cell in cells if not cell[0].isdigit() or len(cell.split()) > 2]
-    return all(map(UNIT.fullmatch, cells)) or len(words) > 1
+    return all(map(MEASUREMENT_UNIT.fullmatch, cells)) or len(words) > 1
 
 
 def _is_wording(row: Row, below: Sequence[Row], numeric: list[int]) -> bool:
@@ -146,7 +153,7 @@ def _is_footer(row: Row, body: Sequence[Row], numeric: list[int]) -> bool:
     if is_number(label) or label in above or label.casefold() in MISSING_NUMBER:
         return False
     if TOTAL.fullmatch(label):  # "Average" may also be a grade, in a row as full as the others
-        is_sum = "total" in label.casefold() or a in numeric or filled(row) < len(row)
+        is_sum = "total" in label.casefold() or a in numeric or n_filled(row) < len(row)
         is_summary_table = bool(above and TOTAL.fullmatch(above[0]))  # a table of such summaries
         return bool(numeric) and not is_summary_table and (is_sum or len(set(above)) == len(above))
     if any(other[0] for other in body) and a:
@@ -157,5 +164,5 @@ def _is_footer(row: Row, body: Sequence[Row], numeric: list[int]) -> bool:
     )
     has_numbers = any(map(is_number, present(row, numeric)))
     if is_remark(row, body):
-        return filled(row) < len(row) or not has_numbers or a in numeric
-    return is_prose and filled(row) <= max(1, len(row) / 2) and not has_numbers
+        return n_filled(row) < len(row) or not has_numbers or a in numeric
+    return is_prose and n_filled(row) <= max(1, len(row) / 2) and not has_numbers

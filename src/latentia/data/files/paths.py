@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import unquote
 
-Source = str | os.PathLike[str]
+FilePath = str | os.PathLike[str]
 
 PARQUET = (".parquet", ".pq")
 WORKBOOK = (".xlsx", ".xlsm")
@@ -41,7 +41,7 @@ _NO_VALUE = "__HIVE_DEFAULT_PARTITION__"  # how a folder's name spells a missing
 
 
 @dataclass(frozen=True)
-class Part:
+class HiveFile:
     """A file under Hive-style folders such as `site=north`, each of which adds a column to its rows."""
 
     path: Path
@@ -54,16 +54,16 @@ class Part:
         return str(self.path)
 
 
-def at_home(path: Source) -> Path:
+def expand_user(path: FilePath) -> Path:
     """The path with a leading `~` expanded to the user's home folder."""
     return Path(os.path.expanduser(path))
 
 
-def expand(paths: Sequence[Source]) -> list[Source]:
+def list_files(paths: Sequence[FilePath]) -> list[FilePath]:
     """Replace each folder and glob pattern by its files, in the order of their names."""
-    files: list[Source] = []
+    files: list[FilePath] = []
     for named in paths:
-        path = at_home(named)
+        path = expand_user(named)
         if path.is_dir():
             top = path
             matches = [file for file in path.rglob("*") if _is_table(file, path)]
@@ -95,24 +95,24 @@ def _natural_sort_key(file: Path) -> list[int | str]:
     return [int(run) if i % 2 else run for i, run in enumerate(re.split("([0-9]+)", str(file)))]
 
 
-def _with_keys(file: Path, top: Path) -> Source:
-    """The file as a `Part` if any folder between `top` and it is named `key=value`."""
+def _with_keys(file: Path, top: Path) -> FilePath:
+    """The file as a `HiveFile` if any folder between `top` and it is named `key=value`."""
     pairs = [name.partition("=") for name in file.parent.relative_to(top).parts]
     keys = [
         (unquote(key), unquote(value).replace(_NO_VALUE, ""))
         for key, is_key, value in pairs
         if is_key
     ]
-    return Part(file, tuple(keys)) if keys else file
+    return HiveFile(file, tuple(keys)) if keys else file
 
 
-def format_of(path: Source, start: bytes) -> str:
+def format_of(path: FilePath, start: bytes) -> str:
     """Detect a file's format by its first bytes (standard input has no ending), or else by its ending."""
     by_signature = (kind for signature, kind in _SIGNATURES.items() if start.startswith(signature))
     return next(by_signature, _FORMAT_BY_ENDING.get(Path(path).suffix.lower(), "text"))
 
 
-def kind_of(path: Source) -> str:
+def chunked_format_of(path: FilePath) -> str:
     """How to read a file in chunks: "text", "gzip", "parquet" or "array"; "whole" if it cannot be."""
     ending = Path(path).suffix.lower()
     if path == "-" or ending in REFUSED or not Path(path).is_file():

@@ -8,24 +8,24 @@ from dataclasses import replace
 import pyarrow as pa
 
 from latentia.data.files.cells import Missing, Options, missing_codes
-from latentia.data.files.formats import read_parts
-from latentia.data.files.interpreter import Blanks, Interpreter, Reading, reading_of_all
-from latentia.data.files.paths import Source, expand
+from latentia.data.files.formats import read_files
+from latentia.data.files.interpreter import Blanks, Interpreter, ParsedTable, concat_parsed
+from latentia.data.files.paths import FilePath, list_files
 from latentia.data.files.typed_formats import index_note
 from latentia.data.formatting import escape_controls
-from latentia.data.messages import find, unknown
+from latentia.data.messages import find_name, unknown_name_error
 from latentia.data.types import Arrow
 
 
-def understand(
-    paths: Sequence[Source], options: Options, blanks: Blanks = Blanks.DROPPED
-) -> Reading:
+def parse_files(
+    paths: Sequence[FilePath], options: Options, blanks: Blanks = Blanks.DROPPED
+) -> ParsedTable:
     """Read whole files and convert their columns. Each file is treated as one chunk of a scan."""
-    chunks = list(read_parts(expand(paths), options))
+    chunks = list(read_files(list_files(paths), options))
     interpret = Interpreter(options, blanks)
     parsed_chunks = list(map(interpret, chunks))
-    parsed = reading_of_all(
-        parsed_chunks if interpret.settle() else list(map(interpret.rewound(), chunks))
+    parsed = concat_parsed(
+        parsed_chunks if interpret.freeze_types() else list(map(interpret.rewound(), chunks))
     )
     if not len(parsed.rows):
         raise ValueError("the table has no rows")
@@ -33,9 +33,9 @@ def understand(
         name: column._replace(values=column.values.cast(pa.float64()))
         if pa.types.is_null(column.values.type)
         else column
-        for name, column in parsed.meanings.items()
+        for name, column in parsed.columns.items()
     }
-    return replace(parsed, meanings=columns)
+    return replace(parsed, columns=columns)
 
 
 def options_of(
@@ -52,22 +52,22 @@ def options_of(
     return Options(sheet, encoding, separator, decimal, header, missing_codes(missing), names)
 
 
-def as_list(path: Source | Iterable[Source]) -> list[Source]:
+def as_list(path: FilePath | Iterable[FilePath]) -> list[FilePath]:
     return [path] if isinstance(path, str | os.PathLike) else list(path)
 
 
 def chosen_columns(
-    parsed: Reading, options: Options, columns: Sequence[str] | None = None
+    parsed: ParsedTable, options: Options, columns: Sequence[str] | None = None
 ) -> list[str]:
     """Return the names of the columns that the user gets, and raise the notes on them as warnings.
 
     A column that the user named and the table lacks is an error.
     """
-    names = list(parsed.meanings)
+    names = list(parsed.columns)
     asked = {}
     for name in filter(None, [*(columns or ()), *options.text, *dict(options.missing)]):
-        if (match := find(name, names)) is None:
-            raise unknown("column", name, names)
+        if (match := find_name(name, names)) is None:
+            raise unknown_name_error("column", name, names)
         asked[name] = match
     index = [] if columns else [name for name in parsed.cells.index if name not in asked.values()]
     chosen = (
@@ -79,7 +79,7 @@ def chosen_columns(
     notes += [
         note
         for name in chosen
-        for note in (*parsed.meanings[name].notes, parsed.meanings[name].warning)
+        for note in (*parsed.columns[name].notes, parsed.columns[name].warning)
     ]
     for note in filter(None, notes):
         warnings.warn(escape_controls(note), stacklevel=3)
@@ -87,7 +87,7 @@ def chosen_columns(
 
 
 def read(
-    path: Source | Sequence[Source],
+    path: FilePath | Sequence[FilePath],
     *,
     sheet: str | int | None = None,
     encoding: str = "utf-8",
@@ -121,5 +121,5 @@ def read(
         (344, 8)
     """
     options = options_of(sheet, encoding, separator, decimal, header, text, missing)
-    parsed = understand(as_list(path), options, Blanks.AUTO)
+    parsed = parse_files(as_list(path), options, Blanks.AUTO)
     return parsed.table(chosen_columns(parsed, options))

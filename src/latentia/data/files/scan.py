@@ -11,11 +11,11 @@ import pyarrow as pa
 
 from latentia.data.files import chunks
 from latentia.data.files.cells import Cells, Missing, Options, is_text
-from latentia.data.files.interpreter import Blanks, Interpreter, Reading
-from latentia.data.files.paths import Source as Path
-from latentia.data.files.paths import expand, kind_of
+from latentia.data.files.interpreter import Blanks, Interpreter, ParsedTable
+from latentia.data.files.paths import FilePath as Path
+from latentia.data.files.paths import chunked_format_of, list_files
 from latentia.data.files.reader import as_list, chosen_columns, options_of
-from latentia.data.messages import counting_from, find
+from latentia.data.messages import counting_from, find_name
 from latentia.data.partitioned.aligned import join
 from latentia.data.partitioned.partitions import Partitions, Stream, read_ahead
 from latentia.data.partitioned.source import Source
@@ -27,20 +27,20 @@ _MAX_NOTES = 10  # the most notes on single chunks that are kept
 class Chunk(NamedTuple):
     """A parsed chunk in compact form, without its raw cells or the position of each data row."""
 
-    bare: Reading  # with `cells` and `rows` emptied
+    compact: ParsedTable  # with `cells` and `rows` emptied
     skipped: Array  # the rows of the chunk that are no data
-    n_cells: int  # the number of rows, data or not
+    n_rows: int  # the number of rows, data or not
 
     @classmethod
-    def of(cls, parsed: Reading, n_rows: int) -> "Chunk":
+    def of(cls, parsed: ParsedTable, n_rows: int) -> "Chunk":
         cells = replace(parsed.cells, columns=[pa.nulls(0)] * len(parsed.cells.columns), numbers={})
         skipped = np.delete(np.arange(n_rows), parsed.rows)
         return cls(replace(parsed, cells=cells, rows=np.arange(0)), skipped, n_rows)
 
     @property
-    def reading(self) -> Reading:
+    def parsed(self) -> ParsedTable:
         """The parsed chunk, with the positions of its data rows restored."""
-        return replace(self.bare, rows=np.delete(np.arange(self.n_cells), self.skipped))
+        return replace(self.compact, rows=np.delete(np.arange(self.n_rows), self.skipped))
 
 
 class Files:
@@ -52,14 +52,14 @@ class Files:
         options: Options,
         blanks: Blanks,
         rechunk: Callable[[Iterator[Cells]], Iterator[Cells]] = iter,
-        arrange: Callable[[Reading], Reading] = lambda parsed: parsed,
+        arrange: Callable[[ParsedTable], ParsedTable] = lambda parsed: parsed,
     ) -> None:
         """`rechunk` may move the boundaries between chunks, and `arrange` reorder the rows of each."""
-        self.paths = expand(paths)
+        self.paths = list_files(paths)
         self.options = options
         self._rechunk = rechunk
         self._arrange = arrange
-        self._last: Reading | None = None
+        self._last: ParsedTable | None = None
         if not self.paths or "-" in self.paths:
             raise ValueError("only files can be streamed, and at least one is needed")
         self._stamps = [_stamp(path) for path in self.paths]
@@ -71,7 +71,7 @@ class Files:
             if not os.path.exists(path) or _stamp(path) != stamp:
                 raise ValueError(f"{path} has changed since it was first read; start again")
 
-    def readings(self) -> Iterator[Reading]:
+    def parsed_chunks(self) -> Iterator[ParsedTable]:
         """Yield the parsed chunks of one pass.
 
         Until the types are fixed, a later chunk may show that an earlier one was misread.
@@ -84,49 +84,49 @@ class Files:
         """The columns whose type has changed since an earlier chunk was converted."""
         return self._interpret.changed()
 
-    def settle(self) -> Reading:
+    def freeze_types(self) -> ParsedTable:
         """Read the files once to fix the types. Returns the last chunk, with the notes on all."""
-        return self._last or self._finish_first_pass(self.readings())[0]
+        return self._last or self._finish_first_pass(self.parsed_chunks())[0]
 
-    def _finish_first_pass(self, parsed_chunks: Iterator[Reading]) -> tuple[Reading, bool]:
+    def _finish_first_pass(self, parsed_chunks: Iterator[ParsedTable]) -> tuple[ParsedTable, bool]:
         """Finish the first pass. Returns the last chunk, and whether every chunk was read correctly."""
         notes = dict[str, None]()
         n_rows = 0
         for parsed in parsed_chunks:
             notes |= dict.fromkeys(parsed.cells.notes)
-            n_rows += len(next(iter(parsed.meanings.values())).values)
+            n_rows += len(next(iter(parsed.columns.values())).values)
         if not n_rows:
             raise ValueError("the table has no rows")
         self._last = replace(parsed, cells=replace(parsed.cells, notes=list(notes)[:_MAX_NOTES]))
-        return self._last, self._interpret.settle()
+        return self._last, self._interpret.freeze_types()
 
-    def stream(self, columns: Sequence[str] | None = None) -> tuple[Stream, Reading]:
-        """Return a stream of `Chunk`s with their final types, and the result of `settle`.
+    def stream(self, columns: Sequence[str] | None = None) -> tuple[Stream, ParsedTable]:
+        """Return a stream of `Chunk`s with their final types, and the result of `freeze_types`.
 
         If the files have text to parse, the chunks are kept so that later passes need not parse it.
         """
 
-        def compact(parsed: Reading) -> Chunk:
-            unwanted = parsed.meanings.keys() - {
-                find(name, parsed.meanings) for name in columns or parsed.meanings
+        def compact(parsed: ParsedTable) -> Chunk:
+            unwanted = parsed.columns.keys() - {
+                find_name(name, parsed.columns) for name in columns or parsed.columns
             }
             empty = pa.nulls(len(parsed.rows))
             meanings = {
                 name: column._replace(values=empty) if name in unwanted else column
-                for name, column in parsed.meanings.items()
+                for name, column in parsed.columns.items()
             }
-            return Chunk.of(replace(parsed, meanings=meanings), len(parsed.cells))
+            return Chunk.of(replace(parsed, columns=meanings), len(parsed.cells))
 
         def is_binary(path: Path) -> bool:
-            return kind_of(path) in ("parquet", "array")
+            return chunked_format_of(path) in ("parquet", "array")
 
-        stream = Stream(lambda: map(compact, self.readings()), self.check)
+        stream = Stream(lambda: map(compact, self.parsed_chunks()), self.check)
         if all(map(is_binary, self.paths)):
             first = next(chunks.read_chunks(self.paths, self.options))
             if not any(is_text(c) or pa.types.is_dictionary(c.type) for c in first.columns):
-                return stream, self.settle()
+                return stream, self.freeze_types()
         kept = stream.kept()
-        last, were_read_correctly = self._finish_first_pass(chunk.bare for chunk in kept)
+        last, were_read_correctly = self._finish_first_pass(chunk.compact for chunk in kept)
         return kept if were_read_correctly else stream.kept(), last
 
 
@@ -212,7 +212,7 @@ def scan(
             offset = 0
             for chunk in stream:
                 with counting_from(offset):
-                    table = chunk.bare.table(names)
+                    table = chunk.compact.table(names)
                 offset += len(table)
                 yield table
 

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from latentia.data.files.cells import BLANKS
-from latentia.data.files.spellings import DATE, REMARK, UNIT, is_number
+from latentia.data.files.spellings import DATE, MEASUREMENT_UNIT, REMARK, is_number
 
 # In order of preference: a comma inside a cell is common, and a tab or a semicolon is not.
 SEPARATORS = "\t;|, "
@@ -134,7 +134,7 @@ def _is_one_column(lines: list[str]) -> bool:
     if most([bool(DATE.fullmatch(cell)) for cell in cells]):
         return True
     parts = [cell.rpartition(" ") for cell in cells]
-    if len({last for _, _, last in parts}) == 1 and UNIT.fullmatch(parts[0][2]):
+    if len({last for _, _, last in parts}) == 1 and MEASUREMENT_UNIT.fullmatch(parts[0][2]):
         return most([is_number(first) for first, _, _ in parts])
     if most([is_number(cell) or " " not in cell for cell in cells]) and any(map(is_number, cells)):
         if len(widths) > 1 or any(" 0" in cell for cell in cells):

@@ -19,7 +19,7 @@ GAPS = " \u00a0\u202f\u2009'\u2019"  # thousands separators, whatever the decima
 SIGNS = "$\u20ac\u00a3\u00a5\u20b9%"
 
 
-def number(decimal: str) -> str:
+def number_pattern(decimal: str) -> str:
     """The pattern of a whole cell that is a number with this decimal mark."""
     thousands = f"[{',' if decimal == '.' else '.'}{GAPS}]"
     symbol = f"(?:[{GAPS}]?[{SIGNS}][{GAPS}]?)?"
@@ -31,7 +31,7 @@ def number(decimal: str) -> str:
     return rf"^(?:{sign}{amount}|{symbol}{sign}{digits}|\({amount}\)|{amount}-|{sign}(?i:inf|infinity))$"
 
 
-NUMBERS = {mark: re.compile(number(mark)) for mark in ".,"}
+NUMBERS = {mark: re.compile(number_pattern(mark)) for mark in ".,"}
 
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 TIME = r"\d{1,5}:\d\d(?::\d\d(?:[.,]\d+)?)?(?:\s?[ap]\.?m\.?)?(?:\s?(?:z|[a-z]{3}|[-+]\d\d:?\d\d))?"
@@ -44,7 +44,7 @@ _DAYS = (
 )
 DATE = re.compile(rf"(?:[a-z]{{3,9}},? )??(?:{'|'.join(_DAYS)})(?:(?:t|,? +){TIME})?|{TIME}", re.I)
 
-UNIT = re.compile(
+MEASUREMENT_UNIT = re.compile(
     r"[kcm\u00b5\u03bcn]?[mglsL](?:[23\u00b2\u00b3])?(?:/\w+)?|\u00b0[CF]?|%|[kM]?(?:Hz|W|Wh|Pa|B)"
     r"|in|ft|lbs?|oz|mph|h|hrs?|min|sec|days?|years?|yrs?|ppm|kcal|USD|EUR|GBP|[(\[].*[)\]]"
 )

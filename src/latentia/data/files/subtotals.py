@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from latentia.data.files.cells import is_number, is_text
-from latentia.data.files.column_statistics import are_all_different, flags_of, matching
+from latentia.data.files.column_statistics import are_all_different, matching, to_mask
 from latentia.data.types import Array, Arrow
 
 _LABEL = (
@@ -22,7 +22,7 @@ _MAX_STARTS = 1000  # earlier subtotals to remember; a larger block may begin af
 _MAX_NET_MISSES = 100
 
 
-class Totals:
+class SubtotalFinder:
     """Finds the subtotal rows of a table, whose chunks it must see in order."""
 
     def __init__(self, width: int) -> None:
@@ -95,7 +95,7 @@ def _rows_with_labels(columns: Sequence[Arrow]) -> dict[int, str]:
     for column in columns:
         levels = column if are_all_different(column) else pc.unique(column)
         if (flags := matching(levels, _LABEL)).any():
-            rows = np.flatnonzero(flags_of(pc.is_in(column, pc.unique(levels.filter(flags)))))
+            rows = np.flatnonzero(to_mask(pc.is_in(column, pc.unique(levels.filter(flags)))))
             labels = pc.struct_field(pc.extract_regex(column.take(rows), _LABEL), "word")
             words.update(zip(rows.tolist(), pc.utf8_lower(labels).to_pylist(), strict=True))
     return words

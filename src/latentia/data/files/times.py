@@ -21,7 +21,7 @@ class Times(NamedTuple):
     """A column of times as seconds from some origin, with NaN for a missing cell."""
 
     # One array for each way to read the column: two if 01/02 is ambiguous, none if a cell is no date.
-    readings: list[Array]
+    candidates: list[Array]
     has_days: bool  # False if it is only a time of day, or a duration
 
 

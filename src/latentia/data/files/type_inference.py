@@ -8,8 +8,8 @@ from collections.abc import Iterable, Mapping
 from enum import Enum, auto
 from typing import NamedTuple
 
-from latentia.data.files.column_statistics import Evidence
-from latentia.data.messages import folded, quoted
+from latentia.data.files.column_statistics import ColumnStatistics
+from latentia.data.messages import normalized_name, quoted
 
 MIN_DATE_SHARE = 0.8  # a column is dates if more than this share of its cells are
 _RARE = 0.1  # a rare share of a column's cells, or of the usual spelling's count
@@ -18,35 +18,35 @@ _BOX_LIST = re.compile(r"[1-9][0-9]?(?:, ?[1-9][0-9]?)*")
 _WHOLE_NUMBER = re.compile(r"-?(?:0|[1-9][0-9]{0,14})(?:[.,]00?)?")
 
 
-class Kind(Enum):
+class ColumnType(Enum):
     """The types that a column of text can be read as."""
 
     EMPTY = auto()
     NUMBERS = auto()
     DATES = auto()
-    TRUTHS = auto()
+    BOOLEANS = auto()
     TEXT = auto()
     AS_WRITTEN = auto()  # text in which only an empty cell is missing
 
 
-class Rule(NamedTuple):
+class ConversionRule(NamedTuple):
     """How to convert a column's cells to values."""
 
-    kind: Kind
+    kind: ColumnType
     mark: str | None = "."  # the decimal mark; None if it is in doubt
-    respelt: Mapping[str, str] = {}  # the usual spelling for each rare one
+    replacements: Mapping[str, str] = {}  # the usual spelling for each rare one
     kept: tuple[str, ...] = ()  # levels that would otherwise be missing
 
 
-class Verdict(NamedTuple):
+class InferredType(NamedTuple):
     """A column's inferred type: the rule that converts it, and what to tell the user."""
 
-    rule: Rule
+    rule: ConversionRule
     notes: tuple[str, ...] = ()  # each follows the column's name
     why_text: str | None = None  # why it is read as text although it has many numbers
 
 
-def usual_mark(columns: Iterable[Evidence], separator: str | None) -> str | None:
+def infer_decimal_mark(columns: Iterable[ColumnStatistics], separator: str | None) -> str | None:
     """Infer the file's decimal mark, for the columns that show none. None means it is in doubt."""
     shown = set()
     has_commas = False
@@ -62,31 +62,38 @@ def usual_mark(columns: Iterable[Evidence], separator: str | None) -> str | None
     return None if separator == ";" or (has_commas and separator != ",") else "."
 
 
-def judge(statistics: Evidence, decimal: str | None, file_mark: str | None) -> Verdict:
+def infer_type(
+    statistics: ColumnStatistics, decimal: str | None, file_mark: str | None
+) -> InferredType:
     """Infer a column's type. `decimal` is the user's decimal mark, and `file_mark` the file's."""
     counts, examples = statistics.counts, statistics.examples
     if not counts["cells"]:
-        return Verdict(Rule(Kind.EMPTY))
+        return InferredType(ConversionRule(ColumnType.EMPTY))
     is_dated = counts["dates"] > MIN_DATE_SHARE * (counts["cells"] - counts["words"])
     if counts["declared"]:
-        return _infer_text(statistics, Kind.AS_WRITTEN)
+        return _infer_text(statistics, ColumnType.AS_WRITTEN)
     if _are_ticked_boxes(statistics, decimal, file_mark):
         example = _box_lists(statistics)[0]
         note = (
             f'is read as lists of ticked boxes, such as "{example}"; --decimal , makes it numbers.'
         )
-        return Verdict(Rule(Kind.TEXT), (note,))
+        return InferredType(ConversionRule(ColumnType.TEXT), (note,))
     if not _are_numbers(statistics):
         if {level.casefold() for level in statistics.levels or [""]} <= {
             "true",
             "false",
         } and not counts["numbers"]:
-            return Verdict(Rule(Kind.TRUTHS))
-        return Verdict(Rule(Kind.DATES)) if is_dated else _infer_text(statistics, Kind.TEXT)
+            return InferredType(ConversionRule(ColumnType.BOOLEANS))
+        return (
+            InferredType(ConversionRule(ColumnType.DATES))
+            if is_dated
+            else _infer_text(statistics, ColumnType.TEXT)
+        )
     if _are_codes(statistics):
         note = f'is read as text: it has codes such as "{examples["codes"]}".'
-        return Verdict(
-            Rule(Kind.TEXT), () if counts["codes"] > _RARE * counts["cells"] else (note,)
+        return InferredType(
+            ConversionRule(ColumnType.TEXT),
+            () if counts["codes"] > _RARE * counts["cells"] else (note,),
         )
     why = None
     n = counts["others"] + counts["numbers"]
@@ -95,22 +102,22 @@ def judge(statistics: Evidence, decimal: str | None, file_mark: str | None) -> V
     elif len(statistics.symbols) > 1:
         why = f"it has amounts in {quoted(sorted(statistics.symbols))}, which are not one number"
     if why:
-        as_text = _infer_text(statistics, Kind.TEXT)
-        return Verdict(as_text.rule, (f"is read as text: {why}.", *as_text.notes), why)
+        as_text = _infer_text(statistics, ColumnType.TEXT)
+        return InferredType(as_text.rule, (f"is read as text: {why}.", *as_text.notes), why)
     return _infer_numbers(statistics, decimal, file_mark)
 
 
-def judge_declared(statistics: Evidence) -> Verdict:
+def infer_category_type(statistics: ColumnStatistics) -> InferredType:
     """Infer the type of a column that the user declared a category: whole numbers, or else text."""
     if (
         statistics.levels is not None
         and all(map(_WHOLE_NUMBER.fullmatch, statistics.levels))
         and not statistics.counts["declared"]
     ):
-        return Verdict(Rule(Kind.NUMBERS, _column_mark(statistics) or "."))
+        return InferredType(ConversionRule(ColumnType.NUMBERS, _column_mark(statistics) or "."))
     word = statistics.examples.get("absent")
     notes = (f'has "{word}" as a level; --missing "{word}" makes it missing.',) if word else ()
-    return Verdict(Rule(Kind.AS_WRITTEN), notes)
+    return InferredType(ConversionRule(ColumnType.AS_WRITTEN), notes)
 
 
 def _are_many(count: int, total: int, least: int) -> bool:
@@ -118,14 +125,14 @@ def _are_many(count: int, total: int, least: int) -> bool:
     return count > 2 or (count >= least and count > _RARE * total)
 
 
-def _are_numbers(statistics: Evidence) -> bool:
+def _are_numbers(statistics: ColumnStatistics) -> bool:
     return (
         statistics.counts["numbers"] > statistics.counts["others"]
         and not statistics.counts["declared"]
     )
 
 
-def _are_codes(statistics: Evidence) -> bool:
+def _are_codes(statistics: ColumnStatistics) -> bool:
     """Whether the cells are identifiers that only look like numbers, such as "007"."""
     counts = statistics.counts
     return bool(counts["codes"]) and (
@@ -133,13 +140,13 @@ def _are_codes(statistics: Evidence) -> bool:
     )
 
 
-def _column_mark(statistics: Evidence) -> str | None:
+def _column_mark(statistics: ColumnStatistics) -> str | None:
     """The decimal mark under which more of this column's cells are numbers, or None for a tie."""
     lead = statistics.counts["."] - statistics.counts[","]
     return "." if lead > 0 else "," if lead < 0 else None
 
 
-def _box_lists(statistics: Evidence) -> list[str]:
+def _box_lists(statistics: ColumnStatistics) -> list[str]:
     """The cells with commas, if every cell may be a list of ticked boxes, such as "1,3"."""
     levels = statistics.levels or Counter()
     if not all(map(_BOX_LIST.fullmatch, levels)):
@@ -153,7 +160,9 @@ def _box_lists(statistics: Evidence) -> list[str]:
     )
 
 
-def _are_ticked_boxes(statistics: Evidence, decimal: str | None, file_mark: str | None) -> bool:
+def _are_ticked_boxes(
+    statistics: ColumnStatistics, decimal: str | None, file_mark: str | None
+) -> bool:
     """Whether cells such as "1,3" are lists of ticked boxes, and not numbers with a decimal comma.
 
     If the file may have decimal commas, the lists must repeat, and most of their last boxes must
@@ -170,7 +179,9 @@ def _are_ticked_boxes(statistics: Evidence, decimal: str | None, file_mark: str 
     return repeat and len(lasts & firsts) > len(lasts) / 2
 
 
-def _infer_numbers(statistics: Evidence, decimal: str | None, file_mark: str | None) -> Verdict:
+def _infer_numbers(
+    statistics: ColumnStatistics, decimal: str | None, file_mark: str | None
+) -> InferredType:
     """The rule and the notes for a column of numbers."""
     counts = statistics.counts
     column_mark = decimal or _column_mark(statistics)
@@ -187,10 +198,10 @@ def _infer_numbers(statistics: Evidence, decimal: str | None, file_mark: str | N
             f'has words among its numbers, such as "{statistics.examples["words"]}", '
             "which are read as missing."
         )
-    return Verdict(Rule(Kind.NUMBERS, mark), tuple(notes))
+    return InferredType(ConversionRule(ColumnType.NUMBERS, mark), tuple(notes))
 
 
-def _infer_text(statistics: Evidence, kind: Kind) -> Verdict:
+def _infer_text(statistics: ColumnStatistics, kind: ColumnType) -> InferredType:
     """The rule and the notes for a column of text."""
     levels = statistics.levels or Counter()
     notes = []
@@ -209,8 +220,9 @@ def _infer_text(statistics: Evidence, kind: Kind) -> Verdict:
         notes.append(
             'has "NA", which is read as missing. If it is a level, declare the column with text= or --family.'
         )
-    return Verdict(
-        Rule(kind, respelt=replacements, kept=("-",) if "+" in levels else ()), tuple(notes)
+    return InferredType(
+        ConversionRule(kind, replacements=replacements, kept=("-",) if "+" in levels else ()),
+        tuple(notes),
     )
 
 
@@ -227,7 +239,7 @@ def respellings(levels: Mapping[str, int]) -> tuple[dict[str, str], list[list[st
     """
     by_folded = defaultdict[str, list[str]](list)
     for level in sorted(levels, key=lambda level: (-levels[level], level)):
-        by_folded[folded(level)].append(level)
+        by_folded[normalized_name(level)].append(level)
     replacements = {}
     separate = []
     for spellings in (spellings for spellings in by_folded.values() if len(spellings) > 1):

@@ -25,20 +25,20 @@ def arrow_cells(table: Arrow) -> Cells:
     index = [name for name in table.schema.names if name in listed]
     named = [name for name in index if not _UNNAMED_INDEX.fullmatch(name)]
     kept = [a for a, name in enumerate(table.schema.names) if name in named or name not in index]
-    cells = Cells(table.schema.names, table.columns, index=tuple(named)).of(kept)
-    return Cells(cells.headings, list(map(declared, cells.columns)), index=cells.index)
+    cells = Cells(table.schema.names, table.columns, index=tuple(named)).select(kept)
+    return Cells(cells.headings, list(map(normalize_type, cells.columns)), index=cells.index)
 
 
 def index_note(names: Sequence[str]) -> str:
     return f"Left out, as a data frame's stored index: {quoted(names)}."
 
 
-def declared(column: Arrow) -> Arrow:
+def normalize_type(column: Arrow) -> Arrow:
     """Cast a typed column to a type that Arrow's compute functions take, keeping its values."""
     dtype = column.type
     if pa.types.is_dictionary(dtype):
         is_ordered = dtype.ordered and dtype.value_type in (pa.string(), pa.large_string())
-        return column.cast(ORDERED) if is_ordered else declared(column.cast(dtype.value_type))
+        return column.cast(ORDERED) if is_ordered else normalize_type(column.cast(dtype.value_type))
     if dtype in (pa.uuid(), pa.binary(16)):
         raw = column.cast(pa.binary(16)).to_pylist()
         return pa.array([cell and str(uuid.UUID(bytes=cell)) for cell in raw], pa.large_string())
@@ -84,13 +84,13 @@ def array_cells(array: Array) -> Cells:
     """The cells of a NumPy array, which may be 1-D, 2-D or structured."""
     array = array.astype(array.dtype.newbyteorder("="), copy=False)
     if array.dtype.names and array.ndim == 1:
-        columns = [declared(pa.array(array[name].copy())) for name in array.dtype.names]
+        columns = [normalize_type(pa.array(array[name].copy())) for name in array.dtype.names]
         return Cells(list(array.dtype.names), columns)
     if array.ndim not in (1, 2) or 0 in array.shape[1:]:
         raise ValueError(f"its array has shape {array.shape}; a table has rows and columns")
     array = array[:, None] if array.ndim == 1 else array
     check_width(array.shape[1])
-    return Cells(None, [declared(pa.array(np.array(column))) for column in array.T])
+    return Cells(None, [normalize_type(pa.array(np.array(column))) for column in array.T])
 
 
 def read_labelled(content: bytes, kind: str) -> Cells:
@@ -128,7 +128,7 @@ def _apply_value_labels(column: Arrow, labels: Mapping[float | int, str]) -> Arr
     column = pc.if_else(pc.equal(column, ""), None, column) if is_text(column) else column
     codes = sorted(pc.unique(column).drop_null().to_pylist()) if labels else []
     if not codes or not all(code in labels for code in codes):
-        return declared(column)
+        return normalize_type(column)
     codes = sorted(code for code in labels if isinstance(code, str) == is_text(column))
     label_counts = Counter(labels[code] for code in codes)
     levels = [

@@ -12,8 +12,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from latentia.data.files.cells import Cells, NoRows, Options
-from latentia.data.files.header import HEAD, find_start, given_start, headings_of
-from latentia.data.messages import quoted, unknown
+from latentia.data.files.header import HEAD_ROWS, find_start, given_start, headings_of
+from latentia.data.messages import quoted, unknown_name_error
 from latentia.data.types import Arrow
 
 MAX_UNPACKED = 2**30  # bytes, which hold some 25 million cells
@@ -36,7 +36,7 @@ def read_workbook(content: bytes, options: Options) -> Cells:
         raise ValueError(
             f"it is not a readable xlsx workbook: {str(error).splitlines()[0]}"
         ) from None
-    head = [column.slice(0, HEAD + (options.header or 0)).to_pylist() for column in columns]
+    head = [column.slice(0, HEAD_ROWS + (options.header or 0)).to_pylist() for column in columns]
     rows = [list(row) for row in zip(*head, strict=True)]
     if not any(cell.strip() for row in rows for cell in row):
         raise NoRows(f'the sheet "{name}" is empty')
@@ -122,7 +122,7 @@ def _sheet_name(book: fastexcel.ExcelReader, wanted: str | int | None) -> str:
     by_name = {str(i): name for i, name in enumerate(names, 1)}
     by_name |= {name.casefold(): name for name in names}
     if str(wanted).casefold() not in by_name:
-        raise unknown("sheet", wanted, names)
+        raise unknown_name_error("sheet", wanted, names)
     return by_name[str(wanted).casefold()]
 
 

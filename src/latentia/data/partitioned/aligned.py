@@ -44,7 +44,7 @@ class AlignedPartitions:
         is_kept: bool = False,
     ) -> None:
         """They are kept if they are for many passes."""
-        source, arguments = source.carrying(arguments)
+        source, arguments = source.with_carried_arguments(arguments)
         source = source.for_many_passes() if is_kept else source
         carried = [value for value in arguments.values() if isinstance(value, CarriedColumn)]
         self.source = source
@@ -139,7 +139,7 @@ class AlignedPartitions:
             first - int(old[group[0]]) for group, (first, _) in zip(groups, spans, strict=True)
         ]
         self.sizes = np.diff(new)
-        self.partitions = self.partitions.grouped([group.tolist() for group in groups])
+        self.partitions = self.partitions.bundled([group.tolist() for group in groups])
         self.partitions = self.partitions.map(_stretch, skips, self.sizes.tolist())
         return np.split(lengths, lasts[:-1] + 1)
 

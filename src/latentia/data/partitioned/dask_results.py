@@ -22,7 +22,7 @@ from latentia.data.schema import Schema
 from latentia.data.types import Array
 
 
-def answers(
+def map_rows_of_frame(
     X: Any,
     arguments: Mapping[str, Any],
     answer: Callable[..., Any],
@@ -45,7 +45,7 @@ def answers(
             return result.astype(types)
         return (pd.Series if template.ndim == 1 else pd.DataFrame)(result, index=partition.index)
 
-    source, carried = DaskFrameSource(X).carrying(arguments)
+    source, carried = DaskFrameSource(X).with_carried_arguments(arguments)
     meta = with_index(empty)
     if not is_sequential and all(
         isinstance(value, str | Real | None) for value in carried.values()

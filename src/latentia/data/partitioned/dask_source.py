@@ -30,7 +30,7 @@ class DaskPartitions(Partitions):
             [call(shared, *inputs) for inputs in zip(self.tasks, *arguments, strict=True)]
         )
 
-    def grouped(self, bundles: Sequence[Sequence[int]]) -> "DaskPartitions":
+    def bundled(self, bundles: Sequence[Sequence[int]]) -> "DaskPartitions":
         return DaskPartitions(
             [dask.delayed(list)([self.tasks[i] for i in bundle]) for bundle in bundles]
         )
@@ -125,7 +125,9 @@ class DaskFrameSource(DaskSource):
     def _partitions(self) -> DaskPartitions:  # type: ignore[override]
         return DaskPartitions(self.frame.to_delayed())
 
-    def carrying(self, arguments: Mapping[str, Any]) -> tuple["DaskFrameSource", Mapping[str, Any]]:
+    def with_carried_arguments(
+        self, arguments: Mapping[str, Any]
+    ) -> tuple["DaskFrameSource", Mapping[str, Any]]:
         columns = {
             CarriedColumn(f"\0{name}"): values
             for name, values in arguments.items()

@@ -20,7 +20,7 @@ _RESERVED_BYTES = 2**28  # space in the temporary folder that is left to other p
 class Partitions(ABC):
     """A collection that is too large to hold, and so is seen one partition at a time.
 
-    `map` and `grouped` are lazy. `run` and `total` make one pass, in the partitions' order.
+    `map` and `bundled` are lazy. `run` and `total` make one pass, in the partitions' order.
     """
 
     is_local = True  # whether functions run in the caller's thread
@@ -30,7 +30,7 @@ class Partitions(ABC):
         """Apply the function to each partition, and to that partition's item in each of `arguments`."""
 
     @abstractmethod
-    def grouped(self, bundles: Sequence[Sequence[int]]) -> "Partitions":
+    def bundled(self, bundles: Sequence[Sequence[int]]) -> "Partitions":
         """A collection with a list of partitions for each bundle of their numbers.
 
         The numbers must never decrease.
@@ -50,7 +50,7 @@ class Partitions(ABC):
 
     def only(self, numbers: Sequence[int]) -> "Partitions":
         """The partitions with these numbers."""
-        return self.grouped([[number] for number in numbers]).map(lambda bundle: bundle[0])
+        return self.bundled([[number] for number in numbers]).map(lambda bundle: bundle[0])
 
 
 class Stream(Partitions):
@@ -70,7 +70,7 @@ class Stream(Partitions):
     def map(self, function: Callable[..., Any], *arguments: Sequence[Any]) -> "Stream":
         return Stream(lambda: map(function, self._generate(), *arguments), self._check)
 
-    def grouped(self, bundles: Sequence[Sequence[int]]) -> "Stream":
+    def bundled(self, bundles: Sequence[Sequence[int]]) -> "Stream":
         def generate() -> Iterator[list[Any]]:
             numbered = enumerate(self._generate())
             held = dict[int, Any]()

@@ -108,7 +108,7 @@ def mean_weight(rows: Rows) -> float:
     )
 
 
-def inspect(rows: Rows, check: Callable[[Batch], None]) -> None:
+def check_each_batch(rows: Rows, check: Callable[[Batch], None]) -> None:
     """Run a check on each batch. A `CellError` from it names the row in the whole table."""
 
     def check_partition(batch: Batch, offset: int) -> None:

@@ -37,7 +37,9 @@ class Source(PartitionedTable, ABC):
         """The number of rows in each partition, or None if it would take a pass to count them."""
         return self.sizes
 
-    def carrying(self, arguments: Mapping[str, Any]) -> tuple["Source", Mapping[str, Any]]:
+    def with_carried_arguments(
+        self, arguments: Mapping[str, Any]
+    ) -> tuple["Source", Mapping[str, Any]]:
         """Move into the partitions the arguments that must be computed together with their rows.
 
         Return the new source, and the arguments with a `CarriedColumn` for each one that was moved.

@@ -15,7 +15,7 @@ _MANY_STATES = 10  # from here on, SciPy's solver replaces the direct system of 
 class Params(NamedTuple):
     """The model's matrices, for standardized columns and scaled states."""
 
-    moves: Array  # A, the transition matrix
+    transition: Array  # A, the transition matrix
     process_covariance: Array  # Q
     observation: Array  # C, the observation matrix, with the offsets d as a last column
     noise: Array  # R, the observation covariance, or only its diagonal
@@ -24,7 +24,7 @@ class Params(NamedTuple):
 class Gradients(NamedTuple):
     """The gradients of the first states' term in the bound."""
 
-    moves: Array | float = 0.0
+    transition: Array | float = 0.0
     process_covariance: Array | float = 0.0
     loadings: Array | float = 0.0
 
@@ -41,7 +41,7 @@ class Known:
         """Whether this kind of initial state exists under the transition matrix."""
         return True
 
-    def first(self, params: Params) -> tuple[Array, Array]:
+    def moments(self, params: Params) -> tuple[Array, Array]:
         """The mean and covariance of a sequence's first state."""
         return self.mean, self.covariance
 
@@ -65,16 +65,18 @@ class Stationary(Known):
             and np.abs(np.linalg.eigvals(transition)).max() < _MAX_RADIUS
         )
 
-    def first(self, params: Params) -> tuple[Array, Array]:
-        return np.zeros(len(params.moves)), _solve_lyapunov(params.moves, params.process_covariance)
+    def moments(self, params: Params) -> tuple[Array, Array]:
+        return np.zeros(len(params.transition)), _solve_lyapunov(
+            params.transition, params.process_covariance
+        )
 
     def gradients(self, params: Params, n_sequences: float, moments: Array) -> Gradients:
-        covariance = self.first(params)[1]
+        covariance = self.moments(params)[1]
         precision = np.linalg.pinv(covariance, hermitian=True)
         adjoint = _solve_lyapunov(
-            params.moves.T, (precision @ moments @ precision - n_sequences * precision) / 2
+            params.transition.T, (precision @ moments @ precision - n_sequences * precision) / 2
         )
-        return Gradients(2 * adjoint @ params.moves @ covariance, adjoint)
+        return Gradients(2 * adjoint @ params.transition @ covariance, adjoint)
 
 
 def _solve_lyapunov(transition: Array, process_covariance: Array) -> Array:
@@ -101,7 +103,7 @@ class Diffuse(Known):
         super().__init__(np.zeros(k), _DIFFUSE_VARIANCE * np.eye(k))
         self._constant = k * (np.log(2 * np.pi * _DIFFUSE_VARIANCE) / 2 + log_scale)
 
-    def first(self, params: Params) -> tuple[Array, Array]:
+    def moments(self, params: Params) -> tuple[Array, Array]:
         mean = np.linalg.lstsq(params.observation[:, :-1], -params.observation[:, -1])[0]
         return mean, self.covariance
 
@@ -111,16 +113,16 @@ class Diffuse(Known):
         )
 
     def log_correction(self, params: Params) -> float:
-        blocks = observability(params.moves, params.observation[:, :-1])
+        blocks = observability(params.transition, params.observation[:, :-1])
         return float(self._constant + np.linalg.slogdet(self._gramian(blocks))[1] / 2)
 
     def gradients(self, params: Params, n_sequences: float, moments: Array) -> Gradients:
-        blocks = observability(params.moves, params.observation[:, :-1])
-        transition_gradient = np.zeros(params.moves.shape)
+        blocks = observability(params.transition, params.observation[:, :-1])
+        transition_gradient = np.zeros(params.transition.shape)
         block_gradients = n_sequences * blocks @ np.linalg.inv(self._gramian(blocks))
         for i in range(len(blocks) - 1, 0, -1):
             transition_gradient += blocks[i - 1].T @ block_gradients[i]
-            block_gradients[i - 1] += block_gradients[i] @ params.moves.T
+            block_gradients[i - 1] += block_gradients[i] @ params.transition.T
         return Gradients(transition_gradient, 0.0, block_gradients[0])
 
 

@@ -17,16 +17,16 @@ from latentia.data.messages import quoted
 from latentia.data.sequences import PREVIOUS
 from latentia.data.types import Array
 from latentia.engine.model import Cost, Effort, Hints
-from latentia.engine.trees import part_way
+from latentia.engine.trees import interpolate
 from latentia.families.design import newton_direction
 from latentia.families.prior import Prior
-from latentia.families.small_matrices import root_of
+from latentia.families.small_matrices import covariance_root
 from latentia.models.dynamics.initial_state import Diffuse, Gradients, Params
 from latentia.models.dynamics.observation import FLOOR, Full, Rows, Sums
 from latentia.models.dynamics.parameterization import (
-    MOVES,
     NOISE,
-    SHOCKS,
+    PROCESS_COVARIANCE,
+    TRANSITION,
     Parameterization,
     change_basis,
 )
@@ -56,46 +56,50 @@ class StateSpaceModel:
     def __init__(
         self, parameterization: Parameterization, prior: Prior, names: Sequence[str]
     ) -> None:
-        self.frame = parameterization
+        self.parameterization = parameterization
         self.k = parameterization.k
         self.d = parameterization.d
         self.noise = parameterization.noise
         self.names = names
-        self.beginning = parameterization.beginning()
+        self.initial_distribution = parameterization.initial_distribution()
         self.n_parameters = parameterization.count_parameters()
         self.given: Mapping[str, object] = {}  # the starting values that the user gave
         self.prior = prior.only() if NOISE in parameterization.held else prior.only("spreads")
         self._prior_weight = self.prior.spreads * prior.row_weight
         self._fits_process_covariance = (
-            SHOCKS not in parameterization.held and not parameterization.is_basis_free
+            PROCESS_COVARIANCE not in parameterization.held and not parameterization.is_basis_free
         )
         cost = Cost(300 + 25 * self.k**3 + self.d * (20 + self.k**2), 1e6)
-        rounding = _DIFFUSE_ROUNDING if isinstance(self.beginning, Diffuse) else 0.0
+        rounding = _DIFFUSE_ROUNDING if isinstance(self.initial_distribution, Diffuse) else 0.0
         self.engine_hints = Hints(cost, _THOROUGH_EFFORT, _USUAL_EFFORT, rounding=rounding)
 
     def _rows(self, batch: Batch) -> Rows:
-        origin, scale = self.frame.origin, self.frame.scale
+        origin, scale = self.parameterization.origin, self.parameterization.scale
         key = "series", origin.tobytes(), scale.tobytes()
         return cached(batch, key, lambda batch: Rows.of((batch.X - origin) / scale))
 
     def check(self, params: Params) -> Params:
-        if not self.beginning.allows(params.moves):
+        if not self.initial_distribution.allows(params.transition):
             raise ValueError(
-                f"{MOVES} is explosive, or has a unit root, so there is no stationary distribution; "
+                f"{TRANSITION} is explosive, or has a unit root, so there is no stationary distribution; "
                 'pass initial="diffuse"'
             )
         return params
 
     def varied_start(self, sample: Batch, rng: np.random.Generator, index: int) -> Params:
-        params = start(self.frame, self._rows(sample), np.asarray(sample.heads), rng, index)
-        return self.check(self.frame.with_given(params, {**self.given, **self.frame.held}))
+        params = start(
+            self.parameterization, self._rows(sample), np.asarray(sample.heads), rng, index
+        )
+        return self.check(
+            self.parameterization.with_given(params, {**self.given, **self.parameterization.held})
+        )
 
     def initialize(self, sample: Batch, rng: np.random.Generator) -> Params:
         return self.varied_start(sample, rng, 0)
 
     def _filtered(self, params: Params, batch: Batch) -> Any:
         """Run the Kalman filter over the batch, and return the kernel's result."""
-        initial = [moment[None] for moment in self.beginning.first(params)]
+        initial = [moment[None] for moment in self.initial_distribution.moments(params)]
         if PREVIOUS in batch.per_row:
             initial = [
                 *self._predict_step(
@@ -107,7 +111,9 @@ class StateSpaceModel:
         precisions, information_vector = self.noise.information(
             params.observation, params.noise, rows
         )
-        matrices = map(np.ascontiguousarray, (params.moves, params.process_covariance, *initial))
+        matrices = map(
+            np.ascontiguousarray, (params.transition, params.process_covariance, *initial)
+        )
         return kernels.kalman.forward(
             *matrices, np.array(batch.heads), precisions, rows.pattern_index, information_vector
         )  # type: ignore[call-arg]
@@ -115,7 +121,7 @@ class StateSpaceModel:
     def _smooth(self, params: Params, filtered: Any, batch: Batch) -> Array:
         """Smooth the filtered states in place, and return their summed lag-one covariances."""
         return kernels.kalman.backward(
-            np.ascontiguousarray(params.moves),
+            np.ascontiguousarray(params.transition),
             filtered,
             np.array(batch.heads),
             np.array(batch.weights),
@@ -126,8 +132,11 @@ class StateSpaceModel:
         deviances = filtered.misfits + self.noise.deviances(
             rows.residuals(params.observation, filtered.means), params.noise, rows
         )
-        scores = deviances / -2 - (rows.patterns @ np.log(self.frame.scale))[rows.pattern_index]
-        scores[sequence_ends(batch)[:-1]] += self.beginning.log_correction(params) * (
+        scores = (
+            deviances / -2
+            - (rows.patterns @ np.log(self.parameterization.scale))[rows.pattern_index]
+        )
+        scores[sequence_ends(batch)[:-1]] += self.initial_distribution.log_correction(params) * (
             PREVIOUS not in batch.per_row
         )
         return np.asarray(scores)
@@ -136,11 +145,11 @@ class StateSpaceModel:
         return self._scores(params, self._filtered(params, batch), batch)
 
     def e_step(self, params: Params, batch: Batch) -> tuple[Stats | None, float]:
-        if not self.beginning.allows(params.moves):
+        if not self.initial_distribution.allows(params.transition):
             return None, -math.inf
         states = self._filtered(params, batch)
         weights = batch.weights
-        transition = params.moves
+        transition = params.transition
         objective = float(self._scores(params, states, batch) @ weights)
         cross = self._smooth(params, states, batch)
         means, covariances = states[:2]
@@ -173,8 +182,8 @@ class StateSpaceModel:
         ), objective
 
     def m_step(self, params: Params, stats: Stats) -> Params:
-        gradients = self.beginning.gradients(params, stats.n_sequences, stats.firsts)
-        parameterization = self.frame
+        gradients = self.initial_distribution.gradients(params, stats.n_sequences, stats.firsts)
+        parameterization = self.parameterization
         new = Params(
             *self._fit_dynamics(params, stats, gradients),
             *self._fit_observations(params, stats.rows, gradients),
@@ -197,16 +206,16 @@ class StateSpaceModel:
         transition, process_covariance = params[:2]
         sums = stats.steps
         step = np.zeros((self.k, self.k + 1))
-        if MOVES not in self.frame.held:
+        if TRANSITION not in self.parameterization.held:
             gradient = sums.products[:, :-1] + process_covariance @ (
-                gradients.moves + np.zeros(transition.shape)
+                gradients.transition + np.zeros(transition.shape)
             )
             step[:, :-1] = newton_direction(sums.moments[:, :-1, :-1], gradient, np.inf)
             for _ in range(_MAX_HALVINGS):
-                if self.beginning.allows(transition + step[:, :-1]):
+                if self.initial_distribution.allows(transition + step[:, :-1]):
                     break
                 step /= 2
-        extra_count = stats.n_sequences * self.beginning.informs_process_covariance
+        extra_count = stats.n_sequences * self.initial_distribution.informs_process_covariance
         squares = (
             _PROCESS_NOISE.squares_after(sums, step)
             + process_covariance
@@ -222,7 +231,7 @@ class StateSpaceModel:
         self, params: Params, sums: Sums, gradients: Gradients
     ) -> tuple[Array, Array]:
         """The M-step for the observation matrix, the offsets and the noise."""
-        free = self.frame.is_free
+        free = self.parameterization.is_free
         step = np.zeros(params.observation.shape)
         gradient = sums.products.copy()
         gradient[:, :-1] += self.noise.times(params.noise, gradients.loadings + step[:, :-1])
@@ -230,18 +239,18 @@ class StateSpaceModel:
             step[:, free] = newton_direction(
                 sums.moments[:, free][:, :, free], gradient[:, free], np.inf
             )
-        if NOISE in self.frame.held:
+        if NOISE in self.parameterization.held:
             return params.observation + step, params.noise
         return params.observation + step, self.noise.m_step(
             self.noise.squares_after(sums, step), sums.counts, self._prior_weight
         )
 
     def shorten(self, params: Params, proposal: Params, fraction: float) -> Params:
-        return Params(*part_way(params, proposal, fraction))
+        return Params(*interpolate(params, proposal, fraction))
 
     def bound(self, params: Params, about: Params, stats: Stats) -> float:
         steps = [new - old for new, old in zip(params, about, strict=True)]
-        gradients = self.beginning.gradients(about, stats.n_sequences, stats.firsts)
+        gradients = self.initial_distribution.gradients(about, stats.n_sequences, stats.firsts)
         initial_term = sum(
             np.sum(gradient * step)
             for gradient, step in zip(gradients, (*steps[:2], steps[2][:, :-1]), strict=True)
@@ -266,13 +275,13 @@ class StateSpaceModel:
 
     def _free_parts(self, params: Params) -> list[Array]:
         none = np.zeros(0)
-        held = self.frame.held
+        held = self.parameterization.held
         return [
-            none if MOVES in held else params.moves.ravel(),
+            none if TRANSITION in held else params.transition.ravel(),
             _PROCESS_NOISE.to_coordinates(params.process_covariance)
             if self._fits_process_covariance
             else none,
-            params.observation[:, self.frame.is_free].ravel(),
+            params.observation[:, self.parameterization.is_free].ravel(),
             none if NOISE in held else self.noise.to_coordinates(params.noise),
         ]
 
@@ -284,9 +293,9 @@ class StateSpaceModel:
             vector, np.cumsum([len(part) for part in self._free_parts(like)[:-1]])
         )
         observation = like.observation.copy()
-        observation[:, self.frame.is_free] = free.reshape(self.d, -1)
+        observation[:, self.parameterization.is_free] = free.reshape(self.d, -1)
         return Params(
-            transition.reshape(self.k, -1) if transition.size else like.moves,
+            transition.reshape(self.k, -1) if transition.size else like.transition,
             _PROCESS_NOISE.from_coordinates(process_covariance)
             if process_covariance.size
             else like.process_covariance,
@@ -304,7 +313,7 @@ class StateSpaceModel:
         ).sum(axis=1)
         is_noiseless = (
             self.noise.variances(params.noise) < _NEGLIGIBLE_NOISE * shock_variances
-        ) & (NOISE not in self.frame.held)
+        ) & (NOISE not in self.parameterization.held)
         return [self.names[a] for a in np.flatnonzero(is_noiseless).tolist()]
 
     def why_prior_is_needed(self, params: Params, stats: Stats, scale: float) -> str:
@@ -317,7 +326,7 @@ class StateSpaceModel:
     def is_degenerate(self, params: Params, stats: Stats) -> bool:
         """Whether more columns have no noise than there are states to explain them."""
         return (
-            NOISE not in self.frame.held
+            NOISE not in self.parameterization.held
             and int((self.noise.variances(params.noise) < _DEGENERATE_NOISE).sum()) > self.k
         )
 
@@ -326,12 +335,17 @@ class StateSpaceModel:
 
         A belief is the state's mean and then its flattened covariance, on the user's scale.
         """
-        means = beliefs[:, : self.k] / self.frame.units
-        return means, beliefs[:, self.k :].reshape(-1, self.k, self.k) / self.frame.squares
+        means = beliefs[:, : self.k] / self.parameterization.state_scales
+        return means, beliefs[:, self.k :].reshape(
+            -1, self.k, self.k
+        ) / self.parameterization.covariance_scales
 
     def _pack_beliefs(self, means: Array, covariances: Array) -> Array:
         return np.hstack(
-            [means * self.frame.units, (covariances * self.frame.squares).reshape(len(means), -1)]
+            [
+                means * self.parameterization.state_scales,
+                (covariances * self.parameterization.covariance_scales).reshape(len(means), -1),
+            ]
         )
 
     def _predict_step(
@@ -339,8 +353,8 @@ class StateSpaceModel:
     ) -> tuple[Array, Array]:
         """The means and covariances of the states one step later."""
         return (
-            means @ params.moves.T,
-            params.moves @ covariances @ params.moves.T + params.process_covariance,
+            means @ params.transition.T,
+            params.transition @ covariances @ params.transition.T + params.process_covariance,
         )
 
     def check_beliefs(self, beliefs: Array) -> None:
@@ -356,13 +370,13 @@ class StateSpaceModel:
         return states.means, states.covariances
 
     def transform(self, params: Params, batch: Batch) -> Array:
-        return np.asarray(self._smoothed(params, batch)[0] * self.frame.units)
+        return np.asarray(self._smoothed(params, batch)[0] * self.parameterization.state_scales)
 
     def _cells(self, params: Params, states: Array, noise: Array | float = 0.0) -> Array:
         """The rows that the states and the noise produce, on the table's scale."""
         return np.asarray(
-            self.frame.origin
-            + self.frame.scale
+            self.parameterization.origin
+            + self.parameterization.scale
             * (states @ params.observation[:, :-1].T + params.observation[:, -1] + noise)
         )
 
@@ -373,7 +387,9 @@ class StateSpaceModel:
             covariances.reshape(len(means), -1)
             @ (loadings[:, :, None] * loadings[:, None]).reshape(self.d, -1).T
         )
-        return self._cells(params, means), self.frame.scale * np.sqrt(np.maximum(variances, 0))
+        return self._cells(params, means), self.parameterization.scale * np.sqrt(
+            np.maximum(variances, 0)
+        )
 
     def impute(self, params: Params, batch: Batch) -> Array:
         means = self._smoothed(params, batch)[0]
@@ -398,14 +414,16 @@ class StateSpaceModel:
 
     def draw_components(self, params: Params, like: Batch, rng: np.random.Generator) -> Array:
         """Draw a path of states for each sequence. A diffuse path begins at the columns' means."""
-        mean, covariance = self.beginning.first(params)
+        mean, covariance = self.initial_distribution.moments(params)
         heads = np.array(like.heads)
         noise = rng.standard_normal((len(like), self.k))
-        states = noise @ root_of(SHOCKS, params.process_covariance).T
-        initial_root = root_of(SHOCKS, covariance) * (not isinstance(self.beginning, Diffuse))
+        states = noise @ covariance_root(PROCESS_COVARIANCE, params.process_covariance).T
+        initial_root = covariance_root(PROCESS_COVARIANCE, covariance) * (
+            not isinstance(self.initial_distribution, Diffuse)
+        )
         states[heads] = mean + noise[heads] @ initial_root.T
-        kernels.kalman.walk(np.ascontiguousarray(params.moves), heads, states)
-        return np.asarray(states * self.frame.units)
+        kernels.kalman.walk(np.ascontiguousarray(params.transition), heads, states)
+        return np.asarray(states * self.parameterization.state_scales)
 
     def emit(self, params: Params, like: Batch, z: Array, rng: np.random.Generator) -> Batch:
         noise = (
@@ -414,7 +432,11 @@ class StateSpaceModel:
         )
         return with_cells(
             like,
-            np.where(np.isnan(like.X), np.nan, self._cells(params, z / self.frame.units, noise)),
+            np.where(
+                np.isnan(like.X),
+                np.nan,
+                self._cells(params, z / self.parameterization.state_scales, noise),
+            ),
         )
 
     def draw_missing(self, params: Params, batch: Batch, rng: np.random.Generator) -> Array:

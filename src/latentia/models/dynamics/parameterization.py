@@ -7,13 +7,13 @@ import numpy as np
 from latentia.data.checks import checked_array
 from latentia.data.types import Array
 from latentia.families.profile import Profile
-from latentia.families.small_matrices import root_of
+from latentia.families.small_matrices import covariance_root
 from latentia.models.dynamics.initial_state import Diffuse, Known, Params, Stationary, observability
 from latentia.models.dynamics.observation import Diagonal, Full
 
-MOVES, SHOCKS = "transition_matrix_", "transition_covariance_"
+TRANSITION, PROCESS_COVARIANCE = "transition_matrix_", "transition_covariance_"
 LOADINGS, OFFSETS, NOISE = "observation_matrix_", "observation_offset_", "observation_covariance_"
-FIRST = "initial_mean_", "initial_covariance_"
+INITIAL_MOMENTS = "initial_mean_", "initial_covariance_"
 
 
 class Parameterization:
@@ -40,26 +40,32 @@ class Parameterization:
         variances = np.ones(k)
         if LOADINGS in held:
             blocks = observability(
-                self.held.get(MOVES, np.zeros((k, k))), self.held[LOADINGS] / self.scale[:, None]
+                self.held.get(TRANSITION, np.zeros((k, k))),
+                self.held[LOADINGS] / self.scale[:, None],
             )
             effects = (blocks**2).sum(axis=(0, 1))
             variances = 1 / np.where(effects > 0, effects, 1.0)
-        elif covariance_name := next((name for name in (SHOCKS, FIRST[1]) if name in held), None):
+        elif covariance_name := next(
+            (name for name in (PROCESS_COVARIANCE, INITIAL_MOMENTS[1]) if name in held), None
+        ):
             variances = np.diag(self.held[covariance_name])
-        self.units = np.sqrt(np.where(variances > 0, variances, 1.0))
-        self.squares = np.outer(self.units, self.units)
+        self.state_scales = np.sqrt(np.where(variances > 0, variances, 1.0))
+        self.covariance_scales = np.outer(self.state_scales, self.state_scales)
         is_regular = (
-            SHOCKS not in held or np.linalg.matrix_rank(self.held[SHOCKS] / self.squares) == k
+            PROCESS_COVARIANCE not in held
+            or np.linalg.matrix_rank(self.held[PROCESS_COVARIANCE] / self.covariance_scales) == k
         )
         self.is_basis_free = (
-            is_regular and initial != "known" and not held.keys() & {MOVES, LOADINGS}
+            is_regular and initial != "known" and not held.keys() & {TRANSITION, LOADINGS}
         )
         self.is_free = np.array([*[LOADINGS not in held] * k, OFFSETS not in held])
 
     def checked(self, name: str, value: object) -> Array:
         """Validate a user's matrix. A vector may stand for a diagonal covariance, and a number for 1 x 1."""
         k, d = self.k, self.d
-        shape = {LOADINGS: (d, k), OFFSETS: (d,), NOISE: (d, d), FIRST[0]: (k,)}.get(name, (k, k))
+        shape = {LOADINGS: (d, k), OFFSETS: (d,), NOISE: (d, d), INITIAL_MOMENTS[0]: (k,)}.get(
+            name, (k, k)
+        )
         if np.isscalar(value) and max(shape) == 1:
             value = np.full(shape, value)
         if "covariance" not in name:
@@ -70,23 +76,26 @@ class Parameterization:
             if is_diagonal
             else checked_array(name, value, shape)
         )
-        root_of(name, matrix)
+        covariance_root(name, matrix)
         return matrix
 
-    def beginning(self) -> Known:
+    def initial_distribution(self) -> Known:
         """The distribution of each sequence's first state."""
         if self.initial == "diffuse":
             return Diffuse(self.k, float(np.log(self.scale).mean()))
         if self.initial == "stationary":
             return Stationary(np.zeros(self.k), np.eye(self.k))
-        return Known(self.held[FIRST[0]] / self.units, self.held[FIRST[1]] / self.squares)
+        return Known(
+            self.held[INITIAL_MOMENTS[0]] / self.state_scales,
+            self.held[INITIAL_MOMENTS[1]] / self.covariance_scales,
+        )
 
     def count_parameters(self) -> int:
         """Count the free parameters, less the changes of basis that keep every held matrix as it is."""
         k, d = self.k, self.d
         sizes = {
-            MOVES: k * k,
-            SHOCKS: k * (k + 1) // 2,
+            TRANSITION: k * k,
+            PROCESS_COVARIANCE: k * (k + 1) // 2,
             LOADINGS: d * k,
             OFFSETS: d,
             NOISE: self.noise.n_parameters(d),
@@ -94,11 +103,11 @@ class Parameterization:
         directions = np.eye(k * k).reshape(-1, k, k)
         constraints = [np.zeros((k * k, 1))]
         for name, value in self.held.items():
-            if name == MOVES:
+            if name == TRANSITION:
                 constraints.append(directions @ value - value @ directions)
-            elif name in (SHOCKS, FIRST[1]):
+            elif name in (PROCESS_COVARIANCE, INITIAL_MOMENTS[1]):
                 constraints.append(directions @ value + value @ directions.mT)
-            elif name in (LOADINGS, FIRST[0]):
+            elif name in (LOADINGS, INITIAL_MOMENTS[0]):
                 constraints.append(value @ directions if name == LOADINGS else directions @ value)
         stacked = np.hstack(
             [
@@ -112,17 +121,19 @@ class Parameterization:
     def with_given(self, params: Params, given: Mapping[str, object]) -> Params:
         """The parameters with the user's matrices put in, after scaling those."""
         matrices = {
-            name: self.checked(name, value) for name, value in given.items() if name not in FIRST
+            name: self.checked(name, value)
+            for name, value in given.items()
+            if name not in INITIAL_MOMENTS
         }
         transition, process_covariance, observation, noise = params
         scale = self.scale
         observation = observation.copy()
-        if MOVES in matrices:
-            transition = matrices[MOVES] * self.units / self.units[:, None]
-        if SHOCKS in matrices:
-            process_covariance = matrices[SHOCKS] / self.squares
+        if TRANSITION in matrices:
+            transition = matrices[TRANSITION] * self.state_scales / self.state_scales[:, None]
+        if PROCESS_COVARIANCE in matrices:
+            process_covariance = matrices[PROCESS_COVARIANCE] / self.covariance_scales
         if LOADINGS in matrices:
-            observation[:, :-1] = matrices[LOADINGS] * self.units / scale[:, None]
+            observation[:, :-1] = matrices[LOADINGS] * self.state_scales / scale[:, None]
         if OFFSETS in matrices:
             observation[:, -1] = (matrices[OFFSETS] - self.origin) / scale
         if NOISE in matrices:
@@ -136,7 +147,7 @@ class Parameterization:
                 )
         return Params(transition, process_covariance, observation, noise)
 
-    def shown(self, params: Params) -> dict[str, Array]:
+    def export(self, params: Params) -> dict[str, Array]:
         """The fitted matrices by attribute name, on the table's scale.
 
         If the basis is free, the states are rotated so that the first has the largest effect on the
@@ -144,7 +155,7 @@ class Parameterization:
         """
         if self.is_basis_free:
             root = np.linalg.cholesky(params.process_covariance)
-            blocks = observability(params.moves, params.observation[:, :-1]) @ root
+            blocks = observability(params.transition, params.observation[:, :-1]) @ root
             axes = np.linalg.eigh((blocks.mT @ blocks).sum(axis=0))[1][:, ::-1]
             axes = axes * np.where(
                 (np.arange(self.d, 2 * self.d) @ (blocks[0] @ axes) ** 3) < 0, -1, 1
@@ -155,9 +166,9 @@ class Parameterization:
         transition, process_covariance, observation, noise = params
         scale = self.scale
         matrices = {
-            MOVES: transition * self.units[:, None] / self.units,
-            SHOCKS: process_covariance * self.squares,
-            LOADINGS: observation[:, :-1] * scale[:, None] / self.units,
+            TRANSITION: transition * self.state_scales[:, None] / self.state_scales,
+            PROCESS_COVARIANCE: process_covariance * self.covariance_scales,
+            LOADINGS: observation[:, :-1] * scale[:, None] / self.state_scales,
             OFFSETS: self.origin + scale * observation[:, -1],
             NOISE: self.noise.matrix(noise) * np.outer(scale, scale),
         }
@@ -170,7 +181,7 @@ def change_basis(params: Params, basis: Array) -> Params:
     observation = params.observation.copy()
     observation[:, :-1] = observation[:, :-1] @ basis
     return Params(
-        inverse @ params.moves @ basis,
+        inverse @ params.transition @ basis,
         inverse @ params.process_covariance @ inverse.T,
         observation,
         params.noise,

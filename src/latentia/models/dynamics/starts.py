@@ -7,7 +7,7 @@ from latentia.models.dynamics.initial_state import Params
 from latentia.models.dynamics.observation import Rows
 from latentia.models.dynamics.parameterization import (
     LOADINGS,
-    MOVES,
+    TRANSITION,
     Parameterization,
     change_basis,
 )
@@ -36,7 +36,7 @@ def start(
     step_variances = (
         (np.diff(rows.cells, axis=0) ** 2 * pairs).sum(axis=0) + 1e-9 + ~pairs.any(axis=0)
     ) / (pairs.sum(axis=0) + 1)
-    if parameterization.held.keys() & {MOVES, LOADINGS} or index % 2 or len(heads) <= 2 * k:
+    if parameterization.held.keys() & {TRANSITION, LOADINGS} or index % 2 or len(heads) <= 2 * k:
         noise_share = rng.uniform(0.02, 0.48) if index else 0.25
         rates = rng.uniform(-0.3, _MAX_RADIUS, k) if index else np.linspace(0.9, 0.5, k)
         observation = np.column_stack([rng.normal(size=(d, k)) / np.sqrt(k), np.zeros(d)])

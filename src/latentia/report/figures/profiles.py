@@ -20,14 +20,16 @@ class Line(NamedTuple):
     """One line of the figure: a column, or one level of it, in each group."""
 
     name: str
-    gaps: Array  # each group's distance from the average, in standard deviations
+    standardized_differences: (
+        Array  # each group's distance from the average, in standard deviations
+    )
     cells: list[str]  # each group's value, as text
 
 
 def draw_profiles(fit: Fit, groups: Groups, ax: Axes | None = None) -> Axes:
     ax = style.axes(ax)
     names, gaps, cells = zip(*lines_of(groups), strict=True)
-    if is_map(groups):
+    if is_heat_map(groups):
         titles = [style.label(name, 12) for name in fit.names]
         style.heat_map(
             ax, np.array(gaps), cells, names, titles, _COLOUR_LIMIT, "deviations from the average"
@@ -40,21 +42,21 @@ def draw_profiles(fit: Fit, groups: Groups, ax: Axes | None = None) -> Axes:
     return ax
 
 
-def is_map(groups: Groups) -> bool:
+def is_heat_map(groups: Groups) -> bool:
     """Whether the profiles are drawn as a heat map, and not as dots."""
     return len(groups.shares) > _MAX_DOTTED_GROUPS or not groups.numeric
 
 
 def lines_of(groups: Groups) -> list[Line]:
     """The lines to draw, for the columns that differ most."""
-    profiles = groups.telling(_MAX_LINES)
+    profiles = groups.most_distinctive(_MAX_LINES)
     levels = 1 if groups.numeric else min(_MAX_LEVELS, _MAX_LINES // len(profiles))
     return [line for profile in profiles for line in _lines(groups, profile, levels)]
 
 
 def _lines(groups: Groups, profile: ColumnProfile, max_levels: int) -> list[Line]:
     """The lines for one column. A category gets a line for each of the levels that differ most."""
-    gaps = groups.gaps(profile)
+    gaps = groups.standardized_differences(profile)
     if profile.levels is None:
         return [
             Line(style.label(profile.name, 24), gaps, [_short(mean) for mean in profile.values])

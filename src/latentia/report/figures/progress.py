@@ -13,7 +13,7 @@ from latentia.inference.silhouette import SILHOUETTE
 from latentia.report.figures.style import GREY, axes, colour
 
 
-def criterion(choice: Choice, ax: Axes | None = None) -> Axes:
+def draw_criterion(choice: Choice, ax: Axes | None = None) -> Axes:
     """Draw each sound candidate's criterion against its size, with a ring around the choice."""
     ax = _integer_x_axes(ax)
     name = choice.criterion
@@ -39,17 +39,17 @@ def criterion(choice: Choice, ax: Axes | None = None) -> Axes:
     return ax
 
 
-def trace(fit: Fit, ax: Axes | None = None) -> Axes:
+def draw_trace(fit: Fit, ax: Axes | None = None) -> Axes:
     """Draw a fit's log-likelihood, or its loss, after each step."""
     if fit.training is None:
         raise ValueError("a model that was built from its parameters took no steps")
     if loss := describe(fit).loss:
-        return climb(-fit.training.trace, f"{loss.name} (lower is better)", ax)
+        return draw_objective(-fit.training.trace, f"{loss.name} (lower is better)", ax)
     name = "log-likelihood with the prior" if fit.layout.prior.strength else "log-likelihood"
-    return climb(fit.training.trace, f"{name} (higher is better)", ax)
+    return draw_objective(fit.training.trace, f"{name} (higher is better)", ax)
 
 
-def climb(values: Array, label: str, ax: Axes | None = None) -> Axes:
+def draw_objective(values: Array, label: str, ax: Axes | None = None) -> Axes:
     """Draw the values of an objective against the step."""
     ax = _integer_x_axes(ax)
     line = "o-" if len(values) < 40 else "-"

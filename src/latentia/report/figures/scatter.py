@@ -16,7 +16,7 @@ from latentia.fitting.group_profiles import ColumnProfile, Groups
 from latentia.report.figures.style import COLOURS, INK, axes, colour, label, legend, marker
 
 POINTS = 3000  # the most rows that are drawn; more would only cover each other
-OUTLINED = 50  # the most groups whose centres are marked; more would only cover each other
+MAX_CENTRES = 50  # the most groups whose centres are marked; more would only cover each other
 _MAX_ELLIPSES = 6  # the most groups that get ellipses; more are a tangle
 _TRIED_COLUMNS = 8  # columns among which the clearest pair is sought
 _BINS = 40
@@ -44,7 +44,7 @@ def draw_scatter(
         legend(ax, titles, marker="s")
     else:
         _points(ax, cells, labels)
-        if fit.k <= OUTLINED and not any(profile.is_relative for profile in profiles):
+        if fit.k <= MAX_CENTRES and not any(profile.is_relative for profile in profiles):
             _centres(ax, fit.names, profiles)
         if fit.k <= _MAX_ELLIPSES:
             _ellipses(ax, groups, profiles)
@@ -82,7 +82,7 @@ def _clearest_pair(profiles: list[ColumnProfile], cells: Array, labels: Array) -
     """The two columns with the least overlap (Bhattacharyya's), summed over pairs of groups."""
     means = np.column_stack([profile.values / profile.spread for profile in profiles])
     residuals = (cells / [profile.spread for profile in profiles] - means[labels])[labels >= 0]
-    gaps = (means[:OUTLINED, None] - means[:OUTLINED]).reshape(-1, len(profiles))
+    gaps = (means[:MAX_CENTRES, None] - means[:MAX_CENTRES]).reshape(-1, len(profiles))
 
     def overlap(pair: list[int]) -> float:
         complete = residuals[:, pair][~np.isnan(residuals[:, pair]).any(axis=1)]
@@ -110,7 +110,7 @@ def _histogram(ax: Axes, values: Array, labels: Array) -> None:
 
 
 def _points(ax: Axes, cells: Array, labels: Array) -> None:
-    styles = np.where(labels < 0, -1, labels % OUTLINED)
+    styles = np.where(labels < 0, -1, labels % MAX_CENTRES)
     size = 18 if len(cells) < 1000 else 7
     for j in np.unique(styles):
         x, y = cells[styles == j].T
