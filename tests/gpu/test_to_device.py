@@ -28,7 +28,7 @@ def sent(monkeypatch):
     monkeypatch.setattr(to_device, "_sent", send)
     monkeypatch.setattr(to_device, "_free_bytes", lambda device: 2**36)
     for module in to_device, prediction:
-        monkeypatch.setattr(module, "absence", lambda device: "")
+        monkeypatch.setattr(module, "why_no_gpu", lambda device: "")
     return sizes
 
 

@@ -47,7 +47,7 @@ def workbook(path, *rows):
 
 
 def scanned(path, **options):
-    parts, _ = noted(lambda: lt.scan(path, **options).parts.run())
+    parts, _ = noted(lambda: lt.scan(path, **options).partitions.run())
     return pa.concat_tables(parts, promote_options="permissive").to_pydict()
 
 

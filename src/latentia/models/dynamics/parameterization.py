@@ -21,8 +21,8 @@ class Parameterization:
 
     Attributes:
         held: The matrices that are not fitted.
-        units: The states' scales, such that each has an effect of about 1 on a standardized column.
-        squares: The outer product of those scales, which is the scale of a state's covariance.
+        state_scales: The states' scales, such that each has an effect of about 1 on a standardized column.
+        covariance_scales: The outer product of those scales, which is the scale of a state's covariance.
         is_basis_free: Whether any change of the states' basis leaves the model as it is. The
             process covariance is then not fitted either, which takes that freedom up.
     """
