@@ -1,7 +1,6 @@
 """The public plotting functions. Each draws one of the report's pictures on a Matplotlib `ax`."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
 
 from matplotlib.axes import Axes
 
@@ -9,6 +8,7 @@ from latentia.engine.result import Result
 from latentia.estimators.attributes import fit_of
 from latentia.estimators.base import Estimator, arguments_of
 from latentia.estimators.inference import Selection, choice_of
+from latentia.estimators.types import CellValues, RowValues, TableLike
 from latentia.fitting.description import Description, Figure
 from latentia.fitting.fit import Fit
 from latentia.fitting.group_profiles import Groups
@@ -38,7 +38,7 @@ __all__ = [
 ]
 
 
-def _described(fitted: Any, figure: Figure) -> tuple[Fit, Description]:
+def _described(fitted: Estimator, figure: Figure) -> tuple[Fit, Description]:
     """The estimator's fit and its description. Raises a TypeError if the figure does not suit it."""
     if isinstance(fitted, Estimator):
         fit = fit_of(fitted).shown
@@ -47,18 +47,18 @@ def _described(fitted: Any, figure: Figure) -> tuple[Fit, Description]:
     raise TypeError(f"plot.{figure.name.lower()} cannot draw a {type(fitted).__name__}")
 
 
-def _grouped(fitted: Any, figure: Figure) -> tuple[Fit, Groups]:
+def _grouped(fitted: Estimator, figure: Figure) -> tuple[Fit, Groups]:
     fit, described = _described(fitted, figure)
     assert described.groups
     return fit, described.groups
 
 
 def scatter(
-    fitted: Any,
-    X: Any,
+    fitted: Estimator,
+    X: TableLike,
     columns: Sequence[str] | None = None,
     ax: Axes | None = None,
-    **per_row: Any,
+    **per_row: CellValues | None,
 ) -> Axes:
     """Plot the rows in two columns, coloured by group, with a 95% ellipse for each of up to six groups.
 
@@ -80,7 +80,7 @@ def scatter(
     return draw_scatter(fit, groups, new_rows(fit, X, per_row), columns, ax)
 
 
-def profiles(fitted: Any, ax: Axes | None = None) -> Axes:
+def profiles(fitted: Estimator, ax: Axes | None = None) -> Axes:
     """Plot how far each group lies from the average row, in the columns that differ most.
 
     Up to six groups are dots on a line for each column. More groups, or a table of categories
@@ -99,7 +99,9 @@ def profiles(fitted: Any, ax: Axes | None = None) -> Axes:
     return draw_profiles(*_grouped(fitted, Figure.PROFILES), ax)
 
 
-def items(fitted: Any, errors: Any = None, ax: Axes | None = None) -> Axes:
+def items(
+    fitted: Estimator, errors: Mapping[str, object] | None = None, ax: Axes | None = None
+) -> Axes:
     """Plot the probability of each answer in each class. An item with two levels gets one line.
 
     Args:
@@ -116,7 +118,9 @@ def items(fitted: Any, errors: Any = None, ax: Axes | None = None) -> Axes:
     return draw_items(*_grouped(fitted, Figure.ITEMS), errors, ax)
 
 
-def states(fitted: Any, X: Any, ax: Axes | None = None, **per_row: Any) -> Axes:
+def states(
+    fitted: Estimator, X: TableLike, ax: Axes | None = None, **per_row: CellValues | None
+) -> Axes:
     """Plot the likeliest states along time, behind the column that tells them apart best.
 
     Args:
@@ -136,7 +140,7 @@ def states(fitted: Any, X: Any, ax: Axes | None = None, **per_row: Any) -> Axes:
     return draw_states(fit, groups, new_rows(fit, X, per_row), ax)
 
 
-def loadings(fitted: Any, ax: Axes | None = None) -> Axes:
+def loadings(fitted: Estimator, ax: Axes | None = None) -> Axes:
     """Plot a heat map of the standardized loadings, with the columns of each factor together.
 
     Args:
@@ -155,7 +159,13 @@ def loadings(fitted: Any, ax: Axes | None = None) -> Axes:
     return draw_loadings(standardized, ax)
 
 
-def lines(fitted: Any, X: Any, y: Any, ax: Axes | None = None, **per_row: Any) -> Axes:
+def lines(
+    fitted: Estimator,
+    X: TableLike,
+    y: RowValues,
+    ax: Axes | None = None,
+    **per_row: CellValues | None,
+) -> Axes:
     """Plot the target against its strongest predictor, by group, with each group's regression.
 
     The curves hold other predictors at their medians or commonest levels. If every predictor is a
@@ -178,11 +188,17 @@ def lines(fitted: Any, X: Any, y: Any, ax: Axes | None = None, **per_row: Any) -
     """
     fit = _described(fitted, Figure.LINES)[0]
     name = y if isinstance(y, str) else getattr(y, "name", None)
-    return draw_lines(fit, new_rows(fit, X, arguments_of(fitted, y, per_row)), name or "target", ax)
+    return draw_lines(
+        fit, new_rows(fit, X, arguments_of(fitted, X, y, per_row)), name or "target", ax
+    )
 
 
 def signal(
-    fitted: Any, X: Any, column: str | None = None, ax: Axes | None = None, **per_row: Any
+    fitted: Estimator,
+    X: TableLike,
+    column: str | None = None,
+    ax: Axes | None = None,
+    **per_row: CellValues | None,
 ) -> Axes:
     """Plot a column's cells along time, with its smoothed signal and that signal's 95% band.
 
@@ -204,7 +220,7 @@ def signal(
     return draw_signal(fit, new_rows(fit, X, per_row), column, ax)
 
 
-def curves(fitted: Any, ax: Axes | None = None) -> Axes:
+def curves(fitted: Estimator, ax: Axes | None = None) -> Axes:
     """Plot the expected answer to each item against the trait. The ten steepest are named.
 
     Args:
@@ -240,7 +256,7 @@ def criterion(selection: Selection, ax: Axes | None = None) -> Axes:
     return progress.draw_criterion(choice_of(selection), ax)
 
 
-def trace(fitted: Any, ax: Axes | None = None) -> Axes:
+def trace(fitted: Estimator, ax: Axes | None = None) -> Axes:
     """Plot the log-likelihood, or for k-means the inertia, after each step of the winning start.
 
     Args:

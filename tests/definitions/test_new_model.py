@@ -14,14 +14,15 @@ from typer.testing import CliRunner
 
 import latentia as lt
 from latentia.cli.app import make_app
+from latentia.data.row_arguments import COMMON, RowArgument
 from latentia.definitions.catalogue import CATALOGUE
 from latentia.estimators.base import Estimator
 from latentia.estimators.mixins import Clustering, Likelihood
 from latentia.families.attributes import BY_COLUMN, Attribute, Axis, Range
 from latentia.fitting.definition import Definition
 from latentia.fitting.description import Description, Figure
+from latentia.fitting.flags import Flag
 from latentia.fitting.group_profiles import ColumnProfile, Groups
-from latentia.fitting.options import WEIGHTS, Flag, PerRow, Role
 
 
 class Params(NamedTuple):
@@ -89,9 +90,9 @@ class RatesModel:
 @dataclass(frozen=True, kw_only=True, eq=False)
 class RatesDefinition(Definition):
     name, command, default_max_size = "Rates", "rates", 3
-    per_row = (
-        WEIGHTS,
-        PerRow("exposure", Role.GIVEN, "exposure", "How long each row was watched.", 1),
+    row_arguments = (
+        *COMMON,
+        RowArgument("exposure", "exposure", "How long each row was watched.", default=1),
     )
     flags = (Flag("per", "per", "The exposure that a rate is for.", "N", parse=float),)
     attributes = {

@@ -7,7 +7,6 @@ import pytest
 
 import latentia as lt
 from latentia.estimators.attributes import fit_of
-from latentia.fitting.fit import Notes
 from latentia.fitting.reading import new_rows
 from latentia.report.notable_rows import notable_sections
 
@@ -15,7 +14,7 @@ ROW = 230
 
 
 def tables(fitted, frame, **per_row):
-    fit = replace(fit_of(fitted), notes=Notes(roles={"target": per_row.get("y")}))
+    fit = replace(fit_of(fitted), arguments={"y": per_row["y"]} if "y" in per_row else {})
     rows, groups = new_rows(fit, frame, per_row), fit.definition.describe(fit).groups
     return notable_sections(fit, groups, rows, np.arange(len(frame)) + 1, quotes=True)
 

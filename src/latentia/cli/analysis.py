@@ -11,6 +11,7 @@ from latentia.cli.columns import ColumnDecisions
 from latentia.cli.errors import Messages
 from latentia.cli.inputs import LoadedTable, StreamedTable
 from latentia.cli.request import Request
+from latentia.data.row_arguments import SITES
 from latentia.data.tables import Table
 from latentia.data.types import UserTable
 from latentia.fitting.fit import Fit
@@ -39,7 +40,7 @@ def check_possible(request: Request, loaded: LoadedTable, decisions: ColumnDecis
             "three steps need a table that is held in memory; pass a sample of the rows"
         )
     _three_step_table(loaded, decisions)  # raises for a typo
-    name = decisions.roles.get("cluster-by")
+    name = next(iter(decisions.named(SITES)), None)
     if (
         name
         and not isinstance(loaded, StreamedTable)

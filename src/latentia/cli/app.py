@@ -8,12 +8,16 @@ import gc
 import inspect
 import os
 import sys
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from latentia.cli.errors import guarded
+
+if TYPE_CHECKING:
+    from latentia.data.row_arguments import RowArgument
 
 
 def _expand_user(path: Path | None) -> Path | None:
@@ -147,9 +151,6 @@ def fit(
         bool, typer.Option("--standard-errors", help="Add standard errors and intervals.")
     ] = False,
     robust: Annotated[bool, typer.Option("--robust", help="The same, by a sandwich.")] = False,
-    cluster_by: Annotated[
-        str | None, option("COLUMN", "The same, for rows that share a school or a site.")
-    ] = None,
     diagnose: Annotated[bool, typer.Option("--diagnose", help="Add measures of fit.")] = False,
     three_step: Annotated[
         list[str] | None, option("A,B", "Leave these outcomes out, and compare the groups on them.")
@@ -217,10 +218,7 @@ def fit(
         for name, value in declared.items()
         if value not in (None, False)
     }
-    column_flags = [
-        argument.flag for definition in models.values() for argument in definition.per_row
-    ]
-    roles = {flag: model_flags.pop(flag) for flag in column_flags if flag in model_flags}
+    roles = {flag: model_flags.pop(flag) for flag in _column_flags() if flag in model_flags}
     request = Request(
         files=files,
         model=model,
@@ -234,7 +232,6 @@ def fit(
             flag: name
             for flag, name in (
                 ("compare", compare),
-                ("cluster-by", cluster_by),
                 ("describe-by", describe_by),
             )
             if name is not None
@@ -286,6 +283,7 @@ def predict(
     decimal: Decimal = None,
     header: Header = None,
     missing: Missing = None,
+    **columns: str | None,
 ) -> None:
     """Give each row of a table its group under a saved model.
 
@@ -297,7 +295,7 @@ def predict(
         from latentia.cli import saved_model
 
         saved_model.predict(
-            saved_model.Job(saved, files, output, force, time, _reading_flags(context)),
+            saved_model.Job(saved, files, output, force, time, _reading_flags(context), columns),
             messages,
             probabilities,
         )
@@ -316,6 +314,7 @@ def impute(
     decimal: Decimal = None,
     header: Header = None,
     missing: Missing = None,
+    **columns: str | None,
 ) -> None:
     """Fill the empty cells of a table from a saved model.
 
@@ -327,7 +326,8 @@ def impute(
         from latentia.cli import saved_model
 
         saved_model.impute(
-            saved_model.Job(saved, files, output, force, time, _reading_flags(context)), messages
+            saved_model.Job(saved, files, output, force, time, _reading_flags(context), columns),
+            messages,
         )
 
 
@@ -344,6 +344,47 @@ def show(saved: Saved, as_json: Json = False) -> None:
         saved_model.show(saved, as_json)
 
 
+def _column_flags() -> dict[str, "RowArgument"]:
+    """The row arguments of the catalogue's models, by flag. Every command has `--time` already."""
+    from latentia.definitions.catalogue import commands
+
+    declared = (argument for model in commands().values() for argument in model.row_arguments)
+    return {argument.flag: argument for argument in declared if argument.flag not in ("", "time")}
+
+
+def _column_option(argument: "RowArgument") -> Any:
+    metavar = "[FOR=]COLUMN,..." if argument.shape.name == "CELL" else "COLUMN"
+    return Annotated[str | None, option(metavar, argument.help)]
+
+
+def _saved_model_signature(command: Callable[..., None]) -> inspect.Signature:
+    """The signature of a command on a saved model, with a flag for each row argument that it may need."""
+    added = [
+        inspect.Parameter(
+            flag.replace("-", "_"),
+            inspect.Parameter.POSITIONAL_OR_KEYWORD,
+            default=None,
+            annotation=_column_option(argument),
+        )
+        for flag, argument in _column_flags().items()
+        if argument.needed_by
+    ]
+    return inspect.Signature([*[*inspect.signature(command).parameters.values()][:-1], *added])
+
+
+def _with_signature(
+    command: Callable[..., None], signature: inspect.Signature
+) -> Callable[..., None]:
+    """The command as Typer should see it, with the flags of this signature."""
+
+    def wrapper(**flags: Any) -> None:
+        command(**flags)
+
+    vars(wrapper)["__signature__"] = signature
+    wrapper.__annotations__ = {p.name: p.annotation for p in signature.parameters.values()}
+    return wrapper
+
+
 def _fit_signature() -> inspect.Signature:
     """The signature of `fit`, with `--model` and the flags that the catalogue's models declare."""
     from latentia.definitions.catalogue import commands
@@ -355,9 +396,9 @@ def _fit_signature() -> inspect.Signature:
             "mixture",
         )
     }
+    for flag, argument in _column_flags().items():
+        flags[flag] = _column_option(argument), None
     for definition in models.values():
-        for argument in definition.per_row:
-            flags[argument.flag] = Annotated[str | None, option("COLUMN", argument.help)], None
         for name, _, text, metavar, *_ in definition.flags:
             switch = Annotated[bool, typer.Option(f"--{name}", help=text)], False
             flags[name] = (
@@ -377,11 +418,8 @@ def _fit_signature() -> inspect.Signature:
 def make_app(*, with_models: bool = True) -> typer.Typer:
     """Build the Typer app. `with_models=False` skips the catalogue of models.
 
-    Only `fit` needs the catalogue, and a bare `--help` should not wait for it.
+    A bare `--help` should not wait for it.
     """
-
-    def fit_any_model(**flags: Any) -> None:
-        fit(**flags)
 
     app = typer.Typer(
         add_completion=False,
@@ -391,12 +429,12 @@ def make_app(*, with_models: bool = True) -> typer.Typer:
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     )
     app.callback()(latentia)
-    signature = _fit_signature() if with_models else inspect.Signature()
-    vars(fit_any_model)["__signature__"] = signature
-    fit_any_model.__annotations__ = {p.name: p.annotation for p in signature.parameters.values()}
-    app.command("fit", help=fit.__doc__)(fit_any_model)
-    for command in (predict, impute, show):
-        app.command()(command)
+    for command in (fit, predict, impute):
+        signature = inspect.Signature()
+        if with_models:
+            signature = _fit_signature() if command is fit else _saved_model_signature(command)
+        app.command(command.__name__, help=command.__doc__)(_with_signature(command, signature))
+    app.command()(show)
     return app
 
 
@@ -410,4 +448,4 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):  # a name that the terminal cannot show is no failure
             stream.reconfigure(errors="backslashreplace")
-    make_app(with_models="fit" in sys.argv)(prog_name="latentia")
+    make_app(with_models=bool({"fit", "predict", "impute"} & {*sys.argv}))(prog_name="latentia")

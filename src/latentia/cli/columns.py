@@ -1,6 +1,6 @@
 """Decides which columns are fitted, and with which family or role."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,19 +8,26 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from latentia.cli.request import Request, resolve, resolve_lists
+from latentia.cli.request import Request, resolve, resolve_argument, resolve_lists
 from latentia.data.files.cells import is_number
 from latentia.data.files.conversion import ConvertedColumn
 from latentia.data.files.interpreter import ParsedTable
 from latentia.data.formatting import count, percent
 from latentia.data.list_columns import is_vector
 from latentia.data.messages import find_name, quoted
+from latentia.data.row_arguments import (
+    SEQUENCES,
+    TARGET,
+    TIME,
+    Arguments,
+    RowArgument,
+    named_columns,
+)
 from latentia.families.catalogue import FAMILIES
 from latentia.families.regression import KINDS
 from latentia.fitting import screening
 from latentia.fitting.column_families import PREDICTOR
 from latentia.fitting.definition import Definition
-from latentia.fitting.options import CLUSTER, Role
 from latentia.report.columns import USED
 
 
@@ -30,7 +37,8 @@ class ColumnDecisions:
 
     families: dict[str, str]  # each fitted column's family, or `PREDICTOR`
     ignored: dict[str, str]  # the other columns, each with the reason
-    roles: dict[str, str]  # the column that each flag, such as "weights", names
+    roles: dict[str, str]  # the columns of "compare" and "describe-by", by flag
+    arguments: Arguments  # the column of each row argument that a flag gave
     as_levels: list[str]  # predictors that the user declared categorical
     model: type[Definition]
     outcomes: list[str]  # from --three-step
@@ -39,18 +47,9 @@ class ColumnDecisions:
     is_one_vector: bool  # whether the only fitted column is a column of lists
     options: dict[str, list[str]]  # the model's options that name columns
 
-    @property
-    def arguments(self) -> dict[str, str]:
-        """The name of the column for each per-row argument that a flag gave."""
-        flags = {argument.name: argument.flag for argument in self.model.per_row} | {
-            CLUSTER: "cluster-by"
-        }
-        return {name: self.roles[flag] for name, flag in flags.items() if flag in self.roles}
-
-    def named(self, *roles: Role) -> list[str]:
-        """The columns to which flags gave these roles."""
-        flags = [argument.flag for argument in self.model.per_row if argument.role in roles]
-        return [name for flag, name in self.roles.items() if flag in flags]
+    def named(self, *declared: RowArgument) -> list[str]:
+        """The columns that flags gave for these row arguments."""
+        return columns_of(self.arguments, declared)
 
     @property
     def predictors(self) -> list[str]:
@@ -59,26 +58,32 @@ class ColumnDecisions:
     @property
     def conditions(self) -> list[str]:
         """The columns that the model takes as given, and so cannot do without in any row."""
-        return self.predictors + self.named(Role.GIVEN, Role.GROUP, Role.CENSORED)
+        return self.predictors + self.named(*filter(is_condition, self.model.row_arguments))
 
     def table(self, parsed: ParsedTable) -> Any:
         """Build an Arrow table of the fitted columns and the others that the fit needs."""
-        needed = [
-            name for role, name in self.roles.items() if role not in ("compare", "describe-by")
-        ]
+        needed = self.named(*self.model.row_arguments)
         text = [
             name for name, family in self.families.items() if family == "categorical"
         ] + self.as_levels
-        text += [
-            *self.named(Role.LABEL, Role.SEQUENCE, Role.GROUP),
-            self.roles.get("cluster-by", ""),
-        ]
+        text += self.named(*(argument for argument in self.model.row_arguments if argument.is_text))
         table = parsed.table(list(dict.fromkeys([*self.families, *needed])), text)
         for name in self.as_levels:
             table = table.set_column(
                 table.column_names.index(name), name, pc.dictionary_encode(table[name])
             )
         return table
+
+
+def columns_of(arguments: Arguments, declared: Iterable[RowArgument]) -> list[str]:
+    """The columns that hold these row arguments."""
+    given = [argument.name for argument in declared if argument.name in arguments]
+    return [name for key in given for name in sorted(named_columns({key: arguments[key]}))]
+
+
+def is_condition(argument: RowArgument) -> bool:
+    """Whether a row that lacks this argument is left out. A step of a series never is."""
+    return bool(argument.needed_by) and argument not in (TARGET, SEQUENCES, TIME)
 
 
 def _chosen_families(
@@ -96,10 +101,10 @@ def _chosen_families(
     return chosen
 
 
-def _target_family(column: ConvertedColumn, roles: dict[str, str]) -> str:
+def _target_family(column: ConvertedColumn, arguments: Arguments) -> str:
     """Guess the target's family. It is never a count, since a whole number may be a measurement."""
     values = set(pc.unique(column.values).drop_null()[:3].to_pylist())
-    return "binomial" if "trials" in roles or values == {0, 1} else "gaussian"
+    return "binomial" if "trials" in arguments or values == {0, 1} else "gaussian"
 
 
 def _too_empty(parsed: ParsedTable, needed: list[str], unasked: list[str]) -> list[str]:
@@ -126,15 +131,25 @@ def decide(parsed: ParsedTable, request: Request) -> ColumnDecisions:
     """Give each column a family or a role, or a reason to ignore it, from the flags and its values."""
     columns = parsed.columns
     headings = parsed.cells.headings
-    roles = {
-        role: resolve(name, columns, "column", f"--{role}") for role, name in request.roles.items()
+    texts = request.roles | ({TIME.flag: request.time} if request.time else {})
+    declared = [argument for argument in request.model.row_arguments if argument.flag in texts]
+    arguments = {
+        argument.name: resolve_argument(argument, texts[argument.flag], columns)
+        for argument in declared
+    }
+    roles: dict[str, str] = {
+        flag: resolve(request.roles[flag], columns, "column", f"--{flag}")
+        for flag in ("compare", "describe-by")
+        if flag in request.roles
     }
     only = resolve_lists(request.columns, columns, "--columns")
     covariates = resolve_lists(request.covariates, columns, "--covariates")
     options = request.listed_columns(columns) | ({"covariates": covariates} if covariates else {})
-    target = roles.get("target")
+    target = next(iter(columns_of(arguments, [TARGET])), None)
     user_families = _chosen_families(request, columns, target)
     reserved = {name: f"{USED}{role}" for role, name in roles.items()}
+    for argument in declared:
+        reserved |= dict.fromkeys(columns_of(arguments, [argument]), f"{USED}{argument.flag}")
     outcomes = resolve_lists(request.outcomes, columns, "--three-step")
     class_covariates = resolve_lists(request.class_covariates, columns, "--three-step-covariates")
     if both := [
@@ -155,9 +170,7 @@ def decide(parsed: ParsedTable, request: Request) -> ColumnDecisions:
         if name and name not in only
     }
     use = (
-        screening.ColumnRole.STEP
-        if request.model.argument(Role.SEQUENCE)
-        else screening.ColumnRole.COLUMN
+        screening.ColumnRole.STEP if request.model.takes(SEQUENCES) else screening.ColumnRole.COLUMN
     )
     families = {}
     ignored = {}
@@ -199,7 +212,7 @@ def decide(parsed: ParsedTable, request: Request) -> ColumnDecisions:
                 raise ValueError(
                     f'column "{name}" is not numbers, which --target needs; write two outcomes as 0 and 1'
                 )
-            families[name] = user_families.get(name) or _target_family(column, roles)
+            families[name] = user_families.get(name) or _target_family(column, arguments)
         elif reason:
             ignored[name] = reason
         elif target or name in covariates:
@@ -214,7 +227,7 @@ def decide(parsed: ParsedTable, request: Request) -> ColumnDecisions:
         share = percent(columns[name].values.null_count / len(parsed.rows))
         ignored[name] = f"empty in {share} of the rows, which a predictor would cost"
         del families[name]
-    if not families.keys() - {target}:
+    if not families:
         why = "; ".join(
             f'"{name}" is {ignored[name]}' for name in list(only or ignored)[:8] if name in ignored
         )
@@ -231,6 +244,7 @@ def decide(parsed: ParsedTable, request: Request) -> ColumnDecisions:
         families,
         ignored,
         roles,
+        arguments,
         as_levels,
         request.model,
         outcomes,

@@ -1,16 +1,14 @@
 """`--describe-by`, which quotes a column's text for each group's most typical rows."""
 
-from collections.abc import Mapping
-
 import numpy as np
 
 from latentia.data.messages import excerpt
+from latentia.data.row_arguments import TARGET, Arguments, Call
 from latentia.data.types import Arrow
 from latentia.fitting import prediction
 from latentia.fitting.description import Section
 from latentia.fitting.fit import Fit
-from latentia.fitting.options import Role
-from latentia.fitting.reading import new_rows
+from latentia.fitting.reading import accepted, new_rows
 from latentia.inference.exemplars import most_typical, typicality
 
 _ROWS_SHOWN = 3  # for each group
@@ -27,23 +25,24 @@ class ExemplarCollector:
         self._scores = np.zeros((0, 3))
         self._texts = list[str]()
 
-    def add(self, table: Arrow, arguments: Mapping[str, str], texts: Arrow) -> None:
+    def add(self, table: Arrow, arguments: Arguments, texts: Arrow) -> None:
         """Keep the most typical rows of one chunk. `texts` is the column to quote."""
         fit = self._fit
         is_usable = texts.is_valid().to_numpy(zero_copy_only=False)
-        if target := fit.definition.argument(Role.TARGET):
-            has_target = table[arguments[target.name]].is_valid()
+        if fit.definition.takes(TARGET):
+            has_target = table[arguments[TARGET.name]].is_valid()
             table = table.filter(has_target)
             texts = texts.filter(has_target)
             is_usable = is_usable[has_target.to_numpy()]
         if not is_usable.any():
             return
-        scores = prediction.answer_rows(fit, new_rows(fit, table, arguments), typicality)
+        rows = new_rows(fit, table, accepted(fit, arguments, Call.POSTERIOR))
+        scores = prediction.answer_rows(fit, rows, typicality)
         scores[~is_usable, 0] = -1
         ranked = most_typical(scores, fit.k, _ROWS_KEPT)
-        rows = ranked[ranked >= 0]
-        self._scores = np.vstack([self._scores, scores[rows]])
-        self._texts += [excerpt(text, _MAX_LETTERS) for text in texts.take(rows).to_pylist()]
+        best = ranked[ranked >= 0]
+        self._scores = np.vstack([self._scores, scores[best]])
+        self._texts += [excerpt(text, _MAX_LETTERS) for text in texts.take(best).to_pylist()]
 
     def by_group(self) -> list[list[str]]:
         """The texts of each group's most typical rows, with no text shown twice."""

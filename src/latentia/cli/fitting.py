@@ -24,12 +24,20 @@ from latentia.data.files.cells import Options
 from latentia.data.files.interpreter import ParsedTable
 from latentia.data.files.paths import FilePath, list_files
 from latentia.data.messages import quoted
+from latentia.data.row_arguments import (
+    LABELS,
+    SEQUENCES,
+    SURVEY_WEIGHTS,
+    TARGET,
+    TIME,
+    WEIGHTS,
+    Call,
+)
 from latentia.engine import checkpoint
 from latentia.fitting import saving
 from latentia.fitting.description import Section
 from latentia.fitting.fit import Fit, Notes
-from latentia.fitting.options import Role
-from latentia.fitting.reading import new_rows
+from latentia.fitting.reading import accepted, new_rows
 from latentia.fitting.screening import family_for
 from latentia.report import diagnostics, selection, workbook
 from latentia.report.columns import describe
@@ -54,34 +62,33 @@ def run(request: Request, reading_flags: dict[str, Any], messages: Messages) -> 
     if request.checkpoint and "-" in paths:
         raise ValueError("--checkpoint needs files: standard input may differ the next time")
     with dask_client.connected(request.scheduler):
-        is_series = request.model.argument(Role.SEQUENCE) is not None
+        is_series = request.model.takes(SEQUENCES)
+        time = "none" if request.model.takes(TIME) else request.time
         source = Input(
             paths,
             options,
-            Ordering(sequence, request.time, is_series) if is_series or sequence else None,
+            Ordering(sequence, time, is_series) if is_series or sequence else None,
         )
         loaded = load_for_fit(source)
         messages.row_number = loaded.row_number
         check_missing(reading_flags, loaded.parsed.columns)
         decisions = columns.decide(loaded.parsed, request)
         _check_output(request, loaded)
-        for name in [*decisions.families, *decisions.named(Role.WEIGHT)]:
+        for name in [*decisions.families, *decisions.named(WEIGHTS, SURVEY_WEIGHTS)]:
             if warning := loaded.parsed.columns[name].warning:
                 messages.warn(warning)
         _leave_out_incomplete_rows(loaded, decisions, messages)
         analysis.check_possible(request, loaded, decisions)
         data = loaded.data(decisions)
-        per_row = decisions.arguments
+
         if loaded.n_rows < 2:
             raise ValueError("the table has only one row, and a fit needs more")
         data = dask_client.on_workers(loaded, data) if request.scheduler else data
         with _checkpoint(request, paths, options, messages):
             fit, choice = models.fit(request, decisions, data)
             messages.warn_of([*fit.warnings, *(choice.warnings if choice else ())])
-            roles = decisions.roles | ({"time": request.time} if request.time else {})
-            fit = replace(
-                fit, notes=Notes(loaded.n_rows, decisions.ignored, roles, options.missing)
-            )
+
+            fit = replace(fit, notes=Notes(loaded.n_rows, decisions.ignored, time, options.missing))
             fit = models.merge_and_set_threshold(fit, request, decisions, data)
             if request.save:
                 messages.warn_of(saving.save(fit, request.save))
@@ -110,7 +117,9 @@ def run(request: Request, reading_flags: dict[str, Any], messages: Messages) -> 
         from latentia.report import page
 
         names = ("standard input" if file == "-" else Path(file).name for file in request.files[:3])
-        rows = new_rows(fit, decisions.table(loaded.parsed), per_row)
+        rows = new_rows(
+            fit, decisions.table(loaded.parsed), accepted(fit, decisions.arguments, Call.POSTERIOR)
+        )
         row_numbers = loaded.parsed.rows + 1
         details = (
             column_section,
@@ -168,7 +177,7 @@ def _leave_out_incomplete_rows(
 
     A predictor has no distribution to sum over, and a row with no target tells nothing.
     """
-    needed = [*decisions.conditions, *decisions.named(Role.TARGET)]
+    needed = [*decisions.conditions, *decisions.named(TARGET)]
     if not (missing := {name: loaded.missing[name] for name in needed if loaded.missing[name]}):
         return
     decisions.table(loaded.parsed)  # raises for a typo, while its row has its number
@@ -256,7 +265,11 @@ def _notes(loaded: LoadedTable, decisions: ColumnDecisions, fit: Fit) -> list[st
         *parsed.notes,
         *(
             note
-            for name in [*decisions.families, *decisions.roles.values()]
+            for name in [
+                *decisions.families,
+                *decisions.roles.values(),
+                *decisions.named(*decisions.model.row_arguments),
+            ]
             for note in parsed.columns[name].notes
         ),
     ]
@@ -269,7 +282,7 @@ def _notes(loaded: LoadedTable, decisions: ColumnDecisions, fit: Fit) -> list[st
         notes.append(
             f"Empty cells: {missing:,}. Their rows are kept, and count by the cells that they have."
         )
-    takes_codes = not fit.definition.takes_text and fit.definition.argument(Role.LABEL)
+    takes_codes = not fit.definition.takes_text and fit.definition.takes(LABELS)
     if takes_codes and (codes := _few_valued(parsed, decisions)):
         notes.append(
             f"Taken as numbers, though they have few values: {quoted(codes)}. --ignore leaves them out."

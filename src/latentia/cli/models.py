@@ -1,6 +1,5 @@
 """Fits the model that the flags ask for, and computes the columns that a fit adds to a table."""
 
-from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -9,20 +8,20 @@ import pyarrow as pa
 from latentia.cli.columns import ColumnDecisions
 from latentia.cli.request import Request
 from latentia.data.batch import Batch
+from latentia.data.row_arguments import LABELS, SURVEY_WEIGHTS, TARGET, WEIGHTS, Arguments, Call
 from latentia.data.types import Array, Arrow, UserTable
 from latentia.engine.abilities import has
 from latentia.engine.thread_pool import Pool
 from latentia.families.catalogue import FAMILIES
 from latentia.fitting import prediction
-from latentia.fitting.abilities import HasDistances, HasGroups, HasPosterior, Transforms
 from latentia.fitting.fit import Fit
-from latentia.fitting.options import WEIGHTED, Role
-from latentia.fitting.reading import Readings, new_rows
+from latentia.fitting.reading import Readings, accepted, new_rows
 from latentia.fitting.solving import build_problem, fit_dataset
 from latentia.inference import anomalies
 from latentia.inference.merging import merge
 from latentia.inference.selection import Choice, choose, default_grid
 from latentia.inference.standard_errors import check_size
+from latentia.models.abilities import HasDistances, HasGroups, HasPosterior, Transforms
 
 _SMALL = 0.01  # a column with no larger value is not rounded
 
@@ -38,7 +37,7 @@ def fit(request: Request, decisions: ColumnDecisions, data: UserTable) -> tuple[
         "families": {
             name: family for name, family in decisions.families.items() if family in FAMILIES
         },
-        "family": next((decisions.families[name] for name in decisions.named(Role.TARGET)), None),
+        "family": next((decisions.families[name] for name in decisions.named(TARGET)), None),
     }
     options = {name: value for name, value in from_flags.items() if request.takes(name)}
     definition = request.model(effort=request.effort, random_state=request.seed)
@@ -67,33 +66,29 @@ def merge_and_set_threshold(
     fit: Fit, request: Request, decisions: ColumnDecisions, data: UserTable
 ) -> Fit:
     """Merge the fit's components and set its threshold for unusual rows, if the flags ask for these."""
+    arguments = accepted(fit, decisions.arguments, Call.TOTAL)
     if request.merge:
-        fit = merge(fit, data, decisions.arguments, request.n_groups)
+        fit = merge(fit, data, arguments, request.n_groups)
     if request.flag_rate is None:
         return fit
-    limit = anomalies.threshold(fit, data, decisions.arguments, request.flag_rate)
+    limit = anomalies.threshold(fit, data, arguments, request.flag_rate)
     return replace(fit, notes=fit.notes._replace(flag=(request.flag_rate, limit)))
 
 
-def anomaly_columns(fit: Fit, table: Arrow, arguments: Mapping[str, str]) -> dict[str, Arrow]:
+def anomaly_columns(fit: Fit, table: Arrow, arguments: Arguments) -> dict[str, Arrow]:
     """The columns "score" and "unusual", if the model has a threshold for unusual rows.
 
     A row with no target has neither.
     """
     if not fit.notes.flag:
         return {}
-    roles = {argument.name: argument.role for argument in fit.definition.per_row}
-    arguments = {
-        name: column
-        for name, column in arguments.items()
-        if roles.get(name) not in (Role.WEIGHT, Role.LABEL)
-    }
+    arguments = {**_for_each_row(fit, arguments), LABELS.name: None}
     is_known = np.ones(len(table), bool)
     scores = np.full(len(table), np.nan)
-    if target := fit.definition.argument(Role.TARGET):
+    if fit.definition.takes(TARGET):
         is_known = (
-            table[arguments[target.name]].is_valid().to_numpy()
-            if target.name in arguments
+            table[arguments[TARGET.name]].is_valid().to_numpy()
+            if TARGET.name in arguments
             else ~is_known
         )
     if is_known.any():
@@ -108,32 +103,35 @@ def anomaly_columns(fit: Fit, table: Arrow, arguments: Mapping[str, str]) -> dic
 
 
 def predictions(
-    fit: Fit, table: Arrow, arguments: Mapping[str, str], all_probabilities: bool = False
+    fit: Fit, table: Arrow, arguments: Arguments, all_probabilities: bool = False
 ) -> dict[str, Arrow]:
     """Compute the columns that `--output` adds. Rows whose class is known keep it.
 
     `all_probabilities` adds the probability of every group.
     """
-    arguments = {
-        name: column
-        for name, column in arguments.items()
-        if name not in (argument.name for argument in WEIGHTED)
-    }
-    if not (target := fit.definition.argument(Role.TARGET)):
+    arguments = _for_each_row(fit, arguments)
+    if not fit.definition.takes(TARGET):
         return _latent_columns(fit, table, arguments, all_probabilities)
     added = (
-        _latent_columns_given_target(fit, table, arguments, target.name, all_probabilities)
-        if target.name in arguments
+        _latent_columns_given_target(fit, table, arguments, TARGET.name, all_probabilities)
+        if TARGET.name in arguments
         else {}
     )
     if not len(table):
         return added | {"prediction": np.zeros(0)}
-    rows = new_rows(fit, table, arguments, needs_target=False)
+    rows = new_rows(fit, table, accepted(fit, arguments, Call.PREDICT), Call.PREDICT)
     return added | {"prediction": prediction.answer_rows(fit, rows, prediction.predictions)}
 
 
+def _for_each_row(fit: Fit, arguments: Arguments) -> Arguments:
+    """The arguments that bear on a row's own answer. A row of weight zero gets one like any other."""
+    weights = WEIGHTS.name, SURVEY_WEIGHTS.name
+    arguments = accepted(fit, arguments, Call.POSTERIOR)
+    return {name: values for name, values in arguments.items() if name not in weights}
+
+
 def _latent_columns(
-    fit: Fit, table: Arrow, arguments: Mapping[str, str], all_probabilities: bool
+    fit: Fit, table: Arrow, arguments: Arguments, all_probabilities: bool
 ) -> dict[str, Arrow]:
     """The columns of each row's group and latent scores, or else of its log-likelihood.
 
@@ -167,7 +165,7 @@ def _rounded(values: Array) -> Array:
 
 
 def _group_columns(
-    fit: Fit, table: Arrow, arguments: Mapping[str, str], all_probabilities: bool
+    fit: Fit, table: Arrow, arguments: Arguments, all_probabilities: bool
 ) -> dict[str, Arrow]:
     """The columns of each row's group and, if the model has a posterior, its probabilities."""
 
@@ -202,7 +200,7 @@ def _group_columns(
 
 
 def _latent_columns_given_target(
-    fit: Fit, table: Arrow, arguments: Mapping[str, str], target: str, all_probabilities: bool
+    fit: Fit, table: Arrow, arguments: Arguments, target: str, all_probabilities: bool
 ) -> dict[str, Arrow]:
     """The latent columns of a model with a target. A row with no target has no group."""
     has_target = table[arguments[target]].is_valid().to_numpy()

@@ -13,9 +13,9 @@ import typer
 from latentia.data.files.cells import Options
 from latentia.data.formatting import escape_controls
 from latentia.data.messages import find_name, normalized_name, unknown_name_error
+from latentia.data.row_arguments import SEQUENCES, TARGET, RowArgument, Shape, unit_ids_of
 from latentia.fitting.column_families import INTERCEPT
 from latentia.fitting.definition import Definition
-from latentia.fitting.options import Role
 
 _MAX_SIZES = 1000  # the longest range that -k may give
 
@@ -88,8 +88,8 @@ class Request:
     @property
     def sequence(self) -> str | None:
         """The column that names each row's sequence or person, or None."""
-        declared = self.model.argument(Role.SEQUENCE) or self.model.argument(Role.GROUP)
-        return declared and self.roles.get(declared.flag)
+        unit_ids = unit_ids_of(self.model.row_arguments)
+        return self.roles.get(unit_ids.flag) if unit_ids else None
 
     @property
     def categories(self) -> tuple[str, ...]:
@@ -139,18 +139,18 @@ class Request:
 
     def __post_init__(self) -> None:
         model = self.model
-        if (target := model.argument(Role.TARGET)) and target.flag not in self.roles:
+        if model.takes(TARGET) and TARGET.flag not in self.roles:
             problem = f"--model {model.command} needs a column to predict"
-            raise typer.BadParameter(problem, param_hint=f"--{target.flag}")
+            raise typer.BadParameter(problem, param_hint=f"--{TARGET.flag}")
         model_flags = {
             *(flag.name for flag in model.flags),
-            *(argument.flag for argument in model.per_row),
+            *(argument.flag for argument in model.row_arguments),
         }
         allowed = {name: name in model_flags for name in (*self.flags, *self.roles)}
         if "compare" in self.roles:
             allowed["compare"] = "labels" in model_flags
         if self.time:
-            allowed["time"] = model.argument(Role.SEQUENCE) is not None
+            allowed["time"] = model.takes(SEQUENCES)
         if self.families:
             allowed["family"] = self.takes("families") or self.takes("family")
         if self.covariates:
@@ -176,7 +176,7 @@ class Request:
             allowed["describe-by"] = "labels" in model_flags
         if self.probabilities:
             allowed["probabilities"] = has_classes
-        has_units = bool(model.argument(Role.SEQUENCE) or self.sequence)
+        has_units = bool(model.takes(SEQUENCES) or self.sequence)
         if self.count != "rows":
             allowed["count"] = has_units
         for flag, is_allowed in allowed.items():
@@ -224,6 +224,23 @@ def resolve_lists(lists: Iterable[str], names: Collection[str], flag: str) -> li
     return list(
         dict.fromkeys(resolve(part, names, "column", flag) for part in parts if part.strip())
     )
+
+
+def resolve_argument(
+    argument: RowArgument, text: str, names: Collection[str]
+) -> str | dict[str | int, str]:
+    """The column that a row argument's flag names.
+
+    For an argument with a value for each cell, the flag may give pairs such as height=height_error.
+    """
+    flag = f"--{argument.flag}"
+    if argument.shape is not Shape.CELL or "=" not in text or find_name(text, names):
+        return resolve(text, names, "column", flag)
+    pairs = (pair.partition("=")[::2] for pair in text.split(","))
+    return {
+        resolve(key, names, "column", flag): resolve(name, names, "column", flag)
+        for key, name in pairs
+    }
 
 
 def possible_names(text: str) -> list[str]:

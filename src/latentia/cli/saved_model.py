@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 import typer
 
 from latentia.cli import json_output, models
+from latentia.cli.columns import columns_of, is_condition
 from latentia.cli.errors import Messages
 from latentia.cli.inputs import Input
 from latentia.cli.ordering import Ordering
@@ -22,7 +23,7 @@ from latentia.cli.overwrite_checks import (
     has_results,
     is_filled_copy,
 )
-from latentia.cli.request import check_missing, reading_options
+from latentia.cli.request import check_missing, reading_options, resolve_argument
 from latentia.data.files.cells import Options, is_text
 from latentia.data.files.interpreter import ParsedTable
 from latentia.data.files.paths import list_files
@@ -30,17 +31,26 @@ from latentia.data.files.spellings import MISSING
 from latentia.data.files.type_inference import respellings
 from latentia.data.list_columns import is_vector, list_column_of
 from latentia.data.messages import CellError, find_name, normalized_name, quoted
+from latentia.data.row_arguments import (
+    LENGTHS,
+    SEQUENCES,
+    TARGET,
+    TIME,
+    Arguments,
+    Call,
+    RowArgument,
+    unit_ids_of,
+)
 from latentia.data.schema import Column, Schema, level_key
 from latentia.data.types import Arrow
 from latentia.definitions.catalogue import CATALOGUE
 from latentia.engine.abilities import has
 from latentia.families.catalogue import family_of, is_family
 from latentia.fitting import prediction
-from latentia.fitting.abilities import HasPosterior
 from latentia.fitting.column_families import PREDICTOR
 from latentia.fitting.fit import Fit
-from latentia.fitting.options import Role
 from latentia.fitting.saving import load
+from latentia.models.abilities import HasPosterior
 from latentia.report import columns
 from latentia.report.summary import Summary, sections
 
@@ -56,6 +66,7 @@ class Job(NamedTuple):
     force: bool
     time: str | None
     flags: Mapping[str, Any]  # the flags that say how to read the files
+    columns: Mapping[str, str | None]  # the flags that name the columns of row arguments
 
 
 class _Chunk(NamedTuple):
@@ -66,7 +77,7 @@ class _Chunk(NamedTuple):
     usable: ParsedTable  # without the rows that lack a predictor
     names: list[str]  # the file's names for the model's columns
     table: Arrow  # those columns, under the model's names
-    per_row: dict[str, str]  # the column for each per-row argument
+    per_row: Arguments  # the column for each row argument
 
 
 def _open(job: Job) -> tuple[Fit, Input, Options]:
@@ -84,21 +95,29 @@ def _open(job: Job) -> tuple[Fit, Input, Options]:
         for name, levels in fit.layout.schema.columns
         if any(isinstance(v, str) for v in levels or ())
     ]
-    if declared := fit.definition.argument(Role.SEQUENCE):
-        ordering = Ordering(
-            fit.notes.roles.get(declared.flag), job.time or fit.notes.roles.get("time")
-        )
-        text += filter(None, [ordering.sequence])
-    elif job.time:
+    declared = fit.definition.row_arguments
+    for flag in job.columns.keys() - {argument.flag.replace("-", "_") for argument in declared}:
+        if job.columns[flag] is not None:
+            raise typer.BadParameter(
+                f"a {fit.definition.command} does not take it", param_hint=f"--{flag}"
+            )
+    unit_ids = unit_ids_of(declared)
+    unit = (_flag_for(job, unit_ids) or fit.column_of(unit_ids)) if unit_ids else None
+    is_series = fit.definition.takes(SEQUENCES)
+    if job.time and not is_series:
         raise typer.BadParameter(
             f"a {fit.definition.command} does not take it", param_hint="--time"
         )
-    elif (declared := fit.definition.argument(Role.GROUP)) and declared.flag in fit.notes.roles:
-        person = fit.notes.roles[declared.flag]
-        ordering = Ordering(person, are_steps=False)
-        text.append(person)
+    if is_series or unit:
+        time = "none" if fit.definition.takes(TIME) else job.time or fit.notes.time
+        ordering = Ordering(unit, time, are_steps=is_series)
+        text += filter(None, [unit])
     options = replace(options, text=tuple(text), missing=(*fit.notes.missing, *options.missing))
     return fit, Input(paths, options, ordering), options
+
+
+def _flag_for(job: Job, argument: RowArgument) -> str | None:
+    return job.time if argument is TIME else job.columns.get(argument.flag.replace("-", "_"))
 
 
 def _chunks(fit: Fit, source: Input, job: Job, messages: Messages) -> Iterator[_Chunk]:
@@ -108,11 +127,11 @@ def _chunks(fit: Fit, source: Input, job: Job, messages: Messages) -> Iterator[_
     for all_rows in source.parsed_chunks():
         check_missing(job.flags, all_rows.columns)
         messages.row_number = (all_rows.rows + row_offset + 1).item
-        chunk = _match_columns(fit, all_rows, all_rows, messages)
+        chunk = _match_columns(fit, job, all_rows, all_rows, messages)
         if (complete := all_rows.drop_missing(_conditions(fit, chunk))) is not all_rows:
             messages.warn("rows with an empty predictor get no result")
             messages.row_number = (complete.rows + row_offset + 1).item
-            chunk = _match_columns(fit, all_rows, complete, messages)
+            chunk = _match_columns(fit, job, all_rows, complete, messages)
         numeric = [
             name
             for name, column in zip(chunk.names, chunk.columns, strict=True)
@@ -140,22 +159,18 @@ def _chunks(fit: Fit, source: Input, job: Job, messages: Messages) -> Iterator[_
 
 def _conditions(fit: Fit, chunk: _Chunk) -> list[str]:
     """The file's columns that the model takes as given."""
-    given_arguments = [
-        argument.name
-        for argument in fit.definition.per_row
-        if argument.role in (Role.GIVEN, Role.GROUP, Role.CENSORED)
-    ]
+
     families = dict(zip(fit.layout.schema.names, fit.layout.families, strict=True))
     names = [
         name
         for name, column in zip(chunk.names, chunk.columns, strict=True)
         if families.get(column.name) == PREDICTOR
     ]
-    return names + [name for key, name in chunk.per_row.items() if key in given_arguments]
+    return names + columns_of(chunk.per_row, filter(is_condition, fit.definition.row_arguments))
 
 
 def _match_columns(
-    fit: Fit, all_rows: ParsedTable, usable: ParsedTable, messages: Messages
+    fit: Fit, job: Job, all_rows: ParsedTable, usable: ParsedTable, messages: Messages
 ) -> _Chunk:
     """Find the model's columns and per-row arguments among the file's columns."""
     lists = [name for name, column in usable.columns.items() if is_vector(column.values.type)]
@@ -163,7 +178,7 @@ def _match_columns(
         Column(list_column_of(name, lists), levels) for name, levels in fit.layout.schema.columns
     )
     schema = Schema(tuple(stored), fit.layout.schema.named)
-    roles = fit.notes.roles
+
     matches = [find_name(name, usable.columns) for name in schema.names]
     has_names = schema.named and usable.cells.headings
     if None in matches and len(matches) == len(usable.columns) and not has_names:
@@ -178,23 +193,54 @@ def _match_columns(
         raise CellError(
             error.column, error.row, error.problem.split(", or pass --ignore")[0]
         ) from None
-    table = pa.table(
-        [_match_levels(*pair, messages) for pair in zip(cells, schema.columns, strict=True)],
-        names=schema.names,
-    )
-    per_row: dict[str, str] = {}
-    for key, role, flag, *_ in fit.definition.per_row:
-        if flag not in roles or role in (Role.WEIGHT, Role.LABEL):
-            continue
-        if name := find_name(roles[flag], usable.columns):
-            as_text = [name] if role in (Role.SEQUENCE, Role.GROUP) else []
-            table = table.append_column(name, usable.table([name], as_text)[0])
-            per_row[key] = name
-        elif role is not Role.TARGET:
-            messages.warn(
-                f'the table has no column "{roles[flag]}", which the fit used for --{flag}'
-            )
+    columns = {
+        column.name: _match_levels(values, column, messages)
+        for values, column in zip(cells, schema.columns, strict=True)
+    }
+    per_row = _row_arguments(fit, job, usable)
+    for argument in fit.definition.row_arguments:
+        for name in columns_of(per_row, [argument]):
+            columns[name] = usable.table([name], [name] if argument.is_text else [])[0]
+    table = pa.table(columns or {"": pa.nulls(len(usable.rows))})
     return _Chunk([*schema.columns], all_rows, usable, names, table, per_row)
+
+
+def _row_arguments(fit: Fit, job: Job, parsed: ParsedTable) -> Arguments:
+    """The column of each row argument: the one that its flag names, or else the one that the fit had.
+
+    Raise if the answer needs one that the table lacks. With no target, the answer is a prediction.
+    """
+    arguments: dict[str, object] = {}
+    lacking: dict[RowArgument, str] = {}
+    for argument in fit.definition.row_arguments:
+        text = _flag_for(job, argument)
+        if argument is SEQUENCES and text == "none" and not find_name(text, parsed.columns):
+            arguments[LENGTHS.name] = [len(parsed.rows)]
+        elif text:
+            arguments[argument.name] = resolve_argument(argument, text, parsed.columns)
+        elif argument.needed_by and argument.name in fit.arguments:
+            fitted = fit.arguments[argument.name]
+            wanted: dict[str | int, str | None] = (
+                dict(fitted) if isinstance(fitted, Mapping) else {"": fitted}
+            )
+            names = {key: name and find_name(name, parsed.columns) for key, name in wanted.items()}
+            if absent := [wanted[key] for key in names if not names[key]]:
+                lacking[argument] = (
+                    f"the table has no column {quoted(absent)}, which the fit used for"
+                    if all(absent)
+                    else "the fit was given values in Python for"
+                )
+            else:
+                arguments[argument.name] = names if isinstance(fitted, Mapping) else names[""]
+    is_prediction = fit.definition.takes(TARGET) and TARGET.name not in arguments
+    for argument, cause in lacking.items():
+        if (Call.PREDICT if is_prediction else Call.POSTERIOR) in argument.needed_by:
+            one_series = ", or pass --sequence none if the rows are one series"
+            raise ValueError(
+                f"{cause} --{argument.flag}; name this table's column with --{argument.flag}"
+                + (one_series if argument is SEQUENCES else "")
+            )
+    return arguments
 
 
 def _match_levels(values: Arrow, column: Column, messages: Messages) -> Arrow:

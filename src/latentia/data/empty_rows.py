@@ -7,9 +7,6 @@ import numpy as np
 
 from latentia.data.batch import Batch
 
-# The key in `Batch.per_row` of each new row's count of levels that were not seen in fitting.
-UNSEEN = "unseen levels"
-
 
 def without_weightless(batch: Batch) -> Batch:
     """Drop the rows of weight zero, which must affect nothing, however strange they are."""
@@ -19,9 +16,9 @@ def without_weightless(batch: Batch) -> Batch:
 def without_empty_rows(batch: Batch) -> Batch:
     """Drop the rows that add nothing to a fit. In a sequence an empty row stays, since it takes a step."""
     batch = without_weightless(batch)
-    if batch.heads is not None or not isinstance(batch.X, np.ndarray):
+    if not batch.units.are_rows or not isinstance(batch.X, np.ndarray):
         return batch
-    if not np.isnan(batch.X[:, 0].max(initial=0)):
+    if not np.isnan(batch.X[:, :1].max(initial=0)):
         return batch
     useful: Any = ~np.isnan(batch.X).all(axis=1)
     useful |= False if batch.labels is None else batch.labels >= 0
@@ -30,8 +27,10 @@ def without_empty_rows(batch: Batch) -> Batch:
 
 def warn_of_empty_rows(batch: Batch) -> None:
     """Warn of rows with no observed cell. Their log density is 0, often higher than any other row's."""
-    if isinstance(batch.X, np.ndarray) and np.isnan(batch.X[:, 0].max()):
-        is_empty = np.isnan(batch.X).all(axis=1) & (batch.per_row.get(UNSEEN, 0) == 0)
+    if isinstance(batch.X, np.ndarray) and np.isnan(batch.X[:, :1].max(initial=0)):
+        is_empty = np.isnan(batch.X).all(axis=1)
+        if batch.n_unseen is not None:
+            is_empty &= batch.n_unseen == 0
         if count := int(is_empty.sum()):
             message = f"{count:,} row(s) have no cell at all, and score 0; that does not make them typical"
             warnings.warn(message, stacklevel=2)

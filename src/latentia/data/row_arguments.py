@@ -1,131 +1,202 @@
-"""Arguments with one value a row: weights, known labels and partitions."""
+"""`RowArgument` declares an argument that comes with each row, such as weights or an offset.
 
-import hashlib
-from collections.abc import Mapping, Sequence
-from numbers import Real
-from typing import Any
+The declaration is all that the library, the command, partitioned tables and saved models know of the
+argument. Those that several models share are declared here.
+"""
 
-import numpy as np
-import pyarrow as pa
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from enum import Enum, Flag, auto
+from typing import Any, TypeAlias
 
-from latentia.data.devices import is_on_device, to_host
-from latentia.data.messages import CellError, quoted
-from latentia.data.schema import Level, distinct_levels, level_codes, level_key
-from latentia.data.tables import Table, to_arrow
+from latentia.data.row_values import (
+    row_flags,
+    row_keys,
+    row_numbers,
+    row_vectors,
+    row_weights,
+)
+from latentia.data.tables import Table
 from latentia.data.types import Array
 
-_UNKNOWN = (-1, "-1")
+Arguments: TypeAlias = Mapping[str, object]  # the values that a call was given, by name
 
 
-CENSORED = "censored"  # an argument; with a space and a column's name, that column's part of it
+# What a fit keeps of each argument that it was given: the name of its column, or None if it came as
+# values. For `Shape.CELL` it may be a dict of those, by the column that they are for.
+Remembered: TypeAlias = Mapping[str, str | Mapping[str | int, str | None] | None]
 
 
-def spread(arguments: Mapping[str, Any]) -> Mapping[str, Any]:
-    """With a dict of censored cells as an argument for each column."""
-    if not isinstance(masks := arguments.get(CENSORED), Mapping):
-        return arguments
-    return {**arguments, CENSORED: None} | {f"{CENSORED} {key}": own for key, own in masks.items()}
+class Shape(Enum):
+    """What an argument has one value for."""
+
+    ROW = auto()
+    # An (n, d) array, or a dict from column to values. The model gets it as (n, d).
+    CELL = auto()
+    # One value for each unit, or one for each row that agree within each unit.
+    UNIT = auto()
 
 
-def censoring(arguments: Mapping[str, Any]) -> dict[str, Any]:
-    """Those of the arguments that mark censored cells."""
-    return {
-        key: own for key, own in arguments.items() if key.startswith(CENSORED) and own is not None
-    }
+class Call(Flag):
+    """The kinds of call that read a table."""
+
+    FIT = auto()
+    POSTERIOR = auto()  # an answer for each row, given all that it holds, such as its group
+    TOTAL = auto()  # a weighted total of such answers, such as BIC
+    ERRORS = auto()  # standard errors, and tests
+    PREDICT = auto()  # each row's target, from its predictors alone
+    R_SQUARED = auto()  # those predictions against the targets
+    SAMPLE = auto()  # new targets or cells for the rows' predictors
+
+    NONE = 0
+    LIKELIHOOD = POSTERIOR | TOTAL | ERRORS
+    WEIGHTED = TOTAL | ERRORS | R_SQUARED
+    AFTER_FIT = LIKELIHOOD | PREDICT | R_SQUARED | SAMPLE
+    ALL = FIT | AFTER_FIT
 
 
-def row_flags(table: Table, values: Any, name: str) -> Array:
-    numbers = row_numbers(table, values, name)
-    if (is_other := (numbers != 0) & (numbers != 1)).any():
-        name = values if isinstance(values, str) else name
-        row = int(is_other.argmax())
-        raise CellError(name, row, f"{numbers[row]:g} is neither true nor false")
-    return np.asarray(numbers == 1)
+@dataclass(frozen=True, eq=False)
+class RowArgument:
+    """An argument of `fit` and of later calls. Its values may be the name of a column.
 
-
-def named_columns(*arguments: Any) -> set[str]:
-    """The per-row arguments that are columns of the table, and so are not modelled."""
-    return {argument for argument in arguments if isinstance(argument, str)}
-
-
-def per_row(table: Table, values: Any, name: str) -> Any:
-    """A column of the table by its name, or the user's own values, as an Arrow array."""
-    if isinstance(values, str):
-        return table.column(table.position(values))
-    values = to_host(values) if is_on_device(values) else values
-    if not isinstance(values, list | pa.Array | pa.ChunkedArray) and not hasattr(values, "dtype"):
-        values = np.asarray(values)
-    shape = (len(values),) if isinstance(values, pa.Array | pa.ChunkedArray) else np.shape(values)
-    if shape != (table.n_rows,):
-        raise ValueError(f"{name} has shape {shape}, but the table has {table.n_rows} rows")
-    return to_arrow(values)
-
-
-def row_numbers(table: Table, values: Any, name: str) -> Array:
-    """One finite number for each row."""
-    if isinstance(values, str):
-        name = values
-        numbers = table.numbers(table.position(values))
-    else:
-        numbers = Table(pa.table({name: per_row(table, values, name)})).numbers(0)
-    if not np.isfinite(numbers).all():
-        row = int(np.isfinite(numbers).argmin())
-        raise CellError(name, row, f"{numbers[row]} is missing or infinite, and a number is needed")
-    return np.array(numbers, np.float64)
-
-
-def row_weights(table: Table, weights: Any, name: str = "sample_weight") -> Array:
-    if weights is None:
-        return np.ones(table.n_rows)
-    if isinstance(weights, Real):
-        weights = np.full(table.n_rows, weights)
-    numbers = row_numbers(table, weights, name)
-    if numbers.min() < 0:
-        name = weights if isinstance(weights, str) else name
-        row = int(numbers.argmin())
-        raise CellError(name, row, f"the weight {numbers[row]:g} is negative")
-    if not numbers.any() and not table.is_part:
-        raise ValueError("every weight is zero; at least one row needs a weight above zero")
-    return numbers
-
-
-def row_keys(table: Table, values: Any, name: str) -> Array:
-    """A number for each row's id, which is the same in every part of a table."""
-    ids = per_row(table, values, name)
-    if ids.null_count:
-        name = values if isinstance(values, str) else name
-        raise CellError(name, int(np.argmax(ids.is_null())), "the id is missing")
-    coded = ids.dictionary_encode()
-    keys = (level_key(key).encode(errors="replace") for key in coded.dictionary.to_pylist())
-    digests = b"".join(hashlib.blake2b(key, digest_size=8).digest() for key in keys)
-    return np.asarray(np.frombuffer(digests, np.int64)[coded.indices.to_numpy()])
-
-
-def class_names(
-    levels: Sequence[Level], declared: Sequence[Level], name: str, k: int
-) -> list[Level] | None:
-    """The classes among `levels`, in the declared order; None if they are numbered from 0."""
-    known = [level for level in levels if level not in _UNKNOWN]
-    if len(known) > k:
-        raise ValueError(f"{name} has {len(known)} classes, but the model has {k} components")
-    if all(not isinstance(level, str) and level in range(k) for level in known):
-        return None
-    return sorted(known, key=lambda c: declared.index(c) if c in declared else len(declared))
-
-
-def row_classes(
-    table: Table, values: Any, name: str, k: int, classes: list[Level] | None = None
-) -> tuple[Array, list[Level] | None]:
-    """Each row's class, -1 if unknown; and the classes' names, unless they are numbered from 0.
-
-    Names are in the order of a categorical's own levels, and otherwise sorted.
-    `classes` are those of an earlier fit, or of the whole table.
+    Attributes:
+        name: Its name in Python.
+        flag: The command's flag that names its column, without the dashes; or "" for none.
+        help: The help of that flag.
+        shape: What it has one value for.
+        read: Turns the user's values into an array; see `row_values`.
+        is_encoded: False if its values do not reach the batch as an array of their own.
+        field: The field of `Batch` that takes the array. By default it goes into `per_row`.
+        is_text: Whether the command reads its column as written, and not as numbers.
+        default: Its value in a call that is not given it, or None to leave it out of the batch.
+        accepted_by: The calls to which it means something. Others refuse it.
+        needed_by: The calls whose answer depends on it. If the fit had it, they take the column
+            that the fit named, and refuse a table that lacks it.
+        recalled_by: Further calls that take that column, if the table has it.
+        alternatives: The arguments that can stand in its place. It cannot be given with the first.
     """
-    column = per_row(table, values, name)
-    classes = classes or class_names(
-        distinct_levels(column), table.declared_levels(values), name, k
-    )
-    codes, others = level_codes(column, classes or range(k))
-    if strange := [level for level in others if level not in _UNKNOWN]:
-        raise ValueError(f"{name} has {quoted(strange)}, which the fit did not")
-    return np.nan_to_num(codes, nan=-1).astype(np.int64), classes
+
+    name: str
+    flag: str = ""
+    help: str = ""
+    shape: Shape = Shape.ROW
+    read: Callable[[Table, Any, str], Array] = row_numbers
+    is_encoded: bool = True
+    field: str = ""
+    is_text: bool = False
+    default: float | None = None
+    accepted_by: Call = Call.ALL
+    needed_by: Call = Call.AFTER_FIT
+    recalled_by: Call = Call.NONE
+    alternatives: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class UnitIds(RowArgument):
+    """An id for each row, which says which unit the row belongs to.
+
+    Attributes:
+        are_sequences: Whether the units are sequences. With no ids, the table is then one sequence.
+        numbers_sorted_ids: Whether units are numbered by their sorted ids, and not as they appear.
+    """
+
+    is_encoded: bool = False
+    is_text: bool = True
+    are_sequences: bool = False
+    numbers_sorted_ids: bool = False
+
+
+def unit_ids_of(declared: Sequence[RowArgument]) -> UnitIds | None:
+    return next((argument for argument in declared if isinstance(argument, UnitIds)), None)
+
+
+def named_columns(arguments: Arguments) -> set[str]:
+    """The columns of the table that hold arguments, and so are not modelled."""
+    names = set()
+    for values in arguments.values():
+        if isinstance(values, Mapping):
+            names |= named_columns(values)
+        elif isinstance(values, str):
+            names.add(values)
+    return names
+
+
+WEIGHTS = RowArgument(
+    "sample_weight",
+    "weights",
+    "How many copies each row counts as.",
+    Shape.UNIT,
+    row_weights,
+    field="weights",
+    needed_by=Call.NONE,
+    recalled_by=Call.WEIGHTED,
+    alternatives=("survey_weight",),
+)
+SURVEY_WEIGHTS = RowArgument(
+    "survey_weight",
+    "survey-weights",
+    "Sampling weights, whose scale means nothing.",
+    Shape.UNIT,
+    row_weights,
+    field="weights",
+    needed_by=Call.NONE,
+    recalled_by=Call.WEIGHTED,
+    alternatives=("sample_weight",),
+)
+# The sampling cluster of each row, such as its school. A fit only leaves its column out.
+SITES = RowArgument(
+    "cluster",
+    "cluster-by",
+    "Add standard errors that allow for rows that share a school or a site.",
+    read=row_keys,
+    is_text=True,
+    accepted_by=Call.FIT | Call.ERRORS,
+    needed_by=Call.NONE,
+)
+# A starting assignment. A dict of starting values has the same name, and is no row argument.
+START = RowArgument("start", is_encoded=False, accepted_by=Call.FIT, needed_by=Call.NONE)
+COMMON = WEIGHTS, SURVEY_WEIGHTS, SITES, START  # every model takes these
+
+LABELS = RowArgument(
+    "labels",
+    "labels",
+    "Known classes; empty where unknown.",
+    field="labels",
+    is_text=True,
+    accepted_by=Call.FIT | Call.LIKELIHOOD,
+    needed_by=Call.NONE,
+)
+CENSORED = RowArgument(
+    "censored", "censored", "1 where a time is only a lower bound.", Shape.CELL, row_flags
+)
+
+TARGET = RowArgument(
+    "y",
+    "target",
+    "For regression: what to predict. --family sets its family.",
+    accepted_by=Call.FIT | Call.LIKELIHOOD | Call.R_SQUARED,
+    needed_by=Call.LIKELIHOOD | Call.R_SQUARED,
+)
+
+PERSONS = UnitIds(
+    "groups",
+    "person",
+    "For regression: whose each row is. A person has one group.",
+    accepted_by=~Call.PREDICT,
+    needed_by=Call.LIKELIHOOD | Call.SAMPLE,
+    recalled_by=Call.R_SQUARED,
+)
+SEQUENCES = UnitIds(
+    "sequences",
+    "sequence",
+    "Which series each row is of.",
+    alternatives=("lengths", "previous"),
+    are_sequences=True,
+)
+LENGTHS = RowArgument("lengths", is_encoded=False, needed_by=Call.NONE)
+# The belief about the state just before each sequence began, from an earlier call of `filter`.
+PREVIOUS = RowArgument(
+    "previous", shape=Shape.UNIT, read=row_vectors, accepted_by=Call.AFTER_FIT, needed_by=Call.NONE
+)
+TIME = RowArgument("time", "time", "For a series: what orders the rows.", is_encoded=False)
+SERIES = SEQUENCES, LENGTHS, PREVIOUS  # every model of sequences takes these

@@ -60,6 +60,8 @@ class Schema:
         leave_out: Collection[str] = (),
         is_category: Callable[[int], bool] = lambda position: False,
         counted: Array | None = None,
+        *,
+        may_be_empty: bool = False,
     ) -> "Schema":
         """Learn a table's schema. Levels come from the rows where `counted` is true, or from all rows."""
         columns = [
@@ -67,7 +69,7 @@ class Schema:
             for i, name in enumerate(table.names)
             if name not in leave_out
         ]
-        if not columns:
+        if not columns and not may_be_empty:
             raise ValueError("no column is left to fit")
         return cls(tuple(columns), table.named).ordered_as(table)
 
@@ -101,7 +103,7 @@ class Schema:
 
     def locate(self, table: Table, owner: str) -> list[int]:
         """Each column's position in the table: by name if both have names, and otherwise in order."""
-        if self.named and table.named:
+        if (self.named and table.named) or not self.columns:
             present = set(table.names)
             if absent := [name for name in self.names if name not in present]:
                 raise ValueError(f"the table lacks {quoted(absent)}, which the fit used")

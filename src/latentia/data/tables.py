@@ -28,16 +28,16 @@ class Table:
     """
 
     def __init__(
-        self, X: Any, *, text: bool = False, device: bool = False, part: bool = False
+        self, X: Any, *, text: bool = False, device: bool = False, needs_columns: bool = True
     ) -> None:
         """Wrap a table that is in memory.
 
         `text` allows an array to hold strings, as a frame always may. `device` leaves an array on its
-        device. `part` marks a partition of a larger table, which may have no weight.
+        device. Without `needs_columns`, it may have rows alone.
         """
         X = pa.Table.from_batches([X]) if isinstance(X, pa.RecordBatch) else X
-        self.native = X
-        self.is_part = part
+        self.native = self._expanded = X
+        self.lists: dict[str, slice] = {}  # where the elements of each column of lists are
         self.cells: Any = None
         self.named = False
         self.backend: str | None = None  # the library of a frame
@@ -64,8 +64,10 @@ class Table:
                 len(self._array_columns) or self.cells.shape[1]
             )
         width = len(self.names)
-        if self.n_rows == 0 or width == 0:
-            raise ValueError(f"the table has no {'rows' if width else 'columns'}")
+        if self.n_rows == 0 or (width == 0 and needs_columns):
+            raise ValueError(
+                f"the table has no {'columns' if self.n_rows or not width else 'rows'}"
+            )
 
     def _read_frame(self, X: Any) -> None:
         is_pandas = nw.dependencies.is_pandas_dataframe(X)
@@ -80,7 +82,7 @@ class Table:
         if len(self._index) < len(names):
             repeated = [name for name, count in Counter(self.names).items() if count > 1]
             raise ValueError(f"more than one column is named {quoted(repeated)}; rename them")
-        self.named = any(isinstance(name, str) for name in names)
+        self.named = any(isinstance(name, str) for name in names) or not names
         self.n_rows = len(X if is_pandas else self._frame)
         self.backend = "pandas" if is_pandas else self._frame.implementation.name.lower()
         self._dtypes = list(X.dtypes.array if is_pandas else getattr(X, "dtypes", ()))
@@ -91,7 +93,7 @@ class Table:
     def _expand_list_columns(self) -> None:
         """Replace each column of lists with one column for each element.
 
-        If there are other columns too, the table becomes an Arrow table.
+        If there are other columns too, the table is read through an Arrow table.
         """
         if self.backend == "pandas":
             candidates = [
@@ -108,6 +110,12 @@ class Table:
         candidate_columns = ((a, self.column(a)) for a in candidates)
         lists = {a: cells for a, cells in candidate_columns if list_columns.is_vector(cells.type)}
         blocks = {a: list_columns.as_matrix(column, self.names[a]) for a, column in lists.items()}
+        widths = [
+            blocks[a].shape[1] if a in blocks else 1
+            for a in range(len(self.names) if blocks else 0)
+        ]
+        ends = np.cumsum(widths, dtype=int).tolist()
+        self.lists = {self.names[a]: slice(ends[a] - widths[a], ends[a]) for a in blocks}
         if blocks and len(self.names) == 1:
             self.cells = blocks[0]
             self.backend = None
@@ -130,12 +138,12 @@ class Table:
                     else [self._columns[a].to_arrow() if is_categorical else self.column(a)]
                 )
             del self._frame, self._columns
-            self.native = pa.table(columns, names=names)
-            self._read_frame(self.native)
+            self._expanded = pa.table(columns, names=names)
+            self._read_frame(self._expanded)
 
     @functools.cached_property
     def _frame(self) -> Any:
-        return nw.from_native(self.native, eager_only=True)
+        return nw.from_native(self._expanded, eager_only=True)
 
     @functools.cached_property
     def _columns(self) -> list[Any]:

@@ -1,6 +1,7 @@
 """Converts a matrix of the schema's columns back to the kind of table that the user has."""
 
 import contextlib
+from collections.abc import Mapping
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -16,19 +17,31 @@ from latentia.data.types import Array
 def with_missing_filled(table: Table, schema: Schema, values: Array) -> Any:
     """A copy of the table whose empty cells, in the schema's columns, are taken from `values`."""
     values = schema.decoded(values)
-    if table.cells is not None and not any(column.levels for column in schema.columns):
+    if (
+        table.cells is not None
+        and not table.lists
+        and not any(column.levels for column in schema.columns)
+    ):
         return np.where(np.isnan(table.cells), values.astype(table.cells.dtype), table.cells)
     frame = nw.from_native(table.native, eager_only=True, pass_through=True)
     is_frame = isinstance(frame, nw.DataFrame)
     dtype = object if table.cells is None else None
     filled: Any = frame.clone() if is_frame else np.array(table.native, dtype)
-    for a, position in enumerate(schema.locate(table, "the model")):
+    positions = schema.locate(table, "the model")
+    for name, elements in table.lists.items():
+        filled = _with_lists_filled(
+            filled, name, table, elements, dict(zip(positions, values.T, strict=True))
+        )
+    for a, position in enumerate(positions):
+        if any(position in range(span.start, span.stop) for span in table.lists.values()):
+            continue
         levels = schema.columns[a].levels
         arrow_column = table.column(position)
         rows = np.flatnonzero(arrow_column.is_null().to_numpy(zero_copy_only=False))
         if not rows.size:
             continue
-        column = frame[:, position] if is_frame else filled[:, position]
+        extra = sum(s.stop - s.start - 1 for s in table.lists.values() if s.stop <= position)
+        column = frame[:, position - extra] if is_frame else filled[:, position]
         fills = values[rows, a]
         if levels is not None:
             spellings = _spellings(levels, arrow_column, column)
@@ -38,6 +51,27 @@ def with_missing_filled(table: Table, schema: Schema, values: Array) -> Any:
         else:
             column[rows] = fills
     return filled.to_native() if is_frame else filled
+
+
+def _with_lists_filled(
+    frame: Any, name: str, table: Table, elements: slice, values: Mapping[int, Array]
+) -> Any:
+    """The frame with the missing elements of one column of lists taken from `values`, by position."""
+    positions = range(elements.start, elements.stop)
+    cells = np.column_stack([table.numbers(position) for position in positions])
+    rows = np.flatnonzero(np.isnan(cells).any(axis=1))
+    if not rows.size or positions[0] not in values:
+        return frame
+    fills = np.column_stack([values[position][rows] for position in positions])
+    series = frame[name]
+    lists = series.to_list()
+    holds_arrays = any(isinstance(cell, np.ndarray) for cell in lists)
+    for row, filled in zip(rows, np.where(np.isnan(cells[rows]), fills, cells[rows]), strict=True):
+        lists[row] = filled.astype(cells.dtype) if holds_arrays else filled.tolist()
+    native = series.to_native()
+    kind = native.type if _is_arrow(series) else native.dtype
+    holds_floats = getattr(series.dtype, "inner", nw.Float64()).is_float()
+    return frame.with_columns(_series_like(series, lists, kind if holds_floats else None))
 
 
 def _spellings(levels: tuple[Level, ...], arrow_column: Any, column: Any) -> list[Any]:

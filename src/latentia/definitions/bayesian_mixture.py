@@ -17,17 +17,18 @@ from latentia.data.types import Array, Params
 from latentia.definitions.column_families import COVARIANCE
 from latentia.definitions.descriptions import describe_components
 from latentia.definitions.gaussian_mixture import GaussianMixtureDefinition
+from latentia.definitions.mixing import SHARES, Weights
 from latentia.engine.result import Result
 from latentia.engine.thread_pool import Pool
 from latentia.families.attributes import Attribute, Axis, Range
 from latentia.families.structures import ALIASES, code_of
-from latentia.fitting.abilities import Fittable
 from latentia.fitting.dataset import Dataset
-from latentia.fitting.definition import Attributes, Grid, Problem
+from latentia.fitting.definition import Attributes, Grid, HidesComponents, Problem
 from latentia.fitting.description import Description
 from latentia.fitting.fit import Fit
+from latentia.fitting.flags import ARCSINH, DEVICE
 from latentia.fitting.layout import Layout
-from latentia.fitting.options import ARCSINH, DEVICE
+from latentia.models.abilities import Fittable
 from latentia.models.variational import ConjugatePrior, VariationalModel
 
 _COVARIANCE_TYPES = {name: name for name in ALIASES}
@@ -35,8 +36,23 @@ _SCATTER = "scatter"  # the key of the table's covariance in `Layout.constants`
 _RIDGE = 1e-6  # the share of each variance that is added if the table's covariance is singular
 
 
+@dataclass(frozen=True)
+class _Counts(Weights):
+    """A variational fit's mixing: the rows that each component has, from which its weight follows."""
+
+    @property
+    def attributes(self) -> dict[str, Attribute]:
+        return {
+            "weights_": SHARES._replace(can_fix=False, is_optional=True),
+            "counts_": Attribute("rows", Range.RATE, (Axis.COMPONENT,)),
+        }
+
+    def restore(self, layout: Layout, given: Attributes, fallback: Any) -> Any:
+        return checked_array("counts_", given.get("counts_", fallback), (self.size,))
+
+
 @dataclass(frozen=True, kw_only=True, eq=False)
-class BayesianGaussianMixtureDefinition(GaussianMixtureDefinition):
+class BayesianGaussianMixtureDefinition(GaussianMixtureDefinition, HidesComponents):
     name, command = "BayesianGaussianMixture", "bayesian"
     default_max_size = 10
     searches_sizes = False
@@ -81,22 +97,15 @@ class BayesianGaussianMixtureDefinition(GaussianMixtureDefinition):
         inherited = {
             name: declared._replace(can_fix=False) for name, declared in super().attributes.items()
         }
-        counts = Attribute("rows", Range.RATE, (Axis.COMPONENT,))
-        return inherited | {
-            "weights_": inherited["weights_"]._replace(is_optional=True),
-            "counts_": counts,
-        }
-
-    @property
-    def mixing_names(self) -> tuple[str, ...]:
-        return ("counts_",)
+        return inherited | self.mixing.attributes
 
     @property
     def start_names(self) -> list[str]:
         return [name for name in super().start_names if name != "weights_"]
 
-    def mixing(self, layout: Layout, given: Attributes, fallback: Any) -> Any:
-        return checked_array("counts_", given.get("counts_", fallback), (self.k,))
+    @property
+    def mixing(self) -> Weights:
+        return _Counts(self.k, self.held)
 
     def learn_layout(self, data: Dataset, pool: Pool) -> Layout:
         """Learn the layout, and add the columns' covariance, which is the default prior."""

@@ -1,6 +1,6 @@
 """The base of the definitions of `Mixture` and `HMM`, which give each column a family."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, Self
 
@@ -11,18 +11,19 @@ from latentia.data.row_arguments import CENSORED
 from latentia.data.schema import Column, Schema
 from latentia.definitions.components import ComponentDefinition
 from latentia.definitions.initial_values import as_dict
+from latentia.definitions.mixing import named_covariates
 from latentia.families.attributes import Attribute, Axis, Range
 from latentia.families.catalogue import choice_of, family_of
 from latentia.families.emissions import Emissions
 from latentia.families.structures import ALIASES, COVARIANCE_TYPES, NEED_ONE_UNIT, code_of
 from latentia.fitting.attribute_trees import branches
-from latentia.fitting.column_families import PREDICTOR, Families, chosen_families
+from latentia.fitting.column_families import PREDICTOR, Families, with_covariates
 from latentia.fitting.declarations import value_at
 from latentia.fitting.definition import Attributes, Definition, Grid
 from latentia.fitting.fit import Fit
-from latentia.fitting.from_parameters import NAMES, column_names, length_along
+from latentia.fitting.flags import Flag
+from latentia.fitting.from_parameters import NAMES, column_names, family_named, length_along
 from latentia.fitting.layout import Layout
-from latentia.fitting.options import Flag
 
 DISTRIBUTIONS = Attribute("distribution", Range.FREE, (Axis.FAMILY,), can_fix=True)
 COVARIANCE = Flag(
@@ -41,15 +42,16 @@ class ColumnFamiliesDefinition(ComponentDefinition):
     """A model of a table whose columns may follow different families of distributions."""
 
     takes_text = takes_sparse = True
-    reading_options: ClassVar[tuple[str, ...]] = ("families",)
-    extra_attributes: ClassVar[tuple[str, ...]] = ("families_",)
+    reading_options: ClassVar[tuple[str, ...]] = "families", "covariates"
+    extra_attributes: ClassVar[tuple[str, ...]] = "families_", "covariate_names_"
 
     families: Families = None
     covariance_type: str = "full"
     standardize: bool = False
+    covariates: Sequence[str | int] | None = None
 
     def chosen_families(self, names: list[str]) -> Mapping[str, str]:
-        return chosen_families(self.families, names)
+        return with_covariates(self.families, self.covariates, names)
 
     def emissions(self, layout: Layout, k: int) -> Emissions:
         return layout.emissions(
@@ -70,7 +72,7 @@ class ColumnFamiliesDefinition(ComponentDefinition):
 
     def grid(self, layout: Layout) -> Grid:
         grid = super().grid(layout)
-        if CENSORED in layout.constants and "covariance_type" in grid:
+        if CENSORED.name in layout.constants and "covariance_type" in grid:
             return {
                 "covariance_type": [
                     code for code in grid["covariance_type"] if str(code).endswith("I")
@@ -92,9 +94,10 @@ class ColumnFamiliesDefinition(ComponentDefinition):
     def derived(self, fit: Fit) -> Mapping[str, Callable[[], object]]:
         pairs = list(zip(fit.layout.schema.names, fit.layout.families, strict=True))
         return {
+            **super().derived(fit),
             "families_": lambda: {
                 name: str(family) for name, family in pairs if family != PREDICTOR
-            }
+            },
         }
 
     def is_standardized(self, layout: Layout) -> bool:
@@ -103,6 +106,7 @@ class ColumnFamiliesDefinition(ComponentDefinition):
 
     def completed(self, given: Attributes) -> tuple[Self, Attributes]:
         """Set the `families` option from the attributes, so that a later fit keeps the families."""
+        covariates, given = named_covariates(self.covariates, given)
         layout = infer_layout(self, given)
         keys = layout.schema.names if layout.schema.named else range(len(layout.families))
         pairs = zip(keys, layout.families, strict=True)
@@ -111,7 +115,10 @@ class ColumnFamiliesDefinition(ComponentDefinition):
         }
         has_one_family = len(families) == len(layout.families) and len(layout.blocks) == 1
         return self.with_options(
-            {"families": choice_of(layout.families[0]) if has_one_family else families or None}
+            {
+                "families": choice_of(layout.families[0]) if has_one_family else families or None,
+                "covariates": covariates,
+            }
         ), given
 
     def implied_layout(self, given: Attributes) -> Layout:
@@ -129,7 +136,7 @@ def infer_layout(definition: Definition, given: Attributes) -> Layout:
     for family, distribution in as_dict(
         "distributions_", value_at(given, ("distributions_",))
     ).items():
-        family = definition.family_named(family)
+        family = family_named(definition, family)
         attributes = family_of(family).attributes.items()
         field, declared = next(pair for pair in attributes if len(pair[1].axes) > 1)
         path = "distributions_", family, field
@@ -146,7 +153,8 @@ def infer_layout(definition: Definition, given: Attributes) -> Layout:
             order.append(name)
     covariates = list(given.get("covariate_names_", ()))
     families = {
-        name: definition.family_named(family) for name, family in given.get("families_", {}).items()
+        name: family_named(definition, family)
+        for name, family in given.get("families_", {}).items()
     }
     named |= {name: (Column(name), PREDICTOR) for name in covariates}
     default_names = [f"x{a}" for a in range(len(order) + len(covariates))]

@@ -1,33 +1,36 @@
 """The base of the definitions with k discrete components: mixtures and hidden Markov models."""
 
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, cast
+from functools import partial
+from typing import ClassVar, cast
 
 import numpy as np
 
 from latentia.data.batch import Batch
-from latentia.data.checks import checked_shares
-from latentia.data.types import Array, Params
+from latentia.data.partitioned.row_sets import check_each_batch
+from latentia.data.row_arguments import COMMON, LABELS, RowArgument
+from latentia.data.types import Params
 from latentia.definitions.initial_values import GivenComponents, from_assignment
+from latentia.definitions.mixing import Mixing, Weights
 from latentia.engine.executor import Executor
 from latentia.engine.result import Result
 from latentia.engine.thread_pool import Pool
-from latentia.families.attributes import Attribute, Axis, Range
 from latentia.families.catalogue import family_of
+from latentia.families.prior import Prior
 from latentia.families.structures import COVARIANCE_TYPES
 from latentia.fitting.attribute_trees import branches
 from latentia.fitting.dataset import Dataset
 from latentia.fitting.definition import Attributes, Grid, Moments, Problem, UserStart
+from latentia.fitting.fit import Fit
 from latentia.fitting.layout import Layout, check_support
-from latentia.fitting.options import LABELS, WEIGHTED, PerRow
 from latentia.fitting.prior_option import LikelihoodDefinition
 from latentia.models.components import ComponentModel
 
 Components = ComponentModel[Params]
 
-SHARES = Attribute("share", Range.PROBABILITY, (Axis.GROUP,), can_fix=True)
+
 _UNIDENTIFIED = (
     "the model is not identified: it has {:,} parameters, but this table can settle at most "
     "{:,.0f}; use fewer components"
@@ -41,7 +44,7 @@ class ComponentDefinition(LikelihoodDefinition):
     By default the components are mixed by weights.
     """
 
-    per_row: ClassVar[tuple[PerRow, ...]] = *WEIGHTED, LABELS
+    row_arguments: ClassVar[tuple[RowArgument, ...]] = *COMMON, LABELS
     degenerate_message = (
         "every start ended with a component collapsed onto repeated values or a few rows, so the "
         "likelihood means little; try fewer components or a simpler covariance type"
@@ -62,15 +65,8 @@ class ComponentDefinition(LikelihoodDefinition):
         return False
 
     @property
-    def mixing_names(self) -> tuple[str, ...]:
-        """The names of the attributes that hold the mixing parameters."""
-        return ("weights_",)
-
-    def mixing(self, layout: Layout, given: Attributes, fallback: Any) -> Any:
-        """Build the model's mixing parameters from attributes. `fallback` supplies any they lack."""
-        if "weights_" not in given:
-            return fallback
-        return checked_shares("the weights", given["weights_"], (self.n_groups,))
+    def mixing(self) -> Mixing:
+        return Weights(self.n_groups, self.held)
 
     def restore(self, layout: Layout, attributes: Attributes) -> tuple[Components, Params]:
         model = self.model(layout)
@@ -80,15 +76,39 @@ class ComponentDefinition(LikelihoodDefinition):
             f.name: f.distribution(**branches(by_family[f.name])) for f in model.emissions.families
         }
         components = model.emissions.restore(distributions, pooled.components)
-        return model, type(pooled)(self.mixing(layout, attributes, pooled.mixing), components)
+        return model, type(pooled)(
+            self.mixing.restore(layout, attributes, pooled.mixing), components
+        )
 
     def learn_layout(self, data: Dataset, pool: Pool) -> Layout:
         return Layout.learn(data, pool, reduce=True)
 
     def check_rows(self, layout: Layout, rows: Batch) -> None:
         check_support(layout.schema, layout.families, rows)
+        self.mixing.check_rows(layout, rows)
+
+    def starting_values(
+        self, layout: Layout, user_values: Attributes, previous: Fit | None
+    ) -> Attributes:
+        values = super().starting_values(layout, user_values, previous)
+        if previous is None or previous.definition.k != self.k:
+            return values
+        return {**values, **self.mixing.warm_values(previous), **user_values}
+
+    def first_prior(self, data: Dataset, pool: Pool, *, is_started: bool) -> Prior:
+        prior = super().first_prior(data, pool, is_started=is_started)
+        if not self.has_auto_prior:
+            return prior
+        return self.mixing.auto_prior(prior, data, pool, is_started=is_started)
+
+    def derived(self, fit: Fit) -> Mapping[str, Callable[[], object]]:
+        design = self.mixing.design(fit.layout)
+        return {"covariate_names_": lambda: [*design.names]} if design else {}
 
     def build_problem(self, data: Dataset, layout: Layout, given: UserStart, pool: Pool) -> Problem:
+        layout = self.mixing.constrained(layout, given.values)
+        if data.has_labels and layout.zeros:
+            check_each_batch(data.all_rows, partial(self.mixing.check_rows, layout))
         model = self.model(layout)
         if given.assignment is not None:
             unconstrained = replace(self, fixed=()).model(replace(layout, zeros={}))
@@ -104,13 +124,13 @@ class ComponentDefinition(LikelihoodDefinition):
             raise ValueError('"distributions_" is fixed, so start must give every part of it')
 
         def pin(params: Params) -> Params:
-            mixing = self.mixing(layout, given.values, params.mixing)
+            mixing = self.mixing.restore(layout, given.values, params.mixing)
             return type(params)(mixing, components.pin(params.components))
 
         model.pin = pin
         model.is_anchored = components.is_anchored
         pinned = pin(model.pooled())
-        is_complete = components.is_complete and given.values.keys() >= set(self.mixing_names)
+        is_complete = components.is_complete and given.values.keys() >= set(self.mixing.names)
         return Problem(model, layout, pinned if is_complete else None, keeps_order=True)
 
     def degeneracy_reason(self, data: Dataset, problem: Problem, result: Result[Params]) -> str:
@@ -127,19 +147,16 @@ class ComponentDefinition(LikelihoodDefinition):
         capacity = problem.layout.cell_capacity(data.n_rows)
         if capacity < problem.model.n_parameters:
             yield _UNIDENTIFIED.format(problem.model.n_parameters, capacity)
+        yield from self.mixing.warnings(problem, result, data.row_weight)
 
     def grid(self, layout: Layout) -> Grid:
         width = correlated_width(layout)
         # With one column the variances can only be equal or not: the first two types.
         return {"covariance_type": [*COVARIANCE_TYPES[: None if width > 1 else 2]]} if width else {}
 
-    def given_shares(self, attributes: Attributes) -> Array | None:
-        """The components' shares of the rows, if these attributes determine them."""
-        return attributes.get("weights_")
-
     def moments(self, layout: Layout, attributes: Attributes) -> Moments:
         model, params = self.restore(layout, attributes)
-        shares = self.given_shares(attributes)
+        shares = self.mixing.shares(attributes)
         shares = model.usual_shares(params) if shares is None else shares
         modelled = slice(model.emissions.width)
         mean, deviation = np.zeros(len(layout.families)), np.ones(len(layout.families))

@@ -16,16 +16,23 @@ from latentia.definitions.loadings import describe_factors, uncorrelated_loading
 from latentia.engine.result import Result
 from latentia.engine.thread_pool import Pool
 from latentia.families.attributes import BY_COLUMN, Attribute, Axis, Range
-from latentia.fitting.abilities import Fittable
 from latentia.fitting.dataset import Dataset
-from latentia.fitting.definition import Attributes, Definition, Moments, Problem, UserStart
+from latentia.fitting.definition import (
+    Attributes,
+    Definition,
+    HasReferenceModels,
+    Moments,
+    Problem,
+    UserStart,
+)
 from latentia.fitting.description import Description
 from latentia.fitting.fit import Fit
+from latentia.fitting.flags import NOISE_TYPE, Flag
 from latentia.fitting.from_parameters import length_along
 from latentia.fitting.layout import Layout
-from latentia.fitting.options import NOISE_TYPE, Flag
 from latentia.fitting.prior_option import LikelihoodDefinition
 from latentia.models import factors
+from latentia.models.abilities import Fittable
 from latentia.models.condensed_rows import condensed
 from latentia.models.factors import NO_NOISE, FactorModel, most_factors
 from latentia.models.rotations import ROTATIONS, rotate
@@ -36,7 +43,7 @@ _HEYWOOD_CAUSES = "There may be too many factors, too few rows, or a column that
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class FactorAnalysisDefinition(LikelihoodDefinition):
+class FactorAnalysisDefinition(LikelihoodDefinition, HasReferenceModels):
     name, command, noun = "FactorAnalysis", "factor", "factor"
     default_max_size = 12
     flags = (

@@ -9,22 +9,23 @@ import numpy as np
 from latentia.data.checks import checked_array
 from latentia.data.formatting import count, percent
 from latentia.data.types import Params
-from latentia.definitions.components import SHARES, ComponentDefinition
+from latentia.definitions.components import ComponentDefinition
 from latentia.definitions.descriptions import clustering_lead, column_profiles, groups_of
+from latentia.definitions.mixing import SHARES
 from latentia.engine.result import check_count
 from latentia.engine.thread_pool import Pool
 from latentia.families.attributes import BY_COLUMN, MEANS, Attribute, Axis, Range
 from latentia.families.base import Block
 from latentia.families.emissions import Emissions
 from latentia.families.factors import Factors
-from latentia.fitting.abilities import Fittable
 from latentia.fitting.dataset import Dataset
 from latentia.fitting.definition import Attributes, Grid
 from latentia.fitting.description import Description, Figure, Section
 from latentia.fitting.fit import Fit
+from latentia.fitting.flags import Flag
 from latentia.fitting.from_parameters import length_along
 from latentia.fitting.layout import Layout
-from latentia.fitting.options import Flag
+from latentia.models.abilities import Fittable
 from latentia.models.factor_mixture import FactorMixtureModel
 from latentia.models.factors import most_factors
 from latentia.models.mixing import Proportions

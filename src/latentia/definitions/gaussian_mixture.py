@@ -11,21 +11,22 @@ from numpy.typing import ArrayLike
 from latentia.data.checks import checked_array
 from latentia.data.messages import check_choice
 from latentia.data.types import Array, Params
-from latentia.definitions.components import SHARES, ComponentDefinition
+from latentia.definitions.components import ComponentDefinition
 from latentia.definitions.descriptions import describe_components
+from latentia.definitions.mixing import SHARES
 from latentia.engine.result import check_amount
 from latentia.engine.thread_pool import Pool
 from latentia.families.attributes import BY_COLUMN, COVARIANCES, MEANS, Attribute, Axis, Range
 from latentia.families.gaussian import Gaussian
 from latentia.families.prior import Prior
 from latentia.families.structures import code_of
-from latentia.fitting.abilities import Fittable
 from latentia.fitting.dataset import Dataset
 from latentia.fitting.definition import Attributes
 from latentia.fitting.description import Description
 from latentia.fitting.fit import Fit
 from latentia.fitting.from_parameters import length_along
 from latentia.fitting.layout import Layout
+from latentia.models.abilities import Fittable
 from latentia.models.components import INIT_PARAMS
 from latentia.models.mixing import Proportions
 from latentia.models.mixture import MixtureModel

@@ -2,16 +2,18 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import ClassVar, Self, cast
+from typing import Self, cast
 
 import numpy as np
 
 from latentia.data.batch import Batch
 from latentia.data.checks import checked_shares
+from latentia.data.messages import check_choice
+from latentia.data.row_arguments import CENSORED, COMMON, LABELS, SERIES
 from latentia.data.types import Params
 from latentia.definitions.column_families import COVARIANCE, DISTRIBUTIONS, ColumnFamiliesDefinition
 from latentia.definitions.descriptions import describe_components
-from latentia.definitions.markov_chain import INITIAL, ChainDefinition
+from latentia.definitions.markov_chain import INITIAL, INITIAL_CHOICES, Chain
 from latentia.engine.result import check_count
 from latentia.engine.thread_pool import Pool
 from latentia.families.attributes import Attribute, Axis, Range
@@ -19,15 +21,15 @@ from latentia.families.base import Block
 from latentia.families.emissions import Emissions
 from latentia.families.redundancy import Redundancy
 from latentia.families.state_mixture_weights import StateMixtureWeights
-from latentia.fitting.abilities import Fittable
-from latentia.fitting.column_families import with_covariates
+from latentia.fitting.column_families import column_list
 from latentia.fitting.dataset import Dataset
 from latentia.fitting.definition import Attributes, Problem, UserStart
 from latentia.fitting.description import Description, Figure
 from latentia.fitting.fit import Fit
+from latentia.fitting.flags import Flag
 from latentia.fitting.from_parameters import length_along
 from latentia.fitting.layout import Layout
-from latentia.fitting.options import CENSORING, LABELS, SEQUENCES, WEIGHTED, Flag
+from latentia.models.abilities import Fittable
 from latentia.models.markov import MarkovModel
 from latentia.models.mixture_hmm import MixtureMarkovModel
 
@@ -36,29 +38,36 @@ _NO_LABELS = "with n_mix, states cannot be given by labels or by a partition"
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class HMMDefinition(ChainDefinition, ColumnFamiliesDefinition):
+class HMMDefinition(ColumnFamiliesDefinition):
+    noun = "state"
     name, command = "HMM", "hmm"
     default_max_size = 6
-    per_row = *WEIGHTED, LABELS, SEQUENCES, CENSORING
+    row_arguments = *COMMON, LABELS, *SERIES, CENSORED
     flags = (
         COVARIANCE,
         INITIAL,
         Flag("n-mix", "n_mix", "For hmm: components in each state.", "N", parse=int),
     )
-    reading_options: ClassVar[tuple[str, ...]] = "families", "covariates"
-    extra_attributes: ClassVar[tuple[str, ...]] = "families_", "covariate_names_"
 
+    n_components: int = 2
+    initial: str = "free"
     n_mix: int = 1
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        check_choice("initial", self.initial, INITIAL_CHOICES)
         check_count("n_mix", self.n_mix)
+
+    @property
+    def mixing(self) -> Chain:
+        axis = Axis.TERM if column_list(self.covariates) else None
+        return Chain(self.k, self.held, self.initial, axis)
 
     @property
     def attributes(self) -> Mapping[str, Attribute]:
         if self.n_mix == 1:
-            return {**self.chain_attributes, "distributions_": DISTRIBUTIONS}
-        return self.chain_attributes | {
+            return {**self.mixing.attributes, "distributions_": DISTRIBUTIONS}
+        return self.mixing.attributes | {
             _MIX_WEIGHTS: Attribute(
                 "share", Range.PROBABILITY, (Axis.COMPONENT, Axis.INNER), can_fix=True
             ),
@@ -72,20 +81,17 @@ class HMMDefinition(ChainDefinition, ColumnFamiliesDefinition):
             Axis.PART: [f"{part} of state {j}" for j in range(self.k) for part in parts],
         }
 
-    def chosen_families(self, names: list[str]) -> Mapping[str, str]:
-        return with_covariates(self.families, self.covariates, names)
-
     def model(self, layout: Layout) -> MarkovModel:
         emissions = self.emissions(layout, self.k * self.n_mix)
         if self.n_mix == 1:
-            return MarkovModel(self.k, emissions, self.chain(layout))
+            return MarkovModel(self.k, emissions, self.mixing.model(layout))
         no_columns = np.arange(0)
         block = Block((), layout.profile.of(no_columns), Redundancy.none(0))
         mix_weights = StateMixtureWeights(block, self.n_mix, is_held=_MIX_WEIGHTS in self.held)
         held = layout.blocks if "distributions_" in self.held else ()
         return MixtureMarkovModel(
             Emissions([*emissions.families, mix_weights], [*emissions.columns, no_columns], held),
-            self.chain(layout),
+            self.mixing.model(layout),
             self.n_mix,
         )
 
@@ -106,7 +112,7 @@ class HMMDefinition(ChainDefinition, ColumnFamiliesDefinition):
             else {}
         )
         return (
-            self.export_chain(layout, params.mixing)
+            self.mixing.export(layout, params.mixing)
             | mix_weights
             | {"distributions_": distributions}
         )
@@ -122,15 +128,13 @@ class HMMDefinition(ChainDefinition, ColumnFamiliesDefinition):
         return super().build_problem(data, layout, given, pool)
 
     def completed(self, given: Attributes) -> tuple[Self, Attributes]:
-        definition, given = self.with_named_covariates(given)
-        if _MIX_WEIGHTS in given:
-            definition = definition.with_options(
-                {"n_mix": length_along(given, (_MIX_WEIGHTS,), 1, 2)}
-            )
-        return ColumnFamiliesDefinition.completed(definition, given)
+        definition, given = super().completed(given)
+        if _MIX_WEIGHTS not in given:
+            return definition, given
+        return definition.with_options({"n_mix": length_along(given, (_MIX_WEIGHTS,), 1, 2)}), given
 
     def implied_layout(self, given: Attributes) -> Layout:
-        return self.with_zeros(super().implied_layout(given), given)
+        return self.mixing.constrained(super().implied_layout(given), given)
 
     def describe(self, fit: Fit, errors: Attributes | None = None) -> Description:
         state_weights = None
@@ -148,7 +152,7 @@ class HMMDefinition(ChainDefinition, ColumnFamiliesDefinition):
             description,
             lead=f"{lead} that the table does not record.",
             remarks=[*description.remarks, *remarks],
-            tables=self.chain_tables(fit, errors),
+            tables=self.mixing.tables(fit, errors),
             figures=[
                 Figure.STATES,
                 *(

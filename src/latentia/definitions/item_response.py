@@ -10,21 +10,20 @@ from latentia.data.checks import checked_array
 from latentia.data.formatting import count, listed
 from latentia.data.messages import check_choice, quoted
 from latentia.data.schema import Column, Schema, level_key
-from latentia.data.tables import Table
 from latentia.data.types import Array, Params
 from latentia.engine.result import Result
 from latentia.engine.thread_pool import Pool
 from latentia.families.attributes import Attribute, Axis, Range
-from latentia.fitting.abilities import Fittable
 from latentia.fitting.dataset import Dataset
 from latentia.fitting.definition import Attributes, Grid, Problem, UserStart
 from latentia.fitting.description import Description, Figure, Section
 from latentia.fitting.fit import Fit
+from latentia.fitting.flags import Flag
 from latentia.fitting.from_parameters import NAMES, column_names, length_along
 from latentia.fitting.layout import Layout
-from latentia.fitting.options import Flag
 from latentia.fitting.prior_option import LikelihoodDefinition
 from latentia.models import items
+from latentia.models.abilities import Fittable
 from latentia.models.items import ItemModel
 
 _ATTRIBUTES = {
@@ -92,15 +91,12 @@ class ItemResponseDefinition(LikelihoodDefinition):
                 raise ValueError(
                     f'column "{name}" has {len(levels):,} values, and the limit for an item is {_MAX_LEVELS}'
                 )
-            if source and len(levels) > 2 and any(isinstance(level, str) for level in levels):
-                table = (
-                    source if isinstance(source, Table) else Table(source.first_rows(), text=True)
+            is_text = any(isinstance(level, str) for level in levels)
+            if source and is_text and len(levels) > 2 and not source.first.ordered_levels(name):
+                raise ValueError(
+                    f'the answers to "{name}" are text, in no known order; write them '
+                    "as numbers, or as an ordered category"
                 )
-                if not table.ordered_levels(name):
-                    raise ValueError(
-                        f'the answers to "{name}" are text, in no known order; write them '
-                        "as numbers, or as an ordered category"
-                    )
         return layout
 
     def model(self, layout: Layout) -> ItemModel:

@@ -13,21 +13,22 @@ from latentia.data.checks import checked_array
 from latentia.data.formatting import count
 from latentia.data.messages import check_choice
 from latentia.data.partitioned.row_sets import Rows, check_each_batch, head, mapped
+from latentia.data.row_arguments import COMMON, LABELS
 from latentia.data.types import Array, Params
 from latentia.definitions.descriptions import clustering_lead, groups_of
 from latentia.engine.executor import Executor
 from latentia.engine.thread_pool import Pool
 from latentia.families.attributes import BY_COLUMN, Attribute, Range
-from latentia.fitting.abilities import Fittable
 from latentia.fitting.dataset import Dataset
 from latentia.fitting.definition import Attributes, Definition, Moments, Problem, UserStart
 from latentia.fitting.description import Description, Figure, Loss
 from latentia.fitting.fit import Fit
+from latentia.fitting.flags import ARCSINH, DEVICE, Flag
 from latentia.fitting.group_profiles import ColumnProfile
 from latentia.fitting.layout import Layout, check_directions
-from latentia.fitting.options import ARCSINH, DEVICE, LABELS, WEIGHTED, Flag
 from latentia.fitting.prediction import on_fit_device
 from latentia.models import centres as geometry
+from latentia.models.abilities import Fittable
 from latentia.models.kmeans import KMeansModel, Seeding, Sums
 from latentia.models.kmeans_on_table import ClusterModel, to_euclidean
 
@@ -40,7 +41,7 @@ _CYCLES_PER_CELL = 30.0  # the rough cost of summing rows by an assignment; it s
 class KMeansDefinition(Definition):
     name, command = "KMeans", "kmeans"
     size_option = "n_clusters"
-    per_row = *WEIGHTED, LABELS
+    row_arguments = *COMMON, LABELS
     takes_sparse = takes_device = True
     has_likelihood = False
     flags = (

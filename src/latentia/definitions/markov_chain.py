@@ -1,30 +1,27 @@
-"""The base of the definitions whose states follow a Markov chain."""
+"""`Chain`: the mixing of the definitions whose states follow a Markov chain."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any, Self, cast
+from typing import Any, cast
 
 import numpy as np
 
 from latentia.data.batch import Batch
 from latentia.data.checks import checked_array, checked_shares
 from latentia.data.formatting import number, percent
-from latentia.data.messages import check_choice, quoted
-from latentia.data.partitioned.row_sets import check_each_batch
+from latentia.data.messages import quoted
 from latentia.data.types import Array, Params
-from latentia.definitions.components import ComponentDefinition
-from latentia.definitions.descriptions import levels_note, odds_ratio
+from latentia.definitions.mixing import Mixing
+from latentia.definitions.odds_ratios import levels_note, odds_ratio
 from latentia.engine.result import Result
 from latentia.engine.thread_pool import Pool
 from latentia.families.attributes import Attribute, Axis, Range
 from latentia.families.design import Design
 from latentia.families.prior import ROWS_NEEDED, Prior
-from latentia.fitting import options
+from latentia.fitting import flags
 from latentia.fitting.attribute_trees import Tree
-from latentia.fitting.column_families import column_list
 from latentia.fitting.dataset import Dataset
-from latentia.fitting.definition import Attributes, Problem, UserStart
+from latentia.fitting.definition import Attributes, Problem
 from latentia.fitting.description import Section
 from latentia.fitting.fit import Fit
 from latentia.fitting.layout import Layout
@@ -32,8 +29,8 @@ from latentia.models.covariate_transitions import CovariateTransitions, Logits
 from latentia.models.markov import MarkovModel, check_reachable
 from latentia.models.transitions import Transitions, long_run_shares
 
-_INITIAL_CHOICES = {name: name for name in ("free", "stationary")}
-INITIAL = options.INITIAL._replace(choices=_INITIAL_CHOICES)
+INITIAL_CHOICES = {name: name for name in ("free", "stationary")}
+INITIAL = flags.INITIAL._replace(choices=INITIAL_CHOICES)
 _STATE = (Axis.COMPONENT,)
 _STARTPROB = Attribute("chance at the start", Range.PROBABILITY, _STATE, can_fix=True)
 _TRANSMAT = Attribute("chance of going", Range.PROBABILITY, 2 * _STATE, can_fix=True, joiner="to")
@@ -47,26 +44,23 @@ _ROWS_PER_TRANSITION = 20  # with fewer, many possible transitions are never see
 _ABSORBING = 1e-12  # a state with no more than this probability of leaving is shown as never left
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
-class ChainDefinition(ComponentDefinition):
-    """A model whose hidden states follow a Markov chain.
+@dataclass(frozen=True)
+class Chain(Mixing):
+    """The mixing of states that follow a Markov chain.
 
     The chain's probabilities are one (k + 1, k) array: the transition matrix, and then the
     probabilities of the first state.
+
+    Attributes:
+        initial: How the first state's probabilities are found: "free" or "stationary".
+        covariate_axis: The axis that names the terms of the transitions' covariates, or None.
     """
 
-    noun = "state"
-
-    n_components: int = 2
-    covariates: Sequence[str | int] | None = None
-    initial: str = "free"
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        check_choice("initial", self.initial, _INITIAL_CHOICES)
+    initial: str
+    covariate_axis: Axis | None
 
     @property
-    def chain_attributes(self) -> dict[str, Attribute]:
+    def attributes(self) -> dict[str, Attribute]:
         """The fitted attributes of the chain.
 
         The optional ones follow from the others, and are evaluated at the covariates' means.
@@ -74,7 +68,7 @@ class ChainDefinition(ComponentDefinition):
         startprob, transmat = _STARTPROB, _TRANSMAT
         if self.initial == "stationary":
             startprob = startprob._replace(can_fix=False, is_optional=True)
-        if not column_list(self.covariates):
+        if self.covariate_axis is None:
             return {"startprob_": startprob, "transmat_": transmat}
         slopes = _LOG_ODDS._replace(
             noun="log odds ratio of going", axes=(*_LOG_ODDS.axes, self.covariate_axis)
@@ -86,28 +80,17 @@ class ChainDefinition(ComponentDefinition):
             **dict(zip(_LOGIT_NAMES, (slopes, _LOG_ODDS), strict=True)),
         }
 
-    @property
-    def covariate_axis(self) -> Axis:
-        """The axis that names the terms of the transitions' covariates."""
-        return Axis.TERM
-
-    @property
-    def mixing_names(self) -> tuple[str, ...]:
-        return tuple(
-            name for name, declared in self.chain_attributes.items() if not declared.is_optional
-        )
-
-    def _covariate_design(self, layout: Layout) -> Design | None:
-        return layout.designs.get(self.covariate_axis)
+    def design(self, layout: Layout) -> Design | None:
+        return layout.designs.get(self.covariate_axis) if self.covariate_axis else None
 
     def _allowed(self, layout: Layout) -> Array:
         """A (k + 1, k) mask of the transitions and first states that the user did not set to 0."""
         if not layout.zeros:
-            return np.ones((self.k + 1, self.k), bool)
+            return np.ones((self.size + 1, self.size), bool)
         zeros = np.vstack([layout.zeros["transmat_"], layout.zeros["startprob_"]])
-        return np.asarray(checked_array("the zeros", zeros, (self.k + 1, self.k)) == 0)
+        return np.asarray(checked_array("the zeros", zeros, (self.size + 1, self.size)) == 0)
 
-    def chain(self, layout: Layout) -> Transitions:
+    def model(self, layout: Layout) -> Transitions:
         """Build the model of the transitions, with or without covariates."""
         if len(self.held & {*_LOGIT_NAMES}) == 1:
             raise ValueError(
@@ -116,10 +99,10 @@ class ChainDefinition(ComponentDefinition):
         fits_transitions = not self.held & {"transmat_", *_LOGIT_NAMES}
         arguments = (
             self._allowed(layout),
-            np.array([*[fits_transitions] * self.k, "startprob_" not in self.held]),
+            np.array([*[fits_transitions] * self.size, "startprob_" not in self.held]),
             layout.prior,
         )
-        if design := self._covariate_design(layout):
+        if design := self.design(layout):
             return CovariateTransitions(
                 *arguments, design, is_stationary=self.initial == "stationary"
             )
@@ -128,8 +111,8 @@ class ChainDefinition(ComponentDefinition):
     def _probabilities(self, given: Attributes, fallback: Array) -> Array:
         """The chain's (k + 1, k) probabilities. `fallback` supplies those that are not given."""
         probabilities = fallback.astype(np.float64)
-        k = self.k
-        names = given.keys() & self.mixing_names
+        k = self.size
+        names = given.keys() & self.names
         if "transmat_" in names:
             probabilities[:-1] = checked_shares(
                 "each line of transmat_", given["transmat_"], (k, k)
@@ -138,13 +121,13 @@ class ChainDefinition(ComponentDefinition):
             probabilities[-1] = checked_shares("startprob_", given["startprob_"], (k,))
         return probabilities
 
-    def mixing(self, layout: Layout, given: Attributes, fallback: Any) -> Any:
-        chain = self.chain(layout)
-        k = self.k
+    def restore(self, layout: Layout, given: Attributes, fallback: Any) -> Any:
+        chain = self.model(layout)
+        k = self.size
         probabilities = chain.completed(self._probabilities(given, chain.typical(fallback)))
-        if (design := self._covariate_design(layout)) is None:
+        if (design := self.design(layout)) is None:
             return probabilities
-        defaults = self.export_chain(layout, fallback)
+        defaults = self.export(layout, fallback)
         slopes, intercepts = (
             checked_array(name, given.get(name, defaults[name]), defaults[name].shape)
             for name in _LOGIT_NAMES
@@ -152,67 +135,47 @@ class ChainDefinition(ComponentDefinition):
         log_odds = design.restore(slopes.reshape(k * k, -1), intercepts.ravel()).reshape(k, k, -1)
         return Logits(probabilities[-1], log_odds - np.einsum("iia->ia", log_odds)[:, None])
 
-    def export_chain(self, layout: Layout, mixing: Any) -> dict[str, Tree]:
-        attributes = _by_attribute(self.chain(layout).typical(mixing))
-        k = self.k
-        if design := self._covariate_design(layout):
+    def export(self, layout: Layout, mixing: Any) -> dict[str, Tree]:
+        attributes = _by_attribute(self.model(layout).typical(mixing))
+        k = self.size
+        if design := self.design(layout):
             slopes, intercepts = design.export(mixing.coefficients.reshape(k * k, -1))
             attributes |= zip(
                 _LOGIT_NAMES, (slopes.reshape(k, k, -1), intercepts.reshape(k, k)), strict=True
             )
         return attributes
 
-    def derived(self, fit: Fit) -> Mapping[str, Callable[[], object]]:
-        design = self._covariate_design(fit.layout)
-        return {
-            **super().derived(fit),
-            **({"covariate_names_": lambda: [*design.names]} if design else {}),
-        }
-
     def check_rows(self, layout: Layout, rows: Batch) -> None:
-        super().check_rows(layout, rows)
         check_reachable(self._allowed(layout), rows)
 
-    def starting_values(
-        self, layout: Layout, user_values: Attributes, previous: Fit | None
-    ) -> Attributes:
-        values = super().starting_values(layout, user_values, previous)
-        if previous is None or previous.definition.k != self.k:
-            return values
+    def warm_values(self, previous: Fit) -> Attributes:
         allowed = self._allowed(previous.layout)
         probabilities = np.maximum(
             self._probabilities(previous.attributes, allowed), _WARM_START_FLOOR * allowed
         )
         floored = _by_attribute(probabilities / probabilities.sum(axis=1, keepdims=True))
-        names = (floored.keys() & self.mixing_names) - self.held - user_values.keys()
-        return {**values, **{name: floored[name] for name in names}}
+        return {name: floored[name] for name in (floored.keys() & self.names) - self.held}
 
-    def first_prior(self, data: Dataset, pool: Pool, *, is_started: bool) -> Prior:
-        prior = super().first_prior(data, pool, is_started=is_started)
-        if self.prior != "auto":
-            return prior
+    def auto_prior(self, prior: Prior, data: Dataset, pool: Pool, *, is_started: bool) -> Prior:
         return prior._replace(
-            first_state=float(data.n_units(pool) < ROWS_NEEDED * self.k),
-            transitions=float(not is_started and prior.n_rows < _ROWS_PER_TRANSITION * self.k**2),
+            first_state=float(data.n_units(pool) < ROWS_NEEDED * self.size),
+            transitions=float(
+                not is_started and prior.n_rows < _ROWS_PER_TRANSITION * self.size**2
+            ),
         )
 
-    def with_zeros(self, layout: Layout, given: Attributes) -> Layout:
+    def constrained(self, layout: Layout, given: Attributes) -> Layout:
         """Record in the layout which given probabilities are zero, so that they stay zero."""
-        zeros = self._probabilities(given, np.ones((self.k + 1, self.k))) == 0
+        zeros = self._probabilities(given, np.ones((self.size + 1, self.size))) == 0
         return replace(layout, zeros=_by_attribute(zeros)) if zeros.any() else layout
 
-    def build_problem(self, data: Dataset, layout: Layout, given: UserStart, pool: Pool) -> Problem:
-        layout = self.with_zeros(layout, given.values)
-        if data.has_labels and layout.zeros:
-            check_each_batch(data.all_rows, partial(check_reachable, self._allowed(layout)))
-        return super().build_problem(data, layout, given, pool)
-
-    def warnings(self, data: Dataset, problem: Problem, result: Result[Params]) -> Iterator[str]:
-        yield from super().warnings(data, problem, result)
+    def warnings(
+        self, problem: Problem, result: Result[Params], row_weight: float
+    ) -> Iterator[str]:
         chain = cast(MarkovModel, problem.model).chain
-        if not isinstance(chain, CovariateTransitions) or self.k == 1 or not chain.free[0]:
+        if not isinstance(chain, CovariateTransitions) or self.size == 1 or not chain.free[0]:
             return
-        blocks = result.stats.mixing.information / data.row_weight
+        blocks = result.stats.mixing.information / row_weight
         if terms := dict.fromkeys(
             term for block in blocks for term in chain.design.separating_terms(block)
         ):
@@ -221,23 +184,15 @@ class ChainDefinition(ComponentDefinition):
                 "ratios have no finite best value; those shown are where the fit stopped"
             )
 
-    def given_shares(self, attributes: Attributes) -> Array | None:
+    def shares(self, attributes: Attributes) -> Array | None:
         if not attributes.keys() >= {"startprob_", "transmat_"}:
             return None
         return long_run_shares(attributes["startprob_"], attributes["transmat_"])
 
-    def with_named_covariates(self, given: Attributes) -> tuple[Self, Attributes]:
-        """Make the `covariates` option and `covariate_names_` agree. The attribute comes first."""
-        if covariates := list(given.get("covariate_names_", column_list(self.covariates))):
-            given = {**given, "covariate_names_": covariates}
-        elif given.keys() & _LOGIT_NAMES:
-            raise ValueError("covariate_names_ must say which columns the coefficients are for")
-        return self.with_options({"covariates": covariates or None}), given
-
-    def chain_tables(self, fit: Fit, errors: Attributes | None) -> list[Section]:
-        design = self._covariate_design(fit.layout)
+    def tables(self, fit: Fit, errors: Attributes | None) -> list[Section]:
+        design = self.design(fit.layout)
         odds_ratios = (
-            [_odds_ratio_table(fit, design.names, errors)] if design and self.k > 1 else []
+            [_odds_ratio_table(fit, design.names, errors)] if design and self.size > 1 else []
         )
         return [
             _transition_table(fit, " The covariates are at their means." if design else ""),

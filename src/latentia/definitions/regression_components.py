@@ -9,11 +9,13 @@ import numpy as np
 from latentia.data.batch import Batch, cached, with_cells
 from latentia.data.formatting import number, percent
 from latentia.data.messages import CellError, check_choice, quoted
-from latentia.data.partitioned.row_sets import Rows, head, mapped
+from latentia.data.partitioned.row_sets import Rows, mapped
+from latentia.data.row_arguments import TARGET, Arguments, Call, RowArgument
+from latentia.data.row_values import shown_name
 from latentia.data.schema import Column, Schema
 from latentia.data.types import Array, Params
 from latentia.definitions.components import ComponentDefinition
-from latentia.definitions.descriptions import levels_note
+from latentia.definitions.odds_ratios import levels_note
 from latentia.engine.result import Result
 from latentia.engine.thread_pool import Pool
 from latentia.families.attributes import Attribute, Axis, Range
@@ -24,30 +26,26 @@ from latentia.families.features import not_counts
 from latentia.families.profile import Profile, profile_columns
 from latentia.families.redundancy import Redundancy
 from latentia.families.regression import KINDS, Regression, RegressionSpec
-from latentia.fitting.abilities import Fittable
 from latentia.fitting.column_families import INTERCEPT, PREDICTOR, column_list
 from latentia.fitting.dataset import Dataset
 from latentia.fitting.definition import Attributes, Problem
 from latentia.fitting.description import Card, Section
 from latentia.fitting.fit import Fit
+from latentia.fitting.flags import Flag
 from latentia.fitting.from_parameters import NAMES, column_names, length_along
 from latentia.fitting.layout import Layout, check_support
-from latentia.fitting.options import Flag, PerRow, Role
+from latentia.models.abilities import Fittable
 from latentia.models.regression import Regressions
 
-TARGET = PerRow(
-    "y", Role.TARGET, "target", "For regression: what to predict. --family sets its family."
-)
-TRIALS = PerRow(
+TRIALS = RowArgument(
     "trials",
-    Role.GIVEN,
     "trials",
     "For a binomial target: the trials of each row.",
-    1,
-    bounds_target=True,
+    default=1,
+    needed_by=Call.LIKELIHOOD | Call.R_SQUARED,  # a prediction without them is a probability
 )
-OFFSET = PerRow(
-    "offset", Role.GIVEN, "offset", "Added to the link, such as the log of an exposure.", 0
+OFFSET = RowArgument(
+    "offset", "offset", "Added to the link, such as the log of an exposure.", default=0
 )
 SHARING_FLAGS = (
     Flag(
@@ -117,22 +115,23 @@ class RegressionDefinition(ComponentDefinition):
     ) -> Regression:
         return Regression(block, design, form)
 
-    def check_per_row(self, values: Mapping[str, Array], names: Mapping[str, str]) -> None:
-        def refuse(name: str, bad: Array, problem: str) -> None:
-            if (rows := np.flatnonzero(bad & (values["weights"] > 0))).size:
-                raise CellError(names[name], int(rows[0]), f"{values[name][rows[0]]:g} {problem}")
+    def check_arguments(self, rows: Batch, arguments: Arguments) -> None:
+        def refuse(name: str, is_bad: Array, problem: str) -> None:
+            bad_rows = np.flatnonzero(is_bad & (rows.weights > 0))
+            if bad_rows.size:
+                row = int(bad_rows[0])
+                column = shown_name(arguments[name], name)
+                raise CellError(column, row, f"{rows.per_row[name][row]:g} {problem}")
 
-        if "trials" in names and self.family != "binomial":
+        trials = rows.per_row[TRIALS.name]
+        if TRIALS.name in arguments and self.family != "binomial":
             raise ValueError('trials are only for family="binomial"')
-        refuse("trials", not_counts(values["trials"]), "is not a count of trials")
-        if "y" in values and self.family != "gaussian":
-            refuse(
-                "y", not_counts(values["y"]), f"is not a count, as the {self.family} family needs"
-            )
-        if "y" in values and self.family == "binomial":
-            refuse(
-                "y", values["y"] > values["trials"], "is more successes than trials; pass trials="
-            )
+        refuse(TRIALS.name, not_counts(trials), "is not a count of trials")
+        y = rows.per_row.get(TARGET.name)
+        if y is not None and self.family != "gaussian":
+            refuse(TARGET.name, not_counts(y), f"is not a count, as the {self.family} family needs")
+        if y is not None and self.family == "binomial":
+            refuse(TARGET.name, y > trials, "is more successes than trials; pass trials=")
 
     def learn_layout(self, data: Dataset, pool: Pool) -> Layout:
         def with_target(rows: Batch) -> Batch:
@@ -234,7 +233,7 @@ class RegressionDefinition(ComponentDefinition):
                 f"{quoted(dict.fromkeys(terms))}, so a coefficient has no finite best value; those "
                 "shown are where the fit stopped"
             )
-        has_single_rows = head(data.counted).heads is None
+        has_single_rows = data.units.are_rows
         if (
             self.family == "binomial"
             and has_single_rows
@@ -355,7 +354,7 @@ def term_names(fit: Fit) -> list[str]:
 
 
 def target_name(fit: Fit) -> str:
-    return fit.notes.roles.get(TARGET.flag, "the target")
+    return fit.column_of(TARGET) or "the target"
 
 
 def column_indices(option: str, value: object, schema: Schema, *extra_names: str) -> Array:

@@ -7,14 +7,13 @@ from typing import Self, cast
 import numpy as np
 
 from latentia.data.formatting import count
-from latentia.data.partitioned.row_sets import head
+from latentia.data.row_arguments import COMMON, LABELS, PERSONS, TARGET
 from latentia.data.schema import Schema
 from latentia.data.types import Array, Params
-from latentia.definitions.components import SHARES
+from latentia.definitions.mixing import SHARES
 from latentia.definitions.regression_components import (
     OFFSET,
     SHARING_FLAGS,
-    TARGET,
     TRIALS,
     RegressionDefinition,
     column_indices,
@@ -30,21 +29,18 @@ from latentia.families.design import Design
 from latentia.families.random_effects import Effects, MixedRegression
 from latentia.families.regression import Regression, RegressionSpec
 from latentia.families.zero_inflated_regression import ZeroRegression
-from latentia.fitting.abilities import Fittable
 from latentia.fitting.column_families import INTERCEPT, column_list
 from latentia.fitting.dataset import Dataset
 from latentia.fitting.definition import Attributes, Problem, UserStart
 from latentia.fitting.description import Description, Figure, Section
 from latentia.fitting.fit import Fit
+from latentia.fitting.flags import Flag
 from latentia.fitting.group_profiles import Groups
 from latentia.fitting.layout import Layout
-from latentia.fitting.options import LABELS, WEIGHTED, Flag, PerRow, Role
+from latentia.models.abilities import Fittable
 from latentia.models.mixing import Proportions
 from latentia.models.regression import GrowthModel, RegressionModel, Regressions
 
-PERSONS = PerRow(
-    "groups", Role.GROUP, "person", "For regression: whose each row is. A person has one group."
-)
 _ZERO_INFLATED = "zero_inflated_poisson"
 _ZERO_LOG_ODDS = Attribute(
     "log odds at zero of a sure zero", Range.FREE, (Axis.COMPONENT,), can_fix=True, is_effect=True
@@ -69,7 +65,7 @@ _SHARE_TOLERANCE = 0.005  # weights further than this from the rows' shares must
 @dataclass(frozen=True, kw_only=True, eq=False)
 class RegressionMixtureDefinition(RegressionDefinition):
     name, command = "RegressionMixture", "regression"
-    per_row = *WEIGHTED, LABELS, TARGET, TRIALS, OFFSET, PERSONS
+    row_arguments = *COMMON, LABELS, TARGET, TRIALS, OFFSET, PERSONS
     flags = (
         *SHARING_FLAGS,
         Flag(
@@ -152,7 +148,7 @@ class RegressionMixtureDefinition(RegressionDefinition):
         )
 
     def build_problem(self, data: Dataset, layout: Layout, given: UserStart, pool: Pool) -> Problem:
-        if column_list(self.random_effects) and head(data.counted).heads is None:
+        if column_list(self.random_effects) and data.units.are_rows:
             raise ValueError(
                 "random effects vary by person; say whose each row is, with groups= or --person"
             )
@@ -189,7 +185,7 @@ class RegressionMixtureDefinition(RegressionDefinition):
         if isinstance(family, MixedRegression) and family.is_singular(result.params.components[0]):
             yield "a random effect hardly varies, or follows from the others; fewer of them would fit as well"
         if (
-            head(data.counted).heads is not None
+            data.units.are_persons
             and self.k > 1
             and np.allclose(result.stats.mass, result.stats.mixing)
         ):
@@ -207,7 +203,7 @@ class RegressionMixtureDefinition(RegressionDefinition):
         weights = fit.array("weights_")
         shares = np.asarray(fit.shares)
         has_persons = (
-            PERSONS.flag in fit.notes.roles
+            PERSONS.name in fit.arguments
             or bool(column_list(self.random_effects))
             or not np.allclose(weights, shares, atol=_SHARE_TOLERANCE)
         )

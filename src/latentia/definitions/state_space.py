@@ -8,20 +8,21 @@ import numpy as np
 
 from latentia.data.formatting import count, number
 from latentia.data.messages import check_choice, quoted
+from latentia.data.row_arguments import COMMON, SERIES
 from latentia.data.schema import Column, Schema
 from latentia.data.types import Params
 from latentia.engine.result import Result
 from latentia.engine.thread_pool import Pool
 from latentia.families.attributes import Attribute, Axis, Range
-from latentia.fitting.abilities import Fittable
 from latentia.fitting.dataset import Dataset
 from latentia.fitting.definition import Attributes, Moments, Problem, UserStart
 from latentia.fitting.description import Description, Figure, Section
 from latentia.fitting.fit import Fit
+from latentia.fitting.flags import INITIAL, NOISE_TYPE
 from latentia.fitting.from_parameters import NAMES, column_names, length_along
 from latentia.fitting.layout import Layout
-from latentia.fitting.options import INITIAL, NOISE_TYPE, SEQUENCES, WEIGHTED
 from latentia.fitting.prior_option import LikelihoodDefinition
+from latentia.models.abilities import Fittable
 from latentia.models.dynamics import initial_state
 from latentia.models.dynamics.model import StateSpaceModel
 from latentia.models.dynamics.parameterization import (
@@ -64,7 +65,7 @@ _UNIT_ROOT_TOLERANCE = 1e-9  # a spectral radius this close to 1 is reported as 
 class StateSpaceDefinition(LikelihoodDefinition):
     name, command, noun = "StateSpace", "statespace", "state"
     default_max_size = 4
-    per_row = *WEIGHTED, SEQUENCES
+    row_arguments = *COMMON, *SERIES
     flags = INITIAL._replace(choices=_INITIAL_CHOICES), NOISE_TYPE._replace(choices=_NOISE_TYPES)
     extra_attributes = INITIAL_MOMENTS
     degenerate_message = (

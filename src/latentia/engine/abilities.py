@@ -1,8 +1,8 @@
 """The optional methods that a model may have besides its three required ones: one protocol each."""
 
-import functools
+from abc import abstractmethod
 from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple, Protocol, TypeGuard, TypeVar, cast
+from typing import Any, NamedTuple, Protocol, TypeGuard, TypeVar
 
 import numpy as np
 
@@ -33,27 +33,34 @@ class MayBeHard(Protocol):
 
 
 class HasPrior(Protocol):
+    @abstractmethod
     def log_prior(self, params: Any) -> float: ...
 
 
 class HasCoordinates(Protocol):
+    @abstractmethod
     def to_coordinates(self, params: Any) -> Array: ...
+    @abstractmethod
     def from_coordinates(self, vector: Array, like: Any) -> Any: ...
 
 
 class Shortens(Protocol):
+    @abstractmethod
     def shorten(self, params: Any, proposal: Any, fraction: float) -> Any: ...
 
 
 class HasOwnStop(Protocol):
+    @abstractmethod
     def has_converged(self, before: Point, after: Point) -> bool: ...
 
 
 class Recentres(Protocol):
+    @abstractmethod
     def recentre(self, stats: Any, about: Any, params: Any) -> Any: ...
 
 
 class MayDegenerate(Protocol):
+    @abstractmethod
     def is_degenerate(self, params: Any, stats: Any) -> bool: ...
 
 
@@ -65,14 +72,17 @@ class HasHints(Protocol):
 
 
 class MayCollapse(Protocol):
+    @abstractmethod
     def has_collapsed_component(self, params: Any) -> bool:
         """Whether a component has collapsed. This quick test ends a start or rejects an extrapolation."""
 
 
 class MayNeedPrior(Protocol):
+    @abstractmethod
     def why_prior_is_needed(self, params: Any, stats: Any, scale: float) -> str:
         """The reason that a fit on `scale` times these rows needs the prior, or "" if it does not."""
 
+    @abstractmethod
     def adopt_parameters(self, params: Any) -> Any:
         """Convert parameters that were fitted under another prior, for use by this model."""
 
@@ -80,48 +90,63 @@ class MayNeedPrior(Protocol):
 class HasScore(Protocol):
     has_score: bool
 
+    @abstractmethod
     def score(self, params: Any, stats: Any) -> Array:
         """The gradient of the objective in the model's coordinates."""
 
 
 class Overrelaxes(Protocol):
+    @abstractmethod
     def overrelax(self, before: Point, point: Point, proposal: Any) -> Any:
         """A longer step than the M-step's, which is still sure not to lower the objective."""
 
 
 class Softens(Protocol):
+    @abstractmethod
     def soften(self, params: Any, sample: Batch) -> Any:
         """Turn a sample's optimum into a start for more rows, by lifting zeros that EM cannot leave."""
 
 
 class Refills(Protocol):
+    @abstractmethod
     def refill_empty(self, point: Point, executor: Executor) -> Any:
         """The statistics for the M-step, with rows given to any component that has none."""
 
 
 class VariesStarts(Protocol):
+    @abstractmethod
     def varied_start(self, sample: Batch, rng: np.random.Generator, index: int) -> Any:
         """The starting parameters for start number `index`. Number 0 is the likeliest to be right."""
 
 
 class HasMoves(Protocol):
+    @abstractmethod
     def propose_moves(self, point: Point, context: MoveContext) -> Iterable[Start]:
         """Starts near an optimum that may lead to a better one, likeliest first."""
 
 
+# A user's model meets these by having their members. It need not name them among its bases.
+USER_PROTOCOLS: dict[object, tuple[str, ...]] = {
+    MayBeHard: ("hard",),
+    HasPrior: ("log_prior",),
+    HasCoordinates: ("to_coordinates", "from_coordinates"),
+    Shortens: ("shorten",),
+    HasOwnStop: ("has_converged",),
+    Recentres: ("recentre",),
+    MayDegenerate: ("is_degenerate",),
+}
+
+
 def has(model: object, protocol: Callable[..., T]) -> TypeGuard[T]:
-    """Whether the model follows a protocol.
+    """Whether the model meets a protocol.
 
-    This is faster than `isinstance`, which before Python 3.12 lists the members on every call.
+    A built-in model names its protocols among its bases. Their methods are abstract, so one that is
+    misspelt fails in mypy, and when the model is made.
     """
-    return all(hasattr(model, name) for name in _members(protocol))
-
-
-@functools.cache
-def _members(protocol: object) -> list[str]:
-    scopes = [vars(parent) for parent in cast(type, protocol).__mro__]
-    names = (name for scope in scopes for name in (*scope, *scope.get("__annotations__", ())))
-    return [name for name in names if not name.startswith("_")]
+    if protocol in type(model).__mro__:
+        return True
+    members = USER_PROTOCOLS.get(protocol)
+    return members is not None and all(hasattr(model, name) for name in members)
 
 
 def hints_of(model: object) -> Hints:

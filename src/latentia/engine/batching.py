@@ -7,6 +7,7 @@ import numpy as np
 import scipy
 
 from latentia.data import batch as batches
+from latentia.data import sampling
 from latentia.data.batch import Batch
 from latentia.data.partitioned import row_sets
 from latentia.data.partitioned.row_sets import Rows
@@ -42,13 +43,13 @@ def estimated_cost(rows: Rows, params: Any = None) -> Cost:
 def rows_to_check(rows: Rows, rng: np.random.Generator) -> Batch:
     """A small sample that includes neighbouring rows, and most likely several rows of one unit."""
     size = int(_CHECKED_ROWS_FACTOR * math.sqrt(len(rows))) + _NEIGHBOURS
-    if not isinstance(rows, Batch) or rows.heads is not None:
+    if not isinstance(rows, Batch) or not rows.units.are_rows:
         drawn = row_sets.sample(rows, size, rng)
-        if drawn.heads is not None or isinstance(rows, Batch):
+        if not drawn.units.are_rows or isinstance(rows, Batch):
             return drawn
         return batches.concatenate([rows.head, drawn[drawn.rows > rows.head.rows[-1]]])
     first = np.arange(min(_NEIGHBOURS, len(rows)))
-    return rows[np.union1d(first, batches.choose(len(rows), size, rng))]
+    return rows[np.union1d(first, sampling.choose(len(rows), size, rng))]
 
 
 def run_e_step(model: Model[Any, Any], params: Any, rows: Batch) -> Any:
@@ -60,7 +61,7 @@ def additivity_fault(model: Model[Any, Any], params: Any, rows: Batch, rtol: flo
 
     The subsets are unequal and interleaved.
     """
-    units = np.arange(len(rows)) if rows.heads is None else rows.heads.cumsum() - 1
+    units = rows.units.index
     if not units[-1]:
         return ""
     parts = [run_e_step(model, params, rows[mask]) for mask in (units % 3 == 1, units % 3 != 1)]

@@ -10,6 +10,7 @@ from typing import Any, TypeVar, cast
 import numpy as np
 
 from latentia.data import batch as batches
+from latentia.data import sampling
 from latentia.data.batch import Batch
 from latentia.data.devices import is_on_device
 from latentia.data.partitioned import row_sets
@@ -103,7 +104,7 @@ class Executor:
                 function, self.batches, lambda new: sums.append(_add(sums.pop(), new))
             )
         else:
-            rows = batches.portion(self.rows, portion, n_portions)
+            rows = sampling.portion(self.rows, portion, n_portions)
             if len(rows):
                 sums[0] = self.over(rows).total(function)
         return cast(R, sums[0])

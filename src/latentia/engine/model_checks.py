@@ -1,5 +1,6 @@
 """`check_model`, which tests a user's model for the properties that the engine relies on."""
 
+import difflib
 import warnings
 from typing import Any
 
@@ -10,7 +11,7 @@ from latentia.data.batch import Batch
 from latentia.data.custom_model import as_rows
 from latentia.data.types import Array
 from latentia.engine import batching, trees
-from latentia.engine.abilities import Abilities
+from latentia.engine.abilities import USER_PROTOCOLS, Abilities
 from latentia.engine.climb import Climb, NotFinite
 from latentia.engine.executor import Executor
 from latentia.engine.model import Model
@@ -23,10 +24,13 @@ _LARGE_TABLE = 100_000  # rows from which only one start is checked
 _FEW_STEPS = 8  # steps of that one start
 
 
+_NEAR_NAME = 0.85  # the similarity of two names that are about one typo apart
+
+
 def check_model(model: Model[Any, Any], data: Any, *, groups: Any = None) -> None:
     """Raise `AssertionError` unless statistics add, weights equal copies and the objective rises.
 
-    It warns of parameters that never change.
+    It warns of parameters that never change, and of a method whose name is nearly an optional one's.
 
     Args:
         model: Anything with `initialize`, `e_step` and `m_step`.
@@ -47,6 +51,7 @@ def check_model(model: Model[Any, Any], data: Any, *, groups: Any = None) -> Non
     """
     abilities = Abilities(model)
     rng = np.random.default_rng(0)
+    _warn_of_misspelt_methods(model)
     rows = as_rows(data, groups)
     starts, steps = (_STARTS, _STEPS) if len(rows) < _LARGE_TABLE else (1, _FEW_STEPS)
     settings = Settings(solver="plain", tol=0, max_iter=steps)
@@ -68,6 +73,19 @@ def check_model(model: Model[Any, Any], data: Any, *, groups: Any = None) -> Non
             changes.append(_unchanged(params, climb.point.params))
             is_flat &= all(objective == first_objective for objective in climb.trace)
     _check_motion(changes, is_flat, first_objective)
+
+
+def _warn_of_misspelt_methods(model: object) -> None:
+    """The engine would never call such a method, and the model would lack its effect in silence."""
+    optional = [name for names in USER_PROTOCOLS.values() for name in names]
+    absent = [name for name in optional if not hasattr(model, name)]
+    for name in dir(model):
+        is_candidate = not name.startswith("_") and name not in optional
+        if is_candidate and (near := difflib.get_close_matches(name, absent, 1, _NEAR_NAME)):
+            warnings.warn(
+                f'the model has "{name}", which nothing calls; did you mean "{near[0]}"?',
+                stacklevel=3,
+            )
 
 
 def _unchanged(before: Any, after: Any) -> dict[str, tuple[Array, Array]]:
@@ -114,16 +132,15 @@ def _check_sums(model: Model[Any, Any], params: Any, rows: Batch, rng: np.random
             f"the results of two batches do not add up to that of both ({fault}), "
             f"{batching.CANNOT_BATCH_ADVICE}"
         )
-    if rows.groups is not None and (rows.weights == 1).all():
+    if rows.units.are_persons and (rows.weights == 1).all():
         return  # what a weight means within a unit is up to the model, so none is made up
-    ends = np.arange(len(rows) + 1) if rows.heads is None else batches.sequence_ends(rows)
-    copies = rng.integers(2, 5, len(ends) - 1).repeat(np.diff(ends))
+    copies = rows.units.repeat(rng.integers(2, 5, rows.units.count))
     weighted = batching.run_e_step(
         model, params, batches.with_arrays(rows, weights=rows.weights * copies)
     )
     copied = [batching.run_e_step(model, params, rows[copies > i]) for i in range(copies.max())]
     fault = batching.describe_mismatch(weighted, copied, rtol)
-    if fault and rows.groups is not None:  # the copies may also be further rows of the same unit
+    if fault and rows.units.are_persons:  # the copies may also be further rows of the same unit
         repeated = batching.run_e_step(model, params, rows[np.arange(len(rows)).repeat(copies)])
         fault = batching.describe_mismatch(weighted, [repeated], rtol)
     if fault:

@@ -9,7 +9,7 @@ import pickle
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import fields, replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from sklearn.exceptions import NotFittedError
@@ -44,14 +44,14 @@ def definition_class(estimator_class: type) -> type[Definition]:
     raise TypeError(f"{estimator_class.__name__} is not a Latentia estimator")
 
 
-def definition_of(estimator: Any) -> Definition:
+def definition_of(estimator: object) -> Definition:
     definition_type = definition_class(type(estimator))
     return definition_type(
         **{option.name: getattr(estimator, option.name) for option in fields(definition_type)}
     )
 
 
-def set_fit(estimator: Any, fit: Fit) -> None:
+def set_fit(estimator: object, fit: Fit) -> None:
     """Store the fit on the estimator, and replace any fitted attributes that it had."""
     with unchanged_on_failure(estimator):
         state = vars(estimator)
@@ -65,7 +65,7 @@ def set_fit(estimator: Any, fit: Fit) -> None:
 
 
 @contextlib.contextmanager
-def unchanged_on_failure(estimator: Any) -> Iterator[None]:
+def unchanged_on_failure(estimator: object) -> Iterator[None]:
     """Restore the estimator's state if the block raises."""
     before = dict(vars(estimator))
     try:
@@ -75,7 +75,7 @@ def unchanged_on_failure(estimator: Any) -> Iterator[None]:
         raise
 
 
-def attribute_getters(estimator: Any) -> dict[str, Callable[[], object]]:
+def attribute_getters(estimator: object) -> dict[str, Callable[[], object]]:
     """The functions that compute the parameter attributes and the derived ones, by name."""
     if (kept := vars(estimator).get(_FIT_KEY)) is None:
         return {}
@@ -88,7 +88,7 @@ def _copy_of(fit: Fit, name: str) -> object:
     return expanded(fit.definition, fit.layout, {name: copy.deepcopy(fit.attributes[name])})[name]
 
 
-def set_attribute(estimator: Any, name: str, getter: Callable[[], object]) -> object:
+def set_attribute(estimator: object, name: str, getter: Callable[[], object]) -> object:
     """Compute a fitted attribute, set it on the estimator, and take a snapshot of a parameter.
 
     An attribute that was never set cannot have been changed, so `fit_of` need not compare it.
@@ -101,11 +101,11 @@ def set_attribute(estimator: Any, name: str, getter: Callable[[], object]) -> ob
     return value
 
 
-def is_fitted(estimator: Any) -> bool:
+def is_fitted(estimator: object) -> bool:
     return any(name == _FIT_KEY or name.endswith("_") for name in vars(estimator))
 
 
-def fit_of(estimator: Any) -> Fit:
+def fit_of(estimator: object) -> Fit:
     """The estimator's `Fit`, rebuilt first if an attribute was set, replaced or changed in place."""
     definition_class(type(estimator))
     state = vars(estimator)
@@ -138,7 +138,7 @@ def fit_of(estimator: Any) -> Fit:
     return fit
 
 
-def _snapshot(value: Any) -> object:
+def _snapshot(value: object) -> object:
     """A record of a value, which can be compared with `==` to detect a change."""
     if isinstance(value, np.ndarray):
         return value.shape, value.dtype, value.tobytes()

@@ -3,17 +3,20 @@
 import inspect
 import os
 import warnings
-from collections.abc import Collection, Iterable, Mapping
-from dataclasses import KW_ONLY, dataclass
-from typing import Any, Literal, Self
+from collections.abc import Collection, Iterable
+from dataclasses import KW_ONLY, dataclass, field
+from typing import TYPE_CHECKING, Any, Literal, Self, cast
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils import column_or_1d
+from sklearn.utils import Tags, column_or_1d
 
 from latentia.data.formatting import escape_controls
-from latentia.data.types import is_partitioned
+from latentia.data.row_arguments import COMMON, PREVIOUS, SEQUENCES, TARGET, Arguments, Call
+from latentia.data.types import Array, is_partitioned
+from latentia.engine.result import SearchReport, Status
 from latentia.engine.seeds import Seed
 from latentia.estimators import attributes
 from latentia.estimators.attributes import (
@@ -23,11 +26,11 @@ from latentia.estimators.attributes import (
     fit_of,
     set_fit,
 )
+from latentia.estimators.types import Floats, RowValues, Start, TableLike
 from latentia.fitting import saving
 from latentia.fitting.definition import Definition
 from latentia.fitting.fit import Notice
 from latentia.fitting.from_parameters import fit_from_attributes
-from latentia.fitting.options import Role
 from latentia.fitting.solving import fit_table
 
 
@@ -42,24 +45,46 @@ def warn(notices: Iterable[Notice], stacklevel: int = 2) -> None:
 
 
 def arguments_of(
-    estimator: Any, y: Any, per_row: Mapping[str, Any], **extra: Any
-) -> dict[str, Any]:
-    """Gather the per-row arguments by name. As in scikit-learn, y may be a one-column matrix."""
-    has_target = definition_class(type(estimator)).argument(Role.TARGET) and not is_partitioned(y)
-    if has_target and y is not None and not isinstance(y, str) and np.ndim(np.asarray(y)) == 2:
-        y = column_or_1d(y, warn=True)
-    return {"y": y, **per_row, **extra}
+    estimator: BaseEstimator, X: TableLike, y: object, per_row: Arguments, **more: object
+) -> Arguments:
+    """The row arguments of a call, by name. As in scikit-learn, a model with no target ignores `y`."""
+    definition = definition_class(type(estimator))
+    if definition.takes(TARGET):
+        is_array = not (y is None or isinstance(y, str) or is_partitioned(y))
+        if is_array and np.ndim(np.asarray(y)) == 2:
+            y = column_or_1d(y, warn=True)
+        return {TARGET.name: y, **per_row, **more}
+    if isinstance(y, str):
+        raise TypeError(
+            f'{definition.name} has no target, so y="{y}" means nothing; name the argument'
+        )
+    if (
+        y is not None and definition.takes(SEQUENCES) and not _has_value_for_each_row(X, y)
+    ):  # hmmlearn takes the lengths in this place
+        raise ValueError(
+            "the second argument is y, which is not used; pass lengths= or sequences= by name"
+        )
+    return {**per_row, **more}
+
+
+def _has_value_for_each_row(X: TableLike, y: object) -> bool:
+    if is_partitioned(X):
+        return is_partitioned(y)
+    return bool(np.shape(np.asarray(y))[:1] == np.shape(cast(ArrayLike, X))[:1])
 
 
 def _declare_metadata_routing(estimator_class: type, definition: type[Definition]) -> None:
     """Declare the arguments in `**per_row` to scikit-learn, which sees only those in a signature."""
-    names = [
-        argument.name
-        for argument in definition.per_row
-        if argument.role not in (Role.TARGET, Role.WEIGHT)
-    ]
-    names += ["lengths"] if definition.argument(Role.SEQUENCE) else []
-    for method in ("score", "predict", "predict_proba", "transform", "partial_fit"):
+    score = Call.R_SQUARED if definition.takes(TARGET) else Call.TOTAL
+    calls = {"score": score, "partial_fit": Call.TOTAL, "predict_proba": Call.POSTERIOR}
+    calls |= {"transform": Call.POSTERIOR}
+    calls |= {"predict": Call.PREDICT if definition.takes(TARGET) else Call.POSTERIOR}
+    for method, call in calls.items():
+        names = [
+            argument.name
+            for argument in definition.row_arguments
+            if call in argument.accepted_by and argument not in (TARGET, PREVIOUS, *COMMON)
+        ]
         if (
             hasattr(estimator_class, method)
             and "per_row" in inspect.signature(getattr(estimator_class, method)).parameters
@@ -87,6 +112,17 @@ class Estimator(BaseEstimator):
     verbose: int | Literal["auto"] = "auto"
     fixed: Collection[str] = ()
 
+    if TYPE_CHECKING:  # the fitted attributes, for editors
+        n_features_in_: int = field(init=False)
+        feature_names_in_: Array = field(init=False)
+        n_parameters_: int = field(init=False)
+        trace_: Floats = field(init=False)
+        status_: Status = field(init=False)
+        search_: SearchReport = field(init=False)
+        converged_: bool = field(init=False)
+        n_iter_: int = field(init=False)
+        n_passes_: int = field(init=False)
+
     def __init_subclass__(cls, definition: type[Definition] | None = None, **options: Any) -> None:
         if definition:
             DEFINITIONS[cls] = definition
@@ -95,13 +131,13 @@ class Estimator(BaseEstimator):
 
     def fit(
         self,
-        X: Any,
-        y: Any = None,
-        sample_weight: Any = None,
+        X: TableLike,
+        y: RowValues | None = None,
+        sample_weight: RowValues | None = None,
         *,
-        survey_weight: Any = None,
-        labels: Any = None,
-        start: Any = None,
+        survey_weight: RowValues | None = None,
+        labels: RowValues | None = None,
+        start: Start | None = None,
     ) -> Self:
         """Fit the model.
 
@@ -124,15 +160,15 @@ class Estimator(BaseEstimator):
             start=start,
         )
 
-    def _fit(self, X: Any, y: Any, **per_row: Any) -> Self:
+    def _fit(self, X: TableLike, y: object, **per_row: object) -> Self:
         previous = fit_of(self) if self.warm_start and attributes.is_fitted(self) else None
-        fit = fit_table(definition_of(self), X, arguments_of(self, y, per_row), previous)
+        fit = fit_table(definition_of(self), X, arguments_of(self, X, y, per_row), previous)
         set_fit(self, fit)
         warn(fit.warnings, stacklevel=3)
         return self
 
     @classmethod
-    def from_parameters(cls, **attributes: Any) -> Self:
+    def from_parameters(cls, **attributes: object) -> Self:
         """Build a usable model from fitted attributes, such as those of another library's fit.
 
         Sizes are inferred, and shapes and ranges are checked. The columns are named by
@@ -180,10 +216,10 @@ class Estimator(BaseEstimator):
     def __sklearn_is_fitted__(self) -> bool:
         return attributes.is_fitted(self)
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         definition = definition_class(type(self))
-        tags.input_tags.allow_nan = True
+        tags.input_tags.allow_nan = not definition.takes(TARGET)  # predictors cannot be missing
         families = vars(self).get("families", "multinomial")  # only this family takes sparse rows
         tags.input_tags.sparse = definition.takes_sparse and families == "multinomial"
         return tags

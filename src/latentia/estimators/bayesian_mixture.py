@@ -1,19 +1,22 @@
 """The `BayesianGaussianMixture` estimator."""
 
-from dataclasses import KW_ONLY, dataclass
-from typing import Any
+from dataclasses import KW_ONLY, dataclass, field
+from typing import TYPE_CHECKING
+
+from numpy.typing import ArrayLike
 
 from latentia.data.types import Array
 from latentia.definitions.bayesian_mixture import BayesianGaussianMixtureDefinition
 from latentia.estimators.attributes import fit_of
 from latentia.estimators.base import Estimator
-from latentia.estimators.mixins import Clustering, Likelihood
+from latentia.estimators.mixins import Clustering, GroupFeatures, Likelihood
+from latentia.estimators.types import Floats
 from latentia.fitting import prediction
 
 
 @dataclass(repr=False, eq=False)
 class BayesianGaussianMixture(
-    Clustering, Likelihood, Estimator, definition=BayesianGaussianMixtureDefinition
+    Clustering, GroupFeatures, Likelihood, Estimator, definition=BayesianGaussianMixtureDefinition
 ):
     """A mixture of Gaussians by variational EM, which leaves empty the components that it does not need.
 
@@ -72,14 +75,26 @@ class BayesianGaussianMixture(
     weight_concentration_prior_type: str = "dirichlet_process"
     weight_concentration_prior: float | None = None
     mean_precision_prior: float | None = None
-    mean_prior: Any = None
+    mean_prior: ArrayLike | None = None
     degrees_of_freedom_prior: float | None = None
-    covariance_prior: Any = None
+    covariance_prior: ArrayLike | None = None
     reg_covar: float = 0.0
     init_params: str = "auto"
     verbose_interval: int = 10
     arcsinh: float | None = None
     device: str | None = None
+
+    if TYPE_CHECKING:  # the fitted attributes, for editors
+        weights_: Floats = field(init=False)
+        means_: Floats = field(init=False)
+        covariances_: Floats = field(init=False)
+        precisions_: Floats = field(init=False)
+        precisions_cholesky_: Floats = field(init=False)
+        lower_bound_: float = field(init=False)
+        lower_bounds_: list[float] = field(init=False)
+        counts_: Floats = field(init=False)
+        elbo_: float = field(init=False)
+        classes_: Array = field(init=False)
 
     def sample(self, n_samples: int = 1) -> tuple[Array, Array]:
         """Draw new rows, sorted by component. Returns the rows and their components."""

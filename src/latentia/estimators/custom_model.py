@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, Literal
 
-from latentia.data.batch import Batch, by_unit
+from latentia.data.batch import Batch
 from latentia.data.custom_model import as_batch, as_rows
 from latentia.data.empty_rows import without_weightless
 from latentia.data.partitioned.row_sets import row_weight
@@ -17,6 +17,7 @@ from latentia.engine.search import solve
 from latentia.engine.seeds import Seed, generator
 from latentia.engine.thread_pool import Pool
 from latentia.estimators.base import warn
+from latentia.estimators.types import Floats, RowValues, TableLike
 from latentia.fitting.criteria import criteria as fitted_criteria
 from latentia.fitting.solving import convergence_notices
 from latentia.inference import custom_model
@@ -24,9 +25,9 @@ from latentia.inference import custom_model
 
 def em(
     model: Model[Params, Any],
-    data: Any,
+    data: TableLike | Batch,
     *,
-    groups: Any = None,
+    groups: RowValues | None = None,
     start: Params | None = None,
     n_init: int | Literal["auto"] = 1,
     solver: str = "auto",
@@ -34,7 +35,7 @@ def em(
     max_iter: int = 1000,
     random_state: Seed = None,
     n_jobs: int | None = None,
-    callback: Callable[[Step], Any] | None = None,
+    callback: Callable[[Step], object] | None = None,
 ) -> Result[Params]:
     """Fit a model by expectation-maximization.
 
@@ -86,12 +87,12 @@ def em(
     )
 
 
-def rows_for(result: Result[Any], X: Any, groups: Any) -> Batch:
+def rows_for(result: Result[Any], X: TableLike, groups: RowValues | None) -> Batch:
     """Convert a table to a batch with the level codes of the fit, without its rows of weight 0."""
     return without_weightless(as_batch(X, groups, result.levels))
 
 
-def posterior(result: Result[Any], X: Any) -> Any:
+def posterior(result: Result[Any], X: TableLike) -> Floats:
     """The probabilities of the hidden values, for the result of `em` on a `DiscreteModel`.
 
     Args:
@@ -118,7 +119,9 @@ def posterior(result: Result[Any], X: Any) -> Any:
     return discrete.posterior(result.model, result.params, as_batch(X, levels=result.levels))
 
 
-def criteria(result: Result[Any], X: Any, *, groups: Any = None) -> dict[str, float]:
+def criteria(
+    result: Result[Any], X: TableLike, *, groups: RowValues | None = None
+) -> dict[str, float]:
     """The information criteria of the result of `em`.
 
     The free parameters are counted by how the M-step responds to reweighted rows, unless the model has an
@@ -149,7 +152,7 @@ def criteria(result: Result[Any], X: Any, *, groups: Any = None) -> dict[str, fl
     n_parameters = custom_model.count_parameters(result.model, result.params, rows)
     one_row_weight = row_weight(rows)
     log_likelihood = float(result.model.e_step(result.params, rows)[1])
-    weight = float(by_unit(rows, rows.weights)[1].sum())
+    weight = float(rows.units.first(rows.weights).sum())
     values = fitted_criteria(log_likelihood, n_parameters, weight, one_row_weight)
     return {"log_likelihood": log_likelihood, "n_parameters": n_parameters} | {
         key: values[key] for key in values if key != "icl"

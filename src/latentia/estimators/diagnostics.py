@@ -1,11 +1,14 @@
 """The public functions for tables of estimates, checks of fit, and three-step analysis."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
+
+import pyarrow as pa
 
 from latentia.engine.result import Result
 from latentia.estimators.attributes import fit_of
-from latentia.estimators.base import arguments_of, warn
+from latentia.estimators.base import Estimator, arguments_of, warn
+from latentia.estimators.types import RowValues, TableLike
 from latentia.fitting.fit import Notice
 from latentia.fitting.reading import table_of
 from latentia.inference import custom_model, diagnosis
@@ -13,7 +16,7 @@ from latentia.inference import three_step as steps
 from latentia.inference.tidy import as_table, estimates
 
 
-def tidy(fitted: Any, errors: Mapping[str, Any] | None = None) -> Any:
+def tidy(fitted: Estimator | Result[Any], errors: Mapping[str, object] | None = None) -> pa.Table:
     """List every estimate in a table, one in each row.
 
     Args:
@@ -36,7 +39,9 @@ def tidy(fitted: Any, errors: Mapping[str, Any] | None = None) -> Any:
     return as_table(estimates(fit_of(fitted), errors))
 
 
-def diagnose(fitted: Any, X: Any, y: Any = None, **fit_params: Any) -> diagnosis.Diagnosis:
+def diagnose(
+    fitted: Estimator, X: TableLike, y: RowValues | None = None, **fit_params: Any
+) -> diagnosis.Diagnosis:
     """Check a fit: how well it classifies, and which associations of columns it leaves unexplained.
 
     Args:
@@ -54,21 +59,21 @@ def diagnose(fitted: Any, X: Any, y: Any = None, **fit_params: Any) -> diagnosis
         array([[0.97, 0.03],
                [0.02, 0.98]])
     """
-    result = diagnosis.diagnose(fit_of(fitted), X, arguments_of(fitted, y, fit_params))
+    result = diagnosis.diagnose(fit_of(fitted), X, arguments_of(fitted, X, y, fit_params))
     warn(map(Notice, result.notes))
     return result
 
 
 def three_step(
-    fitted: Any,
-    X: Any,
-    y: Any = None,
+    fitted: Estimator,
+    X: TableLike,
+    y: RowValues | None = None,
     *,
-    outcome: Any = None,
-    covariates: Any = None,
+    outcome: RowValues | None = None,
+    covariates: str | Sequence[str] | TableLike | None = None,
     method: str | None = None,
     assignment: str = "modal",
-    cluster: Any = None,
+    cluster: RowValues | None = None,
     **fit_params: Any,
 ) -> steps.ThreeStep:
     """Relate the classes to variables that were not in the fit, allowing for misclassification.
@@ -98,7 +103,7 @@ def three_step(
     """
     fit = fit_of(fitted)
     assigned = steps.assign(
-        fit, X, arguments_of(fitted, y, fit_params, cluster=cluster), assignment
+        fit, X, arguments_of(fitted, X, y, fit_params, cluster=cluster), assignment
     )
     result = steps.three_step(assigned, table_of(fit.definition, X), outcome, covariates, method)
     warn(map(Notice, result.notes))

@@ -1,25 +1,24 @@
 """The `FactorAnalysis` estimator."""
 
-from dataclasses import KW_ONLY, dataclass
-from typing import Any
+from dataclasses import KW_ONLY, dataclass, field
+from typing import TYPE_CHECKING
 
 import numpy as np
-from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
 from latentia.data.types import Array
 from latentia.definitions.factor_analysis import FactorAnalysisDefinition
 from latentia.definitions.loadings import uncorrelated_loadings
 from latentia.estimators.attributes import fit_of
 from latentia.estimators.base import Estimator
-from latentia.estimators.mixins import Imputing, Likelihood
+from latentia.estimators.mixins import Imputing, Likelihood, Transforming
+from latentia.estimators.types import Floats, TableLike
 from latentia.fitting import prediction
 from latentia.fitting.prior_option import PriorOption
 
 
 @dataclass(repr=False, eq=False)
 class FactorAnalysis(
-    ClassNamePrefixFeaturesOutMixin,
-    TransformerMixin,
+    Transforming,
     Imputing,
     Likelihood,
     Estimator,
@@ -73,7 +72,15 @@ class FactorAnalysis(
     rotation: str | None = None
     standardize: bool = False
 
-    def transform(self, X: Any) -> Any:
+    if TYPE_CHECKING:  # the fitted attributes, for editors
+        components_: Floats = field(init=False)
+        noise_variance_: Floats = field(init=False)
+        mean_: Floats = field(init=False)
+        factor_correlation_: Floats = field(init=False)
+        log_likelihood_: float = field(init=False)
+        prior_: float = field(init=False)
+
+    def transform(self, X: TableLike) -> Floats:
         """The (n, k) factor scores: each factor's expected value, given the cells that a row has."""
         fit = fit_of(self)
         return prediction.for_each_row(fit, X, {}, prediction.transformed, float, fit.definition.k)
@@ -89,10 +96,3 @@ class FactorAnalysis(
         fit = fit_of(self)
         loadings = uncorrelated_loadings(fit.attributes)
         return np.asarray(loadings.T @ loadings + np.diag(fit.array("noise_variance_")))
-
-    @property
-    def _n_features_out(self) -> int:
-        # scikit-learn tests whether the estimator is fitted by reading this attribute.
-        if not self.__sklearn_is_fitted__():
-            raise AttributeError("_n_features_out")
-        return fit_of(self).definition.k

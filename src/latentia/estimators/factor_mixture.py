@@ -1,20 +1,26 @@
 """The `FactorMixture` estimator."""
 
-from dataclasses import KW_ONLY, dataclass
-from typing import Any
+from dataclasses import KW_ONLY, dataclass, field
+from typing import TYPE_CHECKING
 
 from latentia.data.types import Array
 from latentia.definitions.factor_mixture import FactorMixtureDefinition
 from latentia.estimators.attributes import fit_of
 from latentia.estimators.base import Estimator
-from latentia.estimators.mixins import Clustering, Incremental, Likelihood
+from latentia.estimators.mixins import Clustering, GroupFeatures, Incremental, Likelihood
+from latentia.estimators.types import CellValues, Floats, TableLike
 from latentia.fitting import prediction
 from latentia.fitting.prior_option import PriorOption
 
 
 @dataclass(repr=False, eq=False)
 class FactorMixture(
-    Clustering, Likelihood, Incremental, Estimator, definition=FactorMixtureDefinition
+    Clustering,
+    GroupFeatures,
+    Likelihood,
+    Incremental,
+    Estimator,
+    definition=FactorMixtureDefinition,
 ):
     """A mixture of factor analysers, for tables with too many columns for full covariances.
 
@@ -58,7 +64,16 @@ class FactorMixture(
     n_factors: int = 1
     shared_noise: bool = True
 
-    def factor_scores(self, X: Any, **per_row: Any) -> Any:
+    if TYPE_CHECKING:  # the fitted attributes, for editors
+        weights_: Floats = field(init=False)
+        means_: Floats = field(init=False)
+        components_: Floats = field(init=False)
+        noise_variance_: Floats = field(init=False)
+        classes_: Array = field(init=False)
+        log_likelihood_: float = field(init=False)
+        prior_: float = field(init=False)
+
+    def factor_scores(self, X: TableLike, **per_row: CellValues | None) -> Floats:
         """The (n, n_factors) expected factors of each row, in its likeliest component."""
         fit = fit_of(self)
         return prediction.for_each_row(

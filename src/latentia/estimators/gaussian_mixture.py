@@ -1,20 +1,28 @@
 """The `GaussianMixture` estimator."""
 
-from dataclasses import KW_ONLY, dataclass
-from typing import Any
+from dataclasses import KW_ONLY, dataclass, field
+from typing import TYPE_CHECKING
+
+from numpy.typing import ArrayLike
 
 from latentia.data.types import Array
 from latentia.definitions.gaussian_mixture import GaussianMixtureDefinition
 from latentia.estimators.attributes import fit_of
 from latentia.estimators.base import Estimator
-from latentia.estimators.mixins import Clustering, Incremental, Likelihood
+from latentia.estimators.mixins import Clustering, GroupFeatures, Incremental, Likelihood
+from latentia.estimators.types import Floats
 from latentia.fitting import prediction
 from latentia.fitting.prior_option import PriorOption
 
 
 @dataclass(repr=False, eq=False)
 class GaussianMixture(
-    Clustering, Likelihood, Incremental, Estimator, definition=GaussianMixtureDefinition
+    Clustering,
+    GroupFeatures,
+    Likelihood,
+    Incremental,
+    Estimator,
+    definition=GaussianMixtureDefinition,
 ):
     """A mixture of Gaussians. Missing cells are hidden variables.
 
@@ -74,10 +82,22 @@ class GaussianMixture(
     covariance_type: str = "full"
     reg_covar: float = 0.0
     init_params: str = "auto"
-    weights_init: Any = None
-    means_init: Any = None
-    precisions_init: Any = None
+    weights_init: ArrayLike | None = None
+    means_init: ArrayLike | None = None
+    precisions_init: ArrayLike | None = None
     verbose_interval: int = 10
+
+    if TYPE_CHECKING:  # the fitted attributes, for editors
+        weights_: Floats = field(init=False)
+        means_: Floats = field(init=False)
+        covariances_: Floats = field(init=False)
+        precisions_: Floats = field(init=False)
+        precisions_cholesky_: Floats = field(init=False)
+        lower_bound_: float = field(init=False)
+        lower_bounds_: list[float] = field(init=False)
+        classes_: Array = field(init=False)
+        log_likelihood_: float = field(init=False)
+        prior_: float = field(init=False)
 
     def sample(self, n_samples: int = 1) -> tuple[Array, Array]:
         """Draw new rows, sorted by component. Returns the rows and their components."""

@@ -1,25 +1,27 @@
 """The `HMM` estimator."""
 
 from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass
-from typing import Any, NamedTuple, Self
+from dataclasses import KW_ONLY, dataclass, field
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
+
+from numpy.typing import ArrayLike
 
 from latentia.data.types import Array
 from latentia.definitions.hmm import HMMDefinition
 from latentia.estimators.attributes import fit_of
 from latentia.estimators.base import Estimator
 from latentia.estimators.mixins import Clustering, Incremental, Likelihood, sample_sequences
+from latentia.estimators.types import CellValues, Floats, RowValues, Start, TableLike
 from latentia.fitting import prediction
 from latentia.fitting.column_families import Families
 from latentia.fitting.prior_option import PriorOption
-from latentia.fitting.reading import counted_rows
 
 
 class Forecast(NamedTuple):
     """The result of `HMM.forecast`: `steps` rows for each sequence, one sequence after another."""
 
     probabilities: Array  # of the states
-    values: Any  # expected values and likeliest levels, as the kind of table that was fitted
+    values: TableLike  # expected values and likeliest levels, as the kind of table that was fitted
 
 
 @dataclass(repr=False, eq=False)
@@ -85,18 +87,31 @@ class HMM(Clustering, Likelihood, Incremental, Estimator, definition=HMMDefiniti
     initial: str = "free"
     n_mix: int = 1
 
+    if TYPE_CHECKING:  # the fitted attributes, for editors
+        startprob_: Floats = field(init=False)
+        transmat_: Floats = field(init=False)
+        transition_coef_: Floats = field(init=False)
+        transition_intercept_: Floats = field(init=False)
+        covariate_names_: list[str] = field(init=False)
+        mix_weights_: Floats = field(init=False)
+        families_: dict[str, str] = field(init=False)
+        distributions_: dict[str, Any] = field(init=False)
+        classes_: Array = field(init=False)
+        log_likelihood_: float = field(init=False)
+        prior_: float = field(init=False)
+
     def fit(
         self,
-        X: Any,
-        y: Any = None,
-        sample_weight: Any = None,
+        X: TableLike,
+        y: RowValues | None = None,
+        sample_weight: RowValues | None = None,
         *,
-        survey_weight: Any = None,
-        lengths: Any = None,
-        sequences: Any = None,
-        censored: Any = None,
-        labels: Any = None,
-        start: Any = None,
+        survey_weight: RowValues | None = None,
+        lengths: ArrayLike | None = None,
+        sequences: RowValues | None = None,
+        censored: CellValues | None = None,
+        labels: RowValues | None = None,
+        start: Start | None = None,
     ) -> Self:
         """Fit the model.
 
@@ -122,7 +137,9 @@ class HMM(Clustering, Likelihood, Incremental, Estimator, definition=HMMDefiniti
             X, y, sample_weight=sample_weight, survey_weight=survey_weight, start=start, **per_row
         )
 
-    def filter(self, X: Any, *, previous: Any = None, **per_row: Any) -> Any:
+    def filter(
+        self, X: TableLike, *, previous: ArrayLike | None = None, **per_row: CellValues | None
+    ) -> Floats:
         """The (n, k) probabilities of the states, given only each row and those before it.
 
         To continue an earlier call, pass its last row as `previous`, or one row for each sequence.
@@ -133,14 +150,19 @@ class HMM(Clustering, Likelihood, Incremental, Estimator, definition=HMMDefiniti
             fit, X, arguments, prediction.filtered, float, fit.definition.k
         )
 
-    def forecast(self, X: Any, steps: int = 1, **per_row: Any) -> Forecast:
+    def forecast(self, X: TableLike, steps: int = 1, **per_row: CellValues | None) -> Forecast:
         """Forecast the `steps` rows that follow each sequence."""
         fit = fit_of(self)
-        return Forecast(*prediction.forecast(fit, counted_rows(fit, X, per_row), steps))
+        return Forecast(*prediction.forecast(fit, X, per_row, steps))
 
     def sample(
-        self, n_samples: int | None = None, *, lengths: Any = None, like: Any = None, **per_row: Any
-    ) -> tuple[Any, Array]:
+        self,
+        n_samples: int | None = None,
+        *,
+        lengths: ArrayLike | None = None,
+        like: TableLike | None = None,
+        **per_row: CellValues | None,
+    ) -> tuple[TableLike, Array]:
         """Draw new rows, as the kind of table that was fitted. Returns the rows and their states.
 
         They are one sequence of `n_samples` rows, 1 by default, or sequences of these `lengths`. A

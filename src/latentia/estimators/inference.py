@@ -18,6 +18,7 @@ from latentia.estimators.attributes import (
 )
 from latentia.estimators.base import Estimator, arguments_of, warn
 from latentia.estimators.custom_model import rows_for
+from latentia.estimators.types import RowValues, TableLike
 from latentia.fitting.reading import Readings
 from latentia.inference import bootstrap, custom_model, selection
 from latentia.inference import standard_errors as errors
@@ -44,7 +45,7 @@ class Selection:
         return f"Selection(best={self.best!r}, table=<{len(self.table)} candidates>)"
 
 
-def last_step(estimator: Any) -> Any:
+def last_step(estimator: Estimator | Pipeline) -> object:
     return estimator[-1] if isinstance(estimator, Pipeline) else estimator
 
 
@@ -54,11 +55,11 @@ def choice_of(chosen: Selection) -> selection.Choice:
 
 
 def select(
-    estimator: Any,
-    X: Any,
-    y: Any = None,
+    estimator: Estimator | Pipeline,
+    X: TableLike,
+    y: RowValues | None = None,
     *,
-    grid: Mapping[str, Iterable[Any]] | None = None,
+    grid: Mapping[str, Iterable[object]] | None = None,
     criterion: str = "bic",
     count: str = "rows",
     n_bootstrap: int = 0,
@@ -113,7 +114,7 @@ def select(
         raise ValueError(f"select takes a Latentia estimator, not {type(estimator).__name__}")
     best = clone(estimator)
     definition = definition_of(best)
-    readings = Readings(X, arguments_of(estimator, y, fit_params))
+    readings = Readings(X, arguments_of(estimator, X, y, fit_params))
     criterion = selection.checked_criterion(definition, criterion)
     if grid is None:
         defaults = type(definition)().options | {definition.size_option: definition.k}
@@ -133,12 +134,12 @@ def select(
 
 
 def standard_errors(
-    fitted: Any,
-    X: Any,
-    y: Any = None,
+    fitted: Estimator | Result[Any],
+    X: TableLike,
+    y: RowValues | None = None,
     *,
     robust: bool = False,
-    cluster: Any = None,
+    cluster: RowValues | None = None,
     **fit_params: Any,
 ) -> errors.StandardErrors:
     """Standard errors of the fitted attributes, from the observed information or a sandwich.
@@ -175,7 +176,7 @@ def standard_errors(
             fitted.model, fitted, rows_for(fitted, X, **{"groups": None} | fit_params)
         )
     elif isinstance(fitted, Estimator) and definition_class(type(fitted)).has_likelihood:
-        arguments = arguments_of(fitted, y, fit_params, cluster=cluster)
+        arguments = arguments_of(fitted, X, y, fit_params, cluster=cluster)
         result = errors.standard_errors(fit_of(fitted), X, arguments, robust=robust)
     else:
         raise ValueError(f"{type(fitted).__name__} has no likelihood, and so no standard errors")
@@ -184,10 +185,10 @@ def standard_errors(
 
 
 def likelihood_ratio_test(
-    smaller: Any,
-    larger: Any,
-    X: Any,
-    y: Any = None,
+    smaller: Estimator,
+    larger: Estimator,
+    X: TableLike,
+    y: RowValues | None = None,
     *,
     n_bootstrap: int = 199,
     random_state: Seed = None,
@@ -221,7 +222,7 @@ def likelihood_ratio_test(
         raise ValueError("the two models must be estimators of one kind, with a likelihood")
     models = [fit_of(m) if is_fitted(m) else definition_of(clone(m)) for m in (smaller, larger)]
     test = bootstrap.ratio_test(
-        models, X, arguments_of(smaller, y, fit_params), n_bootstrap, random_state
+        models, X, arguments_of(smaller, X, y, fit_params), n_bootstrap, random_state
     )
     warn(bootstrap.warnings_about(test))
     return test

@@ -11,16 +11,17 @@ from sklearn.pipeline import Pipeline
 import latentia
 from latentia.data.batch import on_host
 from latentia.data.files.paths import FilePath
+from latentia.data.row_arguments import TARGET, Call
 from latentia.data.types import is_partitioned
 from latentia.definitions.catalogue import CATALOGUE
 from latentia.engine.result import Result
 from latentia.estimators.attributes import DEFINITIONS, fit_of, set_fit
 from latentia.estimators.base import Estimator, arguments_of
 from latentia.estimators.inference import Selection, choice_of
+from latentia.estimators.types import CellValues, RowValues, TableLike
 from latentia.fitting import saving
 from latentia.fitting.description import Section
-from latentia.fitting.options import Role
-from latentia.fitting.reading import new_rows, pieces_of
+from latentia.fitting.reading import arguments_for, encode_new, input_of
 from latentia.inference.diagnosis import Diagnosis
 from latentia.inference.three_step import ThreeStep
 from latentia.report import columns, custom_model, diagnostics, selection
@@ -55,7 +56,10 @@ def load(path: FilePath, families: Sequence[type] = ()) -> Any:
     return estimator
 
 
-def summary(fitted: Any, errors: Mapping[str, Any] | None = None) -> Summary:
+def summary(
+    fitted: Estimator | Pipeline | Result[Any] | Selection | Diagnosis | ThreeStep,
+    errors: Mapping[str, object] | None = None,
+) -> Summary:
     """Summarize a fit in the table's units: its groups or factors, how they differ, and the search.
 
     Args:
@@ -93,14 +97,14 @@ def summary(fitted: Any, errors: Mapping[str, Any] | None = None) -> Summary:
 
 
 def write_report(
-    fitted: Any,
-    X: Any,
-    y: Any = None,
+    fitted: Estimator | Selection,
+    X: TableLike,
+    y: RowValues | None = None,
     *,
     path: str | os.PathLike[str],
-    errors: Mapping[str, Any] | None = None,
+    errors: Mapping[str, object] | None = None,
     report_cells: bool = False,
-    **per_row: Any,
+    **per_row: CellValues | None,
 ) -> None:
     """Write the page of `latentia fit --report`: one HTML file that works offline.
 
@@ -121,18 +125,14 @@ def write_report(
     from latentia.report import page
 
     chosen = choice_of(fitted) if isinstance(fitted, Selection) else None
-    estimator = fitted.best if chosen else fitted
+    estimator = fitted.best if isinstance(fitted, Selection) else fitted
     fit = fit_of(estimator)
-    arguments = arguments_of(estimator, y, per_row)
-    source = "the table"
-    if is_partitioned(X):
-        X, arguments, _ = pieces_of(fit.definition, X, arguments).partitions.only([0]).run()[0]
-        source = "the table, drawn on its first part"
-    if fit.definition.argument(Role.TARGET) and (
-        name := y if isinstance(y, str) else getattr(y, "name", None)
-    ):
-        fit = replace(fit, notes=fit.notes._replace(roles={**fit.notes.roles, "target": str(name)}))
-    rows = on_host(new_rows(fit, X, arguments))
+    arguments = arguments_for(fit, X, arguments_of(estimator, X, y, per_row), Call.POSTERIOR)
+    source = "the table, drawn on its first part" if is_partitioned(X) else "the table"
+    rows = on_host(encode_new(fit, *input_of(fit.definition, X, arguments).first_partition()))
+    target = y if isinstance(y, str) else getattr(y, "name", None)
+    if target and fit.definition.takes(TARGET):
+        fit = replace(fit, arguments={**fit.arguments, TARGET.name: str(target)})
     warnings = [notice.message for notice in fit.warnings]
     column_uses = columns.describe(columns.fitted_families(fit), fit.notes.ignored)
     page.write(

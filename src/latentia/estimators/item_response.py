@@ -1,21 +1,25 @@
 """The `ItemResponse` estimator."""
 
-from dataclasses import KW_ONLY, dataclass
-from typing import Any
+from dataclasses import KW_ONLY, dataclass, field
+from typing import TYPE_CHECKING
 
 from latentia.data.batch import Batch
+from latentia.data.schema import Level
 from latentia.data.types import Array
 from latentia.definitions.item_response import ItemResponseDefinition
 from latentia.estimators.attributes import fit_of
 from latentia.estimators.base import Estimator
-from latentia.estimators.mixins import Imputing, Likelihood
+from latentia.estimators.mixins import Imputing, Likelihood, Transforming
+from latentia.estimators.types import Floats, TableLike
 from latentia.fitting import prediction
 from latentia.fitting.fit import Fit
 from latentia.fitting.prior_option import PriorOption
 
 
 @dataclass(repr=False, eq=False)
-class ItemResponse(Imputing, Likelihood, Estimator, definition=ItemResponseDefinition):
+class ItemResponse(
+    Transforming, Imputing, Likelihood, Estimator, definition=ItemResponseDefinition
+):
     """An item response model: one normal trait explains binary or ordered answers.
 
     It covers the one- and two-parameter logistic models, and the graded response model.
@@ -61,15 +65,23 @@ class ItemResponse(Imputing, Likelihood, Estimator, definition=ItemResponseDefin
     n_components: int = 1
     prior: PriorOption = "auto"
 
-    def transform(self, X: Any) -> Any:
+    if TYPE_CHECKING:  # the fitted attributes, for editors
+        slopes_: Floats = field(init=False)
+        intercepts_: Floats = field(init=False)
+        difficulties_: Floats = field(init=False)
+        levels_: dict[str, tuple[Level, ...]] = field(init=False)
+        log_likelihood_: float = field(init=False)
+        prior_: float = field(init=False)
+
+    def transform(self, X: TableLike) -> Floats:
         """The (n, 1) scores: each person's expected trait, given the answers that are present."""
         return prediction.for_each_row(fit_of(self), X, {}, _traits, float, 1)
 
-    def trait_errors(self, X: Any) -> Any:
+    def trait_errors(self, X: TableLike) -> Floats:
         """The (n,) standard errors of the scores from `transform`."""
         return prediction.for_each_row(fit_of(self), X, {}, _trait_errors, float)
 
-    def sample(self, n_samples: int = 1) -> tuple[Any, Array]:
+    def sample(self, n_samples: int = 1) -> tuple[TableLike, Array]:
         """Draw new answers, as the kind of table that was fitted. Returns them and their traits."""
         return prediction.sample(fit_of(self), n_samples)
 

@@ -1,25 +1,28 @@
 """The `KMeans` estimator."""
 
-from dataclasses import KW_ONLY, dataclass
-from typing import Any
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass, field
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
-from sklearn.base import ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
+from numpy.typing import ArrayLike
+from sklearn.base import ClusterMixin
+from sklearn.utils import Tags
 
 from latentia.data.devices import is_on_device, on_device_of
-from latentia.data.types import is_partitioned
+from latentia.data.types import Array, is_partitioned
 from latentia.definitions.kmeans import KMeansDefinition
 from latentia.estimators.attributes import fit_of
 from latentia.estimators.base import Estimator
-from latentia.estimators.mixins import Incremental
+from latentia.estimators.mixins import Incremental, Transforming
+from latentia.estimators.types import Floats, Integers, RowValues, SameTable, TableLike
 from latentia.fitting import prediction
 from latentia.fitting.reading import counted_rows
 
 
 @dataclass(repr=False, eq=False)
 class KMeans(
-    ClassNamePrefixFeaturesOutMixin,
-    TransformerMixin,
+    Transforming,
     ClusterMixin,
     Incremental,
     Estimator,
@@ -71,13 +74,19 @@ class KMeans(
     _: KW_ONLY
     arcsinh: float | None = None
     device: str | None = None
-    init: Any = "k-means++"
+    init: str | ArrayLike | Callable[..., ArrayLike] = "k-means++"
     copy_x: bool = True
     algorithm: str = "lloyd"
     metric: str = "euclidean"
     standardize: bool = False
 
-    def predict(self, X: Any) -> Any:
+    if TYPE_CHECKING:  # the fitted attributes, for editors
+        cluster_centers_: Floats = field(init=False)
+        labels_: Integers = field(init=False)
+        inertia_: float = field(init=False)
+        classes_: Array = field(init=False)
+
+    def predict(self, X: TableLike) -> Integers:
         """The nearest centre of each row."""
         fit = fit_of(self)
         return prediction.for_each_row(
@@ -85,46 +94,39 @@ class KMeans(
         )
 
     def fit_predict(
-        self, X: Any, y: Any = None, sample_weight: Any = None, **fit_params: Any
-    ) -> Any:
+        self,
+        X: TableLike,
+        y: RowValues | None = None,
+        sample_weight: RowValues | None = None,
+        **fit_params: Any,
+    ) -> Integers:
         """Fit, and return each row's cluster. A row whose class is known keeps it."""
         self.fit(X, y, sample_weight, **fit_params)
         if is_partitioned(X):
             return self.predict(X)
-        return on_device_of(self.labels_, X) if is_on_device(X) else self.labels_
+        return cast(Integers, on_device_of(self.labels_, X)) if is_on_device(X) else self.labels_
 
-    def transform(self, X: Any) -> Any:
+    def transform(self, X: TableLike) -> Floats:
         """The (n, k) distances to the centres."""
         fit = fit_of(self)
         return prediction.for_each_row(fit, X, {}, prediction.transformed, float, fit.definition.k)
 
-    def fit_transform(
-        self, X: Any, y: Any = None, sample_weight: Any = None, **fit_params: Any
-    ) -> Any:
-        """Fit, and return the (n, k) distances to the centres."""
-        return self.fit(X, y, sample_weight, **fit_params).transform(X)
-
-    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+    def score(
+        self, X: TableLike, y: RowValues | None = None, sample_weight: RowValues | None = None
+    ) -> float:
         """Minus the inertia of these rows."""
         fit = fit_of(self)
         return prediction.objective(fit, counted_rows(fit, X, {"sample_weight": sample_weight}))
 
-    def score_samples(self, X: Any) -> Any:
+    def score_samples(self, X: TableLike) -> Floats:
         """Minus each row's contribution to the inertia."""
         return prediction.for_each_row(fit_of(self), X, {}, prediction.scores, float)
 
-    def impute(self, X: Any) -> Any:
+    def impute(self, X: SameTable) -> SameTable:
         """Fill each missing cell from its row's centre. The result is the same kind of table as X."""
-        return prediction.impute(fit_of(self), X, {})
+        return cast(SameTable, prediction.impute(fit_of(self), X, {}))
 
-    @property
-    def _n_features_out(self) -> int:
-        # scikit-learn tests whether the estimator is fitted by reading this attribute.
-        if not self.__sklearn_is_fitted__():
-            raise AttributeError("_n_features_out")
-        return fit_of(self).definition.k
-
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags

@@ -1,21 +1,24 @@
 """The `Mixture` estimator."""
 
 from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass
-from typing import Any, Self
+from dataclasses import KW_ONLY, dataclass, field
+from typing import TYPE_CHECKING, Any, Self
 
 from latentia.data.types import Array
 from latentia.definitions.mixture import MixtureDefinition
 from latentia.estimators.attributes import fit_of
 from latentia.estimators.base import Estimator
-from latentia.estimators.mixins import Clustering, Incremental, Likelihood
+from latentia.estimators.mixins import Clustering, GroupFeatures, Incremental, Likelihood
+from latentia.estimators.types import CellValues, Floats, RowValues, Start, TableLike
 from latentia.fitting import prediction
 from latentia.fitting.column_families import Families
 from latentia.fitting.prior_option import PriorOption
 
 
 @dataclass(repr=False, eq=False)
-class Mixture(Clustering, Likelihood, Incremental, Estimator, definition=MixtureDefinition):
+class Mixture(
+    Clustering, GroupFeatures, Likelihood, Incremental, Estimator, definition=MixtureDefinition
+):
     """A mixture for a table of any columns: numbers, categories, counts, with missing cells.
 
     Args:
@@ -76,16 +79,27 @@ class Mixture(Clustering, Likelihood, Incremental, Estimator, definition=Mixture
     covariates: Sequence[str | int] | None = None
     standardize: bool = False
 
+    if TYPE_CHECKING:  # the fitted attributes, for editors
+        weights_: Floats = field(init=False)
+        families_: dict[str, str] = field(init=False)
+        distributions_: dict[str, Any] = field(init=False)
+        covariate_coef_: Floats = field(init=False)
+        covariate_intercept_: Floats = field(init=False)
+        covariate_names_: list[str] = field(init=False)
+        classes_: Array = field(init=False)
+        log_likelihood_: float = field(init=False)
+        prior_: float = field(init=False)
+
     def fit(
         self,
-        X: Any,
-        y: Any = None,
-        sample_weight: Any = None,
+        X: TableLike,
+        y: RowValues | None = None,
+        sample_weight: RowValues | None = None,
         *,
-        survey_weight: Any = None,
-        censored: Any = None,
-        labels: Any = None,
-        start: Any = None,
+        survey_weight: RowValues | None = None,
+        censored: CellValues | None = None,
+        labels: RowValues | None = None,
+        start: Start | None = None,
     ) -> Self:
         """Fit the model.
 
@@ -104,7 +118,7 @@ class Mixture(Clustering, Likelihood, Incremental, Estimator, definition=Mixture
         per_row = {"survey_weight": survey_weight, "censored": censored, "labels": labels}
         return self._fit(X, y, sample_weight=sample_weight, start=start, **per_row)
 
-    def sample(self, n_samples: int = 1) -> tuple[Any, Array]:
+    def sample(self, n_samples: int = 1) -> tuple[TableLike, Array]:
         """Draw new rows, sorted by component. Returns the rows and their components.
 
         The rows are the same kind of table as the one that was fitted.

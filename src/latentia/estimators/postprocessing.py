@@ -1,6 +1,6 @@
 """The public functions that merge components, find typical rows, and set an anomaly threshold."""
 
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 from sklearn.base import clone
@@ -9,15 +9,23 @@ from latentia.data.devices import to_host
 from latentia.data.types import Array
 from latentia.engine.result import check_count
 from latentia.estimators.attributes import fit_of, set_fit
-from latentia.estimators.base import arguments_of
+from latentia.estimators.base import Estimator, arguments_of
+from latentia.estimators.types import CellValues, RowValues, TableLike
 from latentia.fitting import prediction
 from latentia.inference import anomalies, merging
 from latentia.inference.exemplars import check_has_groups, most_typical, typicality
 
+Fitted = TypeVar("Fitted", bound=Estimator)
+
 
 def merge(
-    fitted: Any, X: Any, y: Any = None, *, n_groups: int | None = None, **per_row: Any
-) -> Any:
+    fitted: Fitted,
+    X: TableLike,
+    y: RowValues | None = None,
+    *,
+    n_groups: int | None = None,
+    **per_row: CellValues | None,
+) -> Fitted:
     """Join components that overlap into groups, which may then have any shape.
 
     Args:
@@ -37,13 +45,20 @@ def merge(
         >>> lt.merge(lt.GaussianMixture(5, random_state=0).fit(X), X).predict([[0], [1], [6]])
         array([0, 0, 1])
     """
-    fit = merging.merge(fit_of(fitted), X, arguments_of(fitted, y, per_row), n_groups)
-    merged = clone(fitted)
+    fit = merging.merge(fit_of(fitted), X, arguments_of(fitted, X, y, per_row), n_groups)
+    merged: Fitted = clone(fitted)
     set_fit(merged, fit)
     return merged
 
 
-def exemplars(fitted: Any, X: Any, y: Any = None, *, n: int = 5, **per_row: Any) -> Array:
+def exemplars(
+    fitted: Estimator,
+    X: TableLike,
+    y: RowValues | None = None,
+    *,
+    n: int = 5,
+    **per_row: CellValues | None,
+) -> Array:
     """Find each group's most typical rows: those of highest density, or nearest to a k-means centre.
 
     Args:
@@ -65,12 +80,19 @@ def exemplars(fitted: Any, X: Any, y: Any = None, *, n: int = 5, **per_row: Any)
     fit = fit_of(fitted)
     check_has_groups(fit)
     typicalities = prediction.for_each_row(
-        fit, X, arguments_of(fitted, y, per_row), typicality, float, 3
+        fit, X, arguments_of(fitted, X, y, per_row), typicality, float, 3
     )
     return most_typical(np.asarray(to_host(typicalities)), fit.k, n)
 
 
-def threshold(fitted: Any, X: Any, y: Any = None, *, rate: float = 0.01, **per_row: Any) -> float:
+def threshold(
+    fitted: Estimator,
+    X: TableLike,
+    y: RowValues | None = None,
+    *,
+    rate: float = 0.01,
+    **per_row: CellValues | None,
+) -> float:
     """The value of `score_samples` below which a given share of new rows falls.
 
     Args:
@@ -90,4 +112,4 @@ def threshold(fitted: Any, X: Any, y: Any = None, *, rate: float = 0.01, **per_r
         >>> print((model.score_samples(new) < lt.threshold(model, seen, rate=0.1)).mean().round(1))
         0.1
     """
-    return anomalies.threshold(fit_of(fitted), X, arguments_of(fitted, y, per_row), rate)
+    return anomalies.threshold(fit_of(fitted), X, arguments_of(fitted, X, y, per_row), rate)

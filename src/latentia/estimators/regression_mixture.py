@@ -1,17 +1,19 @@
 """The `RegressionMixture` estimator."""
 
 from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass
-from typing import Any, Self
+from dataclasses import KW_ONLY, dataclass, field
+from typing import TYPE_CHECKING, Self
 
 from sklearn.base import (
     RegressorMixin,
 )
 
+from latentia.data.types import Array
 from latentia.definitions.regression_mixture import RegressionMixtureDefinition
 from latentia.estimators.attributes import fit_of
 from latentia.estimators.base import Estimator, arguments_of
 from latentia.estimators.mixins import Incremental, Likelihood, Regressing
+from latentia.estimators.types import CellValues, Floats, RowValues, Start, TableLike
 from latentia.fitting import prediction
 from latentia.fitting.prior_option import PriorOption
 
@@ -84,18 +86,31 @@ class RegressionMixture(
     random_effects: Sequence[str | int] = ()
     zero_covariates: Sequence[str | int] = ()
 
+    if TYPE_CHECKING:  # the fitted attributes, for editors
+        weights_: Floats = field(init=False)
+        coef_: Floats = field(init=False)
+        intercept_: Floats = field(init=False)
+        scale_: Floats = field(init=False)
+        term_names_: list[str] = field(init=False)
+        random_covariance_: Floats = field(init=False)
+        zero_coef_: Floats = field(init=False)
+        zero_intercept_: Floats = field(init=False)
+        classes_: Array = field(init=False)
+        log_likelihood_: float = field(init=False)
+        prior_: float = field(init=False)
+
     def fit(
         self,
-        X: Any,
-        y: Any = None,
-        sample_weight: Any = None,
+        X: TableLike,
+        y: RowValues | None = None,
+        sample_weight: RowValues | None = None,
         *,
-        survey_weight: Any = None,
-        groups: Any = None,
-        trials: Any = None,
-        offset: Any = None,
-        labels: Any = None,
-        start: Any = None,
+        survey_weight: RowValues | None = None,
+        groups: RowValues | None = None,
+        trials: RowValues | None = None,
+        offset: RowValues | None = None,
+        labels: RowValues | None = None,
+        start: Start | None = None,
     ) -> Self:
         """Fit the model.
 
@@ -124,10 +139,10 @@ class RegressionMixture(
             start=start,
         )
 
-    def effects(self, X: Any, y: Any, **per_row: Any) -> Any:
+    def effects(self, X: TableLike, y: RowValues, **per_row: CellValues | None) -> Floats:
         """The (n, q) expected random effects of each row's person, which add to the coefficients."""
         fit = fit_of(self)
-        arguments = arguments_of(self, y, per_row)
+        arguments = arguments_of(self, X, y, per_row)
         if "random_covariance_" not in fit.attributes:
             raise ValueError("the model has no random_effects")
         width = len(fit.definition.transform_names(fit.layout))

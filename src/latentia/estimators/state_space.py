@@ -1,46 +1,47 @@
 """The `StateSpace` estimator, and the classes of its results."""
 
 import math
-from dataclasses import KW_ONLY, dataclass
-from typing import Any, NamedTuple, Self
+from dataclasses import KW_ONLY, dataclass, field
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
 import scipy
+from numpy.typing import ArrayLike, DTypeLike
 
 from latentia.data.types import Array
 from latentia.definitions.state_space import StateSpaceDefinition
 from latentia.estimators.attributes import fit_of
 from latentia.estimators.base import Estimator
-from latentia.estimators.mixins import Imputing, Likelihood, sample_sequences
+from latentia.estimators.mixins import Imputing, Likelihood, Transforming, sample_sequences
+from latentia.estimators.types import CellValues, Floats, Integers, RowValues, Start, TableLike
 from latentia.fitting import prediction
 from latentia.fitting.prior_option import PriorOption
-from latentia.fitting.reading import counted_rows
 
 
 class Beliefs:
     """Normal distributions of the state, one for each row. An index or a slice gives some of them."""
 
-    def __init__(self, packed: Any) -> None:
+    def __init__(self, packed: Floats) -> None:
         self._packed = packed  # for each row, the mean and then the flattened covariance
         self._k = math.isqrt(packed.shape[-1])
 
     @property
-    def mean(self) -> Any:
+    def mean(self) -> Floats:
         """The (n, k) means of the state."""
         return self._packed[..., : self._k]
 
     @property
-    def covariance(self) -> Any:
+    def covariance(self) -> Floats:
         """The (n, k, k) covariances of the state."""
         return self._packed[..., self._k :].reshape(*self._packed.shape[:-1], self._k, self._k)
 
     def __len__(self) -> int:
         return len(self.mean)
 
-    def __getitem__(self, rows: Any) -> "Beliefs":
+    def __getitem__(self, rows: int | slice | Integers) -> "Beliefs":
         return Beliefs(self._packed[rows, :])
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
         return np.array(self._packed, dtype, copy=copy)
 
     def __repr__(self) -> str:
@@ -50,14 +51,14 @@ class Beliefs:
 class Forecast(NamedTuple):
     """The result of `StateSpace.forecast`: `steps` rows for each sequence, one after another."""
 
-    values: Any
-    lower: Any
-    upper: Any
+    values: Floats
+    lower: Floats
+    upper: Floats
     states: Beliefs
 
 
 @dataclass(repr=False, eq=False)
-class StateSpace(Imputing, Likelihood, Estimator, definition=StateSpaceDefinition):
+class StateSpace(Transforming, Imputing, Likelihood, Estimator, definition=StateSpaceDefinition):
     """A linear Gaussian state-space model. Rows are in time order.
 
     x[t] = A x[t - 1] + N(0, Q), and y[t] = C x[t] + d + N(0, R). Every method that takes X also
@@ -109,16 +110,27 @@ class StateSpace(Imputing, Likelihood, Estimator, definition=StateSpaceDefinitio
     initial: str = "stationary"
     noise_type: str = "diagonal"
 
+    if TYPE_CHECKING:  # the fitted attributes, for editors
+        transition_matrix_: Floats = field(init=False)
+        transition_covariance_: Floats = field(init=False)
+        observation_matrix_: Floats = field(init=False)
+        observation_offset_: Floats = field(init=False)
+        observation_covariance_: Floats = field(init=False)
+        initial_mean_: Floats = field(init=False)
+        initial_covariance_: Floats = field(init=False)
+        log_likelihood_: float = field(init=False)
+        prior_: float = field(init=False)
+
     def fit(  # type: ignore[override]
         self,
-        X: Any,
-        y: Any = None,
-        sample_weight: Any = None,
+        X: TableLike,
+        y: RowValues | None = None,
+        sample_weight: RowValues | None = None,
         *,
-        survey_weight: Any = None,
-        lengths: Any = None,
-        sequences: Any = None,
-        start: Any = None,
+        survey_weight: RowValues | None = None,
+        lengths: ArrayLike | None = None,
+        sequences: RowValues | None = None,
+        start: Start | None = None,
     ) -> Self:
         """Fit the model.
 
@@ -134,14 +146,16 @@ class StateSpace(Imputing, Likelihood, Estimator, definition=StateSpaceDefinitio
         per_row = {"survey_weight": survey_weight, "lengths": lengths, "sequences": sequences}
         return self._fit(X, y, sample_weight=sample_weight, start=start, **per_row)
 
-    def transform(self, X: Any, **per_row: Any) -> Any:
+    def transform(self, X: TableLike, **per_row: CellValues | None) -> Floats:
         """The (n, k) smoothed states: their expected values, given all the rows of the sequence."""
         fit = fit_of(self)
         return prediction.for_each_row(
             fit, X, per_row, prediction.transformed, float, fit.definition.k
         )
 
-    def filter(self, X: Any, *, previous: Any = None, **per_row: Any) -> Beliefs:
+    def filter(
+        self, X: TableLike, *, previous: ArrayLike | None = None, **per_row: CellValues | None
+    ) -> Beliefs:
         """The distribution of the state at each row, given only that row and those before it.
 
         To continue an earlier call, pass its last belief as `previous`, or one for each sequence.
@@ -155,7 +169,9 @@ class StateSpace(Imputing, Likelihood, Estimator, definition=StateSpaceDefinitio
             packed.to_dask_array(lengths=True) if hasattr(packed, "to_dask_array") else packed
         )
 
-    def forecast(self, X: Any, steps: int = 1, *, level: float = 0.95, **per_row: Any) -> Forecast:
+    def forecast(
+        self, X: TableLike, steps: int = 1, *, level: float = 0.95, **per_row: CellValues | None
+    ) -> Forecast:
         """Forecast the `steps` rows that follow each sequence, with prediction intervals.
 
         An interval holds its cell with probability `level`, if the fitted parameters are true.
@@ -163,7 +179,7 @@ class StateSpace(Imputing, Likelihood, Estimator, definition=StateSpaceDefinitio
         if not 0 < level < 1:
             raise ValueError(f"level must be between 0 and 1, such as 0.95, not {level!r}")
         fit = fit_of(self)
-        packed, values = prediction.forecast(fit, counted_rows(fit, X, per_row), steps)
+        packed, values = prediction.forecast(fit, X, per_row, steps)
         states = Beliefs(packed)
         observation_matrix = fit.array("observation_matrix_")
         variances = (observation_matrix @ states.covariance * observation_matrix).sum(
@@ -172,7 +188,9 @@ class StateSpace(Imputing, Likelihood, Estimator, definition=StateSpaceDefinitio
         margin = scipy.special.ndtri((1 + level) / 2) * np.sqrt(variances)
         return Forecast(values, values - margin, values + margin, states)
 
-    def sample(self, n_samples: int | None = None, *, lengths: Any = None) -> tuple[Any, Array]:
+    def sample(
+        self, n_samples: int | None = None, *, lengths: ArrayLike | None = None
+    ) -> tuple[TableLike, Array]:
         """Draw new rows. Returns the rows and their states.
 
         They are one sequence of `n_samples` rows, or sequences of these `lengths`.

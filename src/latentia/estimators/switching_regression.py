@@ -1,15 +1,18 @@
 """The `SwitchingRegression` estimator."""
 
 from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass
-from typing import Any, Self
+from dataclasses import KW_ONLY, dataclass, field
+from typing import TYPE_CHECKING, Self
 
+from numpy.typing import ArrayLike
 from sklearn.base import RegressorMixin
 
+from latentia.data.types import Array
 from latentia.definitions.switching_regression import SwitchingRegressionDefinition
 from latentia.estimators.attributes import fit_of
 from latentia.estimators.base import Estimator, arguments_of
 from latentia.estimators.mixins import Incremental, Likelihood, Regressing
+from latentia.estimators.types import CellValues, Floats, RowValues, Start, TableLike
 from latentia.fitting import prediction
 from latentia.fitting.prior_option import PriorOption
 
@@ -84,19 +87,33 @@ class SwitchingRegression(
     covariates: Sequence[str | int] | None = None
     initial: str = "free"
 
+    if TYPE_CHECKING:  # the fitted attributes, for editors
+        coef_: Floats = field(init=False)
+        intercept_: Floats = field(init=False)
+        scale_: Floats = field(init=False)
+        term_names_: list[str] = field(init=False)
+        startprob_: Floats = field(init=False)
+        transmat_: Floats = field(init=False)
+        transition_coef_: Floats = field(init=False)
+        transition_intercept_: Floats = field(init=False)
+        covariate_names_: list[str] = field(init=False)
+        classes_: Array = field(init=False)
+        log_likelihood_: float = field(init=False)
+        prior_: float = field(init=False)
+
     def fit(
         self,
-        X: Any,
-        y: Any = None,
-        sample_weight: Any = None,
+        X: TableLike,
+        y: RowValues | None = None,
+        sample_weight: RowValues | None = None,
         *,
-        survey_weight: Any = None,
-        lengths: Any = None,
-        sequences: Any = None,
-        trials: Any = None,
-        offset: Any = None,
-        labels: Any = None,
-        start: Any = None,
+        survey_weight: RowValues | None = None,
+        lengths: ArrayLike | None = None,
+        sequences: RowValues | None = None,
+        trials: RowValues | None = None,
+        offset: RowValues | None = None,
+        labels: RowValues | None = None,
+        start: Start | None = None,
     ) -> Self:
         """Fit the model.
 
@@ -123,10 +140,17 @@ class SwitchingRegression(
             X, y, sample_weight=sample_weight, survey_weight=survey_weight, start=start, **per_row
         )
 
-    def filter(self, X: Any, y: Any, *, previous: Any = None, **per_row: Any) -> Any:
+    def filter(
+        self,
+        X: TableLike,
+        y: RowValues,
+        *,
+        previous: ArrayLike | None = None,
+        **per_row: CellValues | None,
+    ) -> Floats:
         """The (n, k) probabilities of the states, given only each row and those before it."""
         fit = fit_of(self)
-        arguments = arguments_of(self, y, per_row, previous=previous)
+        arguments = arguments_of(self, X, y, per_row, previous=previous)
         return prediction.for_each_row(
             fit, X, arguments, prediction.filtered, float, fit.definition.k
         )

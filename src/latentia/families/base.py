@@ -7,6 +7,7 @@ from typing import Any, Generic, TypeVar, cast
 
 import numpy as np
 
+from latentia.data.batch import Batch
 from latentia.data.schema import Column
 from latentia.data.types import Array
 from latentia.families.attributes import Attribute
@@ -74,8 +75,8 @@ class BlockFamily(ABC, Generic[P]):
         """Which cells are outside the support, or None if no number is."""
         return None
 
-    def read(self, cells: Any, per_row: Mapping[str, Array]) -> Any:
-        """Return the X that the other methods take: the cells, and any per-row arrays they need."""
+    def read(self, cells: Any, batch: Batch) -> Any:
+        """Return the X that the other methods take: its cells, and whatever else of the batch."""
         return cells
 
     @abstractmethod

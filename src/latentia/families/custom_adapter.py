@@ -5,11 +5,12 @@ The adapter adds the loop over components, missing and censored cells, and a pri
 
 import functools
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from latentia.data.batch import Batch
 from latentia.data.types import Array
 from latentia.families.base import FEW_ROWS, Block, BlockFamily
 from latentia.families.custom_family import Family, Values, overrides
@@ -107,8 +108,8 @@ class Adapted(BlockFamily[Any]):
             _PRIOR_SHARE * block.prior.spreads / block.prior.n_rows if has_prior else 0.0
         )
 
-    def read(self, cells: Array, per_row: Mapping[str, Array]) -> Cells:
-        return Cells(np.asarray(cells, np.float64), per_row["weights"])
+    def read(self, cells: Array, batch: Batch) -> Cells:
+        return Cells(np.asarray(cells, np.float64), batch.weights)
 
     def prepare(self, X: Cells) -> Rows:
         missing = np.isnan(X.values)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import scipy
 
-from latentia.data.batch import Batch, arrays_of, cached, read_only, with_arrays, with_cells
+from latentia.data.batch import Batch, cached, read_only, with_arrays, with_cells
 from latentia.data.row_arguments import CENSORED
 from latentia.data.types import Array
 from latentia.engine.trees import leaves, map_leaves
@@ -54,7 +54,7 @@ class Emissions:
         X = batch.X
         is_whole = len(self.families) == 1 and self.d == batch.X.shape[1]
         return [
-            family.read(X if is_whole else read_only(X.take(indices, axis=1)), arrays_of(batch))
+            family.read(X if is_whole else read_only(X.take(indices, axis=1)), batch)
             for family, indices in self._by_family(self.columns)
         ]
 
@@ -62,7 +62,7 @@ class Emissions:
         return cached(batch, self.key, self._prepare)
 
     def _prepare(self, batch: Batch) -> list[Any]:
-        masks = batch.per_row.get(CENSORED)
+        masks = batch.per_row.get(CENSORED.name)
         prepared = []
         for family, X, indices in self._by_family(self.split(batch), self.columns):
             if masks is not None and family.takes_censored:

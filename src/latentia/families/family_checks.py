@@ -56,7 +56,7 @@ def check_family(family: type[Family], X: Any) -> None:
     with Pool(1) as pool:
         profile = profile_columns(Executor(Batch(cells), pool, Cost()), names)
     adapted = kind(Block(tuple(map(Column, names)), profile, Redundancy.none(len(names))))
-    rows = adapted.read(cells, {"weights": np.ones(len(cells))})
+    rows = adapted.read(cells, Batch(cells))
     params = _fit_and_check(adapted, adapted.prepare(rows), "statistics")
     if kind.takes_censored:
         limits = np.quantile(cells, 0.8, axis=0, method="lower")
@@ -150,7 +150,7 @@ def _check_density(adapted: Adapted, p: Any, cells: Array) -> None:
 def _check_sample(adapted: Adapted, params: Any) -> None:
     """Check `sample`: on a distribution's own draws, the slope of its log density averages zero."""
     rows = adapted.sample(params, np.zeros(_DRAWS, int), np.random.default_rng(0))
-    data = adapted.prepare(adapted.read(rows, {"weights": np.ones(_DRAWS)}))
+    data = adapted.prepare(adapted.read(rows, Batch(rows)))
     centre = adapted.to_coordinates(params)
     for move in 1e-4 * np.eye(len(centre))[:_MAX_COORDINATES]:
         ahead, behind = np.zeros((2, 1, _DRAWS))

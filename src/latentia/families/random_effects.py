@@ -120,8 +120,7 @@ class MixedRegression(Regression):
     def prepare(self, X: Observed) -> Any:
         """Add each unit's cross products to the rows. Without units, each row is its own unit."""
         terms = self.effects.terms(X.predictors)
-        n = len(X.y)
-        firsts = np.arange(n) if X.heads is None else np.flatnonzero(X.heads)
+        firsts = X.units.firsts
         gram, cross = (
             np.array([np.add.reduceat(term * others, firsts, axis=1) for term in terms])
             for others in (terms, self.design.matrix(X.predictors).T)
@@ -130,7 +129,7 @@ class MixedRegression(Regression):
             *super().prepare(X),
             terms,
             firsts,
-            np.diff(firsts, append=n),
+            X.units.sizes,
             gram.reshape(self.q**2, -1),
             cross,
         )

@@ -4,13 +4,14 @@ The cells are the predictors. The target, a binomial's trials and the offset of 
 per-row arrays "y", "trials" and "offset".
 """
 
-from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 import scipy
 
+from latentia.data.batch import Batch
 from latentia.data.types import Array
+from latentia.data.units import Units
 from latentia.engine.trees import interpolate
 from latentia.families.base import FEW_ROWS, THIN_VARIANCE, Block, BlockFamily, ratio
 from latentia.families.design import LONGEST_STEP, Design, Matrix
@@ -47,7 +48,7 @@ class Observed(NamedTuple):
     y: Array
     trials: Array
     offset: Array
-    heads: Array | None  # true at the first row of each unit
+    units: Units
 
 
 class RegressionSpec(NamedTuple):
@@ -113,11 +114,12 @@ class Regression(BlockFamily[Any]):
         )
         self._prior_rows = prior_rows if self._has_separate_variances else 0.0
 
-    def read(self, cells: Array, per_row: Mapping[str, Array]) -> Observed:
+    def read(self, cells: Array, batch: Batch) -> Observed:
         """Gather the predictors and the per-row arrays. Rows to be predicted have no target."""
         zeros = np.zeros(len(cells))
+        per_row = batch.per_row
         y, offset = per_row.get("y", zeros), per_row.get("offset", zeros)
-        return Observed(cells, y, per_row.get("trials", zeros + 1), offset, per_row.get("heads"))
+        return Observed(cells, y, per_row.get("trials", zeros + 1), offset, batch.units)
 
     def prepare(self, X: Observed) -> Rows:
         y = (X.y - X.offset * self.is_gaussian - self.centre) / self.target_scale

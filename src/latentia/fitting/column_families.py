@@ -7,9 +7,9 @@ from typing import cast
 import numpy as np
 import scipy
 
+from latentia.data.encoder import CellColumns
 from latentia.data.list_columns import list_column_of
 from latentia.data.messages import check_choice
-from latentia.data.row_arguments import CENSORED, row_flags
 from latentia.data.schema import Schema
 from latentia.data.tables import Table
 from latentia.data.types import Array
@@ -101,7 +101,12 @@ def with_covariates(families: Families, covariates: object, names: list[str]) ->
 
 
 def learn_schema(
-    table: Table, chosen: Mapping[str, str], leave_out: set[str], weights: Array
+    table: Table,
+    chosen: Mapping[str, str],
+    leave_out: set[str],
+    is_counted: Array | None,
+    *,
+    may_be_empty: bool = False,
 ) -> Schema:
     """Learn a table's schema. A column's chosen family, or else its type, says if it is categorical."""
     for name in leave_out:
@@ -120,7 +125,7 @@ def learn_schema(
             )
         return not table.is_numeric(position)
 
-    return Schema.learn(table, leave_out, is_category, None if weights.all() else weights > 0)
+    return Schema.learn(table, leave_out, is_category, is_counted, may_be_empty=may_be_empty)
 
 
 def families_of(
@@ -150,36 +155,13 @@ def check_sparse(families: Collection[str]) -> None:
         raise TypeError('sparse input needs families="multinomial"; otherwise pass X.toarray()')
 
 
-def censored_cells(
-    table: Table, schema: Schema, families: Sequence[str], masks: Mapping[str, object]
-) -> Array:
-    """The (n, d) mask of the censored cells.
-
-    A mask with no column's name applies to the times: the one column that can be meant.
-    """
-    censorable = [
-        a for a, name in enumerate(families) if is_family(name) and family_of(name).takes_censored
-    ]
-    is_censored = np.zeros((table.n_rows, len(families)), bool)
-    for key, mask in masks.items():
-        name = key.removeprefix(CENSORED)[1:]
-        candidates = [a for a in censorable if families[a] != "gaussian"] or censorable
-        if name:
-            name = (
-                schema.names[int(name)]
-                if not schema.named and name.isdecimal() and int(name) < len(families)
-                else name
-            )
-            check_choice("column in censored", name, schema.names)
-            candidates = [schema.names.index(name)]
-        if len(candidates) != 1:
-            raise ValueError(
-                "say which column is censored, as in censored={column: mask}, or give it "
-                "the family weibull or lognormal"
-            )
-        if (a := candidates[0]) not in censorable:
-            raise ValueError(
-                f'column "{name}" is {families[a]}, and that family cannot take censored cells'
-            )
-        is_censored[:, a] = row_flags(table, mask, CENSORED)
-    return is_censored
+def censorable_columns(schema: Schema, families: Sequence[str]) -> CellColumns:
+    """The columns that can be censored. A mask that names none is for the one column of times."""
+    refusals = {
+        a: f'column "{column.name}" is {family}, and that family cannot take censored cells'
+        for a, (column, family) in enumerate(zip(schema.columns, families, strict=True))
+        if not (is_family(family) and family_of(family).takes_censored)
+    }
+    censorable = [a for a in range(len(families)) if a not in refusals]
+    times = [a for a in censorable if families[a] != "gaussian"] or censorable
+    return CellColumns(refusals, times[0] if len(times) == 1 else None)

@@ -1,13 +1,13 @@
 """`Dataset`: a user's table after it has been read and encoded for fitting."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from latentia.data.batch import Batch, by_unit, cached
-from latentia.data.partitioned.aligned import AlignedPartitions
+from latentia.data.batch import Batch, cached
 from latentia.data.partitioned.row_sets import Rows, head, row_weight
+from latentia.data.row_arguments import Remembered
 from latentia.data.schema import Level, Schema
-from latentia.data.tables import Table
+from latentia.data.table_input import TableInput
+from latentia.data.units import Units
 from latentia.engine.executor import Executor
 from latentia.engine.model import Cost
 from latentia.engine.thread_pool import Pool
@@ -24,9 +24,8 @@ class Dataset:
     counted: Rows  # the rows that carry weight
     weight: float
     classes: list[Level] | None = None
-    backend: str | None = None
-    source: Table | AlignedPartitions | None = None  # None for rows that were not read from a table
-    roles: Mapping[str, str] = field(default_factory=dict)  # see `Notes`
+    source: TableInput | None = None  # None for rows that were not read from a table
+    arguments: Remembered = field(default_factory=dict)  # that the table came with
 
     def scan(self, pool: Pool) -> Executor:
         """An executor for cheap passes, which only read the cells."""
@@ -44,6 +43,11 @@ class Dataset:
         return row_weight(self.counted)
 
     @property
+    def units(self) -> Units:
+        """The units of the first few rows, which show what kind of unit the table has."""
+        return cached(self.counted, "head", head).units
+
+    @property
     def n_rows(self) -> float:
         """The effective number of rows, which is the n of BIC."""
         return self.weight / self.row_weight
@@ -52,9 +56,9 @@ class Dataset:
         """The effective number of independent units, such as sequences or persons, or else of rows."""
 
         def count(rows: Batch) -> float:
-            return float(by_unit(rows, rows.weights)[1].sum())
+            return float(rows.units.first(rows.weights).sum())
 
-        if head(self.counted).heads is None:
+        if self.units.are_rows:
             return self.n_rows
         return (
             cached(self.counted, "persons", lambda _: self.scan(pool).total(count))

@@ -5,13 +5,14 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
-from typing import TYPE_CHECKING, ClassVar, Literal, NamedTuple, Self, TypeAlias, cast
+from typing import TYPE_CHECKING, ClassVar, Literal, NamedTuple, Protocol, Self, TypeAlias, cast
 
 import numpy as np
 
 from latentia.data.batch import Batch
 from latentia.data.messages import check_choice
 from latentia.data.partitioned.row_sets import Rows
+from latentia.data.row_arguments import COMMON, Arguments, RowArgument
 from latentia.data.to_device import check_device_name
 from latentia.data.types import Array, Params
 from latentia.engine.executor import Executor
@@ -26,14 +27,13 @@ from latentia.engine.result import (
 from latentia.engine.seeds import Seed
 from latentia.engine.thread_pool import Pool
 from latentia.families.attributes import Attribute, Axis
-from latentia.families.catalogue import name_of
 from latentia.families.prior import Prior
-from latentia.fitting.abilities import Fittable
 from latentia.fitting.attribute_trees import Tree
 from latentia.fitting.dataset import Dataset
 from latentia.fitting.description import Description
+from latentia.fitting.flags import Flag
 from latentia.fitting.layout import Layout
-from latentia.fitting.options import WEIGHTED, Arguments, Flag, PerRow, Role
+from latentia.models.abilities import Fittable
 
 if TYPE_CHECKING:
     from latentia.fitting.fit import Fit
@@ -82,7 +82,7 @@ class Definition(ABC):
     default_max_size: ClassVar[int] = 9  # the largest size in the default grid of a selection
     searches_sizes: ClassVar[bool] = True  # whether that grid has other sizes
     why_no_errors: ClassVar[str] = ""  # the reason, if standard errors mean nothing for the model
-    per_row: ClassVar[tuple[PerRow, ...]] = WEIGHTED
+    row_arguments: ClassVar[tuple[RowArgument, ...]] = COMMON
     flags: ClassVar[tuple[Flag, ...]] = ()
     reading_options: ClassVar[tuple[str, ...]] = ()  # the options that change how a table is read
     # The names that `from_parameters` takes besides those in `attributes`.
@@ -165,22 +165,12 @@ class Definition(ABC):
         device = self.options.get("device")
         return None if device in (None, "cpu") else str(device)
 
-    def shown(self, fit: "Fit") -> "Fit":
-        """The part of a fit that summaries and pictures show. Its groups keep their numbers."""
-        return fit
-
     def chosen_families(self, names: list[str]) -> Mapping[str, str]:
         """The family of each column for which the options override the default for its type."""
         return {}
 
-    def family_named(self, name: str) -> str:
-        """Return `name`, tied to its class if the options hold a custom family of that name."""
-        option = self.options.get("families")
-        chosen = option.values() if isinstance(option, Mapping) else [option]
-        return name_of(next((kind for kind in chosen if getattr(kind, "name", None) == name), name))
-
-    def check_per_row(self, values: Mapping[str, Array], names: Mapping[str, str]) -> None:
-        """Raise if the model cannot take a per-row value. `names` are the names to use in the message."""
+    def check_arguments(self, rows: Batch, arguments: Arguments) -> None:
+        """Raise if the model cannot take the values of a row argument, which `rows` hold by now."""
         return
 
     def learn_layout(self, data: Dataset, pool: Pool) -> Layout:
@@ -243,17 +233,9 @@ class Definition(ABC):
         """Yield the warnings that the user should see before trusting a fit."""
         return iter(())
 
-    def averages(self, model: Fittable, params: Params, executor: Executor) -> Attributes:
-        """The attributes that depend on the rows as well as the parameters, for their standard errors."""
-        return {}
-
     def derived(self, fit: "Fit") -> Mapping[str, Callable[[], object]]:
         """A function for each attribute that follows from the others and is computed only if read."""
         return {}
-
-    def reference_models(self) -> "tuple[Definition, Definition] | None":
-        """The saturated model and the independence model that fit indices compare with, or None."""
-        return None
 
     # Choosing among models
 
@@ -306,16 +288,29 @@ class Definition(ABC):
         return frozenset([self.fixed] if isinstance(self.fixed, str) else self.fixed or ())
 
     @classmethod
-    def argument(cls, role: Role) -> PerRow | None:
-        """The per-row argument that has this role, or None if the model takes none."""
-        return next((declared for declared in cls.per_row if declared.role is role), None)
-
-    def has_units(self, arguments: Arguments) -> bool:
-        """Whether rows come in units (sequences, or by `groups=`), which no partition may cut."""
-        unit_ids = self.argument(Role.GROUP)
-        return bool(
-            self.argument(Role.SEQUENCE) or (unit_ids and arguments.get(unit_ids.name) is not None)
-        )
+    def takes(cls, argument: RowArgument) -> bool:
+        return argument in cls.row_arguments
 
     def settings(self, callback: Callable[[Step], object] | None = None) -> Settings:
         return Settings(self.n_init, self.solver, self.tol, self.max_iter, callback)
+
+
+# What only a few definitions can do. Each names the protocols that it meets among its bases.
+
+
+class HidesComponents(Protocol):
+    @abstractmethod
+    def shown(self, fit: "Fit") -> "Fit":
+        """The part of a fit that summaries and pictures show. Its groups keep their numbers."""
+
+
+class HasAveragedAttributes(Protocol):
+    @abstractmethod
+    def averages(self, model: Fittable, params: Params, executor: Executor) -> Attributes:
+        """The attributes that depend on the rows as well as the parameters, for their standard errors."""
+
+
+class HasReferenceModels(Protocol):
+    @abstractmethod
+    def reference_models(self) -> tuple[Definition, Definition]:
+        """The saturated model and the independence model that fit indices compare with."""

@@ -1,24 +1,26 @@
 """`Fit` is a fitted model: its definition, its parameters and the record of its training."""
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from latentia.data.formatting import count, number
+from latentia.data.row_arguments import Remembered, RowArgument
 from latentia.data.schema import Level
 from latentia.data.types import Array, Params
+from latentia.engine.abilities import has
 from latentia.engine.online import OnlineState
 from latentia.engine.result import (
     SearchReport,
     Status,
 )
-from latentia.fitting.abilities import Fittable
 from latentia.fitting.criteria import criteria
-from latentia.fitting.definition import Attributes, Definition
+from latentia.fitting.definition import Attributes, Definition, HidesComponents
 from latentia.fitting.layout import Layout
+from latentia.models.abilities import Fittable
 
 
 class Notice(NamedTuple):
@@ -29,11 +31,11 @@ class Notice(NamedTuple):
 
 
 class Notes(NamedTuple):
-    """A record of how the table was read. The library fills in only `roles`, and the command the rest."""
+    """A record of how the table was read. Only the command fills it in."""
 
     n_rows: int | None = None
     ignored: Mapping[str, str] = {}  # the columns that were left out, each with the reason
-    roles: Mapping[str, str] = {}  # the column that was named for each flag, such as "weights"
+    time: str | None = None  # the value of `--time`
     missing: Sequence[tuple[str, str]] = ()  # codes for a missing cell, as (column or "", code)
     # The share of rows to flag as unusual, and the score below which a row is flagged.
     flag: Sequence[float] = ()
@@ -55,6 +57,7 @@ class Training(NamedTuple):
     objection: str = ""  # why the prior could not be dropped
     degeneracy_reason: str = ""  # why the fit is degenerate, if not for the model's usual reason
     n_units: float | None = None  # the n of the criteria, if they count units and not rows
+    n_persons: float | None = None  # if shares and assignments count persons and not rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,7 +68,7 @@ class Fit:
     layout: Layout
     attributes: Attributes
     n_parameters: int
-    shares: Array | None = None  # each group's share of the rows
+    shares: Array | None = None  # each group's share of the rows, or of the persons
     training: Training | None = None  # None for a model that was built from its parameters
     classes: list[Level] | None = None  # the names that labels gave the components
     backend: str | None = None  # the library of the training frame, for new rows
@@ -74,6 +77,7 @@ class Fit:
     component_groups: Array | None = None  # each component's group, if some were merged
     online_state: OnlineState | None = None  # the running state of online EM; it is not saved
     whole: "Fit | None" = None  # the full fit, if this is only the part of it that is shown
+    arguments: Remembered = field(default_factory=dict)  # the row arguments that the fit had
 
     @functools.cached_property
     def restored(self) -> tuple[Fittable, Params]:
@@ -102,6 +106,21 @@ class Fit:
     def params(self) -> Params:
         return self.restored[1]
 
+    @functools.cached_property
+    def cache(self) -> dict[Hashable, object]:
+        """Values that depend on this fit alone; see `cached`."""
+        return {}
+
+    def column_of(self, argument: RowArgument) -> str | None:
+        """The column that the fit named for a row argument, if it named one."""
+        column = self.arguments.get(argument.name)
+        return column if isinstance(column, str) else None
+
+    @property
+    def case_noun(self) -> str:
+        """What has one group: a person if the rows came with `groups=`, and otherwise a row."""
+        return "person" if self.training and self.training.n_persons else "row"
+
     def __getstate__(self) -> dict[str, object]:
         return {part.name: getattr(self, part.name) for part in fields(self)}
 
@@ -124,9 +143,10 @@ class Fit:
     @property
     def shown(self) -> "Fit":
         """The part of the fit that summaries and pictures show."""
-        return (
-            self if self.whole or self.component_groups is not None else self.definition.shown(self)
-        )
+        definition = self.definition
+        if self.whole or self.component_groups is not None or not has(definition, HidesComponents):
+            return self
+        return definition.shown(self)
 
     @property
     def unmerged(self) -> "Fit":

@@ -1,5 +1,6 @@
 """Builds a `Fit` from parameters alone, or from an earlier fit with other parameters."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -7,7 +8,7 @@ import numpy as np
 from latentia.data.messages import check_choice
 from latentia.data.schema import Column, Schema
 from latentia.families.attributes import Axis
-from latentia.families.catalogue import family_of
+from latentia.families.catalogue import family_of, name_of
 from latentia.families.profile import Profile
 from latentia.fitting.attribute_trees import Path, Tree, branches, label_of
 from latentia.fitting.column_families import with_cofactor
@@ -74,7 +75,7 @@ def _axis_length(definition: Definition, given: Attributes, axis: Axis) -> int |
         if Axis.FAMILY in declared.axes:
             family = next(iter(branches(value_at(given, path))), None)
             field, attribute = next(
-                iter(family_of(definition.family_named(str(family))).attributes.items())
+                iter(family_of(family_named(definition, str(family))).attributes.items())
             )
             attribute = attribute.within(declared)
             path = name, str(family), field
@@ -102,3 +103,10 @@ def _numeric_layout(definition: Definition, given: Attributes) -> Layout:
     d = _axis_length(definition, given, Axis.COLUMN) or given.get("n_features_in_", 1)
     schema = Schema(tuple(map(Column, column_names(given, d))), NAMES in given)
     return Layout.neutral(schema, ("gaussian",) * d)
+
+
+def family_named(definition: Definition, name: str) -> str:
+    """Return `name`, tied to its class if the options hold a custom family of that name."""
+    option = definition.options.get("families")
+    chosen = option.values() if isinstance(option, Mapping) else [option]
+    return name_of(next((kind for kind in chosen if getattr(kind, "name", None) == name), name))

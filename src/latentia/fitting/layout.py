@@ -69,7 +69,9 @@ class Layout:
             check_support(data.schema, families, data.all_rows)
             profile = data.profile(pool)
             redundancies = {}
-            constants = _censoring(data, pool) if CENSORED in head(data.counted).per_row else {}
+            constants = (
+                _censoring(data, pool) if CENSORED.name in head(data.counted).per_row else {}
+            )
             for name, positions in _blocks(families).items():
                 redundancies[name] = Redundancy.none(len(positions))
                 if reduce and family_of(name).is_correlated:
@@ -217,7 +219,7 @@ def _censoring(data: Dataset, pool: Pool) -> dict[str, Array]:
 
     def weights(batch: Batch) -> Array:
         is_seen = ~np.isnan(batch.X)
-        is_censored = batch.per_row[CENSORED]
+        is_censored = batch.per_row[CENSORED.name]
         return np.asarray(batch.weights @ np.array([is_seen & ~is_censored, is_seen & is_censored]))
 
     events, censored = data.scan(pool).total(weights)
@@ -226,7 +228,9 @@ def _censoring(data: Dataset, pool: Pool) -> dict[str, Array]:
         raise ValueError(
             f'every cell of "{name}" is censored, so nothing bounds it; true marks a censored cell'
         )
-    return {CENSORED: censored} if censored[np.array(data.families) == "gaussian"].any() else {}
+    return (
+        {CENSORED.name: censored} if censored[np.array(data.families) == "gaussian"].any() else {}
+    )
 
 
 def check_support(schema: Schema, families: tuple[str, ...], rows: Rows) -> None:
@@ -260,7 +264,7 @@ def _check_batch(schema: Schema, families: tuple[str, ...], rows: Batch) -> None
     if PREDICTOR in families:
         positions = np.flatnonzero(np.array(families) == PREDICTOR)
         missing = np.isnan(X[:, positions]) & (rows.weights[:, None] > 0)
-        problem = "is missing or new, and a predictor cannot be; fill it in, or leave the row out"
+        problem = "is missing (NaN) or a new level, and a predictor cannot be; fill it in, or leave the row out"
         schema.refuse(X[:, positions], missing, problem, positions)
     for name, positions in _blocks(families).items():
         family = family_of(name)

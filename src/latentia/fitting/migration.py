@@ -7,6 +7,17 @@ import numpy as np
 from latentia.fitting.attribute_trees import Tree
 from latentia.fitting.layout import Layout
 
+_ARGUMENTS_BY_FLAG = {  # of format 2
+    "weights": "sample_weight",
+    "survey-weights": "survey_weight",
+    "target": "y",
+    "trials": "trials",
+    "offset": "offset",
+    "person": "groups",
+    "sequence": "sequences",
+    "censored": "censored",
+}
+
 
 def migrated_record(name: str, fields: dict[str, Tree], version: int) -> dict[str, Tree]:
     if version == 1 and name == "Profile":
@@ -15,7 +26,21 @@ def migrated_record(name: str, fields: dict[str, Tree], version: int) -> dict[st
 
 
 def migrated(state: dict[str, Tree], version: int) -> dict[str, Tree]:
-    return _from_version_1(dict(state)) if version == 1 else state
+    state = dict(state)
+    for upgrade in (_from_version_1, _from_version_2)[max(0, version - 1) :]:
+        state = upgrade(state)
+    return state
+
+
+def _from_version_2(state: dict[str, Tree]) -> dict[str, Tree]:
+    """Upgrade a state from format 2, which kept only the row arguments that were columns, by flag."""
+    notes = dict(state["_notes"])
+    roles = dict(notes.pop("roles"))
+    arguments = {name: roles[flag] for flag, name in _ARGUMENTS_BY_FLAG.items() if flag in roles}
+    prefix = "censored "
+    if masks := {key.removeprefix(prefix): roles[key] for key in roles if key.startswith(prefix)}:
+        arguments["censored"] = masks
+    return state | {"_notes": notes | {"time": roles.get("time")}, "_arguments": arguments}
 
 
 def _from_version_1(state: dict[str, Tree]) -> dict[str, Tree]:

@@ -15,15 +15,16 @@ from latentia.engine.online import OnlineState, online_step
 from latentia.engine.result import SearchReport, Status
 from latentia.engine.seeds import generator
 from latentia.engine.thread_pool import Pool
-from latentia.fitting.abilities import (
+from latentia.fitting.dataset import Dataset
+from latentia.fitting.fit import Fit, Training
+from latentia.fitting.reading import dataset_of
+from latentia.models.abilities import (
     HasGroups,
     HasPseudoStatistics,
     RestoresColumns,
     Simulates,
     require,
 )
-from latentia.fitting.dataset import Dataset
-from latentia.fitting.fit import Fit, Training
 from latentia.models.centres import dense
 
 # The most rows and cells of the simulated table that stands in for a fit's training rows.
@@ -70,7 +71,9 @@ def online_update(fit: Fit, rows: Rows) -> Fit:
             online_state=state,
         )
         fit = definition.finish_fit(fit, rows, pool)
+        n_persons = before.n_persons and before.n_persons + dataset_of(fit, rows).n_units(pool)
     after = (fit.training or before)._replace(
+        n_persons=n_persons,
         weight=total,
         objective=state.objective * total,
         trace=np.append(before.trace, state.objective * total),

@@ -19,9 +19,9 @@ from latentia.data.batch import Batch, with_cells
 from latentia.data.partitioned import row_sets
 from latentia.engine.abilities import has
 from latentia.engine.thread_pool import Pool
-from latentia.fitting.abilities import Precompiles
 from latentia.fitting.dataset import Dataset
 from latentia.fitting.definition import Definition, Problem
+from latentia.models.abilities import Precompiles
 
 _SAMPLE_ROWS = 512  # of the sample that shows which kernels the table needs
 

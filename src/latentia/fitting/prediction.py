@@ -8,21 +8,12 @@ from functools import partial
 import numpy as np
 import scipy
 
-from latentia.data.batch import (
-    Batch,
-    by_unit,
-    gathering,
-    sequence_ends,
-    together,
-    with_arrays,
-    with_cells,
-)
+from latentia.data.batch import Batch, case_weights, in_unit_order, with_arrays, with_cells
 from latentia.data.devices import is_on_device, on_device_of, refuse_on_device
-from latentia.data.empty_rows import UNSEEN, warn_of_empty_rows
-from latentia.data.formatting import count
+from latentia.data.empty_rows import warn_of_empty_rows
 from latentia.data.partitioned.aligned import AlignedPartitions, as_source
 from latentia.data.partitioned.row_sets import Rows, head, row_weight, weight_of
-from latentia.data.sequences import PREVIOUS
+from latentia.data.row_arguments import TARGET, Arguments, Call
 from latentia.data.to_device import on_gpu, why_no_gpu
 from latentia.data.to_user_table import as_table, with_missing_filled
 from latentia.data.types import Array, Params, UserTable, is_partitioned
@@ -31,7 +22,11 @@ from latentia.engine.executor import Executor
 from latentia.engine.result import check_count
 from latentia.engine.seeds import generator
 from latentia.engine.thread_pool import Pool, raise_interrupt
-from latentia.fitting.abilities import (
+from latentia.fitting.criteria import criteria
+from latentia.fitting.fit import Fit
+from latentia.fitting.merged_groups import membership_matrix
+from latentia.fitting.reading import arguments_for, counted_rows, encode_new, new_rows, table_of
+from latentia.models.abilities import (
     Filters,
     Forecasts,
     HasGroups,
@@ -42,11 +37,6 @@ from latentia.fitting.abilities import (
     Transforms,
     require,
 )
-from latentia.fitting.criteria import criteria
-from latentia.fitting.fit import Fit
-from latentia.fitting.merged_groups import membership_matrix
-from latentia.fitting.options import Arguments, Role
-from latentia.fitting.reading import counted_rows, new_rows, remembered, table_of
 
 Question = Callable[[Fit, Batch], Array]  # computes a result for each row of a batch, or a total
 _ASSUMED_TRAINING_ROWS = 10_000  # for a model that was built from its parameters
@@ -83,12 +73,12 @@ def probabilities(fit: Fit, batch: Batch) -> Array:
 def scores(fit: Fit, batch: Batch) -> Array:
     """Each row's term in the objective. An unseen level scores as if half a training row had it."""
     row_scores = fit.model.row_scores(fit.params, batch)
-    if UNSEEN not in batch.per_row:
+    if batch.n_unseen is None:
         return row_scores
     n_rows = (
         fit.training.weight / fit.training.row_weight if fit.training else _ASSUMED_TRAINING_ROWS
     )
-    return np.asarray(row_scores - batch.per_row[UNSEEN] * math.log(2 * n_rows + 2))
+    return np.asarray(row_scores - batch.n_unseen * math.log(2 * n_rows + 2))
 
 
 def as_user_labels(fit: Fit, groups: Array) -> Array:
@@ -120,12 +110,12 @@ def imputed_cells(fit: Fit, batch: Batch) -> Array:
 
 def unit_scores(fit: Fit, batch: Batch) -> tuple[Array, Array]:
     """The log-likelihood of each independent unit, a row or a sequence, and the unit's weight."""
-    return by_unit(batch, scores(fit, batch))
+    return batch.units.sum(scores(fit, batch)), batch.units.first(batch.weights)
 
 
 def answer_rows(fit: Fit, rows: Rows, question: Question) -> Array:
     """Apply `question` to the rows batch by batch, and join the results in the rows' order."""
-    if isinstance(rows, Batch) and (order := gathering(rows)) is not None:
+    if isinstance(rows, Batch) and (order := rows.units.order) is not None:
         return answer_rows(fit, rows[order], question)[order.argsort()]
     if isinstance(rows, Batch) and math.prod(rows.X.shape) <= _FEW_CELLS and len(rows) <= _FEW_ROWS:
         try:
@@ -147,29 +137,22 @@ def add_up(fit: Fit, rows: Rows, question: Question) -> Array:
 
 def for_each_row(
     fit: Fit, X: UserTable, arguments: Arguments, question: Question, dtype: type, *width: int
-) -> UserTable:
+) -> Array:
     """Apply `question` to each row of any kind of table.
 
     The result for a Dask collection is lazy, so its `dtype` and `width` are given in advance.
     """
-    previous = arguments.get(PREVIOUS)
-    arguments = {name: value for name, value in arguments.items() if name != PREVIOUS}
-    if previous is not None and is_partitioned(X):
-        raise ValueError("previous needs a table in memory")
 
     def answer(fit: Fit, table: UserTable, table_arguments: Arguments) -> Array:
-        rows = new_rows(fit, table, table_arguments, needs_target=question is not predictions)
+        rows = encode_new(fit, table_of(fit.definition, table), table_arguments)
         if question is scores:
             warn_of_empty_rows(rows)
-        return answer_rows(
-            fit,
-            on_fit_device(
-                fit, rows if previous is None else _with_previous_beliefs(fit, rows, previous)
-            ),
-            question,
-        )
+        return answer_rows(fit, on_fit_device(fit, rows), question)
 
-    return _apply_to_table(fit, X, arguments, answer, np.empty((0, *width), dtype))
+    call = Call.PREDICT if question is predictions else Call.POSTERIOR
+    arguments = arguments_for(fit, X, arguments, call)
+    answers: Array = _apply_to_table(fit, X, arguments, answer, np.empty((0, *width), dtype))
+    return answers
 
 
 def on_fit_device(fit: Fit, rows: Rows) -> Rows:
@@ -178,34 +161,21 @@ def on_fit_device(fit: Fit, rows: Rows) -> Rows:
     return on_gpu(rows, gpu) if gpu and len(rows) > _MIN_GPU_ROWS and not why_no_gpu(gpu) else rows
 
 
-def _with_previous_beliefs(fit: Fit, rows: Batch, previous: object) -> Batch:
-    """Attach to the rows the belief about the state that each of their sequences continues from."""
-    lengths = np.diff(sequence_ends(rows))
-    beliefs = np.atleast_2d(np.asarray(previous, np.float64))
-    if len(beliefs) != len(lengths):
-        raise ValueError(
-            f"previous needs the last belief of each of {count(len(lengths), 'sequence')}, "
-            f"and has {len(beliefs):,}"
-        )
-    require(fit.model, Filters).check_beliefs(beliefs)
-    return with_arrays(rows, **{PREVIOUS: beliefs.repeat(lengths, axis=0)})
-
-
 def can_impute(fit: Fit) -> bool:
     """Whether the model can fill any cell. It cannot if all its columns are predictors."""
     return has(fit.model, Imputes) and bool(fit.layout.blocks)
 
 
 def impute(fit: Fit, X: UserTable, arguments: Arguments) -> UserTable:
-    def filled(fit: Fit, table: UserTable, table_arguments: Arguments) -> UserTable:
-        rows = new_rows(fit, table, table_arguments)
+    def filled(fit: Fit, native: UserTable, table_arguments: Arguments) -> UserTable:
+        table = table_of(fit.definition, native)
+        rows = encode_new(fit, table, table_arguments)
         if scipy.sparse.issparse(rows.X):
-            return table.copy()
+            return native.copy()
         refuse_on_device(rows.X, "impute")
-        whole = table_of(fit.definition, table)
-        return with_missing_filled(whole, fit.layout.schema, answer_rows(fit, rows, imputed_cells))
+        return with_missing_filled(table, fit.layout.schema, answer_rows(fit, rows, imputed_cells))
 
-    return _apply_to_table(fit, X, arguments, filled, None)
+    return _apply_to_table(fit, X, arguments_for(fit, X, arguments, Call.POSTERIOR), filled, None)
 
 
 def _apply_to_table(
@@ -228,22 +198,20 @@ def _apply_to_table(
     if not source.partitions.is_local:
         fit = replace(fit, definition=replace(fit.definition, n_jobs=1))
 
-    def on_partition(native: UserTable, **partition_arguments: object) -> UserTable:
+    def on_partition(native: UserTable, partition_arguments: Arguments) -> UserTable:
         if not len(native):
             return native if template is None else template
         result = answer(fit, native, partition_arguments)
         return result if template is None else result.astype(template.dtype, copy=False)
 
-    arguments = remembered(fit, X, arguments, [Role.SEQUENCE, Role.GROUP])
-    is_sequential = fit.definition.has_units(arguments)
+    declared = fit.definition.row_arguments
     if type(X).__module__.startswith("dask.dataframe"):
         from latentia.data.partitioned.dask_results import map_rows_of_frame
 
-        return map_rows_of_frame(
-            X, arguments, on_partition, template, fit.layout.schema, is_sequential=is_sequential
-        )
-    partitions = AlignedPartitions(source, arguments, is_sequential=is_sequential)
-    return source.collect(partitions.map(on_partition), partitions.sizes, template)
+        return map_rows_of_frame(X, declared, arguments, on_partition, template, fit.layout.schema)
+    partitions = AlignedPartitions(source, declared, arguments)
+    results = partitions.map(lambda partition: on_partition(partition.native, partition.arguments))
+    return source.collect(results, partitions.sizes, template)
 
 
 def objective(fit: Fit, rows: Rows) -> float:
@@ -268,7 +236,7 @@ def criterion(name: str, fit: Fit, X: UserTable, arguments: Arguments) -> float:
     """The information criterion of this name, on the rows of X."""
 
     def classification_loss(fit: Fit, batch: Batch) -> Array:
-        return np.asarray(-np.log(probabilities(fit, batch).max(axis=1)) @ batch.weights)
+        return np.asarray(-np.log(probabilities(fit, batch).max(axis=1)) @ case_weights(batch))
 
     rows = counted_rows(fit, X, arguments)
     totals = objective(fit, rows), fit.n_parameters, weight_of(rows), row_weight(rows)
@@ -279,7 +247,7 @@ def criterion(name: str, fit: Fit, X: UserTable, arguments: Arguments) -> float:
 
 def fitted_rows(fit: Fit, X: UserTable, arguments: Arguments) -> Rows:
     """The rows of X that carry weight. Raise unless X is the table that the model was fitted on."""
-    rows = counted_rows(fit, X, arguments)
+    rows = counted_rows(fit, X, arguments, Call.ERRORS)
     check_same_rows(fit, objective(fit, rows))
     return rows
 
@@ -314,12 +282,11 @@ def check_same_rows(fit: Fit, log_likelihood: float) -> None:
         )
 
 
-def forecast(fit: Fit, rows: Rows, steps: int) -> tuple[Array, UserTable]:
+def forecast(fit: Fit, X: UserTable, arguments: Arguments, steps: int) -> tuple[Array, UserTable]:
     """The beliefs and the expected rows for `steps` steps after the end of each sequence."""
     check_count("steps", steps)
-    last = answer_rows(
-        fit, rows, lambda fit, batch: filtered(fit, batch)[sequence_ends(batch)[1:] - 1]
-    )
+    rows = counted_rows(fit, X, arguments, Call.POSTERIOR, keep=lambda batch: batch)
+    last = answer_rows(fit, rows, lambda fit, batch: filtered(fit, batch)[batch.units.ends[1:] - 1])
     beliefs, values = require(fit.model, Forecasts).forecast(fit.params, last, steps)
     return beliefs, as_table(fit.layout.schema, values, fit.backend)
 
@@ -355,7 +322,7 @@ def sample_given_predictors(
     """Draw a new target or new cells for each row's predictors, with the hidden variables."""
     if is_partitioned(X):
         raise ValueError("sample needs a table in memory")
-    rows = together(new_rows(fit, X, arguments, needs_target=False))
+    rows = in_unit_order(new_rows(fit, X, arguments, Call.SAMPLE))
     template = with_cells(rows, np.nan_to_num(rows.X))
     table_order = rows.rows.argsort()
     model = require(fit.model, Simulates)
@@ -365,6 +332,6 @@ def sample_given_predictors(
     z = as_user_labels(
         fit, z if fit.component_groups is None else np.append(fit.component_groups, -1)[z]
     )[table_order]
-    if target := fit.definition.argument(Role.TARGET):
-        return drawn.per_row[target.name][table_order], z
-    return as_table(fit.layout.schema, np.array(drawn.X), fit.backend), z
+    if fit.definition.takes(TARGET):
+        return drawn.per_row[TARGET.name][table_order], z
+    return as_table(fit.layout.schema, np.array(drawn.X)[table_order], fit.backend), z

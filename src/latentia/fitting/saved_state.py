@@ -6,13 +6,13 @@ import numpy as np
 
 from latentia.data.checks import checked_array
 from latentia.data.messages import check_choice
+from latentia.data.row_arguments import LABELS, Remembered
 from latentia.data.schema import Level
 from latentia.engine.result import SearchReport, Status
 from latentia.fitting.attribute_trees import Tree
 from latentia.fitting.declarations import checked_attributes
 from latentia.fitting.definition import Definition
 from latentia.fitting.fit import Fit, Notes, Notice, Training
-from latentia.fitting.options import Role
 from latentia.fitting.prediction import as_user_labels
 
 _BACKENDS = ("pandas", "polars", "pyarrow", "modin", "cudf")
@@ -30,7 +30,7 @@ def common_attributes(fit: Fit) -> dict[str, object]:
         attributes["feature_names_in_"] = np.array(schema.names, dtype=object)
     if "prior" in fit.definition.options:
         attributes["prior_"] = fit.layout.prior.strength
-    if fit.definition.argument(Role.LABEL):
+    if fit.definition.takes(LABELS):
         is_text = fit.classes and fit.codes is None
         labels = (
             [*(fit.classes or ()), *fit.names[len(fit.classes or ()) :]] if is_text else fit.codes
@@ -60,6 +60,7 @@ def state_of(fit: Fit) -> dict[str, object]:
         "_backend": fit.backend,
         "_unions": fit.component_groups,
         "_notes": fit.notes._asdict(),
+        "_arguments": fit.arguments,
     }
     state["_warnings"] = [list(notice) for notice in fit.warnings]
     if training := fit.training:
@@ -70,6 +71,7 @@ def state_of(fit: Fit) -> dict[str, object]:
             "_objection": training.objection,
             "_flaw": training.degeneracy_reason,
             "_persons": training.n_units,
+            "_n_persons": training.n_persons,
         }
         # Labels are saved as the components' numbers, not as the user's codes.
         state |= {} if training.labels is None else {"labels_": training.labels}
@@ -111,14 +113,23 @@ def fit_from(definition: Definition, state: Mapping[str, Tree]) -> Fit:
         notes._replace(
             ignored=dict(notes.ignored),
             flag=tuple(map(float, notes.flag)),
-            roles=dict(notes.roles),
+            time=notes.time and str(notes.time),
             missing=tuple((str(name), str(code)) for name, code in notes.missing),
         ),
         tuple(Notice(str(message), bool(kind)) for message, kind in state["_warnings"]),
         component_groups,
+        arguments=_checked_arguments(state["_arguments"]),
     )
     definition.restore(layout, fit.attributes)
     return fit
+
+
+def _checked_arguments(arguments: Tree) -> Remembered:
+    for columns in arguments.values():
+        names = columns.values() if isinstance(columns, dict) else [columns]
+        if not all(isinstance(name, str | None) for name in names):
+            raise ValueError("a row argument's column has no name")
+    return dict(arguments)
 
 
 def _training(state: Mapping[str, Tree], n_groups: int) -> Training:
@@ -147,4 +158,5 @@ def _training(state: Mapping[str, Tree], n_groups: int) -> Training:
         str(state["_objection"]),
         str(state["_flaw"]),
         state.get("_persons") and float(state["_persons"]),
+        state.get("_n_persons") and float(state["_n_persons"]),
     )

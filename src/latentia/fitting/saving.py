@@ -28,7 +28,7 @@ from latentia.fitting.layout import Layout
 from latentia.fitting.migration import migrated, migrated_record
 from latentia.fitting.saved_state import fit_from, state_of
 
-VERSION = 2
+VERSION = 3
 MAX_UNPACKED = 2**31  # bytes that all the entries may unpack to
 MAX_DESCRIPTION = 6 * 10**8  # bytes of memory that `model.json` may take as Python objects
 # A file's arrays may unpack to this many bytes, plus this multiple of the file's size.

@@ -7,7 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from latentia.data.batch import case_weights
 from latentia.data.messages import check_choice, quoted
+from latentia.data.row_arguments import LABELS, Arguments
 from latentia.data.to_device import on_gpu
 from latentia.data.types import Params, UserTable
 from latentia.engine.abilities import Abilities, has
@@ -18,7 +20,16 @@ from latentia.engine.search import solve
 from latentia.engine.seeds import generator
 from latentia.engine.thread_pool import Pool
 from latentia.fitting import progress
-from latentia.fitting.abilities import (
+from latentia.fitting.arguments import is_assignment
+from latentia.fitting.dataset import Dataset
+from latentia.fitting.declarations import checked_attributes
+from latentia.fitting.definition import Definition, Problem, UserStart
+from latentia.fitting.fit import Fit, Notice, Training
+from latentia.fitting.layout import Layout
+from latentia.fitting.precompile import precompiling
+from latentia.fitting.prediction import assignment_totals
+from latentia.fitting.reading import read, starting_assignment
+from latentia.models.abilities import (
     Fittable,
     HasGroups,
     HasKnownClasses,
@@ -26,15 +37,6 @@ from latentia.fitting.abilities import (
     HasPriorParts,
     require,
 )
-from latentia.fitting.dataset import Dataset
-from latentia.fitting.declarations import checked_attributes
-from latentia.fitting.definition import Definition, Problem, UserStart
-from latentia.fitting.fit import Fit, Notes, Notice, Training
-from latentia.fitting.layout import Layout
-from latentia.fitting.options import Arguments, Role
-from latentia.fitting.precompile import precompiling
-from latentia.fitting.prediction import assignment_totals
-from latentia.fitting.reading import is_assignment, read, starting_assignment
 from latentia.models.known_classes import known_rows
 
 _ASSIGNMENT_SAMPLE_ROWS = 2048  # for the summary's figures on how certain the assignments are
@@ -88,10 +90,10 @@ def build_problem(
         check_choice("attribute in fixed", name, definition.fixable)
         if name not in values and not is_assignment(start):
             raise ValueError(f'"{name}" is fixed but has no value; pass start={{"{name}": ...}}')
-    if is_assignment(start) and not definition.argument(Role.LABEL):
+    if is_assignment(start) and not definition.takes(LABELS):
         raise ValueError(f"{definition.noun}s are not classes, so start must be a dict")
     user_start = UserStart(
-        values, starting_assignment(definition, data, start) if is_assignment(start) else None
+        values, starting_assignment(definition, data) if is_assignment(start) else None
     )
     # With no values, or an assignment that leaves rows out, the search makes the start.
     is_complete = (
@@ -217,6 +219,7 @@ def make_fit(definition: Definition, data: Dataset, outcome: Outcome, pool: Pool
         result.n_passes,
         result.search,
         row_weight=data.row_weight,
+        n_persons=data.n_units(pool) if data.units.are_persons else None,
         objection=result.objection,
         degeneracy_reason=reason,
     )
@@ -229,15 +232,15 @@ def make_fit(definition: Definition, data: Dataset, outcome: Outcome, pool: Pool
         shares,
         training,
         data.classes,
-        data.backend if definition.takes_text else None,
-        Notes(roles=data.roles),
+        data.source.first.backend if data.source and definition.takes_text else None,
+        arguments=data.arguments,
         warnings=(*notices, *convergence_notices(result, reason or definition.degenerate_message)),
     )
     if has(model, HasPosterior):
         without_prior, params = fit.restored if problem.layout.prior.spreads else (model, params)
         sample = data.scan(pool).sample(_ASSIGNMENT_SAMPLE_ROWS, np.random.default_rng(0))
         totals = assignment_totals(
-            require(without_prior, HasPosterior).posterior(params, sample)[0], sample.weights
+            require(without_prior, HasPosterior).posterior(params, sample)[0], case_weights(sample)
         )
         fit = replace(fit, training=training._replace(assignment_totals=totals))
     return definition.finish_fit(fit, data.all_rows, pool)

@@ -5,16 +5,16 @@ import math
 import numpy as np
 
 from latentia.data.batch import Batch, with_arrays, with_cells
+from latentia.data.row_arguments import Arguments
 from latentia.data.types import Array, UserTable
 from latentia.engine.abilities import has
 from latentia.engine.thread_pool import Pool
 from latentia.fitting import prediction
-from latentia.fitting.abilities import Simulates
 from latentia.fitting.column_families import PREDICTOR
 from latentia.fitting.fit import Fit
-from latentia.fitting.options import Arguments
 from latentia.fitting.reading import counted_rows, dataset_of
 from latentia.fitting.refitting import refitted
+from latentia.models.abilities import Simulates
 
 _FOLDS = 10
 # A large table's sample has at least this many rows, and this many under the threshold.
@@ -70,8 +70,8 @@ def _held_out_scores(fit: Fit, rows: Batch, pool: Pool) -> Array:
 
     Sequences stay whole if they are many, and are otherwise cut into stretches.
     """
-    units = np.arange(len(rows)) if rows.heads is None else rows.heads.cumsum() - 1
-    if units[-1] < _FOLDS and rows.heads is not None and rows.groups is None:
+    units = rows.units.index
+    if rows.units.count < _FOLDS and rows.units.are_sequences:
         units = np.arange(len(rows)) * _FOLDS // len(rows)
     folds = (np.random.default_rng(0).permutation(units[-1] + 1) % _FOLDS)[units]
     scores = np.empty(len(rows))
@@ -133,7 +133,7 @@ def _score_moments(fit: Fit, row: Batch, patterns: Array, n_observed: Array) -> 
     template = row[np.zeros(n, np.intp)]
     rng = np.random.default_rng(0)
     template = Batch(
-        np.nan_to_num(template.X), heads=None if row.heads is None else np.arange(n) == 0
+        np.nan_to_num(template.X), heads=None if row.units.are_rows else np.arange(n) == 0
     )
     simulated = model.emit(
         fit.params, template, model.draw_components(fit.params, template, rng), rng

@@ -9,7 +9,7 @@ import pyarrow as pa
 from latentia.data.batch import Batch
 from latentia.data.formatting import count
 from latentia.data.messages import quoted
-from latentia.data.row_arguments import per_row
+from latentia.data.row_values import row_values
 from latentia.data.schema import Schema
 from latentia.data.tables import Table
 from latentia.data.types import Array
@@ -53,17 +53,17 @@ def _read(
         if isinstance(series, nw.Series):
             table = Table(series.alias(str(series.name or "outcome")).to_frame().to_native())
         else:
-            table = Table(pa.table({"outcome": per_row(table, variables, "the variable")}))
+            table = Table(pa.table({"outcome": row_values(table, variables, "the variable")}))
         left_out = set()
     if table.n_rows != len(is_counted):
         raise ValueError(
             f"the variable has {table.n_rows:,} rows, but the table has {len(is_counted):,}"
         )
-    schema = learn_schema(table, {}, left_out, is_counted * 1.0)
+    schema = learn_schema(table, {}, left_out, is_counted)
     cells = schema.encode(
         table, warn=False, positions=[table.position(name) for name in schema.names]
     )
-    cells = cells[is_counted][rows.rows].astype(np.float64)
+    cells = cells[is_counted if rows.positions is None else rows.positions].astype(np.float64)
     _refuse_indicators(fit, schema, cells, rows)
     is_known = ~np.isnan(cells).any(axis=1)
     if not is_known.any() or not np.ptp(cells[is_known], axis=0).any():

@@ -18,7 +18,7 @@ from latentia.data import batch as batches
 from latentia.data.batch import Batch
 from latentia.data.empty_rows import without_empty_rows
 from latentia.data.partitioned.row_sets import Rows, head, weight_of
-from latentia.data.row_arguments import censoring
+from latentia.data.row_arguments import CENSORED, SURVEY_WEIGHTS, Arguments
 from latentia.data.types import Array, Params, UserTable
 from latentia.engine.abilities import has
 from latentia.engine.result import Status, check_count
@@ -26,13 +26,12 @@ from latentia.engine.search import Search
 from latentia.engine.seeds import Seed, generator
 from latentia.engine.thread_pool import Pool, count_threads
 from latentia.fitting import prediction, progress, solving
-from latentia.fitting.abilities import AcceptsWarmStarts, HasPosterior, Simulates, require
 from latentia.fitting.column_families import PREDICTOR
 from latentia.fitting.dataset import Dataset
 from latentia.fitting.definition import Definition, Problem
 from latentia.fitting.fit import Fit, Notice
-from latentia.fitting.options import SURVEY, Arguments
 from latentia.fitting.reading import counted_rows
+from latentia.models.abilities import AcceptsWarmStarts, HasPosterior, Simulates, require
 
 _STARTS = 2, 4  # the fewest and the most starts in a short search, besides its warm starts
 _WARM_STARTS = 3  # warm starts that the larger model makes from the smaller one's fit
@@ -96,9 +95,9 @@ def check_testable(definitions: Sequence[Definition], arguments: Arguments) -> N
     """Raise a ValueError if the bootstrap cannot reproduce how these models are fitted."""
     if arguments.get("labels") is not None or arguments.get("start") is not None:
         raise ValueError("the bootstrap cannot keep known labels or a start")
-    if arguments.get(SURVEY.name) is not None:
+    if arguments.get(SURVEY_WEIGHTS.name) is not None:
         raise ValueError("the bootstrap cannot simulate a survey's sampling; go by BIC")
-    if censoring(arguments):
+    if arguments.get(CENSORED.name) is not None:
         raise ValueError("the bootstrap cannot simulate how cells were censored; go by BIC")
     if any(definition.held for definition in definitions):
         raise ValueError("the bootstrap cannot keep fixed parameters")
@@ -163,7 +162,7 @@ def _repeat_by_weight(rows: Rows) -> Batch:
     )
     if (rows.weights != np.rint(rows.weights)).any():
         raise ValueError("the bootstrap needs weights that are whole numbers: counts of rows")
-    unit = np.arange(len(rows)) if rows.heads is None else np.cumsum(rows.heads) - 1
+    unit = rows.units.index
     order = np.arange(len(rows)).repeat(rows.weights.astype(np.intp))
     copy_number = np.arange(len(order)) - np.searchsorted(order, order)
     order = order[np.lexsort((order, copy_number, unit[order]))]

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from latentia.data.batch import case_weights
 from latentia.data.types import Array, Params
 from latentia.engine.abilities import has
 from latentia.engine.executor import Executor
@@ -13,13 +14,13 @@ from latentia.engine.result import ObjectiveDecreased, Result, Status
 from latentia.engine.search import Search
 from latentia.engine.thread_pool import Pool
 from latentia.fitting import solving
-from latentia.fitting.abilities import Fittable, HasPosterior, require
 from latentia.fitting.criteria import CRITERIA, criteria
 from latentia.fitting.dataset import Dataset
 from latentia.fitting.definition import Definition, Problem
 from latentia.fitting.fit import Fit
 from latentia.fitting.prediction import assignment_totals
 from latentia.inference.selection_advice import Row
+from latentia.models.abilities import Fittable, HasPosterior, require
 
 
 class Candidate:
@@ -91,7 +92,9 @@ class Candidate:
         icl_penalty = 0.0
         scale = self.search.executor.weight / race.executor.weight
         if criterion == "icl":
-            icl_penalty = float(-np.log(self.posterior().max(axis=0)) @ self.search.sample.weights)
+            icl_penalty = float(
+                -np.log(self.posterior().max(axis=0)) @ case_weights(self.search.sample)
+            )
         optimism = self.model.n_parameters * (scale - 1) / 2  # what a sample overfits by, scaled up
         log_likelihood = race.winner.objective * scale - optimism
         return self._criteria(log_likelihood, icl_penalty * scale)[criterion]
@@ -122,7 +125,7 @@ class Candidate:
         if has(model, HasPosterior):
             params = result.params
             totals = executor.total(
-                lambda b: assignment_totals(model.posterior(params, b)[0], b.weights)
+                lambda b: assignment_totals(model.posterior(params, b)[0], case_weights(b))
             )
             weight, _, icl_penalty, entropy = totals.sum(axis=1).tolist()
             k = totals.shape[1]

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from latentia.data.batch import Batch, sequence_ends, with_arrays
+from latentia.data.batch import Batch, with_arrays
 from latentia.data.partitioned.row_sets import row_weight
 from latentia.data.types import Array
 from latentia.engine import trees
@@ -64,7 +64,7 @@ class Reweightings:
         self.params = params
         rng = np.random.default_rng(0)
         self.stats = model.e_step(params, with_arrays(rows))[0]
-        unit_sizes = np.ones(len(rows), int) if rows.heads is None else np.diff(sequence_ends(rows))
+        unit_sizes = np.ones(len(rows), int) if rows.units.are_rows else rows.units.sizes
         self._changes = list[Any]()
         slopes = list[Array]()
         self.directions = np.zeros((0, 0))

@@ -6,21 +6,21 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import scipy
 
-from latentia.data.batch import Batch
+from latentia.data.batch import Batch, case_weights
 from latentia.data.partitioned.row_sets import head
+from latentia.data.row_arguments import Arguments
 from latentia.data.types import Array, Arrow, UserTable
 from latentia.engine.abilities import has
 from latentia.engine.thread_pool import Pool
 from latentia.fitting import prediction
-from latentia.fitting.abilities import HasItems, HasPosterior
 from latentia.fitting.dataset import Dataset
-from latentia.fitting.definition import Definition
+from latentia.fitting.definition import Definition, HasReferenceModels
 from latentia.fitting.fit import Fit
 from latentia.fitting.merged_groups import describe
-from latentia.fitting.options import Arguments
 from latentia.fitting.reading import dataset_of, has_survey_weights
 from latentia.fitting.solving import fit_dataset
 from latentia.inference import response_patterns
+from latentia.models.abilities import HasItems, HasPosterior
 
 _MAX_COLUMNS = 500  # the most for which a saturated model, with every covariance free, is fitted
 
@@ -77,7 +77,9 @@ def diagnose(fit: Fit, X: UserTable, arguments: Arguments) -> Diagnosis:
     if len(probabilities) > 1:
         n_levels = sum(table.shape[1] for table in probabilities.values())
         diagnosis = _with_item_measures(diagnosis, fit, data, n_levels)
-    if reference_models := fit.definition.reference_models():
+    definition = fit.definition
+    if has(definition, HasReferenceModels):
+        reference_models = definition.reference_models()
         diagnosis = _with_covariance_measures(diagnosis, fit, data, reference_models)
     if loadings := describe(fit).loadings:
         diagnosis = replace(diagnosis, variance_shares=loadings.shares)
@@ -106,7 +108,7 @@ def _with_classification(diagnosis: Diagnosis, fit: Fit, data: Dataset) -> Diagn
         posterior = prediction.probabilities(fit, batch)
         terms = np.column_stack([posterior, scipy.special.entr(posterior).sum(axis=1)])
         return np.asarray(
-            (np.eye(posterior.shape[1])[:, posterior.argmax(axis=1)] * batch.weights) @ terms
+            (np.eye(posterior.shape[1])[:, posterior.argmax(axis=1)] * case_weights(batch)) @ terms
         )
 
     table, entropies = np.hsplit(prediction.add_up(fit, data.all_rows, sums), [-1])
@@ -122,7 +124,9 @@ def _with_item_measures(diagnosis: Diagnosis, fit: Fit, data: Dataset, n_levels:
     """The diagnosis with the bivariate residuals and the tests on the response patterns added."""
     first = head(data.counted)
     are_patterns = (
-        set(fit.layout.families) == {"categorical"} and first.heads is first.labels is None
+        set(fit.layout.families) == {"categorical"}
+        and first.units.are_rows
+        and first.labels is None
     )
     with Pool(fit.definition.n_jobs) as pool:
         if n_levels > response_patterns.MAX_LEVELS:

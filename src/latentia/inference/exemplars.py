@@ -6,8 +6,8 @@ from latentia.data.batch import Batch
 from latentia.data.types import Array
 from latentia.engine.abilities import has
 from latentia.fitting import prediction
-from latentia.fitting.abilities import HasDistances, HasGroups
 from latentia.fitting.fit import Fit
+from latentia.models.abilities import HasDistances, HasGroups
 
 
 def check_has_groups(fit: Fit) -> None:

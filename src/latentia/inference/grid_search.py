@@ -13,10 +13,10 @@ from latentia.engine.search import Search, solve
 from latentia.engine.seeds import generator
 from latentia.engine.thread_pool import Pool
 from latentia.fitting import solving
-from latentia.fitting.abilities import AcceptsWarmStarts, require
 from latentia.fitting.reading import Readings
 from latentia.inference.candidates import Candidate
 from latentia.inference.selection_advice import simpler_row
+from latentia.models.abilities import AcceptsWarmStarts, require
 
 # A candidate within this of the best criterion gets the full search. By BIC it is odds of 150 to 1.
 _CLOSE = 10.0

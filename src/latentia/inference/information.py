@@ -16,7 +16,7 @@ import scipy
 from latentia.data.types import Array, Params
 from latentia.engine.climb import Climb
 from latentia.engine.model import Point
-from latentia.fitting.abilities import HasBound
+from latentia.models.abilities import HasBound
 
 COORDINATE_STEP = 1e-4  # the step of a finite difference, in a unit-free coordinate
 _KINK = 0.1  # a coordinate whose slopes ahead and behind differ by this much is at a boundary

@@ -12,17 +12,16 @@ from dataclasses import replace
 import numpy as np
 import scipy
 
-from latentia.data.batch import Batch, with_arrays
-from latentia.data.row_arguments import row_classes
-from latentia.data.types import Array, UserTable, is_partitioned
+from latentia.data.batch import Batch, case_weights, with_arrays
+from latentia.data.row_arguments import LABELS, Arguments, Call
+from latentia.data.types import Array, UserTable
 from latentia.engine.abilities import has
 from latentia.engine.result import check_count
 from latentia.engine.thread_pool import Pool
 from latentia.fitting import prediction
-from latentia.fitting.abilities import HasPosterior
 from latentia.fitting.fit import Fit
-from latentia.fitting.options import Arguments
-from latentia.fitting.reading import counted_rows, dataset_of, pieces_of, table_of
+from latentia.fitting.reading import arguments_for, counted_rows, dataset_of, input_of
+from latentia.models.abilities import HasPosterior
 from latentia.models.known_classes import known_rows
 
 # About the overlap of two equal Gaussians four standard deviations apart, with 2% of rows confused.
@@ -44,10 +43,9 @@ def merge(fit: Fit, X: UserTable, arguments: Arguments, n_groups: int | None) ->
         if n_groups > k:
             raise ValueError(f"the fit has {k} components, too few for {n_groups} groups")
     classes = fit.classes if fit.component_groups is None else None
-    if labels is not None and is_partitioned(X):
-        classes = pieces_of(fit.definition, X, arguments).classes("labels", k)[1]
-    elif labels is not None:
-        classes = row_classes(table_of(fit.definition, X), labels, "labels", k)[1]
+    if labels is not None:
+        source = input_of(fit.definition, X, arguments_for(fit, X, arguments, Call.TOTAL))
+        classes = source.classes_of(LABELS.name, k)
     unmerged = fit.unmerged
     data = dataset_of(unmerged, counted_rows(replace(unmerged, classes=classes), X, arguments))
     with Pool(fit.definition.n_jobs) as pool:
@@ -66,10 +64,10 @@ def merge(fit: Fit, X: UserTable, arguments: Arguments, n_groups: int | None) ->
         raise ValueError(
             f"there are {len(class_components)} known classes, too many for {n_groups} groups"
         )
-    component_groups = _merge_greedily(posterior, sample.weights, class_components, n_groups)
+    component_groups = _merge_greedily(posterior, case_weights(sample), class_components, n_groups)
     merged = replace(fit, component_groups=component_groups, classes=classes)
     totals = prediction.assignment_totals(
-        prediction.answer_rows(merged, sample, prediction.probabilities).T, sample.weights
+        prediction.answer_rows(merged, sample, prediction.probabilities).T, case_weights(sample)
     )
     return replace(
         merged, training=fit.training and fit.training._replace(assignment_totals=totals)

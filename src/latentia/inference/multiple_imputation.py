@@ -6,20 +6,20 @@ parameter within its range, and costs no information matrix.
 
 import numpy as np
 
-from latentia.data.batch import Batch, by_unit, sequence_ends, with_arrays
+from latentia.data.batch import Batch, in_unit_order, with_arrays, with_units
 from latentia.data.partitioned.row_sets import row_weight
+from latentia.data.row_arguments import Arguments
 from latentia.data.to_user_table import with_missing_filled
 from latentia.data.types import UserTable
 from latentia.engine.abilities import has
 from latentia.engine.result import check_count
 from latentia.engine.seeds import generator
 from latentia.engine.thread_pool import Pool
-from latentia.fitting.abilities import DrawsMissing, require
 from latentia.fitting.fit import Fit
-from latentia.fitting.options import Arguments
 from latentia.fitting.prediction import fitted_rows
 from latentia.fitting.reading import has_survey_weights, new_rows, table_of
 from latentia.fitting.refitting import refitted
+from latentia.models.abilities import DrawsMissing, require
 
 _TRIES = 10  # resamplings that are tried for each table, until one gives a sound fit
 _MIN_UNITS = 20  # with fewer sequences than this, stretches of them are resampled
@@ -31,7 +31,7 @@ def imputations(fit: Fit, X: UserTable, arguments: Arguments, draws: int) -> lis
     if not has(fit.model, DrawsMissing) or not fit.layout.blocks:
         raise ValueError(f"{fit.definition.name} has no distribution to draw cells from")
     table = table_of(fit.definition, X)
-    all_rows = new_rows(fit, X, arguments)
+    all_rows = in_unit_order(new_rows(fit, X, arguments))
     if not isinstance(all_rows.X, np.ndarray):
         raise ValueError("draws need a dense table in memory")
     rows = fitted_rows(fit, X, arguments)
@@ -49,16 +49,17 @@ def imputations(fit: Fit, X: UserTable, arguments: Arguments, draws: int) -> lis
             cells = require(resampled_fit.model, DrawsMissing).draw_missing(
                 resampled_fit.params, all_rows, rng
             )
-            tables.append(with_missing_filled(table, fit.layout.schema, cells))
+            tables.append(
+                with_missing_filled(table, fit.layout.schema, cells[all_rows.rows.argsort()])
+            )
     return tables
 
 
 def _resampled(rows: Batch, are_copies: bool, rng: np.random.Generator) -> Batch:
     """The rows with Bayesian bootstrap weights, drawn once for each unit."""
-    if rows.heads is not None and rows.groups is None and rows.heads.sum() < _MIN_UNITS:
+    if rows.units.are_sequences and rows.units.count < _MIN_UNITS:
         is_cut = np.arange(len(rows)) % max(1, len(rows) // _MIN_UNITS) == 0
-        rows = with_arrays(rows, heads=rows.heads | is_cut)
-    weights = by_unit(rows, rows.weights)[1]
+        rows = with_units(rows, rows.units.cut_at(is_cut))
+    weights = rows.units.first(rows.weights)
     weights = rng.gamma(weights) if are_copies else weights * rng.exponential(size=len(weights))
-    weights = weights if rows.heads is None else weights.repeat(np.diff(sequence_ends(rows)))
-    return with_arrays(rows, weights=weights)
+    return with_arrays(rows, weights=rows.units.repeat(weights))

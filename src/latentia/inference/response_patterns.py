@@ -9,15 +9,15 @@ import scipy
 
 from latentia.data.batch import Batch
 from latentia.data.types import Array, Arrow
-from latentia.engine.abilities import Abilities
+from latentia.engine.abilities import Abilities, HasCoordinates, HasHints
 from latentia.engine.climb import Climb
 from latentia.engine.executor import Executor
 from latentia.engine.model import Cost, Hints
 from latentia.engine.result import Settings
 from latentia.engine.thread_pool import Pool
 from latentia.fitting import prediction
-from latentia.fitting.abilities import HasItems, require
 from latentia.fitting.fit import Fit
+from latentia.models.abilities import HasItems, require
 
 MAX_LEVELS = 2000  # over all the items; the table of their pairs has the square of this many cells
 _MAX_PATTERNS = 2**17  # the most patterns that are enumerated
@@ -91,7 +91,7 @@ def pattern_fit(fit: Fit, executor: Executor, row_weight: float) -> PatternFit:
     )
 
 
-class _SaturatedModel:
+class _SaturatedModel(HasCoordinates, HasHints):
     """The saturated model, in which each pattern has a probability of its own.
 
     A row of X marks the patterns that agree with its answers.

@@ -10,12 +10,12 @@ from typing import NamedTuple
 import numpy as np
 import scipy
 
-from latentia.data.batch import Batch, by_unit, sequence_ends
+from latentia.data.batch import Batch
 from latentia.data.messages import CellError
+from latentia.data.row_arguments import SITES
 from latentia.data.types import Array, Params
 from latentia.engine.executor import Executor
-from latentia.fitting.abilities import Fittable
-from latentia.fitting.options import CLUSTER
+from latentia.models.abilities import Fittable
 
 
 class ScoreProducts(NamedTuple):
@@ -39,17 +39,13 @@ def between_sites(sums: Array) -> ScoreProducts:
 
 def unit_sites(batch: Batch) -> Array:
     """The site of each unit. All of a unit's rows must be in one site."""
-    sites = batch.per_row[CLUSTER]
-    if batch.heads is None:
-        return sites
-    site_changes = (np.diff(sites) != 0) & ~batch.heads[1:]
-    if site_changes.any():
-        raise CellError(
-            CLUSTER,
-            int(site_changes.argmax()) + 1,
-            "the cluster changes within a sequence or a group",
-        )
-    return np.asarray(sites[sequence_ends(batch)[:-1]])
+    sites = batch.per_row[SITES.name]
+    unit_sites = batch.units.first(sites)
+    differs = sites != batch.units.repeat(unit_sites)
+    if differs.any():
+        problem = f"the cluster changes within a {batch.units.noun}"
+        raise CellError(SITES.name, int(batch.rows[differs.argmax()]), problem)
+    return unit_sites
 
 
 def sum_score_products(
@@ -67,8 +63,9 @@ def sum_score_products(
 
     def batch_sums(batch: Batch) -> tuple[Array | None, Array, int]:
         changes = [model.row_scores(a, batch) - model.row_scores(b, batch) for a, b in pairs]
-        scores, weights = by_unit(batch, np.column_stack(changes) / 2)
-        if CLUSTER in batch.per_row:
+        scores = batch.units.sum(np.column_stack(changes) / 2)
+        weights = batch.units.first(batch.weights)
+        if SITES.name in batch.per_row:
             return *totals_by(unit_sites(batch), scores * (weights / nat)[:, None]), 0
         return (
             None,

@@ -7,6 +7,7 @@ from numbers import Integral
 from typing import NamedTuple
 
 from latentia.data.messages import check_choice
+from latentia.data.row_arguments import LABELS, Call
 from latentia.engine.result import Status, check_count
 from latentia.engine.seeds import generator
 from latentia.engine.thread_pool import Pool
@@ -14,8 +15,7 @@ from latentia.fitting import progress
 from latentia.fitting.criteria import CRITERIA
 from latentia.fitting.definition import Definition, Grid
 from latentia.fitting.fit import Fit, Notice
-from latentia.fitting.options import Role
-from latentia.fitting.reading import Readings
+from latentia.fitting.reading import Readings, accepted
 from latentia.inference import bootstrap, silhouette
 from latentia.inference.candidates import Candidate
 from latentia.inference.grid_search import GridSearch
@@ -40,7 +40,7 @@ def checked_criterion(definition: Definition, criterion: str) -> str:
     criterion = default if criterion == "bic" else criterion
     check_choice("criterion", criterion, (*CRITERIA, SILHOUETTE))
     if (criterion == SILHOUETTE) == definition.has_likelihood or (
-        criterion == "icl" and not definition.argument(Role.LABEL)
+        criterion == "icl" and not definition.takes(LABELS)
     ):
         raise ValueError(f"{definition.name} has no {name_of(criterion)} to select by")
     return criterion
@@ -142,7 +142,9 @@ def _bootstrap_test(
     if any(fit.training and fit.training.status is Status.DEGENERATE for fit in pair):
         return math.nan, []
     seed = pair[1].definition.random_state
-    test = bootstrap.ratio_test(pair, readings.X, readings.arguments, n_bootstrap, seed)
+    test = bootstrap.ratio_test(
+        pair, readings.X, accepted(pair[0], readings.arguments, Call.TOTAL), n_bootstrap, seed
+    )
     return test.p_value, [notice.message for notice in bootstrap.warnings_about(test)]
 
 

@@ -9,6 +9,7 @@ import numpy as np
 import scipy
 
 from latentia.data.partitioned.row_sets import Rows, head
+from latentia.data.row_arguments import SITES, Arguments, Call
 from latentia.data.types import Array, Params, UserTable
 from latentia.engine.abilities import Abilities, has
 from latentia.engine.climb import Climb
@@ -16,16 +17,15 @@ from latentia.engine.executor import Executor
 from latentia.engine.result import Settings, Status
 from latentia.engine.thread_pool import Pool
 from latentia.families.attributes import Range
-from latentia.fitting.abilities import HasBound, HasOptionalGradient, require
 from latentia.fitting.attribute_trees import Tree, from_vector, label_of, leaves_of, to_vector
 from latentia.fitting.declarations import DeclaredArray, declarations, expanded
-from latentia.fitting.definition import Attributes
+from latentia.fitting.definition import Attributes, HasAveragedAttributes
 from latentia.fitting.fit import Fit, Notice
-from latentia.fitting.options import CLUSTER, Arguments
 from latentia.fitting.prediction import check_same_rows
 from latentia.fitting.reading import counted_rows, dataset_of, has_survey_weights
 from latentia.inference.information import COORDINATE_STEP, LocalCoordinates, principal_axes
 from latentia.inference.sandwich import sum_score_products
+from latentia.models.abilities import HasBound, HasOptionalGradient, require
 
 Z = 1.96  # standard errors on each side of a 95% interval
 MAX_PARAMETERS = 1000  # the cost of the finite differences grows with the square of this
@@ -81,7 +81,7 @@ def check_size(n_parameters: int) -> None:
 def standard_errors(
     fit: Fit, X: UserTable, arguments: Arguments, *, robust: bool = False
 ) -> StandardErrors:
-    rows = counted_rows(fit, X, {**arguments, "start": None})
+    rows = counted_rows(fit, X, arguments, Call.ERRORS)
     return standard_errors_from_rows(
         fit, rows, robust=robust, is_sampled=has_survey_weights(fit, X, arguments)
     )
@@ -111,13 +111,13 @@ def standard_errors_from_rows(
         executor = Executor(definition.training_rows(data, layout, pool), pool, abilities.cost)
 
         def export(params: Params) -> Attributes:
-            return {
-                **expanded(definition, layout, definition.export(layout, model, params)),
-                **definition.averages(model, params, executor),
-            }
+            attributes = expanded(definition, layout, definition.export(layout, model, params))
+            if not has(definition, HasAveragedAttributes):
+                return attributes
+            return {**attributes, **definition.averages(model, params, executor)}
 
         def score_products(pairs: list[tuple[Params, Params]]) -> Array | None:
-            if not (robust or is_sampled or CLUSTER in head(rows).per_row):
+            if not (robust or is_sampled or SITES.name in head(rows).per_row):
                 return None
             # A higher cost makes the batches smaller, which bounds the memory of their scores.
             cost = abilities.cost._replace(row=abilities.cost.row + _SCORE_COST * len(pairs))

@@ -4,13 +4,14 @@
 relation is fitted by EM, and gives each row's estimating equations, from which its errors follow.
 """
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 
 import numpy as np
 import scipy
 
 from latentia.data.batch import Batch
 from latentia.data.types import Array
+from latentia.engine.abilities import HasHints, Shortens
 from latentia.engine.model import Cost, Hints
 from latentia.families.base import TINY
 from latentia.families.design import LONGEST_STEP, newton_direction
@@ -18,7 +19,7 @@ from latentia.families.design import LONGEST_STEP, newton_direction
 ASSIGNED = "assigned"  # the key in `Batch.per_row` of the (n, k) assignments to the classes
 
 
-class Relation(ABC):
+class Relation(Shortens, HasHints):
     """A model of how the true classes relate to the columns of X. The BCH method weights rows by
     the inverse of the classification errors.
 

@@ -15,21 +15,21 @@ from typing import NamedTuple
 import numpy as np
 import scipy
 
-from latentia.data.batch import Batch, by_unit
+from latentia.data.batch import Batch
 from latentia.data.messages import check_choice
 from latentia.data.partitioned.row_sets import row_weight
+from latentia.data.row_arguments import SITES, Arguments, Call
 from latentia.data.tables import Table
 from latentia.data.types import Array, Arrow, UserTable
+from latentia.data.units import Units
 from latentia.engine.abilities import Abilities, has
 from latentia.engine.climb import Climb
 from latentia.engine.executor import Executor
 from latentia.engine.result import Settings
 from latentia.engine.thread_pool import Pool
 from latentia.fitting import prediction
-from latentia.fitting.abilities import HasBound, HasPosterior, require
 from latentia.fitting.fit import Fit
-from latentia.fitting.options import CLUSTER, Arguments, Role
-from latentia.fitting.reading import has_survey_weights, new_rows, remembered
+from latentia.fitting.reading import has_survey_weights, new_rows
 from latentia.inference import third_step
 from latentia.inference.auxiliary_variables import Variables, covariates_of, outcome_of
 from latentia.inference.information import LocalCoordinates
@@ -37,6 +37,7 @@ from latentia.inference.sandwich import between_sites, totals_by
 from latentia.inference.standard_errors import Z
 from latentia.inference.third_step import ASSIGNED, Relation
 from latentia.inference.tidy import Estimate, as_table, p_value
+from latentia.models.abilities import HasBound, HasPosterior, require
 
 # If the matrix of classification errors has a singular value under this, its inverse is noise.
 _MIN_SINGULAR_VALUE = 0.05
@@ -96,7 +97,7 @@ def assign(fit: Fit, X: UserTable, arguments: Arguments, assignment: str) -> Ass
     check_choice("assignment", assignment, ("modal", "soft"))
     if not has(fit.model, HasPosterior) or fit.n_groups < 2:
         raise ValueError("three steps need a fit with probabilities of two classes or more")
-    is_counted = new_rows(fit, X, remembered(fit, X, arguments, [Role.WEIGHT])).weights > 0
+    is_counted = new_rows(fit, X, arguments, Call.ERRORS).weights > 0
     rows = prediction.fitted_rows(fit, X, arguments)
     assert isinstance(rows, Batch)
     posterior = prediction.answer_rows(fit, rows, prediction.probabilities)
@@ -141,7 +142,8 @@ def _first_step_influence(fit: Fit, rows: Batch, weighted_assignments: Array) ->
         moved_joint, moved_log_likelihoods = at(_STEP * move)
         jacobian[:, a] = (moved_joint - joint) / _STEP
         scores[a] = (moved_log_likelihoods - log_likelihoods) / _STEP
-    unit_scores, weights = by_unit(rows, scores.T)
+    unit_scores = rows.units.sum(scores.T)
+    weights = rows.units.first(rows.weights)
     information = (unit_scores.T * weights) @ unit_scores / rows.weights.sum()
     return np.asarray(jacobian @ np.linalg.pinv(information, 1e-7, hermitian=True) @ scores)
 
@@ -241,15 +243,16 @@ def _influence(
 def _covariance(second: Assigned, influence: Array) -> tuple[Array, float]:
     """The sandwich covariance of the estimates, and its degrees of freedom."""
     rows = second.rows
-    if CLUSTER in rows.per_row:
+    if SITES.name in rows.per_row:
         products, n_sites = between_sites(
-            totals_by(rows.per_row[CLUSTER], (influence * rows.weights).T)[1]
+            totals_by(rows.per_row[SITES.name], (influence * rows.weights).T)[1]
         )
         return products, (n_sites or math.inf) - 1
-    is_one_sequence = rows.heads is not None and rows.heads.sum() == 1
-    unit_influence, weights = (
-        (influence.T, rows.weights) if is_one_sequence else by_unit(rows, influence.T)
-    )
+    units = (
+        rows.units if rows.units.count > 1 else Units(len(rows))
+    )  # one sequence goes by its rows
+    unit_influence = units.sum(influence.T)
+    weights = units.first(rows.weights)
     return (
         unit_influence.T * (weights if second.are_copies else weights**2)
     ) @ unit_influence, math.inf

@@ -7,8 +7,9 @@ import numpy as np
 import scipy
 
 from latentia import kernels
-from latentia.data.batch import Batch, cached, read_only, sample
+from latentia.data.batch import Batch, cached, read_only
 from latentia.data.devices import is_on_device
+from latentia.data.sampling import sample
 from latentia.data.types import Array
 from latentia.families.features import Features
 

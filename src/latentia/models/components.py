@@ -1,6 +1,6 @@
 """The base class of models with k discrete components, with their shared starts and search moves."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from functools import cached_property, partial
 from typing import Any, Generic, TypeVar, cast
@@ -10,11 +10,36 @@ import scipy
 
 from latentia.data.batch import Batch, cached, concatenate, with_cells
 from latentia.data.types import Array
-from latentia.engine.abilities import MoveContext
+from latentia.engine.abilities import (
+    HasHints,
+    HasMoves,
+    HasPrior,
+    MayCollapse,
+    MayDegenerate,
+    MayNeedPrior,
+    MoveContext,
+    Recentres,
+    Shortens,
+    Softens,
+    VariesStarts,
+)
 from latentia.engine.model import Cost, Effort, Hints, Point
 from latentia.engine.trees import leaves
 from latentia.families.emissions import Emissions
 from latentia.models import initial_assignments
+from latentia.models.abilities import (
+    AcceptsWarmStarts,
+    DrawsMissing,
+    HasBound,
+    HasItems,
+    HasKnownClasses,
+    HasOptionalGradient,
+    HasPriorParts,
+    Imputes,
+    Precompiles,
+    RestoresColumns,
+    Simulates,
+)
 from latentia.models.centres import dense
 from latentia.models.initial_assignments import Space
 from latentia.models.known_classes import classes_far_from_component
@@ -44,7 +69,30 @@ _MANY_PARAMETERS = 400  # above this, tolerances widen and a long crawl is ended
 _PARAMETERS_PER_NEGLIGIBLE_NAT = 200
 
 
-class ComponentModel(ABC, Generic[P]):
+class ComponentModel(
+    HasPrior,
+    Shortens,
+    Recentres,
+    MayDegenerate,
+    HasHints,
+    MayCollapse,
+    MayNeedPrior,
+    Softens,
+    VariesStarts,
+    HasMoves,
+    HasKnownClasses,
+    Precompiles,
+    HasPriorParts,
+    RestoresColumns,
+    Imputes,
+    DrawsMissing,
+    HasItems,
+    Simulates,
+    AcceptsWarmStarts,
+    HasBound,
+    HasOptionalGradient,
+    Generic[P],
+):
     """A model in which each row comes from one of k components.
 
     A start is an M-step on a (k, n) posterior over a sample. Such a posterior is named `q` here.

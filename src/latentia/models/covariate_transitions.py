@@ -6,8 +6,8 @@ import numpy as np
 import scipy
 
 from latentia import kernels
-from latentia.data.batch import Batch, cached, sequence_ends
-from latentia.data.sequences import PREVIOUS
+from latentia.data.batch import Batch, cached
+from latentia.data.row_arguments import PREVIOUS
 from latentia.data.types import Array
 from latentia.families.base import TINY
 from latentia.families.design import LONGEST_STEP, MAX_TERMS, Design, Matrix, newton_direction
@@ -69,10 +69,12 @@ class CovariateTransitions(Transitions):
 
     def _initial(self, params: Logits, batch: Batch, transitions: Array) -> Array:
         """The initial probabilities: (k, sequences), or one column for all."""
-        firsts = sequence_ends(batch)[:-1]
-        if PREVIOUS in batch.per_row:
+        firsts = batch.units.firsts
+        if PREVIOUS.name in batch.per_row:
             return np.asarray(
-                np.einsum("si,ijs->js", batch.per_row[PREVIOUS][firsts], transitions[..., firsts])
+                np.einsum(
+                    "si,ijs->js", batch.per_row[PREVIOUS.name][firsts], transitions[..., firsts]
+                )
             )
         if self.is_stationary:
             return stationary(transitions[..., firsts].transpose(2, 0, 1))[0].T
@@ -81,9 +83,7 @@ class CovariateTransitions(Transitions):
     def _prepare_pass(self, params: Logits, batch: Batch, table: Array) -> tuple[Array, Array]:
         """Add the log initial probabilities to `table`; return the transitions and sequence heads."""
         transitions = self.matrices(params, batch)
-        table[:, sequence_ends(batch)[:-1]] += np.log(
-            self._initial(params, batch, transitions) + TINY
-        )
+        table[:, batch.units.firsts] += np.log(self._initial(params, batch, transitions) + TINY)
         return transitions, np.array(batch.heads)
 
     def infer_states(self, params: Logits, batch: Batch, table: Array, *, filtered: bool) -> Array:
@@ -97,7 +97,7 @@ class CovariateTransitions(Transitions):
 
     def e_step(self, params: Logits, batch: Batch, table: Array) -> tuple[Array, Stats]:
         transitions, heads = self._prepare_pass(params, batch, table)
-        firsts = sequence_ends(batch)[:-1]
+        firsts = batch.units.firsts
         scores, predicted = kernels.varying_transitions.forward(table, transitions, heads)
         pairs = kernels.varying_transitions.backward(
             table, predicted, transitions, heads, batch.weights
@@ -144,7 +144,7 @@ class CovariateTransitions(Transitions):
     def draw(self, params: Logits, batch: Batch, rng: np.random.Generator) -> Array:
         transitions = self.matrices(params, batch)
         first = np.ones((self.k, len(batch)))
-        first[:, sequence_ends(batch)[:-1]] = self._initial(params, batch, transitions)
+        first[:, batch.units.firsts] = self._initial(params, batch, transitions)
         next_states = draw_categorical(transitions.transpose(1, 0, 2), rng)
         return kernels.varying_transitions.walk(
             np.array(batch.heads), draw_categorical(first, rng), next_states

@@ -7,6 +7,7 @@ import numpy as np
 from latentia.data.batch import Batch
 from latentia.data.types import Array
 from latentia.families.factors import Factors
+from latentia.models.abilities import Transforms
 from latentia.models.mixture import MixtureModel, Params
 
 # The search's budgets for effort="auto", all larger than a Gaussian mixture's.
@@ -16,7 +17,7 @@ _MIN_MOVES = 8  # moves go on until at least this many have failed in a row
 _MAX_CYCLES = 2e9  # bounds the race; once these are spent, even the fewest starts give way
 
 
-class FactorMixtureModel(MixtureModel):
+class FactorMixtureModel(MixtureModel, Transforms):
     def __init__(self, *args: Any, **options: Any) -> None:
         """Widen the search, since k-means cannot see components that differ only in their factors."""
         super().__init__(*args, **options)

@@ -8,10 +8,26 @@ import numpy as np
 from latentia.data.batch import Batch, with_cells
 from latentia.data.messages import quoted
 from latentia.data.types import Array
+from latentia.engine.abilities import (
+    HasHints,
+    HasPrior,
+    MayDegenerate,
+    MayNeedPrior,
+    Shortens,
+    VariesStarts,
+)
 from latentia.engine.model import Cost, Effort, Hints
 from latentia.families.prior import NO_PRIOR, Prior
 from latentia.families.profile import Profile
 from latentia.families.redundancy import Redundancy
+from latentia.models.abilities import (
+    DrawsMissing,
+    HasBound,
+    HasPriorParts,
+    Imputes,
+    Simulates,
+    Transforms,
+)
 from latentia.models.subspace import principal_axes
 
 # The least noise variance of a column; a Heywood case crawls towards 0 and must end.
@@ -60,7 +76,20 @@ class Posterior(NamedTuple):
     missing: Array | None
 
 
-class FactorModel:
+class FactorModel(
+    HasPrior,
+    Shortens,
+    MayDegenerate,
+    HasHints,
+    MayNeedPrior,
+    VariesStarts,
+    HasPriorParts,
+    Transforms,
+    Imputes,
+    DrawsMissing,
+    Simulates,
+    HasBound,
+):
     """Factor analysis, or probabilistic PCA if the noise is `isotropic`.
 
     No matrix here is columns by columns: Woodbury's identity needs only k by k ones.

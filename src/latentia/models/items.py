@@ -12,11 +12,29 @@ import scipy
 from latentia import kernels
 from latentia.data.batch import Batch, cached, with_cells
 from latentia.data.types import Array
+from latentia.engine.abilities import (
+    HasHints,
+    HasPrior,
+    MayDegenerate,
+    MayNeedPrior,
+    Shortens,
+    VariesStarts,
+)
 from latentia.engine.model import Cost, Effort, Hints
 from latentia.engine.trees import interpolate
 from latentia.families.design import newton_direction
 from latentia.families.information import SharedCoefficients
 from latentia.families.prior import Prior
+from latentia.models.abilities import (
+    DrawsMissing,
+    HasBound,
+    HasItemCurves,
+    HasItems,
+    HasPriorParts,
+    Imputes,
+    Simulates,
+    Transforms,
+)
 from latentia.models.components import draw_categorical
 from latentia.models.subspace import principal_axes
 
@@ -36,7 +54,22 @@ class Params(NamedTuple):
     intercepts: Array  # one for each step, item after item; they decrease within an item
 
 
-class ItemModel:
+class ItemModel(
+    HasPrior,
+    Shortens,
+    MayDegenerate,
+    HasHints,
+    MayNeedPrior,
+    VariesStarts,
+    HasPriorParts,
+    Transforms,
+    Imputes,
+    DrawsMissing,
+    HasItems,
+    HasItemCurves,
+    Simulates,
+    HasBound,
+):
     """The graded response model. `is_held` says whether the slopes, and the intercepts, are fixed.
 
     The statistics are the (levels, nodes) expected counts of answers, item after item.

@@ -12,7 +12,18 @@ from latentia import kernels
 from latentia.data.batch import Batch, cached, read_only
 from latentia.data.devices import is_on_device
 from latentia.data.types import Array
-from latentia.engine.abilities import MoveContext
+from latentia.engine.abilities import (
+    HasHints,
+    HasMoves,
+    HasOwnStop,
+    MayBeHard,
+    MayDegenerate,
+    MoveContext,
+    Overrelaxes,
+    Recentres,
+    Refills,
+    VariesStarts,
+)
 from latentia.engine.executor import Executor
 from latentia.engine.model import Cost, Effort, Hints, Point
 from latentia.kernels.constants import EXTRA, INERTIA, MASS
@@ -59,7 +70,17 @@ class Sums(NamedTuple):
         return self.table[:, INERTIA - 2]
 
 
-class KMeansModel:
+class KMeansModel(
+    MayBeHard,
+    HasOwnStop,
+    Recentres,
+    MayDegenerate,
+    HasHints,
+    Overrelaxes,
+    Refills,
+    VariesStarts,
+    HasMoves,
+):
     """K-means, whose parameters are the (k, d) centres and whose objective is minus the inertia.
 
     With `cosine`, rows and centres have length 1; a cosine distance is then half the squared

@@ -9,6 +9,15 @@ from latentia.data.batch import Batch, with_cells
 from latentia.data.devices import is_on_device, namespace, on_device_of
 from latentia.data.types import Array
 from latentia.models import centres as geometry
+from latentia.models.abilities import (
+    HasDistances,
+    HasGroups,
+    HasKnownClasses,
+    HasPseudoStatistics,
+    Imputes,
+    Precompiles,
+    Transforms,
+)
 from latentia.models.kmeans import KMeansModel, Sums
 from latentia.models.known_classes import classes_far_from_component
 
@@ -28,7 +37,16 @@ def to_euclidean(rows: Batch, scale: Array | None, cosine: bool) -> Batch:
     return rows if X is rows.X else with_cells(rows, X)
 
 
-class ClusterModel(KMeansModel):
+class ClusterModel(
+    KMeansModel,
+    HasGroups,
+    HasKnownClasses,
+    Precompiles,
+    HasDistances,
+    Transforms,
+    Imputes,
+    HasPseudoStatistics,
+):
     """K-means with prediction. Its E-step takes rows from `to_euclidean`; the methods here take raw rows."""
 
     def __init__(self, k: int, data: Batch, scale: Array | None, **options: Any) -> None:

@@ -6,13 +6,14 @@ import numpy as np
 import scipy
 
 from latentia import kernels
-from latentia.data.batch import Batch, cached, sequence_ends
+from latentia.data.batch import Batch, cached
 from latentia.data.checks import checked_shares
 from latentia.data.messages import CellError
 from latentia.data.types import Array
 from latentia.engine.model import Cost
 from latentia.families.emissions import Components, Emissions
 from latentia.models import initial_assignments
+from latentia.models.abilities import Filters, Forecasts, HasGroups
 from latentia.models.components import ComponentModel, draw_categorical, one_hot, restrict_to_labels
 from latentia.models.initial_assignments import Space
 from latentia.models.transitions import Transitions, long_run_shares
@@ -35,7 +36,7 @@ class Stats(NamedTuple):
     mixing: Any
 
 
-class MarkovModel(ComponentModel[Params]):
+class MarkovModel(ComponentModel[Params], HasGroups, Filters, Forecasts):
     has_single_rows = False
 
     def __init__(self, k: int, emissions: Emissions, chain: Transitions) -> None:
@@ -193,7 +194,7 @@ def transition_counts(q: Array, batch: Batch) -> Array:
 
 def _progress(batch: Batch) -> Array:
     """How far through its sequence each row is, in [0, 1)."""
-    ends = sequence_ends(batch)
+    ends = batch.units.ends
     lengths = np.diff(ends)
     return np.asarray((np.arange(len(batch)) - ends[:-1].repeat(lengths)) / lengths.repeat(lengths))
 
@@ -204,7 +205,7 @@ def check_reachable(allowed: Array, rows: Batch) -> None:
         return
     known = np.flatnonzero((rows.labels >= 0) & (rows.weights > 0))
     states = rows.labels[known]
-    ends = sequence_ends(rows)
+    ends = rows.units.ends
     k = allowed.shape[1]
     heads = ends[np.searchsorted(ends, known, "right") - 1]
     before = np.append(-1, known)[:-1]

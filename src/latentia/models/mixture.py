@@ -7,11 +7,13 @@ import numpy as np
 from latentia import kernels
 from latentia.data.batch import Batch
 from latentia.data.types import Array
+from latentia.engine.abilities import HasScore
 from latentia.engine.model import Cost
 from latentia.families.base import TINY
 from latentia.families.emissions import Components, Emissions
 from latentia.families.gaussian import Gaussian, Rows
 from latentia.models import initial_assignments
+from latentia.models.abilities import HasGroups
 from latentia.models.components import ComponentModel, restrict_to_labels
 from latentia.models.initial_assignments import Space
 from latentia.models.mixing import Logit, Proportions
@@ -34,7 +36,7 @@ class Stats(NamedTuple):
     mixing: Any = None
 
 
-class MixtureModel(ComponentModel[Params]):
+class MixtureModel(ComponentModel[Params], HasScore, HasGroups):
     def __init__(self, k: int, emissions: Emissions, mixing: Proportions, **options: Any) -> None:
         """If `mixing` has k + 1 entries, the last is a uniform background for outliers."""
         first, *others = emissions.families

@@ -5,11 +5,12 @@ from typing import Any, cast
 import numpy as np
 
 from latentia import kernels
-from latentia.data.batch import Batch, cached, sequence_ends
+from latentia.data.batch import Batch, cached
 from latentia.data.types import Array
 from latentia.families.random_effects import MixedRegression
 from latentia.families.regression import Regression
 from latentia.models import initial_assignments
+from latentia.models.abilities import PredictsTarget, Transforms
 from latentia.models.components import ComponentModel
 from latentia.models.initial_assignments import Space
 from latentia.models.markov import MarkovModel
@@ -39,7 +40,7 @@ class Regressions(ComponentModel[Any]):
         return super().initial_assignment(method if is_by_points else _by_residuals, space, rng)
 
 
-class SwitchingModel(Regressions, MarkovModel):
+class SwitchingModel(Regressions, MarkovModel, PredictsTarget):
     """A hidden Markov model with a regression in each state."""
 
     def predict_target(self, params: Any, batch: Batch) -> Array:
@@ -53,7 +54,7 @@ class _UnitSpace(Space):
     """A space in which each row lies at the point that describes its unit."""
 
 
-class RegressionModel(Regressions, MixtureModel):
+class RegressionModel(Regressions, MixtureModel, PredictsTarget):
     """A mixture of regressions.
 
     If rows come in units, all of a unit's rows share one component, and the mixing weights are
@@ -68,18 +69,18 @@ class RegressionModel(Regressions, MixtureModel):
     ) -> tuple[Array, Array, Array]:
         """The (k, units) weighted posterior, the units' log-likelihoods, and the rows' log densities."""
         joint = self.log_joint(params, batch)
-        firsts = sequence_ends(batch)[:-1]
+        firsts = batch.units.firsts
         log_shares = self.mixing.log_shares(params.mixing, batch)
         joint -= log_shares
         q = np.add.reduceat(joint, firsts, axis=1) + log_shares
         return q, kernels.posterior.normalize(q, weights[firsts]), joint
 
     def e_step(self, params: Params, batch: Batch) -> tuple[Stats, float]:
-        if batch.heads is None:
+        if batch.units.are_rows:
             stats, objective = super().e_step(params, batch)
             return stats._replace(mixing=stats.mass), objective
         q, scores, _ = self._unit_posterior(params, batch, batch.weights)
-        ends = sequence_ends(batch)
+        ends = batch.units.ends
         sizes = np.diff(ends)
         sums = self.emissions.statistics(params.components, batch, q.repeat(sizes, axis=1))
         return Stats(q @ sizes, sums, q.sum(axis=1)), float(scores @ batch.weights[ends[:-1]])
@@ -89,10 +90,10 @@ class RegressionModel(Regressions, MixtureModel):
 
         That part is the row's expected log density, plus an even share of the unit's remainder.
         """
-        if batch.heads is None:
+        if batch.units.are_rows:
             return super().posterior(params, batch)
         q, scores, log_densities = self._unit_posterior(params, batch, np.ones(len(batch)))
-        ends = sequence_ends(batch)
+        ends = batch.units.ends
         sizes = np.diff(ends)
         q = q.repeat(sizes, axis=1)
         expected = (q * np.where(q > 0, log_densities, 0.0)).sum(axis=0)
@@ -101,6 +102,10 @@ class RegressionModel(Regressions, MixtureModel):
     def assign(self, params: Params, batch: Batch) -> Array:
         return kernels.posterior.likeliest(self.posterior(params, batch)[0])
 
+    def masses(self, stats: Stats) -> Array:
+        """The weight of the persons in each component, or of the rows if there are no persons."""
+        return np.asarray(stats.mixing)
+
     def m_step(self, params: Params, stats: Stats) -> Params:
         return super().m_step(params, stats._replace(mass=stats.mixing))
 
@@ -108,13 +113,13 @@ class RegressionModel(Regressions, MixtureModel):
         return super().mixing_bound(mixing, about, stats._replace(mass=stats.mixing))
 
     def start_statistics(self, origin: Params, batch: Batch, q: Array, *, smooth: bool) -> Stats:
-        if batch.heads is not None:
+        if not batch.units.are_rows:
             q = _unit_means(q.T, batch).T
         return super().start_statistics(origin, batch, q, smooth=smooth)
 
     def draw_components(self, params: Params, like: Batch, rng: np.random.Generator) -> Array:
         z = super().draw_components(params, like, rng)
-        return z if like.heads is None else z[like.heads][like.heads.cumsum() - 1]
+        return like.units.repeat(like.units.first(z))
 
     def space(self, sample: Batch) -> Space:
         """The sample as points. A unit's point is the mean, slopes and spread of its residuals.
@@ -133,12 +138,12 @@ class RegressionModel(Regressions, MixtureModel):
             spreads = np.log(_unit_means((residuals - levels) ** 2, sample) + 0.05) / 4
             return _UnitSpace(np.hstack([levels, slopes, spreads]), sample.weights)
 
-        if sample.heads is None:
+        if sample.units.are_rows:
             return super().space(sample)
         return cached(sample, ("persons", self.emissions.embedding_key), unit_space)
 
 
-class GrowthModel(RegressionModel):
+class GrowthModel(RegressionModel, Transforms):
     """A mixture of regressions with random effects for each unit."""
 
     def transform(self, params: Params, batch: Batch) -> Array:
@@ -150,9 +155,7 @@ class GrowthModel(RegressionModel):
 
 def _unit_means(values: Array, batch: Batch) -> Array:
     """Replace each row of the (n, m) values by the mean over its unit."""
-    ends = sequence_ends(batch)
-    sizes = np.diff(ends)
-    return np.asarray((np.add.reduceat(values, ends[:-1]) / sizes[:, None]).repeat(sizes, axis=0))
+    return batch.units.repeat(batch.units.sum(values) / batch.units.sizes[:, None])
 
 
 def _by_residuals(space: Space, k: int, rng: np.random.Generator) -> Array:

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from latentia import kernels
-from latentia.data.batch import Batch, sequence_ends
-from latentia.data.sequences import PREVIOUS
+from latentia.data.batch import Batch
+from latentia.data.row_arguments import PREVIOUS
 from latentia.data.types import Array
 from latentia.families.base import TINY, ratio
 from latentia.families.prior import Prior
@@ -67,11 +67,13 @@ class Transitions:
         """
         if batch.labels is not None:
             params = np.maximum(params, _MIN_PROBABILITY * self.allowed)
-        if PREVIOUS not in batch.per_row:
+        if PREVIOUS.name not in batch.per_row:
             return params[-1], params[:-1]
-        firsts = sequence_ends(batch)[:-1]
+        firsts = batch.units.firsts
         with np.errstate(divide="ignore"):
-            table[:, firsts] += np.log(self.k * batch.per_row[PREVIOUS][firsts] @ params[:-1]).T
+            table[:, firsts] += np.log(
+                self.k * batch.per_row[PREVIOUS.name][firsts] @ params[:-1]
+            ).T
         return np.full(self.k, 1 / self.k), params[:-1]
 
     def _forward_backward(
@@ -79,7 +81,7 @@ class Transitions:
     ) -> tuple[Array, Array]:
         chain = self._initial_and_transitions(params, batch, table)
         return kernels.forward_backward.forward_backward(
-            table, sequence_ends(batch), weights, *chain, filtered
+            table, batch.units.ends, weights, *chain, filtered
         )
 
     def infer_states(self, params: Any, batch: Batch, table: Array, *, filtered: bool) -> Array:
@@ -89,14 +91,14 @@ class Transitions:
     def e_step(self, params: Any, batch: Batch, table: Array) -> tuple[Array, Any]:
         """Turn log emissions into the weighted posterior in place; return row scores and statistics."""
         scores, counts = self._forward_backward(params, batch, table, batch.weights, False)
-        first_counts = table[:, sequence_ends(batch)[:-1]].sum(axis=1)
+        first_counts = table[:, batch.units.firsts].sum(axis=1)
         if self.is_stationary:
             counts += stationary_start_counts(params[None, :-1], first_counts[None])[0]
         return scores, np.vstack([counts, first_counts])
 
     def viterbi(self, params: Any, batch: Batch, table: Array) -> Array:
         return kernels.hmm_log_space.viterbi(
-            table, sequence_ends(batch), *self._initial_and_transitions(params, batch, table)
+            table, batch.units.ends, *self._initial_and_transitions(params, batch, table)
         )
 
     def forecast(self, params: Any, last: Array, steps: int) -> Array:

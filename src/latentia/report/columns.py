@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 
 from latentia.data.list_columns import list_column_of
 from latentia.data.messages import quoted
+from latentia.data.row_arguments import TARGET
 from latentia.fitting.description import Section
 from latentia.fitting.fit import Fit
 
@@ -16,7 +17,7 @@ def fitted_families(fit: Fit) -> dict[str, str]:
     families = dict(
         zip(map(list_column_of, fit.layout.schema.names), fit.layout.families, strict=True)
     )
-    target = fit.notes.roles.get("target")
+    target = fit.column_of(TARGET)
     return families | (
         {target: str(fit.definition.options.get("family", "gaussian"))} if target else {}
     )

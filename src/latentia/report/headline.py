@@ -28,7 +28,7 @@ def lead(fit: Fit, described: Description) -> str:
         )
     if k > 1 and fit.training and fit.training.assignment_totals is not None:
         chance = percent(certainty(fit.training.assignment_totals))
-        sentences.append(f"On average, the model is {chance} sure of a row's {noun}.")
+        sentences.append(f"On average, the model is {chance} sure of a {fit.case_noun}'s {noun}.")
     return " ".join(sentences)
 
 

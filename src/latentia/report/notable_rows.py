@@ -1,18 +1,22 @@
 """Find the most uncertain and the most unusual rows, and the column that is responsible for each."""
 
 import functools
+import re
 
 import numpy as np
 
-from latentia.data.batch import Batch, concatenate, with_arrays, with_cells
+from latentia.data.batch import Batch, case_weights, concatenate, with_arrays, with_cells
 from latentia.data.formatting import count, percent
+from latentia.data.messages import excerpt
+from latentia.data.row_arguments import TARGET
+from latentia.data.schema import level_key
 from latentia.data.types import Array
 from latentia.engine.abilities import has
 from latentia.fitting import prediction
-from latentia.fitting.abilities import HasDistances, HasPosterior, PredictsTarget
 from latentia.fitting.description import Section
 from latentia.fitting.fit import Fit
 from latentia.fitting.group_profiles import Groups
+from latentia.models.abilities import HasDistances, HasPosterior, PredictsTarget
 from latentia.models.centres import dense
 from latentia.models.components import restrict_to_labels
 
@@ -21,6 +25,7 @@ _TYPICAL_ROWS = 300  # rows that are sampled to tell how surprising each column 
 _MAX_COLUMNS = 200  # the most columns that are tried as the one responsible
 _CONTEXT = 20  # rows on each side that stand in for the rest of a sequence
 _MAX_DENSE_CELLS = 2**24  # only a sparse table's first rows are looked at, up to this many cells
+_CODE = re.compile(r"[A-Za-z]{0,3}[-_]?\d[\d._-]*")  # an id such as 308 or P-017
 _SURE = np.log(19)  # log odds beyond which a row is not in doubt
 _SLIGHT = 0.01  # a cell that moves the log odds by less speaks for neither group
 
@@ -53,7 +58,7 @@ class _NotableRows:
         self.noun = fit.definition.noun
         self.has_posterior = has(fit.model, HasPosterior)
         self.has_target = not fit.layout.blocks  # a regression models nothing but its target
-        self.context = 0 if rows.heads is None else _CONTEXT
+        self.context = 0 if rows.units.are_rows else _CONTEXT
         self.names = [*fit.names, "outliers"] if groups else []
         self.columns = np.arange(0 if self.has_target else min(rows.X.shape[1], _MAX_COLUMNS))
         if groups and groups.profiles:
@@ -66,11 +71,15 @@ class _NotableRows:
         self.is_counted = has_cells & (self.rows.weights > 0)
 
     def uncertain(self) -> Section:
-        """The section of the rows whose two likeliest groups are closest."""
+        """The section of the rows whose two likeliest groups are closest, or of such persons."""
+        units = self.rows.units
+        is_case = self.is_counted & (case_weights(self.rows) > 0)
         top = np.sort(self.log_odds, axis=1)[:, -2:]
-        margins = np.where(self.is_counted & (top.shape[1] > 1), top[:, -1] - top[:, 0], np.inf)
+        margins = np.where(is_case & (top.shape[1] > 1), top[:, -1] - top[:, 0], np.inf)
         chosen = np.argsort(margins, kind="stable")[:_SHOWN]
         chosen = chosen[margins[chosen] < (_SURE if self.has_posterior else np.inf)]
+        if units.are_persons:
+            return self._uncertain_persons(chosen)
         lines = []
         changes = self._changes_if_hidden(chosen)[0] if chosen.size else ()
         for row, change in zip(chosen, changes, strict=True):
@@ -81,6 +90,29 @@ class _NotableRows:
         header = ["row", self.noun, "runner-up", "doubtful cell"]
         note = "The doubtful cell is the one that speaks most for the runner-up."
         return Section("The most uncertain rows", header, lines, [note], left=range(4))
+
+    def _uncertain_persons(self, first_rows: Array) -> Section:
+        units = self.rows.units
+        sizes = np.bincount(units.index)[units.index]
+        lines = [
+            [
+                self._person(row),
+                *(self._group(row, j) for j in np.argsort(-self.log_odds[row], kind="stable")[:2]),
+                f"{sizes[row]:,}",
+            ]
+            for row in first_rows
+        ]
+        header = ["person", self.noun, "runner-up", "rows"]
+        return Section("The most uncertain persons", header, lines, left=range(3))
+
+    def _person(self, row: int) -> str:
+        """A row's person, by an id that is a code. Any other id may be a name, and counts as a cell."""
+        units = self.rows.units
+        if units.ids is not None and units.codes is not None:
+            person = level_key(units.ids[units.codes[row]].as_py())
+            if self.quotes_cells or _CODE.fullmatch(person):
+                return excerpt(person)
+        return f"that of row {self.numbers[row]}"
 
     def unusual(self) -> Section:
         """The section of the rows that score lowest, allowing for which cells they have."""
@@ -201,7 +233,7 @@ class _NotableRows:
 
     def _cell(self, row: int, a: int | None) -> str:
         if a is None:
-            name = self.fit.notes.roles.get("target", "target")
+            name = self.fit.column_of(TARGET) or "target"
             value = self.rows.per_row["y"][row]
         else:
             name = self.fit.layout.schema.columns[a].name

@@ -14,6 +14,7 @@ from matplotlib.axes import Axes
 
 from latentia.data.batch import Batch
 from latentia.data.empty_rows import without_weightless
+from latentia.data.row_arguments import TARGET
 from latentia.fitting.definition import Attributes
 from latentia.fitting.description import Description, Figure
 from latentia.fitting.fit import Fit
@@ -154,20 +155,18 @@ def _lines(fit: Fit, rows: Batch) -> Picture:
     if not lines.numeric_predictors(fit):
         caption += f"A row on the grey line is exactly as its {noun} predicts."
     else:
-        line = "line" if rows.groups is None else "bold line"
+        line = "line" if not rows.units.are_persons else "bold line"
         caption += f"Each {line} is what a {noun} predicts"
         caption += " when the other columns are typical." if len(fit.layout.families) > 1 else "."
     return Picture(
-        _image(
-            partial(lines.draw_lines, fit, rows, fit.notes.roles.get("target", "target")), _TALL
-        ),
+        _image(partial(lines.draw_lines, fit, rows, fit.column_of(TARGET) or "target"), _TALL),
         caption,
     )
 
 
 def _states(fit: Fit, groups: Groups, rows: Batch) -> Picture:
     caption = "The rows in order, with the likeliest state of each as a colour."
-    if rows.heads is not None and rows.heads[1:].any():
+    if rows.units.count > 1:
         caption += " A dashed line begins a new sequence."
     draw = partial(states.draw_states, fit, groups, rows)
     return Picture(_image(draw, _SHORT), caption, _image(draw, _SHORT, _WHOLE_PAGE))

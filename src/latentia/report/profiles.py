@@ -23,6 +23,7 @@ def sizes(fit: Fit, groups: Groups) -> Section:
     """The section with each group's size, its certainty, and what sets it apart."""
     k = fit.k
     noun = fit.definition.noun
+    case = fit.case_noun
     training = fit.training
     shown = list(range(min(k, _MAX_GROUPS)))
     names = fit.names[:_MAX_GROUPS]
@@ -38,9 +39,8 @@ def sizes(fit: Fit, groups: Groups) -> Section:
     columns = {noun: names, "share": [percent(share) for share in shares]}
     notes = []
     if training:
-        columns["rows"] = [
-            f"{share * training.weight / training.row_weight:z,.0f}" for share in shares
-        ]
+        n_cases = training.n_persons or training.weight / training.row_weight
+        columns[f"{case}s"] = [f"{share * n_cases:z,.0f}" for share in shares]
     if len(shown) > 1 and training and training.assignment_totals is not None:
         weight, weighted_certainty, _, entropy = training.assignment_totals
         columns["certainty"] = [
@@ -48,9 +48,9 @@ def sizes(fit: Fit, groups: Groups) -> Section:
         ]
         separation = 1 - entropy.sum() / (weight.sum() * np.log(len(weight)))
         notes.append(
-            f"A row in doubt counts partly in each {noun}. Certainty is the average probability of "
-            f"a row's likeliest {noun}: {percent(certainty(training.assignment_totals))} over all rows. "
-            f"Entropy is {separation:.2f}, where 1 means that no row is in doubt."
+            f"A {case} in doubt counts partly in each {noun}. Certainty is the average probability of "
+            f"a {case}'s likeliest {noun}: {percent(certainty(training.assignment_totals))} over all {case}s. "
+            f"Entropy is {separation:.2f}, where 1 means that no {case} is in doubt."
         )
     text_columns = (0, len(columns))
     if groups.profiles and len(shown) > 1:

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 
 from latentia.data.formatting import count, format_p_value, number, percent
+from latentia.data.row_arguments import LABELS, SEQUENCES
 from latentia.fitting.attribute_trees import Tree
 from latentia.fitting.description import Section
-from latentia.fitting.options import Role
 from latentia.inference.selection import Choice, name_of
 from latentia.inference.selection_advice import Row, simpler_row, size_variants_of_best, sound_rows
 
@@ -88,9 +88,9 @@ def _legend(choice: Choice) -> str:
     sentences = ["A star marks the choice."]
     if training and training.n_units:
         sentences.append(f"The criteria count {count(training.n_units, 'person')}, not rows.")
-    elif definition.argument(Role.SEQUENCE):
+    elif definition.takes(SEQUENCES):
         sentences.append("The criteria count rows; --count persons counts sequences.")
-    if definition.argument(Role.LABEL):
+    if definition.takes(LABELS):
         sentences.append(f'"Smallest" is the share of the smallest {definition.noun}.')
     return " ".join([*sentences, '"Agreeing" is how many of the starts reached that fit.'])
 
@@ -105,7 +105,7 @@ def _table(
     choice: Choice, title: str, shown: list[Row], unused: set[str], notes: list[str]
 ) -> Section:
     """A section with the candidates in `shown`, leaving out the columns in `unused`."""
-    if not choice.best.definition.argument(Role.LABEL):
+    if not choice.best.definition.takes(LABELS):
         unused |= {"icl", "entropy", "smallest_class"}
     if all(row["status"] == "converged" for row in shown):
         unused.add("status")

@@ -1,16 +1,15 @@
 """Builds per-row results for a Dask frame, as a series or a frame that can be assigned to it."""
 
 import itertools
-from collections.abc import Callable, Mapping
-from numbers import Real
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, cast
 
 import dask
 import dask.dataframe
 import numpy as np
 import pandas as pd
 
-from latentia.data.partitioned.aligned import AlignedPartitions
+from latentia.data.partitioned.aligned import AlignedPartitions, flatten, take_carried, units_in
 from latentia.data.partitioned.dask_source import (
     DaskFrameSource,
     DaskPartitions,
@@ -18,18 +17,18 @@ from latentia.data.partitioned.dask_source import (
     in_order_of,
 )
 from latentia.data.partitioned.source import CarriedColumn
+from latentia.data.row_arguments import Arguments, RowArgument
 from latentia.data.schema import Schema
 from latentia.data.types import Array
 
 
 def map_rows_of_frame(
     X: Any,
-    arguments: Mapping[str, Any],
-    answer: Callable[..., Any],
+    declared: Sequence[RowArgument],
+    arguments: Arguments,
+    answer: Callable[[Any, Arguments], Any],
     template: Array | None,
     schema: Schema,
-    *,
-    is_sequential: bool,
 ) -> Any:
     """Apply `answer` lazily to each partition of X, and return a Dask series or frame aligned with X.
 
@@ -39,32 +38,24 @@ def map_rows_of_frame(
     empty = empty_like(X)
     types = _filled_types(empty, schema) if template is None else {}
 
-    def with_index(partition: Any, **partition_arguments: Any) -> Any:
-        result = answer(partition, **partition_arguments)
+    def with_index(partition: Any, partition_arguments: Arguments) -> Any:
+        result = answer(partition, partition_arguments)
         if template is None:
             return result.astype(types)
         return (pd.Series if template.ndim == 1 else pd.DataFrame)(result, index=partition.index)
 
-    source, carried = DaskFrameSource(X).with_carried_arguments(arguments)
-    meta = with_index(empty)
-    if not is_sequential and all(
-        isinstance(value, str | Real | None) for value in carried.values()
-    ):
+    meta = with_index(empty, {})
+    source, flat = DaskFrameSource(X).with_carried_arguments(flatten(arguments))
+    if not units_in(declared, arguments) and all(map(np.isscalar, flat.values())):
+        carried = [values for values in flat.values() if isinstance(values, CarriedColumn)]
 
         def on_partition(partition: Any) -> Any:
-            columns = {
-                name: partition[value]
-                for name, value in carried.items()
-                if isinstance(value, CarriedColumn)
-            }
-            return with_index(
-                partition.drop(columns=[carried[name] for name in columns]),
-                **{**carried, **columns},
-            )
+            return with_index(*take_carried(partition, flat, carried))
 
         return source.frame.map_partitions(on_partition, meta=meta, enforce_metadata=False)
-    aligned = AlignedPartitions(source, carried, is_sequential=is_sequential)
-    results = aligned.map(with_index)
+    aligned = AlignedPartitions(DaskFrameSource(X), declared, arguments)
+    source = cast(DaskFrameSource, aligned.source)
+    results = aligned.map(lambda partition: with_index(partition.native, partition.arguments))
     assert isinstance(results, DaskPartitions)
     tasks = _repartition(
         source.sizes, results, source.sizes if aligned.sizes is None else aligned.sizes, meta

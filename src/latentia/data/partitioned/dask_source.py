@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 import dask
@@ -91,11 +91,11 @@ class DaskSource(Source):
             ]
         array = values.to_dask_array() if hasattr(values, "to_dask_array") else values
         array = array.copy().compute_chunk_sizes() if math.isnan(array.size) else array
-        if array.shape != (sizes.sum(),):
+        if array.shape[:1] != (sizes.sum(),):
             raise ValueError(
                 f"{name} has shape {array.shape}, but the table has {sizes.sum()} rows"
             )
-        return list(array.rechunk((tuple(sizes.tolist()),)).to_delayed())
+        return list(array.rechunk((tuple(sizes.tolist()), *array.shape[1:])).to_delayed().ravel())
 
     def collect(self, results: Partitions, sizes: Array | None, like: Array | None) -> Any:
         import dask.array
@@ -126,23 +126,22 @@ class DaskFrameSource(DaskSource):
         return DaskPartitions(self.frame.to_delayed())
 
     def with_carried_arguments(
-        self, arguments: Mapping[str, Any]
-    ) -> tuple["DaskFrameSource", Mapping[str, Any]]:
-        columns = {
-            CarriedColumn(f"\0{name}"): values
-            for name, values in arguments.items()
+        self, arguments: Mapping[Hashable, Any]
+    ) -> tuple["DaskFrameSource", Mapping[Hashable, Any]]:
+        series = {
+            key: values
+            for key, values in arguments.items()
             if getattr(values, "divisions", None) == self.frame.divisions and values.ndim == 1
         }
-        if not columns:
+        if not series:
             return self, arguments
-        names = [str(name) for name in columns]
-        meta = _with_columns(
-            empty_like(self.frame), *map(empty_like, columns.values()), names=names
-        )
+        names = [f"\0{key}" for key in series]
+        meta = _with_columns(empty_like(self.frame), *map(empty_like, series.values()), names=names)
         frame = self.frame.map_partitions(
-            _with_columns, *columns.values(), names=names, meta=meta, enforce_metadata=False
+            _with_columns, *series.values(), names=names, meta=meta, enforce_metadata=False
         )
-        return DaskFrameSource(frame), {**arguments, **{name[1:]: name for name in columns}}
+        carried = dict(zip(series, map(CarriedColumn, names), strict=True))
+        return DaskFrameSource(frame), {**arguments, **carried}
 
 
 def empty_like(collection: Any) -> Any:

@@ -6,13 +6,15 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from latentia.data import batch as batches
+from latentia.data import sampling
 from latentia.data.batch import Batch
 from latentia.data.messages import counting_from
 from latentia.data.partitioned.partitions import Partitions
 from latentia.data.types import Array
 
+ALL_WEIGHTS_ZERO = "every weight is zero; at least one row needs a weight above zero"
 _HEAD_ROWS = 16  # enough to show the columns, the types and which per-row arrays there are
-_MAX_SAMPLE_CELLS = 2**24  # for sequences, which a model may otherwise ask for whole
+_MAX_SAMPLE_CELLS = 2**24  # bounds a sample of units, which may be long
 _SAMPLED_PARTITIONS = 8  # the most partitions that a sample of sequences reads from a large table
 
 
@@ -29,7 +31,7 @@ class PartitionedRows:
         totals = partitions.map(lambda batch: (len(batch), batch.weights.sum())).run()
         sizes, weights = (np.array(column) for column in zip(*totals, strict=True))
         if not weights.any():
-            raise ValueError("every weight is zero; at least one row needs a weight above zero")
+            raise ValueError(ALL_WEIGHTS_ZERO)
         partitions = partitions if sizes.all() else partitions.only(np.flatnonzero(sizes).tolist())
         return cls(
             partitions,
@@ -127,23 +129,24 @@ def sample(rows: Rows, size: int, rng: np.random.Generator) -> Batch:
     For independent rows, the sample does not depend on how the table is partitioned.
     """
     if isinstance(rows, Batch):
-        return batches.on_host(batches.sample(rows, size, rng))
-    if rows.head.heads is None:
-        chosen = batches.choose(len(rows), size, rng)
+        return batches.on_host(sampling.sample(rows, size, rng))
+    if rows.head.units.are_rows:
+        chosen = sampling.choose(len(rows), size, rng)
         cuts = np.searchsorted(chosen, rows.offsets[1:])
         local_positions = [
             positions - offset
             for positions, offset in zip(np.split(chosen, cuts), rows.offsets, strict=True)
         ]
         return batches.concatenate(rows.partitions.map(_take, local_positions).run())
-    size = min(size, _MAX_SAMPLE_CELLS // rows.head.X.shape[1])
+    max_rows = _MAX_SAMPLE_CELLS // max(1, rows.head.X.shape[1])
+    size = min(size, max_rows)
     visited = np.unique(
         np.linspace(0, len(rows.sizes) - 1, _SAMPLED_PARTITIONS).round().astype(int)
     )
     visited = np.arange(len(rows.sizes)) if len(rows) <= 2 * size else visited
     sample_sizes = [size if len(rows) <= 2 * size else size // len(visited)] * len(visited)
     drawn = rows.partitions.only(visited.tolist()).map(
-        batches.sample, sample_sizes, rng.spawn(len(visited))
+        sampling.sample, sample_sizes, rng.spawn(len(visited)), [max_rows] * len(visited)
     )
     return batches.concatenate(drawn.run())
 

@@ -3,7 +3,7 @@
 import functools
 import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from typing import Any
 
 import numpy as np
@@ -38,8 +38,8 @@ class Source(PartitionedTable, ABC):
         return self.sizes
 
     def with_carried_arguments(
-        self, arguments: Mapping[str, Any]
-    ) -> tuple["Source", Mapping[str, Any]]:
+        self, arguments: Mapping[Hashable, Any]
+    ) -> tuple["Source", Mapping[Hashable, Any]]:
         """Move into the partitions the arguments that must be computed together with their rows.
 
         Return the new source, and the arguments with a `CarriedColumn` for each one that was moved.

@@ -12,15 +12,34 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from latentia import kernels
-from latentia.data.batch import Batch, cached, sequence_ends, with_cells
+from latentia.data.batch import Batch, cached, with_cells
 from latentia.data.messages import quoted
-from latentia.data.sequences import PREVIOUS
+from latentia.data.row_arguments import PREVIOUS
 from latentia.data.types import Array
+from latentia.engine.abilities import (
+    HasHints,
+    HasPrior,
+    MayDegenerate,
+    MayNeedPrior,
+    Shortens,
+    VariesStarts,
+)
 from latentia.engine.model import Cost, Effort, Hints
 from latentia.engine.trees import interpolate
 from latentia.families.design import newton_direction
 from latentia.families.prior import Prior
 from latentia.families.small_matrices import covariance_root
+from latentia.models.abilities import (
+    DrawsMissing,
+    Filters,
+    Forecasts,
+    HasBound,
+    HasPriorParts,
+    HasSignal,
+    Imputes,
+    Simulates,
+    Transforms,
+)
 from latentia.models.dynamics.initial_state import Diffuse, Gradients, Params
 from latentia.models.dynamics.observation import FLOOR, Full, Rows, Sums
 from latentia.models.dynamics.parameterization import (
@@ -52,7 +71,23 @@ class Stats(NamedTuple):
     rows: Sums  # for regressing each row on its state
 
 
-class StateSpaceModel:
+class StateSpaceModel(
+    HasPrior,
+    Shortens,
+    MayDegenerate,
+    HasHints,
+    MayNeedPrior,
+    VariesStarts,
+    HasPriorParts,
+    Transforms,
+    Imputes,
+    DrawsMissing,
+    Filters,
+    HasSignal,
+    Forecasts,
+    Simulates,
+    HasBound,
+):
     def __init__(
         self, parameterization: Parameterization, prior: Prior, names: Sequence[str]
     ) -> None:
@@ -100,11 +135,11 @@ class StateSpaceModel:
     def _filtered(self, params: Params, batch: Batch) -> Any:
         """Run the Kalman filter over the batch, and return the kernel's result."""
         initial = [moment[None] for moment in self.initial_distribution.moments(params)]
-        if PREVIOUS in batch.per_row:
+        if PREVIOUS.name in batch.per_row:
             initial = [
                 *self._predict_step(
                     params,
-                    *self._unpack_beliefs(batch.per_row[PREVIOUS][sequence_ends(batch)[:-1]]),
+                    *self._unpack_beliefs(batch.per_row[PREVIOUS.name][batch.units.firsts]),
                 )
             ]
         rows = self._rows(batch)
@@ -136,8 +171,8 @@ class StateSpaceModel:
             deviances / -2
             - (rows.patterns @ np.log(self.parameterization.scale))[rows.pattern_index]
         )
-        scores[sequence_ends(batch)[:-1]] += self.initial_distribution.log_correction(params) * (
-            PREVIOUS not in batch.per_row
+        scores[batch.units.firsts] += self.initial_distribution.log_correction(params) * (
+            PREVIOUS.name not in batch.per_row
         )
         return np.asarray(scores)
 
@@ -153,7 +188,7 @@ class StateSpaceModel:
         objective = float(self._scores(params, states, batch) @ weights)
         cross = self._smooth(params, states, batch)
         means, covariances = states[:2]
-        firsts = sequence_ends(batch)[:-1]
+        firsts = batch.units.firsts
         step_weights = (weights * ~np.asarray(batch.heads))[1:]
         earlier, later = (
             np.tensordot(step_weights, part, 1) for part in (covariances[:-1], covariances[1:])

@@ -3,8 +3,8 @@
 import numpy as np
 from matplotlib.axes import Axes
 
-from latentia.fitting.abilities import HasItemCurves, require
 from latentia.fitting.fit import Fit
+from latentia.models.abilities import HasItemCurves, require
 from latentia.report.figures.style import COLOURS, GREY, axes, colour, label
 
 NAMED = len(COLOURS)  # items that get a colour and a name

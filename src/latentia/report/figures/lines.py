@@ -3,11 +3,11 @@
 import numpy as np
 from matplotlib.axes import Axes
 
-from latentia.data.batch import Batch, sequence_ends, together, with_arrays
+from latentia.data.batch import Batch, in_unit_order, with_arrays
 from latentia.data.types import Array
 from latentia.fitting import prediction
-from latentia.fitting.abilities import PredictsTarget, require
 from latentia.fitting.fit import Fit
+from latentia.models.abilities import PredictsTarget, require
 from latentia.report.figures.style import GREY, axes, colour, label, legend, marker
 
 _POINTS = 1500  # the most rows that are drawn; more would only cover each other
@@ -24,14 +24,14 @@ def draw_lines(fit: Fit, rows: Batch, name: str, ax: Axes | None = None) -> Axes
     """
     ax = axes(ax)
     rows = _sample(
-        together(
+        in_unit_order(
             with_arrays(rows, labels=prediction.answer_rows(fit.unmerged, rows, prediction.groups))
         )
     )
     labels = np.asarray(rows.labels)
     target = require(fit.model, PredictsTarget).plain_target(rows)
     columns = numeric_predictors(fit)[:_TRIED_PREDICTORS]
-    are_persons = rows.groups is not None
+    are_persons = rows.units.are_persons
     varies_within_person = (
         (np.diff(rows.X, axis=0) != 0)[~np.asarray(rows.heads)[1:]].any(axis=0)
         if are_persons
@@ -53,7 +53,7 @@ def draw_lines(fit: Fit, rows: Batch, name: str, ax: Axes | None = None) -> Axes
         ax.axline((x[0], x[0]), slope=1, color=GREY, linewidth=1)
         ax.set_xlabel("predicted by the row's group")
     if are_persons:
-        for person in np.split(np.arange(len(rows)), sequence_ends(rows)[1:-1]):
+        for person in np.split(np.arange(len(rows)), rows.units.ends[1:-1]):
             person = person[x[person].argsort()]
             ax.plot(x[person], target[person], color=colour(labels[person[0]]), alpha=0.35, lw=0.8)
     for j in np.unique(labels):

@@ -3,10 +3,10 @@
 import numpy as np
 from matplotlib.axes import Axes
 
-from latentia.data.batch import Batch, sequence_ends
+from latentia.data.batch import Batch
 from latentia.data.messages import check_choice
-from latentia.fitting.abilities import HasSignal, require
 from latentia.fitting.fit import Fit
+from latentia.models.abilities import HasSignal, require
 from latentia.report.figures.style import INK, axes, colour, label
 
 _SHOWN = 500  # the most rows that are drawn
@@ -32,7 +32,7 @@ def draw_signal(fit: Fit, rows: Batch, column: str | None = None, ax: Axes | Non
         else int((means.std(axis=0) / fit.layout.profile.spread).argmax())
     )
     steps = np.arange(1, len(rows) + 1)
-    ends = sequence_ends(rows)
+    ends = rows.units.ends
     half_width = 1.96 * deviations[:, a]
     for sequence in np.split(steps - 1, ends[1:-1]):
         ax.fill_between(

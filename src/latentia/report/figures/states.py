@@ -4,11 +4,12 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from latentia.data.batch import Batch
+from latentia.data.row_arguments import TARGET
 from latentia.engine.abilities import has
 from latentia.fitting import prediction
-from latentia.fitting.abilities import PredictsTarget
 from latentia.fitting.fit import Fit
 from latentia.fitting.group_profiles import Groups
+from latentia.models.abilities import PredictsTarget
 from latentia.report.figures.style import INK, axes, colour, label, legend
 
 _SHOWN = 1000  # the most rows that are drawn; more would be narrower than a pixel
@@ -25,7 +26,7 @@ def draw_states(fit: Fit, groups: Groups, rows: Batch, ax: Axes | None = None) -
         name = groups.numeric[0].name
         values = rows.X[:_SHOWN, groups.numeric[0].position]
     elif has(fit.model, PredictsTarget):
-        name = fit.notes.roles.get("target", "target")
+        name = fit.column_of(TARGET) or "target"
         values = rows.per_row["y"][:_SHOWN]
     alpha = 0.8 if values is None else 0.4
     changes = np.flatnonzero(np.diff(path, prepend=-1, append=-1))

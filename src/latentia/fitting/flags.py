@@ -1,0 +1,35 @@
+"""`Flag` declares an option of a model that the command can set."""
+
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+
+class Flag(NamedTuple):
+    """An option that the command can set. With no metavar it is a switch."""
+
+    name: str  # without its dashes
+    option: str
+    help: str
+    metavar: str = ""
+    choices: Mapping[str, object] | None = None  # the option's value for each word
+    parse: Callable[[str], object] = str
+    default: str | None = None  # a word, if the command's default is not the library's
+    names_columns: bool = False  # with commas between them; "intercept" may be among them
+
+
+ARCSINH = Flag(
+    "arcsinh",
+    "arcsinh",
+    "Take measurements as arcsinh(x / this), as for cells.",
+    "COFACTOR",
+    parse=float,
+)
+DEVICE = Flag("device", "device", "For k-means and Gaussian mixtures: fit on a GPU.", "cuda")
+# The command has one flag of a name. Each model gives its own `choices`.
+INITIAL = Flag("initial", "initial", "How a series begins: free, stationary or diffuse.", "NAME")
+NOISE_TYPE = Flag(
+    "noise",
+    "noise_type",
+    "diagonal; isotropic for factor, which is PCA; or full for statespace.",
+    "NAME",
+)
