@@ -1,6 +1,7 @@
 """Turns the user's starting values, or an assignment of the rows, into initial parameters."""
 
 from collections.abc import Mapping
+from functools import partial
 
 import numpy as np
 
@@ -114,4 +115,7 @@ def from_assignment(model: ComponentModel[Params], assigned_rows: Executor) -> P
             origin, batch, one_hot(np.asarray(batch.labels), model.k), smooth=False
         )
 
-    return model.first_step(origin, assigned_rows.total(statistics))
+    params = model.first_step(origin, assigned_rows.total(statistics))
+    for _ in range(model.steps_on_assignment):
+        params = model.m_step(params, assigned_rows.total(partial(model.e_step, params))[0])
+    return params

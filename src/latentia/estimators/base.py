@@ -168,7 +168,7 @@ class Estimator(BaseEstimator):
         return self
 
     @classmethod
-    def from_parameters(cls, **attributes: object) -> Self:
+    def from_parameters(cls, **attributes: Any) -> Self:
         """Build a usable model from fitted attributes, such as those of another library's fit.
 
         Sizes are inferred, and shapes and ranges are checked. The columns are named by

@@ -264,7 +264,9 @@ def _check_batch(schema: Schema, families: tuple[str, ...], rows: Batch) -> None
     if PREDICTOR in families:
         positions = np.flatnonzero(np.array(families) == PREDICTOR)
         missing = np.isnan(X[:, positions]) & (rows.weights[:, None] > 0)
-        problem = "is missing (NaN) or a new level, and a predictor cannot be; fill it in, or leave the row out"
+        problem = (
+            "is NaN or a new level, and a predictor cannot be; fill it in, or leave the row out"
+        )
         schema.refuse(X[:, positions], missing, problem, positions)
     for name, positions in _blocks(families).items():
         family = family_of(name)

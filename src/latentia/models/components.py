@@ -107,6 +107,7 @@ class ComponentModel(
     """
 
     has_single_rows = True  # whether each unit is one row; a sequence can show more patterns
+    steps_on_assignment = 0  # the EM steps that a start takes while rows keep their assignment
 
     def __init__(
         self,
@@ -329,7 +330,7 @@ class ComponentModel(
     def from_posterior(self, sample: Batch, q: Array) -> P:
         """Make a start by one M-step on `q`, keeping to any known labels and starting values."""
         if sample.labels is not None:
-            q = _apply_labels(q, sample.labels, self.k)
+            q = apply_labels(q, sample.labels, self.k)
         stats = self.start_statistics(self.origin, sample, q, smooth=True)
         return self.pin(self.first_step(self.origin, stats))
 
@@ -436,7 +437,7 @@ def draw_categorical(probabilities: Array, rng: np.random.Generator) -> Array:
     return np.asarray((rng.random(totals.shape[1:]) * totals[-1] > totals[:-1]).sum(axis=0))
 
 
-def _apply_labels(q: Array, labels: Array, k: int) -> Array:
+def apply_labels(q: Array, labels: Array, k: int) -> Array:
     """Renumber the components to agree with the known labels, and put labelled rows in their class."""
     known = np.flatnonzero(labels >= 0)
     classes = one_hot(labels[known], len(q))

@@ -5,13 +5,13 @@ from typing import Any, cast
 import numpy as np
 
 from latentia import kernels
-from latentia.data.batch import Batch, cached
+from latentia.data.batch import Batch, cached, with_new_scratch
 from latentia.data.types import Array
 from latentia.families.random_effects import MixedRegression
 from latentia.families.regression import Regression
 from latentia.models import initial_assignments
 from latentia.models.abilities import PredictsTarget, Transforms
-from latentia.models.components import ComponentModel
+from latentia.models.components import ComponentModel, apply_labels
 from latentia.models.initial_assignments import Space
 from latentia.models.markov import MarkovModel
 from latentia.models.mixture import MixtureModel, Params, Stats
@@ -145,6 +145,22 @@ class RegressionModel(Regressions, MixtureModel, PredictsTarget):
 
 class GrowthModel(RegressionModel, Transforms):
     """A mixture of regressions with random effects for each unit."""
+
+    # A start only guesses how the variance divides between persons and errors. A person with many rows
+    # would go to whichever component guessed best, so the variances are fitted before persons may move.
+    steps_on_assignment = 3
+
+    def from_posterior(self, sample: Batch, q: Array) -> Params:
+        params = super().from_posterior(sample, q)
+        if self.k == 1:
+            return params
+        assigned = with_new_scratch(sample)
+        q = q if sample.labels is None else apply_labels(q, sample.labels, self.k)
+        assigned.labels = _unit_means(q.T, sample).argmax(axis=1)
+        for _ in range(self.steps_on_assignment):
+            fitted = self.m_step(params, self.e_step(params, assigned)[0])
+            params = self.pin(Params(params.mixing, fitted.components))
+        return params
 
     def transform(self, params: Params, batch: Batch) -> Array:
         """The (n, q) expected random effects of each row's unit, beyond those of its component."""

@@ -49,7 +49,8 @@ def sizes(fit: Fit, groups: Groups) -> Section:
         separation = 1 - entropy.sum() / (weight.sum() * np.log(len(weight)))
         notes.append(
             f"A {case} in doubt counts partly in each {noun}. Certainty is the average probability of "
-            f"a {case}'s likeliest {noun}: {percent(certainty(training.assignment_totals))} over all {case}s. "
+            f"a {case}'s likeliest {noun}: {percent(certainty(training.assignment_totals))} "
+            f"over all {case}s. "
             f"Entropy is {separation:.2f}, where 1 means that no {case} is in doubt."
         )
     text_columns = (0, len(columns))
