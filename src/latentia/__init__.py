@@ -4,7 +4,7 @@ import importlib
 
 import lazy_loader
 
-__version__ = "0.1.0"
+__version__ = "0.3.0"
 
 # The public names are those of `__init__.pyi`. Each is imported on first use, so that the command
 # never loads scikit-learn.

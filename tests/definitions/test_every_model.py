@@ -1,7 +1,9 @@
 """One kit, over the whole catalogue. A new model needs only an entry in `CASES`."""
 
 import copy
+import inspect
 import pickle
+import warnings
 
 import numpy as np
 import pytest
@@ -10,12 +12,16 @@ from sklearn.exceptions import NotFittedError
 from support import MEASURES, assert_rises, penguins
 
 import latentia as lt
+from latentia.data.to_user_table import with_missing_filled
 from latentia.definitions.catalogue import CATALOGUE
+from latentia.engine import abilities as engine_abilities
+from latentia.engine.abilities import has
 from latentia.estimators.attributes import fit_of
 from latentia.fitting import prediction
 from latentia.fitting.attribute_trees import leaves_of, to_vector
 from latentia.fitting.declarations import declarations, value_at
-from latentia.fitting.reading import new_rows
+from latentia.fitting.reading import new_rows, table_of
+from latentia.models import abilities as model_abilities
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -81,6 +87,14 @@ CASES = {
     ],
     "ItemResponse": [({}, [f"rank of {name}" for name in MEASURES], {})],
 }
+PROTOCOLS = [
+    member
+    for module in (engine_abilities, model_abilities)
+    for name, member in vars(module).items()
+    if getattr(member, "_is_protocol", False)
+    and member.__module__ == module.__name__
+    and name != "Fittable"
+]
 NAMES = (
     "feature_names_in_",
     "families_",
@@ -112,6 +126,21 @@ def slack(model):
 
 def scores(model, X, per_row):
     return prediction.for_each_row(fit_of(model), X, per_row, prediction.scores, float)
+
+
+def arguments_for_rows(per_row, rows):
+    """The row arguments of some of the rows, which are whole units."""
+
+    def taken(values):
+        if isinstance(values, dict):
+            return {key: taken(column) for key, column in values.items()}
+        return np.asarray(values)[rows]
+
+    arguments = {name: taken(values) for name, values in per_row.items() if name != "lengths"}
+    if "lengths" in per_row:
+        begins = np.isin(rows, np.cumsum([0, *per_row["lengths"]]))
+        arguments["lengths"] = np.diff(np.flatnonzero(begins), append=len(rows))
+    return arguments
 
 
 def parts_of(model):
@@ -152,7 +181,7 @@ def test_the_units_scores_add_up_to_the_objective(case):
     assert values @ weights == pytest.approx(fit.training.objective)
     lengths = per_row.get("lengths", np.bincount(per_row.get("groups", range(len(X)))))
     assert len(values) == len(lengths)
-    first = {name: per_row[name][: lengths[0]] for name in per_row.keys() & {"y", "groups"}}
+    first = arguments_for_rows(per_row, np.arange(lengths[0]))
     assert values[0] == pytest.approx(scores(model, X[: lengths[0]], first).sum())
 
 
@@ -251,3 +280,121 @@ def test_errors_have_the_attributes_shapes(case):
     ]
     assert shapes[0] == shapes[1]
     assert "Standard errors" in str(lt.summary(model, errors))
+
+
+def test_a_model_names_every_protocol_whose_members_it_has(case):
+    """One that it left out of its bases would be dropped in silence."""
+    model = fit_of(case[0]).model
+    for protocol in PROTOCOLS:
+        scopes = [vars(parent) for parent in protocol.__mro__ if parent in PROTOCOLS]
+        members = {name for scope in scopes for name in scope if name[0] != "_"}
+        members |= set(inspect.get_annotations(protocol))
+        if all(hasattr(model, name) for name in members):
+            assert protocol in type(model).__mro__, protocol.__name__
+
+
+def test_a_misspelt_method_of_a_protocol_fails():
+    class Misspelt(model_abilities.Imputes):
+        def imputes(self, params, batch):
+            return batch.X
+
+    with pytest.raises(TypeError, match="impute"):
+        Misspelt()
+
+
+def test_weights_are_copies_of_units(case):
+    """One step from the same parameters gives the same fit, on weighted units and on repeated ones."""
+    model, X, per_row = case
+    units = new_rows(fit_of(model), X, per_row).units
+    weights = np.random.default_rng(0).integers(3, size=units.count)
+    weights[:2] = 1, 3
+    copies = [np.flatnonzero(weights[units.index] > turn) for turn in range(weights.max())]
+    rows = np.concatenate(copies)
+    repeated = arguments_for_rows(per_row, rows)
+    if "groups" in repeated:
+        repeated["groups"] += np.repeat(len(X) * np.arange(len(copies)), list(map(len, copies)))
+    model.set_params(warm_start=True, max_iter=2, tol=0, solver="plain")
+    weighted = copy.deepcopy(model).fit(X, sample_weight=weights[units.index], **per_row)
+    model.fit(X.iloc[rows], **repeated)
+    expected = to_vector(fit_of(model).attributes)
+    np.testing.assert_allclose(to_vector(fit_of(weighted).attributes), expected, 1e-4, 1e-6)
+    assert fit_of(weighted).training.objective == pytest.approx(fit_of(model).training.objective)
+
+
+def with_holes(model, X):
+    """The table with a tenth of its modelled cells emptied, and the mask of those."""
+    is_modelled = np.array(fit_of(model).layout.families) != "predictor"
+    is_hole = (np.random.default_rng(0).random(X.shape) < 0.1) & is_modelled
+    if (
+        not prediction.can_impute(fit_of(model))
+        or "von_mises_fisher" in fit_of(model).layout.blocks
+    ):
+        pytest.skip("it fills no single cells")
+    if (
+        getattr(model, "covariance_type", "") == "spherical"
+        or getattr(model, "noise_type", "") == "isotropic"
+    ):
+        pytest.skip("it gives one variance to columns in grams and in millimetres")
+    return X.mask(is_hole), is_hole
+
+
+def mistakes(filled, X, is_hole):
+    """The mean squared error of the filled cells in standard deviations. A wrong level counts as 2."""
+    errors = [
+        ((filled[name] - X[name]) / X[name].std()) ** 2
+        if X[name].dtype.kind in "if"
+        else 2.0 * (filled[name] != X[name])
+        for name in X
+    ]
+    return np.column_stack(errors).astype(float)[is_hole].mean()
+
+
+def test_imputed_cells_follow_the_rest_of_their_row(case):
+    model, X, per_row = case
+    holed, is_hole = with_holes(model, X)
+    filled = prediction.impute(fit_of(model), holed, per_row)
+    assert filled.mask(is_hole).equals(holed.astype(filled.dtypes))
+    assert mistakes(filled, X, is_hole) < 0.9  # a column's mean would give 1
+
+
+def test_drawn_cells_vary_and_follow_the_rest_of_their_row(case):
+    model, X, per_row = case
+    holed, is_hole = with_holes(model, X)
+    if not has(fit_of(model).model, model_abilities.DrawsMissing):
+        pytest.skip("it has no distribution to draw from")
+    fit, rng = fit_of(model), np.random.default_rng(0)
+    rows, table = new_rows(fit, holed, per_row), table_of(fit.definition, holed)
+    tables = [
+        with_missing_filled(table, fit.layout.schema, fit.model.draw_missing(fit.params, rows, rng))
+        for _ in range(20)
+    ]
+    expected = mistakes(prediction.impute(fit, holed, per_row), X, is_hole)
+    drawn = np.mean([mistakes(filled, X, is_hole) for filled in tables])
+    assert 1.15 * expected < drawn < 1.7  # a draw from the column would give 2
+
+
+def test_columns_that_repeat_each_other_never_give_a_sound_fit_in_silence(case):
+    model, X, per_row = case
+    if (
+        not fit_of(model).layout.blocks.keys() & {"gaussian", "categorical"}
+        or not hasattr(model, "prior")
+        or getattr(model, "noise_type", "") == "isotropic"
+    ):
+        pytest.skip("its likelihood is bounded")
+    name = X.columns[0]
+    doubled = X.assign(twin=X[name], triplet=X[name])
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        model.set_params(prior=None).fit(doubled, **per_row)
+    assert model.status_ == "degenerate" or any("twin" in str(w.message) for w in caught)
+
+
+def test_an_argument_that_the_fit_had_is_needed_again(case, tmp_path):
+    model, X, per_row = case
+    model.save(tmp_path / "m.lt")
+    for name in per_row.keys() - {"lengths"}:
+        others = {key: values for key, values in per_row.items() if key != name}
+        with pytest.raises(ValueError, match=f"the fit had {name}="):
+            scores(lt.load(tmp_path / "m.lt"), X, others)
+    with pytest.raises(TypeError, match="start means nothing"):
+        scores(model, X, per_row | {"start": np.zeros(len(X))})

@@ -23,6 +23,7 @@ from latentia.fitting.definition import Definition
 from latentia.fitting.description import Description, Figure
 from latentia.fitting.flags import Flag
 from latentia.fitting.group_profiles import ColumnProfile, Groups
+from latentia.models.abilities import HasBound, HasGroups, HasPosterior
 
 
 class Params(NamedTuple):
@@ -30,7 +31,7 @@ class Params(NamedTuple):
     rates: np.ndarray
 
 
-class RatesModel:
+class RatesModel(HasGroups, HasPosterior, HasBound):
     """Counts over an exposure that each row brings."""
 
     def __init__(self, k, d, unit):

@@ -60,3 +60,22 @@ def test_parameters_that_never_move_are_pointed_out():
     )
     with pytest.warns(UserWarning, match="no step changed 2 of the 4 in params"):
         lt.check_model(model, two_groups())
+
+
+def test_a_misspelt_optional_method_is_named():
+    class Mean:
+        def initialize(self, sample, rng):
+            return 0.0
+
+        def e_step(self, mean, batch):
+            x, weights = batch.X[:, 0], batch.weights
+            return (weights @ x, weights.sum()), -weights @ (x - mean) ** 2 / 2
+
+        def m_step(self, mean, stats):
+            return stats[0] / stats[1]
+
+        def log_priors(self, mean):
+            return 0.0
+
+    with pytest.warns(UserWarning, match='"log_priors".*did you mean "log_prior"'):
+        lt.check_model(Mean(), [1.0, 2.0, 4.0])

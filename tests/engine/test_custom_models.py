@@ -101,7 +101,7 @@ def test_groups_that_are_apart_in_parts_or_missing_are_named():
     frame = pd.DataFrame({"person": [1, 2, 1, 3], "x": 0.5})
     with pytest.raises(ValueError, match=r'"person".*sort'):
         lt.em(Echo(4), dask.dataframe.from_pandas(frame, 2), groups="person")
-    with pytest.raises(ValueError, match="group is missing"):
+    with pytest.raises(ValueError, match="the id is missing"):
         lt.em(Echo(4), frame, groups=[1, None, 2, 2])
 
 

@@ -285,13 +285,13 @@ def test_a_file_is_read_as_its_table_is(mixed, tmp_path):
         ({"lengths": [[200], [100, 100]]}, "one for each sequence"),
         ({"lengths": [400], "sequences": IDS}, "not both"),
         ({"sequences": [*"a" * 7, *"b" * 3, *"a" * 390]}, 'row 10: "a" comes back'),
-        ({"sequences": [1.0] * 5 + [np.nan] * 395}, "row 5: the sequence's id is missing"),
+        ({"sequences": [1.0] * 5 + [np.nan] * 395}, "row 5: the id is missing"),
         ({"sequences": [1, 2]}, "the table has 400 rows"),
         ({"y": [200, 200]}, "lengths="),
         ({"y": 400}, "lengths="),
         ({"y": "id"}, "sequences="),
         ({"lengths": [200, 200], "sample_weight": [1, 2, 3]}, "there are 2 sequences"),
-        ({"lengths": [200, 200], "sample_weight": np.arange(400)}, "row 1: the weight changes"),
+        ({"lengths": [200, 200], "sample_weight": np.arange(400)}, "row 1: sample_weight changes"),
     ],
 )
 def test_an_error_in_the_sequences_names_the_place(arguments, message):

@@ -216,7 +216,7 @@ def test_shared_slopes_are_equal_and_a_weight_is_copies_of_a_person():
         (GROWTH, {"groups": np.arange(len(TABLE))}, "every person has one row"),
         (GROWTH, {}, "groups="),
         (GROWTH | {"family": "poisson"}, {"groups": "id"}, "gaussian"),
-        ({}, {"groups": TABLE.id.where(TABLE.index != 3)}, "row 3: the row's group is missing"),
+        ({}, {"groups": TABLE.id.where(TABLE.index != 3)}, "row 3: the id is missing"),
         ({}, {"groups": "id", "sample_weight": TABLE.age}, "changes within a group"),
         ({}, {"groups": "id", "labels": TABLE.index % 2}, "another class"),
     ],

@@ -102,7 +102,7 @@ def test_the_truth_is_within_the_errors():
 
 
 def test_filtering_and_prediction_go_on_from_a_belief(model):
-    rows = TABLE[:40].drop(columns="run")
+    rows = TABLE[:40].assign(run=0)
     whole = model.filter(rows, "y")
     assert_allclose(model.filter(rows[25:], "y", previous=whole[24]), whole[25:], atol=1e-12)
     both = model.filter(rows.iloc[[5, 6, 30]], "y", previous=whole[[4, 29]], lengths=[2, 1])
@@ -119,7 +119,7 @@ def test_filtering_and_prediction_go_on_from_a_belief(model):
     assert model.predict(rows[25:26], previous=whole[24])[0] == pytest.approx(
         grid[::4] @ densities / densities.sum()
     )
-    with pytest.raises(ValueError, match="each of 2 sequences"):
+    with pytest.raises(ValueError, match="there are 2 sequences"):
         model.filter(rows, "y", previous=whole[4], lengths=[20, 20])
 
 

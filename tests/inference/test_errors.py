@@ -221,7 +221,7 @@ def test_a_fixed_parameter_has_no_error_and_is_known_to_the_others(fixed):
 def test_with_everything_fixed_every_error_is_zero():
     start = {"weights_": [1], "means_": [[0, 0]], "covariances_": [np.eye(2)]}
     fitted = lt.GaussianMixture(fixed=list(start)).fit(table("gaussian"), start=start)
-    assert not to_vector(lt.standard_errors(fitted, table("gaussian"), start=start)).any()
+    assert not to_vector(lt.standard_errors(fitted, table("gaussian"))).any()
 
 
 def test_a_chain_keeps_its_zeros_and_its_fixed_parts():

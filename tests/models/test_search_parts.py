@@ -19,7 +19,8 @@ from latentia.models.components import ComponentModel
 
 def engaged(estimator, X, start=None):
     definition, pool = replace(definition_of(estimator), effort="thorough"), Pool(1)
-    problem = solving.build_problem(definition, data := read(definition, X, {}), pool, start)
+    data = read(definition, X, {"start": start})
+    problem = solving.build_problem(definition, data, pool, start)
     return *solving.make_executor(definition, data, problem, pool), problem.start
 
 

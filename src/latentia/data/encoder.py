@@ -143,7 +143,7 @@ def read_rows(argument: RowArgument, table: Table, values: Any, units: Units) ->
     array = argument.read(table, values, argument.name)
     differs = (array != units.first(array)[index]).reshape(table.n_rows, -1).any(axis=1)
     if differs.any():
-        problem = f"the value changes within a {units.noun}, which has only one"
+        problem = f"{argument.name} changes within a {units.noun}, which has only one"
         raise CellError(shown_name(values, argument.name), int(differs.argmax()), problem)
     return array
 

@@ -55,8 +55,9 @@ def arguments_of(
             y = column_or_1d(y, warn=True)
         return {TARGET.name: y, **per_row, **more}
     if isinstance(y, str):
-        raise TypeError(
-            f'{definition.name} has no target, so y="{y}" means nothing; name the argument'
+        raise ValueError(
+            f'{definition.name} has no target, so the column "{y}" means nothing as y; '
+            "pass it by name, as in sequences= or labels="
         )
     if (
         y is not None and definition.takes(SEQUENCES) and not _has_value_for_each_row(X, y)

@@ -52,7 +52,7 @@ class Profile(NamedTuple):
     def check(self, d: int) -> None:
         """Raise unless the profile of a loaded model is valid for d columns."""
         checked_array("the profile", self, (len(self), d))
-        if any(part.dtype != np.float64 for part in self) or self.spread.min() < 0:
+        if any(part.dtype != np.float64 for part in self) or (self.spread < 0).any():
             raise ValueError("the profile must hold float64, and no negative spread")
 
 

@@ -265,7 +265,8 @@ def _check_batch(schema: Schema, families: tuple[str, ...], rows: Batch) -> None
         positions = np.flatnonzero(np.array(families) == PREDICTOR)
         missing = np.isnan(X[:, positions]) & (rows.weights[:, None] > 0)
         problem = (
-            "is NaN or a new level, and a predictor cannot be; fill it in, or leave the row out"
+            "is missing (NaN) or a new level, and a predictor cannot be; "
+            "fill it in, or leave the row out"
         )
         schema.refuse(X[:, positions], missing, problem, positions)
     for name, positions in _blocks(families).items():

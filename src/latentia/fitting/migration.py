@@ -35,7 +35,7 @@ def migrated(state: dict[str, Tree], version: int) -> dict[str, Tree]:
 def _from_version_2(state: dict[str, Tree]) -> dict[str, Tree]:
     """Upgrade a state from format 2, which kept only the row arguments that were columns, by flag."""
     notes = dict(state["_notes"])
-    roles = dict(notes.pop("roles"))
+    roles = dict(notes.pop("roles", {}))
     arguments = {name: roles[flag] for flag, name in _ARGUMENTS_BY_FLAG.items() if flag in roles}
     prefix = "censored "
     if masks := {key.removeprefix(prefix): roles[key] for key in roles if key.startswith(prefix)}:

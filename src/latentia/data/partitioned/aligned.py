@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from numbers import Real
 from typing import Any, NamedTuple
 
 import narwhals.stable.v2 as nw
@@ -60,7 +61,7 @@ class AlignedPartitions:
         cut: dict[Hashable, Sequence[Any]] = {}
         if unit_ids := units_in(declared, arguments):
             cut |= self._keep_units_whole(unit_ids, declared, shared)
-        for key in [key for key in shared if not np.isscalar(shared[key])]:
+        for key in [key for key in shared if not is_shared(shared[key])]:
             self.sizes = self.source.sizes if self.sizes is None else self.sizes
             cut[key] = self.source.cut(argument_name(key), shared.pop(key), self.sizes)
 
@@ -142,6 +143,11 @@ def units_in(declared: Sequence[RowArgument], arguments: Arguments) -> UnitIds |
     """The declaration of the units' ids, or None if each row of this call is a unit of its own."""
     unit_ids = unit_ids_of(declared)
     return unit_ids if unit_ids and (unit_ids.are_sequences or unit_ids.name in arguments) else None
+
+
+def is_shared(values: object) -> bool:
+    """Whether an argument is the same for every partition: a column's name, or a single number."""
+    return isinstance(values, str | Real | np.bool_)
 
 
 def flatten(arguments: Arguments) -> dict[Hashable, Any]:

@@ -9,7 +9,13 @@ import dask.dataframe
 import numpy as np
 import pandas as pd
 
-from latentia.data.partitioned.aligned import AlignedPartitions, flatten, take_carried, units_in
+from latentia.data.partitioned.aligned import (
+    AlignedPartitions,
+    flatten,
+    is_shared,
+    take_carried,
+    units_in,
+)
 from latentia.data.partitioned.dask_source import (
     DaskFrameSource,
     DaskPartitions,
@@ -46,7 +52,7 @@ def map_rows_of_frame(
 
     meta = with_index(empty, {})
     source, flat = DaskFrameSource(X).with_carried_arguments(flatten(arguments))
-    if not units_in(declared, arguments) and all(map(np.isscalar, flat.values())):
+    if not units_in(declared, arguments) and all(map(is_shared, flat.values())):
         carried = [values for values in flat.values() if isinstance(values, CarriedColumn)]
 
         def on_partition(partition: Any) -> Any:
