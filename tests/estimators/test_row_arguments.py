@@ -1,5 +1,6 @@
 """What a fit was given for each row is never dropped in silence, and a person counts once."""
 
+import json
 import re
 from pathlib import Path
 
@@ -167,8 +168,12 @@ def test_a_regression_with_no_predictor_is_the_one_way_model(rng):
     assert lt.load("m.lt").predict(table) == pytest.approx(y.mean())
     table.to_csv("t.csv", index=False)
     flags = "--target y --person id --random-effects intercept -k 1 --standard-errors"
-    done = command(f"fit t.csv --model regression {flags} --save c.lt --report r.html -o o.csv")
-    assert f"{model.log_likelihood_:.2f}"[:-1] in done.stdout
+    done = command(
+        f"fit t.csv --model regression {flags} --save c.lt --report r.html -o o.csv --json"
+    )
+    assert json.loads(done.stdout)["log_likelihood"] == pytest.approx(
+        model.log_likelihood_, abs=1e-3
+    )
     assert command("predict c.lt t.csv").exit_code == 0
 
 

@@ -14,7 +14,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags, column_or_1d
 
 from latentia.data.formatting import escape_controls
-from latentia.data.row_arguments import COMMON, PREVIOUS, SEQUENCES, TARGET, Arguments, Call
+from latentia.data.row_arguments import COMMON, PREVIOUS, SEQUENCES, TARGET, Arguments
 from latentia.data.types import Array, is_partitioned
 from latentia.engine.result import SearchReport, Status
 from latentia.engine.seeds import Seed
@@ -76,16 +76,12 @@ def _has_value_for_each_row(X: TableLike, y: object) -> bool:
 
 def _declare_metadata_routing(estimator_class: type, definition: type[Definition]) -> None:
     """Declare the arguments in `**per_row` to scikit-learn, which sees only those in a signature."""
-    score = Call.R_SQUARED if definition.takes(TARGET) else Call.TOTAL
-    calls = {"score": score, "partial_fit": Call.TOTAL, "predict_proba": Call.POSTERIOR}
-    calls |= {"transform": Call.POSTERIOR}
-    calls |= {"predict": Call.PREDICT if definition.takes(TARGET) else Call.POSTERIOR}
-    for method, call in calls.items():
-        names = [
-            argument.name
-            for argument in definition.row_arguments
-            if call in argument.accepted_by and argument not in (TARGET, PREVIOUS, *COMMON)
-        ]
+    names = [
+        argument.name
+        for argument in definition.row_arguments
+        if argument not in (TARGET, PREVIOUS, *COMMON)
+    ]
+    for method in ("score", "predict", "predict_proba", "transform", "partial_fit"):
         if (
             hasattr(estimator_class, method)
             and "per_row" in inspect.signature(getattr(estimator_class, method)).parameters
