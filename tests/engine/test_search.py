@@ -32,6 +32,18 @@ def test_a_start_from_the_user_is_run_alone():
     assert (samples, result.search) == ([], (1, 1))
 
 
+def test_moves_that_return_to_the_best_fit_are_not_agreeing_starts():
+    poor = np.array([[0.0], [0.1], [0.2], [0.3], [45.0]])
+    starts = iter([CENTRES])
+    model = offering(
+        Means(5),
+        initialize=lambda rows, rng: next(starts, poor),
+        moves=lambda point, context: [lambda: CENTRES] * 5,
+    )
+    search = lt.em(model, X, n_init="auto", random_state=0, n_jobs=1).search
+    assert search.n_starts > search.n_agreeing == 1
+
+
 @pytest.mark.parametrize("model", [Means, HardMeans])
 def test_the_search_finds_what_single_starts_miss(model):
     def found(n_init):

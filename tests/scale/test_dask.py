@@ -62,6 +62,16 @@ def test_weights_may_be_cut_otherwise_than_the_rows():
         model.fit(da.from_array(X, 250), sample_weight=weights[1:])
 
 
+@pytest.mark.parametrize("kind", [list, tuple, pd.Series])
+def test_a_weight_for_each_sequence_may_be_any_array_like(kind):
+    X = groups([[0.0], [6.0]], 60)[0]
+    arguments = {"lengths": [30] * 4, "sample_weight": kind([1.0, 2.0, 0.0, 3.0])}
+    model = lt.HMM(2, random_state=0)
+    expected = model.fit(X, **arguments).log_likelihood_
+    model.fit(da.from_array(X, (50, 1)), **arguments)
+    assert model.log_likelihood_ == pytest.approx(expected, abs=1e-2)
+
+
 def test_predict_computes_nothing_until_it_is_asked():
     X, made = groups([[0, 0], [9, 1]], 50)[0], []
     fitted = lt.KMeans(2, random_state=0).fit(X)

@@ -49,7 +49,7 @@ class Encoder:
         schema: The columns to encode.
         declared: The row arguments that a table may come with.
         owner: What messages call the model.
-        is_new: Whether the schema was learned on another table, so that levels may be unseen.
+        is_after_fit: Whether the schema was learned on another table, so that levels may be unseen.
         cell_columns: For an argument of `Shape.CELL`, by name, any limits on its columns.
         locate: Finds the schema's columns in a table, if `Schema.locate` does not suit.
         check: Raises if the model cannot take a batch, given the arguments that it was read with.
@@ -58,7 +58,7 @@ class Encoder:
     schema: Schema
     declared: Sequence[RowArgument]
     owner: str = "the model"
-    is_new: bool = False
+    is_after_fit: bool = False
     cell_columns: Mapping[str, CellColumns] = field(default_factory=dict)
     locate: Callable[[Table], Sequence[int]] | None = None
     check: Callable[[Batch, Arguments], None] | None = None
@@ -75,12 +75,12 @@ class Encoder:
                 arrays[argument.name] = self._read_cells(argument, table, values)
             else:
                 arrays[argument.field or argument.name] = read_rows(argument, table, values, units)
-        if self.is_new and self.schema.has_levels:
+        if self.is_after_fit and self.schema.has_levels:
             arrays["n_unseen"] = np.zeros(table.n_rows)
         cells = self.schema.encode(
             table,
             self.owner,
-            warn=self.is_new,
+            warn=self.is_after_fit,
             n_unseen=arrays.get("n_unseen"),
             positions=self.locate(table) if self.locate else (),
         )
@@ -149,7 +149,7 @@ def read_rows(argument: RowArgument, table: Table, values: Any, units: Units) ->
 
 
 def read_units(table: Table, declared: Sequence[RowArgument], arguments: Arguments) -> Units:
-    """Which rows belong together, from their ids or lengths, and from any times."""
+    """Each row's unit, which is its sequence or its person, from ids or lengths and any times."""
     unit_ids = unit_ids_of(declared)
     values = arguments.get(unit_ids.name) if unit_ids else None
     if unit_ids is None or (values is None and not unit_ids.are_sequences):

@@ -34,7 +34,7 @@ from latentia.models.markov import MarkovModel
 from latentia.models.mixture_hmm import MixtureMarkovModel
 
 _MIX_WEIGHTS = "mix_weights_"
-_NO_LABELS = "with n_mix, states cannot be given by labels or by a partition"
+_NO_LABELS = "with n_mix, states cannot be given by labels or by a starting assignment"
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

@@ -68,8 +68,8 @@ class Hints(NamedTuple):
     """What a model can tell the engine about itself."""
 
     cost: Cost = Cost()
-    effort: Effort = Effort(min_starts=16, max_starts=100)  # for effort="thorough"
-    usual: Effort = Effort(min_starts=3, max_starts=12, agreeing=3)  # for effort="auto"
+    thorough: Effort = Effort(min_starts=16, max_starts=100)  # for effort="thorough"
+    auto: Effort = Effort(min_starts=3, max_starts=12, agreeing=3)  # for effort="auto"
     rises: bool = True  # whether every step is sure to raise the objective
     rounding: float = 0.0  # error of the objective in nats per row, beyond that of summing
     overshoots: bool = True  # whether an M-step can overshoot, so that `shorten` is needed
@@ -77,14 +77,14 @@ class Hints(NamedTuple):
     def with_effort(self, **changes: Any) -> "Hints":
         """A copy with these fields of `Effort` changed at every level of effort."""
         return self._replace(
-            effort=self.effort._replace(**changes), usual=self.usual._replace(**changes)
+            thorough=self.thorough._replace(**changes), auto=self.auto._replace(**changes)
         )
 
-    def with_usual(self, **changes: Any) -> "Hints":
+    def with_auto(self, **changes: Any) -> "Hints":
         """A copy with these fields of `Effort` changed for effort="auto" only."""
-        return self._replace(usual=self.usual._replace(**changes))
+        return self._replace(auto=self.auto._replace(**changes))
 
     def effort_at(self, level: str) -> Effort:
         if level == "quick":
-            return self.usual._replace(min_starts=1, max_starts=1, most_moves=0)
-        return self.effort if level == "thorough" else self.usual
+            return self.auto._replace(min_starts=1, max_starts=1, most_moves=0)
+        return self.thorough if level == "thorough" else self.auto

@@ -33,7 +33,7 @@ class ObjectiveDecreased(RuntimeError):
 
 
 class SearchReport(NamedTuple):
-    """How many starts were tried, and how many of them, or of the moves, reached the best fit."""
+    """How many starts were tried, and how many of them reached the best fit."""
 
     n_starts: int
     n_agreeing: int

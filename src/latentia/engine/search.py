@@ -1,4 +1,7 @@
-"""The search for the best optimum: race many starts, then improve the winner by moves."""
+"""The search for the best optimum: race many starts, then improve the winner by moves.
+
+A move is a new start that is made by altering the best fit, such as by splitting a component.
+"""
 
 import functools
 import itertools
@@ -40,6 +43,7 @@ class Entry(NamedTuple):
     sound: bool
     objective: float
     params: Any
+    is_move: bool = False
 
 
 class Race:
@@ -59,9 +63,9 @@ class Race:
         affordable = abilities.effort.most_cycles / (_PASSES_PER_STEP * pass_cycles + 1)
         self._max_steps = int(min(max(affordable, _MIN_RACE_STEPS), _RACE_STEPS))
         self.is_costly = self._max_steps < _RACE_STEPS
-        self.is_shared = pass_cycles >= _MIN_THREADED_CYCLES
+        self.is_worth_threads = pass_cycles >= _MIN_THREADED_CYCLES
         is_long = pass_cycles >= _LONG_PASS or self.is_costly
-        self.width = _PARALLEL_STARTS if self.is_shared and not is_long else 1
+        self.width = _PARALLEL_STARTS if self.is_worth_threads and not is_long else 1
 
     @property
     def winner(self) -> Climb:
@@ -80,7 +84,9 @@ class Race:
 
     @property
     def n_agreeing(self) -> int:
-        return sum(self._ties(entry, self._best) for entry in self.entries)
+        """How many starts reached the best optimum. If only a move did, its start counts as one."""
+        starts = [entry for entry in self.entries if not entry.is_move]
+        return max(sum(self._ties(entry, self._best) for entry in starts), min(len(starts), 1))
 
     def _ties(self, first: Entry, second: Entry) -> bool:
         near = abs(first.objective - second.objective) <= _SAME_OPTIMUM * self.winner.race_scale
@@ -98,7 +104,9 @@ class Race:
                 kept.append(entry)
         return kept
 
-    def enter(self, starts: Sequence[Start], *, to_the_end: bool = False) -> bool:
+    def enter(
+        self, starts: Sequence[Start], *, to_the_end: bool = False, are_moves: bool = False
+    ) -> bool:
         """Run starts side by side; return whether one found a better optimum."""
         rival = max(self.target, self._best.objective if self._best.sound else -math.inf)
         # A prior that may be dropped is not worth the last digits.
@@ -113,9 +121,8 @@ class Race:
                     climb.run(RACE_TOL, rival, self._max_steps)
                 is_ahead = climb.objective > rival + _SAME_OPTIMUM * climb.race_scale
                 if is_ahead and not (self.is_costly or self.abilities.hard):
-                    climb.run(
-                        RACE_TOL
-                    )  # a slow rise often ends in a collapse, so see where it leads
+                    # A slow rise often ends in a collapse, so see where it leads.
+                    climb.run(RACE_TOL)
             except (NotFinite, np.linalg.LinAlgError) as failure:
                 self._failure = failure
                 return None
@@ -124,18 +131,18 @@ class Race:
         before = self._best
         for climb in self.executor.pool.map(run, starts):
             if climb is not None:
-                self._record(climb)
+                self._record(climb, are_moves)
         return self._best is not before and not self._ties(self._best, before)
 
-    def _record(self, climb: Climb) -> None:
-        entry = Entry(not climb.is_degenerate(), climb.objective, climb.point.params)
+    def _record(self, climb: Climb, is_move: bool) -> None:
+        entry = Entry(not climb.is_degenerate(), climb.objective, climb.point.params, is_move)
         self._passes.append(climb.n_passes)
         self.entries.append(entry)
         if entry[:2] > self._best[:2]:
             self._best = entry
             self.leader = climb
         kept = {id(entry) for entry in self._distinct()}
-        self.entries = [e if id(e) in kept else Entry(*e[:2], None) for e in self.entries]
+        self.entries = [e if id(e) in kept else e._replace(params=None) for e in self.entries]
 
     def improve(
         self, sample: Batch, rng: np.random.Generator, min_failures: int, max_failures: int
@@ -149,24 +156,26 @@ class Race:
         moves_left = self.abilities.effort.most_moves
         is_limited = moves_left < math.inf
         cycle_limit = self.cycles + self.abilities.effort.cycles
-        improved = True
-        while improved and moves_left:
+        should_propose = True
+        while should_propose and moves_left:
             is_frugal = is_limited or self.is_spent or self._max_steps == _MIN_RACE_STEPS
             context = MoveContext(sample, self.executor, rng, self._intermediate_climb, is_frugal)
             moves = iter(self.abilities.moves(self.leader.point, context))
             failures = 0
-            improved = False
-            while not improved and failures < (
+            should_propose = False
+            while not should_propose and failures < (
                 max_failures if self.cycles < cycle_limit else min_failures
             ):
                 starts = list(itertools.islice(moves, int(min(self.width, moves_left))))
                 if not starts:
                     return
-                improved = self.enter(starts)
+                should_propose = self.enter(starts, are_moves=True)
                 failures = failures + len(starts)
                 moves_left -= len(starts)
-                if self.is_spent and not improved and not is_frugal:
-                    improved = True  # once more, for the moves that the fit shows a need for
+                if self.is_spent and not is_frugal:
+                    should_propose = (
+                        True  # the budget is spent, so ask for the promising moves only
+                    )
 
     def _intermediate_climb(self, params: Any) -> Point:
         """Climb to a coarse tolerance outside the race, for a move that passes through another size."""
@@ -222,7 +231,7 @@ class Search:
         numbered = enumerate(self.rng.spawn(count), first)
         return [lambda i=i, rng=rng: varied(self.sample, rng, i) for i, rng in numbered]  # type: ignore[misc]
 
-    def explore(self, most_moves: int | None = None) -> None:
+    def explore(self, max_failures: int | None = None) -> None:
         """Race the model's starts until there are enough, then improve the leader by moves."""
         race = self.race
         effort = self.abilities.effort
@@ -237,7 +246,7 @@ class Search:
             self.sample,
             self.rng,
             effort.min_moves,
-            most_moves or max(effort.min_moves, self._n_generated),
+            max_failures or max(effort.min_moves, self._n_generated),
         )
         self._has_explored = True
 
@@ -260,7 +269,7 @@ class Search:
 
         A fit that is far below `target` is taken only as far as a race would take it.
         """
-        report = SearchReport(self.n_starts, min(self.race.n_agreeing, self.n_starts))
+        report = SearchReport(self.n_starts, self.race.n_agreeing)
         final = (
             self._final_race(target)
             if self.is_sampled and self._has_explored and self.race.leader

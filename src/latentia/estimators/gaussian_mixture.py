@@ -37,7 +37,8 @@ class GaussianMixture(
             None is maximum likelihood, and a number is a multiple of the prior's strength.
         effort: How hard to search for the best optimum. "auto" searches while that is worth the time,
             "quick" runs one good start, and "thorough" is the deepest search.
-        n_init: A number runs exactly that many starts, in place of the search.
+        n_init: "auto" runs starts until they agree, and then improves the best. A number runs
+            exactly that many starts.
         init_params: "auto" varies the starts. "kmeans", "k-means++", "random" and
             "random_from_data" make them all of that kind.
         weights_init: Starting weights.

@@ -33,7 +33,8 @@ class ItemResponse(
             None is maximum likelihood, and a number is a multiple of the prior's strength.
         effort: How hard to search for the best optimum. "auto" searches while that is worth the time,
             "quick" runs one good start, and "thorough" is the deepest search.
-        n_init: A number runs exactly that many starts, in place of the search.
+        n_init: "auto" runs starts until they agree, and then improves the best. A number runs
+            exactly that many starts.
         solver: "auto" or "squarem" to extrapolate, or "plain".
         tol: "auto" stops when about 0.001 of total log-likelihood is left to gain. A number is the
             smallest gain per row in one step, and 0 runs exactly `max_iter` steps.

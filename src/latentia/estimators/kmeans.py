@@ -36,7 +36,8 @@ class KMeans(
             `(X, n_clusters, random_state)` that returns one.
         effort: How hard to search for the best optimum. "auto" searches while that is worth the time,
             "quick" runs one good start, and "thorough" is the deepest search.
-        n_init: A number runs exactly that many starts, in place of the search.
+        n_init: "auto" runs starts until they agree, and then improves the best. A number runs
+            exactly that many starts.
         max_iter: The maximum number of steps for one start.
         tol: "auto" stops when no row changes cluster, or on a large table when the inertia barely
             falls. A number stops when the centres' squared moves add up to less than `tol` times

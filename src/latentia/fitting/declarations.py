@@ -1,6 +1,5 @@
 """Works out the shape, range and labels of each fitted array for one table, and checks values."""
 
-import contextlib
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple, cast
 
@@ -113,9 +112,8 @@ def _is_diagonal(definition: Definition, declared: DeclaredArray) -> bool:
 
 def diagonals(name: str, value: Tree, k: int, d: int) -> Array:
     """The (k, d) diagonals of `value`, which holds k matrices or the diagonals themselves."""
-    with contextlib.suppress(ValueError):
-        if np.ndim(value) == 2:
-            return checked_array(name, value, (k, d))
+    if np.asarray(value, object).shape == (k, d):
+        return checked_array(name, value, (k, d))
     return checked_array(name, value, (k, d, d)).diagonal(axis1=1, axis2=2).copy()
 
 

@@ -78,7 +78,7 @@ def _encoder(
     families: Sequence[str],
     classes: Sequence[Level] | None,
     *,
-    is_new: bool,
+    is_after_fit: bool,
 ) -> Encoder:
     def check(rows: Batch, arguments: Arguments) -> None:
         if rows.labels is not None and rows.units.are_persons:
@@ -90,7 +90,7 @@ def _encoder(
         schema,
         [labels if argument is LABELS else argument for argument in definition.row_arguments],
         definition.name,
-        is_new,
+        is_after_fit,
         {CENSORED.name: censorable_columns(schema, families)} if definition.takes(CENSORED) else {},
         check=check,
     )
@@ -124,7 +124,7 @@ def read(
     schema = with_cofactor(schema, families, definition.arcsinh_cofactor)
     known, declared = source.levels_of(LABELS.name) if LABELS.name in arguments else ([], [])
     classes = class_names(known, declared, LABELS.name, definition.k)
-    encoder = _encoder(definition, schema, families, classes, is_new=is_warm)
+    encoder = _encoder(definition, schema, families, classes, is_after_fit=is_warm)
 
     def encode(table: Table, table_arguments: Arguments, offset: int) -> Batch:
         return encoder.encode(table, {**table_arguments, **({} if known else {LABELS.name: None})})
@@ -185,7 +185,7 @@ def starting_assignment(definition: Definition, data: Dataset) -> Rows:
     )
     others = [argument for argument in definition.row_arguments if argument not in (START, LABELS)]
     encoder = replace(
-        _encoder(definition, data.schema, data.families, None, is_new=False),
+        _encoder(definition, data.schema, data.families, None, is_after_fit=False),
         declared=[*others, start],
         check=None,
     )
@@ -246,7 +246,7 @@ def encode_new(fit: Fit, table: Table, arguments: Arguments) -> Batch:
 
     def make_encoder(fit: Fit) -> Encoder:
         classes = [*(fit.codes or fit.classes or ())] or None
-        return _encoder(fit.definition, layout.schema, layout.families, classes, is_new=True)
+        return _encoder(fit.definition, layout.schema, layout.families, classes, is_after_fit=True)
 
     rows = cached(fit, "encoder", make_encoder).encode(table, arguments)
     fit.definition.check_rows(layout, rows)

@@ -20,7 +20,8 @@ from latentia.models.abilities import AcceptsWarmStarts, require
 
 # A candidate within this of the best criterion gets the full search. By BIC it is odds of 150 to 1.
 _CLOSE = 10.0
-_CONTENDERS = 3, 8  # the fewest and the most candidates that get the full search
+_MAX_CONTENDERS = 8  # the most candidates that get the full search for being close to the best
+_MIN_EXPLORED = 3  # the fewest that get it under effort="thorough"
 _WARM_START_SOURCES = 2  # this many of the best candidates of a size warm-start the others
 _SMALL_GRID = 12  # in a grid of up to this many candidates, each is simply fitted alone
 _TOP_ROWS = 4  # rows at the top of the table that are always fitted alone
@@ -72,7 +73,7 @@ class GridSearch:
         for candidate in self.candidates:
             candidate.attempt(build)
         built = [c for c in self.candidates if c.error is None]
-        sample_rows = max((hints_of(c.model).effort.sample_rows for c in built), default=0)
+        sample_rows = max((hints_of(c.model).thorough.sample_rows for c in built), default=0)
         samples: dict[int, Batch] = {}
         for c, child_rng in zip(built, rng.spawn(len(built)), strict=True):
             c.rng = child_rng
@@ -122,7 +123,7 @@ class GridSearch:
             if not ranked:
                 return
             limit = ranked[0].figures[self.criterion] + _CLOSE
-            close = [c for c in ranked[: _CONTENDERS[1]] if c.figures[self.criterion] < limit]
+            close = [c for c in ranked[:_MAX_CONTENDERS] if c.figures[self.criterion] < limit]
             table = [c.row for c in ranked]
             base = ranked[0].definition
             to_refit = [c for c in dict.fromkeys([*ranked[:_TOP_ROWS], *close]) if not c.is_alone]
@@ -138,7 +139,7 @@ class GridSearch:
         self, candidates: Sequence[Candidate], work: Callable[[Candidate], object]
     ) -> None:
         """Run `work` on each candidate: in parallel if any race is worth threads, or else in turn."""
-        is_parallel = any(c.search and c.search.race.is_shared for c in candidates)
+        is_parallel = any(c.search and c.search.race.is_worth_threads for c in candidates)
         for together in [candidates] if is_parallel else [[c] for c in candidates]:
             self.pool.map(lambda candidate: candidate.attempt(work), together)
 
@@ -150,8 +151,8 @@ class GridSearch:
     def _warm_start(self, pairs: Sequence[tuple[Candidate, Candidate]], n_fresh: int = 0) -> None:
         """For each (recipient, source) pair, warm-start the recipient from the source's posterior.
 
-        Each recipient also gets `n_fresh` starts of its own. Posteriors are taken before any search
-        moves on.
+        Each recipient also gets `n_fresh` starts of its own, and one that is paired with itself gets
+        only those. Posteriors are taken before any search moves on.
         """
         starts: dict[Candidate, list[Start]] = {}
         for recipient, source in pairs:
@@ -190,18 +191,18 @@ class GridSearch:
 
     def _explore(self, searched: list[Candidate]) -> None:
         """Give the leaders the full search, and pass on whatever it finds, until they stay ahead."""
-        for done in range(_CONTENDERS[1]):
-            leaders = self._best(searched, _CONTENDERS[1]) or searched[:1]
+        for done in range(_MAX_CONTENDERS):
+            leaders = self._best(searched, _MAX_CONTENDERS) or searched[:1]
             limit = leaders[0].estimate(self.criterion) + _CLOSE if leaders else 0.0
             close = [
                 c
                 for i, c in enumerate(leaders)
-                if i < _CONTENDERS[0] or c.estimate(self.criterion) < limit
+                if i < _MIN_EXPLORED or c.estimate(self.criterion) < limit
             ]
             candidate = next((c for c in close if not c.is_explored), None)
             if candidate is None or candidate.search is None:
                 return
-            self.show("searching the best", 60 + 20 * done / _CONTENDERS[1])
+            self.show("searching the best", 60 + 20 * done / _MAX_CONTENDERS)
             before = candidate.estimate(self.criterion)
             candidate.is_explored = True
             candidate.attempt(Candidate.explore)

@@ -22,7 +22,7 @@ class FactorMixtureModel(MixtureModel, Transforms):
         """Widen the search, since k-means cannot see components that differ only in their factors."""
         super().__init__(*args, **options)
         if self.k > 1:
-            self.engine_hints = self.engine_hints.with_usual(
+            self.engine_hints = self.engine_hints.with_auto(
                 min_starts=_MIN_STARTS,
                 max_starts=_MAX_STARTS,
                 agreeing=_AGREEING,

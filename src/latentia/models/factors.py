@@ -42,7 +42,7 @@ _RIDGE = 1e-14  # times the rows' weight; lets a column with fewer cells than fa
 _ROUNDING = 1e-9  # nats a row by which the objective may be off
 # The search's budgets for diagonal noise, which can have several maxima.
 _THOROUGH_EFFORT = Effort(sample_rows=4096, min_starts=4, max_starts=30, agreeing=4)
-_USUAL_EFFORT = _THOROUGH_EFFORT._replace(min_starts=2, max_starts=12, agreeing=2)
+_AUTO_EFFORT = _THOROUGH_EFFORT._replace(min_starts=2, max_starts=12, agreeing=2)
 NO_NOISE = "maximum likelihood leaves no noise in"
 
 
@@ -137,7 +137,7 @@ class FactorModel(
         self.pin: Callable[[Any], Params] = lambda params: params
         row_cycles = d * (10 + k) + (3000 + d * k * k / 2 if self.has_missing else 0)
         cost = Cost(row_cycles, 3e5 + 10 * d * k * k)
-        self.engine_hints = Hints(cost, _THOROUGH_EFFORT, _USUAL_EFFORT, rounding=_ROUNDING)
+        self.engine_hints = Hints(cost, _THOROUGH_EFFORT, _AUTO_EFFORT, rounding=_ROUNDING)
         if isotropic:  # probabilistic PCA of complete rows has one maximum
             self.engine_hints = self.engine_hints.with_effort(min_starts=1, agreeing=1)
 

@@ -160,7 +160,7 @@ def k_means(space: Space, k: int, rng: np.random.Generator, *, thorough: bool = 
         return centres.cluster(space.points, space.weights, k, rng, swaps=thorough)[1]
     model = KMeansModel(k, space.batch)
     abilities = Abilities(model)
-    abilities.effort = model.engine_hints.usual._replace(
+    abilities.effort = model.engine_hints.auto._replace(
         sample_rows=len(space.points), max_starts=1, min_moves=_MIN_MOVES, cycles=0
     )
     executor = Executor(space.batch, Pool(1), abilities.cost)

@@ -44,7 +44,7 @@ _STEEP_SLOPE = 5.0  # a steeper slope needs that prior
 _DEGENERATE_SLOPE = 25.0  # a steeper slope separates the persons without any error
 _MAX_NEWTON_STEP = 2.0  # caps the change in any parameter in one Newton step
 _THOROUGH_EFFORT = Effort(min_starts=3, max_starts=3)  # adds two starts with perturbed slopes
-_USUAL_EFFORT = Effort(min_starts=1, max_starts=1)  # only the start from the principal component
+_AUTO_EFFORT = Effort(min_starts=1, max_starts=1)  # only the start from the principal component
 _MAX_START_LOADING = 0.85  # keeps a start's slopes moderate; a loading of 1 is an infinite slope
 STEEP = "an item's slope would grow without bound"
 
@@ -100,7 +100,7 @@ class ItemModel(
         self._prior_precision = self.prior.spreads * prior.row_weight / _PRIOR_SLOPE_SD**2
         self.given: dict[str, Array] = {}  # the starting values that the user gave
         cost = Cost(len(self.nodes) * (8 + len(self.step_items) / 4), 5e5)
-        self.engine_hints = Hints(cost, _THOROUGH_EFFORT, _USUAL_EFFORT)
+        self.engine_hints = Hints(cost, _THOROUGH_EFFORT, _AUTO_EFFORT)
 
     def _features(self, batch: Batch) -> tuple[Array, Array]:
         """The (features, n) indicators of the answers, and the items that have missing answers.

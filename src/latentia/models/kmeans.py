@@ -49,7 +49,7 @@ _RANKED_MOVES = 5  # moves that add centres where the error is; later ones add t
 
 # The search's budgets. The thorough one may end after one start, and leave the rest to moves.
 _THOROUGH_EFFORT = Effort(min_starts=1, max_starts=100, min_moves=5, cycles=3e6)
-_USUAL_EFFORT = _THOROUGH_EFFORT._replace(agreeing=3, most_cycles=1e8)  # ends sooner, and is capped
+_AUTO_EFFORT = _THOROUGH_EFFORT._replace(agreeing=3, most_cycles=1e8)  # ends sooner, and is capped
 _MIN_SAMPLE_ROWS = 8192  # the smallest sample on which starts race
 _ROWS_PER_CENTRE = 64  # many centres need a larger sample; twice this with many columns
 _MOVES_AFTER_SAMPLE = 2  # bounds the moves where the kernel for small tables saw only a sample
@@ -122,7 +122,7 @@ class KMeansModel(
         thorough = _THOROUGH_EFFORT._replace(sample_rows=sample_rows)
         if self.d >= _MANY_COLUMNS:
             sample_rows = max(_MIN_SAMPLE_ROWS, 2 * _ROWS_PER_CENTRE * k)
-        usual = _USUAL_EFFORT._replace(
+        usual = _AUTO_EFFORT._replace(
             sample_rows=sample_rows,
             leeway=min(1.0, self.d / _MANY_COLUMNS) * min(1.0, k / _MANY_CENTRES),
         )

@@ -46,8 +46,8 @@ class MarkovModel(ComponentModel[Params], HasGroups, Filters, Forecasts):
         self.allows_all_transitions = bool(chain.allowed.all())
         self.prior = self.prior._replace(**chain.strengths)
         hints = self.engine_hints
-        max_starts = hints.usual.max_starts + (1 if k > 1 else 0)
-        hints = hints.with_usual(min_starts=min(k, _MIN_STARTS), max_starts=max_starts)
+        max_starts = hints.auto.max_starts + (1 if k > 1 else 0)
+        hints = hints.with_auto(min_starts=min(k, _MIN_STARTS), max_starts=max_starts)
         self.engine_hints = hints._replace(overshoots=hints.overshoots or chain.overshoots)
         if not self.allows_all_transitions:  # no sample: it could begin mid-sequence
             self.engine_hints = self.engine_hints.with_effort(sample_rows=_ALL_ROWS)

@@ -26,7 +26,7 @@ class MixtureMarkovModel(MarkovModel):
         super().__init__(chain.k * n_parts, emissions, chain)
         self.n_parts = n_parts
         hints = self.engine_hints
-        self.engine_hints = hints.with_usual(most_moves=max(hints.usual.most_moves, self.k))
+        self.engine_hints = hints.with_auto(most_moves=max(hints.auto.most_moves, self.k))
 
     def _state_emissions(self, params: Params, batch: Batch) -> tuple[Array, Array]:
         """The states' (k, n) log emissions, and each component's posterior within its state."""

@@ -197,7 +197,7 @@ class VariationalModel(MixtureModel):
         self.counts = counts
         self.family = cast(gaussian.Gaussian, emissions.families[0])
         self.has_score = False
-        self.engine_hints = self.engine_hints.with_usual(
+        self.engine_hints = self.engine_hints.with_auto(
             min_starts=1,
             max_starts=1,
             min_moves=_MIN_MOVES,

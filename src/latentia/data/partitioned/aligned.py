@@ -38,6 +38,8 @@ class Partition(NamedTuple):
 class AlignedPartitions:
     """The partitions of a table, each with its share of the row arguments. None cuts a unit.
 
+    A unit is one sequence, or one person's rows.
+
     Making them takes no pass, unless there are units or arrays to cut.
 
     Attributes:
@@ -133,8 +135,9 @@ class AlignedPartitions:
         }
         for argument in declared:
             values = shared.get(argument.name)
-            n_values = len(values) if isinstance(values, list | np.ndarray) else None
-            if argument.shape is Shape.UNIT and n_values == len(unit_ends):
+            is_in_memory = not hasattr(values, "dask") and not isinstance(values, Mapping)
+            is_by_unit = argument.shape is Shape.UNIT and is_in_memory
+            if is_by_unit and np.shape(values)[:1] == unit_ends.shape:  # type: ignore[arg-type]
                 cut[argument.name] = by_partition(shared.pop(argument.name))
         return cut
 

@@ -61,7 +61,7 @@ _DEGENERATE_NOISE = 1e3 * FLOOR  # a noise variance below this has all but reach
 _DIFFUSE_ROUNDING = 1e-9  # nats a row by which a diffuse model's objective may be off
 # The search's budgets. Starts are its only way to another optimum, since this model has no moves.
 _THOROUGH_EFFORT = Effort(min_starts=6, max_starts=24, agreeing=4)
-_USUAL_EFFORT = Effort(min_starts=4, max_starts=8, agreeing=3, most_cycles=1e9)
+_AUTO_EFFORT = Effort(min_starts=4, max_starts=8, agreeing=3, most_cycles=1e9)
 
 
 class Stats(NamedTuple):
@@ -88,6 +88,8 @@ class StateSpaceModel(
     Simulates,
     HasBound,
 ):
+    """EM for k states and d standardized columns. Each base declares an optional ability."""
+
     def __init__(
         self, parameterization: Parameterization, prior: Prior, names: Sequence[str]
     ) -> None:
@@ -106,7 +108,7 @@ class StateSpaceModel(
         )
         cost = Cost(300 + 25 * self.k**3 + self.d * (20 + self.k**2), 1e6)
         rounding = _DIFFUSE_ROUNDING if isinstance(self.initial_distribution, Diffuse) else 0.0
-        self.engine_hints = Hints(cost, _THOROUGH_EFFORT, _USUAL_EFFORT, rounding=rounding)
+        self.engine_hints = Hints(cost, _THOROUGH_EFFORT, _AUTO_EFFORT, rounding=rounding)
 
     def _rows(self, batch: Batch) -> Rows:
         origin, scale = self.parameterization.origin, self.parameterization.scale
@@ -269,7 +271,9 @@ class StateSpaceModel(
         free = self.parameterization.is_free
         step = np.zeros(params.observation.shape)
         gradient = sums.products.copy()
-        gradient[:, :-1] += self.noise.times(params.noise, gradients.loadings + step[:, :-1])
+        gradient[:, :-1] += self.noise.times(
+            params.noise, np.broadcast_to(gradients.loadings, (self.d, self.k))
+        )
         if free.any():
             step[:, free] = newton_direction(
                 sums.moments[:, free][:, :, free], gradient[:, free], np.inf
@@ -284,6 +288,7 @@ class StateSpaceModel(
         return Params(*interpolate(params, proposal, fraction))
 
     def bound(self, params: Params, about: Params, stats: Stats) -> float:
+        """EM's expected log-likelihood at `params`, up to a constant, from statistics taken at `about`."""
         steps = [new - old for new, old in zip(params, about, strict=True)]
         gradients = self.initial_distribution.gradients(about, stats.n_sequences, stats.firsts)
         initial_term = sum(
