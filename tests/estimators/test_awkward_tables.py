@@ -36,6 +36,7 @@ def awkward(rng, family):
             x = np.floor(np.abs(x * rng.choice([1.0, 1.0, 30.0, 1e7]))) % 1e12
         else:
             x = (x + rng.choice([0, 0, 0, 1e8])) * rng.choice([1, 1, 1, 1e-30, 1e-6, 1e6, 1e30])
+        x = np.abs(x * 1.0) if family == "amount" else x
         columns.append(
             np.where(x, np.abs(x), 1.0) if family in ("gamma", "weibull", "lognormal") else x
         )

@@ -76,7 +76,7 @@ def test_a_background_does_not_take_sharp_counts():
 
 
 def test_classes_that_copy_each_other_are_degenerate_and_lose():
-    rows = pd.DataFrame([list("yyyyyy")] * 50 + [list("nnnnnn")] * 30, columns=list("abcdef"))
+    rows = pd.DataFrame([list("yyyyyy")] * 8 + [list("nnnnnn")] * 6, columns=list("abcdef"))
     with pytest.warns(ConvergenceWarning, match="copies"):
         assert lt.Mixture(3, random_state=0).fit(rows).status_ == "degenerate"
     table = lt.select(lt.Mixture(random_state=0), rows, grid={"n_components": [1, 2, 3]}).table

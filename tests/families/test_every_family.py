@@ -152,9 +152,9 @@ CASES = {
 }
 
 
-@pytest.fixture(params=[name for name in FAMILIES if name != "von_mises_fisher"])
+@pytest.fixture(params=[name for name in FAMILIES if name not in ("von_mises_fisher", "amount")])
 def name(request):
-    """A row with a missing cell has no direction, so that family is in test_directions.py."""
+    """Directions, which cannot have missing cells, and amounts have test files of their own."""
     return request.param
 
 

@@ -44,6 +44,7 @@ def table(family, z=Z, missing=False):
         "zero_inflated_poisson": rng.poisson([3, 9] + side * [6, -5]) * (rng.random(shape) > 0.25),
         "weibull": rng.weibull(2 + side, shape) * (1 + side * [2, -0.6]),
         "lognormal": np.exp(normal + side * [3, -1]),
+        "amount": np.exp(normal + side * [3, -1]) * (rng.random(shape) > [0, 0.2] * (1 + side)),
         "von_mises_fisher": rng.normal(size=(len(z), 3)) + [2, 0, 1] + side * [-3, 3, 0],
     }[family].astype(float)
     if missing:

@@ -169,6 +169,7 @@ def test_arcsinh_is_part_of_the_model(tmp_path):
     raw = 5 * np.sinh(X / 3)
     lt.GaussianMixture(4, arcsinh=5, random_state=0).fit(raw).save(tmp_path / "m")
     model, plain = lt.load(tmp_path / "m"), lt.GaussianMixture(4, random_state=0).fit(X / 3)
-    assert model.score(raw) == pytest.approx(plain.score(X / 3))
+    log_slopes = np.log(np.hypot(raw, model.arcsinh)).sum(axis=1)
+    assert model.score(raw) == pytest.approx(plain.score(X / 3) - log_slopes.mean())
     raw[0, 0] = np.nan
     assert_allclose(model.impute(raw), 5 * np.sinh(plain.impute(np.arcsinh(raw / 5))), rtol=1e-4)

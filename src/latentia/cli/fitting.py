@@ -40,7 +40,7 @@ from latentia.fitting.fit import Fit, Notes
 from latentia.fitting.reading import accepted, new_rows
 from latentia.fitting.screening import family_for
 from latentia.report import diagnostics, selection, workbook
-from latentia.report.columns import describe
+from latentia.report.columns import describe, fitted_families
 from latentia.report.summary import Summary, sections
 
 
@@ -100,7 +100,7 @@ def run(request: Request, reading_flags: dict[str, Any], messages: Messages) -> 
     rand_index, comparison = _apply(request, source, decisions, fit, messages, exemplars)
     examples = [exemplars.section()] if exemplars else []
     notes = _notes(loaded, decisions, fit)
-    column_section = describe(decisions.families, decisions.ignored, notes)
+    column_section = describe(decisions.families | fitted_families(fit), decisions.ignored, notes)
     measures = diagnostics.diagnosis(diagnosis) if diagnosis else []
     related = list(map(diagnostics.three_step, relations))
     if request.tables:

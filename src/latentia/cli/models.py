@@ -16,6 +16,7 @@ from latentia.families.catalogue import FAMILIES
 from latentia.fitting import prediction
 from latentia.fitting.fit import Fit
 from latentia.fitting.reading import Readings, accepted, new_rows
+from latentia.fitting.screening import has_identifier_name
 from latentia.fitting.solving import build_problem, fit_dataset
 from latentia.inference import anomalies
 from latentia.inference.merging import merge
@@ -34,9 +35,7 @@ def fit(request: Request, decisions: ColumnDecisions, data: UserTable) -> tuple[
     from_flags = {  # a definition that has one of these options gets it
         "prior": request.prior,
         "standardize": request.standardize and not _has_one_scale(request, decisions),
-        "families": {
-            name: family for name, family in decisions.families.items() if family in FAMILIES
-        },
+        "families": _declared_families(decisions),
         "family": next((decisions.families[name] for name in decisions.named(TARGET)), None),
     }
     options = {name: value for name, value in from_flags.items() if request.takes(name)}
@@ -55,6 +54,19 @@ def fit(request: Request, decisions: ColumnDecisions, data: UserTable) -> tuple[
         return choose(definition, readings, {}, count=request.count).best, None
     choice = choose(definition, readings, grid, count=request.count, n_bootstrap=request.bootstrap)
     return choice.best, choice
+
+
+def _declared_families(decisions: ColumnDecisions) -> dict[str, str]:
+    """The families to hand to the model, which judges the other numbers for itself.
+
+    A column that is named like an identifier is here only because the user asked for it.
+    """
+    return {
+        name: family
+        for name, family in decisions.families.items()
+        if family in FAMILIES
+        and (family != "gaussian" or name in decisions.user_families or has_identifier_name(name))
+    }
 
 
 def _has_one_scale(request: Request, decisions: ColumnDecisions) -> bool:

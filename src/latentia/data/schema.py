@@ -39,6 +39,7 @@ class Schema:
     columns: tuple[Column, ...]
     named: bool
     cofactors: tuple[float, ...] = ()  # for each column, c where it is read as arcsinh(x / c), or 0
+    has_jacobian: bool = False  # whether scores are densities, and so need `log_jacobian`
 
     def __post_init__(self) -> None:
         """Check the columns, since a schema may come from a file."""
@@ -169,6 +170,13 @@ class Schema:
             return values
         cofactors = np.array(self.cofactors)
         return np.where(cofactors > 0, cofactors * np.sinh(values * (cofactors > 0)), values)
+
+    def log_jacobian(self, X: Array) -> Array:
+        """What turns the log density of each encoded row into that of the row in the table's units."""
+        cofactors = np.array(self.cofactors)
+        values = X[:, cofactors > 0].astype(np.float64)
+        slopes = np.logaddexp(values, -values) + np.log(cofactors[cofactors > 0] / 2)
+        return np.asarray(-np.nansum(slopes, axis=1))
 
     def _check_finite(self, X: Any) -> None:
         if is_on_device(X):

@@ -1,11 +1,14 @@
 """The base of the definitions of `Mixture` and `HMM`, which give each column a family."""
 
+import warnings
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar, Self
 
 import numpy as np
 
+from latentia.data.batch import Batch
+from latentia.data.checks import checked_array
 from latentia.data.messages import quoted
 from latentia.data.row_arguments import CENSORED
 from latentia.data.schema import Column, Schema
@@ -14,10 +17,11 @@ from latentia.definitions.initial_values import as_dict
 from latentia.definitions.mixing import named_covariates
 from latentia.families.attributes import Attribute, Axis, Range
 from latentia.families.catalogue import choice_of, family_of
-from latentia.families.emissions import Emissions
+from latentia.families.emissions import Emissions, FamilyColumns
+from latentia.families.log_scale import LogScale
 from latentia.families.structures import ALIASES, COVARIANCE_TYPES, NEED_ONE_UNIT, code_of
-from latentia.fitting.attribute_trees import branches
-from latentia.fitting.column_families import PREDICTOR, Families, with_covariates
+from latentia.fitting.attribute_trees import branches, label_of
+from latentia.fitting.column_families import AMOUNT, PREDICTOR, Families, with_covariates
 from latentia.fitting.declarations import value_at
 from latentia.fitting.definition import Attributes, Definition, Grid
 from latentia.fitting.fit import Fit
@@ -53,9 +57,27 @@ class ColumnFamiliesDefinition(ComponentDefinition):
     def chosen_families(self, names: list[str]) -> Mapping[str, str]:
         return with_covariates(self.families, self.covariates, names)
 
-    def emissions(self, layout: Layout, k: int) -> Emissions:
+    def check_rows(self, layout: Layout, rows: Batch) -> None:
+        super().check_rows(layout, rows)
+        if scale := layout.log_scale:
+            positions = layout.blocks[AMOUNT][scale.sums.kept]
+            outside = positions[scale.is_outside(rows.X[:, positions]).any(axis=0)]
+            if outside.size:
+                names = quoted(layout.schema.names[a] for a in outside)
+                warnings.warn(
+                    f"the amount {names} has a negative value or a zero, unlike the rows of the fit; "
+                    "such a cell counts as the smallest that the fit saw, and scores as very rare",
+                    stacklevel=5,
+                )
+
+    def emissions(self, layout: Layout, k: int, *extra: FamilyColumns) -> Emissions:
         return layout.emissions(
-            k, code_of(self.covariance_type), 0.0, self.held, standardize=self.standardize
+            k,
+            code_of(self.covariance_type),
+            0.0,
+            self.held,
+            standardize=self.standardize,
+            extra=extra,
         )
 
     @property
@@ -102,7 +124,11 @@ class ColumnFamiliesDefinition(ComponentDefinition):
 
     def is_standardized(self, layout: Layout) -> bool:
         needs_common_scale = code_of(self.covariance_type) in NEED_ONE_UNIT
-        return self.standardize and needs_common_scale and layout.families.count("gaussian") > 1
+        return (
+            self.standardize
+            and needs_common_scale
+            and sum(name in ("gaussian", AMOUNT) for name in layout.families) > 1
+        )
 
     def completed(self, given: Attributes) -> tuple[Self, Attributes]:
         """Set the `families` option from the attributes, so that a later fit keeps the families."""
@@ -174,4 +200,19 @@ def infer_layout(definition: Definition, given: Attributes) -> Layout:
     is_named = NAMES in given or (
         names != default_names and (bool(families) or not numeric_families)
     )
-    return Layout.neutral(Schema(tuple(c for c, _ in pairs), is_named), tuple(f for _, f in pairs))
+    layout = Layout.neutral(
+        Schema(tuple(c for c, _ in pairs), is_named), tuple(f for _, f in pairs)
+    )
+    return _with_log_scale(layout, given) if AMOUNT in layout.blocks else layout
+
+
+def _with_log_scale(layout: Layout, given: Attributes) -> Layout:
+    """The layout with the shifts and the heaps of zeros that the amounts' distribution implies."""
+    fields = branches(value_at(given, ("distributions_", AMOUNT)))
+    is_log = np.array(layout.families)[layout.blocks[AMOUNT]] == AMOUNT
+    path = "distributions_", AMOUNT, "zero_chances"
+    chances = checked_array(
+        label_of(path), value_at(given, path), (length_along(given, path, 0, 2), len(is_log))
+    )
+    shifts = checked_array("the shifts", fields.get("shifts") or 0 * is_log, is_log.shape)
+    return replace(layout, log_scale=LogScale.plain(is_log, shifts, chances.any(axis=0) & is_log))

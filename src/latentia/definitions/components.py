@@ -73,7 +73,8 @@ class ComponentDefinition(LikelihoodDefinition):
         pooled = model.pooled()
         by_family = self.distributions(layout, attributes)
         distributions = {
-            f.name: f.distribution(**branches(by_family[f.name])) for f in model.emissions.families
+            name: kind(**branches(by_family[name]))
+            for name, kind in model.emissions.distribution_types.items()
         }
         components = model.emissions.restore(distributions, pooled.components)
         return model, type(pooled)(
@@ -84,7 +85,7 @@ class ComponentDefinition(LikelihoodDefinition):
         return Layout.learn(data, pool, reduce=True)
 
     def check_rows(self, layout: Layout, rows: Batch) -> None:
-        check_support(layout.schema, layout.families, rows)
+        check_support(layout.schema, layout.families, rows, layout.inferred_amounts)
         self.mixing.check_rows(layout, rows)
 
     def starting_values(
@@ -172,7 +173,7 @@ class ComponentDefinition(LikelihoodDefinition):
 
 def correlated_width(layout: Layout) -> int:
     """The number of columns in the widest block that has a covariance matrix."""
-    blocks = layout.blocks.items()
     return max(
-        (len(columns) for name, columns in blocks if family_of(name).is_correlated), default=0
+        (len(layout.modelled(name)) for name in layout.blocks if family_of(name).is_correlated),
+        default=0,
     )

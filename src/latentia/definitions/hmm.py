@@ -18,7 +18,6 @@ from latentia.engine.result import check_count
 from latentia.engine.thread_pool import Pool
 from latentia.families.attributes import Attribute, Axis, Range
 from latentia.families.base import Block
-from latentia.families.emissions import Emissions
 from latentia.families.redundancy import Redundancy
 from latentia.families.state_mixture_weights import StateMixtureWeights
 from latentia.fitting.column_families import column_list
@@ -82,15 +81,13 @@ class HMMDefinition(ColumnFamiliesDefinition):
         }
 
     def model(self, layout: Layout) -> MarkovModel:
-        emissions = self.emissions(layout, self.k * self.n_mix)
         if self.n_mix == 1:
-            return MarkovModel(self.k, emissions, self.mixing.model(layout))
+            return MarkovModel(self.k, self.emissions(layout, self.k), self.mixing.model(layout))
         no_columns = np.arange(0)
         block = Block((), layout.profile.of(no_columns), Redundancy.none(0))
         mix_weights = StateMixtureWeights(block, self.n_mix, is_held=_MIX_WEIGHTS in self.held)
-        held = layout.blocks if "distributions_" in self.held else ()
         return MixtureMarkovModel(
-            Emissions([*emissions.families, mix_weights], [*emissions.columns, no_columns], held),
+            self.emissions(layout, self.k * self.n_mix, (mix_weights, no_columns)),
             self.mixing.model(layout),
             self.n_mix,
         )

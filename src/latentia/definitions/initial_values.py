@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -35,7 +36,7 @@ class GivenComponents:
         self.is_compact = is_compact
         self.is_complete = self.is_anchored = False
         if self.fields:
-            self._check({family.name: family.distribution._fields for family in emissions.families})
+            self._check({name: kind._fields for name, kind in emissions.distribution_types.items()})
 
     def _check(self, valid_fields: Mapping[str, tuple[str, ...]]) -> None:
         for name, fields in self.fields.items():
@@ -43,7 +44,7 @@ class GivenComponents:
             for field in fields:
                 check_choice(f"part of the {name} distribution", field, valid_fields[name])
         self.is_complete = all(
-            {*valid_fields[name]} - {"levels"} <= {*self.fields.get(name, ())}
+            {*valid_fields[name]} - {"levels", "columns", "shifts"} <= {*self.fields.get(name, ())}
             for name in valid_fields
         )
         self.is_anchored = any(
@@ -52,26 +53,36 @@ class GivenComponents:
 
     def pin(self, components: Components) -> Components:
         """Return these parameters with the user's values in place of the matching fields."""
+        current = self.emissions.export(components) if self.fields else {}
+        given = self.emissions.by_family(
+            {
+                name: self._with_fields(current[name], fields)
+                for name, fields in self.fields.items()
+                if fields
+            }
+        )
         pinned = []
         for family, params, is_free in zip(
             self.emissions.families, components, self.emissions.is_free, strict=True
         ):
-            if fields := self.fields.get(family.name):
-                distribution = family.export(params)
-                values = {
-                    name: _checked_field(
-                        f"the starting {name}",
-                        fields[name],
-                        getattr(distribution, name),
-                        name in _COVARIANCE_FIELDS,
-                        self.is_compact,
-                    )
-                    for name in fields
-                }
-                params = family.restore(distribution._replace(**values))
+            if family.name in given:
+                params = family.restore(given[family.name])
                 params = family.conform(params) if is_free else params
             pinned.append(params)
         return tuple(pinned)
+
+    def _with_fields(self, distribution: Any, fields: Mapping[str, Tree]) -> Any:
+        values = {
+            name: _checked_field(
+                f"the starting {name}",
+                fields[name],
+                getattr(distribution, name),
+                name in _COVARIANCE_FIELDS,
+                self.is_compact,
+            )
+            for name in fields.keys() - {"columns", "shifts"}  # those follow from the table
+        }
+        return distribution._replace(**values)
 
 
 def as_dict(name: str, value: Tree) -> dict[str, Tree]:

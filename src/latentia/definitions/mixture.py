@@ -8,13 +8,14 @@ import numpy as np
 
 from latentia.data.partitioned.row_sets import Rows, head
 from latentia.data.row_arguments import CENSORED, COMMON, LABELS
-from latentia.data.types import Params
+from latentia.data.types import Array, Params
 from latentia.definitions.column_families import COVARIANCE, DISTRIBUTIONS, ColumnFamiliesDefinition
 from latentia.definitions.descriptions import describe_components
 from latentia.definitions.mixing import CovariateWeights, Weights
 from latentia.engine.executor import Executor
 from latentia.engine.thread_pool import Pool
 from latentia.families.attributes import Attribute
+from latentia.families.skew import find_amounts
 from latentia.fitting.column_families import column_list
 from latentia.fitting.dataset import Dataset
 from latentia.fitting.definition import Attributes, HasAveragedAttributes
@@ -72,6 +73,20 @@ class MixtureDefinition(ColumnFamiliesDefinition, HasAveragedAttributes):
                 "a GPU takes only Gaussian columns, with no covariates, outliers or censored cells"
             )
         return layout
+
+    def infer_amounts(self, data: Dataset, is_open: Array, start: object) -> tuple[int, ...]:
+        """Judge the columns by their values, unless an option or the start is about Gaussian ones."""
+        values = start if isinstance(start, Mapping) else {}
+        is_about_gaussians = (
+            "gaussian" in self.distributions(Layout.neutral(data.schema, data.families), values)
+            or self.arcsinh
+            or self.gpu
+            or CENSORED.name in head(data.counted).per_row
+        )
+        if is_about_gaussians or not is_open.any():
+            return ()
+        with Pool(self.n_jobs) as pool:
+            return find_amounts(data.scan(pool), data.profile(pool), is_open, data.row_weight)
 
     def model(self, layout: Layout) -> MixtureModel:
         return MixtureModel(self.k, self.emissions(layout, self.k), self.mixing.model(layout))

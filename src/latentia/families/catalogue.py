@@ -25,6 +25,7 @@ _FAMILY_PATHS = (
     "lifetimes:Weibull",
     "lifetimes:Lognormal",
     "von_mises_fisher:VonMisesFisher",
+    "amount:Amount",
 )
 
 _adapter: Callable[[type[Family]], Adapter] = cast(Any, functools.lru_cache(256)(Adapter))

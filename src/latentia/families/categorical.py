@@ -10,6 +10,8 @@ from latentia.families.attributes import Attribute, Axis, Range
 from latentia.families.base import TINY, Block, BlockFamily, log_chances, ratio, with_pseudo_counts
 from latentia.families.features import Features
 
+_BROKEN_RELATION_NATS = 15.0  # lost by a row whose dropped column does not follow from its source
+
 
 class CategoricalDistribution(NamedTuple):
     probabilities: dict[str, Array]  # for each column, (k, its levels)
@@ -33,7 +35,19 @@ class Categorical(BlockFamily[Params]):
     def __init__(self, block: Block) -> None:
         super().__init__(block)
         self.levels = {column.name: column.levels or () for column in block.columns}
-        self.sizes = np.array([len(levels) for levels in self.levels.values()])
+        self.kept, self._dropped = block.redundancy[:2]
+        self.d = len(self.kept)
+        self.profile = block.profile.of(self.kept)
+        self._names = [block.columns[a].name for a in self.kept]
+        self.sizes = np.array([len(self.levels[name]) for name in self._names])
+        # For each dropped column: its place, its source among the kept, and the level that each implies.
+        sources = block.redundancy.slopes.nonzero()[1]
+        self._relations = [
+            (a, source, levels[: self.sizes[source]])
+            for a, source, levels in zip(
+                self._dropped, sources, block.redundancy.level_maps, strict=True
+            )
+        ]
         self.firsts = np.cumsum(self.sizes) - self.sizes
         self.row_cycles = 0.6 * self.d
         # The prior gives each component one more row, spread evenly over each column's levels.
@@ -41,14 +55,28 @@ class Categorical(BlockFamily[Params]):
             block.prior.items * block.prior.row_weight / self.sizes.repeat(self.sizes)
         )
 
+    def _narrow(self, X: Array) -> Array:
+        return X[:, self.kept] if self._relations else X
+
+    def _widen(self, kept: Array) -> Array:
+        """Add the dropped columns to codes of the kept ones. They are missing where their source is."""
+        if not self._relations:
+            return kept
+        whole = np.empty((len(kept), len(self.levels)))
+        whole[:, self.kept] = kept
+        for a, source, levels in self._relations:
+            codes = np.nan_to_num(kept[:, source], nan=-1).astype(np.intp)
+            whole[:, a] = np.append(levels, np.nan)[codes]
+        return whole
+
     def prepare(self, X: Array) -> Features:
-        return Features.indicators(X + self.firsts, int(self.sizes.sum()))
+        return Features.indicators(self._narrow(X) + self.firsts, int(self.sizes.sum()))
 
     def _normalized(self, counts: Array, otherwise: Array) -> Params:
         totals = np.add.reduceat(counts, self.firsts, axis=1).repeat(self.sizes, axis=1)
         return Params(ratio(counts, totals, otherwise))
 
-    def _by_column(self, values: Array) -> list[Array]:
+    def by_column(self, values: Array) -> list[Array]:
         return np.split(values, self.firsts[1:], axis=1)
 
     def pooled(self, k: int) -> Params:
@@ -84,33 +112,61 @@ class Categorical(BlockFamily[Params]):
 
     def means(self, params: Params) -> Array:
         """Return the likeliest level of each column in each component."""
-        return np.column_stack([p.argmax(axis=1) for p in self._by_column(params.probabilities)])
+        return np.column_stack(
+            [p.argmax(axis=1) for p in self.export(params).probabilities.values()]
+        )
 
     def sample(self, params: Params, z: Array, rng: np.random.Generator) -> Array:
         X = np.empty((len(z), self.d))
         for j in range(len(params.probabilities)):
             rows = np.flatnonzero(z == j)
-            for a, chances in enumerate(self._by_column(params.probabilities)):
+            for a, chances in enumerate(self.by_column(params.probabilities)):
                 X[rows, a] = rng.choice(self.sizes[a], len(rows), p=chances[j])
-        return X
+        return self._widen(X)
 
     def impute(self, params: Params, X: Array, posterior: Array) -> Array:
-        filled = X.copy()
-        for a, chances in enumerate(self._by_column(params.probabilities)):
-            rows = np.isnan(X[:, a])
-            filled[rows, a] = (posterior[:, rows].T @ chances).argmax(axis=1)
-        return filled
+        filled = self._narrow(X).copy()
+        for a, chances in enumerate(self.by_column(params.probabilities)):
+            rows = np.isnan(filled[:, a])
+            likelihoods = posterior[:, rows].T @ chances
+            for dropped, source, levels in self._relations:
+                if source == a:
+                    likelihoods[np.abs(X[rows, dropped, None] - levels) > 0] = -1.0
+            filled[rows, a] = likelihoods.argmax(axis=1)
+        return self._widen(filled)
+
+    def draw_missing(self, params: Params, X: Array, z: Array, rng: np.random.Generator) -> Array:
+        """Draw the missing cells. A draw that contradicts a dropped column gives way to the likeliest."""
+        drawn = np.where(np.isnan(X), self.sample(params, z, rng), X)
+        drawn = self._widen(self._narrow(drawn))
+        rows = (np.abs(drawn - X) > 0).any(axis=1)
+        drawn[rows] = self.impute(params, X[rows], np.eye(len(params.probabilities))[:, z[rows]])
+        return drawn
+
+    def dropped_column_penalty(self, X: Array) -> Array:
+        is_broken = np.abs(self._widen(self._narrow(X)) - X) > 0
+        return np.asarray(_BROKEN_RELATION_NATS * is_broken.sum(axis=1))
+
+    def background(self, X: Array) -> Array:
+        return super().background(self._narrow(X))
+
+    def sample_background(self, n: int, rng: np.random.Generator) -> Array:
+        return self._widen(super().sample_background(n, rng))
 
     def embed(self, X: Array) -> Any:
         return self.prepare(X).matrix()
 
     def export(self, params: Params) -> CategoricalDistribution:
-        columns = [part.copy() for part in self._by_column(params.probabilities)]
-        return CategoricalDistribution(dict(zip(self.levels, columns, strict=True)), self.levels)
+        kept = [part.copy() for part in self.by_column(params.probabilities)]
+        columns = dict(zip(self._names, kept, strict=True))
+        for a, source, levels in self._relations:
+            name = self.block.columns[a].name
+            columns[name] = kept[source] @ (levels[:, None] == np.arange(len(self.levels[name])))
+        return CategoricalDistribution({name: columns[name] for name in self.levels}, self.levels)
 
     def restore(self, distribution: Any) -> Params:
-        columns = [np.asarray(distribution.probabilities[name], np.float64) for name in self.levels]
-        for name, size, chances in zip(self.levels, self.sizes, columns, strict=True):
+        columns = [np.asarray(distribution.probabilities[name], np.float64) for name in self._names]
+        for name, size, chances in zip(self._names, self.sizes, columns, strict=True):
             if (
                 chances.shape[1:] != (size,)
                 or chances.min() < 0

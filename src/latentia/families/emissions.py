@@ -13,6 +13,7 @@ from latentia.engine.trees import leaves, map_leaves
 from latentia.families.base import BlockFamily
 
 Components = tuple[Any, ...]  # the parameters of each family
+FamilyColumns = tuple[BlockFamily[Any], Array]  # a family, and the positions of its columns
 
 
 class Emissions:
@@ -29,13 +30,14 @@ class Emissions:
     ) -> None:
         self.families, self.columns = list(families), list(columns)
         self.d = sum(len(indices) for indices in columns)
+        self.distribution_types = {family.name: family.distribution for family in families}
         self.is_free = [family.name not in held for family in families]
         self.prior_parts = [f.prior_part for f, free in self._by_family(self.is_free) if free]
         self.row_cycles = sum(family.row_cycles for family in families)
         self.batch_cycles = 64 * self.row_cycles + sum(family.step_cycles for family in families)
         self.rounding = sum(family.rounding for family in families)
         self.takes_newton_steps = any(family.takes_newton_steps for family in families)
-        self.key = tuple(  # what the prepared form of a batch depends on
+        self.key: tuple[Hashable, ...] = tuple(  # what the prepared form of a batch depends on
             (family.name, indices.tobytes(), family.key)
             for family, indices in zip(families, columns, strict=True)
         )
@@ -49,10 +51,18 @@ class Emissions:
         """The number of columns up to and including the last that a family models."""
         return max(int(indices.max(initial=0)) for indices in self.columns) + 1
 
+    def cells(self, batch: Batch) -> Any:
+        """Return the table that the families' columns are positions in."""
+        return batch.X
+
+    def log_jacobian(self, batch: Batch) -> Array | None:
+        """Return what turns each row's log density of `cells` into that of its own values, if anything."""
+        return None
+
     def split(self, batch: Batch) -> list[Any]:
         """Return the X that each family reads from the batch."""
-        X = batch.X
-        is_whole = len(self.families) == 1 and self.d == batch.X.shape[1]
+        X = self.cells(batch)
+        is_whole = len(self.families) == 1 and self.d == X.shape[1]
         return [
             family.read(X if is_whole else read_only(X.take(indices, axis=1)), batch)
             for family, indices in self._by_family(self.columns)
@@ -86,6 +96,8 @@ class Emissions:
     def add_log_density(self, params: Components, batch: Batch, joint: Array) -> None:
         for family, family_params, data in self._by_family(params, self.prepare(batch)):
             family.add_log_density(family_params, data, joint)
+        if (log_jacobian := self.log_jacobian(batch)) is not None:
+            joint += log_jacobian
 
     def statistics(self, params: Components, batch: Batch, posterior: Array) -> tuple[Any, ...]:
         zipped = self._by_family(params, self.prepare(batch))
@@ -270,13 +282,13 @@ class Emissions:
         )
 
     def item_chances(self, params: Components) -> dict[int, Array]:
-        """Return the (k, levels) probabilities of each categorical column, by its index."""
+        """Return the (k, levels) probabilities of each categorical column that is modelled, by its index."""
         return {
             int(a): chances
             for family, family_params, columns in self._by_family(params, self.columns)
             if family.name == "categorical"
             for a, chances in zip(
-                columns, family.export(family_params).probabilities.values(), strict=True
+                columns[family.kept], family.by_column(family_params.probabilities), strict=True
             )
         }
 
@@ -284,7 +296,8 @@ class Emissions:
         """Round the discrete columns in place: an imputed count must be whole, whatever its mean."""
         for family, indices in self._by_family(self.columns):
             if family.is_discrete:
-                cells[:, indices] = np.rint(cells[:, indices])
+                counts = indices[indices < self.width]
+                cells[:, counts] = np.rint(cells[:, counts])
         return cells
 
     def embed(self, batch: Batch) -> Any:
@@ -295,7 +308,9 @@ class Emissions:
 
     def background(self, batch: Batch) -> Array:
         def uniform(batch: Batch) -> Any:
-            return sum(family.background(X) for family, X in self._by_family(self.split(batch)))
+            parts = [family.background(X) for family, X in self._by_family(self.split(batch))]
+            log_jacobian = self.log_jacobian(batch)
+            return sum(parts) + (0.0 if log_jacobian is None else log_jacobian)
 
         return np.asarray(cached(batch, ("background", self.key), uniform))
 
@@ -305,8 +320,13 @@ class Emissions:
             for family, family_params in self._by_family(params)
         }
 
+    def by_family(self, distributions: Mapping[str, Any]) -> Mapping[str, Any]:
+        """Convert some of the distributions that `export` returns to those that each family restores."""
+        return distributions
+
     def restore(self, distributions: Mapping[str, Any], like: Components) -> Components:
         """Invert `export`, and check the shapes against those of `like`, since kernels trust them."""
+        distributions = self.by_family(distributions)
         params = tuple(family.restore(distributions[family.name]) for family in self.families)
         if [leaf.shape for leaf in leaves(params)] != [leaf.shape for leaf in leaves(like)]:
             raise ValueError("the fitted parameters do not have the model's shape; fit again")

@@ -11,6 +11,7 @@ import numpy as np
 import scipy
 
 from latentia.data.batch import Batch
+from latentia.data.checks import checked_array
 from latentia.data.devices import on_device_of, take, to_host
 from latentia.data.messages import quoted
 from latentia.data.types import Array
@@ -29,13 +30,17 @@ _MIN_SHARED_ROWS = 10  # that two columns need before one is taken for a copy of
 class Redundancy(NamedTuple):
     """The columns that are left out, and how they follow from the kept ones.
 
-    X[:, dropped] = intercepts + X[:, kept] @ slopes.T.
+    X[:, dropped] = intercepts + X[:, kept] @ slopes.T. A category follows from the one column that its
+    slopes mark, through its line of `level_maps`.
     """
 
     kept: Array
     dropped: Array
     intercepts: Array
     slopes: Array
+    level_maps: Array = np.zeros(
+        (0, 0), np.int64
+    )  # the level that each level of the source implies
 
     @classmethod
     def none(cls, d: int) -> "Redundancy":
@@ -46,6 +51,14 @@ class Redundancy(NamedTuple):
         kept = np.flatnonzero(profile.deviation > 0)
         dropped = np.flatnonzero(profile.deviation == 0)
         return cls(kept, dropped, profile.mean[dropped], np.zeros((len(dropped), len(kept))))
+
+    def check(self, d: int) -> None:
+        """Raise unless the redundancy of a loaded model is valid for d columns."""
+        checked_array("the slopes", self.slopes, (len(self.intercepts), len(self.kept)))
+        checked_array("the intercepts", self.intercepts, self.dropped.shape)
+        listed = np.concatenate([self.kept, self.dropped])
+        if listed.dtype.kind != "i" or np.sort(listed).tolist() != list(range(d)):
+            raise ValueError("the redundant columns are not among the family's")
 
     def widen(self, values: Array, *, shift: bool = True) -> Array:
         """Extend values of the kept columns, on the last axis, to all. `shift` adds the intercepts."""
@@ -111,18 +124,21 @@ class Redundancy(NamedTuple):
         return notes
 
 
-def find_redundancy(executor: Executor, columns: Array, profile: Profile) -> Redundancy:
+def find_redundancy(
+    executor: Executor, columns: Array, profile: Profile, ranks: Array | None = None
+) -> Redundancy:
     """Find the redundant columns among `columns`, whose profile is `profile`.
 
-    Relations are found on a sample and confirmed on every row.
+    Relations are found on a sample and confirmed on every row. Of the columns in one, that with the
+    highest of `ranks` is dropped: by default the emptiest, or else the last.
     """
     last_digit = np.spacing(np.maximum(np.abs(profile.low), np.abs(profile.high)))
     constant = (profile.spread == 0) | (profile.high - profile.low <= 2 * last_digit)
     slopes = {int(a): np.zeros(len(columns)) for a in np.flatnonzero(constant)}
     intercepts = profile.mean.copy()
     varying = np.flatnonzero(~constant)
-    # Later columns are the ones dropped, so the fullest go first.
-    varying = varying[np.argsort(profile.missing[varying].round(12), kind="stable")]
+    ranks = profile.missing.round(12) if ranks is None else ranks
+    varying = varying[np.argsort(ranks[varying], kind="stable")]
     if 1 < len(varying) <= _MOST_COLUMNS:
         sample = executor.sample(max(SAMPLE_ROWS, 2 * len(varying)), np.random.default_rng(0))
         rows = sample.X[:, columns[varying]].astype(np.float64)

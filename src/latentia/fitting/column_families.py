@@ -13,6 +13,7 @@ from latentia.data.messages import check_choice
 from latentia.data.schema import Schema
 from latentia.data.tables import Table
 from latentia.data.types import Array
+from latentia.families.amount import Amount
 from latentia.families.catalogue import family_of, is_family, name_of
 from latentia.families.custom_family import Family
 
@@ -20,6 +21,7 @@ Choice = str | type[Family]
 Families = Choice | Mapping[str | int, Choice] | None
 
 PREDICTOR = "predictor"  # in place of a family, for a column that is not modelled
+AMOUNT = Amount.name
 INTERCEPT = "intercept"  # stands for the intercept among the columns that an option names
 CATEGORY_PREDICTOR = "predictor with levels"  # a categorical predictor, even if it holds numbers
 # A column with so few levels, or with so many rows a level, is never taken for an identifier.
@@ -139,15 +141,17 @@ def families_of(
     return tuple(PREDICTOR if family == CATEGORY_PREDICTOR else family for family in families)
 
 
-def with_cofactor(schema: Schema, families: Sequence[str], cofactor: float | None) -> Schema:
+def with_cofactor(
+    schema: Schema, families: Sequence[str], cofactor: float | None, *, is_density: bool
+) -> Schema:
     """The schema with the arcsinh cofactor set for the continuous measurements, and for no others."""
     if not cofactor:
         return schema
-    are_measured = (is_family(name) and family_of(name).is_correlated for name in families)
-    return replace(
-        schema,
-        cofactors=tuple(float(cofactor) if is_measured else 0.0 for is_measured in are_measured),
+    are_measured = (
+        name != AMOUNT and is_family(name) and family_of(name).is_correlated for name in families
     )
+    cofactors = tuple(float(cofactor) if is_measured else 0.0 for is_measured in are_measured)
+    return replace(schema, cofactors=cofactors, has_jacobian=is_density)
 
 
 def check_sparse(families: Collection[str]) -> None:

@@ -1,5 +1,6 @@
 """`Dataset`: a user's table after it has been read and encoded for fitting."""
 
+import functools
 from dataclasses import dataclass, field
 
 from latentia.data.batch import Batch, cached
@@ -26,6 +27,7 @@ class Dataset:
     classes: list[Level] | None = None
     source: TableInput | None = None  # None for rows that were not read from a table
     arguments: Remembered = field(default_factory=dict)  # that the table came with
+    inferred_amounts: tuple[int, ...] = ()  # the positions of amounts that the user did not declare
 
     def scan(self, pool: Pool) -> Executor:
         """An executor for cheap passes, which only read the cells."""
@@ -36,6 +38,15 @@ class Dataset:
         return cached(
             self.counted, "profile", lambda _: profile_columns(self.scan(pool), self.schema.names)
         )
+
+    @functools.cached_property
+    def log_jacobian(self) -> float:
+        """What turns the log-likelihood of the encoded rows into that of the table, after an arcsinh."""
+        if not self.schema.has_jacobian:
+            return 0.0
+        schema = self.schema
+        with Pool(1) as pool:
+            return float(self.scan(pool).total(lambda b: schema.log_jacobian(b.X) @ b.weights))
 
     @property
     def row_weight(self) -> float:

@@ -10,7 +10,9 @@ from latentia.data.messages import check_choice
 from latentia.data.types import Array
 from latentia.families.attributes import Attribute, Axis, Range
 from latentia.families.catalogue import family_of
+from latentia.families.redundancy import Redundancy
 from latentia.fitting.attribute_trees import Path, Tree, branches, label_of, map_arrays
+from latentia.fitting.column_families import AMOUNT
 from latentia.fitting.definition import Attributes, Definition
 from latentia.fitting.layout import Layout
 
@@ -50,13 +52,14 @@ def _arrays_in(
         return
     for family, positions in layout.blocks.items():
         columns = [layout.schema.columns[a] for a in positions]
+        names = layout.given_fields(family).get("columns", [column.name for column in columns])
         for field, attribute in family_of(family).attributes.items():
             attribute = attribute.within(declared)
             if Axis.LEVEL not in attribute.axes:
                 yield (
                     (name, family, field),
                     attribute,
-                    {**axis_labels, Axis.COLUMN: [c.name for c in columns]},
+                    {**axis_labels, Axis.COLUMN: names},
                 )
                 continue
             for column, levels in columns:
@@ -126,7 +129,10 @@ def expanded(definition: Definition, layout: Layout, attributes: Attributes) -> 
     def as_matrices(path: Path, leaf: Array) -> Array:
         if not _is_diagonal(definition, declared[path]):
             return leaf
-        redundancy = layout.redundancies[path[1] if len(path) > 1 else "gaussian"]
+        family = path[1] if len(path) > 1 else "gaussian"
+        redundancy = (
+            Redundancy.none(leaf.shape[1]) if family == AMOUNT else layout.redundancies[family]
+        )
         return redundancy.matrices(leaf[:, redundancy.kept])
 
     return cast(Attributes, map_arrays(as_matrices, dict(attributes)))
@@ -136,10 +142,7 @@ def _distribution(family: str, fields: dict[str, Tree], original: Tree, layout: 
     """Build a family's distribution tuple from checked `fields`. Raise if `original` has unknown ones."""
     distribution_type = family_of(family).distribution
     _check_no_others(f"part of the {family} distribution", original, distribution_type._fields)
-    columns = (layout.schema.columns[a] for a in layout.blocks[family])
-    return distribution_type(
-        **fields, **({"levels": dict(columns)} if "levels" in distribution_type._fields else {})
-    )
+    return distribution_type(**fields, **layout.given_fields(family))
 
 
 def _check_no_others(kind: str, tree: Tree, known: Collection[str]) -> None:

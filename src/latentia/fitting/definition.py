@@ -169,6 +169,10 @@ class Definition(ABC):
         """The family of each column for which the options override the default for its type."""
         return {}
 
+    def infer_amounts(self, data: Dataset, is_open: Array, start: object) -> tuple[int, ...]:
+        """The positions of the numbers to model as amounts, among those whose family `is_open`."""
+        return ()
+
     def check_arguments(self, rows: Batch, arguments: Arguments) -> None:
         """Raise if the model cannot take the values of a row argument, which `rows` hold by now."""
         return

@@ -33,7 +33,12 @@ def fit_from_attributes(definition: Definition, given: Attributes) -> Fit:
     layout = definition.implied_layout(given) or _numeric_layout(definition, given)
     attributes = checked_attributes(definition, layout, given)
     mean, deviation, shares = definition.moments(layout, attributes)
-    schema = with_cofactor(layout.schema, layout.families, definition.arcsinh_cofactor)
+    schema = with_cofactor(
+        layout.schema,
+        layout.families,
+        definition.arcsinh_cofactor,
+        is_density=definition.has_likelihood,
+    )
     layout = replace(layout, schema=schema, profile=Profile.implied(mean, deviation))
     model, params = definition.restore(layout, attributes)
     if attributes.keys() < definition.attributes.keys():

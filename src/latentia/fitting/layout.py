@@ -2,9 +2,10 @@
 
 import functools
 import math
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import Any, cast
 
 import numpy as np
 import scipy
@@ -18,16 +19,19 @@ from latentia.data.row_arguments import CENSORED
 from latentia.data.schema import Schema
 from latentia.data.types import Array
 from latentia.engine.thread_pool import Pool
+from latentia.families.amount import AmountEmissions
 from latentia.families.attributes import Axis
 from latentia.families.base import Block
 from latentia.families.catalogue import FAMILIES, CustomFamilyName, family_of, is_family
 from latentia.families.design import Design
-from latentia.families.emissions import Emissions
+from latentia.families.emissions import Emissions, FamilyColumns
+from latentia.families.log_scale import LogScale
+from latentia.families.nested_categories import find_nested_categories
 from latentia.families.prior import NO_PRIOR, Prior
 from latentia.families.profile import Profile
 from latentia.families.redundancy import Redundancy, find_redundancy
 from latentia.families.structures import NEED_ONE_UNIT
-from latentia.fitting.column_families import PREDICTOR, check_sparse
+from latentia.fitting.column_families import AMOUNT, PREDICTOR, check_sparse
 from latentia.fitting.dataset import Dataset
 
 _MAX_LISTED = 10  # redundant columns that a warning describes
@@ -48,6 +52,8 @@ class Layout:
     prior: Prior = NO_PRIOR  # the prior that the model is fitted under
     covariates: Design | None = None  # for a regression's transitions, or its excess zeros
     constants: Mapping[str, Array] = field(default_factory=dict)  # named as the model chooses
+    log_scale: LogScale | None = None  # of the block of amounts, if there is one
+    inferred_amounts: tuple[int, ...] = ()  # the positions of those that the user did not declare
 
     @classmethod
     def neutral(cls, schema: Schema, families: tuple[str, ...]) -> "Layout":
@@ -66,7 +72,8 @@ class Layout:
         families = data.families
 
         def learn(_: Rows) -> Layout:
-            check_support(data.schema, families, data.all_rows)
+            check_support(data.schema, families, data.all_rows, data.inferred_amounts)
+            log_scale = None
             profile = data.profile(pool)
             redundancies = {}
             constants = (
@@ -74,10 +81,18 @@ class Layout:
             )
             for name, positions in _blocks(families).items():
                 redundancies[name] = Redundancy.none(len(positions))
-                if reduce and family_of(name).is_correlated:
-                    redundancies[name] = find_redundancy(
-                        data.scan(pool), positions, profile.of(positions)
+                scan, of_block = data.scan(pool), profile.of(positions)
+                if name == AMOUNT:
+                    is_amount = np.array(families)[positions] == AMOUNT
+                    names = [data.schema.names[a] for a in positions]
+                    log_scale = LogScale.learn(
+                        scan, positions, is_amount, of_block, names, data.row_weight
                     )
+                elif reduce and family_of(name).is_correlated:
+                    redundancies[name] = find_redundancy(scan, positions, of_block)
+                elif reduce and name == "categorical":
+                    sizes = [len(data.schema.columns[a].levels or ()) for a in positions]
+                    redundancies[name] = find_nested_categories(scan, positions, sizes, of_block)
             design = None
             predictors = np.flatnonzero(np.array(families) == PREDICTOR)
             if len(predictors) == len(families):
@@ -86,7 +101,16 @@ class Layout:
                 design = Design.learn(
                     data.scan(pool), data.schema.columns, predictors, profile.mean
                 )
-            return cls(data.schema, families, profile, redundancies, design, constants=constants)
+            return cls(
+                data.schema,
+                families,
+                profile,
+                redundancies,
+                design,
+                constants=constants,
+                log_scale=log_scale,
+                inferred_amounts=data.inferred_amounts,
+            )
 
         return cached(data.counted, ("layout", families, reduce), learn)
 
@@ -94,6 +118,20 @@ class Layout:
     def blocks(self) -> dict[str, Array]:
         """The positions of each family's columns."""
         return _blocks(self.families)
+
+    def modelled(self, family: str) -> Array:
+        """The positions of the columns that a family's distribution has."""
+        positions = self.blocks[family]
+        return (
+            positions[self.log_scale.modelled] if family == AMOUNT and self.log_scale else positions
+        )
+
+    def given_fields(self, family: str) -> dict[str, Any]:
+        """The fields of a family's distribution that come from the table, and are not fitted."""
+        columns = [self.schema.columns[a] for a in self.blocks[family]]
+        if family == AMOUNT and self.log_scale:
+            return self.log_scale.given_fields([column.name for column in columns])
+        return {"levels": dict(columns)} if family == "categorical" else {}
 
     @property
     def designs(self) -> dict[Axis, Design]:
@@ -120,6 +158,8 @@ class Layout:
         sizes = np.array(
             [len(levels) if levels else math.inf for _, levels in self.schema.columns], float
         )
+        if "categorical" in self.redundancies:
+            sizes[self.blocks["categorical"][self.redundancies["categorical"].dropped]] = 1
         patterns = math.inf if self.target else math.prod(sizes[is_modelled].tolist())
         settings = math.prod(sizes[~is_modelled].tolist())
         return settings * (patterns - 1) if patterns > 1 else 0.0
@@ -132,26 +172,31 @@ class Layout:
         fixed: Collection[str] = (),
         *,
         standardize: bool = False,
+        extra: Sequence[FamilyColumns] = (),
     ) -> Emissions:
         """Build the emission families of k components, with the covariance structure `code`.
 
         `fixed` names fitted attributes: the Gaussian means or covariances, or all the distributions.
+        `extra` are families that the model adds to those of the columns.
         """
         fixed_names = frozenset(name.removesuffix("_") for name in fixed)
-        blocks = self.blocks
         shares_scale = code in NEED_ONE_UNIT and not standardize
-        families = []
-        for name, positions in blocks.items():
+        blocks = {}
+        for name, positions in self.blocks.items():
             columns = tuple(self.schema.columns[a] for a in positions)
             held = fixed_names if name == "gaussian" else frozenset()
             options = code, shares_scale, reg_covar, held, self.prior, k
-            families.append(
-                family_of(name)(
-                    Block(columns, self.profile.of(positions), self.redundancies[name], *options)
-                )
+            blocks[name] = Block(
+                columns, self.profile.of(positions), self.redundancies[name], *options
             )
-        held_families = blocks if "distributions" in fixed_names else ()
-        return Emissions(families, list(blocks.values()), held_families)
+        held_families = list(blocks) if "distributions" in fixed_names else []
+        amounts = blocks.pop(AMOUNT, None)
+        parts = [(family_of(name)(block), self.blocks[name]) for name, block in blocks.items()]
+        parts += extra
+        if amounts and self.log_scale:
+            place = self.blocks[AMOUNT], self.log_scale, len(self.families)
+            return AmountEmissions(amounts, *place, parts, held_families)
+        return Emissions([family for family, _ in parts], [at for _, at in parts], held_families)
 
     def check(self) -> None:
         """Raise unless the parts of a loaded layout agree."""
@@ -167,14 +212,9 @@ class Layout:
         ):
             raise ValueError("the layout is not of the schema's columns")
         for name, positions in self.blocks.items():
-            kept, dropped, intercepts, slopes = self.redundancies.get(
-                name, Redundancy.none(len(positions))
-            )
-            checked_array("the slopes", slopes, (len(intercepts), len(kept)))
-            checked_array("the intercepts", intercepts, dropped.shape)
-            listed = np.concatenate([kept, dropped])
-            if listed.dtype.kind != "i" or np.sort(listed).tolist() != list(range(len(positions))):
-                raise ValueError("the redundant columns are not among the family's")
+            self.redundancies.get(name, Redundancy.none(len(positions))).check(len(positions))
+            if name == AMOUNT:
+                cast(LogScale, self.log_scale).check(len(positions))
             if any(
                 (schema.columns[a].levels is None) == (name == "categorical") for a in positions
             ):
@@ -184,10 +224,14 @@ class Layout:
 
     def warnings(self) -> Iterator[str]:
         names = np.array(self.schema.names, dtype=object)
+        relations: dict[str, Redundancy | LogScale] = {
+            **self.redundancies,
+            **({AMOUNT: self.log_scale} if self.log_scale else {}),
+        }
         notes = [
             note
             for name, positions in self.blocks.items()
-            for note in self.redundancies[name].describe(names[positions].tolist())
+            for note in relations[name].describe(names[positions].tolist())
         ]
         if notes:
             more = f"; and {len(notes) - _MAX_LISTED} more" if len(notes) > _MAX_LISTED else ""
@@ -201,6 +245,12 @@ class Layout:
 
 
 def _blocks(families: tuple[str, ...]) -> dict[str, Array]:
+    """The positions of each family's block. Gaussian columns join the block of any amounts."""
+    joined = [AMOUNT if name == "gaussian" else name for name in families]
+    return _columns_by_family(joined if AMOUNT in families else families)
+
+
+def _columns_by_family(families: Sequence[str]) -> dict[str, Array]:
     """The positions of each family's columns. Custom families come last."""
     names = np.array(families)
     used = dict.fromkeys(families)
@@ -233,8 +283,14 @@ def _censoring(data: Dataset, pool: Pool) -> dict[str, Array]:
     )
 
 
-def check_support(schema: Schema, families: tuple[str, ...], rows: Rows) -> None:
-    """Raise for the first cell that its family cannot emit, in a row that carries weight."""
+def check_support(
+    schema: Schema, families: tuple[str, ...], rows: Rows, exempt: Collection[int] = ()
+) -> None:
+    """Raise for the first cell that its family cannot emit, in a row that carries weight.
+
+    The columns at the positions `exempt` may hold any number.
+    """
+    families = tuple("gaussian" if a in exempt else name for a, name in enumerate(families))
     takes_all = (
         name != PREDICTOR and family_of(name).outside(np.zeros(0)) is None for name in set(families)
     )
@@ -269,7 +325,7 @@ def _check_batch(schema: Schema, families: tuple[str, ...], rows: Batch) -> None
             "fill it in, or leave the row out"
         )
         schema.refuse(X[:, positions], missing, problem, positions)
-    for name, positions in _blocks(families).items():
+    for name, positions in _columns_by_family(families).items():
         family = family_of(name)
         if family.outside(np.zeros(0)) is not None:
             cells = X if sparse or len(positions) == X.shape[1] else X[:, positions]

@@ -87,15 +87,14 @@ def _e_step(fit: Fit, rows: Rows, pool: Pool) -> OnlineState:
     """The statistics and the objective of these rows under the fit, divided by their weight."""
     layout = fit.layout
     weight = row_sets.weight_of(rows)
-    rows = fit.definition.training_rows(
-        Dataset(layout.schema, layout.families, rows, rows, weight), layout, pool
-    )
+    data = Dataset(layout.schema, layout.families, rows, rows, weight)
+    rows = fit.definition.training_rows(data, layout, pool)
     executor = Executor(rows, pool, hints_of(fit.model).cost).for_one_start()
     model, params = fit.restored_with_prior
     stats, objective = executor.total(partial(model.e_step, params))
     if model is not fit.model:  # the prior has a part in its objective
         objective = executor.total(partial(fit.model.e_step, fit.params))[1]
-    return OnlineState.of((stats, objective), weight, weight)
+    return OnlineState.of((stats, objective + data.log_jacobian), weight, weight)
 
 
 def _simulated_rows(fit: Fit, rows: Rows) -> Batch:
@@ -154,7 +153,7 @@ def _with_new_columns(
     definition = fit.definition
     total = weight + executor.weight
     learnt = definition.learn_layout(
-        Dataset(layout.schema, layout.families, combined, combined, total), pool
+        replace(dataset_of(fit, combined), counted=combined, weight=total), pool
     )
     # A restored column may still be constant in some components, which only the prior can handle.
     prior = layout.prior._replace(spreads=1.0) if definition.has_auto_prior else layout.prior
@@ -162,7 +161,13 @@ def _with_new_columns(
         Dataset(layout.schema, layout.families, sample, sample, total).profile(pool).resolution
     )
     profile = learnt.profile._replace(resolution=resolution)  # simulated rows are not rounded
-    layout = replace(layout, profile=profile, redundancies=learnt.redundancies, prior=prior)
+    layout = replace(
+        layout,
+        profile=profile,
+        redundancies=learnt.redundancies,
+        log_scale=learnt.log_scale,
+        prior=prior,
+    )
     model = definition.model(layout)
     params = require(model, RestoresColumns).with_restored_columns(old_model, fit.params, combined)
     state = OnlineState.of(model.e_step(params, combined), float(combined.weights.sum()), total)

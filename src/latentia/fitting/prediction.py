@@ -9,7 +9,7 @@ import numpy as np
 import scipy
 
 from latentia.data.batch import Batch, case_weights, in_unit_order, with_arrays, with_cells
-from latentia.data.devices import is_on_device, on_device_of, refuse_on_device
+from latentia.data.devices import is_on_device, on_device_of, refuse_on_device, to_host
 from latentia.data.empty_rows import warn_of_empty_rows
 from latentia.data.partitioned.aligned import AlignedPartitions, as_source
 from latentia.data.partitioned.row_sets import Rows, head, row_weight, weight_of
@@ -73,6 +73,8 @@ def probabilities(fit: Fit, batch: Batch) -> Array:
 def scores(fit: Fit, batch: Batch) -> Array:
     """Each row's term in the objective. An unseen level scores as if half a training row had it."""
     row_scores = fit.model.row_scores(fit.params, batch)
+    if fit.layout.schema.has_jacobian:
+        row_scores = row_scores + fit.layout.schema.log_jacobian(to_host(batch.X))
     if batch.n_unseen is None:
         return row_scores
     n_rows = (

@@ -43,6 +43,7 @@ from latentia.fitting.arguments import (
     to_remember,
 )
 from latentia.fitting.column_families import (
+    AMOUNT,
     PREDICTOR,
     censorable_columns,
     families_of,
@@ -53,7 +54,10 @@ from latentia.fitting.column_families import (
 from latentia.fitting.dataset import Dataset
 from latentia.fitting.definition import Definition
 from latentia.fitting.fit import Fit
+from latentia.fitting.layout import Layout
+from latentia.fitting.screening import refuse_numbered_identifiers
 from latentia.models.abilities import Filters, require
+from latentia.models.dynamics.starts import start
 
 
 def table_of(definition: Definition, X: UserTable) -> Table:
@@ -109,19 +113,23 @@ def _check_one_class_each(rows: Batch) -> None:
 
 
 def read(
-    definition: Definition, X: UserTable, arguments: Arguments, schema: Schema | None = None
+    definition: Definition, X: UserTable, arguments: Arguments, previous: Layout | None = None
 ) -> Dataset:
-    """Read a table that is to be fitted. For a warm start, `schema` is that of the earlier fit."""
+    """Read a table that is to be fitted. For a warm start, `previous` is the layout of the earlier fit."""
     if definition.gpu:
         check_gpu_present(definition.gpu)
     arguments = checked_arguments(definition, arguments, Call.FIT)
     check_has_target(definition, arguments, Call.FIT)
     source = input_of(definition, X, arguments)
-    is_warm = schema is not None
-    schema = schema or _learn_schema(definition, source, named_columns(arguments))
+    is_warm = previous is not None
+    schema = (
+        previous.schema if previous else _learn_schema(definition, source, named_columns(arguments))
+    )
     chosen = definition.chosen_families(source.first.names)
     families = families_of(schema, chosen, PREDICTOR if definition.takes(TARGET) else None)
-    schema = with_cofactor(schema, families, definition.arcsinh_cofactor)
+    schema = with_cofactor(
+        schema, families, definition.arcsinh_cofactor, is_density=definition.has_likelihood
+    )
     known, declared = source.levels_of(LABELS.name) if LABELS.name in arguments else ([], [])
     classes = class_names(known, declared, LABELS.name, definition.k)
     encoder = _encoder(definition, schema, families, classes, is_after_fit=is_warm)
@@ -141,7 +149,17 @@ def read(
         all_rows, counted = rescaled(all_rows, factor), rescaled(counted, factor)
         weight = float(round(weight * factor))
     remembered = to_remember(definition, arguments)
-    return Dataset(schema, families, all_rows, counted, weight, classes, source, remembered)
+    data = Dataset(schema, families, all_rows, counted, weight, classes, source, remembered)
+    if previous:
+        amounts = tuple(a for a in previous.inferred_amounts if schema.names[a] not in chosen)
+    else:
+        if definition.takes_text and schema.named:
+            refuse_numbered_identifiers(schema, families, chosen, counted)
+        pairs = zip(schema.names, families, strict=True)
+        is_open = np.array([family == "gaussian" and name not in chosen for name, family in pairs])
+        amounts = definition.infer_amounts(data, is_open, start)
+    families = tuple(AMOUNT if a in amounts else family for a, family in enumerate(families))
+    return replace(data, families=families, inferred_amounts=amounts)
 
 
 def _learn_schema(definition: Definition, source: TableInput, left_out: set[str]) -> Schema:
@@ -284,7 +302,15 @@ def dataset_of(fit: Fit, rows: Rows) -> Dataset:
         counted: Rows = without_empty_rows(rows)
     else:
         counted = PartitionedRows.of(rows.partitions.map(without_empty_rows).kept())
-    return Dataset(fit.layout.schema, fit.layout.families, rows, counted, weight_of(rows))
+    layout = fit.layout
+    return Dataset(
+        layout.schema,
+        layout.families,
+        rows,
+        counted,
+        weight_of(rows),
+        inferred_amounts=layout.inferred_amounts,
+    )
 
 
 def accepted(fit: Fit, arguments: Arguments, call: Call) -> Arguments:

@@ -18,6 +18,7 @@ from latentia.data.types import Array
 from latentia.engine.result import SearchReport, Status
 from latentia.families.catalogue import FAMILIES, CustomFamilyName, choice_of, family_of, name_of
 from latentia.families.design import Design
+from latentia.families.log_scale import LogScale
 from latentia.families.prior import Prior
 from latentia.families.profile import Profile
 from latentia.families.redundancy import Redundancy
@@ -58,6 +59,7 @@ def _record_types(families: Iterable[str]) -> dict[str, type]:
         "Design": Design,
         "SearchReport": SearchReport,
         "Prior": Prior,
+        "LogScale": LogScale,
     }
     return records | {
         f"{name.title().replace('_', '')}Distribution": family_of(name).distribution

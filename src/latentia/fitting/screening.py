@@ -1,6 +1,7 @@
 """Judges from a column's values and name whether it is worth fitting, and with which family."""
 
 import re
+from collections.abc import Collection, Sequence
 from enum import Enum, auto
 from typing import NamedTuple
 
@@ -13,6 +14,9 @@ from latentia.data.files.conversion import ConvertedColumn
 from latentia.data.files.interpreter import Interpreter
 from latentia.data.files.typed_formats import normalize_type
 from latentia.data.list_columns import is_vector
+from latentia.data.partitioned import row_sets
+from latentia.data.partitioned.row_sets import Rows
+from latentia.data.schema import Schema
 from latentia.data.tables import Table
 from latentia.data.types import Array, Arrow, UserTable
 from latentia.fitting.column_families import is_identifier
@@ -164,6 +168,25 @@ def reason_to_ignore(
     if reason and meaning.why_text and not named_id:
         return f"numbers mixed with text ({meaning.why_text})"
     return reason
+
+
+def has_identifier_name(heading: str) -> bool:
+    return bool(_ID_NAME.search(_snake_case(heading)))
+
+
+def refuse_numbered_identifiers(
+    schema: Schema, families: Sequence[str], chosen: Collection[str], rows: Rows
+) -> None:
+    """Raise for a column of many whole numbers under a name such as customer_id, unless it is `chosen`."""
+    for a, (name, family) in enumerate(zip(schema.names, families, strict=True)):
+        if family == "gaussian" and name not in chosen and has_identifier_name(name):
+            values = row_sets.sample(rows, _HEAD_VALUES, np.random.default_rng(0)).X[:, a]
+            values = values[~np.isnan(values)]
+            if _is_whole(values) and len(np.unique(values)) > _FEW_VALUES:
+                raise ValueError(
+                    f'column "{name}" looks like an identifier, by its name and its whole numbers; '
+                    f'leave it out, or pass families={{"{name}": "gaussian"}}'
+                )
 
 
 def _snake_case(heading: str) -> str:

@@ -46,7 +46,7 @@ def fit_table(
     definition: Definition, X: UserTable, arguments: Arguments, previous: Fit | None = None
 ) -> Fit:
     """Fit a model to a table. `arguments` may hold a `start`, and a `previous` fit gives a warm start."""
-    data = read(definition, X, arguments, previous.layout.schema if previous else None)
+    data = read(definition, X, arguments, previous.layout if previous else None)
     return fit_dataset(definition, data, arguments.get("start"), previous)
 
 
@@ -186,6 +186,10 @@ def check_result(
             without_prior.model, without_prior.adopt(result.params), executor.for_one_start()
         )[1]
         result = replace(result, log_likelihood=float(total))
+    if shift := data.log_jacobian:
+        result = replace(
+            result, log_likelihood=result.log_likelihood + shift, trace=result.trace + shift
+        )
     reason = definition.degeneracy_reason(data, problem, result)
     model = problem.model
     if has(model, HasKnownClasses) and (lost := model.lost_classes(result.params)):

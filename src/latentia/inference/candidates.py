@@ -96,7 +96,7 @@ class Candidate:
                 -np.log(self.posterior().max(axis=0)) @ case_weights(self.search.sample)
             )
         optimism = self.model.n_parameters * (scale - 1) / 2  # what a sample overfits by, scaled up
-        log_likelihood = race.winner.objective * scale - optimism
+        log_likelihood = race.winner.objective * scale - optimism + self.data.log_jacobian
         return self._criteria(log_likelihood, icl_penalty * scale)[criterion]
 
     def _criteria(self, log_likelihood: float, icl_penalty: float = 0.0) -> dict[str, float]:
@@ -107,7 +107,9 @@ class Candidate:
 
     def log_likelihood_needed(self, criterion: str, value: float) -> float:
         """The log-likelihood that would bring the criterion down to `value`."""
-        return (self._criteria(0.0)[criterion] - value) / 2 * self.data.row_weight
+        return (
+            (self._criteria(self.data.log_jacobian)[criterion] - value) / 2 * self.data.row_weight
+        )
 
     @property
     def result(self) -> Result[Params]:

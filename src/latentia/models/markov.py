@@ -84,7 +84,7 @@ class MarkovModel(ComponentModel[Params], HasGroups, Filters, Forecasts):
     def forecast(self, params: Params, last: Array, steps: int) -> tuple[Array, Array]:
         """The next states' probabilities and the expected rows, from each sequence's last filtered row."""
         q = self.chain.forecast(params.mixing, last, steps)
-        unseen = Batch(np.full((len(q), self.emissions.d), np.nan))
+        unseen = Batch(np.full((len(q), self.emissions.width), np.nan))
         return q, self.emissions.impute(
             params.components, unseen, self.component_probabilities(params, q.T)
         )

@@ -93,6 +93,8 @@ class MixtureModel(ComponentModel[Params], HasScore, HasGroups):
             moments, objective = family.mixture_pass(
                 params.components[0], rows, batch.weights, log_shares
             )
+            if (log_jacobian := self.emissions.log_jacobian(batch)) is not None:
+                objective += float(log_jacobian @ batch.weights)
             return Stats(moments[0], (moments,)), objective
         joint = self.log_joint(params, batch)
         objective = float(kernels.posterior.normalize(joint, batch.weights) @ batch.weights)
@@ -102,9 +104,10 @@ class MixtureModel(ComponentModel[Params], HasScore, HasGroups):
 
     def posterior(self, params: Params, batch: Batch) -> tuple[Array, Array]:
         if fused := self._fused(batch):
-            return fused[0].mixture_posterior(
+            q, scores = fused[0].mixture_posterior(
                 params.components[0], fused[1], self._log_weights(params, batch)
             )
+            return q, self._in_table_units(scores, batch)
         joint = self.log_joint(params, batch)
         return joint, kernels.posterior.normalize(joint, np.ones(len(batch)))
 
@@ -114,7 +117,11 @@ class MixtureModel(ComponentModel[Params], HasScore, HasGroups):
         scores = fused[0].mixture_scores(
             params.components[0], fused[1], self._log_weights(params, batch)
         )
-        return np.asarray(scores - self.dropped_column_penalty(batch))
+        return np.asarray(self._in_table_units(scores, batch) - self.dropped_column_penalty(batch))
+
+    def _in_table_units(self, scores: Array, batch: Batch) -> Array:
+        log_jacobian = self.emissions.log_jacobian(batch)
+        return scores if log_jacobian is None else scores + log_jacobian
 
     def assign(self, params: Params, batch: Batch) -> Array:
         """Each row's likeliest component, and -1 for the background."""
