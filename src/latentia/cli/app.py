@@ -105,7 +105,9 @@ def fit(
     files: Files,
     k: Annotated[
         str | None,
-        option("N|A..B", "How many groups, states or factors. By default BIC chooses.", "-k"),
+        option(
+            "N|A..B", "How many groups, states or factors. By default --criterion chooses.", "-k"
+        ),
     ] = None,
     columns: Annotated[list[str] | None, option("A,B", "Fit these columns only.")] = None,
     ignore: Annotated[list[str] | None, option("A,B", "Leave these columns out.")] = None,
@@ -161,6 +163,13 @@ def fit(
     bootstrap: Annotated[
         int, option("N", "Test each size against the last, on N replicates.", min=0)
     ] = 0,
+    criterion: Annotated[
+        str,
+        option(
+            "NAME",
+            "groups, bic, aic, sabic, caic or icl. For a mixture with no -k, groups; else bic.",
+        ),
+    ] = "auto",
     count: Annotated[
         str, option("rows|persons", "What the criteria count, for panel data.")
     ] = "rows",
@@ -248,6 +257,7 @@ def fit(
         diagnose=diagnose,
         outcomes=three_step or [],
         class_covariates=three_step_covariates or [],
+        criterion=criterion.strip().lower(),
         count=resolve(count, ("rows", "persons"), "thing to count", "--count"),
         bootstrap=bootstrap,
         probabilities=probabilities,

@@ -148,7 +148,11 @@ def run(request: Request, reading_flags: dict[str, Any], messages: Messages) -> 
         if relations:
             fields["three_step"] = [vars(relation) for relation in relations]
         if choice:
-            fields |= {"selection": choice.table, "advice": selection.simpler_fit_advice(choice)}
+            fields |= {
+                "criterion": choice.criterion,
+                "selection": choice.table,
+                "advice": selection.advice(choice),
+            }
         json_output.print_json(fields | {"notes": notes, "warnings": messages.warnings})
     else:
         printed = [column_section, *(selection.sections(choice) if choice else ())]

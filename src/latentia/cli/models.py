@@ -17,7 +17,7 @@ from latentia.fitting import prediction
 from latentia.fitting.fit import Fit
 from latentia.fitting.reading import Readings, accepted, new_rows
 from latentia.fitting.screening import has_identifier_name
-from latentia.fitting.solving import build_problem, fit_dataset
+from latentia.fitting.solving import build_problem, fit_dataset, remeasured
 from latentia.inference import anomalies
 from latentia.inference.merging import merge
 from latentia.inference.selection import Choice, choose, default_grid
@@ -28,7 +28,7 @@ _SMALL = 0.01  # a column with no larger value is not rounded
 
 
 def fit(request: Request, decisions: ColumnDecisions, data: UserTable) -> tuple[Fit, Choice | None]:
-    """Fit the model, choosing by BIC whatever the flags leave open.
+    """Fit the model, choosing by the criterion whatever the flags leave open.
 
     Returns the fit, and the comparison of the candidates if there were several.
     """
@@ -42,18 +42,28 @@ def fit(request: Request, decisions: ColumnDecisions, data: UserTable) -> tuple[
     definition = request.model(effort=request.effort, random_state=request.seed)
     definition = definition.with_options(options | request.options | decisions.options)
     readings = Readings(data, decisions.arguments)
-    axes = default_grid(definition, readings, request.sizes or ()).items()
-    grid = {name: values for name, values in axes if name not in request.options}
+    # Merging needs all the components that a density takes.
+    criterion = "bic" if request.merge and request.criterion == "auto" else request.criterion
+    axes, criterion = default_grid(definition, readings, request.sizes or (), criterion)
+    grid = {name: values for name, values in axes.items() if name not in request.options}
     definition = definition.with_options({name: values[0] for name, values in grid.items()})
     if request.needs_errors:  # check early, on the smallest model that may win
         with Pool(definition.n_jobs) as pool:
             check_size(build_problem(definition, readings.of(definition), pool).model.n_parameters)
     if not (grid := {name: values for name, values in grid.items() if len(values) > 1}):
         if request.count == "rows":
-            return fit_dataset(definition, readings.of(definition)), None
-        return choose(definition, readings, {}, count=request.count).best, None
-    choice = choose(definition, readings, grid, count=request.count, n_bootstrap=request.bootstrap)
-    return choice.best, choice
+            return _measured(fit_dataset(definition, readings.of(definition)), readings), None
+        return _measured(choose(definition, readings, {}, count=request.count).best, readings), None
+    choice = choose(
+        definition, readings, grid, criterion, count=request.count, n_bootstrap=request.bootstrap
+    )
+    return _measured(choice.best, readings), choice
+
+
+def _measured(fit: Fit, readings: Readings) -> Fit:
+    """The fit with figures on all its rows, or on many more of them than a fit measures."""
+    figures = fit.training and fit.training.row_figures
+    return remeasured(fit, readings.of(fit.definition)) if figures and figures.n_sampled else fit
 
 
 def _declared_families(decisions: ColumnDecisions) -> dict[str, str]:

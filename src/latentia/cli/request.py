@@ -16,6 +16,7 @@ from latentia.data.messages import find_name, normalized_name, unknown_name_erro
 from latentia.data.row_arguments import SEQUENCES, TARGET, RowArgument, Shape, unit_ids_of
 from latentia.fitting.column_families import INTERCEPT
 from latentia.fitting.definition import Definition
+from latentia.inference.selection import checked_criterion
 
 _MAX_SIZES = 1000  # the longest range that -k may give
 
@@ -44,6 +45,7 @@ class Request:
     merge: bool = False
     n_groups: int | None = None  # how many groups to merge the components into
     flag_rate: float | None = None
+    criterion: str = "auto"
     count: str = "rows"
     bootstrap: int = 0
     standardize: bool = True
@@ -189,6 +191,10 @@ class Request:
                 f"--model {model.command} has none: {model.why_no_errors}",
                 param_hint="--standard-errors",
             )
+        try:
+            checked_criterion(model(), self.criterion)
+        except ValueError as error:
+            raise typer.BadParameter(escape_controls(error), param_hint="--criterion") from None
         _ = self.options  # raises for a value that cannot be parsed
         if self.report_cells and not self.report:
             raise typer.BadParameter("it needs --report", param_hint="--report-cells")

@@ -40,6 +40,7 @@ class Schema:
     named: bool
     cofactors: tuple[float, ...] = ()  # for each column, c where it is read as arcsinh(x / c), or 0
     has_jacobian: bool = False  # whether scores are densities, and so need `log_jacobian`
+    ordered: tuple[str, ...] = ()  # the categories whose levels the table declared in order
 
     def __post_init__(self) -> None:
         """Check the columns, since a schema may come from a file."""
@@ -86,7 +87,12 @@ class Schema:
             )
             return Column(column.name, tuple(levels))
 
-        return Schema(tuple(map(ordered, self.columns)), self.named) if self.has_levels else self
+        if not self.has_levels:
+            return self
+        names = tuple(
+            name for name, levels in self.columns if levels and table.ordered_levels(name)
+        )
+        return Schema(tuple(map(ordered, self.columns)), self.named, ordered=names)
 
     def merged(self, other: "Schema") -> "Schema":
         """Merge the schemas of two partitions of one table, by uniting each column's levels."""

@@ -1,17 +1,19 @@
 """Helpers that describe fitted components: the groups' profiles, and their covariance type."""
 
-from collections.abc import Iterator
+import contextlib
+from collections.abc import Iterator, Sequence
 from typing import cast
 
 import numpy as np
 
 from latentia.data.formatting import count, listed
+from latentia.data.schema import Level
 from latentia.data.types import Array
 from latentia.definitions.components import ComponentDefinition, Components, correlated_width
 from latentia.families.catalogue import family_of
 from latentia.families.structures import code_of
 from latentia.fitting.attribute_trees import branches
-from latentia.fitting.column_families import PREDICTOR
+from latentia.fitting.column_families import AMOUNT, PREDICTOR
 from latentia.fitting.description import Description, Figure
 from latentia.fitting.fit import Fit
 from latentia.fitting.group_profiles import ColumnProfile, Ellipsoids, Groups
@@ -70,7 +72,8 @@ def column_profiles(fit: Fit) -> Iterator[ColumnProfile]:
     ):
         if family == "categorical":
             probabilities = fit.attributes["distributions_"][family].probabilities[name]
-            yield ColumnProfile(name, a, probabilities, None, levels, 1.0, family)
+            scores = _scores(levels or (), is_ordered=name in layout.schema.ordered)
+            yield ColumnProfile(name, a, probabilities, None, levels, 1.0, family, scores=scores)
         elif family != PREDICTOR:
             kind = "cosine" if family_of(family).is_relative else family
             if np.isfinite(means[:, a]).all():
@@ -79,16 +82,32 @@ def column_profiles(fit: Fit) -> Iterator[ColumnProfile]:
                 )
 
 
+def _scores(levels: Sequence[Level], *, is_ordered: bool) -> Array | None:
+    """The score of each answer on a scale: its number, or its rank if the table declared an order."""
+    if len(levels) < 3:
+        return None
+    with contextlib.suppress(ValueError):
+        if np.isfinite(numbers := np.array(levels, np.float64)).all():
+            return numbers
+    return np.arange(1.0, len(levels) + 1) if is_ordered else None
+
+
 def _ellipsoids(fit: Fit) -> Iterator[Ellipsoids]:
-    """Yield the ellipses to draw for the Gaussian block and for the Student block.
+    """Yield the ellipses to draw for each block that has a covariance matrix.
 
     The radii are quantiles of chi-squared and of F, which have closed forms in two dimensions.
     """
     distributions = cast(ComponentDefinition, fit.definition).distributions(
         fit.layout, fit.attributes
     )
+    radii = np.full(fit.definition.k, -2 * np.log(_OUTSIDE_ELLIPSE))
+    if fields := branches(distributions.get(AMOUNT)):
+        positions = fit.layout.modelled(AMOUNT)
+        shifts = np.where(
+            np.array(fit.layout.families)[positions] == AMOUNT, fields["shifts"], np.nan
+        )
+        yield Ellipsoids(positions, fields["means"], fields["covariances"], radii, shifts)
     if fields := branches(distributions.get("gaussian")):
-        radii = np.full(fit.definition.k, -2 * np.log(_OUTSIDE_ELLIPSE))
         yield Ellipsoids(
             fit.layout.blocks["gaussian"], fields["means"], fields["covariances"], radii
         )

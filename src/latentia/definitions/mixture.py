@@ -39,6 +39,7 @@ class MixtureDefinition(ColumnFamiliesDefinition, HasAveragedAttributes):
     )
     row_arguments = *COMMON, LABELS, CENSORED
     reading_options = "families", "covariates", "arcsinh"
+    counts_groups = True
 
     outliers: bool = False
     arcsinh: float | None = None

@@ -33,8 +33,10 @@ class Selection:
         table: A dict for each candidate, best first: its parameters, then "log_likelihood",
             "n_parameters", "aic", "bic", "sabic", "caic", "icl", "entropy", "smallest_class",
             "n_starts", "n_agreeing", "status" and "error". A candidate that could not be fitted has
-            the status "failed". For `KMeans` the figures are "inertia" and "silhouette".
-        criterion: The key in `table` by which the best was chosen.
+            the status "failed". For `KMeans` the figures are "inertia" and "silhouette". Under the
+            criterion "groups", the best candidate of each size also has "gain", "doubt" and its cost,
+            "groups", and the chosen one has "overlap".
+        criterion: The criterion by which the best was chosen, which is a key in `table`.
     """
 
     best: Any
@@ -60,7 +62,7 @@ def select(
     y: RowValues | None = None,
     *,
     grid: Mapping[str, Iterable[object]] | None = None,
-    criterion: str = "bic",
+    criterion: str = "auto",
     count: str = "rows",
     n_bootstrap: int = 0,
     **fit_params: Any,
@@ -77,7 +79,9 @@ def select(
         grid: The values to try for each parameter, such as `{"n_components": range(1, 10)}`.
             The default is the grid of `latentia fit`: the usual sizes, and every covariance
             structure unless the estimator has one other than "full".
-        criterion: "bic", "aic", "sabic", "caic" or "icl". `KMeans` has no BIC, and uses "silhouette".
+        criterion: "groups" for the number of distinct groups, or "bic", "aic", "sabic", "caic" or
+            "icl". "auto" is "groups" for a `Mixture` with no grid, and otherwise BIC. `KMeans` has no
+            BIC, and uses "silhouette".
         count: What the criteria count as the sample size: "rows", or "persons" for the sequences or
             the `groups` of panel data.
         n_bootstrap: The number of replicates for a bootstrap test of each size against the one
@@ -115,11 +119,14 @@ def select(
     best = clone(estimator)
     definition = definition_of(best)
     readings = Readings(X, arguments_of(estimator, X, y, fit_params))
-    criterion = selection.checked_criterion(definition, criterion)
     if grid is None:
         defaults = type(definition)().options | {definition.size_option: definition.k}
-        axes = selection.default_grid(definition, readings).items()
-        grid = {name: values for name, values in axes if definition.options[name] == defaults[name]}
+        axes, criterion = selection.default_grid(definition, readings, criterion=criterion)
+        grid = {
+            name: values
+            for name, values in axes.items()
+            if definition.options[name] == defaults[name]
+        }
     choice = selection.choose(
         definition,
         readings,
@@ -130,7 +137,7 @@ def select(
     )
     set_fit(best.set_params(**choice.best.definition.options), choice.best)
     warn([*choice.best.warnings, *choice.warnings])
-    return Selection(best, choice.table, criterion)
+    return Selection(best, choice.table, choice.criterion)
 
 
 def standard_errors(

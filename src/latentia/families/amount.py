@@ -22,6 +22,7 @@ from latentia.families.gaussian import Gaussian, GaussianDistribution
 from latentia.families.log_scale import LogScale
 from latentia.families.profile import Profile
 from latentia.families.redundancy import Redundancy
+from latentia.families.sparse_gaussian import SparseGaussian
 
 
 class AmountDistribution(NamedTuple):
@@ -54,13 +55,6 @@ class Amount(Gaussian):
         return cells < 0
 
 
-class _Uncorrelated(Gaussian):
-    """The amounts that are zero too often to have covariances."""
-
-    name = "uncorrelated amount"
-    takes_censored = False
-
-
 class _Zeros(Categorical):
     """Whether each amount with a heap is zero."""
 
@@ -88,25 +82,20 @@ class AmountEmissions(Emissions):
         self._modelled = positions[scale.modelled]
         self._heaps = n_columns + np.arange(scale.is_heaped.sum())
         self._n_columns = n_columns
-        is_joined = scale.is_correlated | block.covariance_type.endswith("I")
+        is_joined = scale.is_correlated
         self._joined, self._rest = np.flatnonzero(is_joined), np.flatnonzero(~is_joined)
 
-        def part(chosen: Array, covariance_type: str) -> Block:
+        def part(chosen: Array) -> Block:
             return replace(
                 block,
                 columns=tuple(block.columns[a] for a in scale.modelled[chosen]),
                 profile=scale.profile.of(scale.products.kept[chosen]),
                 redundancy=Redundancy.none(len(chosen)),
-                covariance_type=covariance_type,
             )
 
-        parts: list[FamilyColumns] = [
-            (Amount(part(self._joined, block.covariance_type)), self._modelled[self._joined])
-        ]
+        parts: list[FamilyColumns] = [(Amount(part(self._joined)), self._modelled[self._joined])]
         if self._rest.size:
-            code = "EEI" if block.covariance_type.startswith("EE") else "VVI"
-            rest = replace(part(self._rest, code), one_unit=False)
-            parts.append((_Uncorrelated(rest), self._modelled[self._rest]))
+            parts.append((SparseGaussian(part(self._rest)), self._modelled[self._rest]))
         if h := len(self._heaps):
             zeros = replace(
                 block,
@@ -196,6 +185,12 @@ class AmountEmissions(Emissions):
         cells = batch.X[:, self.positions]
         return penalty + self.scale.dropped_column_penalty(cells, self.block.profile)
 
+    def _places(self, n_axes: int) -> tuple[Any, Any]:
+        """Where the correlated block and the other variances are in k matrices, or in their diagonals."""
+        if n_axes == 2:
+            return np.s_[:, self._joined], np.s_[:, self._rest]
+        return np.s_[:, self._joined[:, None], self._joined], np.s_[:, self._rest, self._rest]
+
     def export(self, params: Components) -> dict[str, Any]:
         """Return each family's distribution, with one for the whole block of amounts."""
         distributions = super().export(params)
@@ -203,11 +198,11 @@ class AmountEmissions(Emissions):
         distributions.pop(_Zeros.name, None)
         chances = self._zero_chances(params)
         if self._rest.size:
-            rest = distributions.pop(_Uncorrelated.name)
+            rest = distributions.pop(SparseGaussian.name)
             means = np.hstack([means, rest.means])[:, np.argsort([*self._joined, *self._rest])]
-            whole = np.zeros((*means.shape, means.shape[1]))
-            whole[:, self._joined[:, None], self._joined] = covariances
-            whole[:, self._rest, self._rest] = rest.covariances
+            whole = np.zeros((*means.shape, means.shape[1])[: covariances.ndim])
+            joined, apart = self._places(covariances.ndim)
+            whole[joined], whole[apart] = covariances, rest.variances
             covariances = whole
         given = self.scale.given_fields([column.name for column in self.block.columns])
         return distributions | {
@@ -222,8 +217,8 @@ class AmountEmissions(Emissions):
         zeros = {str(a): np.column_stack([1 - chance, chance]) for a, chance in heaps}
         parts: dict[str, Any] = {_Zeros.name: CategoricalDistribution(zeros, {})}
         if self._rest.size:
-            variances = covariances[:, self._rest, self._rest]
-            parts[_Uncorrelated.name] = GaussianDistribution(means[:, self._rest], variances)
-            covariances = covariances[:, self._joined[:, None], self._joined]
+            joined, apart = self._places(covariances.ndim)
+            parts[SparseGaussian.name] = means[:, self._rest], covariances[apart]
+            covariances = covariances[joined]
         parts[Amount.name] = GaussianDistribution(means[:, self._joined], covariances)
         return {**distributions, **parts}

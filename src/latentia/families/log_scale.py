@@ -14,9 +14,9 @@ from latentia.families import skew
 from latentia.families.profile import Profile, profile_columns
 from latentia.families.redundancy import Redundancy, find_redundancy
 
-# A zero has no logarithm, so it is a missing cell to a covariance, and those cost their cube.
-# Columns that heap are correlated with the others until a row has this many zeros on average.
-_MOST_CORRELATED_ZEROS = 3.0
+# A zero has no logarithm, so it is a missing cell to a covariance, which slows each step and adds steps.
+# Columns that heap are correlated until a row has this many zeros on average, or one has this share.
+_MOST_CORRELATED_ZEROS, _MOST_ZERO_SHARE = 2.0, 0.75
 _OUTSIDE_NATS = 15.0  # what a cell loses if the model has no place for it, such as a refund
 
 
@@ -134,7 +134,11 @@ class LogScale(NamedTuple):
         """Which of the modelled columns share a covariance matrix: those with the fewest zeros."""
         shares = self.zero_shares[self.products.kept]
         order = np.argsort(shares.round(6), kind="stable")
-        return np.asarray(shares[order].cumsum() <= _MOST_CORRELATED_ZEROS)[order.argsort()]
+        is_full = (shares[order].cumsum() <= _MOST_CORRELATED_ZEROS) & (
+            shares[order] <= _MOST_ZERO_SHARE
+        )
+        is_full[:1] = True
+        return np.asarray(is_full[order.argsort()])
 
     def labels(self, names: Sequence[str]) -> list[str]:
         """What is modelled of each modelled column, such as "log(spend)". `names` are the block's."""

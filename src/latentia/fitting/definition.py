@@ -81,6 +81,9 @@ class Definition(ABC):
     size_option: ClassVar[str] = "n_components"
     default_max_size: ClassVar[int] = 9  # the largest size in the default grid of a selection
     searches_sizes: ClassVar[bool] = True  # whether that grid has other sizes
+    counts_groups: ClassVar[bool] = (
+        False  # whether the criterion for that grid is "groups", not BIC
+    )
     why_no_errors: ClassVar[str] = ""  # the reason, if standard errors mean nothing for the model
     row_arguments: ClassVar[tuple[RowArgument, ...]] = COMMON
     flags: ClassVar[tuple[Flag, ...]] = ()

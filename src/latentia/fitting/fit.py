@@ -20,6 +20,7 @@ from latentia.engine.result import (
 from latentia.fitting.criteria import criteria
 from latentia.fitting.definition import Attributes, Definition, HidesComponents
 from latentia.fitting.layout import Layout
+from latentia.fitting.row_figures import RowFigures
 from latentia.models.abilities import Fittable
 
 
@@ -58,6 +59,7 @@ class Training(NamedTuple):
     degeneracy_reason: str = ""  # why the fit is degenerate, if not for the model's usual reason
     n_units: float | None = None  # the n of the criteria, if they count units and not rows
     n_persons: float | None = None  # if shares and assignments count persons and not rows
+    row_figures: RowFigures | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -153,7 +155,9 @@ class Fit:
         """The fit with any merging undone, so that each component is a group, named by its number."""
         if self.component_groups is None:
             return self
-        training = self.training and self.training._replace(assignment_totals=None)
+        training = self.training and self.training._replace(
+            assignment_totals=None, row_figures=None
+        )
         return replace(self, component_groups=None, classes=None, training=training)
 
     @property

@@ -51,7 +51,8 @@ def with_attributes(fit: Fit, given: Attributes) -> Fit:
     definition = _with_implied_size(fit.definition, given)
     attributes = checked_attributes(definition, fit.layout, given)
     if definition.k == fit.definition.k:
-        return replace(fit, attributes=attributes)
+        training = fit.training and fit.training._replace(row_figures=None)
+        return replace(fit, attributes=attributes, training=training)
     layout = replace(fit.layout, zeros={})
     n_parameters = definition.restore(layout, attributes)[0].n_parameters
     shares = definition.moments(layout, attributes).shares

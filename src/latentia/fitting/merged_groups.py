@@ -9,7 +9,7 @@ from latentia.data.types import Array
 from latentia.fitting.definition import Attributes
 from latentia.fitting.description import Description, Figure, Section
 from latentia.fitting.fit import Fit
-from latentia.fitting.group_profiles import Groups
+from latentia.fitting.group_profiles import Groups, with_row_figures
 
 
 def membership_matrix(component_groups: Array, size: int) -> Array:
@@ -19,6 +19,15 @@ def membership_matrix(component_groups: Array, size: int) -> Array:
 
 
 def describe(fit: Fit, errors: Attributes | None = None) -> Description:
+    """The description of a fit, with the figures of each group's own rows where they are known."""
+    description = _describe_model(fit, errors)
+    groups, figures = description.groups, fit.training and fit.training.row_figures
+    if groups is None or figures is None:
+        return description
+    return replace(description, groups=with_row_figures(groups, fit.layout, figures))
+
+
+def _describe_model(fit: Fit, errors: Attributes | None) -> Description:
     """The definition's description of a fit, restated for the merged groups if there are any."""
     unmerged = fit.unmerged
     description = fit.definition.describe(unmerged, errors)
@@ -33,7 +42,8 @@ def describe(fit: Fit, errors: Attributes | None = None) -> Description:
     )
     shares = member_shares.sum(axis=1)
     profiles = [
-        profile.pooled(member_shares / shares[:, None]) for profile in description.groups.profiles
+        (profile.answers or profile).pooled(member_shares / shares[:, None])
+        for profile in description.groups.profiles
     ]
     rows = [
         [title, ", ".join(f"{j} ({percent(row[j] / row.sum())})" for j in np.flatnonzero(row))]

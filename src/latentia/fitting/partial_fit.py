@@ -74,6 +74,7 @@ def online_update(fit: Fit, rows: Rows) -> Fit:
         n_persons = before.n_persons and before.n_persons + dataset_of(fit, rows).n_units(pool)
     after = (fit.training or before)._replace(
         n_persons=n_persons,
+        row_figures=None,
         weight=total,
         objective=state.objective * total,
         trace=np.append(before.trace, state.objective * total),

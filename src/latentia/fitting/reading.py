@@ -57,7 +57,6 @@ from latentia.fitting.fit import Fit
 from latentia.fitting.layout import Layout
 from latentia.fitting.screening import refuse_numbered_identifiers
 from latentia.models.abilities import Filters, require
-from latentia.models.dynamics.starts import start
 
 
 def table_of(definition: Definition, X: UserTable) -> Table:
@@ -118,6 +117,7 @@ def read(
     """Read a table that is to be fitted. For a warm start, `previous` is the layout of the earlier fit."""
     if definition.gpu:
         check_gpu_present(definition.gpu)
+    start = arguments.get(START.name)
     arguments = checked_arguments(definition, arguments, Call.FIT)
     check_has_target(definition, arguments, Call.FIT)
     source = input_of(definition, X, arguments)
@@ -140,10 +140,7 @@ def read(
     all_rows, counted, weight = source.encode(encode, without_empty_rows)
     if schema.has_levels and not is_warm:
         # Levels that have an order are a scale, however many they are.
-        scales = [
-            name for name, levels in schema.columns if levels and source.first.ordered_levels(name)
-        ]
-        refuse_identifiers(schema, families, {*chosen, *scales}, max(source.n_rows, weight))
+        refuse_identifiers(schema, families, {*chosen, *schema.ordered}, max(source.n_rows, weight))
     if SURVEY_WEIGHTS.name in arguments:
         factor = 1 / mean_weight(all_rows)
         all_rows, counted = rescaled(all_rows, factor), rescaled(counted, factor)

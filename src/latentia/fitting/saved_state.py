@@ -14,6 +14,7 @@ from latentia.fitting.declarations import checked_attributes
 from latentia.fitting.definition import Definition
 from latentia.fitting.fit import Fit, Notes, Notice, Training
 from latentia.fitting.prediction import as_user_labels
+from latentia.fitting.row_figures import RowFigures, measured_columns
 
 _BACKENDS = ("pandas", "polars", "pyarrow", "modin", "cudf")
 
@@ -72,6 +73,7 @@ def state_of(fit: Fit) -> dict[str, object]:
             "_flaw": training.degeneracy_reason,
             "_persons": training.n_units,
             "_n_persons": training.n_persons,
+            "_row_figures": training.row_figures and list(training.row_figures),
         }
         # Labels are saved as the components' numbers, not as the user's codes.
         state |= {} if training.labels is None else {"labels_": training.labels}
@@ -107,7 +109,7 @@ def fit_from(definition: Definition, state: Mapping[str, Tree]) -> Fit:
         checked_attributes(definition, layout, state),
         int(state["n_parameters_"]),
         None if shares is None else checked_array("the shares", shares, (size,)),
-        _training(state, n_groups) if "status_" in state else None,
+        _training(state, n_groups, n_groups - size + definition.k) if "status_" in state else None,
         classes,
         backend,
         notes._replace(
@@ -132,7 +134,7 @@ def _checked_arguments(arguments: Tree) -> Remembered:
     return dict(arguments)
 
 
-def _training(state: Mapping[str, Tree], n_groups: int) -> Training:
+def _training(state: Mapping[str, Tree], n_groups: int, k: int) -> Training:
     totals = [state[key] for key in ("_weight", "_row_weight", "_objective")]
     weight, row_weight, objective = checked_array("the totals", totals, (3,))
     if not min(weight, row_weight) > 0:
@@ -159,4 +161,16 @@ def _training(state: Mapping[str, Tree], n_groups: int) -> Training:
         str(state["_flaw"]),
         state.get("_persons") and float(state["_persons"]),
         state.get("_n_persons") and float(state["_n_persons"]),
+        _row_figures(state, k),
     )
+
+
+def _row_figures(state: Mapping[str, Tree], k: int) -> RowFigures | None:
+    if not (saved := state.get("_row_figures")):
+        return None
+    n_sampled, *by_group, explained = saved
+    d = len(measured_columns(state["_layout"]))
+    if np.shape(by_group) != (5, k + 1, d):
+        raise ValueError("the figures of the rows are not of the groups and the columns")
+    explained = checked_array("the explained shares", explained, (d,))
+    return RowFigures._make([int(n_sampled), *np.array(by_group, np.float64), explained])

@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from latentia.data.batch import case_weights
+from latentia.data.batch import Batch, case_weights
 from latentia.data.messages import check_choice, quoted
 from latentia.data.row_arguments import LABELS, Arguments
 from latentia.data.to_device import on_gpu
-from latentia.data.types import Params, UserTable
+from latentia.data.types import Array, Params, UserTable
 from latentia.engine.abilities import Abilities, has
 from latentia.engine.checkpoint import total_e_step
 from latentia.engine.executor import Executor
@@ -19,7 +19,7 @@ from latentia.engine.result import Result, Status
 from latentia.engine.search import solve
 from latentia.engine.seeds import generator
 from latentia.engine.thread_pool import Pool
-from latentia.fitting import progress
+from latentia.fitting import progress, row_figures
 from latentia.fitting.arguments import is_assignment
 from latentia.fitting.dataset import Dataset
 from latentia.fitting.declarations import checked_attributes
@@ -27,7 +27,7 @@ from latentia.fitting.definition import Definition, Problem, UserStart
 from latentia.fitting.fit import Fit, Notice, Training
 from latentia.fitting.layout import Layout
 from latentia.fitting.precompile import precompiling
-from latentia.fitting.prediction import assignment_totals
+from latentia.fitting.prediction import answer_rows, assignment_totals, probabilities
 from latentia.fitting.reading import read, starting_assignment
 from latentia.models.abilities import (
     Fittable,
@@ -38,8 +38,6 @@ from latentia.models.abilities import (
     require,
 )
 from latentia.models.known_classes import known_rows
-
-_ASSIGNMENT_SAMPLE_ROWS = 2048  # for the summary's figures on how certain the assignments are
 
 
 def fit_table(
@@ -242,12 +240,31 @@ def make_fit(definition: Definition, data: Dataset, outcome: Outcome, pool: Pool
     )
     if has(model, HasPosterior):
         without_prior, params = fit.restored if problem.layout.prior.spreads else (model, params)
-        sample = data.scan(pool).sample(_ASSIGNMENT_SAMPLE_ROWS, np.random.default_rng(0))
-        totals = assignment_totals(
-            require(without_prior, HasPosterior).posterior(params, sample)[0], case_weights(sample)
-        )
-        fit = replace(fit, training=training._replace(assignment_totals=totals))
+        size = row_figures.sample_size(len(data.families), row_figures.FIT_CELLS)
+        sample = data.scan(pool).sample(size, np.random.default_rng(0))
+        posterior = require(without_prior, HasPosterior).posterior(params, sample)[0]
+        fit = with_assignments(fit, sample, posterior, len(data.counted))
     return definition.finish_fit(fit, data.all_rows, pool)
+
+
+def with_assignments(fit: Fit, sample: Batch, posterior: Array, n_rows: int) -> Fit:
+    """The fit with the summary's figures on its groups, from a sample of a table of `n_rows` rows."""
+    if fit.training is None:
+        return fit
+    totals = assignment_totals(posterior, case_weights(sample))
+    figures = row_figures.measure(fit.layout, sample, posterior.argmax(axis=0), fit.k, n_rows)
+    return replace(
+        fit, training=fit.training._replace(assignment_totals=totals, row_figures=figures)
+    )
+
+
+def remeasured(fit: Fit, data: Dataset) -> Fit:
+    """The fit with its figures on the groups taken again, from as many rows as a report can afford."""
+    size = row_figures.sample_size(len(data.families) + fit.definition.k, row_figures.REPORT_CELLS)
+    with Pool(fit.definition.n_jobs) as pool:
+        sample = data.scan(pool).sample(size // 2, np.random.default_rng(0))
+    posterior = answer_rows(fit, sample, probabilities).T
+    return with_assignments(fit, sample, posterior, len(data.counted))
 
 
 def convergence_notices(

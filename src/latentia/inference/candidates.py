@@ -136,18 +136,23 @@ class Candidate:
         figures |= self._criteria(result.log_likelihood, icl_penalty)
         self.figures = figures | {"log_likelihood": result.log_likelihood}
 
-    def rank(self, criterion: str) -> tuple[bool, bool, float]:
+    def rank(self, criterion: str, margin: float = 0.0) -> tuple[bool, bool, float]:
         """The key that sorts candidates best first, with degenerate and then failed ones last."""
         if self.error is not None:
             return True, True, 0.0
         # Rounding ties, as between structures that coincide, go to the earlier candidate.
-        return False, self.result.status is Status.DEGENERATE, round(self.figures[criterion], 2)
+        return (
+            False,
+            self.result.status is Status.DEGENERATE,
+            round(self.figures[criterion] + margin, 2),
+        )
 
     @property
     def row(self) -> Row:
         fitted = self.error is None
         names = ("log_likelihood", *CRITERIA, "entropy", "smallest_class")
         figures: dict[str, object] = {name: self.figures.get(name, math.nan) for name in names}
+        figures |= self.figures
         return {**self.choice} | {
             "log_likelihood": figures.pop("log_likelihood"),
             "n_parameters": self.model.n_parameters if fitted else None,

@@ -15,6 +15,7 @@ from latentia.engine.thread_pool import Pool
 from latentia.fitting import solving
 from latentia.fitting.reading import Readings
 from latentia.inference.candidates import Candidate
+from latentia.inference.group_count import GROUPS, GroupCount, is_wide
 from latentia.inference.selection_advice import simpler_row
 from latentia.models.abilities import AcceptsWarmStarts, require
 
@@ -24,6 +25,7 @@ _MAX_CONTENDERS = 8  # the most candidates that get the full search for being cl
 _MIN_EXPLORED = 3  # the fewest that get it under effort="thorough"
 _WARM_START_SOURCES = 2  # this many of the best candidates of a size warm-start the others
 _SMALL_GRID = 12  # in a grid of up to this many candidates, each is simply fitted alone
+_FUTILE_SIZES = 3  # the count of groups ends once this many sizes in a row have gained nothing
 _TOP_ROWS = 4  # rows at the top of the table that are always fitted alone
 
 
@@ -34,7 +36,8 @@ class GridSearch:
         self, candidates: list[Candidate], criterion: str, pool: Pool, show: Callable[..., None]
     ) -> None:
         self.candidates = candidates
-        self.criterion = criterion
+        self.group_count = GroupCount(pool) if criterion == GROUPS else None
+        self.criterion = "bic" if self.group_count else criterion
         self.pool = pool
         self.show = show
 
@@ -44,7 +47,8 @@ class GridSearch:
         """Fit and measure every candidate; return them best first."""
         self._prepare(readings, rng, counts_persons)
         searched = [c for c in self.candidates if c.search is not None and c.error is None]
-        if any(c.definition.effort == "thorough" for c in searched):
+        is_thorough = any(c.definition.effort == "thorough" for c in searched)
+        if is_thorough:
             sizes = sorted({c.k for c in searched})
             for done, k in enumerate(sizes):
                 self.show(f"{k} components", 60 * done / len(sizes))
@@ -53,8 +57,9 @@ class GridSearch:
             self._finish(searched)
         elif searched:
             self._screen(searched)
+        if self.group_count or not is_thorough:
             self._confirm()
-        return self._ranked()
+        return self.group_count.ranked(self._ranked()) if self.group_count else self._ranked()
 
     def _ranked(self) -> list[Candidate]:
         return sorted(self.candidates, key=lambda candidate: candidate.rank(self.criterion))
@@ -99,7 +104,11 @@ class GridSearch:
         def fit(c: Candidate) -> None:
             seed = c.definition.random_state
             rng = generator(seed) if isinstance(seed, Integral) else c.rng
+            before = (c.rank(self.criterion), c.outcome, c.figures) if "bic" in c.figures else None
             c.measure(solve(*jobs[c], c.definition.settings(), rng, c.problem.start), jobs[c][1])
+            # A poor optimum at one size would mislead the count of groups, so the better one stays.
+            if self.group_count and before and before[0] < c.rank(self.criterion, -_CLOSE):
+                c.outcome, c.figures = before[1:]
 
         for c in candidates:
             c.is_alone = True
@@ -112,28 +121,64 @@ class GridSearch:
         for done, k in enumerate(sizes):
             self.show(f"{k} components", 60 * done / len(sizes))
             self._warm_start([(c, c) for c in searched if c.k == k], n_fresh=1)
-        for candidate in self._best(searched, 1):
-            candidate.is_explored = True
+            if self.group_count and done:
+                self._pass_on(searched, sizes[done - 1], k)
+            if self.group_count and self._has_passed_the_best(searched, k):
+                sizes, searched = sizes[: done + 1], [c for c in searched if c.k <= k]
+                break
+        if self.group_count:
+            for source, k in itertools.pairwise(sizes[:0:-1]):
+                self._pass_on(searched, source, k)
+        for contest in set(map(self._contest, searched)):
+            for candidate in self._best([c for c in searched if self._contest(c) == contest], 1):
+                candidate.is_explored = True
         self._finish(searched)
+
+    def _pass_on(self, searched: list[Candidate], source: int, k: int) -> None:
+        """Split or merge the best of another size, to start the best of size k and its own kind."""
+        recipients = [c for c in searched if c.k == k]
+        for origin in self._best([c for c in searched if c.k == source], 1):
+            chosen = [*self._best(recipients, 1), *(c for c in recipients if c.kind == origin.kind)]
+            self._warm_start([(recipient, origin) for recipient in dict.fromkeys(chosen)])
+
+    def _has_passed_the_best(self, searched: list[Candidate], k: int) -> bool:
+        """Whether the last few sizes up to k have gained nothing. If so, larger candidates are dropped."""
+        best = self._best([c for c in searched if c.k <= k], 1)
+        has_passed = bool(best) and best[0].k + _FUTILE_SIZES <= k and not is_wide(self.candidates)
+        if has_passed:
+            self.candidates = [c for c in self.candidates if c.k <= k]
+        return has_passed
 
     def _confirm(self) -> None:
         """Refit alone the candidates that a reader will act on, until the leaders are all refitted."""
-        while True:
-            ranked = [c for c in self._ranked() if c.error is None]
-            if not ranked:
-                return
-            limit = ranked[0].figures[self.criterion] + _CLOSE
-            close = [c for c in ranked[:_MAX_CONTENDERS] if c.figures[self.criterion] < limit]
-            table = [c.row for c in ranked]
-            base = ranked[0].definition
-            to_refit = [c for c in dict.fromkeys([*ranked[:_TOP_ROWS], *close]) if not c.is_alone]
-            if not to_refit and (advised := simpler_row(table, base, self.criterion)):
-                to_refit = [c for c, row in zip(ranked, table, strict=True) if row is advised.row]
-                to_refit = [c for c in to_refit if not c.is_alone]
-            if not to_refit:
-                return
+        while to_refit := self._unconfirmed([c for c in self._ranked() if c.error is None]):
             self.show("searching the best", 95)
             self._fit_alone(to_refit)
+
+    def _unconfirmed(self, ranked: list[Candidate]) -> list[Candidate]:
+        if not ranked:
+            return []
+        if self.group_count:
+            return [c for c in dict.fromkeys(self.group_count.contenders(ranked)) if not c.is_alone]
+        limit = ranked[0].figures[self.criterion] + _CLOSE
+        close = [c for c in ranked[:_MAX_CONTENDERS] if c.figures[self.criterion] < limit]
+        if leaders := [c for c in dict.fromkeys([*ranked[:_TOP_ROWS], *close]) if not c.is_alone]:
+            return leaders
+        table = [c.row for c in ranked]
+        advised = simpler_row(table, ranked[0].definition, self.criterion)
+        pairs = zip(ranked, table, strict=True)
+        return [c for c, row in pairs if advised and row is advised.row and not c.is_alone]
+
+    def _contest(self, candidate: Candidate) -> int:
+        """A candidate matters only if it is the best in its contest: of its size for "groups", or of all."""
+        return candidate.k if self.group_count else 0
+
+    def _lowest(self, values: Iterable[tuple[Candidate, float]]) -> dict[int, float]:
+        """The lowest of these candidates' values in each contest."""
+        lowest = dict.fromkeys(map(self._contest, self.candidates), math.inf)
+        for candidate, value in values:
+            lowest[self._contest(candidate)] = min(lowest[self._contest(candidate)], value)
+        return lowest
 
     def _run_wave(
         self, candidates: Sequence[Candidate], work: Callable[[Candidate], object]
@@ -163,7 +208,7 @@ class GridSearch:
                 starts[recipient] += require(recipient.model, AcceptsWarmStarts).warm_starts(
                     recipient.search.sample, posterior, 1
                 )
-        best = min((c.estimate(self.criterion) for c in self.candidates), default=math.inf)
+        best = self._lowest((c, c.estimate(self.criterion)) for c in self.candidates)
 
         def race(candidate: Candidate) -> None:
             search = candidate.search
@@ -171,7 +216,9 @@ class GridSearch:
             search.race.target = (
                 -math.inf
                 if search.is_sampled
-                else candidate.log_likelihood_needed(self.criterion, best + _CLOSE)
+                else candidate.log_likelihood_needed(
+                    self.criterion, best[self._contest(candidate)] + _CLOSE
+                )
             )
             search.offer([*starts[candidate], *search.next_starts(n_fresh)])
 
@@ -219,12 +266,14 @@ class GridSearch:
 
         Explored candidates go first, so that the rest know how far behind they are.
         """
-        best = math.inf
+        best = self._lowest([])
 
         def finish(candidate: Candidate) -> None:
             assert candidate.search
             result = candidate.search.finish(
-                candidate.log_likelihood_needed(self.criterion, best + _CLOSE)
+                candidate.log_likelihood_needed(
+                    self.criterion, best[self._contest(candidate)] + _CLOSE
+                )
             )
             candidate.measure(result, candidate.search.executor)
             candidate.search = None
@@ -233,13 +282,5 @@ class GridSearch:
             self.show("finishing", 80 if explored else 90)
             wave = [c for c in searched if c.is_explored == explored]
             self._run_wave(wave, finish)
-            best = min(
-                [
-                    best,
-                    *(
-                        c.figures[self.criterion]
-                        for c in wave
-                        if not any(c.rank(self.criterion)[:2])
-                    ),
-                ]
-            )
+            sound = (c for c in wave if not any(c.rank(self.criterion)[:2]))
+            best = self._lowest((c, c.figures[self.criterion]) for c in sound)

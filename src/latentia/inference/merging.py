@@ -8,11 +8,13 @@ also overlap if any of their components did.
 
 import itertools
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import scipy
 
 from latentia.data.batch import Batch, case_weights, with_arrays
+from latentia.data.partitioned import row_sets
 from latentia.data.row_arguments import LABELS, Arguments, Call
 from latentia.data.types import Array, UserTable
 from latentia.engine.abilities import has
@@ -21,11 +23,12 @@ from latentia.engine.thread_pool import Pool
 from latentia.fitting import prediction
 from latentia.fitting.fit import Fit
 from latentia.fitting.reading import arguments_for, counted_rows, dataset_of, input_of
+from latentia.fitting.solving import remeasured
 from latentia.models.abilities import HasPosterior
 from latentia.models.known_classes import known_rows
 
 # About the overlap of two equal Gaussians four standard deviations apart, with 2% of rows confused.
-_MIN_OVERLAP = 0.1
+MIN_OVERLAP = 0.1
 _SAMPLE_CELLS = 2**20  # rows times components in the sample of a large table
 _MIN_SAMPLE_ROWS = 4096  # the fewest rows in a large table's sample, however many components
 
@@ -66,12 +69,27 @@ def merge(fit: Fit, X: UserTable, arguments: Arguments, n_groups: int | None) ->
         )
     component_groups = _merge_greedily(posterior, case_weights(sample), class_components, n_groups)
     merged = replace(fit, component_groups=component_groups, classes=classes)
-    totals = prediction.assignment_totals(
-        prediction.answer_rows(merged, sample, prediction.probabilities).T, case_weights(sample)
+    return remeasured(
+        merged,
+        replace(data, counted=row_sets.mapped(data.counted, partial(with_arrays, labels=None))),
     )
-    return replace(
-        merged, training=fit.training and fit.training._replace(assignment_totals=totals)
-    )
+
+
+def pairwise_overlaps(posterior: Array, weights: Array) -> Array:
+    """The (k, k) overlaps of components with this posterior. The diagonal is 0."""
+    entropies = scipy.special.entr(posterior) @ weights
+    sizes = posterior @ weights + 1e-300
+    overlaps = np.zeros((len(sizes), len(sizes)))
+    for a, b in itertools.combinations(range(len(sizes)), 2):
+        fall = (
+            entropies[a] + entropies[b] - scipy.special.entr(posterior[a] + posterior[b]) @ weights
+        )
+        overlaps[a, b] = overlaps[b, a] = fall / _entropy_of_sizes(sizes[[a, b]])
+    return overlaps
+
+
+def _entropy_of_sizes(sizes: Array) -> float:
+    return float(sizes.sum() * scipy.special.entr(sizes / sizes.sum()).sum()) + 1e-300
 
 
 def _components_by_class(
@@ -120,9 +138,7 @@ def _merge_greedily(
         """Whether groups a and b overlap, and the fall in entropy if they are merged."""
         fall = entropies[a] + entropies[b] - entropy(posteriors[a] + posteriors[b])
         sizes = np.array([posteriors[a] @ weights, posteriors[b] @ weights]) + 1e-300
-        return parts_overlap or bool(
-            fall >= _MIN_OVERLAP * sizes.sum() * scipy.special.entr(sizes / sizes.sum()).sum()
-        ), fall
+        return parts_overlap or bool(fall >= MIN_OVERLAP * _entropy_of_sizes(sizes)), fall
 
     scores = {
         pair: merge_score(*pair)

@@ -19,6 +19,7 @@ from latentia.fitting.reading import Readings, accepted
 from latentia.inference import bootstrap, silhouette
 from latentia.inference.candidates import Candidate
 from latentia.inference.grid_search import GridSearch
+from latentia.inference.group_count import GROUPS, STRUCTURES
 from latentia.inference.selection_advice import Row
 from latentia.inference.silhouette import SILHOUETTE
 
@@ -34,13 +35,18 @@ class Choice(NamedTuple):
     warnings: Sequence[Notice] = ()  # about the selection; the best fit carries its own
 
 
-def checked_criterion(definition: Definition, criterion: str) -> str:
-    """The criterion to use, once checked. "bic" means the silhouette for a model with no likelihood."""
-    default = "bic" if definition.has_likelihood else SILHOUETTE
-    criterion = default if criterion == "bic" else criterion
-    check_choice("criterion", criterion, (*CRITERIA, SILHOUETTE))
+def checked_criterion(definition: Definition, criterion: str, *, has_sizes: bool = True) -> str:
+    """The criterion to use, once checked. `has_sizes` says whether the user gave the sizes to try.
+
+    "bic" means the silhouette for a model with no likelihood.
+    """
+    check_choice("criterion", criterion, ("auto", GROUPS, *CRITERIA, SILHOUETTE))
+    if criterion == "auto":
+        criterion = GROUPS if definition.counts_groups and not has_sizes else "bic"
+    if criterion == "bic" and not definition.has_likelihood:
+        return SILHOUETTE
     if (criterion == SILHOUETTE) == definition.has_likelihood or (
-        criterion == "icl" and not definition.takes(LABELS)
+        criterion in ("icl", GROUPS) and not definition.takes(LABELS)
     ):
         raise ValueError(f"{definition.name} has no {name_of(criterion)} to select by")
     return criterion
@@ -48,11 +54,13 @@ def checked_criterion(definition: Definition, criterion: str) -> str:
 
 def name_of(criterion: str) -> str:
     """A criterion's name as it is printed, such as "BIC"."""
-    return criterion if criterion == SILHOUETTE else criterion.upper()
+    return {SILHOUETTE: criterion, GROUPS: "distinct groups"}.get(criterion, criterion.upper())
 
 
-def default_grid(definition: Definition, readings: Readings, sizes: Sequence[int] = ()) -> Grid:
-    """The grid to search when the user gives none, or gives only `sizes`.
+def default_grid(
+    definition: Definition, readings: Readings, sizes: Sequence[int] = (), criterion: str = "auto"
+) -> tuple[Grid, str]:
+    """The grid to search when the user gives none, or gives only `sizes`; and the checked criterion.
 
     With known labels, the only size is the number of their classes. Otherwise sizes stop where the
     model is no longer identified.
@@ -60,18 +68,18 @@ def default_grid(definition: Definition, readings: Readings, sizes: Sequence[int
     if not sizes and (classes := readings.count_classes()) > 1:
         sizes = [classes]
     sizes = sizes or ([] if definition.searches_sizes else [definition.default_max_size])
+    criterion = checked_criterion(definition, criterion, has_sizes=bool(sizes))
     largest = definition.with_options(
         {definition.size_option: max(sizes, default=definition.default_max_size)}
     )
     with Pool(definition.n_jobs) as pool:
         layout = largest.learn_layout(readings.of(largest), pool)
     limit = max(1, int(min(definition.default_max_size, definition.size_limit(layout))))
-    return {
-        definition.size_option: [
-            *(sizes or range(1 if definition.has_likelihood else 2, limit + 1))
-        ],
-        **definition.grid(layout),
-    }
+    sizes = sizes or range(1 if definition.has_likelihood else 2, limit + 1)
+    grid: Grid = {definition.size_option: [*sizes], **definition.grid(layout)}
+    if criterion == GROUPS and len(structures := grid.get("covariance_type", [])) > len(STRUCTURES):
+        grid["covariance_type"] = [code for code in structures if code in STRUCTURES]
+    return grid, criterion
 
 
 def checked_grid(definition: Definition, grid: Mapping[str, object]) -> Grid:

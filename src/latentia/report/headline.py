@@ -6,7 +6,7 @@ from latentia.fitting.fit import Fit
 from latentia.report.figures.style import COLOURS, GREY
 from latentia.report.profiles import certainty
 
-_DISTINCTIONS = 3  # distinguishing columns that are named on one card, or in the lead
+_DISTINCTIONS = 3  # distinguishing columns that are named in the lead
 
 
 def lead(fit: Fit, described: Description) -> str:
@@ -47,8 +47,10 @@ def cards(fit: Fit, described: Description) -> list[tuple[str, Card]]:
         Card(
             title,
             f"{percent(groups.shares[j])} of rows",
-            [distinction[1:] for distinction in groups.distinctions(j, _DISTINCTIONS)],
+            [distinction[1:] for distinction in distinctions],
         )
-        for j, title in enumerate(fit.titles)
+        for j, (title, distinctions) in enumerate(
+            zip(fit.titles, groups.distinctions(fit.titles), strict=True)
+        )
     ]
     return list(zip(COLOURS, group_cards, strict=False))

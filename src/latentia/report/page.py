@@ -16,6 +16,7 @@ from latentia.fitting.definition import Attributes
 from latentia.fitting.description import Description, Section
 from latentia.fitting.fit import Fit
 from latentia.fitting.merged_groups import describe
+from latentia.inference.group_count import GROUPS
 from latentia.inference.selection import Choice
 from latentia.report import headline, notable_rows, pictures, selection, summary
 from latentia.report.pictures import Picture
@@ -66,7 +67,7 @@ def _render(findings: Findings) -> str:
         trim_blocks=True,
     )
     cautions = [f"Warning: {warning}." for warning in findings.warnings]
-    if advice := findings.choice and selection.simpler_fit_advice(findings.choice):
+    if advice := findings.choice and selection.advice(findings.choice):
         cautions.append(advice)
     return environment.get_template("page.html").render(
         title=f"{count(fit.k, fit.definition.noun)} in {findings.source}",
@@ -133,7 +134,12 @@ def _method_paragraphs(fit: Fit, described: Description, choice: Choice | None) 
     if described.loss:
         return
     text = "The log-likelihood measures how well the model accounts for the table."
-    if choice:
+    if choice and choice.criterion == GROUPS:
+        text += (
+            " More groups always do a little better, so the choice is the number that gives most of "
+            "that gain while it leaves few rows in doubt."
+        )
+    elif choice:
         text += (
             f" A larger model always does a little better, so {choice.criterion.upper()} adds a "
             "charge for each number that the model fits, and the lowest total wins."

@@ -141,7 +141,7 @@ def _items(fit: Fit, groups: Groups, errors: Attributes | None) -> Picture:
         ", with 95% intervals." if errors else "."
     )
     if len({line.term for line in shown}) < sum(
-        max(1, len(profile.levels) - 1) for profile in groups.profiles if profile.levels
+        max(1, len(levels) - 1) for p in groups.profiles if (levels := (p.answers or p).levels)
     ):
         caption += " These are the items that differ most."
     draw = partial(items.draw_items, fit, groups, errors)
@@ -188,6 +188,8 @@ def _scatter(fit: Fit, groups: Groups, rows: Batch) -> Picture:
         caption += f" These two columns part the {noun}s best."
     if len(groups.numeric) > 1 and k <= scatter.MAX_CENTRES and not groups.numeric[0].is_relative:
         caption += f" A {'cross' if k <= len(COLOURS) else 'name'} marks a {noun}'s centre."
+    if {drawn[0].get_xscale(), drawn[0].get_yscale()} != {"linear"}:
+        caption += " Amounts are on a log scale."
     if drawn[0].lines:
         caption += " A ring should hold 95% of the rows of its colour."
     if len(rows) > scatter.POINTS:

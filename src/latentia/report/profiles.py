@@ -1,5 +1,6 @@
 """Summary sections for the groups: their sizes, and their profiles in the table's units."""
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -29,7 +30,8 @@ def sizes(fit: Fit, groups: Groups) -> Section:
     names = fit.names[:_MAX_GROUPS]
     shares = groups.shares[shown].tolist()
     distinctions = [
-        ", ".join(distinction.words for distinction in groups.distinctions(j)) or "-" for j in shown
+        ", ".join(one.words for one in several) or "-"
+        for several in groups.distinctions(fit.titles[:_MAX_GROUPS])
     ]
     if fit.n_groups > k:
         shown.append(k)
@@ -66,9 +68,13 @@ def profiles(fit: Fit, groups: Groups) -> Section:
     """The section with each group's means or shares, in the columns that differ most."""
     shown = groups.most_distinctive(_MAX_COLUMNS)
     titles = fit.titles[:_MAX_GROUPS]
-    grid = [["", *titles, "explained"], *(row for profile in shown for row in _lines(profile))]
+    places = [*range(len(titles)), *([-1] if fit.n_groups > 1 and not shown[0].is_relative else [])]
+    lines = (
+        line for profile in shown for line in _lines(profile.with_all_rows(groups.weights), places)
+    )
+    grid = [["", *[*titles, "all rows"][: len(places)], "explained"], *lines]
     notes = list(_legend(shown, fit.definition.noun))
-    if len(titles) > 1 and not shown[0].is_relative:
+    if len(titles) > 1 and not all(math.isnan(profile.explained) for profile in shown):
         notes.append(
             f'"Explained" is how much of a column\'s variation the {fit.definition.noun}s account for.'
         )
@@ -84,30 +90,47 @@ def profiles(fit: Fit, groups: Groups) -> Section:
 
 
 def _legend(shown: list[ColumnProfile], noun: str) -> Iterator[str]:
-    if any(profile.deviations is not None for profile in shown):
-        yield f"Numbers are means, with the standard deviation within the {noun} in brackets."
-    elif shown[0].is_relative:
-        yield "Numbers are those of each centre, which is a direction of length 1."
-    elif any(profile.levels is None for profile in shown):
+    measured = [profile.rows for profile in shown if profile.rows and not profile.is_relative]
+    plain = [p for p in shown if p.levels is None and not (p.has_medians or p.is_relative)]
+    if measured:
+        n = measured[0].n_sampled
+        among = f", among {n:,} drawn at random" if n else ""
+        yield f"Each {noun} is measured on the rows that it is likeliest for{among}."
+    if any(profile.deviations is not None for profile in plain):
+        yield "Numbers are means, with the standard deviation in brackets."
+    elif plain:
         yield "Numbers are means."
-    if any(profile.kind == "student" for profile in shown):
+    if any(profile.has_medians for profile in shown):
+        yield "Amounts are medians, and are compared on the log scale."
+    if any(profile.is_relative for profile in shown):
+        yield f"A direction's numbers are those of each {noun}'s centre, which has a length of 1."
+    if not measured and any(profile.kind == "student" for profile in shown):
         yield "For a Student column they are the centre and the scale."
-    if any(profile.kind == "multinomial" for profile in shown):
+    if not measured and any(profile.kind == "multinomial" for profile in shown):
         yield "Multinomial counts are for a row of the average total."
+    scales = (profile.answers.levels for profile in shown if profile.answers)
+    for first, *middle, last in dict.fromkeys(filter(None, scales)):
+        if isinstance(first, str) and not first.lstrip("-")[:1].isdecimal():
+            yield f'Scores run from 1 for "{first}" to {len(middle) + 2} for "{last}".'
     if any(profile.levels is not None for profile in shown):
-        yield f"A level's percentage is of the {noun}'s rows."
+        yield f"A level's percentage is its chance in the {noun}."
 
 
-def _lines(profile: ColumnProfile) -> Iterator[list[str]]:
-    """The lines for one column: one for a number, or one for each common level of a category."""
-    values = profile.values[:_MAX_GROUPS]
+def _lines(profile: ColumnProfile, places: list[int]) -> Iterator[list[str]]:
+    """The lines for one column in the groups at `places`: a number, or a category's common levels."""
+    values = profile.values[places]
     explained = percent(profile.explained)
+    if profile.rows and profile.has_medians:
+        yield [f"{profile.name}, median", *map(profile.text, places), explained]
+        if profile.rows.zero_shares[-1]:
+            yield [f"{profile.name} = 0", *map(percent, profile.rows.zero_shares[places]), ""]
+        return
     if profile.levels is None:
-        cells = [number(value, profile.spread) for value in values]
-        if profile.deviations is not None:
-            pairs = zip(cells, profile.deviations, strict=False)
+        cells = list(map(profile.text, places))
+        if profile.deviations is not None and not profile.is_relative:
+            pairs = zip(cells, profile.deviations[places], strict=True)
             cells = [f"{mean} ({number(deviation, profile.spread)})" for mean, deviation in pairs]
-        yield [profile.name, *cells, explained]
+        yield [f"{profile.name}, score" if profile.answers else profile.name, *cells, explained]
         return
     common = sorted(np.argsort(-values.max(axis=0), kind="stable")[:_MAX_LEVELS])
     for level in common:

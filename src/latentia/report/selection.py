@@ -1,13 +1,23 @@
 """Summary sections for a selection: the top of its table, and whether a simpler fit would do."""
 
+import math
 from collections.abc import Callable
 
 from latentia.data.formatting import count, format_p_value, number, percent
 from latentia.data.row_arguments import LABELS, SEQUENCES
 from latentia.fitting.attribute_trees import Tree
+from latentia.fitting.criteria import CRITERIA
 from latentia.fitting.description import Section
+from latentia.inference.group_count import GROUPS, RUN_TOGETHER, WELL_APART
 from latentia.inference.selection import Choice, name_of
-from latentia.inference.selection_advice import Row, simpler_row, size_variants_of_best, sound_rows
+from latentia.inference.selection_advice import (
+    Row,
+    best_by_size,
+    simpler_row,
+    size_of,
+    size_variants_of_best,
+    sound_rows,
+)
 
 _SHOWN = 6  # candidates that are shown from the top of the table
 
@@ -27,13 +37,54 @@ _COLUMNS: dict[str, tuple[str, Callable[[Tree], str]]] = {
     "icl": ("ICL", "{:.1f}".format),
     "entropy": ("entropy", lambda value: number(value, 1.0)),
     "smallest_class": ("smallest", percent),
+    "gain": ("gain", percent),
+    "doubt": ("doubt", percent),
+    GROUPS: ("cost", lambda value: number(value, 1.0)),
     "n_agreeing": ("agreeing", str),
     "p_value": ("p", format_p_value),
     "status": ("status", str),
 }
 
 
-def simpler_fit_advice(choice: Choice) -> str | None:
+def advice(choice: Choice) -> str | None:
+    """What to know of the choice before relying on it, and the flags for the alternatives."""
+    return _advice_on_groups(choice) if choice.criterion == GROUPS else _simpler_fit_advice(choice)
+
+
+def _advice_on_groups(choice: Choice) -> str:
+    """How well the chosen groups are parted, and the sizes for a coarser and a finer answer."""
+    definition = choice.best.definition
+    k, chosen, noun = definition.k, choice.table[0], definition.noun
+    rivals = [size_of(row, definition) for row in choice.table[1:] if not math.isnan(row[GROUPS])]
+    finer = next((size for size in rivals if size > k), None)
+    if k == 1:
+        reason = (
+            "further ones would only follow the shapes of the columns"
+            if finer
+            else "a second does not fit them better"
+        )
+        return (
+            f"The rows are one {noun}: {reason}. To split them all the same, pass -k {finer or 2}."
+        )
+    if math.isnan(chosen["overlap"]):
+        return f"No fit with {k} {noun}s is better than one with fewer."
+    if chosen["overlap"] < WELL_APART:
+        parted = f"The {k} {noun}s are well apart."
+    elif chosen["overlap"] < RUN_TOGETHER:
+        parted = f"The {k} {noun}s are distinct, though the closest two touch."
+    else:
+        parted = (
+            f"The closest two of the {k} {noun}s overlap, so many of their rows could be in either."
+        )
+    coarser = next((size for size in rivals if size < k), k - 1)
+    if coarser == 1:
+        return f"{parted} For a finer answer, pass -k {finer or k + 1}; the coarser one is -k 1."
+    return (
+        f"{parted} For a coarser answer, pass -k {coarser}; for a finer one, -k {finer or k + 1}."
+    )
+
+
+def _simpler_fit_advice(choice: Choice) -> str | None:
     """Advice on a smaller model that gives most of the gain, or None if there is no such model."""
     definition = choice.best.definition
     name = choice.criterion
@@ -56,6 +107,8 @@ def sections(choice: Choice) -> list[Section]:
 
     If only the size varies, there is just the table by size that journals print.
     """
+    if choice.criterion == GROUPS:
+        return _sections_on_groups(choice)
     name = name_of(choice.criterion)
     table = choice.table
     definition = choice.best.definition
@@ -65,21 +118,43 @@ def sections(choice: Choice) -> list[Section]:
         tried += f", of which {n_unsound} failed or were degenerate"
     notes = [
         f"The best of {tried}. A {better} {name} is better. {_legend(choice)}",
-        *filter(None, [simpler_fit_advice(choice)]),
+        *filter(None, [advice(choice)]),
     ]
-    size_rows = size_variants_of_best(table, definition)
     fitted = [row for row in table if not row["error"]]
-    by_size = _table(
-        choice,
-        "The best model at each size",
-        size_rows,
-        {"covariance_type", "icl"},
-        _p_value_notes(choice),
-    )
-    if len(size_rows) == len(fitted):
+    by_size = _by_size(choice)
+    if len(by_size.rows) == len(fitted):
         return [by_size._replace(title=f"Choice by {name}", notes=[*notes, *by_size.notes])]
     top = _table(choice, f"Choice by {name}", fitted[:_SHOWN], {"sabic", "caic", "p_value"}, notes)
     return [top, by_size] if "p_value" in table[0] else [top]
+
+
+def _sections_on_groups(choice: Choice) -> list[Section]:
+    """The table of the best candidate of each size, for the criterion "groups"."""
+    definition = choice.best.definition
+    noun = definition.noun
+    rows = list(best_by_size(choice.table, definition).values()) or choice.table[:1]
+    legend = (
+        f'A star marks the choice. "Gain" is how far a fit goes from one {noun} to the best density, '
+        f'and "doubt" is about the share of rows that are put in the wrong {noun}. The cost weighs '
+        f"these with the number of {noun}s. For the best density, pass --criterion bic."
+    )
+    unused = {"log_likelihood", "n_parameters", "entropy", "n_agreeing", "p_value", *CRITERIA} - {
+        "bic"
+    }
+    top = _table(
+        choice,
+        f"Choice of the number of {noun}s",
+        rows,
+        unused,
+        [_advice_on_groups(choice), legend],
+    )
+    return [top, _by_size(choice)] if "p_value" in choice.table[0] else [top]
+
+
+def _by_size(choice: Choice) -> Section:
+    rows = size_variants_of_best(choice.table, choice.best.definition)
+    unused = {"covariance_type", "icl", "gain", "doubt"}
+    return _table(choice, "The best model at each size", rows, unused, _p_value_notes(choice))
 
 
 def _legend(choice: Choice) -> str:

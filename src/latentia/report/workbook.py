@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+import numpy as np
 import pyarrow as pa
 
 from latentia.data.files.atomic_write import atomic_file
@@ -79,24 +80,28 @@ def _choice_sheets(choice: Choice) -> Iterator[tuple[str, Arrow]]:
 
 
 def _profiles_sheet(fit: Fit, groups: Groups) -> Arrow:
-    lines = [("", "share of the rows", groups.shares)]
+    lines = [("", "share of the rows", np.append(groups.shares, 1.0))]
     for profile in groups.profiles:
-        if profile.levels is not None:
-            lines += [
-                (profile.name, str(level), shares)
-                for level, shares in zip(profile.levels, profile.values.T, strict=True)
-            ]
-            continue
-        lines.append((profile.name, "mean", profile.values))
+        profile = profile.with_all_rows(groups.weights)
+        figures = {}
+        if profile.rows and profile.has_medians:
+            figures = {"median": profile.values, "share of zeros": profile.rows.zero_shares}
+            profile = profile._replace(values=profile.rows.means)
+        if profile.levels is None:
+            figures |= {"mean": profile.values}
         if profile.deviations is not None:
-            lines.append((profile.name, "deviation", profile.deviations))
-    columns, figures, values = zip(*lines, strict=True)
+            figures |= {"deviation": profile.deviations}
+        lines += [(profile.name, figure, values) for figure, values in figures.items()]
+        answers = profile.answers.with_all_rows(groups.weights) if profile.answers else profile
+        for level, shares in zip(answers.levels or (), answers.values.T, strict=False):
+            lines.append((profile.name, str(level), shares))
+    columns, names, values = zip(*lines, strict=True)
     by_group = (
         pa.array(group_values, from_pandas=True) for group_values in zip(*values, strict=True)
     )
     return pa.table(
-        [pa.array(columns), pa.array(figures), *by_group],
-        names=["column", "level or figure", *fit.titles],
+        [pa.array(columns), pa.array(names), *by_group],
+        names=["column", "level or figure", *fit.titles, "all rows"],
     )
 
 

@@ -43,7 +43,7 @@ def _shown_levels(profile: ColumnProfile) -> list[int]:
 
 def lines_of(groups: Groups) -> list[Line]:
     """The lines to draw, for the items that differ most, in the table's order."""
-    ranked = [profile for profile in groups.ranked if profile.levels]
+    ranked = [p.answers or p for p in groups.ranked if p.answers or p.levels]
     sizes = np.cumsum([len(_shown_levels(profile)) for profile in ranked])
     profiles = sorted(
         ranked[: max(1, (sizes <= _MAX_LINES).sum())], key=lambda profile: profile.position

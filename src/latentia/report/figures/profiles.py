@@ -75,6 +75,8 @@ def _lines(groups: Groups, profile: ColumnProfile, max_levels: int) -> list[Line
 
 def _short(value: float) -> str:
     """A number as text that is short enough for a cell of a heat map."""
+    if np.isnan(value):
+        return "-"
     return f"{value:.0f}" if 100 <= abs(value) < 1e5 else f"{value:.{3 if abs(value) > 1 else 2}g}"
 
 

@@ -7,6 +7,7 @@ from matplotlib.ticker import MaxNLocator
 from latentia.data.types import Array
 from latentia.fitting.fit import Fit
 from latentia.fitting.merged_groups import describe
+from latentia.inference.group_count import GROUPS
 from latentia.inference.selection import Choice
 from latentia.inference.selection_advice import best_by_size, size_of, sound_rows
 from latentia.inference.silhouette import SILHOUETTE
@@ -16,7 +17,7 @@ from latentia.report.figures.style import GREY, axes, colour
 def draw_criterion(choice: Choice, ax: Axes | None = None) -> Axes:
     """Draw each sound candidate's criterion against its size, with a ring around the choice."""
     ax = _integer_x_axes(ax)
-    name = choice.criterion
+    name = "bic" if choice.criterion == GROUPS else choice.criterion
     k = choice.best.definition.k
     rows = sound_rows(choice.table)
     best = best_by_size(choice.table, choice.best.definition)

@@ -11,9 +11,20 @@ from latentia.data.batch import Batch, on_host
 from latentia.data.messages import check_choice
 from latentia.data.types import Array
 from latentia.fitting import prediction
+from latentia.fitting.column_families import AMOUNT
 from latentia.fitting.fit import Fit
 from latentia.fitting.group_profiles import ColumnProfile, Groups
-from latentia.report.figures.style import COLOURS, INK, axes, colour, label, legend, marker
+from latentia.fitting.row_figures import compressed
+from latentia.report.figures.style import (
+    COLOURS,
+    INK,
+    axes,
+    colour,
+    label,
+    legend,
+    marker,
+    use_amount_scale,
+)
 
 POINTS = 3000  # the most rows that are drawn; more would only cover each other
 MAX_CENTRES = 50  # the most groups whose centres are marked; more would only cover each other
@@ -39,6 +50,9 @@ def draw_scatter(
         cells = cells[:, pair]
     ax = axes(ax)
     titles = dict(enumerate(fit.titles)) | ({-1: "outliers"} if labels.min() < 0 else {})
+    for axis, profile, values in zip((ax.xaxis, ax.yaxis), profiles, cells.T, strict=False):
+        if profile.kind == AMOUNT:
+            use_amount_scale(axis, values)
     if len(profiles) == 1:
         _histogram(ax, cells[:, 0], labels)
         legend(ax, titles, marker="s")
@@ -52,7 +66,8 @@ def draw_scatter(
     ax.set(
         xlabel=label(profiles[0].name), ylabel=label(profiles[1].name) if profiles[1:] else "rows"
     )
-    ax.locator_params(axis="x", nbins=7)
+    if ax.get_xscale() == "linear":
+        ax.locator_params(axis="x", nbins=7)
     return ax
 
 
@@ -61,7 +76,9 @@ def _named_profiles(groups: Groups, columns: Sequence[str]) -> list[ColumnProfil
     names = [columns] if isinstance(columns, str) else list(columns)
     if len(names) > 2:
         raise ValueError(f"a scatter plot shows one column or two, not {len(names)}")
-    numeric = {profile.name: profile for profile in groups.profiles if profile.levels is None}
+    numeric = {
+        profile.name: profile for profile in groups.profiles if profile.kind != "categorical"
+    }
     for name in names:
         check_choice("column of numbers", name, numeric)
     return [numeric[name] for name in names]
@@ -80,8 +97,15 @@ def _sample(fit: Fit, rows: Batch, positions: list[int]) -> tuple[Array, Array]:
 
 def _clearest_pair(profiles: list[ColumnProfile], cells: Array, labels: Array) -> list[int]:
     """The two columns with the least overlap (Bhattacharyya's), summed over pairs of groups."""
-    means = np.column_stack([profile.values / profile.spread for profile in profiles])
-    residuals = (cells / [profile.spread for profile in profiles] - means[labels])[labels >= 0]
+    columns = [
+        compressed(x) if p.kind == AMOUNT else x / p.spread
+        for p, x in zip(profiles, cells.T, strict=True)
+    ]
+    cells, labels = np.column_stack(columns)[labels >= 0], labels[labels >= 0]
+    present, labels = np.unique(labels, return_inverse=True)
+    members = labels == np.arange(len(present))[:, None]
+    means = members @ np.nan_to_num(cells) / np.maximum(members * 1.0 @ ~np.isnan(cells), 1)
+    residuals = cells - means[labels]
     gaps = (means[:MAX_CENTRES, None] - means[:MAX_CENTRES]).reshape(-1, len(profiles))
 
     def overlap(pair: list[int]) -> float:
@@ -101,7 +125,11 @@ def _histogram(ax: Axes, values: Array, labels: Array) -> None:
     if not values.size:
         return
     bins: int | list[float] = _BINS
-    if (values == values.round()).all():  # each bar must span as many whole numbers as the next
+    if ax.get_xscale() != "linear":
+        scale = ax.xaxis.get_transform()
+        low, high = scale.transform(np.array([values.min(), values.max()]))
+        bins = scale.inverted().transform(np.linspace(low - 1e-6, high + 1e-6, _BINS + 1)).tolist()
+    elif (values == values.round()).all():  # each bar must span as many whole numbers as the next
         width = np.ceil((np.ptp(values) + 1) / _BINS)
         bins = np.arange(values.min() - 0.5, values.max() + width, width).tolist()
     present = np.unique(labels)
@@ -132,7 +160,7 @@ def _ellipses(ax: Axes, groups: Groups, profiles: list[ColumnProfile]) -> None:
     """Draw each group's 95% ellipse, if the two columns are in one correlated block."""
     wanted = [profile.position for profile in profiles]
     angles = np.linspace(0, 2 * np.pi, 100)
-    for positions, *shapes in groups.ellipsoids:
+    for positions, *shapes, shifts in groups.ellipsoids:
         if not np.isin(wanted, positions).all():
             continue
         indices = np.searchsorted(positions, wanted)
@@ -142,5 +170,8 @@ def _ellipses(ax: Axes, groups: Groups, profiles: list[ColumnProfile]) -> None:
             )
             variances, directions = np.linalg.eigh(covariance)
             radii = np.sqrt(np.maximum(variances, 0) * squared_radius)
-            x, y = centre[indices, None] + directions * radii @ [np.cos(angles), np.sin(angles)]
-            ax.plot(x, y, color=colour(j), linewidth=1.3)
+            ring = centre[indices, None] + directions * radii @ [np.cos(angles), np.sin(angles)]
+            for line, shift in zip(ring, () if shifts is None else shifts[indices], strict=False):
+                if not np.isnan(shift):
+                    line[:] = np.maximum(np.exp(line) - shift, 0)
+            ax.plot(*ring, color=colour(j), linewidth=1.3)

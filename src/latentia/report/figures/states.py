@@ -7,10 +7,11 @@ from latentia.data.batch import Batch
 from latentia.data.row_arguments import TARGET
 from latentia.engine.abilities import has
 from latentia.fitting import prediction
+from latentia.fitting.column_families import AMOUNT
 from latentia.fitting.fit import Fit
 from latentia.fitting.group_profiles import Groups
 from latentia.models.abilities import PredictsTarget
-from latentia.report.figures.style import INK, axes, colour, label, legend
+from latentia.report.figures.style import INK, axes, colour, label, legend, use_amount_scale
 
 _SHOWN = 1000  # the most rows that are drawn; more would be narrower than a pixel
 _SEQUENCES = 50  # with this many sequences, the lines between them would hide the rest
@@ -25,6 +26,8 @@ def draw_states(fit: Fit, groups: Groups, rows: Batch, ax: Axes | None = None) -
     if groups.numeric and isinstance(rows.X, np.ndarray):
         name = groups.numeric[0].name
         values = rows.X[:_SHOWN, groups.numeric[0].position]
+        if groups.numeric[0].kind == AMOUNT:
+            use_amount_scale(ax.yaxis, values)
     elif has(fit.model, PredictsTarget):
         name = fit.column_of(TARGET) or "target"
         values = rows.per_row["y"][:_SHOWN]

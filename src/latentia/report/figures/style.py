@@ -5,11 +5,13 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.lines import Line2D
-from matplotlib.ticker import ScalarFormatter
+from matplotlib.ticker import FixedLocator, NullLocator, ScalarFormatter
 
 from latentia.data.formatting import escape_controls
 from latentia.data.types import Array
+from latentia.fitting.row_figures import linear_width
 
 # Okabe and Ito's colours, which most colour-blind readers can tell apart, and then four more.
 COLOURS = (
@@ -125,3 +127,20 @@ def heat_map(
     ax.set_ylim(len(row_labels), 0)
     ax.spines[:].set_visible(False)
     ax.tick_params(length=0)
+
+
+def use_amount_scale(axis: Axis, values: Array) -> None:
+    """Give an axis a log scale with plain numbers. If some values are zero, it is linear near them."""
+    set_scale = getattr(axis.axes, f"set_{axis.axis_name}scale")  # type: ignore[attr-defined]
+    has_zeros = bool((values <= 0).any())
+    width = 10 ** np.floor(np.log10(linear_width(values)))
+    if has_zeros:
+        set_scale("symlog", linthresh=width, linscale=0.4)
+    else:
+        set_scale("log")
+    is_narrow = np.nanmax(values, initial=0.0) < 300 * width
+    steps = (1, 2, 5) if is_narrow else (1,)
+    candidates = np.outer(width * 10.0 ** np.arange(0 if has_zeros else -3, 12), steps).ravel()
+    axis.set_major_locator(FixedLocator([0.0] * has_zeros + candidates.tolist()))
+    axis.set_major_formatter(lambda value, _: f"{value:,.0f}" if 1 <= value < 1e7 else f"{value:g}")
+    axis.set_minor_locator(NullLocator())
