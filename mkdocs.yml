@@ -14,6 +14,7 @@ nav:
       - reading-files.md
       - search.md
       - tables.md
+      - customers.md
       - cells.md
       - embeddings.md
       - papers.md

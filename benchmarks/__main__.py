@@ -12,6 +12,7 @@ from benchmarks import (
     panel,
     papers,
     quality,
+    raw_tables,
     series,
     speed,
     tables,
@@ -29,7 +30,7 @@ SUITES = {
             catalogue.catalogue,
             inference.coverage,
             using.silhouette,
-            using.merging,
+            raw_tables.raw,
             papers.real_samples,
             papers.three_steps,
             inference.bootstrap,
@@ -46,6 +47,7 @@ if __name__ == "__main__":
     parser.add_argument("--quick", action="store_true", help="leave out pomegranate and faiss")
     parser.add_argument("--clusters", type=Path, help="a folder of CSV files, the label last")
     parser.add_argument("--panel", type=Path, help="a folder of CSV files with a column 'label'")
+    parser.add_argument("--raw", type=Path, nargs="+", help="such folders, of tables as they came")
     parser.add_argument("--reference", type=Path, help="a folder with cases.json and data/")
     options = parser.parse_args()
     if unknown := set(options.suites) - set(SUITES):

@@ -1,4 +1,4 @@
-"""Choosing k for k-means, and whether merging helps the command's own answer."""
+"""Choosing k for k-means."""
 
 import numpy as np
 
@@ -55,40 +55,4 @@ def silhouette(options):
         "Choosing k by the silhouette",
         ("Set", "True k", "Latentia", "scikit-learn", "Seconds", "Times as fast"),
         rows(),
-    )
-
-
-def agreements(path):
-    import pandas as pd
-    from sklearn.metrics import adjusted_rand_score
-
-    import latentia as lt
-
-    cells = pd.read_csv(path)
-    classes, families = cells.pop("label"), lt.screen(cells).families
-    cells = cells[list(families)]
-    best = lt.select(lt.Mixture(families=families, standardize=True, random_state=0), cells).best
-    return [
-        adjusted_rand_score(classes, model.predict(cells))
-        for model in (best, lt.merge(best, cells))
-    ]
-
-
-def merging(options):
-    if not options.panel:
-        return print("\nThe merging suite needs --panel.")
-    before, after = np.transpose(
-        [isolated(agreements, path) for path in sorted(options.panel.glob("*.csv*"))]
-    )
-    row = (
-        len(before),
-        f"{before.mean():.3f}",
-        f"{after.mean():.3f}",
-        (after > before + 0.01).sum(),
-        (after < before - 0.01).sum(),
-    )
-    table(
-        "Agreement of the command's own choice with true classes",
-        ("Tables", "As chosen", "Merged", "Better", "Worse"),
-        [row],
     )

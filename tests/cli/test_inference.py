@@ -167,3 +167,29 @@ def test_a_table_with_no_complete_row_names_the_columns(run, trial, stream, is_s
     if is_streamed:
         stream(4000)
     assert '"dose" in 151, "arm" in 150' in run(LINES, status=1).stderr
+
+
+def test_with_no_sizes_the_command_counts_groups_and_names_the_alternatives(run):
+    rng = np.random.default_rng(0)
+    kind = rng.integers(3, size=900)
+    boxes = rng.random((900, 2)) + 1.4 * np.eye(3)[kind, :2]
+    pd.DataFrame(boxes, columns=["a", "b"]).assign(spend=np.exp(rng.normal(3, 1, 900))).to_csv(
+        "t.csv", index=False
+    )
+    chosen, by_bic = (
+        json.loads(run(f"fit t.csv --json {flags}").stdout) for flags in ("", "--criterion BIC")
+    )
+    assert (chosen["criterion"], chosen["n_components"], chosen["columns"]["spend"]) == (
+        "groups",
+        3,
+        "amount",
+    )
+    assert chosen["advice"].startswith(
+        "The 3 groups are well apart. For a coarser answer, pass -k 2; for a finer"
+    )
+    assert by_bic["criterion"] == "bic"
+    assert by_bic["n_components"] > 3
+    assert (
+        json.loads(run("fit t.csv -k 2 --family spend=gaussian --json").stdout)["columns"]["spend"]
+        == "gaussian"
+    )

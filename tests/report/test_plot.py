@@ -39,7 +39,7 @@ def test_scatter_draws_each_row_in_its_group(gaussian, birds, ax):
     for j, drawn in enumerate(points):
         own = birds.loc[gaussian.predict(birds) == j, BILL]
         assert sorted(drawn.tolist()) == sorted(own.to_numpy().tolist())
-    np.testing.assert_allclose(centres, gaussian.means_[:, :2])
+    np.testing.assert_allclose(centres, birds[BILL].groupby(gaussian.predict(birds)).mean())
     assert [ax.get_xlabel(), ax.get_ylabel()] == BILL
 
 

@@ -50,13 +50,15 @@ def test_a_mixture_agrees_with_its_fit(gaussian, birds):
     assert_shows(sizes["share"], gaussian.weights_)
     chances = pd.Series(gaussian.predict_proba(X).max(axis=1))
     assert_shows(sizes["certainty"], chances.groupby(gaussian.predict(X)).mean())
-    assert_shows(profiles.iloc[:, :3], gaussian.means_.T)
-    assert_shows(profiles.iloc[:, :3], np.sqrt(np.einsum("jaa->aj", gaussian.covariances_)), part=1)
+    rows = X.groupby(gaussian.predict(X))
+    assert_shows(profiles.iloc[:, :3], rows.mean().T)
+    assert_shows(profiles.iloc[:, :3], rows.std(ddof=0).T, part=1)
+    assert_shows(profiles["all rows"], X.mean())
 
 
 def test_labelled_groups_have_their_names_and_their_own_figures(mixture, birds):
     profiles, species = table(mixture, "Profiles"), birds.groupby("species")
-    assert list(profiles) == ["Adelie", "Chinstrap", "Gentoo", "explained"]
+    assert list(profiles) == ["Adelie", "Chinstrap", "Gentoo", "all rows", "explained"]
     assert_shows(profiles.iloc[:3, :3], pd.crosstab(birds.island, birds.species, normalize=1))
     between = species[MEASURES].transform("mean").var() / birds[MEASURES].var()
     assert_shows(profiles.loc[MEASURES, "explained"], between)
@@ -150,7 +152,7 @@ def test_the_advice_names_the_smallest_size_with_most_of_the_gain(gaussian):
             {"n_components": k, "bic": bic, "smallest_class": smallest, "status": "converged"}
             for k, bic in [(3, 0.0), (4, 5.0), (2, 10.0), (1, 100.0)]
         ]
-        return selection.simpler_fit_advice(Choice(fit_of(gaussian), rows, "bic"))
+        return selection.advice(Choice(fit_of(gaussian), rows, "bic"))
 
     assert advice(0.02).endswith("2 already give 90% of the gain. For that simpler fit, pass -k 2.")
     assert advice(0.3) is None

@@ -23,11 +23,12 @@ class Mixture(
 
     Args:
         n_components: How many groups.
-        families: One name for all columns, or a dict from column to name: "gaussian", "student",
-            "categorical", "poisson", "negative_binomial", "zero_inflated_poisson", "multinomial",
-            "gamma", "weibull", "lognormal" or "von_mises_fisher"; or a subclass of `Family`. Other
-            columns go by type: numbers are Gaussian; text, categories and booleans are categorical.
-        covariance_type: The structure of the Gaussian block, and of the Student block.
+        families: One name for all columns, or a dict from column to name: "gaussian", "amount",
+            "student", "categorical", "poisson", "negative_binomial", "zero_inflated_poisson",
+            "multinomial", "gamma", "weibull", "lognormal" or "von_mises_fisher"; or a subclass of
+            `Family`. Other numbers are Gaussian, or amounts if they are clearly skewed or heap at
+            zero. Text, categories and booleans are categorical.
+        covariance_type: The structure of the Gaussian columns and amounts, and of the Student block.
         outliers: Add a uniform background, which is label -1 and the last column of
             `predict_proba` and of `weights_`.
         covariates: Columns that predict the group, by a multinomial logit, and are not modelled.

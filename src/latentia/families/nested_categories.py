@@ -43,7 +43,7 @@ def find_nested_categories(
         if source in sources or not later.size:
             continue
         later = later[_evidence(codes[:_FIRST_ROWS, source], codes[:_FIRST_ROWS, later]) >= 0]
-        evidence = _evidence(codes[:, source], codes[:, later])
+        evidence = _evidence(codes[:, source], codes[:, later]) if later.size else later
         for a in later[evidence > _MIN_EVIDENCE + 2 * np.log(d)].tolist():
             if a not in sources and sizes[source] * sizes[a] <= _MOST_PAIRS:
                 counts = executor.total(

@@ -28,11 +28,11 @@ def find_amounts(
         return ()
     sample = executor.sample(SAMPLE_ROWS, np.random.default_rng(0))
     return tuple(
-        int(a) for a in positions if _is_amount(sample.X[:, a], sample.weights / row_weight)
+        int(a) for a in positions if is_amount(sample.X[:, a], sample.weights / row_weight)
     )
 
 
-def _is_amount(cells: Array, weights: Array) -> bool:
+def is_amount(cells: Array, weights: Array) -> bool:
     """Whether a column with no negative value is better modelled as an amount than as a Gaussian.
 
     `weights` count rows. Two far groups look skewed as a whole, so the log scale must also win when

@@ -5,6 +5,7 @@ import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from types import NoneType
 from typing import Any, cast
 
 import numpy as np
@@ -207,6 +208,10 @@ class Layout:
             raise ValueError("the prior is negative")
         if schema.cofactors and checked_array("the cofactors", schema.cofactors, (d,)).min() < 0:
             raise ValueError("a cofactor is negative")
+        if not isinstance(self.inferred_amounts, tuple) or not isinstance(
+            self.log_scale, LogScale if AMOUNT in self.families else NoneType
+        ):
+            raise ValueError("the amounts are not described")
         if len(self.families) != d or not all(
             name == PREDICTOR or is_family(name) for name in self.families
         ):

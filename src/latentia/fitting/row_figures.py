@@ -15,9 +15,8 @@ from latentia.families.catalogue import family_of
 from latentia.fitting.column_families import AMOUNT, PREDICTOR
 from latentia.fitting.layout import Layout
 
-FIT_CELLS = 2**16  # the size of the sample that a fit measures, which must cost it next to nothing
-REPORT_CELLS = 2**23  # and that of a sample which is measured for its own sake
-_MIN_ROWS = 2048
+FIT_ROWS = 2048  # the sample that a fit measures, which must cost it next to nothing
+REPORT_CELLS = 2**22  # the size of a sample that is measured for its own sake
 _LINEAR_QUANTILE = (
     0.05  # amounts are compared in logarithms above this quantile of the positive ones
 )
@@ -33,10 +32,6 @@ class RowFigures(NamedTuple):
     zero_shares: Array
     gaps: Array  # from the average row in standard deviations, for an amount on the log scale
     explained: Array  # (columns,): the share of the variation that lies between the groups
-
-
-def sample_size(n_columns: int, n_cells: int) -> int:
-    return max(_MIN_ROWS, n_cells // max(1, n_columns))
 
 
 def measure(layout: Layout, sample: Batch, groups: Array, k: int, n_rows: int) -> RowFigures | None:

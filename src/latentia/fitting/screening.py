@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from latentia.data import sampling
 from latentia.data.files.cells import MAX_EXACT_INTEGER, Cells, Options, is_number, is_text
 from latentia.data.files.conversion import ConvertedColumn
 from latentia.data.files.interpreter import Interpreter
@@ -19,7 +20,8 @@ from latentia.data.partitioned.row_sets import Rows
 from latentia.data.schema import Schema
 from latentia.data.tables import Table
 from latentia.data.types import Array, Arrow, UserTable
-from latentia.fitting.column_families import is_identifier
+from latentia.families import skew
+from latentia.fitting.column_families import AMOUNT, is_identifier
 
 _FEW_VALUES = 12  # distinct whole numbers: up to a 0-10 scale, or the months
 _MAX_LEVELS = 100  # levels of a category that a fit can still use
@@ -70,8 +72,8 @@ class Screening(NamedTuple):
 def screen(table: UserTable) -> Screening:
     """Judge a table's columns as `latentia fit` does: which to fit, and as what.
 
-    Identifiers, counters, dates, constants and free text are left out, and numbers that take only
-    a few values are categories.
+    Identifiers, counters, dates, constants and free text are left out. Numbers that take only a
+    few values are categories, and those that are skewed or heaped at zero are amounts.
 
     Args:
         table: A data frame or an array, in memory.
@@ -97,9 +99,21 @@ def screen(table: UserTable) -> Screening:
             screening.ignored[name] = reason
         else:
             screening.families[name] = (
-                "categorical" if source.declared_levels(name) else usual_family(meaning)
+                "categorical" if source.declared_levels(name) else _family_in_a_mixture(meaning)
             )
     return screening
+
+
+def _family_in_a_mixture(meaning: ConvertedColumn) -> str:
+    family = usual_family(meaning)
+    if (
+        family != "gaussian"
+        or not is_number(meaning.values)
+        or (values := _numbers(meaning.values)).min() < 0
+    ):
+        return family
+    values = values[sampling.choose(len(values), skew.SAMPLE_ROWS, np.random.default_rng(0))]
+    return AMOUNT if skew.is_amount(values, np.ones(len(values))) else family
 
 
 def usual_family(meaning: ConvertedColumn) -> str:

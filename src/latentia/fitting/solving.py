@@ -240,8 +240,7 @@ def make_fit(definition: Definition, data: Dataset, outcome: Outcome, pool: Pool
     )
     if has(model, HasPosterior):
         without_prior, params = fit.restored if problem.layout.prior.spreads else (model, params)
-        size = row_figures.sample_size(len(data.families), row_figures.FIT_CELLS)
-        sample = data.scan(pool).sample(size, np.random.default_rng(0))
+        sample = data.scan(pool).sample(row_figures.FIT_ROWS, np.random.default_rng(0))
         posterior = require(without_prior, HasPosterior).posterior(params, sample)[0]
         fit = with_assignments(fit, sample, posterior, len(data.counted))
     return definition.finish_fit(fit, data.all_rows, pool)
@@ -260,9 +259,11 @@ def with_assignments(fit: Fit, sample: Batch, posterior: Array, n_rows: int) -> 
 
 def remeasured(fit: Fit, data: Dataset) -> Fit:
     """The fit with its figures on the groups taken again, from as many rows as a report can afford."""
-    size = row_figures.sample_size(len(data.families) + fit.definition.k, row_figures.REPORT_CELLS)
+    size = max(
+        row_figures.FIT_ROWS, row_figures.REPORT_CELLS // (len(data.families) + fit.definition.k)
+    )
     with Pool(fit.definition.n_jobs) as pool:
-        sample = data.scan(pool).sample(size // 2, np.random.default_rng(0))
+        sample = data.scan(pool).sample(size, np.random.default_rng(0))
     posterior = answer_rows(fit, sample, probabilities).T
     return with_assignments(fit, sample, posterior, len(data.counted))
 

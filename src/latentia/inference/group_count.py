@@ -33,8 +33,9 @@ from latentia.models.abilities import HasPosterior, require
 
 GROUPS = "groups"
 FIGURES = GROUPS, "gain", "doubt", "overlap"  # that this criterion adds to a selection's table
-# Other covariance structures add nothing to the agreement with known classes, and double the time.
-STRUCTURES = ("EEI", "VVI", "EEE", "VEE", "VVE", "VEV", "VVV")
+# The covariance structures to try, each with the rows that it needs for each column. Others add
+# nothing to the agreement with known classes, and double the time.
+_STRUCTURES = {"EEI": 0, "VVI": 0, "EEE": 2, "VEE": 2, "VVE": 4, "VEV": 4, "VVV": 4}
 _COST_OF_A_GROUP, _COST_OF_DOUBT = 0.04, 4.0
 # The overlaps of two equal Gaussians that are about 4.5 and 3.5 standard deviations apart.
 WELL_APART, RUN_TOGETHER = 0.05, 0.15
@@ -165,6 +166,11 @@ class GroupCount:
             fit_dataset(MixtureDefinition(n_components=k, **options), scores) for k in (1, 2)
         )
         return one.criteria["bic"] <= two.criteria["bic"]
+
+
+def structures_for(n_columns: int, n_rows: float) -> list[str]:
+    """The covariance structures of the default grid, for so many correlated columns."""
+    return [code for code, rows in _STRUCTURES.items() if n_rows >= rows * n_columns]
 
 
 def _best_of_each_size(ranked: Sequence[Candidate]) -> list[Candidate]:

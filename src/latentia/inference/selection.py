@@ -8,9 +8,11 @@ from typing import NamedTuple
 
 from latentia.data.messages import check_choice
 from latentia.data.row_arguments import LABELS, Call
+from latentia.definitions.components import correlated_width
 from latentia.engine.result import Status, check_count
 from latentia.engine.seeds import generator
 from latentia.engine.thread_pool import Pool
+from latentia.families.structures import COVARIANCE_TYPES
 from latentia.fitting import progress
 from latentia.fitting.criteria import CRITERIA
 from latentia.fitting.definition import Definition, Grid
@@ -19,7 +21,7 @@ from latentia.fitting.reading import Readings, accepted
 from latentia.inference import bootstrap, silhouette
 from latentia.inference.candidates import Candidate
 from latentia.inference.grid_search import GridSearch
-from latentia.inference.group_count import GROUPS, STRUCTURES
+from latentia.inference.group_count import GROUPS, structures_for
 from latentia.inference.selection_advice import Row
 from latentia.inference.silhouette import SILHOUETTE
 
@@ -77,8 +79,10 @@ def default_grid(
     limit = max(1, int(min(definition.default_max_size, definition.size_limit(layout))))
     sizes = sizes or range(1 if definition.has_likelihood else 2, limit + 1)
     grid: Grid = {definition.size_option: [*sizes], **definition.grid(layout)}
-    if criterion == GROUPS and len(structures := grid.get("covariance_type", [])) > len(STRUCTURES):
-        grid["covariance_type"] = [code for code in structures if code in STRUCTURES]
+    if criterion == GROUPS and len(grid.get("covariance_type", [])) == len(COVARIANCE_TYPES):
+        grid["covariance_type"] = [
+            *structures_for(correlated_width(layout), readings.of(largest).n_rows)
+        ]
     return grid, criterion
 
 

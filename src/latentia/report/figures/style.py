@@ -138,7 +138,7 @@ def use_amount_scale(axis: Axis, values: Array) -> None:
         set_scale("symlog", linthresh=width, linscale=0.4)
     else:
         set_scale("log")
-    is_narrow = np.nanmax(values, initial=0.0) < 300 * width
+    is_narrow = np.nanmax(values, initial=0.0) <= 50 * width
     steps = (1, 2, 5) if is_narrow else (1,)
     candidates = np.outer(width * 10.0 ** np.arange(0 if has_zeros else -3, 12), steps).ravel()
     axis.set_major_locator(FixedLocator([0.0] * has_zeros + candidates.tolist()))
