@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from numbers import Integral
 
@@ -83,7 +84,9 @@ class GridSearch:
         for c, child_rng in zip(built, rng.spawn(len(built)), strict=True):
             c.rng = child_rng
             is_searched = c.definition.n_init == "auto" and c.problem.start is None
-            is_worth_it = len(built) > _SMALL_GRID or c.definition.effort == "thorough"
+            is_worth_it = (
+                len(built) > _SMALL_GRID or self.group_count or c.definition.effort == "thorough"
+            )
             if has(c.model, AcceptsWarmStarts) and is_searched and is_worth_it:
                 abilities, executor = solving.make_executor(
                     c.definition, c.data, c.problem, self.pool
@@ -123,11 +126,11 @@ class GridSearch:
             self._warm_start([(c, c) for c in searched if c.k == k], n_fresh=1)
             if self.group_count and done:
                 self._pass_on(searched, sizes[done - 1], k)
-            if self.group_count and self._has_passed_the_best(searched, k):
-                sizes, searched = sizes[: done + 1], [c for c in searched if c.k <= k]
-                break
+            if self.group_count:
+                self._drop_futile(k)
+                searched = [c for c in searched if c in self.candidates]
         if self.group_count:
-            for source, k in itertools.pairwise(sizes[:0:-1]):
+            for source, k in itertools.pairwise(sorted({c.k for c in searched})[:0:-1]):
                 self._pass_on(searched, source, k)
         for contest in set(map(self._contest, searched)):
             for candidate in self._best([c for c in searched if self._contest(c) == contest], 1):
@@ -141,13 +144,26 @@ class GridSearch:
             chosen = [*self._best(recipients, 1), *(c for c in recipients if c.kind == origin.kind)]
             self._warm_start([(recipient, origin) for recipient in dict.fromkeys(chosen)])
 
-    def _has_passed_the_best(self, searched: list[Candidate], k: int) -> bool:
-        """Whether the last few sizes up to k have gained nothing. If so, larger candidates are dropped."""
-        best = self._best([c for c in searched if c.k <= k], 1)
-        has_passed = bool(best) and best[0].k + _FUTILE_SIZES <= k and not is_wide(self.candidates)
-        if has_passed:
-            self.candidates = [c for c in self.candidates if c.k <= k]
-        return has_passed
+    def _drop_futile(self, k: int) -> None:
+        """Drop the candidates above size k that the sizes so far show to have no chance.
+
+        Those are all of them once a few sizes have gained nothing. Otherwise they are the kinds that
+        have just lost twice to one with fewer parameters, since their price only grows.
+        """
+        fitted = [c for c in self.candidates if c.k <= k and c.has_optimum]
+        if not (best := self._best(fitted, 1)):
+            return
+        losses = Counter(
+            c.kind
+            for size in range(max(2, k - 1), k + 1)
+            for leader in self._best([c for c in fitted if c.k == size], 1)
+            for c in fitted
+            if c.k == size and c.model.n_parameters > leader.model.n_parameters
+        )
+        is_over = best[0].k + _FUTILE_SIZES <= k and not is_wide(self.candidates)
+        self.candidates = [
+            c for c in self.candidates if c.k <= k or not (is_over or losses[c.kind] == 2)
+        ]
 
     def _confirm(self) -> None:
         """Refit alone the candidates that a reader will act on, until the leaders are all refitted."""

@@ -139,19 +139,19 @@ class GroupCount:
     def _is_only_shape(self, data: Dataset) -> bool:
         """Whether one group is enough, once each continuous column may have any shape.
 
-        The columns become normal scores. Two groups must then beat one by their means alone, since
-        unequal covariances would also fit heavy tails.
+        The columns become normal scores. Rows may still be extreme in several at once, so the groups
+        are Student's t, and two must beat one by their centres alone.
         """
         sample = self._sample(data)
         if not set(_CONTINUOUS) & set(data.families) or CENSORED.name in sample.per_row:
             return False
         kept = [a for a, family in enumerate(data.families) if family != PREDICTOR]
         families = tuple(
-            "gaussian" if f in _CONTINUOUS else f for f in data.families if f != PREDICTOR
+            "student" if f in _CONTINUOUS else f for f in data.families if f != PREDICTOR
         )
         cells = sample.X[:, kept].astype(np.float64, order="C")
         rng = np.random.default_rng(0)
-        for a in np.flatnonzero(np.array(families) == "gaussian"):
+        for a in np.flatnonzero(np.array(families) == "student"):
             cells[:, a] = _normal_scores(cells[:, a], sample.weights, rng)
         rows = make_batch(cells, Units(len(cells)), {"weights": sample.weights})
         schema = Schema(tuple(data.schema.columns[a] for a in kept), named=True)
