@@ -1,11 +1,12 @@
-# `make demo` and `make test` need only Python 3.11 to 3.13 and make.
+# `make demo` and `make test` need only Python 3.11 to 3.14 and make.
 PYTHON ?= python3
-BIN := .venv/bin
+VENV ?= .venv
+BIN := $(VENV)/bin
 MEASURES := bill_length_mm,bill_depth_mm,flipper_length_mm,body_mass_g
 
-.PHONY: demo test lint docs benchmarks
+.PHONY: demo test quick lint docs benchmarks
 
-demo: .venv/.installed
+demo: $(VENV)/.installed
 	mkdir -p build
 	$(BIN)/latentia fit examples/penguins.csv --columns $(MEASURES) -k 3 --covariance full \
 		--compare species --report build/penguins.html
@@ -13,11 +14,16 @@ demo: .venv/.installed
 
 # The second run has narrow vectors, and a bounds check on every load and store. The third
 # runs the GPU's kernels on the CPU, if PyTorch and Triton are installed.
-test: .venv/.installed-dev
+test: $(VENV)/.installed-dev
 	$(BIN)/pytest -q -n auto --maxprocesses 4
 	NUMBA_CPU_NAME=generic NUMBA_BOUNDSCHECK=1 NUMBA_CACHE_DIR=build/checked-kernels \
 		$(BIN)/pytest -q -n auto --maxprocesses 4 tests/kernels
 	TRITON_INTERPRET=1 $(BIN)/pytest -q tests/gpu/test_passes.py tests/gpu/test_fits.py
+
+# The tests that depend most on the version of Python, and need few other packages.
+quick: $(VENV)/.installed
+	$(BIN)/python -m pip install --quiet pytest hypothesis pandas
+	$(BIN)/pytest -q tests/engine tests/estimators/test_released_files.py
 
 lint: docs
 	$(BIN)/ruff check .
@@ -25,19 +31,19 @@ lint: docs
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-docs: .venv/.installed-dev
+docs: $(VENV)/.installed-dev
 	$(BIN)/mkdocs build --strict -d build/site
 
-benchmarks: .venv/.installed-benchmarks
+benchmarks: $(VENV)/.installed-benchmarks
 	$(BIN)/python -m benchmarks
 
 $(BIN)/python:
-	$(PYTHON) -m venv .venv
+	$(PYTHON) -m venv $(VENV)
 
-.venv/.installed: pyproject.toml | $(BIN)/python
+$(VENV)/.installed: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable .
 	touch $@
 
-.venv/.installed-%: pyproject.toml | $(BIN)/python
+$(VENV)/.installed-%: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable '.[$*]'
 	touch $@

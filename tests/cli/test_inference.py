@@ -188,7 +188,7 @@ def test_with_no_sizes_the_command_counts_groups_and_names_the_alternatives(run)
         "The 3 groups are well apart. For a coarser answer, pass -k 2; for a finer"
     )
     assert by_bic["criterion"] == "bic"
-    assert by_bic["n_components"] > 3
+    assert len(by_bic["selection"]) == 9 * 14 > 2 * len(chosen["selection"])
     assert (
         json.loads(run("fit t.csv -k 2 --family spend=gaussian --json").stdout)["columns"]["spend"]
         == "gaussian"

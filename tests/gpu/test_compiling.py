@@ -1,4 +1,4 @@
-"""Each launch becomes a compilation for an H100, with the arguments that it really has. Nothing runs."""
+"""Each launch becomes a compilation for a card, with the arguments that it really has. Nothing runs."""
 
 import re
 import subprocess
@@ -8,12 +8,14 @@ import numpy as np
 import pytest
 from kernels.cases import Job
 
+from latentia.kernels.device_rows import FUSED_CARDS
+
 SHARED = 227 * 1024  # the most shared memory that a program may have
 SPILLED = 256  # bytes of a thread's registers; more would be felt
 
 
-@pytest.fixture
-def compiled(compiler, monkeypatch):
+@pytest.fixture(params=FUSED_CARDS[:2], ids=["A100", "H100"])
+def compiled(compiler, monkeypatch, request):
     from triton.backends.compiler import GPUTarget
 
     def instead(function, grid):
@@ -24,7 +26,7 @@ def compiled(compiler, monkeypatch):
         SimpleNamespace(
             get_current_device=lambda: "none",
             get_current_stream=lambda device: 0,
-            get_current_target=lambda: GPUTarget("cuda", 90, 32),
+            get_current_target=lambda: GPUTarget("cuda", 10 * request.param[0], 32),
         ),
     )
     monkeypatch.setattr(compiler.JITFunction, "__getitem__", instead)

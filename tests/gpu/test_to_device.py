@@ -8,11 +8,14 @@ import numpy as np
 import pandas as pd
 import pytest
 from support import groups
+from typer.testing import CliRunner
 
 import latentia as lt
-from latentia.data import to_device
+from latentia.cli.app import make_app
+from latentia.data import devices, to_device
 from latentia.data.files import chunks
 from latentia.fitting import prediction
+from latentia.kernels.device_rows import DeviceRows
 
 X = groups([[0, 0, 0], [6, 0, 1], [0, 6, 2]], 8000)[0]
 TABLE = pd.DataFrame(X, columns=list("abc"))
@@ -70,3 +73,28 @@ def test_a_fit_on_the_cpu_imports_neither_triton_nor_pytorch():
         "lt.GaussianMixture(2, device='cpu').fit(X); print({'torch', 'triton'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+def test_an_array_in_the_processors_memory_goes_to_the_gpu_too(sent):
+    lt.KMeans(3, random_state=0, device="cuda").fit(array_api_strict.asarray(X))
+    assert sent == [len(X)]
+
+
+def test_a_device_without_float64_is_fitted_on_the_host(monkeypatch):
+    monkeypatch.setattr(devices, "has_float64", lambda X: False)
+    monkeypatch.setattr(DeviceRows, "__init__", None)
+    cells = array_api_strict.asarray(
+        X.astype(np.float32), device=array_api_strict.Device("device1")
+    )
+    chances = lt.GaussianMixture(3, random_state=0).fit(cells).predict_proba(cells)
+    assert (chances.device, chances.dtype) == (cells.device, array_api_strict.float32)
+
+
+def test_a_full_card_is_one_line_from_the_command(sent, monkeypatch, tmp_path):
+    def full(cells, device):
+        raise RuntimeError("CUDA error: out of memory")
+
+    monkeypatch.setattr(to_device, "_sent", full)
+    TABLE.to_csv(path := tmp_path / "rows.csv", index=False)
+    result = CliRunner().invoke(make_app(), ["fit", str(path), "-k", "2", "--device", "cuda"])
+    assert "too little free memory" in result.stderr

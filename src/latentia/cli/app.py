@@ -57,6 +57,17 @@ Separator = Annotated[str | None, option("CHAR", 'Between cells: a character, "t
 Decimal = Annotated[str | None, option("MARK", 'The decimal mark: "." or ",".')]
 Header = Annotated[int | None, option("LINE", "The line with the names; 0 for none.", min=0)]
 Missing = Annotated[list[str] | None, option("[COLUMN=]A,B", "Codes for no answer, such as -99.")]
+NotMissing = Annotated[
+    list[str] | None, option("[COLUMN=]A,B", "Values that only look like such codes.")
+]
+Compensate = Annotated[
+    bool | None,
+    typer.Option(
+        "--compensate/--no-compensate",
+        show_default=False,
+        help="Apply an FCS file's spillover matrix; by default it is, or as in the fit.",
+    ),
+]
 Force = Annotated[
     bool, typer.Option("--force", help="Replace files that this command did not write.")
 ]
@@ -70,7 +81,16 @@ def _reading_flags(context: typer.Context) -> dict[str, Any]:
     """The values of the flags that say how to read a file, by name."""
     return {
         name: context.params[name]
-        for name in ("sheet", "encoding", "separator", "decimal", "header", "missing")
+        for name in (
+            "sheet",
+            "encoding",
+            "separator",
+            "decimal",
+            "header",
+            "missing",
+            "not_missing",
+            "compensate",
+        )
     }
 
 
@@ -202,6 +222,8 @@ def fit(
     decimal: Decimal = None,
     header: Header = None,
     missing: Missing = None,
+    not_missing: NotMissing = None,
+    compensate: Compensate = None,
     **declared: Any,
 ) -> None:
     """Fit a model to a table, and say what was found.
@@ -293,6 +315,8 @@ def predict(
     decimal: Decimal = None,
     header: Header = None,
     missing: Missing = None,
+    not_missing: NotMissing = None,
+    compensate: Compensate = None,
     **columns: str | None,
 ) -> None:
     """Give each row of a table its group under a saved model.
@@ -324,6 +348,8 @@ def impute(
     decimal: Decimal = None,
     header: Header = None,
     missing: Missing = None,
+    not_missing: NotMissing = None,
+    compensate: Compensate = None,
     **columns: str | None,
 ) -> None:
     """Fill the empty cells of a table from a saved model.

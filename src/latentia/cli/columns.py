@@ -67,7 +67,12 @@ class ColumnDecisions:
             name for name, family in self.families.items() if family == "categorical"
         ] + self.as_levels
         text += self.named(*(argument for argument in self.model.row_arguments if argument.is_text))
-        table = parsed.table(list(dict.fromkeys([*self.families, *needed])), text)
+        names = list(dict.fromkeys([*self.families, *needed]))
+        table = parsed.table(
+            names,
+            text,
+            [name for name in names if name not in text and self.families.get(name) != PREDICTOR],
+        )
         for name in self.as_levels:
             table = table.set_column(
                 table.column_names.index(name), name, pc.dictionary_encode(table[name])
@@ -103,7 +108,7 @@ def _chosen_families(
 
 def _target_family(column: ConvertedColumn, arguments: Arguments) -> str:
     """Guess the target's family. It is never a count, since a whole number may be a measurement."""
-    values = set(pc.unique(column.values).drop_null()[:3].to_pylist())
+    values = set(pc.unique(column.numbers).drop_null()[:3].to_pylist())
     return "binomial" if "trials" in arguments or values == {0, 1} else "gaussian"
 
 
@@ -186,15 +191,21 @@ def decide(parsed: ParsedTable, request: Request) -> ColumnDecisions:
             heading = headings[a] if headings else None
             column_use = screening.ColumnRole.PREDICTOR if target else use
             reason = screening.reason_to_ignore(heading, column, is_first=a == 0, use=column_use)
-            reason = reason or ("the stored index" if name in parsed.cells.index else None)
+            reason = reason or parsed.cells.left_out.get(name)
+            if name == parsed.cells.weight:
+                reason = "the file's weight; --survey-weights fits with it"
             if not reason:
                 unasked.append(name)
         is_numeric = (
             is_number(column.values)
             or pa.types.is_boolean(column.values.type)
             or column.error
+            or column.order
             or is_vector(column.values.type)
         )
+        needs_order = name == target or request.model.needs_order or not request.model.takes_text
+        if column.doubt and needs_order and (name == target or (not reason and not target)):
+            raise ValueError(column.doubt)
         if not reason and not request.model.takes_text and not is_numeric:
             if is_asked:
                 raise ValueError(

@@ -21,7 +21,8 @@ _WORDING = {
     "distinct rows than n_clusters": "distinct rows than -k",
     "; pass trials=": "; pass --trials",
     "; raise max_iter": "",
-    ", or missing= in Python": "",
+    "; in Python, missing= or not_missing=": "",
+    ", or compensate=False in Python": "",
     "leave the column out, or fit it as a category with Mixture": "mend the cell, or pass --ignore",
 }
 
@@ -146,6 +147,13 @@ def guarded() -> Iterator[Messages]:
                 ArrowException,  # a column of a type that the flag cannot use
             ) as error:
                 messages.say(f"error: {messages.explain(error)}")
+                raise typer.Exit(1) from None
+            except RuntimeError as error:  # PyTorch has several classes for a full card
+                if "out of memory" not in str(error):
+                    raise
+                messages.say(
+                    "error: the GPU has too little free memory for this job; leave out --device"
+                )
                 raise typer.Exit(1) from None
     except KeyboardInterrupt:
         raise typer.Exit(130) from None

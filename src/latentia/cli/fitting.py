@@ -27,10 +27,8 @@ from latentia.data.messages import quoted
 from latentia.data.row_arguments import (
     LABELS,
     SEQUENCES,
-    SURVEY_WEIGHTS,
     TARGET,
     TIME,
-    WEIGHTS,
     Call,
 )
 from latentia.engine import checkpoint
@@ -74,9 +72,7 @@ def run(request: Request, reading_flags: dict[str, Any], messages: Messages) -> 
         check_missing(reading_flags, loaded.parsed.columns)
         decisions = columns.decide(loaded.parsed, request)
         _check_output(request, loaded)
-        for name in [*decisions.families, *decisions.named(WEIGHTS, SURVEY_WEIGHTS)]:
-            if warning := loaded.parsed.columns[name].warning:
-                messages.warn(warning)
+        _refuse_likely_codes(loaded, decisions)
         _leave_out_incomplete_rows(loaded, decisions, messages)
         analysis.check_possible(request, loaded, decisions)
         data = loaded.data(decisions)
@@ -88,7 +84,8 @@ def run(request: Request, reading_flags: dict[str, Any], messages: Messages) -> 
             fit, choice = models.fit(request, decisions, data)
             messages.warn_of([*fit.warnings, *(choice.warnings if choice else ())])
 
-            fit = replace(fit, notes=Notes(loaded.n_rows, decisions.ignored, time, options.missing))
+            reading = options.missing, options.not_missing, options.compensate
+            fit = replace(fit, notes=Notes(loaded.n_rows, decisions.ignored, time, *reading))
             fit = models.merge_and_set_threshold(fit, request, decisions, data)
             if request.save:
                 messages.warn_of(saving.save(fit, request.save))
@@ -163,6 +160,14 @@ def run(request: Request, reading_flags: dict[str, Any], messages: Messages) -> 
             *related,
         ]
         print(Summary([*printed, *filter(None, [comparison])]))
+
+
+def _refuse_likely_codes(loaded: LoadedTable, decisions: ColumnDecisions) -> None:
+    """Raise if a column that the fit or an analysis uses has a likely code for no answer."""
+    numeric = decisions.named(*(a for a in decisions.model.row_arguments if not a.is_text))
+    for name in [*decisions.families, *numeric, *decisions.outcomes, *decisions.class_covariates]:
+        if warning := loaded.parsed.columns[name].warning:
+            raise ValueError(warning)
 
 
 def _check_output(request: Request, loaded: LoadedTable) -> None:
@@ -303,5 +308,5 @@ def _few_valued(parsed: ParsedTable, decisions: ColumnDecisions) -> list[str]:
     return [
         name
         for name in decisions.families
-        if family_for(parsed.columns[name].values) == "categorical"
+        if family_for(parsed.columns[name].numbers) == "categorical"
     ]

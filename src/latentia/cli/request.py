@@ -18,6 +18,7 @@ from latentia.fitting.column_families import INTERCEPT
 from latentia.fitting.definition import Definition
 from latentia.inference.selection import checked_criterion
 
+_CODE_FLAGS = "missing", "not_missing"
 _MAX_SIZES = 1000  # the longest range that -k may give
 
 
@@ -256,18 +257,23 @@ def possible_names(text: str) -> list[str]:
 
 def reading_options(flags: Mapping[str, Any]) -> Options:
     """Build `Options` from the reading flags. Each `--missing` has the form [COLUMNS=]CODE,CODE."""
-    missing = [
-        (name, code.strip())
-        for columns, _, codes in (text.rpartition("=") for text in flags["missing"] or ())
-        for name in possible_names(columns) or [""]
-        for code in codes.split(",")
-    ]
-    return Options(**{**flags, "missing": tuple(missing)})
+    codes = {
+        flag: tuple(
+            (name, code.strip())
+            for columns, _, codes in (text.rpartition("=") for text in flags[flag] or ())
+            for name in possible_names(columns) or [""]
+            for code in codes.split(",")
+        )
+        for flag in _CODE_FLAGS
+    }
+    return Options(**{**flags, **codes, "compensate": flags["compensate"] is not False})
 
 
 def check_missing(flags: Mapping[str, Any], names: Collection[str]) -> None:
-    """Raise a usage error if `--missing` names a column that the table lacks."""
-    resolve_lists((text.rpartition("=")[0] for text in flags["missing"] or ()), names, "--missing")
+    """Raise a usage error if `--missing` or `--not-missing` names a column that the table lacks."""
+    for flag in _CODE_FLAGS:
+        columns = (text.rpartition("=")[0] for text in flags[flag] or ())
+        resolve_lists(columns, names, f"--{flag.replace('_', '-')}")
 
 
 def parse_sizes(text: str | None) -> range | None:

@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import typer
@@ -24,7 +25,8 @@ from latentia.cli.overwrite_checks import (
     is_filled_copy,
 )
 from latentia.cli.request import check_missing, reading_options, resolve_argument
-from latentia.data.files.cells import Options, is_text
+from latentia.data.files.cells import Options, is_number, is_text
+from latentia.data.files.conversion import ConvertedColumn
 from latentia.data.files.interpreter import ParsedTable
 from latentia.data.files.paths import list_files
 from latentia.data.files.spellings import MISSING
@@ -41,13 +43,14 @@ from latentia.data.row_arguments import (
     RowArgument,
     unit_ids_of,
 )
+from latentia.data.scales import scale_of
 from latentia.data.schema import Column, Schema, level_key
 from latentia.data.types import Arrow
 from latentia.definitions.catalogue import CATALOGUE
 from latentia.engine.abilities import has
 from latentia.families.catalogue import family_of, is_family
 from latentia.fitting import prediction
-from latentia.fitting.column_families import PREDICTOR
+from latentia.fitting.column_families import AMOUNT, PREDICTOR
 from latentia.fitting.fit import Fit
 from latentia.fitting.saving import load
 from latentia.models.abilities import HasPosterior
@@ -112,7 +115,13 @@ def _open(job: Job) -> tuple[Fit, Input, Options]:
         time = "none" if fit.definition.takes(TIME) else job.time or fit.notes.time
         ordering = Ordering(unit, time, are_steps=is_series)
         text += filter(None, [unit])
-    options = replace(options, text=tuple(text), missing=(*fit.notes.missing, *options.missing))
+    options = replace(
+        options,
+        text=tuple(text),
+        missing=(*fit.notes.missing, *options.missing),
+        not_missing=(*fit.notes.not_missing, *options.not_missing),
+        compensate=fit.notes.compensate if job.flags["compensate"] is None else options.compensate,
+    )
     return fit, Input(paths, options, ordering), options
 
 
@@ -143,8 +152,7 @@ def _chunks(fit: Fit, source: Input, job: Job, messages: Messages) -> Iterator[_
             raise ValueError(
                 f"{quoted(changed)} changes its decimal mark after row {row_offset:,}; pass --decimal"
             )
-        for warning in filter(None, (all_rows.columns[name].warning for name in numeric)):
-            messages.warn(warning)
+        _refuse_likely_codes(fit, chunk)
         for note in all_rows.cells.notes:
             messages.note(note)
         notes = [
@@ -155,6 +163,24 @@ def _chunks(fit: Fit, source: Input, job: Job, messages: Messages) -> Iterator[_
         row_offset += len(all_rows.cells)
     for note in notes:
         messages.note(note)
+
+
+def _refuse_likely_codes(fit: Fit, chunk: _Chunk) -> None:
+    """Raise for a likely code for no answer in a column of numbers, unless the fit saw such values."""
+    profile = fit.layout.profile
+    places = {name: a for a, name in enumerate(fit.layout.schema.names)}
+    for name, (fitted, levels) in zip(chunk.names, chunk.columns, strict=True):
+        column = chunk.all_rows.columns[name]
+        if levels or not (column.warning or column.doubt):
+            continue
+        a = places[fitted]
+        low, high = (
+            pc.min_max(column.numbers).as_py().values()
+            if is_number(column.numbers)
+            else (-math.inf, math.inf)
+        )
+        if low is not None and not profile.low[a] <= low <= high <= profile.high[a]:
+            raise ValueError(column.warning or column.doubt)
 
 
 def _conditions(fit: Fit, chunk: _Chunk) -> list[str]:
@@ -188,7 +214,12 @@ def _match_columns(
     names = list(filter(None, matches))
     text = [name for name, column in zip(names, schema.columns, strict=True) if column.levels]
     try:
-        cells = usable.table(names, text).columns
+        coded = [
+            name
+            for name, (_, levels) in zip(names, schema.columns, strict=True)
+            if not any(isinstance(level, str) for level in levels or ())
+        ]
+        cells = usable.table(names, text, coded).columns
     except CellError as error:  # only a fit can leave the column out
         raise CellError(
             error.column, error.row, error.problem.split(", or pass --ignore")[0]
@@ -200,7 +231,9 @@ def _match_columns(
     per_row = _row_arguments(fit, job, usable)
     for argument in fit.definition.row_arguments:
         for name in columns_of(per_row, [argument]):
-            columns[name] = usable.table([name], [name] if argument.is_text else [])[0]
+            columns[name] = usable.table(
+                [name], *(([name], ()) if argument.is_text else ((), [name]))
+            )[0]
     table = pa.table(columns or {"": pa.nulls(len(usable.rows))})
     return _Chunk([*schema.columns], all_rows, usable, names, table, per_row)
 
@@ -318,15 +351,30 @@ def impute(job: Job, messages: Messages) -> None:
             fills = {}
             for a, name in enumerate(names):
                 if table[a].null_count or source.files:  # a later chunk must get the same type
-                    values = pc.if_else(table[a].is_null(), _rounded(fit, a, filled[a]), None)
+                    values = _as_in_file(_rounded(fit, a, filled[a]), usable.columns[name])
+                    values = pc.if_else(table[a].is_null(), values, None)
                     fills[name] = to_file_rows(usable, values)
             output.write(all_rows, {}, fills)
+
+
+def _as_in_file(values: Arrow, column: ConvertedColumn) -> Arrow:
+    """Filled numbers as the nearest levels, if the file has the column as ordered levels."""
+    if not column.order or not is_number(values):
+        return values
+    numbers = list(scale_of(column.order, column.codes).values())
+    nearest = np.abs(values.to_numpy()[:, None] - numbers).argmin(axis=1)
+    return pa.array(column.order).take(nearest)
 
 
 def _rounded(fit: Fit, a: int, values: Arrow) -> Arrow:
     """Round the filled values of column `a`. A measurement keeps four digits of its column's spread."""
     family = fit.layout.families[a]
-    spread = fit.layout.profile.spread[a]
+    profile = fit.layout.profile
+    spread = (
+        min(profile.spread[a], 100 * profile.resolution[a])
+        if family == AMOUNT
+        else profile.spread[a]
+    )
     if fit.layout.schema.columns[a].levels or not is_family(family):
         return values
     if family_of(family).is_discrete:

@@ -41,11 +41,15 @@ class Schema:
     cofactors: tuple[float, ...] = ()  # for each column, c where it is read as arcsinh(x / c), or 0
     has_jacobian: bool = False  # whether scores are densities, and so need `log_jacobian`
     ordered: tuple[str, ...] = ()  # the categories whose levels the table declared in order
+    # For each column of numbers that came as ordered levels: its name, and each level with its number.
+    scales: tuple[tuple[str, tuple[tuple[str, float], ...]], ...] = ()
 
     def __post_init__(self) -> None:
         """Check the columns, since a schema may come from a file."""
         if not all(isinstance(column, Column) and _is_valid(column) for column in self.columns):
             raise ValueError("each column needs a name, and levels that are single values")
+        if not all(isinstance(number, float) for _, scale in self.scales for _, number in scale):
+            raise ValueError("each level of a scale needs a number")
 
     @property
     def names(self) -> list[str]:
@@ -87,12 +91,17 @@ class Schema:
             )
             return Column(column.name, tuple(levels))
 
-        if not self.has_levels:
+        if not table.backend:
             return self
+        scales = tuple(
+            (name, tuple(scale.items()))
+            for name, levels in self.columns
+            if levels is None and (scale := table.scale_of(name))
+        )
         names = tuple(
             name for name, levels in self.columns if levels and table.ordered_levels(name)
         )
-        return Schema(tuple(map(ordered, self.columns)), self.named, ordered=names)
+        return Schema(tuple(map(ordered, self.columns)), self.named, ordered=names, scales=scales)
 
     def merged(self, other: "Schema") -> "Schema":
         """Merge the schemas of two partitions of one table, by uniting each column's levels."""
@@ -137,13 +146,14 @@ class Schema:
         """
         positions = positions or self.locate(table, owner)
         unseen = dict[str, list[Level]]()
-        if not self.has_levels:
+        scales = {name: dict(scale) for name, scale in self.scales}
+        if not (self.has_levels or scales):
             X = table.matrix(positions)
         else:
             X = np.empty((table.n_rows, len(positions)))
             for a, (column, position) in enumerate(zip(self.columns, positions, strict=True)):
                 if column.levels is None:
-                    X[:, a] = table.numbers(position)
+                    X[:, a] = table.numbers(position, scales.get(column.name))
                 else:
                     cells = table.column(position)
                     X[:, a], unseen[column.name] = level_codes(cells, column.levels)

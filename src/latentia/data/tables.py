@@ -2,7 +2,7 @@
 
 import functools
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -14,6 +14,7 @@ import scipy
 from latentia.data import list_columns
 from latentia.data.devices import as_floats, is_on_device, to_host
 from latentia.data.messages import CellError, quoted, unknown_name_error
+from latentia.data.scales import codes_in, scale_of
 from latentia.data.types import Array, is_partitioned
 
 _MAX_CELLS_AT_ONCE = 2**20  # reading more in one call would hold them in memory twice
@@ -57,7 +58,8 @@ class Table:
             self._array_columns = columns
             self.n_rows = len(columns[0])
         else:
-            self.cells = as_floats(X) if device and is_on_device(X) else _float_matrix(X)
+            X = as_floats(X) if device and is_on_device(X) else X
+            self.cells = X if device and is_on_device(X) else _float_matrix(X)
             self.n_rows = self.cells.shape[0]
         if self.backend is None and not self.named:
             self.names, self._index = _default_names(
@@ -199,8 +201,8 @@ class Table:
     def is_temporal(self, position: int) -> bool:
         return self.cells is None and bool(pa.types.is_temporal(self.column(position).type))
 
-    def numbers(self, position: int) -> Array:
-        """One column as floats. Booleans are 0 and 1."""
+    def numbers(self, position: int, scale: Mapping[Any, float] | None = None) -> Array:
+        """One column as floats. Booleans are 0 and 1, and ordered levels follow `scale`, or their own."""
         if self.cells is not None:
             return to_host(self.cells[:, position])
         column = self.column(position)
@@ -208,10 +210,13 @@ class Table:
         if _is_number(column.type) or pa.types.is_boolean(column.type):
             real = pa.float32() if column.type == pa.float32() else pa.float64()
             return np.asarray(column.cast(real, safe=False).to_numpy(zero_copy_only=False))
+        scale = self.scale_of(name) if scale is None else scale
         numbers = np.full(self.n_rows, np.nan)
         for row, value in enumerate(column.to_pylist()):
             try:
-                numbers[row] = np.nan if value is None else float(value)
+                numbers[row] = (
+                    np.nan if value is None else float(scale.get(value, value) if scale else value)
+                )
             except (TypeError, ValueError):
                 hint = "leave the column out, or fit it as a category with Mixture"
                 raise CellError(name, row, f"{quoted([value])} is not a number; {hint}") from None
@@ -238,6 +243,13 @@ class Table:
             else nw.is_ordered_categorical(series)
         )
         return self.declared_levels(name) if is_ordered else []
+
+    def scale_of(self, name: str) -> dict[Any, float]:
+        """The number of each level of an ordered category of text. It is empty for any other column."""
+        if self.backend == "pandas" and self._dtypes[self.position(name)].name != "category":
+            return {}
+        levels = [level for level in self.ordered_levels(name) if isinstance(level, str)]
+        return scale_of(levels, codes_in(self.native, name))
 
     def is_float32(self, positions: Sequence[int]) -> bool:
         """Whether these columns all hold float32."""

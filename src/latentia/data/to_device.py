@@ -1,15 +1,15 @@
 """Moves rows to a GPU for `device=`: whole if they fit, and otherwise by partitions in each pass."""
 
-import importlib.util
 import math
 import re
+import sys
 from typing import Any
 
 import numpy as np
 import scipy
 
 from latentia.data.batch import Batch, cached, split, with_cells
-from latentia.data.devices import is_on_device
+from latentia.data.devices import is_on_cpu, is_on_device, to_host, why_no_gpu
 from latentia.data.partitioned.partitions import Stream
 from latentia.data.partitioned.row_sets import PartitionedRows, Rows, head
 
@@ -25,19 +25,16 @@ def check_device_name(device: object) -> None:
         raise ValueError(f'device must be None, "cpu", "cuda" or such as "cuda:1", not {device!r}')
 
 
-def why_no_gpu(device: str) -> str:
-    """The reason why this GPU cannot be used, or "" if it can."""
-    if not importlib.util.find_spec("torch"):
-        return "PyTorch is not installed"
-    import torch
-
-    count = torch.cuda.device_count() if torch.cuda.is_available() else 0
-    return "" if (torch.device(device).index or 0) < count else f"PyTorch finds {count} GPUs"
-
-
 def check_gpu_present(device: str) -> None:
     if reason := why_no_gpu(device):
         raise ValueError(f'device="{device}" needs a GPU and PyTorch with CUDA, but {reason}')
+
+
+def _numbered(device: str) -> str:
+    """The device with its card's number. A bare "cuda" is each thread's current card, so they differ."""
+    torch = sys.modules.get("torch")
+    is_bare = device == "cuda" and torch is not None and torch.cuda.is_available()
+    return f"cuda:{torch.cuda.current_device()}" if torch and is_bare else device
 
 
 def _free_bytes(device: str) -> int:
@@ -57,7 +54,7 @@ def on_gpu(rows: Rows, device: str) -> Rows:
     """The rows on the GPU, or streamed to it if they do not fit. All the fits of a table share them."""
 
     def send(batch: Batch) -> Batch:
-        return with_cells(batch, _sent(batch.X, device))
+        return with_cells(batch, _sent(to_host(batch.X), device))
 
     def place(rows: Rows) -> Rows:
         size = _MEMORY_FACTOR * len(rows) * (first.X.shape[1] * first.X.itemsize + _EXTRA_ROW_BYTES)
@@ -76,8 +73,9 @@ def on_gpu(rows: Rows, device: str) -> Rows:
             Stream(batches.__iter__).map(send), sizes, float(rows.weights.sum()), first
         )
 
-    if isinstance(rows, Batch) and is_on_device(rows.X):
+    if isinstance(rows, Batch) and is_on_device(rows.X) and not is_on_cpu(rows.X):
         return rows
+    device = _numbered(device)
     first = head(rows)
     if scipy.sparse.issparse(first.X):
         raise ValueError("a sparse table cannot go to a GPU; leave device out")

@@ -43,6 +43,13 @@ def with_missing_filled(table: Table, schema: Schema, values: Array) -> Any:
         extra = sum(s.stop - s.start - 1 for s in table.lists.values() if s.stop <= position)
         column = frame[:, position - extra] if is_frame else filled[:, position]
         fills = values[rows, a]
+        if (
+            levels is None
+            and (scale := dict(dict(schema.scales).get(schema.names[a], ())))
+            and arrow_column.type in (pa.string(), pa.large_string())
+        ):
+            levels = tuple(scale)
+            fills = np.abs(fills[:, None] - list(scale.values())).argmin(axis=1)
         if levels is not None:
             spellings = _spellings(levels, arrow_column, column)
             fills = np.array(spellings, object)[fills.astype(int)]

@@ -32,6 +32,7 @@ _ATTRIBUTES = {
 }
 _MAX_LEVELS = 20
 _MAX_ITEMS_SHOWN = 100
+_MAX_ORDERS_SHOWN = 5
 _FLAT_SLOPE = 0.05  # below this slope, an item's difficulty means nothing
 _REVERSED_SLOPE = -0.3  # below this slope, a warning says that an item's scale may be reversed
 
@@ -42,6 +43,7 @@ class ItemResponseDefinition(LikelihoodDefinition):
     default_max_size = 1
     takes_text = True
     only_family = "categorical"
+    needs_order = True
     flags = (
         Flag("equal-slopes", "equal_slopes", "For items: one slope for all, as in Rasch's model."),
     )
@@ -81,7 +83,6 @@ class ItemResponseDefinition(LikelihoodDefinition):
 
     def learn_layout(self, data: Dataset, pool: Pool) -> Layout:
         layout = super().learn_layout(data, pool)
-        source = data.source
         for name, levels in ((name, levels or ()) for name, levels in data.schema.columns):
             if len(levels) < 2:
                 raise ValueError(
@@ -91,12 +92,7 @@ class ItemResponseDefinition(LikelihoodDefinition):
                 raise ValueError(
                     f'column "{name}" has {len(levels):,} values, and the limit for an item is {_MAX_LEVELS}'
                 )
-            is_text = any(isinstance(level, str) for level in levels)
-            if source and is_text and len(levels) > 2 and not source.first.ordered_levels(name):
-                raise ValueError(
-                    f'the answers to "{name}" are text, in no known order; write them '
-                    "as numbers, or as an ordered category"
-                )
+
         return layout
 
     def model(self, layout: Layout) -> ItemModel:
@@ -203,6 +199,17 @@ class ItemResponseDefinition(LikelihoodDefinition):
                 "difficulty, half of the persons answer above that step."
             )
         ]
+        orders = dict.fromkeys(
+            levels
+            for _, levels in fit.layout.schema.columns
+            if levels and isinstance(levels[0], str)
+        )
+        if orders:
+            shown = "; ".join(
+                " < ".join(map(str, levels)) for levels in list(orders)[:_MAX_ORDERS_SHOWN]
+            )
+            more = "; and more" if len(orders) > _MAX_ORDERS_SHOWN else ""
+            notes.append(f"From low to high, the answers are: {shown}{more}.")
         if len(names) > _MAX_ITEMS_SHOWN:
             notes.append(f"These are the first {_MAX_ITEMS_SHOWN} of {len(names):,} items.")
         steepest_note = (

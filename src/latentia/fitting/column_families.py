@@ -1,5 +1,6 @@
 """Decides which family each column gets, by the user's choice or by the column's type."""
 
+import contextlib
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import cast
@@ -7,10 +8,11 @@ from typing import cast
 import numpy as np
 import scipy
 
+from latentia.data.answer_words import known_order
 from latentia.data.encoder import CellColumns
 from latentia.data.list_columns import list_column_of
-from latentia.data.messages import check_choice
-from latentia.data.schema import Schema
+from latentia.data.messages import check_choice, quoted
+from latentia.data.schema import Column, Schema
 from latentia.data.tables import Table
 from latentia.data.types import Array
 from latentia.families.amount import Amount
@@ -169,3 +171,27 @@ def censorable_columns(schema: Schema, families: Sequence[str]) -> CellColumns:
     censorable = [a for a in range(len(families)) if a not in refusals]
     times = [a for a in censorable if families[a] != "gaussian"] or censorable
     return CellColumns(refusals, times[0] if len(times) == 1 else None)
+
+
+def in_known_order(schema: Schema) -> Schema:
+    """The schema with its levels of text running from low to high. Raise if their order is not known."""
+
+    def ordered(column: Column) -> Column:
+        name, levels = column
+        if (
+            name in schema.ordered
+            or len(levels or ()) < 2
+            or not any(isinstance(level, str) for level in levels or ())
+        ):
+            return column
+        texts = [str(level) for level in levels or ()]
+        with contextlib.suppress(ValueError):
+            return Column(name, tuple(sorted(texts, key=lambda text: float(text.rstrip("+")))))
+        if order := known_order(texts):
+            return Column(name, tuple(order))
+        raise ValueError(
+            f'the answers to "{name}", {quoted(texts)}, are text in no known order; write them as '
+            "numbers, or as an ordered category"
+        )
+
+    return replace(schema, columns=tuple(map(ordered, schema.columns)))

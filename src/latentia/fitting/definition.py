@@ -93,6 +93,9 @@ class Definition(ABC):
     takes_text: ClassVar[bool] = False
     # For a model that takes text: if set, the command leaves out columns of any other family.
     only_family: ClassVar[str] = ""
+    needs_order: ClassVar[bool] = (
+        False  # whether the levels of a category must run from low to high
+    )
     takes_sparse: ClassVar[bool] = False
     takes_device: ClassVar[bool] = False
     has_likelihood: ClassVar[bool] = True

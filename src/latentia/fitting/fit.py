@@ -38,6 +38,8 @@ class Notes(NamedTuple):
     ignored: Mapping[str, str] = {}  # the columns that were left out, each with the reason
     time: str | None = None  # the value of `--time`
     missing: Sequence[tuple[str, str]] = ()  # codes for a missing cell, as (column or "", code)
+    not_missing: Sequence[tuple[str, str]] = ()  # likewise, values that are no such codes
+    compensate: bool = True  # whether the spillover matrices of FCS files were applied
     # The share of rows to flag as unusual, and the score below which a row is flagged.
     flag: Sequence[float] = ()
 

@@ -40,7 +40,10 @@ def _from_version_2(state: dict[str, Tree]) -> dict[str, Tree]:
     prefix = "censored "
     if masks := {key.removeprefix(prefix): roles[key] for key in roles if key.startswith(prefix)}:
         arguments["censored"] = masks
-    return state | {"_notes": notes | {"time": roles.get("time")}, "_arguments": arguments}
+    return state | {
+        "_notes": notes | {"time": roles.get("time"), "compensate": False},
+        "_arguments": arguments,
+    }
 
 
 def _from_version_1(state: dict[str, Tree]) -> dict[str, Tree]:

@@ -11,6 +11,7 @@ import sys
 import tempfile
 import threading
 from collections.abc import Iterator
+from pathlib import Path
 
 import numpy as np
 
@@ -37,7 +38,7 @@ def precompiling(
         return
 
     def start_helper() -> None:
-        if pool.size == 1 or getattr(sys, "frozen", False) or not isinstance(rows.X, np.ndarray):
+        if pool.size == 1 or not _can_start_python() or not isinstance(rows.X, np.ndarray):
             return
         sample = row_sets.sample(rows, _SAMPLE_ROWS, np.random.default_rng(0))
         # Without a helper, this process simply compiles everything.
@@ -59,6 +60,13 @@ def precompiling(
 
     with contextlib.ExitStack() as stack, kernels.compiler.on_first_miss(start_helper):
         yield
+
+
+def _can_start_python() -> bool:
+    """Whether `sys.executable` is Python. In an application that embeds Python, it is the application."""
+    return Path(sys.executable or "").name.lower().startswith("python") and not getattr(
+        sys, "frozen", False
+    )
 
 
 def _precompile(folder: str) -> None:

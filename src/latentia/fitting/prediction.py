@@ -9,12 +9,18 @@ import numpy as np
 import scipy
 
 from latentia.data.batch import Batch, case_weights, in_unit_order, with_arrays, with_cells
-from latentia.data.devices import is_on_device, on_device_of, refuse_on_device, to_host
+from latentia.data.devices import (
+    is_on_device,
+    refuse_on_device,
+    result_for,
+    to_host,
+    why_no_gpu,
+)
 from latentia.data.empty_rows import warn_of_empty_rows
 from latentia.data.partitioned.aligned import AlignedPartitions, as_source
 from latentia.data.partitioned.row_sets import Rows, head, row_weight, weight_of
 from latentia.data.row_arguments import TARGET, Arguments, Call
-from latentia.data.to_device import on_gpu, why_no_gpu
+from latentia.data.to_device import on_gpu
 from latentia.data.to_user_table import as_table, with_missing_filled
 from latentia.data.types import Array, Params, UserTable, is_partitioned
 from latentia.engine.abilities import has, hints_of
@@ -193,9 +199,7 @@ def _apply_to_table(
     """
     if not is_partitioned(X):
         result = answer(fit, X, arguments)
-        return (
-            on_device_of(result, X) if fit.definition.takes_device and is_on_device(X) else result
-        )
+        return result_for(result, X) if fit.definition.takes_device and is_on_device(X) else result
     source = as_source(X)
     if not source.partitions.is_local:
         fit = replace(fit, definition=replace(fit.definition, n_jobs=1))

@@ -47,6 +47,7 @@ from latentia.fitting.column_families import (
     PREDICTOR,
     censorable_columns,
     families_of,
+    in_known_order,
     learn_schema,
     refuse_identifiers,
     with_cofactor,
@@ -125,6 +126,8 @@ def read(
     schema = (
         previous.schema if previous else _learn_schema(definition, source, named_columns(arguments))
     )
+    if definition.needs_order and not is_warm:
+        schema = in_known_order(schema)
     chosen = definition.chosen_families(source.first.names)
     families = families_of(schema, chosen, PREDICTOR if definition.takes(TARGET) else None)
     schema = with_cofactor(

@@ -117,6 +117,8 @@ def fit_from(definition: Definition, state: Mapping[str, Tree]) -> Fit:
             flag=tuple(map(float, notes.flag)),
             time=notes.time and str(notes.time),
             missing=tuple((str(name), str(code)) for name, code in notes.missing),
+            not_missing=tuple((str(name), str(code)) for name, code in notes.not_missing),
+            compensate=bool(notes.compensate),
         ),
         tuple(Notice(str(message), bool(kind)) for message, kind in state["_warnings"]),
         component_groups,

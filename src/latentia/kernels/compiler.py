@@ -35,6 +35,7 @@ _REORDER = {"reassoc", "contract"}
 
 _ACTIONS = contextvars.ContextVar[list[Callable[[], None]] | None]("actions", default=None)
 _LOCK_FOLDERS: list[str] = []
+_LOCK_SECONDS = 30  # longer than any kernel takes to compile
 
 
 def kernel(function: Function) -> Function:
@@ -70,8 +71,9 @@ def _compile(
             from filelock import FileLock
 
             name = f"{function.__module__}.{function.__name__}"
-            with contextlib.suppress(OSError):
-                stack.enter_context(FileLock(Path(_LOCK_FOLDERS[0], name)))
+            # After a timeout, or in a folder without locks, both processes simply compile the kernel.
+            with contextlib.suppress(OSError, NotImplementedError):
+                stack.enter_context(FileLock(Path(_LOCK_FOLDERS[0], name), timeout=_LOCK_SECONDS))
         try:
             return compile_or_load(signature)
         except OSError:  # the cache has no room, but Numba has kept the kernel in memory

@@ -10,11 +10,14 @@ from typing import Any
 import array_api_compat
 import numpy as np
 
-from latentia.data.devices import namespace, on_device_of, take, to_host
+from latentia.data.devices import as_tensor, namespace, on_device_of, take, to_host, why_no_gpu
 from latentia.data.types import Array
 from latentia.kernels import array_api
 from latentia.kernels.constants import Moments
 
+# The compute capabilities of the A100, H100 and B200. Other cards lack float64 matrix units, so the
+# fused kernels spill their registers there.
+FUSED_CARDS = (8, 0), (9, 0), (10, 0)
 _TRIAL_ROWS = 3001  # rows on which a fused pass is checked; no tile divides this number
 _RTOL = 1e-7  # how closely it must agree with the plain pass, as a share of the largest result
 # Whether each fused pass has agreed with the plain one, in this process.
@@ -32,8 +35,14 @@ def _as_tensor(X: Any) -> Any:
         return None
     import torch
 
-    tensor = X if array_api_compat.is_torch_array(X) else torch.from_dlpack(X)
-    runs = (tensor.is_cuda and not torch.version.hip) or os.environ.get("TRITON_INTERPRET") == "1"
+    is_tensor = array_api_compat.is_torch_array(X)
+    if not is_tensor and why_no_gpu("cuda"):
+        return None
+    tensor = X if is_tensor else as_tensor(X)
+    is_nvidia = tensor.is_cuda and not torch.version.hip
+    runs = (
+        is_nvidia and torch.cuda.get_device_capability(tensor.device) in FUSED_CARDS
+    ) or os.environ.get("TRITON_INTERPRET") == "1"
     return tensor.contiguous() if runs and X.shape[1] else None
 
 

@@ -4,14 +4,15 @@ A column of Arrow's type `string` is raw text, whose type is still to be inferre
 its format declares as text has the type `large_string`, and stays text.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from latentia.data.messages import check_choice
+from latentia.data.messages import check_choice, find_name
 from latentia.data.types import Array, Arrow
 
 MAX_COLUMNS = 20_000  # about one for each human gene; a table with more is likely transposed
@@ -36,6 +37,8 @@ class Options:
     decimal: str | None = None
     header: int | None = None  # the header's line, from 1; 0 for none
     missing: tuple[tuple[str, str], ...] = ()  # pairs: a column ("" for all), a missing-value code
+    not_missing: tuple[tuple[str, str], ...] = ()  # such pairs, of values that only look like codes
+    compensate: bool = True  # whether to apply an FCS file's spillover matrix
     text: tuple[str, ...] = ()  # columns that are taken as written
     categories: tuple[str, ...] = ()  # like `text`, but plain whole numbers stay numbers
 
@@ -60,6 +63,23 @@ def missing_codes(missing: Missing) -> tuple[tuple[str, str], ...]:
     )
 
 
+def codes_by_column(
+    pairs: Sequence[tuple[str, str]], names: list[str]
+) -> Callable[[str], list[str]]:
+    """A function from a column's name to its codes among these (column, code) pairs."""
+    resolved = [(name and find_name(name, names), code) for name, code in pairs]
+    return lambda name: [code for column, code in resolved if column in ("", name)]
+
+
+class Labelling(NamedTuple):
+    """What the value labels of an SPSS or a Stata file say of a column."""
+
+    codes: Mapping[str, float] = {}  # of each level, if the column is a category of numeric codes
+    notes: tuple[str, ...] = ()
+    doubt: str | None = None  # about a code that may mean no answer
+    is_plain: bool = False  # whether that code is plainly a level, such as "Other", but in no order
+
+
 @dataclass(frozen=True)
 class Cells:
     """A table's raw cells, as one Arrow array a column: text, unless the format has types."""
@@ -71,7 +91,9 @@ class Cells:
     non_data_rows: Array = field(default_factory=lambda: np.arange(0))  # rows that are not data
     blanks: Array = field(default_factory=lambda: np.arange(0))  # empty rows between rows of data
     numbers: dict[int, Arrow] = field(default_factory=dict)  # a workbook's numeric cells, by column
-    index: tuple[str, ...] = ()  # the columns that hold a data frame's index
+    labels: dict[int, Labelling] = field(default_factory=dict)  # by column
+    left_out: Mapping[str, str] = field(default_factory=dict)  # why some columns are not data
+    weight: str | None = None  # the column that the file declares as its weight
 
     @property
     def names(self) -> list[str]:
@@ -96,6 +118,7 @@ class Cells:
             headings=self.headings and [self.headings[a] for a in columns],
             columns=[self.columns[a] for a in columns],
             numbers={b: self.numbers[a] for b, a in enumerate(columns) if a in self.numbers},
+            labels={b: self.labels[a] for b, a in enumerate(columns) if a in self.labels},
         )
 
     def rows(self, start: int, stop: int) -> "Cells":

@@ -1,7 +1,8 @@
 """Converts a column's cells to values, by the rule that type inference chose."""
 
 import contextlib
-from collections.abc import Collection, Sequence
+from collections import ChainMap
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -23,6 +24,7 @@ from latentia.data.files.column_statistics import (
 from latentia.data.files.spellings import MISSING, MISSING_NUMBER
 from latentia.data.files.type_inference import ColumnType, ConversionRule
 from latentia.data.messages import CellError, quoted
+from latentia.data.scales import scale_of
 from latentia.data.types import Arrow
 
 
@@ -36,6 +38,8 @@ class ConvertedColumn(NamedTuple):
     why_text: str | None = None  # why it is read as text although it has many numbers
     warning: str | None = None  # about numbers that may be missing-value codes
     order: tuple[str, ...] = ()  # the order of the levels, if the file declares one
+    codes: Mapping[str, float] = {}  # the number that the file has for each level, if any
+    doubt: str | None = None  # why those codes have no order
 
     @property
     def typed(self) -> Arrow:
@@ -46,6 +50,14 @@ class ConvertedColumn(NamedTuple):
         codes = pa.chunked_array(pc.index_in(self.values, levels)).chunks
         chunks = [pa.DictionaryArray.from_arrays(chunk, levels, ordered=True) for chunk in codes]
         return pa.chunked_array(chunks, pa.dictionary(pa.int32(), pa.string(), ordered=True))
+
+    @property
+    def numbers(self) -> Arrow:
+        """The values, with ordered levels as their codes, or else as their ranks from 1."""
+        if not self.order:
+            return self.values
+        numbers = pa.array(scale_of(self.order, self.codes).values(), pa.float64())
+        return numbers.take(pc.index_in(self.values, pa.array(self.order)))
 
 
 def concat_converted(chunks: Sequence[ConvertedColumn]) -> ConvertedColumn:
@@ -59,13 +71,16 @@ def concat_converted(chunks: Sequence[ConvertedColumn]) -> ConvertedColumn:
     is_ordered = all(
         chunk.order or chunk.values.null_count == len(chunk.values) for chunk in chunks
     )
+    # If two files code one label differently, the first file's code stands for it.
+    codes = dict(ChainMap(*(dict(chunk.codes) for chunk in chunks)))
+    order = list(dict.fromkeys(level for chunk in chunks for level in chunk.order if is_ordered))
     return chunks[-1]._replace(
+        codes=codes,
+        doubt=next(filter(None, (chunk.doubt for chunk in chunks)), None),
         values=concat_pieces([chunk.values for chunk in chunks]),
         is_date=any(chunk.is_date for chunk in chunks),
         error=next(errors, None),
-        order=tuple(
-            dict.fromkeys(level for chunk in chunks for level in chunk.order if is_ordered)
-        ),
+        order=tuple(sorted(order, key=codes.__getitem__) if codes.keys() >= {*order} else order),
     )
 
 

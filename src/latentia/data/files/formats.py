@@ -12,6 +12,7 @@ from latentia.data.files import typed_formats
 from latentia.data.files.cells import Cells, NoRows, Options, check_width
 from latentia.data.files.delimited import as_utf8, read_delimited
 from latentia.data.files.fcs import read_fcs
+from latentia.data.files.labelled import read_labelled
 from latentia.data.files.non_data_rows import inside_margins, mark_non_data_rows
 from latentia.data.files.paths import REFUSED, FilePath, HiveFile, format_of
 from latentia.data.messages import quoted
@@ -31,9 +32,9 @@ def read_whole(path: FilePath, options: Options) -> Iterator[Cells]:
     elif kind == "array":
         yield typed_formats.array_cells(typed_formats.read_npy(content))
     elif kind == "fcs":
-        yield read_fcs(content)
+        yield read_fcs(content, compensate=options.compensate)
     elif kind in ("spss", "stata"):
-        yield typed_formats.read_labelled(content, kind)
+        yield read_labelled(content, kind, options)
     else:
         from latentia.data.files.xlsx_read import read_workbook
 

@@ -1,6 +1,7 @@
 """Converts chunks of raw cells to typed columns, with the types inferred from the whole table."""
 
 import copy
+import itertools
 from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -13,7 +14,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from latentia.data.files import missing_codes
-from latentia.data.files.cells import Cells, Options, concat_cells, is_number, is_text
+from latentia.data.files.cells import (
+    Cells,
+    Options,
+    codes_by_column,
+    concat_cells,
+    is_number,
+    is_text,
+)
 from latentia.data.files.column_statistics import ChunkSummary, ColumnStatistics, summarize_column
 from latentia.data.files.conversion import ConvertedColumn, concat_converted, convert
 from latentia.data.files.subtotals import SubtotalFinder
@@ -28,6 +36,7 @@ from latentia.data.files.type_inference import (
 )
 from latentia.data.formatting import count
 from latentia.data.messages import find_name
+from latentia.data.scales import codes_as_metadata
 from latentia.data.types import Array, Arrow
 
 T = TypeVar("T")
@@ -53,15 +62,26 @@ class ParsedTable:
     decimal: str  # the file's decimal mark
     notes: tuple[str, ...] = ()  # about the rows so far, in addition to `cells.notes`
 
-    def table(self, names: Sequence[str], text: Collection[str] = ()) -> Arrow:
+    def table(
+        self, names: Sequence[str], text: Collection[str] = (), numbers: Collection[str] = ()
+    ) -> Arrow:
         """Build an Arrow table of these columns, raising for any bad cell in a column of numbers.
 
         The columns in `text` do not raise: they may be categories even if they look like numbers.
+        Those in `numbers` have their codes in place of any ordered levels.
         """
         for name in names:
             if (error := self.columns[name].error) and name not in text:
                 raise error
-        return pa.table({name: self.columns[name].typed for name in names})
+        arrays = [
+            self.columns[name].numbers if name in numbers else self.columns[name].typed
+            for name in names
+        ]
+        metadata = (codes_as_metadata(self.columns[name].codes) for name in names)
+        fields = map(
+            pa.field, names, (array.type for array in arrays), itertools.repeat(True), metadata
+        )
+        return pa.table(arrays, schema=pa.schema(fields))
 
     def take(self, rows: Array) -> "ParsedTable":
         """Select some of the data rows, by position, in any order."""
@@ -170,7 +190,7 @@ class Interpreter:
         if not self.types_are_frozen:
             self._accumulate(cells, columns, statistics)
         columns = {
-            name: column._replace(warning=self._warnings.get(name))
+            name: column._replace(warning=self._warnings.get(name, column.warning))
             for name, column in columns.items()
         }
         is_numeric = bool(cells.numbers)  # a workbook's numeric cells have no decimal mark
@@ -190,13 +210,10 @@ class Interpreter:
             {find_name(name, names) for name in listed}
             for listed in (options.text, options.categories)
         )
-        column_codes = [(name and find_name(name, names), code) for name, code in options.missing]
+        codes = codes_by_column(options.missing, names)
         raw_columns = dict(
             zip(names, (_rows_of(column, rows) for column in cells.columns), strict=True)
         )
-
-        def codes(name: str) -> list[str]:
-            return [code for column, code in column_codes if column in ("", name)]
 
         def summarize(a: int, name: str) -> ChunkSummary | None:
             column = raw_columns[name]
@@ -205,6 +222,17 @@ class Interpreter:
             numbers = _rows_of(cells.numbers[a], rows) if a in cells.numbers else None
             return summarize_column(
                 column, codes(name), numbers, quick=name not in text | categories
+            )
+
+        def convert_labelled(a: int, name: str) -> ConvertedColumn:
+            column = convert_column(a, name)
+            if not (labelling := cells.labels.get(a)):
+                return column
+            return column._replace(
+                notes=(*labelling.notes, *column.notes),
+                codes=labelling.codes,
+                doubt=labelling.doubt,
+                warning=None if labelling.is_plain else labelling.doubt,
             )
 
         def convert_column(a: int, name: str) -> ConvertedColumn:
@@ -249,7 +277,7 @@ class Interpreter:
                     self._inferred_types[name] = infer_type(
                         statistics, options.decimal, self._file_mark
                     )
-        return _for_each(convert_column, names, len(rows)), chunk_statistics
+        return _for_each(convert_labelled, names, len(rows)), chunk_statistics
 
     def _accumulate(
         self,
@@ -262,6 +290,10 @@ class Interpreter:
         self._n_blanks = self._n_blanks + len(cells.blanks)
         if len(cells.blanks):
             self._blank_decisions.add(self._keeps_blanks())
+        real = codes_by_column(self._options.not_missing, cells.names)
+        for name, column in columns.items():
+            if column.warning:
+                self._warnings.setdefault(name, column.warning)
         for name, statistics in chunk_statistics.items():
             self._statistics[name] += statistics
             rule = self._inferred_types[name].rule
@@ -274,7 +306,7 @@ class Interpreter:
             if (
                 is_number(values)
                 and name not in self._warnings
-                and (warning := missing_codes.suspected_codes_warning(name, values))
+                and (warning := missing_codes.suspected_codes_warning(name, values, real(name)))
             ):
                 self._warnings[name] = warning
 

@@ -120,6 +120,8 @@ def _is_units(row: Row, below: Sequence[Row], numeric: list[int]) -> bool:
     """
     if all(re.fullmatch(":?---+:?", cell) for cell in row):  # the rule under typed names
         return True
+    if below and numeric and "-" in row and set(row) <= {"", "-"}:  # columns that have no units
+        return True
     cells = present(row, numeric)
     if not cells or not below or any(map(is_number, cells)):
         return False

@@ -174,6 +174,7 @@ def scan(
     header: int | None = None,
     text: Collection[str] = (),
     missing: Missing = None,
+    not_missing: Missing = None,
 ) -> Scan:
     """Open a table that is streamed from files, for use wherever an estimator takes X.
 
@@ -190,6 +191,7 @@ def scan(
         header: The line that holds the names, from 1; 0 for none. By default it is worked out.
         text: Columns to take as they are written.
         missing: Codes for no answer, such as `[-99]`; or a dict of them by column.
+        not_missing: Likewise, values that only look like such codes, or labels to keep as levels.
 
     Returns:
         The table, unread.
@@ -201,7 +203,7 @@ def scan(
     """
     paths = as_list(path)
     columns = [columns] if isinstance(columns, str) else columns
-    options = options_of(None, encoding, separator, decimal, header, text, missing)
+    options = options_of(None, encoding, separator, decimal, header, text, missing, not_missing)
     files = Files(paths, options, Blanks.AUTO)
 
     def open_partitions() -> Stream:

@@ -9,12 +9,16 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from latentia.data.files.column_statistics import ColumnStatistics
+from latentia.data.files.spellings import MISSING_NUMBER, is_number
 from latentia.data.messages import normalized_name, quoted
 
 MIN_DATE_SHARE = 0.8  # a column is dates if more than this share of its cells are
 _RARE = 0.1  # a rare share of a column's cells, or of the usual spelling's count
 _MAX_BOXES = 20  # the most boxes that one survey question is taken to offer
 _BOX_LIST = re.compile(r"[1-9][0-9]?(?:, ?[1-9][0-9]?)*")
+_RANGE = re.compile(
+    r"(?:[<>]=?|[\u2264\u2265]) ?\d+|\d+ ?(?:\+|[-\u2013] ?\d+|or (?:more|less|fewer))", re.I
+)
 _WHOLE_NUMBER = re.compile(r"-?(?:0|[1-9][0-9]{0,14})(?:[.,]00?)?")
 
 
@@ -95,6 +99,14 @@ def infer_type(
             ConversionRule(ColumnType.TEXT),
             () if counts["codes"] > _RARE * counts["cells"] else (note,),
         )
+    others = [level for level in statistics.levels or () if not is_number(level)]
+    if (
+        counts["others"]
+        and len(statistics.levels or ()) <= _MAX_BOXES
+        and others
+        and all(_RANGE.fullmatch(level) or level.lower() in MISSING_NUMBER for level in others)
+    ):
+        return _infer_text(statistics, ColumnType.TEXT)
     why = None
     n = counts["others"] + counts["numbers"]
     if counts["others"] > max(2, _RARE * n):
@@ -209,10 +221,10 @@ def _infer_text(statistics: ColumnStatistics, kind: ColumnType) -> InferredType:
     if visible := [(a, b) for a, b in replacements.items() if _as_seen(a) != _as_seen(b)]:
         pairs = ", ".join(f"{quoted([rare])} as {quoted([usual])}" for rare, usual in visible[:3])
         more = f", and {len(visible) - 3} more" if len(visible) > 3 else ""
-        notes.append(f"has rare spellings, which are read as the usual ones: {pairs}{more}.")
+        notes.append(f"has other spellings, which are read as the usual ones: {pairs}{more}.")
     if separate:
         notes.append(
-            f"has {quoted(separate[0])} as separate levels, since none of these spellings is rare."
+            f"has {quoted(separate[0])} as separate levels, since they are common, and may be codes."
         )
     if statistics.examples.get("absent") == "NA" and all(
         re.fullmatch("[A-Z]{2}", level) for level in levels or [""]
@@ -231,11 +243,17 @@ def _as_seen(text: str) -> str:
     return unicodedata.normalize("NFC", " ".join(text.split()))
 
 
+def _is_word(text: str) -> bool:
+    """Whether text is a word in an ordinary letter case, and not a code such as "Aa" or "AaBb"."""
+    is_long = len(set(text.casefold())) > 2 or text.casefold() == "no"
+    return is_long and text in (text.lower(), text.upper(), text.title(), text.capitalize())
+
+
 def respellings(levels: Mapping[str, int]) -> tuple[dict[str, str], list[list[str]]]:
     """Find the levels that differ only in case, spacing, Unicode form or a full stop.
 
-    Returns a map from each rare spelling to the usual one, and the sets of spellings that stay
-    separate levels because they are not rare.
+    Returns a map from each other spelling to the usual one, and the sets of spellings that stay
+    separate levels because they are common and are codes, not words.
     """
     by_folded = defaultdict[str, list[str]](list)
     for level in sorted(levels, key=lambda level: (-levels[level], level)):
@@ -249,7 +267,8 @@ def respellings(levels: Mapping[str, int]) -> tuple[dict[str, str], list[list[st
             replacements[level] = by_appearance.setdefault(_as_seen(level), level)
             counts[replacements[level]] += levels[level]
         (usual, most), *others = counts.most_common()
-        if all(n < most and n <= 1 + _RARE * most for _, n in others):
+        are_rare = all(n < most and n <= 1 + _RARE * most for _, n in others)
+        if are_rare or all(map(_is_word, counts)):
             replacements |= dict.fromkeys(spellings, usual)
         else:
             separate.append(list(counts))

@@ -1,18 +1,14 @@
-"""Readers for the formats that declare their columns' types: Parquet, NumPy, SPSS and Stata."""
+"""Readers for the formats that declare their columns' types: Parquet and NumPy."""
 
 import contextlib
 import io
 import re
 import uuid
-from collections import Counter
-from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from latentia.data.files.cells import Cells, check_width, is_text
-from latentia.data.messages import quoted
 from latentia.data.types import Array, Arrow
 
 _UNNAMED_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")
@@ -25,12 +21,9 @@ def arrow_cells(table: Arrow) -> Cells:
     index = [name for name in table.schema.names if name in listed]
     named = [name for name in index if not _UNNAMED_INDEX.fullmatch(name)]
     kept = [a for a, name in enumerate(table.schema.names) if name in named or name not in index]
-    cells = Cells(table.schema.names, table.columns, index=tuple(named)).select(kept)
-    return Cells(cells.headings, list(map(normalize_type, cells.columns)), index=cells.index)
-
-
-def index_note(names: Sequence[str]) -> str:
-    return f"Left out, as a data frame's stored index: {quoted(names)}."
+    cells = Cells(table.schema.names, table.columns).select(kept)
+    left_out = dict.fromkeys(named, "the stored index")
+    return Cells(cells.headings, list(map(normalize_type, cells.columns)), left_out=left_out)
 
 
 def normalize_type(column: Arrow) -> Arrow:
@@ -91,50 +84,3 @@ def array_cells(array: Array) -> Cells:
     array = array[:, None] if array.ndim == 1 else array
     check_width(array.shape[1])
     return Cells(None, [normalize_type(pa.array(np.array(column))) for column in array.T])
-
-
-def read_labelled(content: bytes, kind: str) -> Cells:
-    """Read an SPSS or a Stata file. The values that it declares as missing become null."""
-    import pyreadstat
-
-    read = pyreadstat.read_sav if kind == "spss" else pyreadstat.read_dta
-    try:
-        _, metadata = read(io.BytesIO(content), metadataonly=True, output_format="dict")
-        width = len(metadata.column_names)
-        check_width(width)
-        max_cells_per_byte = 1000 if content.startswith(b"$FL3") else 1  # $FL3 is compressed
-        if (metadata.number_rows or 0) * width > max_cells_per_byte * len(content):
-            raise ValueError(f"it is cut short: its header promises {metadata.number_rows:,} rows")
-        values, metadata = read(io.BytesIO(content), output_format="dict")
-    except (pyreadstat.ReadstatError, pyreadstat.PyreadstatError, OverflowError) as error:
-        raise ValueError(
-            f"it is not a readable {'SPSS' if kind == 'spss' else 'Stata'} file: {error}"
-        ) from None
-    columns = [
-        _apply_value_labels(
-            pa.array(values.pop(name), from_pandas=True),
-            metadata.variable_value_labels.get(name, {}),
-        )
-        for name in metadata.column_names
-    ]
-    return Cells(list(metadata.column_names), columns)
-
-
-def _apply_value_labels(column: Arrow, labels: Mapping[float | int, str]) -> Arrow:
-    """Replace codes by their labels, as categories in the codes' order, if every value has a label.
-
-    Otherwise the codes stay, since a rating scale may label only its ends.
-    """
-    column = pc.if_else(pc.equal(column, ""), None, column) if is_text(column) else column
-    codes = sorted(pc.unique(column).drop_null().to_pylist()) if labels else []
-    if not codes or not all(code in labels for code in codes):
-        return normalize_type(column)
-    codes = sorted(code for code in labels if isinstance(code, str) == is_text(column))
-    label_counts = Counter(labels[code] for code in codes)
-    levels = [
-        labels[code] if label_counts[labels[code]] == 1 else f"{labels[code]} ({code})"
-        for code in codes
-    ]
-    return pa.DictionaryArray.from_arrays(
-        pc.index_in(column, pa.array(codes)), levels, ordered=True
-    )

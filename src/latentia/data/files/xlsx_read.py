@@ -168,7 +168,7 @@ def _has_durations(column: Arrow) -> bool:
     if not any(pc.any(pc.starts_with(column, year)).as_py() for year in ("1899-", "1900-")):
         return False
     dates = column.filter(pc.match_substring_regex(column, r"^\d{4}-\d\d-\d\d \d\d:"))
-    return bool(len(dates) and pc.max(dates).as_py() < "1904")
+    return bool(len(dates) and pc.mean(pc.less(dates, "1904")).as_py() >= 0.5)
 
 
 def _format_duration(duration: datetime.timedelta | None) -> str | None:
