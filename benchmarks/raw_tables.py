@@ -9,7 +9,7 @@ import numpy as np
 
 from benchmarks.harness import isolated, table
 
-FLAGS = {"No flags": [], "`--criterion bic`": ["--criterion", "bic"], "`--merge`": ["--merge"]}
+FLAGS = {"No flags": [], "`--criterion bic`": ["--criterion", "bic"]}
 
 
 def command(path, flags):

@@ -72,8 +72,8 @@ def test_one_typo_among_many_rows_is_named(typo, path):
 
 
 def test_many_words_among_numbers_make_text_and_a_warning(path):
-    with pytest.warns(UserWarning, match='read as text: 25% of its cells, such as "5\\+"'):
-        assert column(path, ["1", "2", "3", "5+"] * 5)[:4] == ["1", "2", "3", "5+"]
+    with pytest.warns(UserWarning, match='read as text: 25% of its cells, such as "many"'):
+        assert column(path, ["1", "2", "3", "many"] * 5)[:4] == ["1", "2", "3", "many"]
 
 
 def test_a_long_column_that_is_nearly_empty_is_still_typed(path):
