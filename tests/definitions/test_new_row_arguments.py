@@ -14,7 +14,7 @@ from typer.testing import CliRunner
 import latentia as lt
 from latentia.cli.app import make_app
 from latentia.data.files import chunks
-from latentia.data.row_arguments import COMMON, SERIES, TIME, RowArgument, Shape
+from latentia.data.row_arguments import COMMON, SERIES, RowArgument, Shape
 from latentia.definitions.catalogue import CATALOGUE
 from latentia.estimators.base import Estimator
 from latentia.estimators.mixins import Likelihood
@@ -58,7 +58,7 @@ class DriftModel:
 @dataclass(frozen=True, kw_only=True, eq=False)
 class DriftDefinition(Definition):
     name, command, default_max_size = "Drift", "drift", 1
-    row_arguments = *COMMON, *SERIES, TIME, ERRORS
+    row_arguments = *COMMON, *SERIES, ERRORS
     attributes = {"speeds_": Attribute("speed", Range.FREE, (Axis.COLUMN,))}
 
     n_components: int = 1

@@ -76,7 +76,7 @@ def test_a_repeated_item_keeps_the_prior():
 def test_words_need_their_order():
     words = ["crawls", "walks", "jogs", "sprints"]
     text = TABLE["b"].map(dict(zip(LEVELS["b"], words, strict=True)))
-    with pytest.raises(ValueError, match='"b", .* are text in no known order'):
+    with pytest.raises(ValueError, match=r'"b", .* are text in no known order'):
         lt.ItemResponse().fit(TABLE.assign(b=text))
     ordered = lt.ItemResponse().fit(TABLE.assign(b=pd.Categorical(text, words, ordered=True)))
     assert_allclose(ordered.slopes_, lt.ItemResponse().fit(TABLE).slopes_)

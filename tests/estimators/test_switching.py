@@ -135,7 +135,7 @@ def test_latent_transitions_recover_a_covariates_effect_and_fill_cells():
     rows, states = model.sample(like=items)
     assert_array_equal(rows["u"], items["u"])
     assert (model.predict(rows, sequences=items["run"]) == states).mean() > 0.95
-    with pytest.raises(ValueError, match="call impute"):
+    with pytest.raises(ValueError, match="future values of"):
         model.forecast(items)
     with pytest.raises(ValueError, match=r'"u", row 7.*missing'):
         model.fit(items.assign(u=items.u.where(items.index != 7)))

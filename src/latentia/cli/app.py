@@ -73,7 +73,9 @@ Force = Annotated[
 ]
 Time = Annotated[
     str | None,
-    option("COLUMN", 'For a series: what orders the rows, or "none". By default, the dates.'),
+    option(
+        "COLUMN", 'For a series: its dates or times, or "none". By default, its dates or years.'
+    ),
 ]
 
 
@@ -367,6 +369,40 @@ def impute(
         )
 
 
+def forecast(
+    context: typer.Context,
+    saved: Saved,
+    files: Files,
+    steps: Annotated[int, option("N", "How many steps to forecast; 1 by default.", min=1)] = 1,
+    level: Annotated[
+        float, option("P", "The probability of the intervals; 0.95 by default.")
+    ] = 0.95,
+    output: Output = None,
+    force: Force = False,
+    time: Time = None,
+    sheet: Sheet = None,
+    encoding: Encoding = "utf-8",
+    separator: Separator = None,
+    decimal: Decimal = None,
+    header: Header = None,
+    missing: Missing = None,
+    not_missing: NotMissing = None,
+    compensate: Compensate = None,
+    **columns: str | None,
+) -> None:
+    """Forecast the steps after a series, with their dates and intervals.
+
+    \b
+    Example:
+      latentia forecast model.lt sales.csv --steps 12
+    """
+    with guarded() as messages:
+        from latentia.cli import forecasting, saved_model
+
+        job = saved_model.Job(saved, files, output, force, time, _reading_flags(context), columns)
+        forecasting.forecast(job, messages, steps, level)
+
+
 def show(saved: Saved, as_json: Json = False) -> None:
     """Describe a saved model.
 
@@ -465,7 +501,7 @@ def make_app(*, with_models: bool = True) -> typer.Typer:
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     )
     app.callback()(latentia)
-    for command in (fit, predict, impute):
+    for command in (fit, predict, impute, forecast):
         signature = inspect.Signature()
         if with_models:
             signature = _fit_signature() if command is fit else _saved_model_signature(command)
@@ -484,4 +520,6 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):  # a name that the terminal cannot show is no failure
             stream.reconfigure(errors="backslashreplace")
-    make_app(with_models=bool({"fit", "predict", "impute"} & {*sys.argv}))(prog_name="latentia")
+    make_app(with_models=bool({"fit", "predict", "impute", "forecast"} & {*sys.argv}))(
+        prog_name="latentia"
+    )

@@ -28,7 +28,7 @@ from latentia.families.regression import KINDS
 from latentia.fitting import screening
 from latentia.fitting.column_families import PREDICTOR
 from latentia.fitting.definition import Definition
-from latentia.report.columns import USED
+from latentia.report.columns import THE_TIME, USED
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,9 @@ class ColumnDecisions:
     @property
     def conditions(self) -> list[str]:
         """The columns that the model takes as given, and so cannot do without in any row."""
-        return self.predictors + self.named(*filter(is_condition, self.model.row_arguments))
+        is_series = self.model.takes(SEQUENCES)
+        predictors = self.options.get("covariates", []) if is_series else self.predictors
+        return predictors + self.named(*filter(is_condition, self.model.row_arguments))
 
     def table(self, parsed: ParsedTable) -> Any:
         """Build an Arrow table of the fitted columns and the others that the fit needs."""
@@ -136,7 +138,7 @@ def decide(parsed: ParsedTable, request: Request) -> ColumnDecisions:
     """Give each column a family or a role, or a reason to ignore it, from the flags and its values."""
     columns = parsed.columns
     headings = parsed.cells.headings
-    texts = request.roles | ({TIME.flag: request.time} if request.time else {})
+    texts = request.roles
     declared = [argument for argument in request.model.row_arguments if argument.flag in texts]
     arguments = {
         argument.name: resolve_argument(argument, texts[argument.flag], columns)
@@ -169,18 +171,18 @@ def decide(parsed: ParsedTable, request: Request) -> ColumnDecisions:
     reserved |= dict.fromkeys(
         resolve_lists(request.ignore, columns, "--ignore"), "named in --ignore"
     )
-    reserved |= {
-        name: f"{USED}time"
-        for name in [request.time and find_name(request.time, columns)]
-        if name and name not in only
-    }
+    if parsed.time:
+        arguments[TIME.name] = parsed.time[0]
+        asked = {find_name(name, columns) for name in request.asked_columns}
+        reserved |= dict.fromkeys({*parsed.time} - asked, THE_TIME)
     use = (
         screening.ColumnRole.STEP if request.model.takes(SEQUENCES) else screening.ColumnRole.COLUMN
     )
     families = {}
     ignored = {}
     unasked = []
-    for a, (name, column) in enumerate(columns.items()):
+    for a, name in enumerate(parsed.cells.names):
+        column = columns[name]
         is_asked = (
             name in only
             or name in user_families

@@ -61,11 +61,13 @@ def run(request: Request, reading_flags: dict[str, Any], messages: Messages) -> 
         raise ValueError("--checkpoint needs files: standard input may differ the next time")
     with dask_client.connected(request.scheduler):
         is_series = request.model.takes(SEQUENCES)
-        time = "none" if request.model.takes(TIME) else request.time
+
         source = Input(
             paths,
             options,
-            Ordering(sequence, time, is_series) if is_series or sequence else None,
+            Ordering(sequence, request.time, is_series, request.asked_columns)
+            if is_series or sequence
+            else None,
         )
         loaded = load_for_fit(source)
         messages.row_number = loaded.row_number
@@ -85,6 +87,7 @@ def run(request: Request, reading_flags: dict[str, Any], messages: Messages) -> 
             messages.warn_of([*fit.warnings, *(choice.warnings if choice else ())])
 
             reading = options.missing, options.not_missing, options.compensate
+            time = None if loaded.parsed.time else request.time
             fit = replace(fit, notes=Notes(loaded.n_rows, decisions.ignored, time, *reading))
             fit = models.merge_and_set_threshold(fit, request, decisions, data)
             if request.save:
@@ -164,7 +167,9 @@ def run(request: Request, reading_flags: dict[str, Any], messages: Messages) -> 
 
 def _refuse_likely_codes(loaded: LoadedTable, decisions: ColumnDecisions) -> None:
     """Raise if a column that the fit or an analysis uses has a likely code for no answer."""
-    numeric = decisions.named(*(a for a in decisions.model.row_arguments if not a.is_text))
+    numeric = decisions.named(
+        *(a for a in decisions.model.row_arguments if not a.is_text and a is not TIME)
+    )
     for name in [*decisions.families, *numeric, *decisions.outcomes, *decisions.class_covariates]:
         if warning := loaded.parsed.columns[name].warning:
             raise ValueError(warning)
@@ -184,9 +189,12 @@ def _leave_out_incomplete_rows(
 ) -> None:
     """Drop the rows that lack a predictor or the target, with a warning.
 
-    A predictor has no distribution to sum over, and a row with no target tells nothing.
+    A predictor has no distribution to sum over, and a row with no target tells nothing. A series keeps
+    such a row as a step, unless it lacks what the step itself depends on.
     """
-    needed = [*decisions.conditions, *decisions.named(TARGET)]
+    needed = decisions.conditions + (
+        [] if decisions.model.takes(SEQUENCES) else decisions.named(TARGET)
+    )
     if not (missing := {name: loaded.missing[name] for name in needed if loaded.missing[name]}):
         return
     decisions.table(loaded.parsed)  # raises for a typo, while its row has its number

@@ -36,6 +36,7 @@ def as_data(fit: Fit) -> dict[str, object]:
     fields |= {
         attribute.json_key or name[:-1]: fit.attributes[name]
         for name, attribute in definition.attributes.items()
+        if name in fit.attributes
     }
     if fit.notes.flag:
         fields |= dict(zip(("flag_rate", "threshold"), fit.notes.flag, strict=True))

@@ -8,7 +8,15 @@ import pyarrow as pa
 from latentia.cli.columns import ColumnDecisions
 from latentia.cli.request import Request
 from latentia.data.batch import Batch
-from latentia.data.row_arguments import LABELS, SURVEY_WEIGHTS, TARGET, WEIGHTS, Arguments, Call
+from latentia.data.row_arguments import (
+    LABELS,
+    SEQUENCES,
+    SURVEY_WEIGHTS,
+    TARGET,
+    WEIGHTS,
+    Arguments,
+    Call,
+)
 from latentia.data.types import Array, Arrow, UserTable
 from latentia.engine.abilities import has
 from latentia.engine.thread_pool import Pool
@@ -22,7 +30,7 @@ from latentia.inference import anomalies
 from latentia.inference.merging import merge
 from latentia.inference.selection import Choice, choose, default_grid
 from latentia.inference.standard_errors import check_size
-from latentia.models.abilities import HasDistances, HasGroups, HasPosterior, Transforms
+from latentia.models.abilities import HasDistances, HasGroups, HasPosterior, HasSignal, Transforms
 
 _SMALL = 0.01  # a column with no larger value is not rounded
 
@@ -104,15 +112,11 @@ def anomaly_columns(fit: Fit, table: Arrow, arguments: Arguments) -> dict[str, A
     """
     if not fit.notes.flag:
         return {}
-    arguments = {**_for_each_row(fit, arguments), LABELS.name: None}
+    arguments = {**for_each_row(fit, arguments), LABELS.name: None}
     is_known = np.ones(len(table), bool)
     scores = np.full(len(table), np.nan)
     if fit.definition.takes(TARGET):
-        is_known = (
-            table[arguments[TARGET.name]].is_valid().to_numpy()
-            if TARGET.name in arguments
-            else ~is_known
-        )
+        is_known = _takes_part(fit, table, arguments) if TARGET.name in arguments else ~is_known
     if is_known.any():
         scores[is_known] = anomalies.comparable_scores(
             fit, new_rows(fit, table.filter(is_known), arguments)
@@ -124,6 +128,12 @@ def anomaly_columns(fit: Fit, table: Arrow, arguments: Arguments) -> dict[str, A
     }
 
 
+def _takes_part(fit: Fit, table: Arrow, arguments: Arguments) -> Array:
+    """Which rows a model with a target can answer for: those that have one, and every step of a series."""
+    has_target = table[arguments[TARGET.name]].is_valid().to_numpy()
+    return np.asarray(has_target | fit.definition.takes(SEQUENCES))
+
+
 def predictions(
     fit: Fit, table: Arrow, arguments: Arguments, all_probabilities: bool = False
 ) -> dict[str, Arrow]:
@@ -131,21 +141,23 @@ def predictions(
 
     `all_probabilities` adds the probability of every group.
     """
-    arguments = _for_each_row(fit, arguments)
+    arguments = for_each_row(fit, arguments)
     if not fit.definition.takes(TARGET):
         return _latent_columns(fit, table, arguments, all_probabilities)
     added = (
-        _latent_columns_given_target(fit, table, arguments, TARGET.name, all_probabilities)
+        _latent_columns_given_target(fit, table, arguments, all_probabilities)
         if TARGET.name in arguments
         else {}
     )
     if not len(table):
         return added | {"prediction": np.zeros(0)}
-    rows = new_rows(fit, table, accepted(fit, arguments, Call.PREDICT), Call.PREDICT)
-    return added | {"prediction": prediction.answer_rows(fit, rows, prediction.predictions)}
+    call = Call.R_SQUARED if fit.definition.lagged else Call.PREDICT  # lags come from the targets
+    rows = new_rows(fit, table, accepted(fit, arguments, call), call)
+    predicted = prediction.answer_rows(fit, rows, prediction.predictions)
+    return added | {"prediction": pa.array(predicted, from_pandas=True)}
 
 
-def _for_each_row(fit: Fit, arguments: Arguments) -> Arguments:
+def for_each_row(fit: Fit, arguments: Arguments) -> Arguments:
     """The arguments that bear on a row's own answer. A row of weight zero gets one like any other."""
     weights = WEIGHTS.name, SURVEY_WEIGHTS.name
     arguments = accepted(fit, arguments, Call.POSTERIOR)
@@ -172,7 +184,14 @@ def _latent_columns(
             else np.zeros((0, len(names)))
         )
         added |= {
-            name: pa.array(_rounded(values)) for name, values in zip(names, scores.T, strict=True)
+            name: pa.array(rounded(values)) for name, values in zip(names, scores.T, strict=True)
+        }
+    if has(fit.model, HasSignal):
+        signals = prediction.answer_rows(fit, new_rows(fit, table, arguments), prediction.signals)
+        added |= {
+            f"{name}_signal{suffix}": pa.array(rounded(signals[:, end, a]))
+            for a, name in enumerate(fit.layout.schema.names)
+            for end, suffix in enumerate(("", "_lower", "_upper"))
         }
     return added or {
         "log_likelihood": prediction.answer_rows(
@@ -181,7 +200,7 @@ def _latent_columns(
     }
 
 
-def _rounded(values: Array) -> Array:
+def rounded(values: Array) -> Array:
     """Round to six decimals, unless the values are so small that six are too few."""
     return values.round(6) if np.abs(values).max(initial=0.0) > _SMALL else values
 
@@ -222,10 +241,10 @@ def _group_columns(
 
 
 def _latent_columns_given_target(
-    fit: Fit, table: Arrow, arguments: Arguments, target: str, all_probabilities: bool
+    fit: Fit, table: Arrow, arguments: Arguments, all_probabilities: bool
 ) -> dict[str, Arrow]:
-    """The latent columns of a model with a target. A row with no target has no group."""
-    has_target = table[arguments[target]].is_valid().to_numpy()
+    """The latent columns of a model with a target. A row that takes no part has no group."""
+    has_target = _takes_part(fit, table, arguments)
     positions = pa.array(has_target.cumsum() - 1, mask=~has_target)
     added = _latent_columns(fit, table.filter(has_target), arguments, all_probabilities)
     return {name: column.take(positions) for name, column in added.items()}

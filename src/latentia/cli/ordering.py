@@ -1,30 +1,50 @@
-"""Puts the rows of a series in the order of their dates, within each sequence."""
+"""Finds the time of a series among a file's columns, and puts each sequence's rows in its order."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from latentia.cli.request import resolve
-from latentia.data.files.cells import Cells, concat_cells, is_number
+from latentia.cli.request import resolve_lists
+from latentia.data.files.cells import Cells, concat_cells, is_number, is_text
+from latentia.data.files.conversion import ConvertedColumn
 from latentia.data.files.interpreter import ParsedTable
-from latentia.data.files.times import Times, times_of
-from latentia.data.messages import find_name, normalized_name, quoted
+from latentia.data.messages import CellError, find_name, normalized_name, quoted
+from latentia.data.row_times import RowTimes, read_times
+from latentia.data.stamps import DATES, DURATIONS, Stamps, as_column, dates_from_parts, readings_of
+from latentia.data.timeline import ELAPSED, Timeline
 from latentia.data.types import Array
 from latentia.fitting.screening import is_dated
 
-_ADVICE = "name the column that orders the rows with --time COLUMN, or keep the file's order with --time none"
+_YEAR = re.compile(r"(?:(?:fiscal|calendar|survey)[ _]?)?(?:year|yr)", re.I)
+_YEARS = 1000, 2200  # the range of the numbers in a column of years
+_MONTH_NAMES = "jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"
 
 
 @dataclass(frozen=True)
 class Ordering:
-    """How rows form sequences, from the columns that `--sequence` and `--time` name."""
+    """How rows form sequences.
+
+    Attributes:
+        sequence: The column of the rows' sequences or persons.
+        time: The value of `--time`: a column, several that make a time together, or "none".
+        are_steps: False for a person's rows, which have no order.
+        asked: The columns that flags give another use, so that they are not taken for years.
+        usual: The time of a saved model, which is taken if the file has its columns.
+        timeline: That of a saved model.
+        only_sorts: Whether the model was fitted without times, and so takes each row as one step.
+    """
 
     sequence: str | None = None
     time: str | None = None
-    are_steps: bool = True  # False for a person's rows, which have no order
+    are_steps: bool = True
+    asked: Collection[str] = ()
+    usual: str | None = None
+    timeline: Timeline | None = None
+    only_sorts: bool = False
 
     def rechunk(self, chunks: Iterator[Cells]) -> Iterator[Cells]:
         """Move the boundaries between chunks so that none cuts a sequence."""
@@ -46,129 +66,157 @@ class Ordering:
             yield remainder
 
     def sort_rows(self, parsed: ParsedTable) -> ParsedTable:
-        """Put the rows in time order within each sequence."""
+        """Put the rows in time order within each sequence, and record their `time`."""
         if not self.are_steps:
             return parsed
-        sequences = np.zeros(len(parsed.rows), np.intp)
-        if name := self.sequence and find_name(self.sequence, parsed.columns):
-            parsed = _with_blank_steps(parsed, name)
-            ids = parsed.columns[name].values
-            sequences = pc.index_in(ids, pc.unique(ids)).to_numpy()
-        proposed = {
-            time_column: self._order(time_column, times, sequences)
-            for time_column, times in self._times(parsed, name).items()
-        }
-        orders = {
-            time_column: order for time_column, order in proposed.items() if order is not None
-        }
-        if not orders:
+        sequence = self.sequence and find_name(self.sequence, parsed.columns)
+        if sequence:
+            parsed = _with_blank_steps(parsed, sequence)
+        # The times tell which steps are absent, so empty rows then add nothing.
+        is_blank = np.isin(parsed.rows, () if self.only_sorts else parsed.cells.blanks)
+        dated = parsed.take(np.flatnonzero(~is_blank)) if is_blank.any() else parsed
+        if not len(dated.rows):
             return parsed
-        time_column, order = next(iter(orders.items()))
-        if not all(np.array_equal(order, other) for other in orders.values()):
+        codes = np.zeros(len(dated.rows), np.intp)
+        if sequence:
+            ids = dated.columns[sequence].values
+            codes = pc.index_in(ids, pc.unique(ids)).to_numpy().astype(np.intp)
+        try:
+            found = self._find_time(dated, codes, sequence)
+        except CellError as error:
             raise ValueError(
-                f"the dates in {quoted(orders)} put the rows in different orders; {_ADVICE}"
-            )
-        if (np.diff(order) == 1).all():
+                str(CellError(error.column, int(dated.rows[error.row]) + 1, error.problem))
+            ) from None
+        if found is None:
             return parsed
-        note = f'The rows were put in the order of "{time_column}"; any output keeps the order of the file.'
-        return replace(parsed.take(order), notes=(*parsed.notes, note))
+        parts, times = found
+        others = (
+            name
+            for name, column in dated.columns.items()
+            if name not in (*parts, sequence) and not column.is_date
+        )
+        times.check_one_series((name, dated.columns[name].values) for name in others)
+        if times.name not in dated.columns:
+            dated = replace(
+                dated,
+                columns=dated.columns | {times.name: ConvertedColumn(as_column(times.stamps))},
+            )
+        dated = replace(dated, time=tuple(dict.fromkeys([times.name, *parts])))
+        if (np.diff(times.order) == 1).all():
+            return dated
+        note = f"The rows were put in the order of {quoted(parts)}; any output keeps the order of the file."
+        return replace(dated.take(times.order), notes=(*dated.notes, note))
 
-    def _times(self, parsed: ParsedTable, sequence: str | None) -> dict[str, Times]:
-        """The times of each column that may order the rows: that of `--time`, or else the dates."""
+    def _find_time(
+        self, parsed: ParsedTable, codes: Array, sequence: str | None
+    ) -> tuple[list[str], RowTimes] | None:
+        """The columns that give the time, and the rows' times. Of several dates, the finest serves."""
         columns = parsed.columns
-        if self.time is None:
-            names = [
-                name
-                for name, column in columns.items()
-                if name != sequence and is_dated(name, column)
-            ]
-        elif normalized_name(self.time) == "none" and not find_name(self.time, columns):
-            return {}
-        else:
-            names = [resolve(self.time, columns, "column", "--time")]
-            if not (columns[names[0]].is_date or is_number(parsed.table(names)[0])):
-                raise ValueError(
-                    f'column "{names[0]}" is neither dates nor numbers, which --time needs'
-                )
-        times_by_column = {name: times_of(columns[name].values) for name in names}
-        days = {name: times for name, times in times_by_column.items() if times.has_days}
-        clocks = [times.candidates for times in times_by_column.values() if not times.has_days]
-        if len(days) == len(clocks) == 1 and clocks[0]:  # the time of day is in a column of its own
-            return {
-                name: times._replace(candidates=[t + clocks[0][0] for t in times.candidates])
-                for name, times in days.items()
-            }
-        return days or times_by_column
 
-    def _order(self, name: str, times: Times, sequences: Array) -> Array | None:
-        """The permutation that sorts the rows by one column, or None if it says nothing of the order."""
-        is_asked = self.time is not None
-        if not times.has_days and not is_asked:  # a clock starts again at midnight
-            monotonic = [
-                t for t in times.candidates if not _directions(t, sequences).all(axis=0).any()
-            ]
-            times = times._replace(candidates=monotonic)
-            if not monotonic:
-                return None
-        if not times.candidates:
-            raise ValueError(
-                f'column "{name}" has a cell that is no date, or dates in several spellings; '
-                f"mend it, or {_ADVICE}"
-            )
-        directions = [_directions(t, sequences) for t in times.candidates]
-        if not directions[0].any():
+        def read(parts: list[str]) -> tuple[list[str], RowTimes]:
+            # A time that is also a column of the model needs a name of its own.
+            is_shared = len(parts) == 1 and any(find_name(name, parts) for name in self.asked)
+            name = ",".join(parts) + "," * is_shared
+            return parts, read_times(_readings(parsed, parts), codes, name, self.timeline)
+
+        if self.time and normalized_name(self.time) == "none" and not find_name(self.time, columns):
             return None
-        # If day and month are ambiguous, prefer the way under which the file is already in order.
-        pairs = list(zip(times.candidates, directions, strict=True))
-        pairs = [
-            (t, direction) for t, direction in pairs if not direction.all(axis=0).any()
-        ] or pairs
-        orders = [
-            _sort_order(name, t, sequences, direction[:, sequences], is_asked)
-            for t, direction in pairs
+        if self.time:
+            return read(resolve_lists([self.time], columns, "--time"))
+        if self.usual and all(find_name(part, columns) for part in self.usual.split(",") if part):
+            return read(resolve_lists([self.usual], columns, "--time"))
+        found = [
+            (parts, times)
+            for parts, times in map(read, self._likely_times(parsed, sequence))
+            # A time of day starts again at midnight.
+            if times.summary.by_calendar[ELAPSED][0].size
+            and not (times.is_mixed and times.stamps.kind == DURATIONS)
         ]
-        if not np.array_equal(orders[0], orders[-1]):
+        if not found:
+            return None
+        parts, finest = min(found, key=lambda pair: pair[1].summary.n_ties)
+        is_within = np.diff(codes[finest.order]) == 0
+        if any(
+            (np.diff(times.stamps.values[finest.order])[is_within] < 0).any()
+            for _, times in found
+            if times is not finest
+        ):
             raise ValueError(
-                f'column "{name}" may have the day or the month first; write it as 2024-02-01, or {_ADVICE}'
+                f"the dates in {quoted(times.name for _, times in found)} put the rows in different orders; "
+                "name one with --time COLUMN, or keep the file's order with --time none"
             )
-        return orders[0]
+        return parts, finest
+
+    def _likely_times(self, parsed: ParsedTable, sequence: str | None) -> list[list[str]]:
+        """The columns of each time that the table seems to have: its dates, or else its years or clocks."""
+        columns = {name: column for name, column in parsed.columns.items() if name != sequence}
+        dated = [name for name, column in columns.items() if is_dated(name, column)]
+        clocks = [name for name in dated if _is_clock(columns[name])]
+        days = [name for name in dated if name not in clocks]
+        if len(days) == len(clocks) == 1:
+            return [days + clocks]
+        if days or self.only_sorts:
+            return [[name] for name in days or clocks]
+        for name in self.asked:
+            columns.pop(find_name(name, columns) or "", None)
+        for year in filter(_YEAR.fullmatch, columns):
+            values = columns[year].values
+            low, high = pc.min_max(values).as_py().values() if is_number(values) else (0, 0)
+            if low and _YEARS[0] <= low <= high <= _YEARS[1]:
+                month, quarter, day = (
+                    find_name(part, columns) for part in ("month", "quarter", "day")
+                )
+                options = ([year, month, day], [year, month], [year, quarter])
+                whole = (list(filter(None, parts)) for parts in options if all(parts))
+                return [next((parts for parts in whole if _from_parts(parsed, parts)), [year])]
+        return [[name] for name in clocks]
 
 
-def _directions(times: Array, sequences: Array) -> Array:
-    """Whether time ever goes forward, and ever back, between rows of each sequence: (2, sequences)."""
-    rows = np.argsort(sequences, kind="stable")
-    rows = rows[~np.isnan(times[rows])]
-    steps = np.diff(times[rows]) * (np.diff(sequences[rows]) == 0)
-    step_sequences = sequences[rows[1:]]
-    return np.array(
-        [
-            np.bincount(step_sequences, moved, sequences.max(initial=0) + 1) > 0
-            for moved in (steps > 0, steps < 0)
-        ]
+def _is_clock(column: ConvertedColumn) -> bool:
+    """Whether a column of dates or times holds only times of day, or durations."""
+    return any(stamps.kind == DURATIONS for stamps in readings_of(column.values.drop_null()[:1]))
+
+
+def _readings(parsed: ParsedTable, parts: Sequence[str]) -> list[Stamps]:
+    """The ways to read a time: from one column, from a date and a clock, or from a year and its parts."""
+    first = parsed.columns[parts[0]]
+    if len(parts) == 1:
+        if not (first.is_date or first.order or is_number(parsed.table(parts)[0])):
+            raise ValueError(
+                f'column "{parts[0]}" is neither dates nor numbers, which --time needs'
+            )
+        return readings_of(first.numbers)
+    if len(parts) == 2 and _is_clock(second := parsed.columns[parts[1]]):
+        clocks = readings_of(second.values)
+        # A spreadsheet's dates may be numbers of days.
+        days = [day for day in readings_of(first.values) if day.kind != DURATIONS]
+        return [day._replace(values=day.values + clock.values) for day in days for clock in clocks]
+    if readings := _from_parts(parsed, parts):
+        return readings
+    raise ValueError(
+        f"{quoted(parts)} are not a date and a time of day, or a year and its month and day or quarter"
     )
 
 
-def _sort_order(
-    name: str, times: Array, sequences: Array, directions: Array, is_asked: bool
-) -> Array:
-    """The permutation that sorts each sequence by time.
-
-    A sequence that only goes back is reversed, so its ties and its empty dates keep their places.
-    """
-    forward, back = directions
-    positions = np.arange(len(times))
-    is_mixed = forward & back
-    keys = np.where(is_mixed, times, np.where(back, -positions, positions))
-    order = np.lexsort((keys, sequences))
-    has_ties = ((np.diff(keys[order]) == 0) & (np.diff(sequences[order]) == 0)).any()
-    if np.isnan(keys).any() or (has_ties and not is_asked):
-        cause = (
-            "is empty in some rows"
-            if np.isnan(keys).any()
-            else "repeats, as if there were several series for --sequence"
-        )
-        raise ValueError(f'the rows are not in the order of "{name}", which {cause}; {_ADVICE}')
-    return order
+def _from_parts(parsed: ParsedTable, parts: Sequence[str]) -> list[Stamps]:
+    """The dates that a year makes with its month and any day, or with its quarter, if it makes any."""
+    numbers = []
+    is_empty = np.zeros(len(parsed.rows), bool)
+    for name in parts:
+        values = parsed.columns[name].numbers
+        is_empty |= values.is_null().to_numpy(zero_copy_only=False)
+        if is_text(values):
+            words = _MONTH_NAMES if normalized_name(name) != "quarter" else ("q1", "q2", "q3", "q4")
+            values = pc.add(
+                pc.index_in(pc.utf8_lower(pc.utf8_slice_codeunits(values, 0, 3)), pa.array(words)),
+                1,
+            )
+        if not is_number(values) or len(parts) > 3:
+            return []
+        column = values.cast(pa.float64()).to_numpy(zero_copy_only=False)
+        numbers.append(3 * column - 2 if normalized_name(name) == "quarter" else column)
+    dates = dates_from_parts(*numbers)
+    return [Stamps(dates, DATES)] if np.array_equal(np.isnan(dates), is_empty) else []
 
 
 def _with_blank_steps(parsed: ParsedTable, name: str) -> ParsedTable:

@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import sys
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -19,8 +20,8 @@ from latentia.data.files.cells import Cells, is_number, is_text
 from latentia.data.files.column_statistics import matching
 from latentia.data.files.interpreter import ParsedTable
 from latentia.data.files.paths import PARQUET
-from latentia.data.files.spellings import number_pattern
 from latentia.data.formatting import UNPRINTABLE, escape_controls
+from latentia.data.spellings import number_pattern
 from latentia.data.types import Arrow
 
 _FORMULA = r"^[\s\x00]*[=+@-]"
@@ -60,8 +61,6 @@ class Output:
         Both have a value for each row of the file, as from `to_file_rows`. A null fill keeps the cell.
         """
         cells = parsed.cells
-        if self._add is None:
-            self._add = self._stack.enter_context(table_writer(self._path, self._separator(cells)))
         new_names = [self._unused_name(name, cells) for name in added]
         pairs = zip(cells.names, cells.columns, strict=True)
         if self._types is not None:
@@ -69,14 +68,35 @@ class Output:
                 self._typed_column(parsed, name, column, fills.get(name)) for name, column in pairs
             ]
             table = pa.table([*columns, *added.values()], names=cells.names + new_names)
-            self._add(table if len(parsed.rows) == len(cells) else table.take(np.sort(parsed.rows)))
+            self._append(
+                cells, table if len(parsed.rows) == len(cells) else table.take(np.sort(parsed.rows))
+            )
             return
         columns = [
             self._text_column(parsed, name, column, fills.get(name)) for name, column in pairs
         ]
         columns += [self._escaped(_with_decimal_mark(parsed, values)) for values in added.values()]
-        headings = self._escaped(pa.array(cells.headings or cells.names)).to_pylist()
-        self._add(pa.table(columns, names=headings + new_names))
+        headings = self._escaped(
+            pa.array([*(cells.headings or cells.names), *new_names])
+        ).to_pylist()
+        self._append(cells, pa.table(columns, names=headings))
+
+    def write_new(self, parsed: ParsedTable, columns: Mapping[str, Arrow]) -> None:
+        """Write rows that are not the input's, with the input's separator and decimal mark."""
+        table = pa.table(dict(columns))
+        if self._types is None:
+            texts = [self._escaped(_with_decimal_mark(parsed, values)) for values in table.columns]
+            table = pa.table(texts, names=self._escaped(pa.array(table.column_names)).to_pylist())
+        # A file of one column shows no separator.
+        self._append(
+            parsed.cells if len(parsed.cells.names) > 1 else replace(parsed.cells, separator=","),
+            table,
+        )
+
+    def _append(self, cells: Cells, table: Arrow) -> None:
+        if self._add is None:
+            self._add = self._stack.enter_context(table_writer(self._path, self._separator(cells)))
+        self._add(table)
 
     def _typed_column(
         self, parsed: ParsedTable, name: str, cells: Arrow, fills: Arrow | None

@@ -17,11 +17,12 @@ from latentia.data.files.chunks import read_chunks
 from latentia.data.files.column_statistics import among
 from latentia.data.files.interpreter import Interpreter, ParsedTable
 from latentia.data.files.paths import FilePath
-from latentia.data.files.spellings import MISSING
+from latentia.data.spellings import MISSING
 from latentia.report.workbook import SHEETS
 
 _ADDED_COLUMN = re.compile(
-    r"(?:cluster|probability|prediction|log_likelihood|factor|score|unusual)(?:_-?\d+|_outlier)*"
+    r"(?:cluster|probability|prediction|log_likelihood|factor|score|unusual|.+_signal_upper)"
+    r"(?:_-?\d+|_outlier)*"
 )
 _COMPARED_ROWS = 1000  # leading rows that `is_filled_copy` compares
 
@@ -96,6 +97,12 @@ def has_results(names: Sequence[str], path: Path) -> bool:
     added = list(itertools.takewhile(_ADDED_COLUMN.fullmatch, reversed(cells.names)))
     is_result = any(not name.startswith(("probability", "score", "unusual")) for name in added)
     return is_result and cells.names != list(names) and not _has_more_sheets(path)
+
+
+def has_header(names: Sequence[str], path: Path) -> bool:
+    """Whether the table at `path` has exactly these columns."""
+    cells = next(read_chunks([path], Options(header=1)))
+    return [name.lstrip("'") for name in cells.names] == list(names) and not _has_more_sheets(path)
 
 
 def _has_more_sheets(path: Path) -> bool:

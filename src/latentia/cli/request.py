@@ -105,6 +105,17 @@ class Request:
             for name in possible_names(columns)
         )
 
+    @property
+    def asked_columns(self) -> tuple[str, ...]:
+        """The names of the columns that flags may have asked the model to use."""
+        lists = [
+            *self.columns,
+            *self.covariates,
+            *self.roles.values(),
+            *(pair.rpartition("=")[0] for pair in self.families),
+        ]
+        return tuple(name for text in lists for name in possible_names(text))
+
     def listed_columns(self, names: Collection[str]) -> dict[str, list[str]]:
         """The columns that the model's flags name, by the option that each flag sets."""
         return {

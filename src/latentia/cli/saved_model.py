@@ -29,7 +29,6 @@ from latentia.data.files.cells import Options, is_number, is_text
 from latentia.data.files.conversion import ConvertedColumn
 from latentia.data.files.interpreter import ParsedTable
 from latentia.data.files.paths import list_files
-from latentia.data.files.spellings import MISSING
 from latentia.data.files.type_inference import respellings
 from latentia.data.list_columns import is_vector, list_column_of
 from latentia.data.messages import CellError, find_name, normalized_name, quoted
@@ -45,6 +44,7 @@ from latentia.data.row_arguments import (
 )
 from latentia.data.scales import scale_of
 from latentia.data.schema import Column, Schema, level_key
+from latentia.data.spellings import MISSING
 from latentia.data.types import Arrow
 from latentia.definitions.catalogue import CATALOGUE
 from latentia.engine.abilities import has
@@ -61,7 +61,7 @@ _EXTRA_DIGITS = 3  # digits that a filled value keeps after the first of its col
 
 
 class Job(NamedTuple):
-    """The arguments that `predict` and `impute` share."""
+    """The arguments that `predict`, `impute` and `forecast` share."""
 
     saved: Path
     files: list[str]
@@ -83,7 +83,7 @@ class _Chunk(NamedTuple):
     per_row: Arguments  # the column for each row argument
 
 
-def _open(job: Job) -> tuple[Fit, Input, Options]:
+def open_job(job: Job) -> tuple[Fit, Input, Options]:
     """Load the model and open the input files.
 
     The model's categorical columns are read as written, and its missing-value codes apply again.
@@ -112,8 +112,16 @@ def _open(job: Job) -> tuple[Fit, Input, Options]:
             f"a {fit.definition.command} does not take it", param_hint="--time"
         )
     if is_series or unit:
-        time = "none" if fit.definition.takes(TIME) else job.time or fit.notes.time
-        ordering = Ordering(unit, time, are_steps=is_series)
+        schema = fit.layout.schema
+        ordering = Ordering(
+            unit,
+            job.time or fit.notes.time,
+            is_series,
+            schema.names,
+            fit.column_of(TIME),
+            schema.timeline,
+            only_sorts=schema.timeline is None,
+        )
         text += filter(None, [unit])
     options = replace(
         options,
@@ -126,10 +134,10 @@ def _open(job: Job) -> tuple[Fit, Input, Options]:
 
 
 def _flag_for(job: Job, argument: RowArgument) -> str | None:
-    return job.time if argument is TIME else job.columns.get(argument.flag.replace("-", "_"))
+    return job.columns.get(argument.flag.replace("-", "_"))
 
 
-def _chunks(fit: Fit, source: Input, job: Job, messages: Messages) -> Iterator[_Chunk]:
+def matched_chunks(fit: Fit, source: Input, job: Job, messages: Messages) -> Iterator[_Chunk]:
     """Yield the input's chunks, matched to the model, and print the notes and warnings on them."""
     row_offset = 0
     notes = list[str]()
@@ -186,7 +194,9 @@ def _refuse_likely_codes(fit: Fit, chunk: _Chunk) -> None:
 def _conditions(fit: Fit, chunk: _Chunk) -> list[str]:
     """The file's columns that the model takes as given."""
 
-    families = dict(zip(fit.layout.schema.names, fit.layout.families, strict=True))
+    schema = fit.layout.schema
+    families = dict(zip(schema.names, fit.layout.families, strict=True))
+    families |= {schema.names[a]: "" for a in fit.definition.may_lack(schema)}
     names = [
         name
         for name, column in zip(chunk.names, chunk.columns, strict=True)
@@ -201,14 +211,16 @@ def _match_columns(
     """Find the model's columns and per-row arguments among the file's columns."""
     lists = [name for name, column in usable.columns.items() if is_vector(column.values.type)]
     stored = dict.fromkeys(
-        Column(list_column_of(name, lists), levels) for name, levels in fit.layout.schema.columns
+        Column(list_column_of(name, lists), levels)
+        for name, levels in fit.layout.schema.of_table.columns
     )
     schema = Schema(tuple(stored), fit.layout.schema.named)
 
     matches = [find_name(name, usable.columns) for name in schema.names]
     has_names = schema.named and usable.cells.headings
-    if None in matches and len(matches) == len(usable.columns) and not has_names:
-        matches = list(usable.columns)
+    others = [name for name in usable.columns if name not in usable.time]
+    if None in matches and len(matches) == len(others) and not has_names:
+        matches = list(others)
     if absent := [name for name, match in zip(schema.names, matches, strict=True) if match is None]:
         raise ValueError(f"the table lacks {quoted(absent)}, which the model needs")
     names = list(filter(None, matches))
@@ -247,7 +259,10 @@ def _row_arguments(fit: Fit, job: Job, parsed: ParsedTable) -> Arguments:
     lacking: dict[RowArgument, str] = {}
     for argument in fit.definition.row_arguments:
         text = _flag_for(job, argument)
-        if argument is SEQUENCES and text == "none" and not find_name(text, parsed.columns):
+        if argument is TIME and (parsed.time or job.time):
+            has_timeline = parsed.time and fit.layout.schema.timeline
+            arguments[TIME.name] = parsed.time[0] if has_timeline else False
+        elif argument is SEQUENCES and text == "none" and not find_name(text, parsed.columns):
             arguments[LENGTHS.name] = [len(parsed.rows)]
         elif text:
             arguments[argument.name] = resolve_argument(argument, text, parsed.columns)
@@ -265,13 +280,18 @@ def _row_arguments(fit: Fit, job: Job, parsed: ParsedTable) -> Arguments:
                 )
             else:
                 arguments[argument.name] = names if isinstance(fitted, Mapping) else names[""]
-    is_prediction = fit.definition.takes(TARGET) and TARGET.name not in arguments
+    is_prediction = (
+        fit.definition.takes(TARGET) and TARGET.name not in arguments and not fit.definition.lagged
+    )
     for argument, cause in lacking.items():
         if (Call.PREDICT if is_prediction else Call.POSTERIOR) in argument.needed_by:
-            one_series = ", or pass --sequence none if the rows are one series"
+            otherwise = {
+                SEQUENCES: ", or pass --sequence none if the rows are one series",
+                TIME: ", or pass --time none if the rows are even steps",
+            }
             raise ValueError(
                 f"{cause} --{argument.flag}; name this table's column with --{argument.flag}"
-                + (one_series if argument is SEQUENCES else "")
+                + otherwise.get(argument, "")
             )
     return arguments
 
@@ -309,13 +329,13 @@ def _match_levels(values: Arrow, column: Column, messages: Messages) -> Arrow:
 
 
 def predict(job: Job, messages: Messages, probabilities: bool) -> None:
-    fit, source, _ = _open(job)
+    fit, source, _ = open_job(job)
     if probabilities and not has(fit.model, HasPosterior):
         raise typer.BadParameter(
             f"a {fit.definition.command} has none", param_hint="--probabilities"
         )
     with Output(job.output, source, messages) as output:
-        for i, chunk in enumerate(_chunks(fit, source, job, messages)):
+        for i, chunk in enumerate(matched_chunks(fit, source, job, messages)):
             if not (i or job.force):
                 check_replaceable(
                     "--output", job.output, partial(has_results, list(chunk.all_rows.columns))
@@ -329,7 +349,7 @@ def predict(job: Job, messages: Messages, probabilities: bool) -> None:
 
 
 def impute(job: Job, messages: Messages) -> None:
-    fit, source, options = _open(job)
+    fit, source, options = open_job(job)
     if not prediction.can_impute(fit):
         what = (
             "has no way to fill cells"
@@ -339,7 +359,7 @@ def impute(job: Job, messages: Messages) -> None:
         raise ValueError(f"a {fit.definition.command} {what}; use predict")
     with Output(job.output, source, messages) as output:
         for i, (_, all_rows, usable, names, table, per_row) in enumerate(
-            _chunks(fit, source, job, messages)
+            matched_chunks(fit, source, job, messages)
         ):
             if not (i or job.force):
                 check_replaceable(

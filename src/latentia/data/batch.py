@@ -12,7 +12,8 @@ from latentia.data.types import Array, is_partitioned
 from latentia.data.units import Units
 
 T = TypeVar("T")
-_ROW_FIELDS = "weights", "labels", "positions", "n_unseen"  # each has a value a row, or is None
+# Each of these has a value for each row, or is None.
+_ROW_FIELDS = "weights", "labels", "positions", "n_unseen", "is_absent"
 
 
 class Batch:
@@ -45,6 +46,7 @@ class Batch:
         self.labels: Array | None = labels
         self.positions: Array | None = None  # in the user's table, unless they are 0, 1 and so on
         self.n_unseen: Array | None = None  # each row's cells whose level the fit never saw
+        self.is_absent: Array | None = None  # true for a step of a series that the table lacks
         self.per_row: Mapping[str, Array] = per_row or {}
         self.levels: Mapping[str, tuple[Any, ...]] = {}
         self.scratch: dict[str, Any] = {}
@@ -109,6 +111,7 @@ def make_batch(
     batch = Batch(X, per_row.pop("weights", None), labels=per_row.pop("labels", None))
     batch.positions = per_row.pop("positions", None)
     batch.n_unseen = per_row.pop("n_unseen", None)
+    batch.is_absent = per_row.pop("is_absent", None)
     batch.per_row = per_row
     batch.units = units
     batch.levels = levels or {}
@@ -170,15 +173,18 @@ def concatenate(batches: Sequence[Batch]) -> Batch:
     return make_batch(
         read_only(stack([batch.X for batch in batches])),
         Units.concatenate([batch.units for batch in batches]),
-        {name: np.concatenate([arrays[name] for arrays in by_batch]) for name in by_batch[0]},
+        {
+            name: np.concatenate([arrays[name] for arrays in by_batch])
+            for name in by_batch[0]
+            if all(name in arrays for arrays in by_batch)
+        },
         batches[0].levels,
     )
 
 
-def in_unit_order(batch: Batch) -> Batch:
-    """The rows in the order that models need (see `Units.order`). `rows` tells where they were."""
-    order = batch.units.order
-    return batch if order is None else with_arrays(batch, positions=batch.rows)[order]
+def present_weights(batch: Batch) -> Array:
+    """The weights of the table's own rows, with 0 for a step that it lacks."""
+    return batch.weights if batch.is_absent is None else batch.weights * ~batch.is_absent
 
 
 def case_weights(batch: Batch) -> Array:
@@ -186,7 +192,7 @@ def case_weights(batch: Batch) -> Array:
 
     A case has one hidden class. It is a row, or a person, whose first row then stands for all.
     """
-    return batch.weights * batch.heads if batch.units.are_persons else batch.weights
+    return batch.weights * batch.heads if batch.units.are_persons else present_weights(batch)
 
 
 def split(batch: Batch, count: int) -> list[Batch]:

@@ -31,3 +31,11 @@ def checked_shares(name: str, value: Any, shape: tuple[int, ...]) -> Array:
     if shares.min() < 0 or not np.allclose(totals, 1):
         raise ValueError(f"{name} must be probabilities that add up to 1")
     return shares if np.abs(totals - 1).max() < 1e-14 else shares / totals
+
+
+def checked_rates(name: str, value: object, k: int) -> Array:
+    """The (k, k) rates of a Markov chain. Their diagonal follows from the rest, and is not read."""
+    rates = checked_array(name, value, (k, k)) * ~np.eye(k, dtype=bool)
+    if (rates < 0).any():
+        raise ValueError(f"{name} cannot be negative, except on the diagonal")
+    return np.asarray(rates - np.diag(rates.sum(axis=1)))

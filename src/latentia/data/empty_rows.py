@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 
 from latentia.data.batch import Batch
+from latentia.data.row_arguments import TARGET
+from latentia.data.types import Array
 
 
 def without_weightless(batch: Batch) -> Batch:
@@ -34,3 +36,9 @@ def warn_of_empty_rows(batch: Batch) -> None:
         if count := int(is_empty.sum()):
             message = f"{count:,} row(s) have no cell at all, and score 0; that does not make them typical"
             warnings.warn(message, stacklevel=2)
+
+
+def is_complete(batch: Batch) -> Array:
+    """Which rows have all their predictors, and their target if the batch has targets."""
+    is_lacking = np.isnan(batch.X).any(axis=1) | np.isnan(batch.per_row.get(TARGET.name, 0.0))
+    return np.asarray(~is_lacking if batch.is_absent is None else ~(is_lacking | batch.is_absent))

@@ -18,11 +18,15 @@ from latentia.data.row_arguments import (
     Arguments,
     RowArgument,
     Shape,
+    named_columns,
     unit_ids_of,
 )
-from latentia.data.row_values import row_ids, shown_name
+from latentia.data.row_times import RowTimes, read_times
+from latentia.data.row_values import row_ids, row_values, shown_name
 from latentia.data.schema import Schema
-from latentia.data.tables import Table
+from latentia.data.stamps import readings_of
+from latentia.data.tables import Table, has_time_index
+from latentia.data.timeline import GRID, Timeline
 from latentia.data.types import Array
 from latentia.data.units import Units, check_adjacent, sorted_ranks
 
@@ -53,6 +57,8 @@ class Encoder:
         cell_columns: For an argument of `Shape.CELL`, by name, any limits on its columns.
         locate: Finds the schema's columns in a table, if `Schema.locate` does not suit.
         check: Raises if the model cannot take a batch, given the arguments that it was read with.
+        derive: Adds the schema's derived columns to a batch.
+        adopt: The timeline that the model takes, given a table's own; used if the schema has none.
     """
 
     schema: Schema
@@ -62,11 +68,24 @@ class Encoder:
     cell_columns: Mapping[str, CellColumns] = field(default_factory=dict)
     locate: Callable[[Table], Sequence[int]] | None = None
     check: Callable[[Batch, Arguments], None] | None = None
+    derive: Callable[[Batch], Batch] | None = None
+    adopt: Callable[[Timeline], Timeline] = lambda timeline: timeline
 
     def encode(self, table: Table, arguments: Arguments) -> Batch:
         """The rows in the table's order. `in_unit_order` gives the order that models need."""
         units = read_units(table, self.declared, arguments)
         arrays = {}
+        if times := times_of(table, units, arguments, self.schema.timeline):
+            timeline = self.schema.timeline or self.adopt(times.summary.timeline())
+            on_grid = timeline.spacing == GRID
+            units = Units.from_codes(
+                times.codes,
+                times.positions(timeline),
+                ids=units.ids,
+                are_sequences=True,
+                on_grid=on_grid,
+            )
+            arrays = {TIME.name: times.stamps.values, "is_absent": np.zeros(table.n_rows, bool)}
         for argument in self.declared:
             values = arguments.get(argument.name, argument.default)
             if values is None or not argument.is_encoded:
@@ -77,7 +96,7 @@ class Encoder:
                 arrays[argument.field or argument.name] = read_rows(argument, table, values, units)
         if self.is_after_fit and self.schema.has_levels:
             arrays["n_unseen"] = np.zeros(table.n_rows)
-        cells = self.schema.encode(
+        cells = self.schema.of_table.encode(
             table,
             self.owner,
             warn=self.is_after_fit,
@@ -87,7 +106,7 @@ class Encoder:
         batch = make_batch(cells, units, arrays)
         if self.check:
             self.check(batch, arguments)
-        return batch
+        return self.derive(batch) if self.derive and self.schema.n_derived else batch
 
     def _read_cells(self, argument: RowArgument, table: Table, values: Any) -> Array:
         """An (n, d) array. A column that is not given has the argument's default, or else zeros."""
@@ -149,27 +168,50 @@ def read_rows(argument: RowArgument, table: Table, values: Any, units: Units) ->
 
 
 def read_units(table: Table, declared: Sequence[RowArgument], arguments: Arguments) -> Units:
-    """Each row's unit, which is its sequence or its person, from ids or lengths and any times."""
+    """Each row's unit, which is its sequence or its person, from ids or lengths."""
     unit_ids = unit_ids_of(declared)
     values = arguments.get(unit_ids.name) if unit_ids else None
     if unit_ids is None or (values is None and not unit_ids.are_sequences):
         return Units(table.n_rows)
-    times = None
-    if TIME.name in arguments:
-        times = TIME.read(table, arguments[TIME.name], TIME.name)
+    if values is None:
+        return Units.from_lengths(arguments.get(LENGTHS.name, [table.n_rows]), table.n_rows)
     ids = None
     if isinstance(values, UnitRuns):
         codes = values.codes.repeat(values.lengths)
-    elif values is None:
-        units = Units.from_lengths(arguments.get(LENGTHS.name, [table.n_rows]), table.n_rows)
-        if times is None:
-            return units
-        codes = units.index
     else:
         codes, ids = row_ids(table, values, unit_ids.name)
-        if unit_ids.are_sequences and times is None:
+        if unit_ids.are_sequences and not has_times(arguments):
             check_adjacent(codes, ids, shown_name(values, unit_ids.name))
         if unit_ids.numbers_sorted_ids:
             ranks = sorted_ranks(ids)
             codes, ids = ranks[codes], ids.take(ranks.argsort())
-    return Units.from_codes(codes, times, ids=ids, are_sequences=unit_ids.are_sequences)
+    return Units.from_codes(codes, ids=ids, are_sequences=unit_ids.are_sequences)
+
+
+def has_times(arguments: Arguments) -> bool:
+    return arguments.get(TIME.name) is not None and arguments[TIME.name] is not False
+
+
+def times_of(
+    table: Table, units: Units, arguments: Arguments, timeline: Timeline | None
+) -> RowTimes | None:
+    """The rows' times, if they have any. Raise if a sequence turns out to hold several series."""
+    if not has_times(arguments):
+        return None
+    values = arguments[TIME.name]
+    name = shown_name(values, TIME.name)
+    if values is True:
+        if not has_time_index(table.native):
+            raise ValueError("time=True needs a frame whose index holds dates")
+        values = table.native.index.to_series()
+        name = str(values.name or "the index")
+    if isinstance(values, str) and table.ordered_levels(values):
+        values = table.numbers(table.position(values))
+    times = read_times(
+        readings_of(row_values(table, values, TIME.name)), units.index, name, timeline
+    )
+    others = set(table.names if table.backend else ()) - named_columns(arguments)
+    times.check_one_series(
+        (other, table.column(a)) for a, other in enumerate(table.names) if other in others
+    )
+    return times

@@ -198,5 +198,11 @@ LENGTHS = RowArgument("lengths", is_encoded=False, needed_by=Call.NONE)
 PREVIOUS = RowArgument(
     "previous", shape=Shape.UNIT, read=row_vectors, accepted_by=Call.AFTER_FIT, needed_by=Call.NONE
 )
-TIME = RowArgument("time", "time", "For a series: what orders the rows.", is_encoded=False)
-SERIES = SEQUENCES, LENGTHS, PREVIOUS  # every model of sequences takes these
+# True stands for a frame's index, and False for rows that are even steps in their order.
+TIME = RowArgument(
+    "time",
+    "time",
+    'For a series: its dates or times, or "none". By default, the dates.',
+    is_encoded=False,
+)
+SERIES = SEQUENCES, LENGTHS, PREVIOUS, TIME  # every model of sequences takes these

@@ -54,6 +54,18 @@ def row_numbers(table: Table, values: Any, name: str) -> Array:
     return np.array(numbers, np.float64)
 
 
+def row_measurements(table: Table, values: Any, name: str) -> Array:
+    """A number for each row, or NaN where it is missing."""
+    column = row_values(table, values, name)
+    source = table if isinstance(values, str) else Table(pa.table({name: column}))
+    numbers = np.array(source.numbers(source.position(shown_name(values, name))), np.float64)
+    if (is_infinite := np.isinf(numbers)).any():
+        raise CellError(
+            shown_name(values, name), int(is_infinite.argmax()), "the number is infinite"
+        )
+    return numbers
+
+
 def row_weights(table: Table, values: Any, name: str) -> Array:
     weights = row_numbers(table, values, name)
     if weights.min() < 0:

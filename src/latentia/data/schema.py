@@ -3,7 +3,7 @@
 import functools
 import warnings
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +15,7 @@ from latentia.data.batch import read_only
 from latentia.data.devices import is_on_device, namespace, take, to_host
 from latentia.data.messages import CellError, counting_from, quoted
 from latentia.data.tables import Table
+from latentia.data.timeline import Timeline
 from latentia.data.types import Array
 
 Level = str | int | float | bool
@@ -44,8 +45,15 @@ class Schema:
     # For each column of numbers that came as ordered levels: its name, and each level with its number.
     scales: tuple[tuple[str, tuple[tuple[str, float], ...]], ...] = ()
 
+    timeline: Timeline | None = None  # how the rows' times become steps, if they had times
+    n_derived: int = 0  # the last columns are not the table's, but follow from it, as lags do
+
     def __post_init__(self) -> None:
         """Check the columns, since a schema may come from a file."""
+        if self.timeline is not None:
+            self.timeline.check()
+        if self.n_derived not in range(len(self.columns) + 1):
+            raise ValueError("there are more derived columns than columns")
         if not all(isinstance(column, Column) and _is_valid(column) for column in self.columns):
             raise ValueError("each column needs a name, and levels that are single values")
         if not all(isinstance(number, float) for _, scale in self.scales for _, number in scale):
@@ -54,6 +62,20 @@ class Schema:
     @property
     def names(self) -> list[str]:
         return [column.name for column in self.columns]
+
+    @property
+    def of_table(self) -> "Schema":
+        """The schema of only those columns that a table must have."""
+        if not self.n_derived:
+            return self
+        return replace(self, columns=self.columns[: -self.n_derived], n_derived=0)
+
+    def with_derived(self, names: Sequence[str]) -> "Schema":
+        if clashes := [name for name in names if name in self.names]:
+            raise ValueError(
+                f"the model makes a column {quoted(clashes)} itself; rename the table's"
+            )
+        return replace(self, columns=(*self.columns, *map(Column, names)), n_derived=len(names))
 
     @functools.cached_property
     def has_levels(self) -> bool:

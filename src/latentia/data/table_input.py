@@ -8,7 +8,8 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from latentia.data.batch import Batch, in_unit_order
+from latentia.data.arranging import in_unit_order
+from latentia.data.batch import Batch
 from latentia.data.partitioned.aligned import AlignedPartitions, Partition, as_source
 from latentia.data.partitioned.row_sets import ALL_WEIGHTS_ZERO, PartitionedRows, Rows
 from latentia.data.row_arguments import Arguments, RowArgument

@@ -37,6 +37,7 @@ class Table:
         device. Without `needs_columns`, it may have rows alone.
         """
         X = pa.Table.from_batches([X]) if isinstance(X, pa.RecordBatch) else X
+        X = X.to_frame() if is_series(X) else X
         self.native = self._expanded = X
         self.lists: dict[str, slice] = {}  # where the elements of each column of lists are
         self.cells: Any = None
@@ -258,6 +259,20 @@ class Table:
         return all(getattr(self._columns[i], "dtype", None) == nw.Float32 for i in positions)
 
 
+def is_series(X: Any) -> bool:
+    """Whether X is a series of pandas or Polars, which stands for a table of one column."""
+    return bool(nw.dependencies.is_pandas_series(X) or nw.dependencies.is_polars_series(X))
+
+
+def has_time_index(X: Any) -> bool:
+    """Whether X is a frame or a series of pandas or Dask whose index holds dates or periods."""
+    index = getattr(X, "index", None)
+    kind = str(getattr(index, "dtype", ""))
+    if kind == "object":
+        return getattr(index, "inferred_type", "") in ("date", "datetime")
+    return kind.startswith(("datetime64", "period", "timestamp", "date32"))
+
+
 def _has_lists(series: Any) -> bool:
     """Whether a pandas series holds lists, judged by its first cell that is an integer or has a length."""
     if series.dtype.name in ("str", "string", "category"):
@@ -285,6 +300,8 @@ def to_arrow(values: Any) -> Any:
         column = _from_objects(series.to_list() if isinstance(series, nw.Series) else list(values))
     if isinstance(column, pa.ChunkedArray):  # such as text after `pandas.concat`
         column = column.combine_chunks()
+    if getattr(column.type, "extension_name", "") == "pandas.period":
+        column = pa.array(column.to_pandas().dt.to_timestamp())
     if pa.types.is_dictionary(column.type):
         levels = column.dictionary
         if isinstance(levels.type, pa.ExtensionType):  # such as the intervals of `pandas.cut`

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from latentia.data.schema import Level, Schema, level_codes, level_key
-from latentia.data.tables import Table
+from latentia.data.tables import Table, is_series
 from latentia.data.types import Array
 
 
@@ -58,6 +58,11 @@ def with_missing_filled(table: Table, schema: Schema, values: Array) -> Any:
         else:
             column[rows] = fills
     return filled.to_native() if is_frame else filled
+
+
+def like_input(table: Any, X: Any) -> Any:
+    """The table, as a series if the user's X was one."""
+    return table[table.columns[0]].rename(X.name) if is_series(X) else table
 
 
 def _with_lists_filled(

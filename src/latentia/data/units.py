@@ -20,14 +20,25 @@ class Units:
     Attributes:
         heads: True at the first row of each unit, or None if each row is a unit.
         codes: Each row's unit, numbered over the whole table, or None if the units have no ids.
-        times: Each row's time, or None.
+        times: Each row's place in time, or None; see `RowTimes.positions`.
+        on_grid: Whether the times count steps, so that a step with no row is one with nothing seen.
         ids: The user's id for each code, or None if the table is not in memory.
         are_sequences: Whether a unit's rows are steps in time. A person's rows have no order.
         order: The permutation that puts each unit's rows together and in the order of their times,
             or None if they are so already. Models see only rows that are in order.
     """
 
-    __slots__ = ("_ends", "are_sequences", "codes", "heads", "ids", "n_rows", "order", "times")
+    __slots__ = (
+        "_ends",
+        "are_sequences",
+        "codes",
+        "heads",
+        "ids",
+        "n_rows",
+        "on_grid",
+        "order",
+        "times",
+    )
 
     def __init__(
         self,
@@ -38,8 +49,10 @@ class Units:
         *,
         ids: Arrow = None,
         are_sequences: bool = False,
+        on_grid: bool = False,
         order: Array | None = None,
     ) -> None:
+        self.on_grid = on_grid
         self.n_rows = n_rows
         self.heads = heads
         self.codes = codes
@@ -64,7 +77,13 @@ class Units:
 
     @classmethod
     def from_codes(
-        cls, codes: Array, times: Array | None = None, *, ids: Arrow = None, are_sequences: bool
+        cls,
+        codes: Array,
+        times: Array | None = None,
+        *,
+        ids: Arrow = None,
+        are_sequences: bool,
+        on_grid: bool = False,
     ) -> "Units":
         """Units from a number for each row. The rows may come in any order."""
         heads = np.zeros(len(codes), bool)
@@ -77,7 +96,14 @@ class Units:
         if is_out_of_order.any():
             order = codes.argsort(kind="stable") if times is None else np.lexsort((times, codes))
         return cls(
-            len(codes), heads, codes, times, ids=ids, are_sequences=are_sequences, order=order
+            len(codes),
+            heads,
+            codes,
+            times,
+            ids=ids,
+            are_sequences=are_sequences,
+            on_grid=on_grid,
+            order=order,
         )
 
     @classmethod
@@ -89,7 +115,20 @@ class Units:
             for arrays in zip(*(units.arrays for units in many), strict=True)
         )
         n_rows = sum(units.n_rows for units in many)
-        return cls(n_rows, heads, codes, times, ids=first.ids, are_sequences=first.are_sequences)
+        return first.like(n_rows, heads, codes, times)
+
+    def like(self, n_rows: int, *arrays: Any) -> "Units":
+        """Units of the same kind, from the heads, codes and times of other rows that are in order."""
+        return Units(
+            n_rows, *arrays, ids=self.ids, are_sequences=self.are_sequences, on_grid=self.on_grid
+        )
+
+    @property
+    def gaps(self) -> Array | None:
+        """The time from each row to the next, or NaN at the end of a sequence; or None with no times."""
+        if self.times is None or self.heads is None:
+            return None
+        return np.append(np.where(self.heads[1:], np.nan, np.diff(self.times)), np.nan)
 
     @property
     def arrays(self) -> tuple[Any, Any, Any]:
@@ -160,19 +199,20 @@ class Units:
         taken: list[Any] = [None if array is None else array[rows] for array in self.arrays]
         heads, codes, times = taken
         if self.order is not None:
-            return self.from_codes(codes, times, ids=self.ids, are_sequences=self.are_sequences)
+            return self.from_codes(
+                codes, times, ids=self.ids, are_sequences=self.are_sequences, on_grid=self.on_grid
+            )
         if self.are_sequences:
             n = self.n_rows
             kept = np.arange(*rows.indices(n)) if isinstance(rows, slice) else np.arange(n)[rows]
             heads = heads | (np.diff(kept, prepend=-2) != 1)
         else:
             heads = heads | (np.diff(codes, prepend=-1) != 0)
-        return Units(n_rows, heads, codes, times, ids=self.ids, are_sequences=self.are_sequences)
+        return self.like(n_rows, heads, codes, times)
 
     def cut_at(self, is_cut: Array) -> "Units":
         """The same sequences, with a new one beginning wherever `is_cut` is true."""
-        heads = self.heads | is_cut
-        return Units(self.n_rows, heads, self.codes, self.times, ids=self.ids, are_sequences=True)
+        return self.like(self.n_rows, self.heads | is_cut, self.codes, self.times)
 
 
 def encode_ids(ids: Arrow, name: str) -> tuple[Array, Arrow]:

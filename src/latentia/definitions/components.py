@@ -85,7 +85,12 @@ class ComponentDefinition(LikelihoodDefinition):
         return Layout.learn(data, pool, reduce=True)
 
     def check_rows(self, layout: Layout, rows: Batch) -> None:
-        check_support(layout.schema, layout.families, rows, layout.inferred_amounts)
+        check_support(
+            layout.schema,
+            layout.families,
+            rows,
+            {*layout.inferred_amounts, *self.may_lack(layout.schema)},
+        )
         self.mixing.check_rows(layout, rows)
 
     def starting_values(
@@ -131,7 +136,7 @@ class ComponentDefinition(LikelihoodDefinition):
         model.pin = pin
         model.is_anchored = components.is_anchored
         pinned = pin(model.pooled())
-        is_complete = components.is_complete and given.values.keys() >= set(self.mixing.names)
+        is_complete = components.is_complete and self.mixing.is_complete(given.values)
         return Problem(model, layout, pinned if is_complete else None, keeps_order=True)
 
     def degeneracy_reason(self, data: Dataset, problem: Problem, result: Result[Params]) -> str:
@@ -145,7 +150,7 @@ class ComponentDefinition(LikelihoodDefinition):
 
     def warnings(self, data: Dataset, problem: Problem, result: Result[Params]) -> Iterator[str]:
         yield from problem.layout.warnings()
-        capacity = problem.layout.cell_capacity(data.n_rows)
+        capacity = problem.layout.cell_capacity(data.n_counted)
         if capacity < problem.model.n_parameters:
             yield _UNIDENTIFIED.format(problem.model.n_parameters, capacity)
         yield from self.mixing.warnings(problem, result, data.row_weight)

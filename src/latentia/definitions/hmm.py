@@ -10,6 +10,7 @@ from latentia.data.batch import Batch
 from latentia.data.checks import checked_shares
 from latentia.data.messages import check_choice
 from latentia.data.row_arguments import CENSORED, COMMON, LABELS, SERIES
+from latentia.data.timeline import Timeline
 from latentia.data.types import Params
 from latentia.definitions.column_families import COVARIANCE, DISTRIBUTIONS, ColumnFamiliesDefinition
 from latentia.definitions.descriptions import describe_components
@@ -80,6 +81,9 @@ class HMMDefinition(ColumnFamiliesDefinition):
             Axis.PART: [f"{part} of state {j}" for j in range(self.k) for part in parts],
         }
 
+    def timeline_for(self, found: Timeline, start: object) -> Timeline:
+        return self.mixing.timeline_for(found, start)
+
     def model(self, layout: Layout) -> MarkovModel:
         if self.n_mix == 1:
             return MarkovModel(self.k, self.emissions(layout, self.k), self.mixing.model(layout))
@@ -125,13 +129,13 @@ class HMMDefinition(ColumnFamiliesDefinition):
         return super().build_problem(data, layout, given, pool)
 
     def completed(self, given: Attributes) -> tuple[Self, Attributes]:
-        definition, given = super().completed(given)
+        definition, given = super().completed(self.mixing.completed(given))
         if _MIX_WEIGHTS not in given:
             return definition, given
         return definition.with_options({"n_mix": length_along(given, (_MIX_WEIGHTS,), 1, 2)}), given
 
     def implied_layout(self, given: Attributes) -> Layout:
-        return self.mixing.constrained(super().implied_layout(given), given)
+        return self.mixing.implied_layout(super().implied_layout(given), given)
 
     def describe(self, fit: Fit, errors: Attributes | None = None) -> Description:
         state_weights = None

@@ -1,15 +1,18 @@
 """`Chain`: the mixing of the definitions whose states follow a Markov chain."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, cast
 
 import numpy as np
 
 from latentia.data.batch import Batch
-from latentia.data.checks import checked_array, checked_shares
+from latentia.data.checks import checked_array, checked_rates, checked_shares
 from latentia.data.formatting import number, percent
 from latentia.data.messages import quoted
+from latentia.data.row_times import AS_THEY_LIE
+from latentia.data.stamps import DATES, DURATIONS
+from latentia.data.timeline import ORDER, UNEVEN, Timeline
 from latentia.data.types import Array, Params
 from latentia.definitions.mixing import Mixing
 from latentia.definitions.odds_ratios import levels_note, odds_ratio
@@ -24,9 +27,12 @@ from latentia.fitting.dataset import Dataset
 from latentia.fitting.definition import Attributes, Problem
 from latentia.fitting.description import Section
 from latentia.fitting.fit import Fit
+from latentia.fitting.from_parameters import length_along
 from latentia.fitting.layout import Layout
 from latentia.models.covariate_transitions import CovariateTransitions, Logits
 from latentia.models.markov import MarkovModel, check_reachable
+from latentia.models.matrix_exponential import Exponentials
+from latentia.models.rate_transitions import RateTransitions
 from latentia.models.transitions import Transitions, long_run_shares
 
 INITIAL_CHOICES = {name: name for name in ("free", "stationary")}
@@ -36,6 +42,10 @@ _STARTPROB = Attribute("chance at the start", Range.PROBABILITY, _STATE, can_fix
 _TRANSMAT = Attribute("chance of going", Range.PROBABILITY, 2 * _STATE, can_fix=True, joiner="to")
 _LOG_ODDS = Attribute(
     "log odds at zero of going", Range.FREE, 2 * _STATE, can_fix=True, joiner="to", is_effect=True
+)
+RATES = "transition_rates_"
+_RATES = Attribute(
+    "rate of going", Range.INTENSITY, 2 * _STATE, can_fix=True, is_optional=True, joiner="to"
 )
 _LOGIT_NAMES = "transition_coef_", "transition_intercept_"
 # A warm start raises fitted zeros to this probability: it costs nothing, and EM can move off it.
@@ -63,13 +73,14 @@ class Chain(Mixing):
     def attributes(self) -> dict[str, Attribute]:
         """The fitted attributes of the chain.
 
-        The optional ones follow from the others, and are evaluated at the covariates' means.
+        Only a chain in continuous time has rates. The other optional ones follow from the rest, and are
+        evaluated at the covariates' means.
         """
         startprob, transmat = _STARTPROB, _TRANSMAT
         if self.initial == "stationary":
             startprob = startprob._replace(can_fix=False, is_optional=True)
         if self.covariate_axis is None:
-            return {"startprob_": startprob, "transmat_": transmat}
+            return {"startprob_": startprob, "transmat_": transmat, RATES: _RATES}
         slopes = _LOG_ODDS._replace(
             noun="log odds ratio of going", axes=(*_LOG_ODDS.axes, self.covariate_axis)
         )
@@ -82,6 +93,13 @@ class Chain(Mixing):
 
     def design(self, layout: Layout) -> Design | None:
         return layout.designs.get(self.covariate_axis) if self.covariate_axis else None
+
+    def timeline_for(self, found: Timeline, start: object) -> Timeline:
+        """Covariates keep one step a row. Uneven times, or rates in the start, make time continuous."""
+        if self.covariate_axis:
+            return found._replace(spacing=ORDER, n_absent=0)
+        has_rates = isinstance(start, Mapping) and RATES in start
+        return found.in_days() if has_rates or found.spacing == UNEVEN else found
 
     def _allowed(self, layout: Layout) -> Array:
         """A (k + 1, k) mask of the transitions and first states that the user did not set to 0."""
@@ -96,7 +114,7 @@ class Chain(Mixing):
             raise ValueError(
                 "the transitions' coefficients and intercepts can only be fixed together"
             )
-        fits_transitions = not self.held & {"transmat_", *_LOGIT_NAMES}
+        fits_transitions = not self.held & {"transmat_", RATES, *_LOGIT_NAMES}
         arguments = (
             self._allowed(layout),
             np.array([*[fits_transitions] * self.size, "startprob_" not in self.held]),
@@ -106,6 +124,12 @@ class Chain(Mixing):
             return CovariateTransitions(
                 *arguments, design, is_stationary=self.initial == "stationary"
             )
+        if step := _continuous_step(layout):
+            if "transmat_" in self.held:
+                raise ValueError(
+                    f'the times are uneven, so fix "{RATES}" and not "transmat_", or {AS_THEY_LIE}'
+                )
+            return RateTransitions(*arguments, step, is_stationary=self.initial == "stationary")
         return Transitions(*arguments, is_stationary=self.initial == "stationary")
 
     def _probabilities(self, given: Attributes, fallback: Array) -> Array:
@@ -121,9 +145,40 @@ class Chain(Mixing):
             probabilities[-1] = checked_shares("startprob_", given["startprob_"], (k,))
         return probabilities
 
+    def _rates(self, given: Attributes, fallback: Array, step: float) -> Array:
+        """The (k + 1, k) parameters in continuous time. A `transmat_` stands for the rates of one step."""
+        params = self._probabilities(given, fallback)
+        if RATES in given:
+            params[:-1] = step * checked_rates(RATES, given[RATES], self.size)
+        return np.asarray(params * (1 - np.eye(self.size + 1, self.size)))
+
+    def is_complete(self, given: Attributes) -> bool:
+        return {*given, *(["transmat_"] if RATES in given else [])} >= set(self.names)
+
+    def completed(self, given: Attributes) -> Attributes:
+        """The attributes, with the `transmat_` that any rates give for one unit of time."""
+        if RATES not in given:
+            return given
+        k = length_along(given, (RATES,), 0, 2)
+        rates = checked_rates(RATES, given[RATES], k)
+        return {
+            **given,
+            "transmat_": Exponentials(rates * ~np.eye(k, dtype=bool), np.ones(1)).matrices[0],
+        }
+
+    def implied_layout(self, layout: Layout, given: Attributes) -> Layout:
+        timeline = Timeline().in_days() if RATES in given else None
+        return self.constrained(
+            replace(layout, schema=replace(layout.schema, timeline=timeline)), given
+        )
+
     def restore(self, layout: Layout, given: Attributes, fallback: Any) -> Any:
         chain = self.model(layout)
         k = self.size
+        if step := _continuous_step(layout):
+            return chain.completed(self._rates(given, fallback, step))
+        if RATES in given:
+            raise ValueError(f"this chain takes even steps, so it has no {RATES}")
         probabilities = chain.completed(self._probabilities(given, chain.typical(fallback)))
         if (design := self.design(layout)) is None:
             return probabilities
@@ -138,6 +193,8 @@ class Chain(Mixing):
     def export(self, layout: Layout, mixing: Any) -> dict[str, Tree]:
         attributes = _by_attribute(self.model(layout).typical(mixing))
         k = self.size
+        if step := _continuous_step(layout):
+            attributes[RATES] = (mixing[:-1] - np.diag(mixing[:-1].sum(axis=1))) / step
         if design := self.design(layout):
             slopes, intercepts = design.export(mixing.coefficients.reshape(k * k, -1))
             attributes |= zip(
@@ -146,9 +203,11 @@ class Chain(Mixing):
         return attributes
 
     def check_rows(self, layout: Layout, rows: Batch) -> None:
-        check_reachable(self._allowed(layout), rows)
+        check_reachable(self._allowed(layout), rows, is_continuous=bool(_continuous_step(layout)))
 
     def warm_values(self, previous: Fit) -> Attributes:
+        if RATES in previous.attributes:
+            return {}
         allowed = self._allowed(previous.layout)
         probabilities = np.maximum(
             self._probabilities(previous.attributes, allowed), _WARM_START_FLOOR * allowed
@@ -166,13 +225,19 @@ class Chain(Mixing):
 
     def constrained(self, layout: Layout, given: Attributes) -> Layout:
         """Record in the layout which given probabilities are zero, so that they stay zero."""
-        zeros = self._probabilities(given, np.ones((self.size + 1, self.size))) == 0
+        ones = np.ones((self.size + 1, self.size))
+        zeros = self._probabilities(given, ones) == 0
+        if _continuous_step(layout):
+            zeros = (self._rates(given, ones, 1.0) == 0) & (np.eye(self.size + 1, self.size) == 0)
         return replace(layout, zeros=_by_attribute(zeros)) if zeros.any() else layout
 
     def warnings(
         self, problem: Problem, result: Result[Params], row_weight: float
     ) -> Iterator[str]:
         chain = cast(MarkovModel, problem.model).chain
+        timeline = problem.layout.schema.timeline
+        if self.covariate_axis and timeline and not timeline.is_regular:
+            yield "the gaps between rows differ, but with covariates on the transitions each row is one step"
         if not isinstance(chain, CovariateTransitions) or self.size == 1 or not chain.free[0]:
             return
         blocks = result.stats.mixing.information / row_weight
@@ -194,10 +259,18 @@ class Chain(Mixing):
         odds_ratios = (
             [_odds_ratio_table(fit, design.names, errors)] if design and self.size > 1 else []
         )
+        if RATES in fit.attributes:
+            return [_rate_table(fit)]
         return [
             _transition_table(fit, " The covariates are at their means." if design else ""),
             *odds_ratios,
         ]
+
+
+def _continuous_step(layout: Layout) -> float:
+    """The median gap of a chain in continuous time, or 0 for a chain of steps."""
+    timeline = layout.schema.timeline
+    return timeline.step if timeline and timeline.spacing == UNEVEN else 0.0
 
 
 def _by_attribute(mixing: Array) -> dict[str, Tree]:
@@ -218,10 +291,30 @@ def _transition_table(fit: Fit, remark: str) -> Section:
         )
     header = ["from", *(f"to {title}" for title in titles), "stay", "long run", "at the start"]
     note = (
-        'Each line gives the chances of the next row\'s state. "Stay" is how many rows a visit '
+        'Each line gives the chances of the next step\'s state. "Stay" is how many steps a visit '
         'lasts on average, and "long run" is the state\'s share of a very long sequence.'
     )
     return Section("Transitions", header, rows, [note + remark])
+
+
+def _rate_table(fit: Fit) -> Section:
+    rates, startprob = fit.array(RATES), fit.array("startprob_")
+    titles = fit.titles
+    rows = []
+    for j, share in enumerate(long_run_shares(startprob, fit.array("transmat_"))):
+        stay = number(-1 / rates[j, j]) if rates[j, j] else "for good"
+        cells = [
+            "" if i == j else number(rate, -rates[j, j] / 10) for i, rate in enumerate(rates[j])
+        ]
+        rows.append([titles[j], *cells, stay, percent(share), percent(startprob[j])])
+    timeline = cast(Timeline, fit.layout.schema.timeline)
+    unit = "day" if timeline.kind in (DATES, DURATIONS) else "unit of time"
+    header = ["from", *(f"to {title}" for title in titles), "stay", "long run", "at the start"]
+    note = (
+        f'Each line gives the rates of going to the other states, for each {unit}. "Stay" is how long a '
+        'visit lasts on average, in that unit, and "long run" is the state\'s share of a very long time.'
+    )
+    return Section("Transition rates", header, rows, [note])
 
 
 def _odds_ratio_table(fit: Fit, terms: Sequence[str], errors: Attributes | None) -> Section:

@@ -72,6 +72,10 @@ class Mixing(ABC):
         """The names of the attributes that are parameters."""
         return tuple(name for name, declared in self.attributes.items() if not declared.is_optional)
 
+    def is_complete(self, given: Attributes) -> bool:
+        """Whether these starting values give all its parameters."""
+        return given.keys() >= set(self.names)
+
     def design(self, layout: Layout) -> Design | None:
         """The design of the covariates that the mixing depends on, if there are any."""
         return None

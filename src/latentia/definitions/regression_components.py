@@ -76,6 +76,7 @@ _FAMILY_WORDS = {  # the kind of regression, and what its coefficients change
     "binomial": ("logistic", "the log odds of {}"),
 }
 _TERMS_PER_CARD = 3
+_SLIGHT_DIFFERENCE = 0.15  # of the largest; a term that differs less is left off the cards
 _MAX_EXPONENT = 700.0  # the exponential of a little more than this overflows float64
 
 
@@ -117,7 +118,7 @@ class RegressionDefinition(ComponentDefinition):
 
     def check_arguments(self, rows: Batch, arguments: Arguments) -> None:
         def refuse(name: str, is_bad: Array, problem: str) -> None:
-            bad_rows = np.flatnonzero(is_bad & (rows.weights > 0))
+            bad_rows = np.flatnonzero(is_bad & (rows.weights > 0) & ~np.isnan(rows.per_row[name]))
             if bad_rows.size:
                 row = int(bad_rows[0])
                 column = shown_name(arguments[name], name)
@@ -133,15 +134,20 @@ class RegressionDefinition(ComponentDefinition):
         if y is not None and self.family == "binomial":
             refuse(TARGET.name, y > trials, "is more successes than trials; pass trials=")
 
+    def scored_rows(self, data: Dataset) -> Rows:
+        """The rows whose targets the likelihood has."""
+        return data.counted
+
     def learn_layout(self, data: Dataset, pool: Pool) -> Layout:
         def with_target(rows: Batch) -> Batch:
             y = rows.per_row["y"] - rows.per_row["offset"] * (self.family == "gaussian")
             return with_cells(rows, np.column_stack([rows.X, y, rows.per_row["trials"]]))
 
-        def learn(rows: Rows) -> Layout:
+        def learn(_: Rows) -> Layout:
             schema = data.schema
-            check_support(schema, data.families, data.all_rows)
-            scan = data.scan(pool)
+            check_support(schema, data.families, data.all_rows, self.may_lack(schema))
+            rows = self.scored_rows(data)
+            scan = data.scan(pool).over(rows)
             d = len(schema.columns)
             profile = profile_columns(
                 scan.over(mapped(rows, with_target)), [*schema.names, "y", "trials"]
@@ -310,35 +316,41 @@ class RegressionDefinition(ComponentDefinition):
         return table_by_group(fit, "Regressions", lines, note + levels_note(fit) + shared_note)
 
     def cards(self, fit: Fit, shares: Array, unit: str = "rows") -> list[Card]:
-        """A card for each component, with its share of the `unit` and its first slopes."""
+        """A card for each component, with its share of the `unit` and what differs among them most."""
+        target = target_name(fit)
+        slopes, intercepts, scales = (fit.array(name) for name in _REGRESSION_ATTRIBUTES)
+        design = cast(Design, fit.layout.design)
+        spreads = np.where(design.levels < 0, fit.layout.profile.spread[design.columns], 0.5)
+        # How far each term moves the components apart, on the scale of the link.
+        differences = np.append(
+            np.ptp(slopes, axis=0) * spreads, [np.ptp(intercepts), np.ptp(scales)]
+        )
+        if self.k == 1:
+            differences = np.append(np.abs(slopes[0]) * spreads, [0, 0])
+        order = np.argsort(-differences, kind="stable")[:_TERMS_PER_CARD]
+        chosen = order[differences[order] > _SLIGHT_DIFFERENCE * differences.max()].tolist()
+
+        def mark(j: int, t: int) -> tuple[str, str]:
+            if t < len(spreads):
+                return self._slope_in_words(target, design.names[t], slopes[j, t])
+            if t == len(spreads):
+                return INTERCEPT, number(intercepts[j], np.abs(intercepts).max() / 10)
+            return "standard deviation of the errors", number(scales[j])
+
         return [
-            Card(
-                title,
-                f"{percent(share)} of {unit}",
-                self._slopes_in_words(target_name(fit), term_names(fit), slopes),
-            )
-            for title, share, slopes in zip(fit.titles, shares, fit.array("coef_"), strict=True)
+            Card(title, f"{percent(share)} of {unit}", [mark(j, t) for t in chosen])
+            for j, (title, share) in enumerate(zip(fit.titles, shares, strict=True))
         ]
 
-    def _slopes_in_words(
-        self, target: str, terms: list[str], slopes: Array
-    ) -> list[tuple[str, str]]:
-        """Describe the first nonzero slopes, each as the target's change when its term rises by 1.
-
-        With a log or logit link, the change is in percent.
-        """
-        marks = []
-        for name, slope in [pair for pair in zip(terms, slopes, strict=True) if pair[1]][
-            :_TERMS_PER_CARD
-        ]:
-            verb, sign = ("rises", "+") if slope > 0 else ("falls", "")
-            change = sign + number(slope)
-            if self.family != "gaussian":
-                relative = 100 * np.expm1(min(slope, _MAX_EXPONENT))
-                odds = "odds " if self.family == "binomial" else ""
-                change = f"{odds}{sign}{number(relative, abs(relative))}%"
-            marks.append((f"{target} {verb} with {name}", change))
-        return marks
+    def _slope_in_words(self, target: str, term: str, slope: float) -> tuple[str, str]:
+        """The target's change when a term rises by 1. With a log or logit link, it is in percent."""
+        verb, sign = ("rises", "+") if slope > 0 else ("falls", "")
+        change = sign + number(slope)
+        if self.family != "gaussian":
+            relative = 100 * np.expm1(min(slope, _MAX_EXPONENT))
+            odds = "odds " if self.family == "binomial" else ""
+            change = f"{odds}{sign}{number(relative, abs(relative))}%"
+        return f"{target} {verb} with {term}", change
 
 
 def table_by_group(fit: Fit, title: str, lines: Sequence[tuple[str, Array]], note: str) -> Section:

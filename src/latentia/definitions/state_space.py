@@ -6,10 +6,13 @@ from typing import Self, cast
 
 import numpy as np
 
+from latentia.data.batch import Batch
 from latentia.data.formatting import count, number
 from latentia.data.messages import check_choice, quoted
 from latentia.data.row_arguments import COMMON, SERIES
+from latentia.data.row_times import AS_THEY_LIE
 from latentia.data.schema import Column, Schema
+from latentia.data.timeline import UNEVEN, Timeline
 from latentia.data.types import Params
 from latentia.engine.result import Result
 from latentia.engine.thread_pool import Pool
@@ -97,6 +100,20 @@ class StateSpaceDefinition(LikelihoodDefinition):
     def axis_names(self, layout: Layout) -> Mapping[Axis, Sequence[str]]:
         return {Axis.INNER: [f"state {j}" for j in range(self.k)]}
 
+    def timeline_for(self, found: Timeline, start: object) -> Timeline:
+        if found.spacing == UNEVEN:
+            raise ValueError(
+                f"the times are uneven, with a median gap of {found.step_in_words}, and a state space needs "
+                f"a grid; round them to one, or {AS_THEY_LIE}"
+            )
+        return found
+
+    def unscored_log_density(self, layout: Layout, rows: Batch) -> float:
+        if self.initial != "diffuse":
+            return 0.0
+        n_given = initial_state.n_given_cells(rows, self.k) @ rows.units.first(rows.weights)
+        return float(n_given * layout.profile.typical_log_density.mean())
+
     def learn_layout(self, data: Dataset, pool: Pool) -> Layout:
         if (d := len(data.families)) > _MAX_COLUMNS:
             raise ValueError(
@@ -175,7 +192,7 @@ class StateSpaceDefinition(LikelihoodDefinition):
         )
 
     def warnings(self, data: Dataset, problem: Problem, result: Result[Params]) -> Iterator[str]:
-        if problem.layout.cell_capacity(data.n_rows) < problem.model.n_parameters:
+        if problem.layout.cell_capacity(data.n_counted) < problem.model.n_parameters:
             yield (
                 f"the model is not identified: it has {problem.model.n_parameters:,} "
                 "parameters; use fewer states"
@@ -184,7 +201,7 @@ class StateSpaceDefinition(LikelihoodDefinition):
         if (
             self.initial == "stationary"
             and TRANSITION not in self.held
-            and (1 - radius) * data.n_rows
+            and (1 - radius) * data.n_counted
             < _MIN_DECAY_TIMES * result.stats.n_sequences / data.row_weight
             and radius > _PERSISTENT_RADIUS
         ):
@@ -228,7 +245,7 @@ class StateSpaceDefinition(LikelihoodDefinition):
         if radius < 1 - _UNIT_ROOT_TOLERANCE:
             half_life_note = (
                 "The slowest shock fades to half in "
-                f"{number(np.log(0.5) / np.log(radius + 1e-300), 10.0)} rows."
+                f"{number(np.log(0.5) / np.log(radius + 1e-300), 10.0)} steps."
             )
         return Description(
             f"State space with {count(self.k, 'state')} ({self.initial} start, {self.noise_type} noise)",
@@ -275,7 +292,7 @@ def _transition_table(fit: Fit) -> Section:
         for title, coefficients, deviation in lines
     ]
     note = (
-        "A state is these multiples of the states one row before, plus a shock with this "
+        "A state is these multiples of the states one step before, plus a shock with this "
         "standard deviation."
     )
     return Section(

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from numpy.typing import ArrayLike
 
@@ -10,26 +10,26 @@ from latentia.data.types import Array
 from latentia.definitions.hmm import HMMDefinition
 from latentia.estimators.attributes import fit_of
 from latentia.estimators.base import Estimator
-from latentia.estimators.mixins import Clustering, Incremental, Likelihood, sample_sequences
+from latentia.estimators.mixins import (
+    Clustering,
+    Forecast,
+    Incremental,
+    Likelihood,
+    sample_sequences,
+)
 from latentia.estimators.types import CellValues, Floats, RowValues, Start, TableLike
-from latentia.fitting import prediction
+from latentia.fitting import forecasting, prediction
 from latentia.fitting.column_families import Families
 from latentia.fitting.prior_option import PriorOption
 
 
-class Forecast(NamedTuple):
-    """The result of `HMM.forecast`: `steps` rows for each sequence, one sequence after another."""
-
-    probabilities: Array  # of the states
-    values: TableLike  # expected values and likeliest levels, as the kind of table that was fitted
-
-
 @dataclass(repr=False, eq=False)
 class HMM(Clustering, Likelihood, Incremental, Estimator, definition=HMMDefinition):
-    """A hidden Markov model, fitted by Baum-Welch. Rows are in time order.
+    """A hidden Markov model, fitted by Baum-Welch.
 
     Every method that takes X also takes `lengths`, one for each sequence, or `sequences`, an id for
-    each row. With neither, X is one sequence. Weights are for whole sequences.
+    each row. With neither, X is one sequence. Weights are for whole sequences. `time` orders the
+    rows and gives their gaps; with none, they are even steps in their order.
 
     Args:
         n_components: How many states.
@@ -62,6 +62,8 @@ class HMM(Clustering, Likelihood, Incremental, Estimator, definition=HMMDefiniti
     Attributes:
         startprob_: (k,) probabilities of a sequence's first state.
         transmat_: (k, k) transition matrix; entry (i, j) is the probability of going from state i to j.
+        transition_rates_: If the times are uneven, the (k, k) rates of a chain in continuous time, for
+            each day or unit of time. `transmat_` is then that of the median gap.
         transition_coef_: With covariates, (k, k, terms) log odds ratios of each transition against
             staying. The terms are in `covariate_names_`, and the intercepts in `transition_intercept_`.
             `transmat_` is then evaluated at the covariates' means.
@@ -91,6 +93,7 @@ class HMM(Clustering, Likelihood, Incremental, Estimator, definition=HMMDefiniti
     if TYPE_CHECKING:  # the fitted attributes, for editors
         startprob_: Floats = field(init=False)
         transmat_: Floats = field(init=False)
+        transition_rates_: Floats = field(init=False)
         transition_coef_: Floats = field(init=False)
         transition_intercept_: Floats = field(init=False)
         covariate_names_: list[str] = field(init=False)
@@ -110,6 +113,7 @@ class HMM(Clustering, Likelihood, Incremental, Estimator, definition=HMMDefiniti
         survey_weight: RowValues | None = None,
         lengths: ArrayLike | None = None,
         sequences: RowValues | None = None,
+        time: RowValues | bool | None = None,
         censored: CellValues | None = None,
         labels: RowValues | None = None,
         start: Start | None = None,
@@ -123,14 +127,17 @@ class HMM(Clustering, Likelihood, Incremental, Estimator, definition=HMMDefiniti
             survey_weight: Sampling weights, in place of `sample_weight`. Their scale has no effect.
             lengths: The number of rows in each sequence.
             sequences: An id for each row, or the name of a column of them.
+            time: Each row's date or time, or the name of a column of them. By default it is a frame's
+                index, if that holds dates. False takes the rows as even steps in their order.
             censored: Masks of the censored cells, as for `Mixture`.
             labels: Known states, -1 or missing where unknown.
             start: A state for each row, or a dict of starting values by fitted attribute. Zeros
-                in "transmat_" and "startprob_" stay zero.
+                in "transmat_", "transition_rates_" and "startprob_" stay zero.
         """
         per_row = {
             "lengths": lengths,
             "sequences": sequences,
+            "time": time,
             "labels": labels,
             "censored": censored,
         }
@@ -151,10 +158,27 @@ class HMM(Clustering, Likelihood, Incremental, Estimator, definition=HMMDefiniti
             fit, X, arguments, prediction.filtered, float, fit.definition.k
         )
 
-    def forecast(self, X: TableLike, steps: int = 1, **per_row: CellValues | None) -> Forecast:
-        """Forecast the `steps` rows that follow each sequence."""
+    def forecast(
+        self,
+        X: TableLike,
+        steps: int = 1,
+        *,
+        level: float = 0.95,
+        previous: ArrayLike | None = None,
+        **per_row: CellValues | None,
+    ) -> Forecast:
+        """Forecast the `steps` steps that follow each sequence, as the kind of table that was fitted.
+
+        An interval holds its cell with probability `level`, if the fitted parameters are true. With
+        covariates, each sequence must end in `steps` rows that have only those. `previous` is as
+        for `filter`.
+        """
         fit = fit_of(self)
-        return Forecast(*prediction.forecast(fit, X, per_row, steps))
+        ahead = forecasting.forecast(fit, X, {"previous": previous, **per_row}, steps, level)
+        values, lower, upper = ahead.tables(fit.backend)
+        return Forecast(
+            ahead.beliefs, values, lower, upper, ahead.times.to_numpy(zero_copy_only=False)
+        )
 
     def sample(
         self,

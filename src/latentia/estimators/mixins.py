@@ -1,13 +1,13 @@
 """Mixins with the methods that several estimators share. They only forward, and hold no state."""
 
-from typing import Any, Self, overload
+from typing import Any, NamedTuple, Self, overload
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags
 
-from latentia.data.partitioned.row_sets import weight_of
+from latentia.data.partitioned.row_sets import present_weight
 from latentia.data.row_arguments import COMMON, LABELS, TARGET, Arguments, Call
 from latentia.data.types import Array
 from latentia.data.units import Units
@@ -45,7 +45,7 @@ class Likelihood:
         """The mean log-likelihood of a row."""
         fit = fit_of(self)
         rows = counted_rows(fit, X, arguments_of(self, X, y, per_row, sample_weight=sample_weight))
-        return prediction.objective(fit, rows) / weight_of(rows)
+        return prediction.objective(fit, rows) / present_weight(rows)
 
     def score_samples(
         self, X: TableLike, y: RowValues | None = None, **per_row: CellValues | None
@@ -311,3 +311,21 @@ def sample_sequences(
         check_count("n_samples", n_samples)
     units = Units.from_lengths([n_samples or 1] if lengths is None else lengths, n_samples)
     return prediction.sample(fit, units.n_rows, units.heads)
+
+
+class Forecast(NamedTuple):
+    """A chain's forecast: `steps` rows for each sequence, one sequence after another.
+
+    Attributes:
+        probabilities: The probabilities of the states.
+        values: The expected values, and a category's likeliest level.
+        lower: The lower ends of the prediction intervals; NaN for a category.
+        upper: Their upper ends.
+        times: Each row's time, or its number of steps ahead if the rows have no times.
+    """
+
+    probabilities: Floats
+    values: TableLike
+    lower: TableLike
+    upper: TableLike
+    times: Array

@@ -5,7 +5,6 @@ from dataclasses import KW_ONLY, dataclass, field
 from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
-import scipy
 from numpy.typing import ArrayLike, DTypeLike
 
 from latentia.data.types import Array
@@ -14,7 +13,7 @@ from latentia.estimators.attributes import fit_of
 from latentia.estimators.base import Estimator
 from latentia.estimators.mixins import Imputing, Likelihood, Transforming, sample_sequences
 from latentia.estimators.types import CellValues, Floats, Integers, RowValues, Start, TableLike
-from latentia.fitting import prediction
+from latentia.fitting import forecasting, prediction
 from latentia.fitting.prior_option import PriorOption
 
 
@@ -55,14 +54,15 @@ class Forecast(NamedTuple):
     lower: Floats
     upper: Floats
     states: Beliefs
+    times: Array  # of the rows, or their numbers of steps ahead if the rows have no times
 
 
 @dataclass(repr=False, eq=False)
 class StateSpace(Transforming, Imputing, Likelihood, Estimator, definition=StateSpaceDefinition):
-    """A linear Gaussian state-space model. Rows are in time order.
+    """A linear Gaussian state-space model.
 
     x[t] = A x[t - 1] + N(0, Q), and y[t] = C x[t] + d + N(0, R). Every method that takes X also
-    takes `lengths` or `sequences`, as an `HMM`'s does.
+    takes `time`, and `lengths` or `sequences`, as an `HMM`'s does.
 
     Args:
         n_components: How many states.
@@ -131,6 +131,7 @@ class StateSpace(Transforming, Imputing, Likelihood, Estimator, definition=State
         survey_weight: RowValues | None = None,
         lengths: ArrayLike | None = None,
         sequences: RowValues | None = None,
+        time: RowValues | bool | None = None,
         start: Start | None = None,
     ) -> Self:
         """Fit the model.
@@ -142,9 +143,16 @@ class StateSpace(Transforming, Imputing, Likelihood, Estimator, definition=State
             survey_weight: Sampling weights, in place of `sample_weight`. Their scale has no effect.
             lengths: The number of rows in each sequence.
             sequences: An id for each row, or the name of a column of them.
+            time: Each row's date or time, or the name of a column of them. By default it is a frame's
+                index, if that holds dates. False takes the rows as even steps in their order.
             start: A dict of starting values by fitted attribute.
         """
-        per_row = {"survey_weight": survey_weight, "lengths": lengths, "sequences": sequences}
+        per_row = {
+            "survey_weight": survey_weight,
+            "lengths": lengths,
+            "sequences": sequences,
+            "time": time,
+        }
         return self._fit(X, y, sample_weight=sample_weight, start=start, **per_row)
 
     def transform(self, X: TableLike, **per_row: CellValues | None) -> Floats:
@@ -171,23 +179,26 @@ class StateSpace(Transforming, Imputing, Likelihood, Estimator, definition=State
         )
 
     def forecast(
-        self, X: TableLike, steps: int = 1, *, level: float = 0.95, **per_row: CellValues | None
+        self,
+        X: TableLike,
+        steps: int = 1,
+        *,
+        level: float = 0.95,
+        previous: ArrayLike | None = None,
+        **per_row: CellValues | None,
     ) -> Forecast:
-        """Forecast the `steps` rows that follow each sequence, with prediction intervals.
+        """Forecast the `steps` steps that follow each sequence, with prediction intervals.
 
         An interval holds its cell with probability `level`, if the fitted parameters are true.
+        `previous` is as for `filter`.
         """
-        if not 0 < level < 1:
-            raise ValueError(f"level must be between 0 and 1, such as 0.95, not {level!r}")
-        fit = fit_of(self)
-        packed, values = prediction.forecast(fit, X, per_row, steps)
-        states = Beliefs(packed)
-        observation_matrix = fit.array("observation_matrix_")
-        variances = (observation_matrix @ states.covariance * observation_matrix).sum(
-            axis=2
-        ) + np.diag(fit.array("observation_covariance_"))
-        margin = scipy.special.ndtri((1 + level) / 2) * np.sqrt(variances)
-        return Forecast(values, values - margin, values + margin, states)
+        ahead = forecasting.forecast(
+            fit_of(self), X, {"previous": previous, **per_row}, steps, level
+        )
+        values, lower, upper = ahead.cells
+        return Forecast(
+            values, lower, upper, Beliefs(ahead.beliefs), ahead.times.to_numpy(zero_copy_only=False)
+        )
 
     def sample(
         self, n_samples: int | None = None, *, lengths: ArrayLike | None = None

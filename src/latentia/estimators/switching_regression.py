@@ -6,14 +6,15 @@ from typing import TYPE_CHECKING, Self
 
 from numpy.typing import ArrayLike
 from sklearn.base import RegressorMixin
+from sklearn.utils import Tags
 
 from latentia.data.types import Array
 from latentia.definitions.switching_regression import SwitchingRegressionDefinition
 from latentia.estimators.attributes import fit_of
 from latentia.estimators.base import Estimator, arguments_of
-from latentia.estimators.mixins import Incremental, Likelihood, Regressing
+from latentia.estimators.mixins import Forecast, Incremental, Likelihood, Regressing
 from latentia.estimators.types import CellValues, Floats, RowValues, Start, TableLike
-from latentia.fitting import prediction
+from latentia.fitting import forecasting, prediction
 from latentia.fitting.prior_option import PriorOption
 
 
@@ -28,7 +29,7 @@ class SwitchingRegression(
 ):
     """A Markov-switching regression: each hidden state has its own regression of y on X.
 
-    Rows are in time order. Every method that takes X also takes `lengths` or `sequences`, as an
+    Every method that takes X also takes `time`, and `lengths` or `sequences`, as an
     `HMM`'s does. To continue an earlier `filter`, pass its last row as `previous` to `predict` or
     `filter`.
 
@@ -41,6 +42,8 @@ class SwitchingRegression(
             A row's covariates apply to the transition into that row.
         initial: "free" fits the probabilities of the first state, and "stationary" uses the chain's
             stationary distribution.
+        lags: Earlier targets as predictors, named "lag 1" and so on: the last so many, or those at
+            the listed lags. A row that lacks one is a step with nothing seen.
         prior: "auto" compares starts under a weak prior, and then drops the prior if the data allow.
             None is maximum likelihood, and a number is a multiple of the prior's strength.
         effort: How hard to search for the best optimum. "auto" searches while that is worth the time,
@@ -65,6 +68,8 @@ class SwitchingRegression(
         scale_: (k,) standard deviations of the errors; 1 unless the family is Gaussian.
         startprob_: (k,) probabilities of a sequence's first state.
         transmat_: (k, k) transition matrix; entry (i, j) is the probability of going from state i to j.
+        transition_rates_: If the times are uneven, the (k, k) rates of a chain in continuous time, for
+            each day or unit of time. `transmat_` is then that of the median gap.
         transition_coef_: With covariates, (k, k, terms) log odds ratios of each transition against
             staying. The terms are in `covariate_names_`, and the intercepts in `transition_intercept_`.
             `transmat_` is then evaluated at the covariates' means.
@@ -87,6 +92,7 @@ class SwitchingRegression(
     shared_variance: bool = False
     covariates: Sequence[str | int] | None = None
     initial: str = "free"
+    lags: int | Sequence[int] = 0
 
     if TYPE_CHECKING:  # the fitted attributes, for editors
         coef_: Floats = field(init=False)
@@ -95,6 +101,7 @@ class SwitchingRegression(
         term_names_: list[str] = field(init=False)
         startprob_: Floats = field(init=False)
         transmat_: Floats = field(init=False)
+        transition_rates_: Floats = field(init=False)
         transition_coef_: Floats = field(init=False)
         transition_intercept_: Floats = field(init=False)
         covariate_names_: list[str] = field(init=False)
@@ -111,6 +118,7 @@ class SwitchingRegression(
         survey_weight: RowValues | None = None,
         lengths: ArrayLike | None = None,
         sequences: RowValues | None = None,
+        time: RowValues | bool | None = None,
         trials: RowValues | None = None,
         offset: RowValues | None = None,
         labels: RowValues | None = None,
@@ -119,12 +127,15 @@ class SwitchingRegression(
         """Fit the model.
 
         Args:
-            X: The predictors and any covariates, with no missing cells.
-            y: The target; for a binomial, the successes.
+            X: The predictors and any covariates. Covariates may have no missing cell.
+            y: The target; for a binomial, the successes. A row that lacks it, or a predictor, is a
+                step with nothing seen.
             sample_weight: How many copies each sequence counts as.
             survey_weight: Sampling weights, in place of `sample_weight`. Their scale has no effect.
             lengths: The number of rows in each sequence.
             sequences: An id for each row, or the name of a column of them.
+            time: Each row's date or time, or the name of a column of them. By default it is a frame's
+                index, if that holds dates. False takes the rows as even steps in their order.
             trials: For a binomial, one number or one for each row. By default 1.
             offset: A term of the link whose coefficient is 1.
             labels: Known states, -1 or missing where unknown.
@@ -133,6 +144,7 @@ class SwitchingRegression(
         per_row = {
             "lengths": lengths,
             "sequences": sequences,
+            "time": time,
             "trials": trials,
             "offset": offset,
             "labels": labels,
@@ -155,3 +167,33 @@ class SwitchingRegression(
         return prediction.for_each_row(
             fit, X, arguments, prediction.filtered, float, fit.definition.k
         )
+
+    def forecast(
+        self,
+        X: TableLike,
+        y: RowValues | None = None,
+        steps: int = 1,
+        *,
+        level: float = 0.95,
+        previous: ArrayLike | None = None,
+        **per_row: CellValues | None,
+    ) -> Forecast:
+        """Forecast the target for the `steps` steps that follow each sequence's last target.
+
+        If the model has predictors besides its lags, each sequence must end in `steps` rows that have
+        those and no target. An interval holds its target with probability `level`, if the fitted
+        parameters are true.
+        """
+        if isinstance(y, int):
+            raise TypeError(f"the second argument is the target; pass steps={y} by name")
+        arguments = arguments_of(self, X, y, per_row, previous=previous)
+        ahead = forecasting.forecast(fit_of(self), X, arguments, steps, level)
+        values, lower, upper = ahead.cells[..., 0]
+        return Forecast(
+            ahead.beliefs, values, lower, upper, ahead.times.to_numpy(zero_copy_only=False)
+        )
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True  # such a row is a step with nothing seen
+        return tags

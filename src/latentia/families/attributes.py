@@ -11,6 +11,9 @@ class Range(Enum):
     POSITIVE = auto()
     VARIANCE = auto()  # 0 or more, in the table's units
     RATE = auto()  # 0 or more: the mean of a count
+    INTENSITY = (
+        auto()
+    )  # the rates of a Markov chain: 0 or more, with minus their sum on the diagonal
     CHANCE = auto()  # from 0 to 1
     PROBABILITY = auto()  # they add up to 1 along the last axis
     COVARIANCE = auto()  # matrices in the last two axes

@@ -38,6 +38,13 @@ class Profile(NamedTuple):
     missing: Array  # the share of weight with no cell
     resolution: Array  # the least gap between two values in a sample: the step of their rounding
 
+    @property
+    def typical_log_density(self) -> Array:
+        """The mean log density of a cell, if each column were normal with its spread."""
+        return np.asarray(
+            -np.log(np.where(self.spread > 0, self.spread, 1.0)) - np.log(2 * np.pi * np.e) / 2
+        )
+
     def of(self, columns: Array) -> "Profile":
         return Profile(*(values[columns] for values in self))
 

@@ -10,11 +10,13 @@ from latentia.data.row_arguments import (
     PREVIOUS,
     START,
     TARGET,
+    TIME,
     Arguments,
     Call,
     Remembered,
     RowArgument,
 )
+from latentia.data.tables import is_series
 from latentia.data.types import UserTable, is_partitioned
 from latentia.fitting.definition import Definition
 
@@ -59,6 +61,10 @@ def to_remember(definition: Definition, arguments: Arguments) -> Remembered:
         values = arguments.get(argument.name)
         if values is None or not (argument.needed_by | argument.recalled_by):
             continue
+        if argument is TIME and isinstance(
+            values, bool
+        ):  # a later table may lack an index of dates
+            continue
         if isinstance(values, Mapping):
             remembered[argument.name] = {key: column(values[key]) for key in values}
         else:
@@ -84,7 +90,7 @@ def completed_arguments(
         is_partial = isinstance(values, Mapping) and isinstance(columns, Mapping)
         if (values is not None and not is_partial) or given.keys() & {*argument.alternatives}:
             continue
-        names = _column_names(X) if names is None else names
+        names = column_names(X) if names is None else names
         if isinstance(columns, Mapping):
             values = dict(values) if isinstance(values, Mapping) else {}
             for key in [key for key in columns if key not in values]:
@@ -115,10 +121,13 @@ def _missing(argument: RowArgument, column: str | None, key: object = None) -> V
     advice = f"pass {name}= for these rows"
     if "lengths" in argument.alternatives:
         advice += ", or lengths=[len(X)] if they are one sequence"
+    if argument is TIME:
+        advice += ", or time=False if they are even steps in their order"
     return ValueError(f"the fit had {had} and this answer depends on it; {advice}")
 
 
-def _column_names(X: UserTable) -> Collection[str]:
+def column_names(X: UserTable) -> Collection[str]:
     if is_partitioned(X) and not hasattr(X, "columns"):
         X = as_source(X).partitions.only([0]).run()[0]
+    X = X.to_frame() if is_series(X) else X
     return {*(X.column_names if hasattr(X, "column_names") else getattr(X, "columns", ()))}

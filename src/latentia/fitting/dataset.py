@@ -4,7 +4,7 @@ import functools
 from dataclasses import dataclass, field
 
 from latentia.data.batch import Batch, cached
-from latentia.data.partitioned.row_sets import Rows, head, row_weight
+from latentia.data.partitioned.row_sets import Rows, head, row_weight, weight_of
 from latentia.data.row_arguments import Remembered
 from latentia.data.schema import Level, Schema
 from latentia.data.table_input import TableInput
@@ -62,6 +62,11 @@ class Dataset:
     def n_rows(self) -> float:
         """The effective number of rows, which is the n of BIC."""
         return self.weight / self.row_weight
+
+    @property
+    def n_counted(self) -> float:
+        """The effective number of rows that the model sees, which has a series' absent steps too."""
+        return weight_of(self.counted) / self.row_weight
 
     def n_units(self, pool: Pool) -> float:
         """The effective number of independent units, such as sequences or persons, or else of rows."""

@@ -5,7 +5,7 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
-from latentia.data.checks import checked_array
+from latentia.data.checks import checked_array, checked_rates
 from latentia.data.messages import check_choice
 from latentia.data.types import Array
 from latentia.families.attributes import Attribute, Axis, Range
@@ -158,6 +158,8 @@ def _checked(name: str, value: Tree, declared: DeclaredArray) -> Array:
             raise ValueError(f"{name} must be positive")
         case Range.VARIANCE | Range.RATE if (array < 0).any():
             raise ValueError(f"{name} cannot be negative")
+        case Range.INTENSITY:
+            array = checked_rates(name, array, len(array))
         case Range.CHANCE if ((array < 0) | (array > 1)).any():
             raise ValueError(f"{name} must be from 0 to 1")
         case Range.PROBABILITY if (array < 0).any() or not np.allclose(array.sum(axis=-1), 1):

@@ -13,6 +13,8 @@ from latentia.data.batch import Batch
 from latentia.data.messages import check_choice
 from latentia.data.partitioned.row_sets import Rows
 from latentia.data.row_arguments import COMMON, Arguments, RowArgument
+from latentia.data.schema import Schema
+from latentia.data.timeline import Timeline
 from latentia.data.to_device import check_device_name
 from latentia.data.types import Array, Params
 from latentia.engine.executor import Executor
@@ -179,6 +181,22 @@ class Definition(ABC):
         """The positions of the numbers to model as amounts, among those whose family `is_open`."""
         return ()
 
+    def timeline_for(self, found: Timeline, start: object) -> Timeline:
+        """How the model treats times, given what they were found to be. Raise if it cannot take them.
+
+        By default it sees them as they are, in `batch.units.times`.
+        """
+        return found.in_days()
+
+    @property
+    def lagged(self) -> tuple[int, ...]:
+        """The lags of the target that are predictors, as the last columns of the rows."""
+        return ()
+
+    def may_lack(self, schema: Schema) -> Collection[int]:
+        """The positions of the predictors that may be missing in a row."""
+        return ()
+
     def check_arguments(self, rows: Batch, arguments: Arguments) -> None:
         """Raise if the model cannot take the values of a row argument, which `rows` hold by now."""
         return
@@ -198,7 +216,11 @@ class Definition(ABC):
 
     @property
     def start_names(self) -> list[str]:
-        return [name for name, declared in self.attributes.items() if not declared.is_optional]
+        return [
+            name
+            for name, declared in self.attributes.items()
+            if declared.can_fix or not declared.is_optional
+        ]
 
     @property
     def fixable(self) -> list[str]:
@@ -248,6 +270,13 @@ class Definition(ABC):
         return {}
 
     # Choosing among models
+
+    def unscored_log_density(self, layout: Layout, rows: Batch) -> float:
+        """A stand-in for the log density of the cells that the likelihood takes as given.
+
+        Criteria add it, so that they compare models on the same cells, whatever their units.
+        """
+        return 0.0
 
     def size_limit(self, layout: Layout) -> float:
         """The most components that the columns can identify, where that is known."""

@@ -62,6 +62,9 @@ class Training(NamedTuple):
     n_units: float | None = None  # the n of the criteria, if they count units and not rows
     n_persons: float | None = None  # if shares and assignments count persons and not rows
     row_figures: RowFigures | None = None
+    unscored: float = (
+        0.0  # what criteria add to the objective; see `Definition.unscored_log_density`
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -204,7 +207,7 @@ class Fit:
     def criteria(self) -> dict[str, float]:
         assert self.training
         return criteria(
-            self.training.objective,
+            self.training.objective + self.training.unscored,
             self.n_parameters,
             self.training.weight,
             self.training.row_weight,

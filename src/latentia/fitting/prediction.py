@@ -1,4 +1,4 @@
-"""Applies a `Fit` to rows: predictions, scores, imputation, forecasts and samples."""
+"""Applies a `Fit` to rows: predictions, scores, imputation and samples."""
 
 import math
 from collections.abc import Callable
@@ -8,7 +8,8 @@ from functools import partial
 import numpy as np
 import scipy
 
-from latentia.data.batch import Batch, case_weights, in_unit_order, with_arrays, with_cells
+from latentia.data.arranging import arranged
+from latentia.data.batch import Batch, case_weights, with_arrays, with_cells
 from latentia.data.devices import (
     is_on_device,
     refuse_on_device,
@@ -18,10 +19,10 @@ from latentia.data.devices import (
 )
 from latentia.data.empty_rows import warn_of_empty_rows
 from latentia.data.partitioned.aligned import AlignedPartitions, as_source
-from latentia.data.partitioned.row_sets import Rows, head, row_weight, weight_of
+from latentia.data.partitioned.row_sets import Rows, head, present_weight, row_weight
 from latentia.data.row_arguments import TARGET, Arguments, Call
 from latentia.data.to_device import on_gpu
-from latentia.data.to_user_table import as_table, with_missing_filled
+from latentia.data.to_user_table import as_table, like_input, with_missing_filled
 from latentia.data.types import Array, Params, UserTable, is_partitioned
 from latentia.engine.abilities import has, hints_of
 from latentia.engine.executor import Executor
@@ -34,9 +35,9 @@ from latentia.fitting.merged_groups import membership_matrix
 from latentia.fitting.reading import arguments_for, counted_rows, encode_new, new_rows, table_of
 from latentia.models.abilities import (
     Filters,
-    Forecasts,
     HasGroups,
     HasPosterior,
+    HasSignal,
     Imputes,
     PredictsTarget,
     Simulates,
@@ -108,6 +109,14 @@ def filtered(fit: Fit, batch: Batch) -> Array:
     return require(fit.model, Filters).filter(fit.params, batch)
 
 
+def signals(fit: Fit, batch: Batch) -> Array:
+    """(n, 3, d): the cells without their noise, and the lower and upper ends of their 95% bands."""
+    means, deviations = require(fit.model, HasSignal).signal(fit.params, batch)
+    return np.asarray(
+        means[:, None] + scipy.special.ndtri([[0.5], [0.025], [0.975]]) * deviations[:, None]
+    )
+
+
 def predictions(fit: Fit, batch: Batch) -> Array:
     return require(fit.model, PredictsTarget).predict_target(fit.params, batch)
 
@@ -123,8 +132,10 @@ def unit_scores(fit: Fit, batch: Batch) -> tuple[Array, Array]:
 
 def answer_rows(fit: Fit, rows: Rows, question: Question) -> Array:
     """Apply `question` to the rows batch by batch, and join the results in the rows' order."""
-    if isinstance(rows, Batch) and (order := rows.units.order) is not None:
-        return answer_rows(fit, rows[order], question)[order.argsort()]
+    if isinstance(rows, Batch):
+        steps, places = arranged(rows)
+        if steps is not rows:
+            return answer_rows(fit, steps, question)[places]
     if isinstance(rows, Batch) and math.prod(rows.X.shape) <= _FEW_CELLS and len(rows) <= _FEW_ROWS:
         try:
             return question(fit, rows)
@@ -181,7 +192,10 @@ def impute(fit: Fit, X: UserTable, arguments: Arguments) -> UserTable:
         if scipy.sparse.issparse(rows.X):
             return native.copy()
         refuse_on_device(rows.X, "impute")
-        return with_missing_filled(table, fit.layout.schema, answer_rows(fit, rows, imputed_cells))
+        result = with_missing_filled(
+            table, fit.layout.schema, answer_rows(fit, rows, imputed_cells)
+        )
+        return like_input(result, native)
 
     return _apply_to_table(fit, X, arguments_for(fit, X, arguments, Call.POSTERIOR), filled, None)
 
@@ -245,7 +259,17 @@ def criterion(name: str, fit: Fit, X: UserTable, arguments: Arguments) -> float:
         return np.asarray(-np.log(probabilities(fit, batch).max(axis=1)) @ case_weights(batch))
 
     rows = counted_rows(fit, X, arguments)
-    totals = objective(fit, rows), fit.n_parameters, weight_of(rows), row_weight(rows)
+    unscored = add_up(
+        fit,
+        rows,
+        lambda fit, batch: np.array(fit.definition.unscored_log_density(fit.layout, batch)),
+    )
+    totals = (
+        objective(fit, rows) + float(unscored),
+        fit.n_parameters,
+        present_weight(rows),
+        row_weight(rows),
+    )
     return criteria(
         *totals, float(add_up(fit, rows, classification_loss)) if name == "icl" else 0.0
     )[name]
@@ -259,15 +283,20 @@ def fitted_rows(fit: Fit, X: UserTable, arguments: Arguments) -> Rows:
 
 
 def r_squared(fit: Fit, rows: Rows, target: str) -> float:
-    origin = head(rows).per_row[target][0]
+    """The coefficient of determination, over the rows that have both a target and a prediction."""
+    origin = np.nan_to_num(np.fmin.reduce(head(rows).per_row[target]))
 
     def sums(fit: Fit, batch: Batch) -> Array:
         y = batch.per_row[target]
-        terms = (y - predictions(fit, batch)) ** 2, y - origin, (y - origin) ** 2
-        return np.asarray(np.array(terms) @ batch.weights)
+        terms = np.array(
+            [(y - predictions(fit, batch)) ** 2, y - origin, (y - origin) ** 2, np.ones(len(y))]
+        )
+        return np.asarray(np.where(np.isnan(terms[0]), 0.0, terms) @ batch.weights)
 
-    squared_errors, y_sum, y_squares = add_up(fit, rows, sums).tolist()
-    variation = y_squares - y_sum**2 / weight_of(rows)
+    squared_errors, y_sum, y_squares, weight = add_up(fit, rows, sums).tolist()
+    if not weight:
+        raise ValueError("every row lacks its target or a predictor")
+    variation = y_squares - y_sum**2 / weight
     return float(1 - squared_errors / variation if variation > 0 else squared_errors == 0)
 
 
@@ -286,15 +315,6 @@ def check_same_rows(fit: Fit, log_likelihood: float) -> None:
             f"{fit.training.objective:.3f}; pass the table, and the weights, labels, lengths or "
             "other arguments, that it was fitted on"
         )
-
-
-def forecast(fit: Fit, X: UserTable, arguments: Arguments, steps: int) -> tuple[Array, UserTable]:
-    """The beliefs and the expected rows for `steps` steps after the end of each sequence."""
-    check_count("steps", steps)
-    rows = counted_rows(fit, X, arguments, Call.POSTERIOR, keep=lambda batch: batch)
-    last = answer_rows(fit, rows, lambda fit, batch: filtered(fit, batch)[batch.units.ends[1:] - 1])
-    beliefs, values = require(fit.model, Forecasts).forecast(fit.params, last, steps)
-    return beliefs, as_table(fit.layout.schema, values, fit.backend)
 
 
 def sample(fit: Fit, n_rows: int, heads: Array | None = None) -> tuple[UserTable, Array]:
@@ -328,9 +348,8 @@ def sample_given_predictors(
     """Draw a new target or new cells for each row's predictors, with the hidden variables."""
     if is_partitioned(X):
         raise ValueError("sample needs a table in memory")
-    rows = in_unit_order(new_rows(fit, X, arguments, Call.SAMPLE))
-    template = with_cells(rows, np.nan_to_num(rows.X))
-    table_order = rows.rows.argsort()
+    rows, table_order = arranged(new_rows(fit, X, arguments, Call.SAMPLE))
+    template = rows if fit.definition.takes(TARGET) else with_cells(rows, np.nan_to_num(rows.X))
     model = require(fit.model, Simulates)
     rng = generator(fit.definition.random_state)
     z = model.draw_components(fit.params, template, rng)

@@ -9,36 +9,42 @@ import scipy
 
 from latentia.data.batch import Batch, cached
 from latentia.data.empty_rows import without_empty_rows, without_weightless
-from latentia.data.encoder import Encoder, read_rows, read_units
+from latentia.data.encoder import Encoder, has_times, read_rows, read_units, times_of
+from latentia.data.lags import lag_names, with_lags
 from latentia.data.messages import CellError
 from latentia.data.partitioned.row_sets import (
-    PartitionedRows,
     Rows,
+    filtered,
     mean_weight,
+    present_weight,
     rescaled,
-    weight_of,
 )
 from latentia.data.row_arguments import (
     CENSORED,
     LABELS,
     PREVIOUS,
+    SEQUENCES,
     START,
     SURVEY_WEIGHTS,
     TARGET,
+    TIME,
     WEIGHTS,
     Arguments,
     Call,
     named_columns,
 )
-from latentia.data.row_values import class_names, row_classes
+from latentia.data.row_times import AS_THEY_LIE
+from latentia.data.row_values import class_names, row_classes, row_measurements
 from latentia.data.schema import Level, Schema
 from latentia.data.table_input import Encode, TableInput, open_input
-from latentia.data.tables import Table
+from latentia.data.tables import Table, has_time_index
+from latentia.data.timeline import UNEVEN, Gaps, Timeline
 from latentia.data.to_device import check_gpu_present
 from latentia.data.types import Array, UserTable
 from latentia.fitting.arguments import (
     check_has_target,
     checked_arguments,
+    column_names,
     completed_arguments,
     to_remember,
 )
@@ -89,14 +95,25 @@ def _encoder(
             _check_one_class_each(rows)
         definition.check_arguments(rows, arguments)
 
-    labels = replace(LABELS, read=partial(row_classes, k=definition.k, classes=classes))
+    def adopt(found: Timeline) -> Timeline:
+        if found.spacing == UNEVEN:
+            raise ValueError(
+                f"the times are uneven, and the model was made for even steps; {AS_THEY_LIE}"
+            )
+        return definition.timeline_for(found, None)
+
+    readers = {LABELS: partial(row_classes, k=definition.k, classes=classes)}
+    if definition.takes(SEQUENCES):  # a row with no target is still a step
+        readers[TARGET] = partial(row_measurements)
     return Encoder(
         schema,
-        [labels if argument is LABELS else argument for argument in definition.row_arguments],
+        [replace(a, read=readers[a]) if a in readers else a for a in definition.row_arguments],
         definition.name,
         is_after_fit,
         {CENSORED.name: censorable_columns(schema, families)} if definition.takes(CENSORED) else {},
         check=check,
+        derive=partial(with_lags, definition.lagged),
+        adopt=adopt,
     )
 
 
@@ -121,13 +138,22 @@ def read(
     start = arguments.get(START.name)
     arguments = checked_arguments(definition, arguments, Call.FIT)
     check_has_target(definition, arguments, Call.FIT)
+    if definition.takes(TIME) and TIME.name not in arguments and has_time_index(X):
+        arguments = {**arguments, TIME.name: True}
     source = input_of(definition, X, arguments)
     is_warm = previous is not None
+    timeline = previous.schema.timeline if previous else None
+    if definition.takes(TIME) and timeline is None:
+        timeline = _learn_timeline(definition, source, arguments, start)
     schema = (
         previous.schema if previous else _learn_schema(definition, source, named_columns(arguments))
     )
     if definition.needs_order and not is_warm:
         schema = in_known_order(schema)
+    if definition.takes(TIME):
+        schema = replace(
+            schema.of_table.with_derived(lag_names(definition.lagged)), timeline=timeline
+        )
     chosen = definition.chosen_families(source.first.names)
     families = families_of(schema, chosen, PREDICTOR if definition.takes(TARGET) else None)
     schema = with_cofactor(
@@ -160,6 +186,23 @@ def read(
         amounts = definition.infer_amounts(data, is_open, start)
     families = tuple(AMOUNT if a in amounts else family for a, family in enumerate(families))
     return replace(data, families=families, inferred_amounts=amounts)
+
+
+def _learn_timeline(
+    definition: Definition, source: TableInput, arguments: Arguments, start: object
+) -> Timeline | None:
+    """Learn how the rows lie in time, in one pass. With no times, only a start can ask for a timeline."""
+
+    def gaps(table: Table, table_arguments: Arguments) -> Gaps:
+        units = read_units(table, definition.row_arguments, table_arguments)
+        times = times_of(table, units, table_arguments, None)
+        assert times
+        return times.summary
+
+    if has_times(arguments):
+        return definition.timeline_for(source.total(gaps, Gaps.merged).timeline(), start)
+    timeline = definition.timeline_for(Timeline(), start)
+    return timeline if timeline.spacing == UNEVEN else None
 
 
 def _learn_schema(definition: Definition, source: TableInput, left_out: set[str]) -> Schema:
@@ -255,6 +298,23 @@ class Readings:
 
 def arguments_for(fit: Fit, X: UserTable, arguments: Arguments, call: Call) -> Arguments:
     """The checked arguments of a call on a fit, with the columns that the fit named."""
+    timeline = fit.layout.schema.timeline
+    if timeline and arguments.get(TIME.name) is None:
+        column = fit.column_of(TIME)
+        if has_time_index(X) and (column is None or column not in column_names(X)):
+            arguments = {**arguments, TIME.name: True}
+        elif timeline.spacing == UNEVEN and timeline.kind and TIME.name not in fit.arguments:
+            raise ValueError(
+                "the fit had uneven dates as its index, and this answer depends on them; pass time= for "
+                "these rows, or time=False if they are even steps in their order"
+            )
+    if fit.definition.lagged:
+        if arguments.get(PREVIOUS.name) is not None:
+            raise ValueError(
+                "previous= lacks the targets that lags need; pass the earlier rows too"
+            )
+        # Every answer then depends on the targets, as a comparison of predictions with them does.
+        call = call if call in TARGET.needed_by else Call.R_SQUARED
     return completed_arguments(fit.definition, fit.arguments, X, arguments, call)
 
 
@@ -298,17 +358,13 @@ def has_survey_weights(fit: Fit, X: UserTable, arguments: Arguments) -> bool:
 
 def dataset_of(fit: Fit, rows: Rows) -> Dataset:
     """A dataset of rows that are in the fitted columns, so that they can be fitted again."""
-    if isinstance(rows, Batch):
-        counted: Rows = without_empty_rows(rows)
-    else:
-        counted = PartitionedRows.of(rows.partitions.map(without_empty_rows).kept())
     layout = fit.layout
     return Dataset(
         layout.schema,
         layout.families,
         rows,
-        counted,
-        weight_of(rows),
+        filtered(rows, without_empty_rows),
+        present_weight(rows),
         inferred_amounts=layout.inferred_amounts,
     )
 

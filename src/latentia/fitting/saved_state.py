@@ -21,7 +21,7 @@ _BACKENDS = ("pandas", "polars", "pyarrow", "modin", "cudf")
 
 def common_attributes(fit: Fit) -> dict[str, object]:
     """The fitted attributes that every model has, besides those that hold its parameters."""
-    schema = fit.layout.schema
+    schema = fit.layout.schema.of_table
     training = fit.training
     attributes: dict[str, object] = {
         "n_features_in_": len(schema.columns),
@@ -73,6 +73,7 @@ def state_of(fit: Fit) -> dict[str, object]:
             "_flaw": training.degeneracy_reason,
             "_persons": training.n_units,
             "_n_persons": training.n_persons,
+            "_unscored": training.unscored,
             "_row_figures": training.row_figures and list(training.row_figures),
         }
         # Labels are saved as the components' numbers, not as the user's codes.
@@ -164,6 +165,7 @@ def _training(state: Mapping[str, Tree], n_groups: int, k: int) -> Training:
         state.get("_persons") and float(state["_persons"]),
         state.get("_n_persons") and float(state["_n_persons"]),
         _row_figures(state, k),
+        float(state.get("_unscored", 0.0)),
     )
 
 

@@ -14,6 +14,7 @@ from latentia.data.files.atomic_write import atomic_file
 from latentia.data.files.paths import FilePath, expand_user
 from latentia.data.files.typed_formats import read_npy
 from latentia.data.schema import Column, Schema
+from latentia.data.timeline import Timeline
 from latentia.data.types import Array
 from latentia.engine.result import SearchReport, Status
 from latentia.families.catalogue import FAMILIES, CustomFamilyName, choice_of, family_of, name_of
@@ -60,6 +61,7 @@ def _record_types(families: Iterable[str]) -> dict[str, type]:
         "SearchReport": SearchReport,
         "Prior": Prior,
         "LogScale": LogScale,
+        "Timeline": Timeline,
     }
     return records | {
         f"{name.title().replace('_', '')}Distribution": family_of(name).distribution

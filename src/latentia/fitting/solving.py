@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -224,6 +225,7 @@ def make_fit(definition: Definition, data: Dataset, outcome: Outcome, pool: Pool
         n_persons=data.n_units(pool) if data.units.are_persons else None,
         objection=result.objection,
         degeneracy_reason=reason,
+        unscored=unscored_total(definition, data, problem.layout),
     )
     notices = map(Notice, definition.warnings(data, problem, result))
     fit = Fit(
@@ -244,6 +246,14 @@ def make_fit(definition: Definition, data: Dataset, outcome: Outcome, pool: Pool
         posterior = require(without_prior, HasPosterior).posterior(params, sample)[0]
         fit = with_assignments(fit, sample, posterior, len(data.counted))
     return definition.finish_fit(fit, data.all_rows, pool)
+
+
+def unscored_total(definition: Definition, data: Dataset, layout: Layout) -> float:
+    """The sum of `Definition.unscored_log_density` over the table. Only a series takes cells as given."""
+    if not data.units.are_sequences:
+        return 0.0
+    with Pool(1) as pool:
+        return float(data.scan(pool).total(partial(definition.unscored_log_density, layout)))
 
 
 def with_assignments(fit: Fit, sample: Batch, posterior: Array, n_rows: int) -> Fit:

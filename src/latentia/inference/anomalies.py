@@ -5,7 +5,8 @@ import math
 import numpy as np
 
 from latentia.data.batch import Batch, with_arrays, with_cells
-from latentia.data.row_arguments import Arguments
+from latentia.data.empty_rows import is_complete
+from latentia.data.row_arguments import TARGET, Arguments
 from latentia.data.types import Array, UserTable
 from latentia.engine.abilities import has
 from latentia.engine.thread_pool import Pool
@@ -93,6 +94,8 @@ def comparable_scores(fit: Fit, rows: Batch) -> Array:
     if not isinstance(rows.X, np.ndarray):
         return scores
     is_modelled = np.array(fit.layout.families) != PREDICTOR
+    if TARGET.name in rows.per_row:
+        return np.where(is_complete(rows), scores, np.nan)
     is_missing = np.isnan(rows.X) & is_modelled
     if not is_missing.any():
         return scores

@@ -64,6 +64,8 @@ def _read(
         table, warn=False, positions=[table.position(name) for name in schema.names]
     )
     cells = cells[is_counted if rows.positions is None else rows.positions].astype(np.float64)
+    if rows.is_absent is not None:
+        cells[rows.is_absent] = np.nan
     _refuse_indicators(fit, schema, cells, rows)
     is_known = ~np.isnan(cells).any(axis=1)
     if not is_known.any() or not np.ptp(cells[is_known], axis=0).any():

@@ -1,5 +1,6 @@
 """`Candidate`: one model in a selection's grid, with its search and its results."""
 
+import functools
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -99,10 +100,18 @@ class Candidate:
         log_likelihood = race.winner.objective * scale - optimism + self.data.log_jacobian
         return self._criteria(log_likelihood, icl_penalty * scale)[criterion]
 
+    @functools.cached_property
+    def _unscored(self) -> float:
+        return solving.unscored_total(self.definition, self.data, self.problem.layout)
+
     def _criteria(self, log_likelihood: float, icl_penalty: float = 0.0) -> dict[str, float]:
         weights = self.data.weight, self.data.row_weight
         return criteria(
-            log_likelihood, self.model.n_parameters, *weights, icl_penalty, self.n_units
+            log_likelihood + self._unscored,
+            self.model.n_parameters,
+            *weights,
+            icl_penalty,
+            self.n_units,
         )
 
     def log_likelihood_needed(self, criterion: str, value: float) -> float:

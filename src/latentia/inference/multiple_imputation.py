@@ -6,10 +6,11 @@ parameter within its range, and costs no information matrix.
 
 import numpy as np
 
-from latentia.data.batch import Batch, in_unit_order, with_arrays, with_units
+from latentia.data.arranging import arranged
+from latentia.data.batch import Batch, with_arrays, with_units
 from latentia.data.partitioned.row_sets import row_weight
 from latentia.data.row_arguments import Arguments
-from latentia.data.to_user_table import with_missing_filled
+from latentia.data.to_user_table import like_input, with_missing_filled
 from latentia.data.types import UserTable
 from latentia.engine.abilities import has
 from latentia.engine.result import check_count
@@ -31,7 +32,7 @@ def imputations(fit: Fit, X: UserTable, arguments: Arguments, draws: int) -> lis
     if not has(fit.model, DrawsMissing) or not fit.layout.blocks:
         raise ValueError(f"{fit.definition.name} has no distribution to draw cells from")
     table = table_of(fit.definition, X)
-    all_rows = in_unit_order(new_rows(fit, X, arguments))
+    all_rows, places = arranged(new_rows(fit, X, arguments))
     if not isinstance(all_rows.X, np.ndarray):
         raise ValueError("draws need a dense table in memory")
     rows = fitted_rows(fit, X, arguments)
@@ -50,7 +51,7 @@ def imputations(fit: Fit, X: UserTable, arguments: Arguments, draws: int) -> lis
                 resampled_fit.params, all_rows, rng
             )
             tables.append(
-                with_missing_filled(table, fit.layout.schema, cells[all_rows.rows.argsort()])
+                like_input(with_missing_filled(table, fit.layout.schema, cells[places]), X)
             )
     return tables
 

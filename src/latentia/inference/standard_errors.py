@@ -185,7 +185,10 @@ def interval(within: Range, value: float, error: float, errors: float = Z) -> Ar
         return np.asarray(
             scipy.special.expit(scipy.special.logit(value) + offsets / (value * (1 - value)))
         )
-    if within in (Range.POSITIVE, Range.VARIANCE, Range.RATE, Range.COVARIANCE) and value > 0:
+    is_positive = (
+        within in (Range.POSITIVE, Range.VARIANCE, Range.RATE, Range.COVARIANCE) and value > 0
+    )
+    if is_positive or (within is Range.INTENSITY and value):
         with np.errstate(over="ignore"):
             return np.asarray(value * np.exp(offsets / value))
     return np.asarray(value + offsets)
@@ -266,7 +269,9 @@ def _distance_to_boundary(values: Array, declared: list[DeclaredArray]) -> tuple
     )
     is_share = (ranges == Range.PROBABILITY) | (ranges == Range.CHANCE)
     is_rate = ranges == Range.RATE
-    distance = np.where(is_rate | (ranges == Range.VARIANCE), values, np.inf)
+    distance = np.where(
+        is_rate | (ranges == Range.VARIANCE) | (ranges == Range.INTENSITY), np.abs(values), np.inf
+    )
     distance[is_share] = np.minimum(values, 1 - values)[is_share]
     return distance, _NEGLIGIBLE * (is_share | is_rate)
 

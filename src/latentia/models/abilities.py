@@ -180,8 +180,14 @@ class Forecasts(Protocol):
     """The model can predict the states and rows that follow the end of a sequence."""
 
     @abstractmethod
-    def forecast(self, params: Params, last: Array, steps: int) -> tuple[Array, Array]:
-        """The beliefs and expected rows of the next `steps` steps, from each sequence's last belief."""
+    def forecast(
+        self, params: Params, batch: Batch, future: Array, levels: Array
+    ) -> tuple[Array, Array]:
+        """Forecast the rows at the positions `future`, which have nothing seen, from those before.
+
+        Returns their beliefs, and a (3, rows, d) array: the expected cells or targets, and then their
+        quantiles at the two `levels`.
+        """
 
 
 class Simulates(Protocol):

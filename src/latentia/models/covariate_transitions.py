@@ -7,13 +7,11 @@ import scipy
 
 from latentia import kernels
 from latentia.data.batch import Batch, cached
-from latentia.data.row_arguments import PREVIOUS
 from latentia.data.types import Array
 from latentia.families.base import TINY
 from latentia.families.design import LONGEST_STEP, MAX_TERMS, Design, Matrix, newton_direction
 from latentia.families.prior import Prior
-from latentia.models.components import draw_categorical
-from latentia.models.transitions import Transitions, stationary, stationary_start_counts
+from latentia.models.varying_transitions import VaryingTransitions
 
 _MIN_PROBABILITY = 4e-18  # the floor of a transition; the softmax rounds anything less to zero
 
@@ -29,7 +27,7 @@ class Stats(NamedTuple):
     information: Array
 
 
-class CovariateTransitions(Transitions):
+class CovariateTransitions(VaryingTransitions):
     """A Markov chain in which a row's covariates drive the transition into that row."""
 
     def __init__(
@@ -57,6 +55,9 @@ class CovariateTransitions(Transitions):
             np.vstack([scipy.special.softmax(params.coefficients[..., -1], axis=1), params.first])
         )
 
+    def initial(self, params: Logits) -> Array:
+        return params.first
+
     def matrices(self, params: Logits, batch: Batch) -> Array:
         k = self.k
         ones = np.ones(len(batch))
@@ -67,50 +68,11 @@ class CovariateTransitions(Transitions):
             kernels.posterior.normalize(from_state, ones)
         return np.asarray(np.maximum(transitions, _MIN_PROBABILITY, out=transitions))
 
-    def _initial(self, params: Logits, batch: Batch, transitions: Array) -> Array:
-        """The initial probabilities: (k, sequences), or one column for all."""
-        firsts = batch.units.firsts
-        if PREVIOUS.name in batch.per_row:
-            return np.asarray(
-                np.einsum(
-                    "si,ijs->js", batch.per_row[PREVIOUS.name][firsts], transitions[..., firsts]
-                )
-            )
-        if self.is_stationary:
-            return stationary(transitions[..., firsts].transpose(2, 0, 1))[0].T
-        return params.first[:, None]
-
-    def _prepare_pass(self, params: Logits, batch: Batch, table: Array) -> tuple[Array, Array]:
-        """Add the log initial probabilities to `table`; return the transitions and sequence heads."""
-        transitions = self.matrices(params, batch)
-        table[:, batch.units.firsts] += np.log(self._initial(params, batch, transitions) + TINY)
-        return transitions, np.array(batch.heads)
-
-    def infer_states(self, params: Logits, batch: Batch, table: Array, *, filtered: bool) -> Array:
-        transitions, heads = self._prepare_pass(params, batch, table)
-        scores, predicted = kernels.varying_transitions.forward(table, transitions, heads)
-        if not filtered:
-            kernels.varying_transitions.backward(
-                table, predicted, transitions, heads, np.ones(len(batch))
-            )
-        return scores
-
     def e_step(self, params: Logits, batch: Batch, table: Array) -> tuple[Array, Stats]:
-        transitions, heads = self._prepare_pass(params, batch, table)
-        firsts = batch.units.firsts
-        scores, predicted = kernels.varying_transitions.forward(table, transitions, heads)
-        pairs = kernels.varying_transitions.backward(
-            table, predicted, transitions, heads, batch.weights
-        )
-        if self.is_stationary:
-            counts = stationary_start_counts(
-                transitions[..., firsts].transpose(2, 0, 1), table[:, firsts].T
-            )
-            pairs[..., firsts] = counts.transpose(1, 2, 0)
-        return scores, Stats(
-            table[:, firsts].sum(axis=1),
-            *self._derivatives(pairs, transitions, self._design_matrix(batch)),
-        )
+        transitions = self.matrices(params, batch)
+        scores, pairs = self._expected_transitions(params, batch, table, transitions)
+        derivatives = self._derivatives(pairs, transitions, self._design_matrix(batch))
+        return scores, Stats(table[:, batch.units.firsts].sum(axis=1), *derivatives)
 
     def _derivatives(self, pairs: Array, transitions: Array, matrix: Array) -> tuple[Array, Array]:
         """The gradient of the bound in the free coefficients, and minus its Hessian."""
@@ -131,24 +93,6 @@ class CovariateTransitions(Transitions):
                 information[i, a, :, : a + 1] = blocks.transpose(1, 0, 2)
                 information[i, : a + 1, :, a] = blocks
         return gradient.reshape(k, m * width), information.reshape(k, m * width, m * width)
-
-    def viterbi(self, params: Logits, batch: Batch, table: Array) -> Array:
-        transitions, heads = self._prepare_pass(params, batch, table)
-        return kernels.varying_transitions.viterbi(table, np.log(transitions), heads)
-
-    def forecast(self, params: Logits, last: Array, steps: int) -> Array:
-        raise ValueError(
-            "the future depends on its covariates; add rows that have only those, and call impute"
-        )
-
-    def draw(self, params: Logits, batch: Batch, rng: np.random.Generator) -> Array:
-        transitions = self.matrices(params, batch)
-        first = np.ones((self.k, len(batch)))
-        first[:, batch.units.firsts] = self._initial(params, batch, transitions)
-        next_states = draw_categorical(transitions.transpose(1, 0, 2), rng)
-        return kernels.varying_transitions.walk(
-            np.array(batch.heads), draw_categorical(first, rng), next_states
-        )
 
     def pooled(self) -> Logits:
         return Logits(super().pooled()[-1], np.zeros((self.k, self.k, self.design.width)))

@@ -6,6 +6,7 @@ import numpy as np
 import scipy
 
 from latentia import kernels
+from latentia.data.arranging import in_unit_order
 from latentia.data.batch import Batch, cached
 from latentia.data.checks import checked_shares
 from latentia.data.messages import CellError
@@ -22,6 +23,8 @@ from latentia.models.transitions import Transitions, long_run_shares
 _START_SMOOTHING = 0.1
 _WINDOW_ROWS = 9  # rows that are averaged for the starts that look at neighbours in time
 _MIN_STARTS = 3  # the fewest starts for effort="auto", of which one goes by neighbours in time
+# A forecast's interval comes from draws of each state: the fewest and the most, and their cells in all.
+_DRAWS, _DRAWN_CELLS = (2000, 100_000), 4_000_000
 _ALL_ROWS = 2**62  # a sample size that no table reaches
 
 
@@ -38,6 +41,7 @@ class Stats(NamedTuple):
 
 class MarkovModel(ComponentModel[Params], HasGroups, Filters, Forecasts):
     has_single_rows = False
+    takes_empty_rows = True  # whether the families can be given rows that are not seen
 
     def __init__(self, k: int, emissions: Emissions, chain: Transitions) -> None:
         cost = Cost(chain.row_cycles + k * emissions.row_cycles, 2e5 + k * emissions.batch_cycles)
@@ -52,17 +56,43 @@ class MarkovModel(ComponentModel[Params], HasGroups, Filters, Forecasts):
         if not self.allows_all_transitions:  # no sample: it could begin mid-sequence
             self.engine_hints = self.engine_hints.with_effort(sample_rows=_ALL_ROWS)
 
+    def is_seen(self, batch: Batch) -> Array:
+        """Which rows have anything for the states to emit. The others are only steps of the chain."""
+        if isinstance(batch.X, np.ndarray):
+            return np.asarray(~np.isnan(batch.X).all(axis=1))
+        return np.ones(len(batch), bool) if batch.is_absent is None else ~batch.is_absent
+
+    def _seen(self, batch: Batch) -> tuple[Array | slice, Batch]:
+        """The positions of the rows that are seen, and those rows."""
+
+        def find(batch: Batch) -> tuple[Array, Batch] | None:
+            is_seen = self.is_seen(batch)
+            is_whole = is_seen.all() or (self.takes_empty_rows and not is_seen.any())
+            return None if is_whole else (np.flatnonzero(is_seen), batch[is_seen])
+
+        return cached(batch, "seen", find) or (slice(None), batch)
+
     def _log_emissions(self, params: Params, batch: Batch) -> Array:
-        log_emissions = np.zeros((self.k, len(batch)))
-        self.emissions.add_log_density(params.components, batch, log_emissions)
+        at, seen = self._seen(batch)
+        log_emissions = np.zeros((self.k, len(seen)))
+        self.emissions.add_log_density(params.components, seen, log_emissions)
+        if seen is not batch:
+            of_seen, log_emissions = log_emissions, np.zeros((self.k, len(batch)))
+            log_emissions[:, at] = of_seen
         restrict_to_labels(log_emissions, batch.labels)
         return log_emissions
+
+    def _statistics(self, params: Params, batch: Batch, q: Array, chain_stats: Any) -> Stats:
+        at, seen = self._seen(batch)
+        q = np.ascontiguousarray(q[:, at])
+        return Stats(
+            q.sum(axis=1), self.emissions.statistics(params.components, seen, q), chain_stats
+        )
 
     def e_step(self, params: Params, batch: Batch) -> tuple[Stats, float]:
         q = self._log_emissions(params, batch)  # the chain turns this into the posterior
         scores, chain_stats = self.chain.e_step(params.mixing, batch, q)
-        stats = self.emissions.statistics(params.components, batch, q)
-        return Stats(q.sum(axis=1), stats, chain_stats), float(scores @ batch.weights)
+        return self._statistics(params, batch, q, chain_stats), float(scores @ batch.weights)
 
     def posterior(self, params: Params, batch: Batch) -> tuple[Array, Array]:
         table = self._log_emissions(params, batch)
@@ -81,13 +111,22 @@ class MarkovModel(ComponentModel[Params], HasGroups, Filters, Forecasts):
         """The states on the likeliest (Viterbi) path."""
         return self.chain.viterbi(params.mixing, batch, self._log_emissions(params, batch))
 
-    def forecast(self, params: Params, last: Array, steps: int) -> tuple[Array, Array]:
-        """The next states' probabilities and the expected rows, from each sequence's last filtered row."""
-        q = self.chain.forecast(params.mixing, last, steps)
-        unseen = Batch(np.full((len(q), self.emissions.width), np.nan))
-        return q, self.emissions.impute(
+    def forecast(
+        self, params: Params, batch: Batch, future: Array, levels: Array
+    ) -> tuple[Array, Array]:
+        q = self.filter(params, batch)[future]
+        unseen = Batch(np.full((len(q), batch.X.shape[1]), np.nan))
+        values = self.emissions.impute(
             params.components, unseen, self.component_probabilities(params, q.T)
         )
+        k, d = self.chain.k, batch.X.shape[1]
+        n_draws = int(np.clip(_DRAWN_CELLS // (k * d), *_DRAWS))
+        states = np.arange(k).repeat(n_draws)
+        draws = self.emit(
+            params, Batch(np.zeros((len(states), d))), states, np.random.default_rng(0)
+        ).X
+        bounds = [mixture_quantiles(cells.reshape(k, -1), q, levels) for cells in draws.T]
+        return q, np.concatenate([values[None], np.stack(bounds, axis=2)])
 
     def usual_shares(self, params: Params) -> Array:
         probabilities = self.chain.typical(params.mixing)
@@ -131,7 +170,9 @@ class MarkovModel(ComponentModel[Params], HasGroups, Filters, Forecasts):
         if smooth:
             shares = np.append(np.full(k, _START_SMOOTHING), 1.0)  # few rows begin a sequence
             counts += (shares * counts.mean(axis=1))[:, None]
-        stats = self.emissions.start_statistics(origin.components, batch, weighted, smooth=smooth)
+        at, seen = self._seen(batch)
+        weighted = np.ascontiguousarray(weighted[:, at])
+        stats = self.emissions.start_statistics(origin.components, seen, weighted, smooth=smooth)
         return Stats(weighted.sum(axis=1), stats, counts)
 
     def first_step(self, origin: Params, stats: Stats) -> Params:
@@ -157,6 +198,18 @@ class MarkovModel(ComponentModel[Params], HasGroups, Filters, Forecasts):
             # The states may not come in the order of their numbers.
             return super().from_posterior(sample, rng.permutation(q))
         return self.from_posterior(sample, q)
+
+    def space(self, sample: Batch) -> Space:
+        """The sample as points. A row that is not seen lies with the last one that is."""
+
+        def carried_forward(sample: Batch) -> Space:
+            sources = np.maximum(self.is_seen(sample).cumsum() - 1, 0)
+            return Space(self.emissions.embed(seen)[sources], sample.weights)
+
+        seen = self._seen(sample)[1]
+        if seen is sample:
+            return super().space(sample)
+        return cached(sample, ("space", self.emissions.embedding_key), carried_forward)
 
     def _neighbourhoods(self, sample: Batch) -> Space:
         """A space in which each row is the moving mean and spread of the rows around it in time."""
@@ -187,6 +240,24 @@ class MarkovModel(ComponentModel[Params], HasGroups, Filters, Forecasts):
         )
 
 
+def mixture_quantiles(draws: Array, shares: Array, levels: Array) -> Array:
+    """The (levels, n) quantiles of n mixtures, from (k, m) draws of the components and (n, k) shares."""
+    draws = np.sort(draws, axis=1)
+    pooled = np.sort(draws, axis=None)
+    low = np.zeros((len(levels), len(shares)), np.intp)
+    high = low + len(pooled) - 1
+    while (low < high).any():
+        middle = (low + high) // 2
+        counts = sum(
+            share * np.searchsorted(of_state, pooled[middle], "right")
+            for of_state, share in zip(draws, shares.T, strict=True)
+        )
+        is_below = counts < levels[:, None] * draws.shape[1]
+        low = np.where(is_below, np.minimum(middle + 1, high), low)
+        high = np.where(is_below, high, middle)
+    return np.asarray(pooled[low])
+
+
 def transition_counts(q: Array, batch: Batch) -> Array:
     """The (k, k) weighted counts of transitions, as if the rows' posteriors were independent."""
     return np.asarray(q[:, :-1] @ (q * (batch.weights * ~np.asarray(batch.heads)))[:, 1:].T)
@@ -199,12 +270,14 @@ def _progress(batch: Batch) -> Array:
     return np.asarray((np.arange(len(batch)) - ends[:-1].repeat(lengths)) / lengths.repeat(lengths))
 
 
-def check_reachable(allowed: Array, rows: Batch) -> None:
+def check_reachable(allowed: Array, rows: Batch, *, is_continuous: bool) -> None:
     """Raise at the first known state that no allowed path leads to."""
     if rows.labels is None or allowed.all():
         return
-    known = np.flatnonzero((rows.labels >= 0) & (rows.weights > 0))
-    states = rows.labels[known]
+    rows = in_unit_order(rows)
+    labels = np.asarray(rows.labels)
+    known = np.flatnonzero((labels >= 0) & (rows.weights > 0))
+    states = labels[known]
     ends = rows.units.ends
     k = allowed.shape[1]
     heads = ends[np.searchsorted(ends, known, "right") - 1]
@@ -213,6 +286,8 @@ def check_reachable(allowed: Array, rows: Batch) -> None:
     sources = np.where(before < heads, k, np.roll(states, 1))
     gaps = known - np.maximum(before, heads - 1)
     can_step = np.pad(allowed, [(0, 0), (0, 1)])
+    if is_continuous:  # any number of jumps fit between two rows
+        can_step[:k] = np.linalg.matrix_power(can_step, k)[:k]
     is_possible = np.empty(len(known), bool)
     for gap in np.unique(gaps):
         has_gap = gaps == gap
@@ -222,4 +297,4 @@ def check_reachable(allowed: Array, rows: Batch) -> None:
     if not is_possible.all():
         first = is_possible.argmin()
         problem = f"the zeros in the start leave no way to reach state {states[first]}"
-        raise CellError("labels", int(known[first]), problem)
+        raise CellError("labels", int(rows.rows[known[first]]), problem)

@@ -43,8 +43,7 @@ class MixtureMarkovModel(MarkovModel):
         table, within_state = self._state_emissions(params, batch)
         scores, chain_stats = self.chain.e_step(params.mixing, batch, table)
         q = (within_state * table[:, None]).reshape(self.k, -1)
-        stats = self.emissions.statistics(params.components, batch, q)
-        return Stats(q.sum(axis=1), stats, chain_stats), float(scores @ batch.weights)
+        return self._statistics(params, batch, q, chain_stats), float(scores @ batch.weights)
 
     def component_posterior(self, params: Params, batch: Batch) -> tuple[Array, Array]:
         table, within_state = self._state_emissions(params, batch)

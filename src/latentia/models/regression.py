@@ -1,4 +1,4 @@
-"""Mixtures and Markov chains whose components are regressions, with starts that suit them."""
+"""Models whose components are regressions, with starts that suit them, and mixtures of regressions."""
 
 from typing import Any, cast
 
@@ -13,7 +13,6 @@ from latentia.models import initial_assignments
 from latentia.models.abilities import PredictsTarget, Transforms
 from latentia.models.components import ComponentModel, apply_labels
 from latentia.models.initial_assignments import Space
-from latentia.models.markov import MarkovModel
 from latentia.models.mixture import MixtureModel, Params, Stats
 
 _SHARE_BY_POINTS = 0.3  # the share of starts that assign rows by position, and not by residuals
@@ -38,16 +37,6 @@ class Regressions(ComponentModel[Any]):
         """The one-hot posterior of an assignment, usually by residuals, since regression lines can cross."""
         is_by_points = isinstance(space, _UnitSpace) or rng.random() < _SHARE_BY_POINTS
         return super().initial_assignment(method if is_by_points else _by_residuals, space, rng)
-
-
-class SwitchingModel(Regressions, MarkovModel, PredictsTarget):
-    """A hidden Markov model with a regression in each state."""
-
-    def predict_target(self, params: Any, batch: Batch) -> Array:
-        """The expected target, under the states' probabilities before any target is seen."""
-        probabilities = np.zeros((self.k, len(batch)))
-        self.chain.infer_states(params.mixing, batch, probabilities, filtered=True)
-        return np.asarray((self.target_means(params, batch) * probabilities.T).sum(axis=1))
 
 
 class _UnitSpace(Space):

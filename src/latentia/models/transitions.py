@@ -101,13 +101,6 @@ class Transitions:
             table, batch.units.ends, *self._initial_and_transitions(params, batch, table)
         )
 
-    def forecast(self, params: Any, last: Array, steps: int) -> Array:
-        """The (sequences * steps, k) probabilities of the states that follow each sequence's last."""
-        probabilities = [last]
-        for _ in range(steps):
-            probabilities.append(probabilities[-1] @ params[:-1])
-        return np.stack(probabilities[1:], axis=1).reshape(-1, self.k)
-
     def draw(self, params: Any, batch: Batch, rng: np.random.Generator) -> Array:
         return kernels.hmm_log_space.walk(
             np.array(batch.heads), rng.random(len(batch)), params.cumsum(axis=1)

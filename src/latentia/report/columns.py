@@ -9,6 +9,7 @@ from latentia.fitting.description import Section
 from latentia.fitting.fit import Fit
 
 USED = "used by --"  # the prefix of the reason given for a column that a flag names
+THE_TIME = "the time"  # the reason given for a column that orders the rows
 _LISTED = 40  # with more columns than this, those with the same use share a line
 
 
@@ -28,7 +29,7 @@ def describe(
 ) -> Section:
     """The section that lists each column with its family, or with the reason that it was not fitted."""
     uses = {**families} | {
-        name: reason if reason.startswith(USED) else f"ignored: {reason}"
+        name: reason if reason.startswith(USED) or reason == THE_TIME else f"ignored: {reason}"
         for name, reason in ignored.items()
     }
     rows = [[name, use] for name, use in uses.items()]

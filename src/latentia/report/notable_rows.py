@@ -6,6 +6,7 @@ import re
 import numpy as np
 
 from latentia.data.batch import Batch, case_weights, concatenate, with_arrays, with_cells
+from latentia.data.empty_rows import is_complete
 from latentia.data.formatting import count, percent
 from latentia.data.messages import excerpt
 from latentia.data.row_arguments import TARGET
@@ -41,6 +42,8 @@ def notable_sections(
     if not isinstance(batch.X, np.ndarray):
         batch = batch[: max(1, _MAX_DENSE_CELLS // batch.X.shape[1])]
         batch = with_cells(batch, dense(batch.X))
+    if batch.units.are_sequences and (order := batch.units.order) is not None:
+        batch, numbers = batch[order], numbers[order]
     rows = _NotableRows(fit, groups, batch, numbers, quotes)
     return [section for section in (rows.uncertain(), rows.unusual()) if section.rows]
 
@@ -67,7 +70,7 @@ class _NotableRows:
             )
         self.log_odds, self.scores = self._odds_and_scores(self.rows)
         self.is_observed = ~np.isnan(self.rows.X[:, self.columns])
-        has_cells = self.is_observed.any(axis=1) | self.has_target
+        has_cells = is_complete(rows) if self.has_target else self.is_observed.any(axis=1)
         self.is_counted = has_cells & (self.rows.weights > 0)
 
     def uncertain(self) -> Section:
@@ -228,7 +231,9 @@ class _NotableRows:
         position = min(row, self.context)
         cells = np.array(window.X)
         cells[position, a] = np.nan
-        filled = prediction.imputed_cells(self.fit, with_cells(window, cells))
+        filled = prediction.answer_rows(
+            self.fit, with_cells(window, cells), prediction.imputed_cells
+        )
         return self._format_value(filled.item(position, a), a, digits=3)
 
     def _cell(self, row: int, a: int | None) -> str:

@@ -3,6 +3,9 @@
 from typing import Any
 
 from latentia.data.formatting import count, number
+from latentia.data.messages import quoted
+from latentia.data.row_arguments import TIME
+from latentia.data.timeline import ORDER, UNEVEN
 from latentia.engine.result import Result, Status
 from latentia.fitting.description import Description, Loss, Section
 from latentia.fitting.fit import Fit, Training
@@ -28,7 +31,7 @@ def overview(fit: Fit, described: Description) -> Section:
         )
     return Section(
         f"{described.title}, on {fit.rows_in_words} and {columns}",
-        notes=[*described.remarks, *notes],
+        notes=[*described.remarks, *filter(None, [time_in_words(fit)]), *notes],
     )
 
 
@@ -40,6 +43,32 @@ def _score(fit: Fit, training: Training, loss: Loss | None) -> str:
     bic = f"{fit.criteria['bic']:.2f}"
     bic += f" for {count(training.n_units, 'person')}" if training.n_units else ""
     return f"Log-likelihood {training.objective:.3f}, {count(fit.n_parameters, 'parameter')}, BIC {bic}."
+
+
+def time_in_words(fit: Fit) -> str | None:
+    """A sentence or two on how the rows' times became steps, or None if they had none."""
+    timeline = fit.layout.schema.timeline
+    if timeline is None or not timeline.kind:
+        return None
+    name = quoted(filter(None, (fit.column_of(TIME) or "").split(","))) or "time"
+    if not timeline.step:
+        return (
+            f"Many rows share a value of {name}, so it only sorts them, and each row is one step."
+        )
+    if timeline.spacing == ORDER:
+        return f"Each row is one step, in the order of {name}."
+    if timeline.spacing == UNEVEN:
+        return (
+            f"The gaps in {name} have a median of {timeline.step_in_words}, and time is continuous."
+        )
+    words = f"One step is {timeline.step_in_words} in {name}."
+    if timeline.n_absent:
+        words += f" The table lacks {count(timeline.n_absent, 'step')}, where nothing is seen."
+    if timeline.n_ties:
+        words += (
+            f" A time is repeated in {count(timeline.n_ties, 'row')}; each is a step of its own."
+        )
+    return words
 
 
 def prior_in_words(fit: Fit) -> str | None:

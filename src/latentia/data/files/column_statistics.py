@@ -11,10 +11,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from latentia.data.files import spellings
+from latentia.data import spellings
 from latentia.data.files.cells import is_text
-from latentia.data.files.spellings import MISSING, MISSING_NUMBER
 from latentia.data.messages import excerpt
+from latentia.data.spellings import MISSING, MISSING_NUMBER
 from latentia.data.types import Array, Arrow
 
 _HEAD = 64  # cells that are tried before the whole column is

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from latentia.data.files import spellings
+from latentia.data import spellings
 from latentia.data.files.cells import MAX_EXACT_INTEGER, concat_pieces, is_text
 from latentia.data.files.column_statistics import (
     ChunkSummary,
@@ -21,10 +21,10 @@ from latentia.data.files.column_statistics import (
     to_mask,
     without_nan,
 )
-from latentia.data.files.spellings import MISSING, MISSING_NUMBER
 from latentia.data.files.type_inference import ColumnType, ConversionRule
 from latentia.data.messages import CellError, quoted
 from latentia.data.scales import scale_of
+from latentia.data.spellings import MISSING, MISSING_NUMBER
 from latentia.data.types import Arrow
 
 

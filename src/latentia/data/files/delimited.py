@@ -29,7 +29,7 @@ from latentia.data.files.separator import (
     split_rows,
     usual_width,
 )
-from latentia.data.files.spellings import REMARK, is_number
+from latentia.data.spellings import REMARK, is_number
 from latentia.data.types import Arrow
 
 _LINE = re.compile(rb"[^\r\n]*(?:\r\n|\r|\n|$)")

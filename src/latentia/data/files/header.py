@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from latentia.data.files.spellings import MEASUREMENT_UNIT, MISSING_NUMBER, REMARK, is_number
+from latentia.data.spellings import MEASUREMENT_UNIT, MISSING_NUMBER, REMARK, is_number
 
 HEAD_ROWS = 200  # rows that are looked at for the header
 HEAD_COLUMNS = 50  # leading columns that are looked at, which are enough to tell a row's kind

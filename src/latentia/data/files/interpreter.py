@@ -61,6 +61,8 @@ class ParsedTable:
     columns: dict[str, ConvertedColumn]  # the converted columns of those rows, by name
     decimal: str  # the file's decimal mark
     notes: tuple[str, ...] = ()  # about the rows so far, in addition to `cells.notes`
+    # For a series, the name among `columns` of its time, and then of any columns that it was made from.
+    time: tuple[str, ...] = ()
 
     def table(
         self, names: Sequence[str], text: Collection[str] = (), numbers: Collection[str] = ()

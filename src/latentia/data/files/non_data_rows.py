@@ -16,7 +16,7 @@ from latentia.data.files.header import (
     numeric_columns,
     present,
 )
-from latentia.data.files.spellings import MEASUREMENT_UNIT, MISSING_NUMBER, TOTAL, is_number
+from latentia.data.spellings import MEASUREMENT_UNIT, MISSING_NUMBER, TOTAL, is_number
 from latentia.data.types import Array
 
 _EDGE_ROWS = 40  # rows that are looked at, under the header and at the foot

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from latentia.data.files.cells import BLANKS
-from latentia.data.files.spellings import DATE, MEASUREMENT_UNIT, REMARK, is_number
+from latentia.data.spellings import DATE, MEASUREMENT_UNIT, REMARK, is_number
 
 # In order of preference: a comma inside a cell is common, and a tab or a semicolon is not.
 SEPARATORS = "\t;|, "

@@ -9,8 +9,8 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from latentia.data.files.column_statistics import ColumnStatistics
-from latentia.data.files.spellings import MISSING_NUMBER, is_number
 from latentia.data.messages import normalized_name, quoted
+from latentia.data.spellings import MISSING_NUMBER, is_number
 
 MIN_DATE_SHARE = 0.8  # a column is dates if more than this share of its cells are
 _RARE = 0.1  # a rare share of a column's cells, or of the usual spelling's count

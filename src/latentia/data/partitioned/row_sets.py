@@ -65,6 +65,24 @@ def weight_of(rows: Rows) -> float:
     return rows.weight if isinstance(rows, PartitionedRows) else float(rows.weights.sum())
 
 
+def present_weight(rows: Rows) -> float:
+    """The weight of the table's own rows, without the absent steps of a series."""
+    if head(rows).is_absent is None:
+        return weight_of(rows)
+    if isinstance(rows, Batch):
+        return float(batches.present_weights(rows).sum())
+    return float(sum(rows.partitions.map(present_weight).run()))
+
+
+def filtered(rows: Rows, keep: Callable[[Batch], Batch]) -> Rows:
+    """The rows that `keep` leaves of each batch."""
+    return (
+        keep(rows)
+        if isinstance(rows, Batch)
+        else PartitionedRows.of(rows.partitions.map(keep).kept())
+    )
+
+
 def row_weight(rows: Rows) -> float:
     """The weight that counts as one row: 1 if the weights are whole numbers, and otherwise their mean."""
 
@@ -103,9 +121,9 @@ def mean_weight(rows: Rows) -> float:
     """The mean weight of the rows whose weight is not zero."""
 
     def count(batch: Batch) -> int:
-        return int(np.count_nonzero(batch.weights))
+        return int(np.count_nonzero(batches.present_weights(batch)))
 
-    return weight_of(rows) / (
+    return present_weight(rows) / (
         count(rows) if isinstance(rows, Batch) else sum(rows.partitions.map(count).run())
     )
 

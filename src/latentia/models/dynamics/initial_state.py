@@ -1,10 +1,11 @@
 """A state space's parameters, and its three kinds of initial state: known, stationary and diffuse."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy
 
+from latentia.data.batch import Batch, cached
 from latentia.data.types import Array
 
 _DIFFUSE_VARIANCE = 1e8  # stands for a flat prior; the likelihood is off by about its inverse
@@ -45,12 +46,17 @@ class Known:
         """The mean and covariance of a sequence's first state."""
         return self.mean, self.covariance
 
-    def log_correction(self, params: Params) -> float:
+    def log_corrections(self, params: Params, batch: Batch) -> Array | float:
         """The term that is added to each sequence's log-likelihood."""
         return 0.0
 
-    def gradients(self, params: Params, n_sequences: float, moments: Array) -> Gradients:
-        """The gradients of the first states' term, from the sum of their second `moments`."""
+    def statistics(self, params: Params, batch: Batch, means: Array, covariances: Array) -> Any:
+        """What `gradients` needs of the sequences' first states: the sum of their second moments."""
+        weights = batch.units.first(batch.weights)
+        return np.tensordot(weights, covariances + means[:, :, None] * means[:, None], 1)
+
+    def gradients(self, params: Params, n_sequences: float, moments: Any) -> Gradients:
+        """The gradients of the first states' term, from the sum of their `statistics`."""
         return Gradients()
 
 
@@ -95,40 +101,88 @@ def _solve_lyapunov(transition: Array, process_covariance: Array) -> Array:
 class Diffuse(Known):
     """An initial state with a flat prior.
 
-    The likelihood is the marginal one (Francke and others, 2010) over the first k rows. It does not
-    depend on the states' scales, and with one column it is that of the later rows given those.
+    The likelihood is the marginal one (Francke and others, 2010) over the first k rows that have a cell.
+    It does not depend on the states' scales, and with one column it is that of the later rows given those.
     """
 
     def __init__(self, k: int, log_scale: float) -> None:
         super().__init__(np.zeros(k), _DIFFUSE_VARIANCE * np.eye(k))
-        self._constant = k * (np.log(2 * np.pi * _DIFFUSE_VARIANCE) / 2 + log_scale)
+        self._log_scale = log_scale
 
     def moments(self, params: Params) -> tuple[Array, Array]:
         mean = np.linalg.lstsq(params.observation[:, :-1], -params.observation[:, -1])[0]
         return mean, self.covariance
 
-    def _gramian(self, blocks: Array) -> Array:
+    def _gramians(self, params: Params, batch: Batch) -> tuple[Array, Any, Array]:
+        """The blocks C A^t, the sequences' `first_cells`, and the Gramian of those cells' rows of blocks."""
+        k, d = len(self.mean), batch.X.shape[1]
+        cells = first_cells(batch, k)
+        blocks = observability(params.transition, params.observation[:, :-1], cells.shape[1] // d)
+        lines = blocks.reshape(-1, k)
+        gramians = (cells @ (lines[:, :, None] * lines[:, None]).reshape(-1, k * k)).reshape(
+            -1, k, k
+        )
+        return blocks, cells, gramians + np.eye(k) / _DIFFUSE_VARIANCE
+
+    def log_corrections(self, params: Params, batch: Batch) -> Array:
+        k = len(self.mean)
+        log_determinants = np.linalg.slogdet(_DIFFUSE_VARIANCE * self._gramians(params, batch)[2])[
+            1
+        ]
         return np.asarray(
-            (blocks.mT @ blocks).sum(axis=0) + np.eye(len(blocks)) / _DIFFUSE_VARIANCE
+            log_determinants / 2
+            + n_given_cells(batch, k) * (np.log(2 * np.pi) / 2 + self._log_scale)
         )
 
-    def log_correction(self, params: Params) -> float:
-        blocks = observability(params.transition, params.observation[:, :-1])
-        return float(self._constant + np.linalg.slogdet(self._gramian(blocks))[1] / 2)
+    def statistics(
+        self, params: Params, batch: Batch, means: Array, covariances: Array
+    ) -> Gradients:
+        """The gradients themselves, which depend on each sequence's first cells."""
+        k = len(self.mean)
+        blocks, cells, gramians = self._gramians(params, batch)
+        inverses = (
+            np.linalg.inv(gramians).reshape(-1, k * k) * batch.units.first(batch.weights)[:, None]
+        )
+        of_blocks = (blocks[..., None, :] @ (cells.T @ inverses).reshape(*blocks.shape, k))[
+            ..., 0, :
+        ]
+        of_transition = np.zeros((k, k))
+        for t in range(len(blocks) - 1, 0, -1):
+            of_transition += blocks[t - 1].T @ of_blocks[t]
+            of_blocks[t - 1] += of_blocks[t] @ params.transition.T
+        return Gradients(of_transition, 0.0, of_blocks[0])
 
-    def gradients(self, params: Params, n_sequences: float, moments: Array) -> Gradients:
-        blocks = observability(params.transition, params.observation[:, :-1])
-        transition_gradient = np.zeros(params.transition.shape)
-        block_gradients = n_sequences * blocks @ np.linalg.inv(self._gramian(blocks))
-        for i in range(len(blocks) - 1, 0, -1):
-            transition_gradient += blocks[i - 1].T @ block_gradients[i]
-            block_gradients[i - 1] += block_gradients[i] @ params.transition.T
-        return Gradients(transition_gradient, 0.0, block_gradients[0])
+    def gradients(self, params: Params, n_sequences: float, moments: Gradients) -> Gradients:
+        return moments
 
 
-def observability(transition: Array, loadings: Array) -> Array:
-    """The (k, d, k) blocks C A^t of the observability matrix: how the first state shows in row t."""
+def first_cells(batch: Batch, k: int) -> Any:
+    """The cells of each sequence's first k rows that have any, as a sparse (sequences, steps * d) mask."""
+
+    def find(batch: Batch) -> Any:
+        units = batch.units
+        is_seen = ~np.isnan(batch.X)
+        has_cell = is_seen.any(axis=1)
+        n_seen = has_cell.cumsum()
+        is_early = n_seen - units.repeat(units.first(n_seen - has_cell)) <= k
+        rows, columns = np.nonzero(is_seen & is_early[:, None])
+        sequences = units.index[rows]
+        steps = rows - units.firsts[sequences]
+        d = is_seen.shape[1]
+        shape = units.count, (steps.max(initial=0) + 1) * d
+        return scipy.sparse.csr_array((np.ones(len(rows)), (sequences, steps * d + columns)), shape)
+
+    return cached(batch, ("first cells", k), find)
+
+
+def n_given_cells(batch: Batch, k: int) -> Array:
+    """How many cells of each sequence a diffuse likelihood takes as given: k, unless it has fewer."""
+    return np.asarray(np.minimum(np.diff(first_cells(batch, k).indptr), k))
+
+
+def observability(transition: Array, loadings: Array, n_steps: int | None = None) -> Array:
+    """The blocks C A^t, by default k of them, that tell how the first state shows in row t."""
     blocks = [loadings]
-    for _ in transition[1:]:
+    for _ in range((n_steps or len(transition)) - 1):
         blocks.append(blocks[-1] @ transition)
     return np.array(blocks)

@@ -10,6 +10,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+import scipy
 
 from latentia import kernels
 from latentia.data.batch import Batch, cached, with_cells
@@ -66,7 +67,7 @@ _AUTO_EFFORT = Effort(min_starts=4, max_starts=8, agreeing=3, most_cycles=1e9)
 
 class Stats(NamedTuple):
     n_sequences: float
-    firsts: Array  # the second moments of the first states
+    firsts: Any  # what the initial distribution needs of the first states
     steps: Sums  # for regressing each state on the one before, with no offset
     rows: Sums  # for regressing each row on its state
 
@@ -114,6 +115,28 @@ class StateSpaceModel(
         origin, scale = self.parameterization.origin, self.parameterization.scale
         key = "series", origin.tobytes(), scale.tobytes()
         return cached(batch, key, lambda batch: Rows.of((batch.X - origin) / scale))
+
+    def _from_first_cell(self, batch: Batch) -> tuple[Array | slice, Batch]:
+        """The positions of the rows that the likelihood is of, and those rows.
+
+        A diffuse sequence begins at its first cell, since nothing is known of the state before.
+        """
+
+        def find(batch: Batch) -> tuple[Array, Batch] | None:
+            units = batch.units
+            has_cell = ~np.isnan(batch.X).all(axis=1)
+            n_seen = has_cell.cumsum()
+            is_kept = n_seen > units.repeat(units.first(n_seen - has_cell))
+            return (
+                None
+                if is_kept.all() or not is_kept.any()
+                else (np.flatnonzero(is_kept), batch[is_kept])
+            )
+
+        is_diffuse = (
+            isinstance(self.initial_distribution, Diffuse) and PREVIOUS.name not in batch.per_row
+        )
+        return (is_diffuse and cached(batch, "from the first cell", find)) or (slice(None), batch)
 
     def check(self, params: Params) -> Params:
         if not self.initial_distribution.allows(params.transition):
@@ -173,17 +196,20 @@ class StateSpaceModel(
             deviances / -2
             - (rows.patterns @ np.log(self.parameterization.scale))[rows.pattern_index]
         )
-        scores[batch.units.firsts] += self.initial_distribution.log_correction(params) * (
-            PREVIOUS.name not in batch.per_row
-        )
+        if PREVIOUS.name not in batch.per_row:
+            scores[batch.units.firsts] += self.initial_distribution.log_corrections(params, batch)
         return np.asarray(scores)
 
     def row_scores(self, params: Params, batch: Batch) -> Array:
-        return self._scores(params, self._filtered(params, batch), batch)
+        at, rows = self._from_first_cell(batch)
+        scores = np.zeros(len(batch))
+        scores[at] = self._scores(params, self._filtered(params, rows), rows)
+        return scores
 
     def e_step(self, params: Params, batch: Batch) -> tuple[Stats | None, float]:
         if not self.initial_distribution.allows(params.transition):
             return None, -math.inf
+        batch = self._from_first_cell(batch)[1]
         states = self._filtered(params, batch)
         weights = batch.weights
         transition = params.transition
@@ -208,14 +234,14 @@ class StateSpaceModel(
         moments[0, :-1, :-1] = weighted @ means[:-1] + earlier
         moments[0, -1, -1] = step_weights.sum()
         products = np.column_stack([(weighted @ residuals).T + correction, np.zeros(self.k)])
-        first_moments = np.tensordot(
-            weights[firsts], covariances[firsts] + means[firsts, :, None] * means[firsts, None], 1
+        of_firsts = self.initial_distribution.statistics(
+            params, batch, means[firsts], covariances[firsts]
         )
         rows = self.noise.sums(
             params.observation, params.noise, self._rows(batch), means, covariances, weights
         )
         return Stats(
-            float(weights[firsts].sum()), first_moments, Sums(moments, products, squares), rows
+            float(weights[firsts].sum()), of_firsts, Sums(moments, products, squares), rows
         ), objective
 
     def m_step(self, params: Params, stats: Stats) -> Params:
@@ -420,16 +446,18 @@ class StateSpaceModel(
             * (states @ params.observation[:, :-1].T + params.observation[:, -1] + noise)
         )
 
+    def _signal_variances(self, params: Params, covariances: Array) -> Array:
+        """The (n, d) variances of the standardized cells without their noise."""
+        loadings = params.observation[:, :-1]
+        products = (loadings[:, :, None] * loadings[:, None]).reshape(self.d, -1)
+        return np.asarray(np.maximum(covariances.reshape(len(covariances), -1) @ products.T, 0))
+
     def signal(self, params: Params, batch: Batch) -> tuple[Array, Array]:
         means, covariances = self._smoothed(params, batch)
-        loadings = params.observation[:, :-1]
-        variances = (
-            covariances.reshape(len(means), -1)
-            @ (loadings[:, :, None] * loadings[:, None]).reshape(self.d, -1).T
+        deviations = self.parameterization.scale * np.sqrt(
+            self._signal_variances(params, covariances)
         )
-        return self._cells(params, means), self.parameterization.scale * np.sqrt(
-            np.maximum(variances, 0)
-        )
+        return self._cells(params, means), deviations
 
     def impute(self, params: Params, batch: Batch) -> Array:
         means = self._smoothed(params, batch)[0]
@@ -440,17 +468,19 @@ class StateSpaceModel(
             self.noise.expected(rows.residuals(params.observation, means), params.noise, rows),
         )
 
-    def forecast(self, params: Params, last: Array, steps: int) -> tuple[Array, Array]:
-        beliefs = [self._unpack_beliefs(last)]
-        for _ in range(steps):
-            beliefs.append(self._predict_step(params, *beliefs[-1]))
-        means, covariances = (
-            np.stack(moments, axis=1) for moments in zip(*beliefs[1:], strict=True)
+    def forecast(
+        self, params: Params, batch: Batch, future: Array, levels: Array
+    ) -> tuple[Array, Array]:
+        means, covariances = (moment[future] for moment in self._filtered(params, batch)[:2])
+        values = self._cells(params, means)
+        variances = self._signal_variances(params, covariances) + np.diag(
+            self.noise.matrix(params.noise)
         )
-        means = means.reshape(-1, self.k)
-        return self._pack_beliefs(means, covariances.reshape(-1, self.k, self.k)), self._cells(
-            params, means
-        )
+        deviations = self.parameterization.scale * np.sqrt(variances)
+        multiples = np.append(0, scipy.special.ndtri(levels))
+        return self._pack_beliefs(means, covariances), values + multiples[
+            :, None, None
+        ] * deviations
 
     def draw_components(self, params: Params, like: Batch, rng: np.random.Generator) -> Array:
         """Draw a path of states for each sequence. A diffuse path begins at the columns' means."""

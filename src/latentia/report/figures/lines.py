@@ -3,7 +3,9 @@
 import numpy as np
 from matplotlib.axes import Axes
 
-from latentia.data.batch import Batch, in_unit_order, with_arrays
+from latentia.data.arranging import in_unit_order
+from latentia.data.batch import Batch, with_arrays
+from latentia.data.empty_rows import is_complete
 from latentia.data.types import Array
 from latentia.fitting import prediction
 from latentia.fitting.fit import Fit
@@ -23,11 +25,10 @@ def draw_lines(fit: Fit, rows: Batch, name: str, ax: Axes | None = None) -> Axes
     A person's rows are joined, along a predictor that changes within persons.
     """
     ax = axes(ax)
-    rows = _sample(
-        in_unit_order(
-            with_arrays(rows, labels=prediction.answer_rows(fit.unmerged, rows, prediction.groups))
-        )
+    rows = in_unit_order(
+        with_arrays(rows, labels=prediction.answer_rows(fit.unmerged, rows, prediction.groups))
     )
+    rows = _sample(rows[is_complete(rows)])
     labels = np.asarray(rows.labels)
     target = require(fit.model, PredictsTarget).plain_target(rows)
     columns = numeric_predictors(fit)[:_TRIED_PREDICTORS]

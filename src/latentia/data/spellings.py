@@ -35,7 +35,11 @@ NUMBERS = {mark: re.compile(number_pattern(mark)) for mark in ".,"}
 
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 TIME = r"\d{1,5}:\d\d(?::\d\d(?:[.,]\d+)?)?(?:\s?[ap]\.?m\.?)?(?:\s?(?:z|[a-z]{3}|[-+]\d\d:?\d\d))?"
+# A year with its quarter, month or ISO week, as in 1990Q1, Q1 1990, 1990M01 and 1990-W05.
+PERIOD = r"\d{4}[- :/]?(?:q[1-4]|m\d\d?|w\d\d)|q[1-4][- /]?\d{4}"
+MONTH_AND_YEAR = rf"{_MONTH}[- /]?\d\d"  # as spreadsheets write Jan-24, which may also be a day
 _DAYS = (
+    PERIOD,
     r"\d{4}([-/.])\d{1,2}\1\d{1,2}",
     r"\d{1,2}([-/.]) ?\d{1,2}\2 ?(?:\d\d|\d{4})",
     r"\d{4}[-/](?:0[1-9]|1[0-2])|(?:0?[1-9]|1[0-2])/\d{4}",
