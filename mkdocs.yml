@@ -31,6 +31,7 @@ nav:
       - repeated-measures.md
       - hidden-markov-models.md
       - switching.md
+      - time.md
       - state-spaces.md
       - your-own-family.md
       - your-own-model.md

@@ -47,7 +47,7 @@ def cards(fit: Fit, described: Description) -> list[tuple[str, Card]]:
         Card(
             title,
             f"{percent(groups.shares[j])} of rows",
-            [distinction[1:] for distinction in distinctions],
+            [distinction[1:] for distinction in distinctions] or [("near the average row", "")],
         )
         for j, (title, distinctions) in enumerate(
             zip(fit.titles, groups.distinctions(fit.titles), strict=True)

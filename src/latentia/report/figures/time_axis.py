@@ -14,7 +14,7 @@ from latentia.report.figures.style import INK, label
 
 _BINS = 1500  # a longer series is drawn in so many stretches, each narrower than a pixel
 _SEQUENCES = 50  # with this many sequences, the lines between them would hide the rest
-_TICKS = 5
+_DATED_SEQUENCES = 4  # more leave no room for a date in each
 
 
 def draw_time_axis(ax: Axes, fit: Fit, rows: Batch) -> Array:
@@ -25,21 +25,23 @@ def draw_time_axis(ax: Axes, fit: Fit, rows: Batch) -> Array:
     timeline = fit.layout.schema.timeline
     stamps = rows.per_row.get(TIME.name) if timeline else None
     x = np.arange(1.0, len(rows) + 1)
-    ax.set_xlabel("row")
-    if timeline and stamps is not None:
-        ax.set_xlabel(label((fit.column_of(TIME) or "time").rstrip(",")))
+    ax.set_xlabel("row" if rows.units.count == 1 else "rows, one sequence after another")
+    if timeline and stamps is not None and rows.units.count <= _DATED_SEQUENCES:
+        ax.set_xlabel(label((fit.column_of(TIME) or "time").rstrip(",").replace(",", ", ")))
         is_present = ~np.asarray(rows.is_absent)
         clock = on_clock(stamps, timeline.zone)
         if rows.units.count == 1 and timeline.step and len(rows) > 1:
             x = np.interp(x, x[is_present], clock[is_present])
             if timeline.kind == DATES:
                 x = x + matplotlib.dates.date2num(np.datetime64(0, "D"))  # type: ignore[no-untyped-call]
-                locator = matplotlib.dates.AutoDateLocator(minticks=3, maxticks=_TICKS + 2)  # type: ignore[no-untyped-call]
+                locator = matplotlib.dates.AutoDateLocator(minticks=3, maxticks=7)  # type: ignore[no-untyped-call]
                 ax.xaxis.set_major_locator(locator)
                 ax.xaxis.set_major_formatter(matplotlib.dates.ConciseDateFormatter(locator))  # type: ignore[no-untyped-call]
         else:
             present = np.flatnonzero(is_present)
-            ticks = present[np.linspace(0, len(present), 2 * _TICKS - 1)[1::2].astype(int)]
+            ticks = present[
+                np.linspace(0, len(present), 2 * _DATED_SEQUENCES + 1)[1::2].astype(int)
+            ]
             values = np.floor(clock[ticks]) if timeline.kind == DATES else clock[ticks].round(3)
             ax.set_xticks(x[ticks], map(str, as_column(Stamps(values, timeline.kind)).to_pylist()))
     ends = edges(x)
