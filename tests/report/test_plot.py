@@ -130,7 +130,7 @@ def test_criterion_joins_the_best_of_each_size_and_rings_the_choice(ax):
 
 def test_states_cover_the_rows_of_the_likeliest_path(hmm, series, ax):
     assert plot.states(hmm, series, ax=ax, sequences="machine") is ax
-    *bands, breaks = ax.collections
+    breaks, *bands = ax.collections
     drawn = np.full(len(series), -1)
     for j, band in enumerate(bands):
         for visit in band.get_paths():
