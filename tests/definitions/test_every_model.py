@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
-from support import MEASURES, assert_rises, penguins
+from support import MEASURES, assert_rises, assert_score_is_the_gradient, penguins
 
 import latentia as lt
 from latentia.data.to_user_table import with_missing_filled
@@ -399,3 +399,69 @@ def test_an_argument_that_the_fit_had_is_needed_again(case, tmp_path):
             scores(lt.load(tmp_path / "m.lt"), X, others)
     with pytest.raises(TypeError, match="start means nothing"):
         scores(model, X, per_row | {"start": np.zeros(len(X))})
+
+
+def test_the_score_is_the_gradient_of_the_objective(case):
+    model, X, per_row = case
+    assert_score_is_the_gradient(
+        fit_of(model.set_params(prior=1.0, max_iter=1).fit(X, **per_row))
+        if hasattr(model, "prior")
+        else fit_of(model),
+        X,
+        per_row,
+    )
+
+
+def first_entries(model):
+    """For each array that can be held: its path, and its first entry that is neither constant nor tied."""
+    fit = fit_of(model)
+    for path, leaf in leaves_of({name: getattr(model, name) for name in fit.attributes}):
+        if path[0] in fit.definition.fixable and (is_free := ~np.isin(leaf, (0, 1))).any():
+            yield path, leaf, np.unravel_index(is_free.argmax(), leaf.shape)
+
+
+def holding(model, path, leaf, index, value, **options):
+    held = np.full(leaf.shape, np.nan)
+    held[index] = value
+    for key in reversed(path):
+        held = {key: held}
+    return copy.deepcopy(model).set_params(fixed=held, **options)
+
+
+def test_any_entry_can_be_held(case):
+    """Or else it is refused, as one that the model ties to others."""
+    model, X, per_row = case
+    free = fit_of(model)
+    refused = []
+    for path, leaf, index in first_entries(model):
+        try:
+            same, moved = (
+                holding(
+                    model, path, leaf, index, leaf[index] * factor, warm_start=factor == 1, n_init=1
+                ).fit(X, **per_row)
+                for factor in (1, 0.9)
+            )
+        except ValueError as error:
+            refused.append(path[-1])
+            assert "cannot be held" in str(error)  # noqa: PT017
+            continue
+        assert value_at(parts_of(moved), path)[index] == leaf[index] * 0.9
+        assert_rises(moved.trace_)
+        assert moved.n_parameters_ == model.n_parameters_ - 1 or path[0] in (
+            "components_",
+            "observation_matrix_",
+        )
+        objective = free.training.objective
+        assert fit_of(same).training.objective == pytest.approx(objective, abs=0.05), path
+    assert {*refused} <= TIED
+
+
+TIED = {
+    "covariances_",
+    "covariances",
+    "scale_",
+    "coef_",
+    "noise_variance_",
+    "components_",
+    "directions",
+}

@@ -249,7 +249,7 @@ def fit(
     model_flags = {
         name.replace("_", "-"): value
         for name, value in declared.items()
-        if value not in (None, False)
+        if value not in (None, False, [], ())
     }
     roles = {flag: model_flags.pop(flag) for flag in _column_flags() if flag in model_flags}
     request = Request(
@@ -471,11 +471,13 @@ def _fit_signature() -> inspect.Signature:
     for flag, argument in _column_flags().items():
         flags[flag] = _column_option(argument), None
     for definition in models.values():
-        for name, _, text, metavar, *_ in definition.flags:
+        for name, _, text, metavar, *_, is_repeated in definition.flags:
             switch = Annotated[bool, typer.Option(f"--{name}", help=text)], False
             flags[name] = (
                 (Annotated[str | None, option(metavar, text)], None) if metavar else switch
             )
+            if is_repeated:
+                flags[name] = Annotated[list[str] | None, option(metavar, text)], None
     parameter_kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
     model_flag, *added = (
         inspect.Parameter(

@@ -45,7 +45,7 @@ class ColumnDecisions:
     class_covariates: list[str]  # from --three-step-covariates
     user_families: dict[str, str]  # the families that the user gave, by column
     is_one_vector: bool  # whether the only fitted column is a column of lists
-    options: dict[str, list[str]]  # the model's options that name columns
+    options: dict[str, Any]  # the model's options that name columns
 
     def named(self, *declared: RowArgument) -> list[str]:
         """The columns that flags gave for these row arguments."""
@@ -150,6 +150,9 @@ def decide(parsed: ParsedTable, request: Request) -> ColumnDecisions:
         if flag in request.roles
     }
     only = resolve_lists(request.columns, columns, "--columns")
+    named_lists = request.named_lists(columns)
+    only_flag = "--columns" if only else f"--{next(iter(named_lists), '')}"
+    only += [name for lists in named_lists.values() for listed in lists.values() for name in listed]
     covariates = resolve_lists(request.covariates, columns, "--covariates")
     options = request.listed_columns(columns) | ({"covariates": covariates} if covariates else {})
     target = next(iter(columns_of(arguments, [TARGET])), None)
@@ -188,7 +191,7 @@ def decide(parsed: ParsedTable, request: Request) -> ColumnDecisions:
             or name in user_families
             or any(name in listed for listed in options.values())
         )
-        reason = reserved.get(name) or ("not in --columns" if only and not is_asked else None)
+        reason = reserved.get(name) or (f"not in {only_flag}" if only and not is_asked else None)
         if not reason and not is_asked:
             heading = headings[a] if headings else None
             column_use = screening.ColumnRole.PREDICTOR if target else use
@@ -264,5 +267,5 @@ def decide(parsed: ParsedTable, request: Request) -> ColumnDecisions:
         class_covariates,
         user_families,
         is_one_vector,
-        options,
+        {**options, **named_lists},
     )

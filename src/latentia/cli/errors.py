@@ -21,6 +21,8 @@ _WORDING = {
     "distinct rows than n_clusters": "distinct rows than -k",
     "; pass trials=": "; pass --trials",
     "; raise max_iter": "",
+    "; keep one column": "; name one with --columns",
+    "leave n_components out": "leave -k out",
     "pass time=False": "pass --time none",
     "with sequences=": "with --sequence",
     'initial="diffuse"': "--initial diffuse",

@@ -184,7 +184,7 @@ def _latent_columns(
             else np.zeros((0, len(names)))
         )
         added |= {
-            name: pa.array(rounded(values)) for name, values in zip(names, scores.T, strict=True)
+            name: pa.array(rounded(values)) for name, values in zip(names, scores.T, strict=False)
         }
     if has(fit.model, HasSignal):
         signals = prediction.answer_rows(fit, new_rows(fit, table, arguments), prediction.signals)

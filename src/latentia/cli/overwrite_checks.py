@@ -21,7 +21,7 @@ from latentia.data.spellings import MISSING
 from latentia.report.workbook import SHEETS
 
 _ADDED_COLUMN = re.compile(
-    r"(?:cluster|probability|prediction|log_likelihood|factor|score|unusual|.+_signal_upper)"
+    r"(?:cluster|probability|prediction|log_likelihood|factor|score|unusual|.+_signal_upper|.+_factor_score)"
     r"(?:_-?\d+|_outlier)*"
 )
 _COMPARED_ROWS = 1000  # leading rows that `is_filled_copy` compares

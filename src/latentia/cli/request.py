@@ -29,7 +29,7 @@ class Request:
     files: list[str]
     model: type[Definition]
     sizes: range | None = None
-    flags: Mapping[str, str | bool] = field(default_factory=dict)  # flags that models declare
+    flags: Mapping[str, Any] = field(default_factory=dict)  # flags that models declare
     columns: list[str] = field(default_factory=list)
     ignore: list[str] = field(default_factory=list)
     families: list[str] = field(default_factory=list)
@@ -126,6 +126,23 @@ class Request:
             if flag.names_columns and flag.name in self.flags
         }
 
+    def named_lists(self, names: Collection[str]) -> dict[str, dict[str, list[str]]]:
+        """The dicts of names with their columns that repeated flags give, by option."""
+        options: dict[str, dict[str, list[str]]] = {}
+        for flag in self.model.flags:
+            for text in self.flags.get(flag.name, ()) if flag.is_repeated else ():
+                name, _, columns = text.partition("=")
+                if not (name.strip() and columns.strip()):
+                    raise typer.BadParameter(
+                        f'"{escape_controls(text)}" is not {flag.metavar}',
+                        param_hint=f"--{flag.name}",
+                    )
+                lists = options.setdefault(flag.option, {})
+                lists.setdefault(name.strip(), []).extend(
+                    resolve_lists([columns], names, f"--{flag.name}")
+                )
+        return options
+
     def takes(self, option: str) -> bool:
         """Whether the model has an option of this name."""
         return any(model_field.name == option for model_field in fields(self.model))
@@ -135,7 +152,7 @@ class Request:
         """The options that the model's own flags set, with their parsed values."""
         values: dict[str, object] = {}
         for flag in self.model.flags:
-            word = self.flags.get(flag.name, flag.default)
+            word = None if flag.is_repeated else self.flags.get(flag.name, flag.default)
             if isinstance(word, bool):
                 values[flag.option] = word
             elif word is not None and flag.choices:

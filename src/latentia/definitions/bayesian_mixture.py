@@ -55,7 +55,7 @@ class _Counts(Weights):
 class BayesianGaussianMixtureDefinition(GaussianMixtureDefinition, HidesComponents):
     name, command = "BayesianGaussianMixture", "bayesian"
     default_max_size = 10
-    searches_sizes = False
+
     why_no_errors = "its fit is a distribution over the parameters"
     flags = COVARIANCE._replace(choices=_COVARIANCE_TYPES), ARCSINH, DEVICE
 
@@ -91,6 +91,10 @@ class BayesianGaussianMixtureDefinition(GaussianMixtureDefinition, HidesComponen
                 and not checked_array(name, self.options[name], ()) > 0
             ):
                 raise ValueError(f"{name} must be above 0")
+
+    @property
+    def only_size(self) -> int:
+        return self.default_max_size
 
     @property
     def attributes(self) -> Mapping[str, Attribute]:

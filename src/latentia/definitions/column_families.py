@@ -20,7 +20,7 @@ from latentia.families.catalogue import choice_of, family_of
 from latentia.families.emissions import Emissions, FamilyColumns
 from latentia.families.log_scale import LogScale
 from latentia.families.structures import ALIASES, COVARIANCE_TYPES, NEED_ONE_UNIT, code_of
-from latentia.fitting.attribute_trees import branches, label_of
+from latentia.fitting.attribute_trees import Tree, branches, label_of
 from latentia.fitting.column_families import AMOUNT, PREDICTOR, Families, with_covariates
 from latentia.fitting.declarations import value_at
 from latentia.fitting.definition import Attributes, Definition, Grid
@@ -91,6 +91,17 @@ class ColumnFamiliesDefinition(ComponentDefinition):
     @property
     def fixable(self) -> list[str]:
         return [*super().fixable, *_GAUSSIAN_ATTRIBUTES]
+
+    @property
+    def held_entries(self) -> Mapping[str, Tree]:
+        entries = dict(super().held_entries)
+        if gaussian := {
+            name[:-1]: entries.pop(name) for name in _GAUSSIAN_ATTRIBUTES if name in entries
+        }:
+            by_family = as_dict("distributions_", entries.get("distributions_", {}))
+            fields = as_dict("the gaussian distribution", by_family.get("gaussian", {}))
+            entries["distributions_"] = by_family | {"gaussian": fields | gaussian}
+        return entries
 
     def grid(self, layout: Layout) -> Grid:
         grid = super().grid(layout)

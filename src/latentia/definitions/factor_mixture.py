@@ -61,6 +61,11 @@ class FactorMixtureDefinition(ComponentDefinition):
         super().__post_init__()
         check_count("n_factors", self.n_factors)
 
+        if "components_" in self.held_entries:
+            raise ValueError(
+                "a mixture's factors are rotated as it is fitted, so their loadings cannot be held"
+            )
+
     @property
     def attributes(self) -> Mapping[str, Attribute]:
         loadings = Attribute(

@@ -119,7 +119,7 @@ class ItemResponseDefinition(LikelihoodDefinition):
 
     def export(self, layout: Layout, model: Fittable, params: Params) -> Attributes:
         """Export the parameters, with the trait's sign chosen so that free slopes sum to 0 or more."""
-        is_flipped = params.slopes.sum() < 0 and "slopes_" not in self.held
+        is_flipped = params.slopes.sum() < 0 and "slopes_" not in {*self.held, *self.held_entries}
         return {
             "slopes_": -params.slopes if is_flipped else params.slopes,
             "intercepts_": params.intercepts,

@@ -72,6 +72,9 @@ class KMeansDefinition(Definition):
         if isinstance(self.init, str):
             check_choice("init", self.init, ("k-means++", "random"))
 
+        if self.held_entries and self.metric == "cosine":
+            raise ValueError("a cosine centre has length 1, so single entries of it cannot be held")
+
     @property
     def attributes(self) -> Mapping[str, Attribute]:
         return {

@@ -64,11 +64,12 @@ def _loadings_table(
     for a in order:
         mean_and_noise = fit.array("mean_")[a], np.sqrt(fit.array("noise_variance_")[a])
         formatted = (number(value, fit.layout.profile.deviation[a]) for value in mean_and_noise)
-        line = (f"{value:z.2f}" for value in loadings[a])
+        line = (f"{value:z.2f}" if value else "" for value in loadings[a])
         rows.append([names[a], *line, percent(explained[a]), *formatted])
     rows.append(["share of variance", *map(percent, [*shares, explained.mean()]), "", ""])
     notes = [
-        "A loading is how many standard deviations a column moves when its factor moves by one. "
+        "These are standardized loadings: each is how many standard deviations a column moves when "
+        "its factor moves by one. "
         '"Explained" is the share of its variance that the factors carry. The mean, and the '
         "standard deviation of the noise, are in the column's own units."
     ]

@@ -16,6 +16,7 @@ from latentia.engine.executor import Executor
 from latentia.engine.thread_pool import Pool
 from latentia.families.attributes import Attribute
 from latentia.families.skew import find_amounts
+from latentia.fitting.attribute_trees import branches
 from latentia.fitting.column_families import column_list
 from latentia.fitting.dataset import Dataset
 from latentia.fitting.definition import Attributes, HasAveragedAttributes
@@ -80,6 +81,7 @@ class MixtureDefinition(ColumnFamiliesDefinition, HasAveragedAttributes):
         values = start if isinstance(start, Mapping) else {}
         is_about_gaussians = (
             "gaussian" in self.distributions(Layout.neutral(data.schema, data.families), values)
+            or "gaussian" in branches(self.held_entries.get("distributions_"))
             or self.arcsinh
             or self.gpu
             or CENSORED.name in head(data.counted).per_row

@@ -7,22 +7,23 @@ from typing import Self, cast
 import numpy as np
 
 from latentia.data.batch import Batch
-from latentia.data.formatting import count, number
+from latentia.data.formatting import count, listed, number
 from latentia.data.messages import check_choice, quoted
 from latentia.data.row_arguments import COMMON, SERIES
 from latentia.data.row_times import AS_THEY_LIE
 from latentia.data.schema import Column, Schema
 from latentia.data.timeline import UNEVEN, Timeline
 from latentia.data.types import Params
-from latentia.engine.result import Result
+from latentia.engine.result import Result, check_count
 from latentia.engine.thread_pool import Pool
 from latentia.families.attributes import Attribute, Axis, Range
 from latentia.fitting.dataset import Dataset
 from latentia.fitting.definition import Attributes, Moments, Problem, UserStart
 from latentia.fitting.description import Description, Figure, Section
 from latentia.fitting.fit import Fit
-from latentia.fitting.flags import INITIAL, NOISE_TYPE
+from latentia.fitting.flags import INITIAL, NOISE_TYPE, Flag
 from latentia.fitting.from_parameters import NAMES, column_names, length_along
+from latentia.fitting.held_values import HeldValues
 from latentia.fitting.layout import Layout
 from latentia.fitting.prior_option import LikelihoodDefinition
 from latentia.models.abilities import Fittable
@@ -37,9 +38,12 @@ from latentia.models.dynamics.parameterization import (
     TRANSITION,
     Parameterization,
 )
+from latentia.models.dynamics.structural import StructuralModel, Structure
 
 _INITIAL_CHOICES = {name: name for name in ("stationary", "diffuse")}
 _NOISE_TYPES = {name: name for name in ("diagonal", "full")}
+_TRENDS = {name: name for name in ("level", "linear")}
+_MAX_PERIOD = 100  # estimates of the states cost the cube of this for each row
 _STATE, _COLUMN = (Axis.COMPONENT,), (Axis.COLUMN,)
 _MATRICES = {
     TRANSITION: Attribute("carry-over", Range.FREE, 2 * _STATE, joiner="from", is_effect=True),
@@ -61,6 +65,8 @@ _MAX_COLUMNS_SHOWN = 40
 # sequence is shorter than _MIN_DECAY_TIMES times 1 / (1 - radius) rows.
 _PERSISTENT_RADIUS = 0.97
 _MIN_DECAY_TIMES = 4
+_NEGLIGIBLE_SHARE = 1e-4  # of a structural model's variances together; less is reported as about 0
+_SLOPE_STEPS = 10  # a slope's variance is judged by its effect over so many steps
 _UNIT_ROOT_TOLERANCE = 1e-9  # a spectral radius this close to 1 is reported as never fading
 
 
@@ -69,7 +75,18 @@ class StateSpaceDefinition(LikelihoodDefinition):
     name, command, noun = "StateSpace", "statespace", "state"
     default_max_size = 4
     row_arguments = *COMMON, *SERIES
-    flags = INITIAL._replace(choices=_INITIAL_CHOICES), NOISE_TYPE._replace(choices=_NOISE_TYPES)
+    flags = (
+        INITIAL._replace(choices=_INITIAL_CHOICES),
+        NOISE_TYPE._replace(choices=_NOISE_TYPES),
+        Flag("trend", "trend", "For statespace: the trend of one series.", "level|linear", _TRENDS),
+        Flag(
+            "seasonal",
+            "seasonal",
+            "For statespace: the steps in its season, such as 12.",
+            "N",
+            parse=int,
+        ),
+    )
     extra_attributes = INITIAL_MOMENTS
     degenerate_message = (
         "some columns follow exactly from the others, so the likelihood means little; "
@@ -79,16 +96,83 @@ class StateSpaceDefinition(LikelihoodDefinition):
     n_components: int = 1
     initial: str = "stationary"
     noise_type: str = "diagonal"
+    trend: str | None = None
+    seasonal: int | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
         check_choice("initial", self.initial, [*_INITIAL_CHOICES, "known"])
         check_choice("noise type", self.noise_type, _NOISE_TYPES)
         check_choice("solver for a state space", self.solver, ("auto", "plain", "squarem"))
-        if self.k > _MAX_STATES:
+        if self.trend is not None:
+            check_choice("trend", self.trend, _TRENDS)
+        if self.seasonal is not None:
+            check_count("seasonal", self.seasonal, least=2, alternative="None or ")
+            if self.seasonal > _MAX_PERIOD:
+                raise ValueError(
+                    f"the season has {self.seasonal:,} steps, and the limit is {_MAX_PERIOD}"
+                )
+        if self.structure and self.n_components not in (1, self.k):
+            raise ValueError(
+                "the trend and the season settle the states, so leave n_components out"
+            )
+        if self.structure and self.initial == "known":
+            raise ValueError("a trend has a diffuse start, so leave initial out")
+        if self.k > _MAX_STATES and not self.structure:
             raise ValueError(
                 f"n_components is {self.k:,}, and the limit for a state space is {_MAX_STATES}"
             )
+
+    @property
+    def structure(self) -> Structure | None:
+        """The trend and the season, if the options ask for them. A season alone comes with a level."""
+        return (
+            Structure(self.trend == "linear", self.seasonal or 1)
+            if self.trend or self.seasonal
+            else None
+        )
+
+    @property
+    def k(self) -> int:
+        return self.structure.k if self.structure else self.n_components
+
+    @property
+    def only_size(self) -> int | None:
+        return self.k if self.structure else None
+
+    @property
+    def component_names(self) -> list[str]:
+        if not self.structure:
+            return []
+        return [
+            *self.structure.shocked,
+            *(f"season lag {lag}" for lag in range(1, self.structure.period - 1)),
+        ]
+
+    def transform_names(self, layout: Layout) -> list[str]:
+        return [*self.structure.shocked] if self.structure else super().transform_names(layout)
+
+    @property
+    def _start(self) -> str:
+        return "diffuse" if self.structure else self.initial
+
+    @property
+    def _whole_arrays(self) -> Attributes:
+        """The arrays in `fixed` that have no free entry. The model holds those itself, even if singular."""
+        return {name: value for name, value in super().held_entries.items() if _is_whole(value)}
+
+    @property
+    def held(self) -> frozenset[str]:
+        return super().held | {*self._whole_arrays}
+
+    @property
+    def held_entries(self) -> Attributes:
+        return {name: value for name, value in super().held_entries.items() if not _is_whole(value)}
+
+    def starting_values(
+        self, layout: Layout, user_values: Attributes, previous: Fit | None
+    ) -> Attributes:
+        return {**super().starting_values(layout, user_values, previous), **self._whole_arrays}
 
     @property
     def attributes(self) -> Mapping[str, Attribute]:
@@ -98,7 +182,7 @@ class StateSpaceDefinition(LikelihoodDefinition):
         return {name: _MATRICES[name]._replace(can_fix=True) for name in names}
 
     def axis_names(self, layout: Layout) -> Mapping[Axis, Sequence[str]]:
-        return {Axis.INNER: [f"state {j}" for j in range(self.k)]}
+        return {Axis.INNER: self.component_names or [f"state {j}" for j in range(self.k)]}
 
     def timeline_for(self, found: Timeline, start: object) -> Timeline:
         if found.spacing == UNEVEN:
@@ -109,7 +193,7 @@ class StateSpaceDefinition(LikelihoodDefinition):
         return found
 
     def unscored_log_density(self, layout: Layout, rows: Batch) -> float:
-        if self.initial != "diffuse":
+        if self._start != "diffuse":
             return 0.0
         n_given = initial_state.n_given_cells(rows, self.k) @ rows.units.first(rows.weights)
         return float(n_given * layout.profile.typical_log_density.mean())
@@ -124,6 +208,15 @@ class StateSpaceDefinition(LikelihoodDefinition):
             raise ValueError(
                 f'column "{data.schema.names[layout.profile.spread.argmin()]}" is constant; leave it out'
             )
+        if self.structure and d > 1:
+            raise ValueError(
+                f"a trend is of one series, but the table has {quoted(data.schema.names)}; keep one column"
+            )
+        n = data.n_counted * (1 - layout.profile.missing[0]) / data.n_units(pool)
+        if self.structure and n <= self.k + 1:
+            raise ValueError(
+                f"the trend and the season need more than {self.k + 1} cells a series, and there are {n:,.0f}"
+            )
         if data.n_units(pool) >= data.n_rows:
             raise ValueError("every sequence has one row, so there are no dynamics to fit")
         return layout
@@ -133,8 +226,11 @@ class StateSpaceDefinition(LikelihoodDefinition):
             self.k,
             layout.profile,
             layout.constants,
-            self.initial,
-            is_full=self.noise_type == "full",
+            self._start,
+            is_full=self.noise_type == "full" and not self.structure,
+            entries={path[0]: held for path, held in HeldValues(self, layout).arrays.items()}
+            if self.held_entries
+            else {},
         )
 
     def _with_fixed_matrices(self, layout: Layout, given: Attributes) -> Layout:
@@ -146,11 +242,16 @@ class StateSpaceDefinition(LikelihoodDefinition):
             for name in self.attributes
             if name in self.held or name in INITIAL_MOMENTS
         }
+        held |= self.structure.matrices if self.structure else {}
         return replace(
             layout, constants=self._parameterization(replace(layout, constants=held)).held
         )
 
     def model(self, layout: Layout) -> StateSpaceModel:
+        if self.structure:
+            return StructuralModel(
+                self.structure, self._parameterization(layout), layout.prior, layout.schema.names
+            )
         return StateSpaceModel(self._parameterization(layout), layout.prior, layout.schema.names)
 
     def build_problem(self, data: Dataset, layout: Layout, given: UserStart, pool: Pool) -> Problem:
@@ -199,7 +300,7 @@ class StateSpaceDefinition(LikelihoodDefinition):
             )
         radius = np.abs(np.linalg.eigvals(result.params.transition)).max()
         if (
-            self.initial == "stationary"
+            self._start == "stationary"
             and TRANSITION not in self.held
             and (1 - radius) * data.n_counted
             < _MIN_DECAY_TIMES * result.stats.n_sequences / data.row_weight
@@ -239,6 +340,8 @@ class StateSpaceDefinition(LikelihoodDefinition):
         )
 
     def describe(self, fit: Fit, errors: Attributes | None = None) -> Description:
+        if self.structure:
+            return _describe_structure(fit, self.structure)
         names = fit.layout.schema.names
         radius = np.abs(np.linalg.eigvals(fit.array(TRANSITION))).max()
         half_life_note = "A shock never fades."
@@ -256,6 +359,44 @@ class StateSpaceDefinition(LikelihoodDefinition):
             tables=[_observation_table(fit), _transition_table(fit)],
             figures=[Figure.SIGNAL],
         )
+
+
+def _is_whole(value: object) -> bool:
+    try:
+        return not np.isnan(np.array(value, np.float64)).any()
+    except (TypeError, ValueError):
+        return False
+
+
+def _describe_structure(fit: Fit, structure: Structure) -> Description:
+    variances = np.append(
+        np.diag(fit.array(PROCESS_COVARIANCE))[[*structure.shocked.values()]], fit.array(NOISE)
+    )
+    # A slope's shocks add up over the rows, so they matter at a far smaller size.
+    effects = variances * np.array(
+        [_SLOPE_STEPS**3 if name == "slope" else 1 for name in [*structure.shocked, "noise"]]
+    )
+    rows = [
+        [
+            name,
+            "about 0" if effect < _NEGLIGIBLE_SHARE * effects.sum() else number(np.sqrt(variance)),
+        ]
+        for name, variance, effect in zip(
+            [*structure.shocked, "noise"], variances, effects, strict=True
+        )
+    ]
+    parts = ["a linear trend" if structure.has_slope else "a level"]
+    parts += [f"a season of {structure.period} steps"] if structure.period > 1 else []
+    note = (
+        "The level, and any slope or season, change at each step by a random shock with this standard "
+        "deviation; at about 0, that part is steady. The noise is in single cells, and does not last."
+    )
+    return Description(
+        f"Structural model with {listed(parts)}",
+        f"The series {quoted(fit.layout.schema.names)} is the sum of {listed([*parts, 'noise'])}.",
+        tables=[Section("Shocks", ["", "standard deviation"], rows, [note])],
+        figures=[Figure.PARTS],
+    )
 
 
 def _observation_table(fit: Fit) -> Section:

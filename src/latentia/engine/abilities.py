@@ -88,11 +88,29 @@ class MayNeedPrior(Protocol):
 
 
 class HasScore(Protocol):
-    has_score: bool
+    has_score: bool  # False if `score` takes finite differences, and so serves only where it must
 
     @abstractmethod
     def score(self, params: Any, stats: Any) -> Array:
         """The gradient of the objective in the model's coordinates."""
+
+
+class MayCrawl(Protocol):
+    @abstractmethod
+    def crawls(self, params: Any) -> bool:
+        """Whether EM is so slow near these parameters that its gains do not show what is left."""
+
+
+class Constraint(HasCoordinates, Protocol):
+    """A constraint on the parameters that the model's own steps do not know of. Its coordinates keep it."""
+
+    @abstractmethod
+    def project(self, params: Any) -> Any:
+        """Nearby parameters that keep the constraint. Raise `ValueError` if there are none."""
+
+    @abstractmethod
+    def aligned(self, params: Any, objective: Callable[[Any], float]) -> Any:
+        """A start with its components in the order that suits the constraint best."""
 
 
 class Overrelaxes(Protocol):
@@ -160,6 +178,7 @@ class Abilities:
         is_custom: Whether the model is a user's, whose fit to a sample may not hold on other rows.
         nat: The size of one nat in the objective, if the caller knows what weight counts as a row.
         without_prior: Returns the abilities of this model with no prior, if the prior may be dropped.
+        constraint: The entries that the user holds fixed, if any.
     """
 
     def __init__(self, model: Model[Any, Any], effort: str = "thorough") -> None:
@@ -177,7 +196,8 @@ class Abilities:
         self.rounding = hints.rounding
         self.hard = has(model, MayBeHard) and bool(model.hard)
         self.log_prior = model.log_prior if has(model, HasPrior) else None
-        self.coordinates = model if has(model, HasCoordinates) else None
+        self.constraint: Constraint | None = None
+        self.coordinates: HasCoordinates | None = model if has(model, HasCoordinates) else None
         if self.coordinates is None and getattr(model, "to_coordinates", None):
             raise TypeError(f"{type(model).__name__} has to_coordinates but no from_coordinates")
         self.shorten = model.shorten if hints.overshoots and has(model, Shortens) else None
@@ -190,7 +210,12 @@ class Abilities:
         if has(model, MayNeedPrior):
             self.objection = model.why_prior_is_needed
             self.adopt = model.adopt_parameters
-        self.score = model.score if has(model, HasScore) and model.has_score else None
+        self.score: Callable[[Any, Any], Array] | None = (
+            model.score if has(model, HasScore) and model.has_score else None
+        )
+        self.has_quick_score = self.score is not None  # False if it comes by finite differences
+        self.prefers_quasi_newton = hints.prefers_quasi_newton
+        self.crawls = model.crawls if has(model, MayCrawl) else _never
         self.overrelax = model.overrelax if has(model, Overrelaxes) else None
         self.soften: Callable[[Any, Any], Any] = model.soften if has(model, Softens) else _unchanged
         self.refill = model.refill_empty if has(model, Refills) else None

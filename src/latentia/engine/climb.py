@@ -1,5 +1,6 @@
 """The EM loop. A climb is the run of EM from one start."""
 
+import contextlib
 import math
 from dataclasses import replace
 from typing import Any
@@ -10,6 +11,7 @@ from latentia.engine import checkpoint, trees
 from latentia.engine.abilities import Abilities
 from latentia.engine.executor import Executor
 from latentia.engine.model import Point
+from latentia.engine.newton_finish import MAX_COORDINATES, NewtonFinish
 from latentia.engine.replay import ClimbState, Replay, RunArguments
 from latentia.engine.result import ObjectiveDecreased, Result, SearchReport, Settings, Status, Step
 from latentia.engine.solvers import make_solver
@@ -29,6 +31,10 @@ _FRACTIONS = [*0.5 ** np.array([1, 2, 3, 4, 6, 8, 12, 16, 24, 32]), 0.0]
 _HARD_TAIL = 10  # hard EM has no rate; in a race, this many more gains like the last are assumed
 _EPOCH_GAIN = 1e-5  # nats per row, or share of a hard objective: smaller online gains are noise
 _GIVE_UP_SHARE = 0.02  # a start gives up when its gain left is this share of its gap to the leader
+# EM hands over to Newton steps after so many of its own, if the model says that it crawls; and
+# otherwise after so many plus one for each coordinate, by when it has cost more than they do.
+_FEW_STEPS, _MANY_STEPS = 4, 100
+_HOPELESS = 10  # nats: a start with held entries that rests this far behind gets no Newton steps
 _SMALL_TABLE = 1000  # rows; up to this many, single rows matter to hard EM
 _HARD_NAT, _SMALL_HARD_NAT = 1e-3, 1e-6  # shares of a hard objective that stand in for a nat
 
@@ -55,7 +61,11 @@ class Climb:
         self.trace: list[float] = []
         self.n_passes = 0
         self.converged = self.finished = self._collapsed = False
-        self.point = self.evaluate(params)
+        self._finish: NewtonFinish | None = None
+        try:
+            self.point = self.evaluate(params)
+        except BrokenConstraint as error:
+            raise NotFinite(str(error)) from None
         if not math.isfinite(self.point.objective):
             raise NotFinite(
                 f"the objective is {self.point.objective} at the starting parameters; start every "
@@ -102,6 +112,8 @@ class Climb:
 
     def evaluate(self, params: Any) -> Point:
         """Run the E-step, which is one pass over the data."""
+        if self.abilities.constraint:
+            params = self.abilities.constraint.project(params)
         log_prior = self.abilities.log_prior
         stats, objective = checkpoint.total_e_step(self.abilities.model, params, self.executor)
         self.n_passes += 1
@@ -116,6 +128,8 @@ class Climb:
     def plain_step(self, proposal: Any) -> Point:
         """Evaluate the M-step's proposal, shorten it if it overshot, and check that nothing fell."""
         before = self.point
+        if self.abilities.constraint:
+            return self._constrained_step(proposal)
         after = self.evaluate(proposal)
         noise = self.abilities.rounding * self.executor.weight
         lowest = before.objective - _MAX_FALL * (abs(before.objective) + self.nat) - noise
@@ -132,6 +146,19 @@ class Climb:
         self.gain_left.after_plain_step(
             gain if self.abilities.rises else abs(gain), after.objective
         )
+        return after
+
+    def _constrained_step(self, proposal: Any) -> Point:
+        """Take the M-step with the held entries put back, if that rises.
+
+        It is EM's own step where the free entries do not depend on the held ones. Otherwise it stops
+        short, and Newton steps finish the climb.
+        """
+        after = self.point
+        with contextlib.suppress(BrokenConstraint):
+            trial = self.evaluate(proposal)
+            after = trial if trial.objective >= after.objective else after
+        self.gain_left.after_plain_step(after.objective - self.objective, after.objective)
         return after
 
     def evaluate_epoch(self, params: Any) -> Point:
@@ -204,18 +231,61 @@ class Climb:
         callback = self.settings.callback
         while not self.finished and len(self.trace) < limit:
             race_tol = max(slack * self.race_scale, _GIVE_UP_SHARE * (rival - self.point.objective))
-            if slack and self._is_within(race_tol):
+            if (
+                slack
+                and self._is_within(race_tol)
+                and (self._is_hopeless(rival) or not self._hands_over(is_at_rest=True))
+            ):
                 return
             self.tolerance = max(
                 race_tol, AUTO_TOL * self.nat if self.settings.tol == "auto" else 0.0
             )
+            if self._finish:
+                self.tolerance = max(race_tol, self._final_tolerance)
             before = self.point
-            self.point = self.solver.step(self)
+            self.point = (self._finish or self.solver).step(self)
             self.trace.append(self.point.objective)
             if callback:
                 callback(Step(self.point.params, self.point.objective, len(self.trace)))
-            if self._has_converged(before):
+            has_converged = self._has_converged(before)
+            if has_converged and slack and self._is_hopeless(rival):
+                return
+            if not self._hands_over(is_at_rest=has_converged) and has_converged:
                 self.converged = self.finished = True
+
+    def _is_hopeless(self, rival: float) -> bool:
+        return (
+            bool(self.abilities.constraint) and rival - self.objective > _HOPELESS * self.race_scale
+        )
+
+    @property
+    def _final_tolerance(self) -> float:
+        tol = self.settings.tol
+        if tol == "auto":
+            return AUTO_TOL * self.nat * self.tol_factor
+        return max(tol * self.executor.weight, _MAX_FALL * self.nat) if tol else 0.0
+
+    def _hands_over(self, *, is_at_rest: bool) -> bool:
+        """Begin the Newton finish if EM crawls, or is at rest with held entries. Return whether it did."""
+        abilities = self.abilities
+        n_steps = len(self.trace)
+        if self._finish or not (abilities.score and abilities.coordinates and abilities.rises):
+            return False
+        is_auto = self.settings.solver == "auto"
+        is_due = (is_at_rest and abilities.constraint is not None) or (
+            is_auto
+            and (is_at_rest or n_steps >= _FEW_STEPS)
+            and abilities.crawls(self.point.params)
+        )
+        if not (is_due or (is_auto and self.settings.tol == "auto" and n_steps >= _MANY_STEPS)):
+            return False
+        size = len(abilities.coordinates.to_coordinates(self.point.params))
+        if size > MAX_COORDINATES or not (is_due or n_steps >= _MANY_STEPS + size):
+            return False
+        if abilities.has_collapsed(self.point.params):
+            return False
+        self._finish = NewtonFinish(abilities.coordinates, abilities.score)
+        return True
 
     def _recent_gain(self, min_steps: int) -> float:
         return recent_gain(self.trace, min_steps) if self.tol_factor > 1 else math.inf
@@ -225,10 +295,14 @@ class Climb:
         if self.abilities.hard:
             return _HARD_TAIL * self.gain_left.gain < tolerance
         collapsed = len(self.trace) > 1 and self.abilities.has_collapsed(self.point.params)
+        if self._finish:
+            return collapsed or self._finish.gain_left < tolerance
         return collapsed or min(self.gain_left.latest, self._recent_gain(_RACE_WINDOW)) < tolerance
 
     def _has_converged(self, before: Point) -> bool:
         tol = self.settings.tol
+        if self._finish:
+            return self._finish.gain_left < self._final_tolerance
         if self.settings.solver == "online" and tol == "auto":
             scale = abs(self.objective) if self.abilities.hard else self.executor.weight
             return self.gain_left.gain <= _EPOCH_GAIN * scale
@@ -276,3 +350,7 @@ class Climb:
 
 class NotFinite(ValueError):
     """Raised when a start's objective is NaN or infinite. A search drops it and tries another."""
+
+
+class BrokenConstraint(ValueError):
+    """Raised when parameters cannot be made to keep the entries that the user holds fixed."""

@@ -114,7 +114,7 @@ class Race:
 
         def run(start: Start) -> Climb | None:
             try:
-                climb = Climb(self.abilities, self.executor, self.settings, start())
+                climb = Climb(self.abilities, self.executor, self.settings, self._aligned(start()))
                 if to_the_end:
                     climb.run(RACE_TOL if is_rough else 0.0)
                 else:
@@ -133,6 +133,18 @@ class Race:
             if climb is not None:
                 self._record(climb, are_moves)
         return self._best is not before and not self._ties(self._best, before)
+
+    def _aligned(self, params: Any) -> Any:
+        """The start, with its components renumbered to suit any held entries."""
+
+        def objective(params: Any) -> float:
+            try:
+                return Climb(self.abilities, self.executor, self.settings, params).objective
+            except NotFinite:
+                return -math.inf
+
+        constraint = self.abilities.constraint
+        return constraint.aligned(params, objective) if constraint else params
 
     def _record(self, climb: Climb, is_move: bool) -> None:
         entry = Entry(not climb.is_degenerate(), climb.objective, climb.point.params, is_move)
@@ -179,7 +191,8 @@ class Race:
 
     def _intermediate_climb(self, params: Any) -> Point:
         """Climb to a coarse tolerance outside the race, for a move that passes through another size."""
-        climb = Climb(self.abilities, self.executor, self.settings, params)
+        abilities = Abilities(self.abilities.model) if self.abilities.constraint else self.abilities
+        climb = Climb(abilities, self.executor, self.settings, params)
         climb.run(_INTERMEDIATE_SLACK, steps=self._max_steps)
         self._passes.append(climb.n_passes)
         return climb.point

@@ -179,7 +179,13 @@ def make_solver(name: str, abilities: Abilities, *, is_costly: bool, has_tol: bo
     """The solver of this name. "auto" extrapolates where the next EM step is sure to be valid."""
     if name == "online":
         return Online()
-    if name == "auto" and is_costly and abilities.score and abilities.coordinates:
+    if (
+        name == "auto"
+        and is_costly
+        and abilities.prefers_quasi_newton
+        and abilities.score
+        and abilities.coordinates
+    ):
         return QuasiNewton(abilities.coordinates, abilities.score)
     if name == "auto" and is_costly and abilities.overrelax:
         return Overrelaxed(abilities.overrelax)

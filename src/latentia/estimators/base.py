@@ -3,7 +3,7 @@
 import inspect
 import os
 import warnings
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, Self, cast
 
@@ -107,7 +107,7 @@ class Estimator(BaseEstimator):
     warm_start: bool = False
     n_jobs: int | None = None
     verbose: int | Literal["auto"] = "auto"
-    fixed: Collection[str] = ()
+    fixed: Collection[str] | Mapping[str, object] = ()
 
     if TYPE_CHECKING:  # the fitted attributes, for editors
         n_features_in_: int = field(init=False)

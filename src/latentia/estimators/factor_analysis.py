@@ -1,5 +1,6 @@
 """The `FactorAnalysis` estimator."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import TYPE_CHECKING
 
@@ -7,13 +8,14 @@ import numpy as np
 
 from latentia.data.types import Array
 from latentia.definitions.factor_analysis import FactorAnalysisDefinition
-from latentia.definitions.loadings import uncorrelated_loadings
 from latentia.estimators.attributes import fit_of
 from latentia.estimators.base import Estimator
 from latentia.estimators.mixins import Imputing, Likelihood, Transforming
 from latentia.estimators.types import Floats, TableLike
 from latentia.fitting import prediction
+from latentia.fitting.definition import HasReferenceModels
 from latentia.fitting.prior_option import PriorOption
+from latentia.models.abilities import require
 
 
 @dataclass(repr=False, eq=False)
@@ -32,6 +34,8 @@ class FactorAnalysis(
             same noise, which is probabilistic PCA.
         rotation: None, "varimax" or "oblimin".
         standardize: Make isotropic noise equal on the standardized columns, not on the raw ones.
+        pattern: For a confirmatory analysis, each factor's name with its columns. The factors have
+            variance 1, correlate, and are not rotated. Columns that it does not name are left out.
         prior: "auto" compares starts under a weak prior, and then drops the prior if the data allow.
             None is maximum likelihood, and a number is a multiple of the prior's strength.
         effort: How hard to search for the best optimum. "auto" searches while that is worth the time,
@@ -49,13 +53,15 @@ class FactorAnalysis(
             shows it, and 0 never.
         fixed: The attributes that keep their starting values: any of "components_", "noise_variance_"
             and "mean_".
+            A dict of arrays by attribute holds single entries, with NaN for a free one.
 
     Attributes:
         components_: (k, d) loadings, in the table's units.
         noise_variance_: (d,) noise variances.
         mean_: (d,) means of the columns.
-        factor_correlation_: (k, k) correlations of the factors; the identity unless the rotation is
-            "oblimin".
+        factor_correlation_: (k, k) correlations of the factors; the identity unless there is a
+            pattern, or the rotation is "oblimin".
+        standardized_components_: With a pattern, the loadings on columns of variance 1.
         log_likelihood_: The total log-likelihood of the training rows.
         prior_: The strength of the prior that the fit ended with; 0 is maximum likelihood.
 
@@ -72,12 +78,14 @@ class FactorAnalysis(
     noise_type: str = "diagonal"
     rotation: str | None = None
     standardize: bool = False
+    pattern: Mapping[str, Sequence[str | int]] | None = None
 
     if TYPE_CHECKING:  # the fitted attributes, for editors
         components_: Floats = field(init=False)
         noise_variance_: Floats = field(init=False)
         mean_: Floats = field(init=False)
         factor_correlation_: Floats = field(init=False)
+        standardized_components_: Floats = field(init=False)
         log_likelihood_: float = field(init=False)
         prior_: float = field(init=False)
 
@@ -95,5 +103,4 @@ class FactorAnalysis(
     def get_covariance(self) -> Array:
         """The (d, d) covariance of the columns under the model."""
         fit = fit_of(self)
-        loadings = uncorrelated_loadings(fit.attributes)
-        return np.asarray(loadings.T @ loadings + np.diag(fit.array("noise_variance_")))
+        return require(fit.definition, HasReferenceModels).covariance(fit.attributes)

@@ -56,6 +56,7 @@ class GaussianMixture(
         device: "cuda" runs the passes on a GPU, through PyTorch.
         fixed: The attributes that keep their starting values: any of "weights_", "means_" and
             "covariances_".
+            A dict of arrays by attribute holds single entries, with NaN for a free one.
 
     Attributes:
         weights_: (k,) mixing weights, largest first unless a start or labels set the order.

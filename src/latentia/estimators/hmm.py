@@ -58,6 +58,7 @@ class HMM(Clustering, Likelihood, Incremental, Estimator, definition=HMMDefiniti
             shows it, and 0 never.
         fixed: The attributes that keep their starting values: any of "startprob_", "transmat_" and
             "distributions_". "means_" and "covariances_" fix only those of the Gaussian block.
+            A dict of arrays by attribute holds single entries, with NaN for a free one.
 
     Attributes:
         startprob_: (k,) probabilities of a sequence's first state.

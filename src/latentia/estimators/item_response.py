@@ -45,6 +45,7 @@ class ItemResponse(
         verbose: "auto" shows progress after two seconds, on a terminal or in a notebook. 1 always
             shows it, and 0 never.
         fixed: The attributes that keep their starting values: "slopes_", "intercepts_" or both.
+            A dict of arrays by attribute holds single entries, with NaN for a free one.
 
     Attributes:
         slopes_: (d,) slopes (discriminations) of the items.

@@ -53,6 +53,7 @@ class Mixture(
         device: "cuda" runs the passes on a GPU, through PyTorch, if every column is Gaussian.
         fixed: The attributes that keep their starting values: "weights_", "distributions_" or both.
             "means_" and "covariances_" fix only those of the Gaussian block.
+            A dict of arrays by attribute holds single entries, with NaN for a free one.
 
     Attributes:
         weights_: (k,) mixing weights, largest first unless a start or labels set the order.

@@ -57,6 +57,7 @@ class RegressionMixture(
             shows it, and 0 never.
         fixed: The attributes that keep their starting values: "weights_", all the regressions'
             attributes together, or both.
+            A dict of arrays by attribute holds single entries, with NaN for a free one.
 
     Attributes:
         weights_: (k,) mixing weights, largest first unless a start or labels set the order. With `groups`,

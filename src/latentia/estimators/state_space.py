@@ -69,6 +69,9 @@ class StateSpace(Transforming, Imputing, Likelihood, Estimator, definition=State
         initial: The state at a sequence's first row: "stationary"; "diffuse", for a level that
             wanders; or "known", from "initial_mean_" and "initial_covariance_" in `start`.
         noise_type: Whether R is "diagonal" or "full".
+        trend: "level" or "linear", for a structural model of one series. The states are then the level,
+            any slope and any season, the start is diffuse, and only the variances are fitted.
+        seasonal: The steps in a season of that model, such as 12 for months.
         prior: "auto" compares starts under a weak prior, and then drops the prior if the data allow.
             None is maximum likelihood, and a number is a multiple of the prior's strength.
         effort: How hard to search for the best optimum. "auto" searches while that is worth the time,
@@ -85,6 +88,7 @@ class StateSpace(Transforming, Imputing, Likelihood, Estimator, definition=State
         verbose: "auto" shows progress after two seconds, on a terminal or in a notebook. 1 always
             shows it, and 0 never.
         fixed: The attributes that keep their starting values: any of the matrices and vectors below.
+            A dict of arrays by attribute holds single entries, with NaN for a free one.
 
     Attributes:
         transition_matrix_: A, (k, k).
@@ -110,6 +114,8 @@ class StateSpace(Transforming, Imputing, Likelihood, Estimator, definition=State
     prior: PriorOption = "auto"
     initial: str = "stationary"
     noise_type: str = "diagonal"
+    trend: str | None = None
+    seasonal: int | None = None
 
     if TYPE_CHECKING:  # the fitted attributes, for editors
         transition_matrix_: Floats = field(init=False)

@@ -61,6 +61,7 @@ class SwitchingRegression(
             shows it, and 0 never.
         fixed: The attributes that keep their starting values: any of the chain's, and all or none of
             the regressions'.
+            A dict of arrays by attribute holds single entries, with NaN for a free one.
 
     Attributes:
         coef_: (k, terms) coefficients, in the table's units, for `term_names_`.

@@ -10,6 +10,7 @@ import numpy as np
 from latentia.data.batch import Batch
 from latentia.data.schema import Column
 from latentia.data.types import Array
+from latentia.engine.coordinates import slopes_along
 from latentia.families.attributes import Attribute
 from latentia.families.prior import NO_PRIOR, Prior
 from latentia.families.profile import Profile
@@ -57,6 +58,7 @@ class BlockFamily(ABC, Generic[P]):
     takes_sparse: bool = False
     takes_censored: bool = False
     takes_newton_steps: bool = False  # if so, the M-step may overshoot and need `shorten`
+    has_score: bool = False  # whether `score` is in closed form
     prior_part = ""  # the field of `Prior` that applies to the family, if any
     smoothing: float = 0.0  # share of each row that a start spreads over all components
 
@@ -163,6 +165,18 @@ class BlockFamily(ABC, Generic[P]):
         parts: Any = like
         return cast(P, type(parts)(*np.exp(vector).reshape(len(parts), *parts[0].shape)))
 
+    def score(self, params: P, stats: Any) -> Array:
+        """Return the gradient of the bound plus the log prior at `params`, in their coordinates.
+
+        The default takes finite differences. In closed form, it makes standard errors cost only two
+        passes for each parameter.
+        """
+
+        def bound(moved: P) -> float:
+            return self.bound(moved, params, stats) + self.log_prior(moved)
+
+        return slopes_along(self, params, bound, np.arange(self.to_coordinates(params).size))
+
     def shorten(self, params: P, proposal: P, fraction: float) -> P:
         """Return the proposal with its Newton step from `params` cut to `fraction`."""
         return proposal
@@ -240,6 +254,12 @@ class BlockFamily(ABC, Generic[P]):
 def ratio(numerator: Array, denominator: Array, otherwise: Array) -> Array:
     """Return the quotient, or `otherwise` for a component that has seen nothing of a column."""
     return np.divide(numerator, denominator, out=otherwise.copy(), where=denominator > 1e-200)
+
+
+def root_score(counts: Array, totals: Array, probabilities: Array) -> Array:
+    """The gradient of counts times log probabilities, in square roots that are then normalized."""
+    roots = np.sqrt(probabilities)
+    return np.asarray(2 * (counts / (roots + TINY) * (roots > 0) - totals * roots))
 
 
 def with_pseudo_counts(counts: Array, pseudo_counts: Array | float, probabilities: Array) -> Array:

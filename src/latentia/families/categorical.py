@@ -7,7 +7,15 @@ import numpy as np
 from latentia.data.schema import Level
 from latentia.data.types import Array
 from latentia.families.attributes import Attribute, Axis, Range
-from latentia.families.base import TINY, Block, BlockFamily, log_chances, ratio, with_pseudo_counts
+from latentia.families.base import (
+    TINY,
+    Block,
+    BlockFamily,
+    log_chances,
+    ratio,
+    root_score,
+    with_pseudo_counts,
+)
 from latentia.families.features import Features
 
 _BROKEN_RELATION_NATS = 15.0  # lost by a row whose dropped column does not follow from its source
@@ -28,7 +36,7 @@ class Categorical(BlockFamily[Params]):
     attributes = {
         "probabilities": Attribute("chance", Range.PROBABILITY, (Axis.COMPONENT, Axis.LEVEL))
     }
-    is_discrete = True
+    is_discrete = has_score = True
     prior_part = "items"
     smoothing = 0.1  # EM can never leave a probability of zero
 
@@ -99,6 +107,11 @@ class Categorical(BlockFamily[Params]):
 
     def bound(self, params: Params, about: Params, stats: Array) -> float:
         return float(np.sum(stats * np.log(params.probabilities + TINY)))
+
+    def score(self, params: Params, stats: Array) -> Array:
+        counts = with_pseudo_counts(stats, self._pseudo_counts, params.probabilities)
+        totals = np.add.reduceat(counts, self.firsts, axis=1).repeat(self.sizes, axis=1)
+        return root_score(counts, totals, params.probabilities).ravel()
 
     def n_parameters(self, k: int) -> int:
         return k * int((self.sizes - 1).sum())

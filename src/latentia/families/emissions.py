@@ -1,6 +1,7 @@
 """All that a component emits: blocks of columns, one family each, independent of each other."""
 
 from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -153,6 +154,20 @@ class Emissions:
         return float(
             sum(family.bound(*parts) for family, *parts in self._by_family(params, about, stats))
         )
+
+    @property
+    def has_score(self) -> bool:
+        return all(family.has_score for family, free in self._by_family(self.is_free) if free)
+
+    def score(self, params: Components, stats: tuple[Any, ...]) -> list[Array]:
+        zipped = self._by_family(params, stats, self.is_free)
+        return [
+            (family.score if family.has_score else partial(BlockFamily.score, family))(
+                family_params, sums
+            )
+            for family, family_params, sums, free in zipped
+            if free
+        ]
 
     def n_parameters(self, k: int) -> int:
         return sum(family.n_parameters(k) for family, free in self._by_family(self.is_free) if free)

@@ -77,6 +77,12 @@ class Gaussian(BlockFamily[Params]):
         self.row_cycles = products / 6 * (3 if self.may_have_missing else 1)
         self._fits_means = "means" not in block.fixed
         self._fits_covariances = "covariances" not in block.fixed
+        # The structure must be linear in the coordinates. With a ridge, the M-step leaves the bound.
+        self.has_score = (
+            not (block.fixed & {"means", "covariances"} or block.reg_covar)
+            and self.structure.is_exact
+            and self.d > 0
+        )
 
     def prepare(self, X: Any) -> Rows:
         if is_on_device(X):
@@ -286,15 +292,6 @@ class Gaussian(BlockFamily[Params]):
             self.covariances.project(scaled, like.shapes) if self._fits_covariances else like.shapes
         )
         return Params(means if self._fits_means else like.means, shapes)
-
-    @property
-    def has_score(self) -> bool:
-        """Whether `score` applies: the structure is linear in the coordinates, with no fixed part.
-
-        A ridge (`reg_covar`) rules it out too, since the M-step then does not follow the bound alone.
-        """
-        is_free = self._fits_means and self._fits_covariances and not self.block.reg_covar
-        return is_free and self.structure.is_exact and self.d > 0
 
     def score(self, params: Params, stats: Moments) -> Array:
         """Return the gradient of the bound plus the log prior, in the order of `to_coordinates`."""

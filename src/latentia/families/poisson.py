@@ -23,7 +23,7 @@ class Poisson(BlockFamily[Params]):
     distribution = PoissonDistribution
     attributes = {"rates": Attribute("rate", Range.RATE, BY_COLUMN)}
     support = "a count: a whole number from 0"
-    is_discrete = True
+    is_discrete = has_score = True
     smoothing = 0.01  # EM can never leave a rate of zero
     outside = staticmethod(not_counts)
 
@@ -56,6 +56,10 @@ class Poisson(BlockFamily[Params]):
         counts, weight = np.hsplit(stats, 2)
         gains = counts * log_ratio(params.rates, about.rates)
         return float(np.sum(gains - weight * (params.rates - about.rates)))
+
+    def score(self, params: Params, stats: Array) -> Array:
+        counts, weight = np.hsplit(stats, 2)
+        return np.ravel(counts - weight * params.rates)
 
     def n_parameters(self, k: int) -> int:
         return count_means(self.profile, k)

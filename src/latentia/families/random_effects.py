@@ -104,6 +104,7 @@ class MixedRegression(Regression):
     """A Gaussian regression with random effects for each unit."""
 
     distribution = MixedDistribution
+    has_score = False
 
     def __init__(
         self, block: Block, design: Design, form: RegressionSpec, effects: Effects

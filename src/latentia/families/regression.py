@@ -80,7 +80,7 @@ class Regression(BlockFamily[Any]):
 
     name = "regression"
     distribution: Any = RegressionDistribution
-    takes_newton_steps = True
+    takes_newton_steps = has_score = True
 
     def __init__(self, block: Block, design: Design, form: RegressionSpec) -> None:
         super().__init__(block)
@@ -279,6 +279,14 @@ class Regression(BlockFamily[Any]):
             return float(gains.sum())
         misfit = (stats.squares - 2 * gains + self._added_variance * stats.mass) / params.variances
         return float(np.sum(misfit + stats.mass * np.log(params.variances / about.variances)) / -2)
+
+    def score(self, params: Any, stats: Any) -> Array:
+        variances = params.variances
+        of_variances = (
+            (stats.squares + self._added_variance * stats.mass) / variances - stats.mass
+        ) / 2
+        of_variances += self._prior_rows * (1 / (variances * np.mean(1 / variances)) - 1) / 2
+        return np.append(of_variances * self.is_gaussian, stats.gradient / variances[:, None])
 
     def n_parameters(self, k: int) -> int:
         slopes = k * self.width - (k - 1) * (self.ties.count if self.ties else 0)

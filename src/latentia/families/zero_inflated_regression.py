@@ -48,6 +48,7 @@ class ZeroRegression(Regression):
     """
 
     distribution = ZeroRegressionDistribution
+    has_score = False
 
     def __init__(self, block: Block, design: Design, form: RegressionSpec, zeros: Design) -> None:
         super().__init__(block, design, form)

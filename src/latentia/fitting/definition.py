@@ -14,6 +14,7 @@ from latentia.data.messages import check_choice
 from latentia.data.partitioned.row_sets import Rows
 from latentia.data.row_arguments import COMMON, Arguments, RowArgument
 from latentia.data.schema import Schema
+from latentia.data.tables import Table
 from latentia.data.timeline import Timeline
 from latentia.data.to_device import check_device_name
 from latentia.data.types import Array, Params
@@ -82,7 +83,7 @@ class Definition(ABC):
     noun: ClassVar[str] = "group"  # what users are told that a component is called
     size_option: ClassVar[str] = "n_components"
     default_max_size: ClassVar[int] = 9  # the largest size in the default grid of a selection
-    searches_sizes: ClassVar[bool] = True  # whether that grid has other sizes
+
     counts_groups: ClassVar[bool] = (
         False  # whether the criterion for that grid is "groups", not BIC
     )
@@ -112,7 +113,7 @@ class Definition(ABC):
     warm_start: bool = False
     n_jobs: int | None = None
     verbose: int | Literal["auto"] = "auto"
-    fixed: Collection[str] = ()
+    fixed: Collection[str] | Mapping[str, Tree] = ()
 
     def __post_init__(self) -> None:
         check_count(self.size_option, self.options[self.size_option])
@@ -123,6 +124,8 @@ class Definition(ABC):
             check_amount("arcsinh", self.arcsinh_cofactor, alternative="None or ")
         check_device_name(self.options.get("device"))
         self.settings()
+        if self.held_entries and self.solver == "online":
+            raise ValueError('single entries cannot be held with solver="online"')
 
     # Every definition implements these five.
 
@@ -151,6 +154,11 @@ class Definition(ABC):
         """The labels along those axes of the attributes that the table does not name."""
         return {}
 
+    @property
+    def component_names(self) -> list[str]:
+        """The names that the options give the components, if they give any."""
+        return []
+
     def transform_names(self, layout: Layout) -> list[str]:
         """The names of the columns that the command writes for the model's `transform`."""
         return [f"{self.noun}_{j}" for j in range(self.k)]
@@ -172,6 +180,10 @@ class Definition(ABC):
         """The GPU that runs the passes, or None for the CPU."""
         device = self.options.get("device")
         return None if device in (None, "cpu") else str(device)
+
+    def unused_columns(self, table: Table) -> Collection[str]:
+        """The table's columns that the options leave out of the model."""
+        return ()
 
     def chosen_families(self, names: list[str]) -> Mapping[str, str]:
         """The family of each column for which the options override the default for its type."""
@@ -271,6 +283,11 @@ class Definition(ABC):
 
     # Choosing among models
 
+    @property
+    def only_size(self) -> int | None:
+        """The one size that a selection tries by default, if the model or its options settle it."""
+        return None
+
     def unscored_log_density(self, layout: Layout, rows: Batch) -> float:
         """A stand-in for the log density of the cells that the likelihood takes as given.
 
@@ -323,8 +340,15 @@ class Definition(ABC):
 
     @property
     def held(self) -> frozenset[str]:
-        """The names of the attributes that the option `fixed` holds fixed."""
+        """The names of the attributes that the option `fixed` keeps at their starting values, whole."""
+        if isinstance(self.fixed, Mapping):
+            return frozenset()
         return frozenset([self.fixed] if isinstance(self.fixed, str) else self.fixed or ())
+
+    @property
+    def held_entries(self) -> Mapping[str, Tree]:
+        """The arrays that the option `fixed` gives by attribute, in which NaN is a free entry."""
+        return self.fixed if isinstance(self.fixed, Mapping) else {}
 
     @classmethod
     def takes(cls, argument: RowArgument) -> bool:
@@ -353,3 +377,7 @@ class HasReferenceModels(Protocol):
     @abstractmethod
     def reference_models(self) -> tuple[Definition, Definition]:
         """The saturated model and the independence model that fit indices compare with."""
+
+    @abstractmethod
+    def covariance(self, attributes: Attributes) -> Array:
+        """The covariance matrix of the columns that these attributes imply."""

@@ -37,6 +37,7 @@ class Figure(Enum):
     LINES = auto()
     LOADINGS = auto()
     SIGNAL = auto()
+    PARTS = auto()
     CURVES = auto()
 
 

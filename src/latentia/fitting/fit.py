@@ -170,7 +170,7 @@ class Fit:
         """The groups' names: the user's where labels gave some, and otherwise their numbers."""
         if (codes := self.codes) is not None:
             return [str(code) for code in codes]
-        known = [str(name) for name in self.classes or ()]
+        known = [str(name) for name in self.classes or self.definition.component_names]
         others = range(len(known), self.k)
         return [*known, *(f"new {j}" if known else str(j) for j in others)]
 

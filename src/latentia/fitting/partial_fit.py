@@ -33,8 +33,14 @@ _TEMPLATE_ROWS = 1024  # new rows whose predictors the simulated table repeats
 _WORST_ROWS = 64  # rows that most break a dropped column's relation, which a sample could miss
 
 
+def _check_no_held_entries(fit: Fit) -> None:
+    if fit.definition.held_entries:
+        raise ValueError("partial_fit cannot hold single entries; name whole attributes in fixed")
+
+
 def with_online_state(fit: Fit, rows: Rows) -> Fit:
     """Attach the statistics of the fit's training rows, so that online EM can go on from them."""
+    _check_no_held_entries(fit)
     with Pool(fit.definition.n_jobs) as pool:
         return replace(fit, online_state=_e_step(fit, rows, pool))
 
@@ -44,6 +50,7 @@ def online_update(fit: Fit, rows: Rows) -> Fit:
 
     A model that was built from its parameters weighs as much as those rows do.
     """
+    _check_no_held_entries(fit)
     definition = fit.definition
     with Pool(definition.n_jobs) as pool:
         batch = _e_step(fit, rows, pool)

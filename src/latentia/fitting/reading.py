@@ -146,7 +146,13 @@ def read(
     if definition.takes(TIME) and timeline is None:
         timeline = _learn_timeline(definition, source, arguments, start)
     schema = (
-        previous.schema if previous else _learn_schema(definition, source, named_columns(arguments))
+        previous.schema
+        if previous
+        else _learn_schema(
+            definition,
+            source,
+            {*named_columns(arguments), *definition.unused_columns(source.first)},
+        )
     )
     if definition.needs_order and not is_warm:
         schema = in_known_order(schema)

@@ -10,22 +10,25 @@ import numpy as np
 
 from latentia.data.batch import Batch, case_weights
 from latentia.data.messages import check_choice, quoted
+from latentia.data.partitioned import row_sets
 from latentia.data.row_arguments import LABELS, Arguments
 from latentia.data.to_device import on_gpu
 from latentia.data.types import Array, Params, UserTable
 from latentia.engine.abilities import Abilities, has
 from latentia.engine.checkpoint import total_e_step
 from latentia.engine.executor import Executor
+from latentia.engine.model import Effort
 from latentia.engine.result import Result, Status
 from latentia.engine.search import solve
 from latentia.engine.seeds import generator
 from latentia.engine.thread_pool import Pool
-from latentia.fitting import progress, row_figures
+from latentia.fitting import held_entries, progress, row_figures
 from latentia.fitting.arguments import is_assignment
 from latentia.fitting.dataset import Dataset
 from latentia.fitting.declarations import checked_attributes
 from latentia.fitting.definition import Definition, Problem, UserStart
 from latentia.fitting.fit import Fit, Notice, Training
+from latentia.fitting.held_entries import HeldEntries, abilities_for
 from latentia.fitting.layout import Layout
 from latentia.fitting.precompile import precompiling
 from latentia.fitting.prediction import answer_rows, assignment_totals, probabilities
@@ -111,11 +114,20 @@ def build_problem(
     if data.has_labels and has(problem.model, HasKnownClasses):
         problem.model.known = known_rows(data.scan(pool))
     prior = problem.model.prior if has(problem.model, HasPriorParts) else prior.only()
-    return problem._replace(
+    problem = problem._replace(
         layout=replace(problem.layout, prior=prior),
         keeps_order=problem.keeps_order or data.has_labels,
         may_drop_prior=bool(prior.spreads) and definition.has_auto_prior and not is_warm,
     )
+    if definition.held_entries:
+        rng = np.random.default_rng(0)
+        rows = row_sets.sample(
+            definition.training_rows(data, problem.layout, pool), Effort().sample_rows, rng
+        )
+        held = HeldEntries(definition, problem.layout, problem.model, may_reorder=False)
+        start = problem.model.initialize(rows, rng) if problem.start is None else problem.start
+        problem.model.n_parameters -= held.count(start)
+    return problem
 
 
 def _problem_from_start(
@@ -138,15 +150,18 @@ def make_executor(
 ) -> tuple[Abilities, Executor]:
     """Wrap the model and the rows in the two objects that the engine takes."""
 
-    def abilities_of(model: Fittable) -> Abilities:
-        abilities = Abilities(model, definition.effort)
+    def abilities_of(model: Fittable, layout: Layout) -> Abilities:
+        abilities = abilities_for(definition, layout, model, may_reorder=not problem.keeps_order)
         abilities.nat = data.row_weight
         return abilities
 
-    abilities = abilities_of(problem.model)
+    abilities = abilities_of(problem.model, problem.layout)
     if problem.may_drop_prior:
         abilities.without_prior = functools.cache(
-            lambda: abilities_of(_model_without_spread_prior(definition, problem))
+            lambda: abilities_of(
+                _model_without_spread_prior(definition, problem),
+                problem.layout.without_spread_prior(),
+            )
         )
     rows = definition.training_rows(data, problem.layout, pool)
     if gpu := definition.gpu:
@@ -209,7 +224,7 @@ def make_fit(definition: Definition, data: Dataset, outcome: Outcome, pool: Pool
     if has(model, HasGroups):
         masses = model.masses(result.stats)
         shares = masses / masses.sum()
-        if not problem.keeps_order:
+        if not (problem.keeps_order or definition.held_entries):
             order = np.argsort(-model.ranking(params, shares)[:k], kind="stable")
             params = model.reordered(params, order)
             shares[:k] = shares[order]
@@ -231,7 +246,7 @@ def make_fit(definition: Definition, data: Dataset, outcome: Outcome, pool: Pool
     fit = Fit(
         definition,
         problem.layout,
-        definition.export(problem.layout, model, params),
+        held_entries.export(definition, problem.layout, model, params),
         model.n_parameters,
         shares,
         training,

@@ -99,7 +99,7 @@ def check_testable(definitions: Sequence[Definition], arguments: Arguments) -> N
         raise ValueError("the bootstrap cannot simulate a survey's sampling; go by BIC")
     if arguments.get(CENSORED.name) is not None:
         raise ValueError("the bootstrap cannot simulate how cells were censored; go by BIC")
-    if any(definition.held for definition in definitions):
+    if any(definition.fixed for definition in definitions):
         raise ValueError("the bootstrap cannot keep fixed parameters")
 
 

@@ -14,7 +14,7 @@ from latentia.engine.abilities import has
 from latentia.engine.thread_pool import Pool
 from latentia.fitting import prediction
 from latentia.fitting.dataset import Dataset
-from latentia.fitting.definition import Definition, HasReferenceModels
+from latentia.fitting.definition import HasReferenceModels
 from latentia.fitting.fit import Fit
 from latentia.fitting.merged_groups import describe
 from latentia.fitting.reading import dataset_of, has_survey_weights
@@ -43,6 +43,7 @@ class Diagnosis:
         rmsea_interval: The 90% interval of `rmsea`.
         tli: The Tucker-Lewis index.
         cfi: The comparative fit index.
+        srmr: The standardized root mean square residual of the variances and covariances.
         variance_shares: Each factor's share of the standardized variance.
         notes: Why a figure is absent, or is not to be trusted.
     """
@@ -58,6 +59,7 @@ class Diagnosis:
     rmsea_interval: tuple[float, float] | None = None
     tli: float | None = None
     cfi: float | None = None
+    srmr: float | None = None
     variance_shares: Array | None = field(default=None, repr=False)
     notes: tuple[str, ...] = field(default=(), repr=False)
     titles: tuple[str, ...] = field(default=(), repr=False)
@@ -79,8 +81,7 @@ def diagnose(fit: Fit, X: UserTable, arguments: Arguments) -> Diagnosis:
         diagnosis = _with_item_measures(diagnosis, fit, data, n_levels)
     definition = fit.definition
     if has(definition, HasReferenceModels):
-        reference_models = definition.reference_models()
-        diagnosis = _with_covariance_measures(diagnosis, fit, data, reference_models)
+        diagnosis = _with_covariance_measures(diagnosis, fit, data, definition)
     if loadings := describe(fit).loadings:
         diagnosis = replace(diagnosis, variance_shares=loadings.shares)
     if diagnosis.p_value is not None and (
@@ -162,12 +163,9 @@ def _with_item_measures(diagnosis: Diagnosis, fit: Fit, data: Dataset, n_levels:
 
 
 def _with_covariance_measures(
-    diagnosis: Diagnosis, fit: Fit, data: Dataset, reference_models: tuple[Definition, Definition]
+    diagnosis: Diagnosis, fit: Fit, data: Dataset, definition: HasReferenceModels
 ) -> Diagnosis:
-    """The diagnosis with chi-squared, RMSEA, TLI and CFI added.
-
-    `reference_models` are the saturated model and the baseline of independent columns.
-    """
+    """The diagnosis with chi-squared, RMSEA, TLI, CFI and SRMR added."""
     d = int((fit.layout.profile.deviation > 0).sum())
     n = data.n_rows
     if d > _MAX_COLUMNS or n <= d + 1:
@@ -175,7 +173,9 @@ def _with_covariance_measures(
             diagnosis,
             f"chi-squared needs more rows than columns, and at most {_MAX_COLUMNS} of those",
         )
-    saturated, baseline = (fit_dataset(definition, data) for definition in reference_models)
+    saturated, baseline = (
+        fit_dataset(reference, data) for reference in definition.reference_models()
+    )
     assert saturated.training
     if saturated.n_parameters != d * (d + 3) // 2 or saturated.training.status == "degenerate":
         return _with_note(
@@ -189,7 +189,14 @@ def _with_covariance_measures(
 
     chi2, df = against_saturated(fit)
     baseline_chi2, baseline_df = against_saturated(baseline)
-    diagnosis = replace(diagnosis, chi2=chi2, df=df, p_value=_p_value(chi2, df))
+    varying = np.ix_(*2 * [fit.layout.profile.deviation > 0])
+    observed = saturated.array("covariances_")[0][varying]
+    deviations = np.sqrt(np.diag(observed))
+    residuals = (observed - definition.covariance(fit.attributes)[varying]) / np.outer(
+        deviations, deviations
+    )
+    srmr = math.sqrt(np.mean(residuals[np.tril_indices(d)] ** 2))
+    diagnosis = replace(diagnosis, chi2=chi2, df=df, p_value=_p_value(chi2, df), srmr=srmr)
     if df <= 0:
         return _with_note(diagnosis, "the model has no degrees of freedom, so it cannot be tested")
     excess = max(chi2 - df, 0.0)

@@ -11,16 +11,13 @@ gives. So the information along it is the share of the complete data's informati
 from typing import NamedTuple
 
 import numpy as np
-import scipy
 
-from latentia.data.types import Array, Params
+from latentia.data.types import Array
 from latentia.engine.climb import Climb
+from latentia.engine.coordinates import LocalCoordinates
 from latentia.engine.model import Point
-from latentia.models.abilities import HasBound
+from latentia.models.abilities import HasBound, require
 
-COORDINATE_STEP = 1e-4  # the step of a finite difference, in a unit-free coordinate
-_KINK = 0.1  # a coordinate whose slopes ahead and behind differ by this much is at a boundary
-_INDEPENDENT = 1e-3  # a coordinate is free if earlier ones cannot make this much of its move
 _STEP = 4e-4  # the usual step, in one row's standard errors; it balances rounding and curvature
 _MAX_STEP = 3e-3  # the longest step in a coordinate, however little the data says of it
 _STRETCHES = 0.1, 10.0, 100.0  # multiples of a step to try, if the bound is bent or noisy
@@ -30,51 +27,6 @@ _FLAT = 1e-5  # a smaller share of the complete data's information is within the
 _WEAK = 1e-3
 _ROUNDS = 3  # rounds of measuring; each removes the collinearity that the one before could see
 _MAX_GROWTH = 3  # a weak axis that rescaling lengthens by more than this calls for another round
-
-
-class LocalCoordinates:
-    """Local coordinates for the parameters near an optimum, with the redundant ones left out.
-
-    Attributes:
-        free: Unit vectors, one in each row, that change the parameters in independent directions.
-        held: Unit vectors of the coordinates that are at a boundary, where they can go one way only.
-    """
-
-    def __init__(self, model: HasBound, params: Params) -> None:
-        self.model = model
-        self.params = params
-        self.centre: Array = model.to_coordinates(params)
-        axes = np.eye(len(self.centre))
-        here = self._constrained(0 * self.centre)
-        ahead = (
-            np.array([self._constrained(COORDINATE_STEP * axis) - here for axis in axes])
-            / COORDINATE_STEP
-        )
-        behind = (
-            np.array([here - self._constrained(-COORDINATE_STEP * axis) for axis in axes])
-            / COORDINATE_STEP
-        )
-        is_held = np.abs(ahead - behind).max(axis=1) > _KINK
-        slopes = (ahead + behind)[~is_held][:, ~is_held] / 2
-        self.held = axes[is_held]
-        self.free = axes[~is_held][_independent_rows(slopes)]
-
-    def at(self, move: Array) -> Params:
-        """The parameters at this offset from the optimum."""
-        return self.model.from_coordinates(self.centre + move, self.params)
-
-    def _constrained(self, move: Array) -> Array:
-        """The coordinates at which a move ends, once the model's constraints are applied."""
-        return np.asarray(self.model.to_coordinates(self.at(move)))
-
-
-def _independent_rows(rows: Array) -> Array:
-    """The indices of a largest set of linearly independent rows, by pivoted QR."""
-    if not rows.size:
-        return np.arange(0)
-    triangle, order = scipy.linalg.qr(rows.T, mode="r", pivoting=True)
-    rank = (np.abs(np.diag(triangle)) > _INDEPENDENT).sum()
-    return np.sort(order[:rank])
 
 
 class PrincipalAxes(NamedTuple):
@@ -89,7 +41,9 @@ class PrincipalAxes(NamedTuple):
 def principal_axes(coordinates: LocalCoordinates, climb: Climb) -> PrincipalAxes:
     """Measure the information at the maximum that `climb` has reached, and find its principal axes."""
     differences = _FiniteDifferences(coordinates, climb)
-    basis = differences.scaled_basis(coordinates.free)
+    basis = differences.scaled_basis(
+        coordinates.tangents if climb.abilities.has_quick_score else coordinates.free
+    )
     for _ in range(_ROUNDS):
         steps, step_errors = differences.steps(basis)
         shares, vectors = np.linalg.eigh(differences.information(basis, steps))
@@ -102,7 +56,7 @@ def principal_axes(coordinates: LocalCoordinates, climb: Climb) -> PrincipalAxes
     steps = differences.steps(basis)[0] * growth
     moves = axes * steps[:, None]
     deviations = 1 / (steps * np.sqrt(np.where(is_flat, 1.0, shares)))
-    slopes = np.array([differences.score_along(move / _INNER) * _INNER for move in moves])
+    slopes = differences.score_along(moves)
     gain = float(np.sum((slopes * deviations)[~is_flat] ** 2) / 2)
     return PrincipalAxes(moves, deviations, is_flat, gain)
 
@@ -118,6 +72,7 @@ class _FiniteDifferences:
     def __init__(self, coordinates: LocalCoordinates, climb: Climb) -> None:
         self.coordinates = coordinates
         self.climb = climb
+        self._score = climb.abilities.score if climb.abilities.has_quick_score else None
         self.peak = self._bound(np.zeros(len(coordinates.centre)), climb.point)
 
     def _bound(self, move: Array, point: Point) -> float:
@@ -127,13 +82,18 @@ class _FiniteDifferences:
         """
         params = self.coordinates.at(move)
         log_prior = self.climb.abilities.log_prior
-        bound = self.coordinates.model.bound(params, point.params, point.stats)
+        bound = require(self.climb.abilities.model, HasBound).bound(
+            params, point.params, point.stats
+        )
         return float(bound + (log_prior(params) if log_prior else 0.0)) / self.climb.nat
 
-    def score_along(self, move: Array) -> float:
-        """The score along a move."""
+    def score_along(self, moves: Array) -> Array:
+        """The score along each move."""
         point = self.climb.point
-        return (self._bound(move, point) - self._bound(-move, point)) / 2
+        if score := self._score:
+            return np.asarray(moves @ score(*point[:2]) / self.climb.nat)
+        rises = [self._bound(move, point) - self._bound(-move, point) for move in moves / _INNER]
+        return np.asarray(np.array(rises) * _INNER / 2)
 
     def _curvature(self, direction: Array, step: float) -> float:
         ends = [self._bound(side * direction, self.climb.point) for side in (step, -step)]
@@ -153,7 +113,7 @@ class _FiniteDifferences:
         usual = _STEP * np.sqrt(self.climb.executor.weight / self.climb.nat)
         steps = np.minimum(usual, _MAX_STEP / _max_norms(basis))
         step_errors = np.zeros(len(basis))
-        for a, vector in enumerate(basis):
+        for a, vector in enumerate(() if self._score else basis):  # a score is exact
             errors = {1.0: self._error(vector, steps[a], 1.0)}
             if errors[1.0] > _FLAT / 10:
                 errors |= {
@@ -178,10 +138,16 @@ class _FiniteDifferences:
         """The lower triangle of the information matrix, at two passes for each basis vector."""
         moves = basis * steps[:, None]
         second_differences = np.zeros((len(basis), len(basis)))
+        score = self._score
         for a, move in enumerate(moves):
             for side in (1, -1):
                 offset = side * move
                 point = self.climb.evaluate(self.coordinates.at(offset))
+                if score:
+                    second_differences[a] -= (
+                        side * (moves @ score(*point[:2])) / (2 * self.climb.nat)
+                    )
+                    continue
                 for b, inner in enumerate(moves[: a + 1] / _INNER):
                     rise = self._bound(offset + inner, point) - self._bound(offset - inner, point)
                     second_differences[a, b] -= side * rise * _INNER / 4

@@ -69,7 +69,7 @@ def default_grid(
     """
     if not sizes and (classes := readings.count_classes()) > 1:
         sizes = [classes]
-    sizes = sizes or ([] if definition.searches_sizes else [definition.default_max_size])
+    sizes = sizes or ([definition.only_size] if definition.only_size else [])
     criterion = checked_criterion(definition, criterion, has_sizes=bool(sizes))
     largest = definition.with_options(
         {definition.size_option: max(sizes, default=definition.default_max_size)}

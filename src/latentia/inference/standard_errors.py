@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -11,21 +12,24 @@ import scipy
 from latentia.data.partitioned.row_sets import Rows, head
 from latentia.data.row_arguments import SITES, Arguments, Call
 from latentia.data.types import Array, Params, UserTable
-from latentia.engine.abilities import Abilities, has
+from latentia.engine.abilities import Abilities, HasCoordinates, has
 from latentia.engine.climb import Climb
+from latentia.engine.coordinates import COORDINATE_STEP, LocalCoordinates
 from latentia.engine.executor import Executor
 from latentia.engine.result import Settings, Status
 from latentia.engine.thread_pool import Pool
 from latentia.families.attributes import Range
+from latentia.fitting import held_entries
 from latentia.fitting.attribute_trees import Tree, from_vector, label_of, leaves_of, to_vector
 from latentia.fitting.declarations import DeclaredArray, declarations, expanded
 from latentia.fitting.definition import Attributes, HasAveragedAttributes
 from latentia.fitting.fit import Fit, Notice
+from latentia.fitting.held_entries import abilities_for
 from latentia.fitting.prediction import check_same_rows
 from latentia.fitting.reading import counted_rows, dataset_of, has_survey_weights
-from latentia.inference.information import COORDINATE_STEP, LocalCoordinates, principal_axes
+from latentia.inference.information import principal_axes
 from latentia.inference.sandwich import sum_score_products
-from latentia.models.abilities import HasBound, HasOptionalGradient, require
+from latentia.models.abilities import HasOptionalGradient, require
 
 Z = 1.96  # standard errors on each side of a 95% interval
 MAX_PARAMETERS = 1000  # the cost of the finite differences grows with the square of this
@@ -104,14 +108,16 @@ def standard_errors_from_rows(
         model.enable_gradient()
     check_size(model.n_parameters)
     data = dataset_of(fit, rows)
-    abilities = Abilities(model)
+    abilities = abilities_for(replace(definition, effort="thorough"), layout, model)
     result = StandardErrors()
     abilities.nat = nat = data.row_weight
     with Pool(definition.n_jobs) as pool:
         executor = Executor(definition.training_rows(data, layout, pool), pool, abilities.cost)
 
         def export(params: Params) -> Attributes:
-            attributes = expanded(definition, layout, definition.export(layout, model, params))
+            attributes = expanded(
+                definition, layout, held_entries.export(definition, layout, model, params)
+            )
             if not has(definition, HasAveragedAttributes):
                 return attributes
             return {**attributes, **definition.averages(model, params, executor)}
@@ -224,7 +230,9 @@ def _delta_method(
     Returns a sparse square root of the covariance of the values that `export` gives; and for each
     value, the reason that it has no error, or "".
     """
-    coordinates = LocalCoordinates(require(climb.abilities.model, HasBound), climb.point.params)
+    coordinates = LocalCoordinates(
+        require(climb.abilities.coordinates, HasCoordinates), climb.point.params
+    )
     values = to_vector(export(coordinates.at(np.zeros(len(coordinates.centre)))))
     axes = principal_axes(coordinates, climb)
     _check_gain(climb, axes.gain * climb.nat)
@@ -251,7 +259,10 @@ def _delta_method(
         root = root[:, :-1] @ scipy.sparse.csr_array(
             eigenvectors * np.sqrt(np.maximum(eigenvalues, 0))
         )
-    for move in [*COORDINATE_STEP * coordinates.held, *-COORDINATE_STEP * coordinates.held]:
+    for move in [
+        *COORDINATE_STEP * coordinates.at_boundary,
+        *-COORDINATE_STEP * coordinates.at_boundary,
+    ]:
         held_change = np.maximum(held_change, np.abs(change(move)))
 
     distance, negligible = _distance_to_boundary(values, declared)

@@ -22,17 +22,18 @@ from latentia.data.row_arguments import SITES, Arguments, Call
 from latentia.data.tables import Table
 from latentia.data.types import Array, Arrow, UserTable
 from latentia.data.units import Units
-from latentia.engine.abilities import Abilities, has
+from latentia.engine.abilities import Abilities, HasCoordinates, has
 from latentia.engine.climb import Climb
+from latentia.engine.coordinates import LocalCoordinates
 from latentia.engine.executor import Executor
 from latentia.engine.result import Settings
 from latentia.engine.thread_pool import Pool
 from latentia.fitting import prediction
 from latentia.fitting.fit import Fit
+from latentia.fitting.held_entries import abilities_for
 from latentia.fitting.reading import has_survey_weights, new_rows
 from latentia.inference import third_step
 from latentia.inference.auxiliary_variables import Variables, covariates_of, outcome_of
-from latentia.inference.information import LocalCoordinates
 from latentia.inference.sandwich import between_sites, totals_by
 from latentia.inference.standard_errors import Z
 from latentia.inference.third_step import ASSIGNED, Relation
@@ -129,7 +130,8 @@ def _first_step_influence(fit: Fit, rows: Batch, weighted_assignments: Array) ->
 
     The information is estimated by the outer products of the scores, which needs no further pass.
     """
-    coordinates = LocalCoordinates(require(fit.model, HasBound), fit.params)
+    abilities = abilities_for(fit.definition, fit.layout.without_spread_prior(), fit.model)
+    coordinates = LocalCoordinates(require(abilities.coordinates, HasCoordinates), fit.params)
 
     def at(move: Array) -> tuple[Array, Array]:
         posterior, row_log_likelihoods = prediction.posterior(fit, rows, coordinates.at(move))

@@ -17,4 +17,5 @@ from . import posterior as posterior
 from . import seeding as seeding
 from . import small_kmeans as small_kmeans
 from . import sparse as sparse
+from . import structural as structural
 from . import varying_transitions as varying_transitions

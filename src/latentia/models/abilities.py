@@ -45,6 +45,14 @@ class HasGroups(Protocol):
         """The parameters with the groups permuted, so that group `order[j]` becomes group j."""
 
 
+class Reflects(Protocol):
+    """The model has continuous hidden variables, whose signs are arbitrary."""
+
+    @abstractmethod
+    def reflected(self, params: Params, j: int) -> Params:
+        """The parameters of the same distribution, with the sign of hidden variable j changed."""
+
+
 class HasKnownClasses(Protocol):
     """The model can check that the component of each known class still fits that class's rows."""
 
@@ -166,6 +174,14 @@ class HasSignal(Protocol):
     @abstractmethod
     def signal(self, params: Params, batch: Batch) -> tuple[Array, Array]:
         """The (n, d) cells without their noise, given all the rows, and their standard deviations."""
+
+
+class Decomposes(Protocol):
+    """The model can split one series into parts that add up to it, such as a trend and a season."""
+
+    @abstractmethod
+    def parts(self, params: Params, batch: Batch) -> dict[str, Array]:
+        """Each part's value at each row, by name."""
 
 
 class HasItemCurves(Protocol):

@@ -14,6 +14,7 @@ from latentia.engine.abilities import (
     HasHints,
     HasMoves,
     HasPrior,
+    HasScore,
     MayCollapse,
     MayDegenerate,
     MayNeedPrior,
@@ -91,6 +92,7 @@ class ComponentModel(
     AcceptsWarmStarts,
     HasBound,
     HasOptionalGradient,
+    HasScore,
     Generic[P],
 ):
     """A model in which each row comes from one of k components.
@@ -128,6 +130,7 @@ class ComponentModel(
         self.n_parameters = n_mixing + emissions.n_parameters(k)
         self.pin: Callable[[P], P] = lambda params: params
         self.is_anchored = False
+        self.has_score = emissions.has_score
         min_rows = max(_MIN_SAMPLE_ROWS, _MIN_ROWS_PER_COMPONENT * k)
         wanted_rows = min(_ROWS_PER_PARAMETER * self.n_parameters, _MAX_ROWS_PER_COMPONENT * k)
         thorough = Effort(sample_rows=max(min_rows, 2 * wanted_rows))
@@ -198,6 +201,13 @@ class ComponentModel(
 
     @abstractmethod
     def mixing_bound(self, mixing: Any, about: Any, stats: Any) -> float: ...
+
+    @abstractmethod
+    def mixing_score(self, mixing: Any, stats: Any) -> Array: ...
+
+    def score(self, params: Any, stats: Any) -> Array:
+        of_components = self.emissions.score(params.components, stats.components)
+        return np.concatenate([self.mixing_score(params.mixing, stats), *of_components])
 
     def to_coordinates(self, params: Any) -> Array:
         return np.concatenate(

@@ -8,7 +8,7 @@ import scipy
 from latentia import kernels
 from latentia.data.batch import Batch, cached
 from latentia.data.types import Array
-from latentia.families.base import TINY
+from latentia.families.base import TINY, root_score
 from latentia.families.design import LONGEST_STEP, MAX_TERMS, Design, Matrix, newton_direction
 from latentia.families.prior import Prior
 from latentia.models.varying_transitions import VaryingTransitions
@@ -106,20 +106,31 @@ class CovariateTransitions(VaryingTransitions):
         odds[..., -1] = logs - np.diag(logs)[:, None]
         return Logits(self._initial_from(counts[-1] * self.allowed[-1], origin.first), odds)
 
+    def _with_prior(self, params: Logits, stats: Stats) -> Stats:
+        stats = stats._replace(first_counts=stats.first_counts + self._pseudocounts[-1])
+        if not self.strengths["transitions"]:
+            return stats
+        average = np.eye(self.design.width)[-1:]
+        gradient, information = self._derivatives(
+            self._pseudocounts[:-1, :, None], self.typical(params)[:-1, :, None], average
+        )
+        return Stats(stats.first_counts, stats.gradient + gradient, stats.information + information)
+
     def m_step(self, params: Logits, stats: Stats) -> Logits:
-        first_counts, gradient, information = stats
+        first_counts, gradient, information = self._with_prior(params, stats)
         odds = params.coefficients.copy()
-        if self.strengths["transitions"]:
-            average = np.eye(self.design.width)[-1:]
-            of_prior = self._derivatives(
-                self._pseudocounts[:-1, :, None], self.typical(params)[:-1, :, None], average
-            )
-            gradient, information = gradient + of_prior[0], information + of_prior[1]
         if self.free[0] and self.k > 1:
-            odds[self._off_diagonal] += newton_direction(
-                information, gradient, LONGEST_STEP
-            ).reshape(-1, odds.shape[2])
-        return Logits(self._initial_from(first_counts + self._pseudocounts[-1], params.first), odds)
+            step = newton_direction(information, gradient, LONGEST_STEP)
+            odds[self._off_diagonal] += step.reshape(-1, odds.shape[2])
+        return Logits(self._initial_from(first_counts, params.first), odds)
+
+    def score(self, params: Logits, stats: Stats) -> Array:
+        first_counts, gradient, _ = self._with_prior(params, stats)
+        of_odds = np.zeros_like(params.coefficients)
+        of_odds[self._off_diagonal] = gradient.reshape(-1, of_odds.shape[2])
+        return np.append(
+            root_score(first_counts, first_counts.sum(), params.first) * self.free[-1], of_odds
+        )
 
     def shorten(self, params: Logits, proposal: Logits, fraction: float) -> Logits:
         return proposal._replace(

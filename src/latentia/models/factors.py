@@ -11,6 +11,7 @@ from latentia.data.types import Array
 from latentia.engine.abilities import (
     HasHints,
     HasPrior,
+    HasScore,
     MayDegenerate,
     MayNeedPrior,
     Shortens,
@@ -25,6 +26,7 @@ from latentia.models.abilities import (
     HasBound,
     HasPriorParts,
     Imputes,
+    Reflects,
     Simulates,
     Transforms,
 )
@@ -53,6 +55,7 @@ class Params(NamedTuple):
     loadings: Array  # (d, k)
     noise: Array
     plain_noise: Array  # the noise after a plain EM step; `noise` may have gone farther
+    root: Array  # (k, k): turns the model's uncorrelated factors into those that users see
 
 
 class Stats(NamedTuple):
@@ -89,11 +92,15 @@ class FactorModel(
     DrawsMissing,
     Simulates,
     HasBound,
+    HasScore,
+    Reflects,
 ):
     """Factor analysis, or probabilistic PCA if the noise is `isotropic`.
 
     No matrix here is columns by columns: Woodbury's identity needs only k by k ones.
     """
+
+    has_score = True
 
     def __init__(
         self,
@@ -120,7 +127,7 @@ class FactorModel(
         if d < k:
             raise ValueError(f"n_components={k} is more than the {d} column(s) that vary")
         self.constants = profile.mean  # the values of the columns that do not vary
-        self.root = np.eye(k)  # turns the model's uncorrelated factors into those that users see
+
         self.origin, self.scale = profile.mean[self.kept], profile.deviation[self.kept]
         if isotropic and not standardize:
             self.scale = np.full(d, np.sqrt(np.mean(self.scale**2)))
@@ -206,7 +213,7 @@ class FactorModel(
         )
         means = self._centred(batch) @ (gains / self.scale).T - gains @ params.mean
         means = self.infer(params, batch).means if np.isnan(means.max()) else means
-        return np.asarray(means @ self.root.T)
+        return np.asarray(means @ params.root.T)
 
     def e_step(self, params: Params, batch: Batch) -> tuple[Stats, float]:
         means, covariances, residuals, scores, missing = self.infer(params, batch)
@@ -241,16 +248,19 @@ class FactorModel(
         likelihood in it alone is highest; `shorten` takes that back if the objective falls.
         """
         k = self.k
-        change = self._regression(stats)
+        change = self._regression(params, stats)
         mean = params.mean + change[:, k]
         loadings = params.loadings + change[:, :k]
-        if not self.fixed & {"components_", "mean_"}:
+        root = params.root
+        if "components_" not in self.fixed:
             moments = stats.factors / stats.factors[k, k]
-            centre = moments[k, :k]
+            centre = moments[k, :k] * ("mean_" not in self.fixed)
             mean = mean + loadings @ centre
-            loadings = loadings @ np.linalg.cholesky(moments[:k, :k] - np.outer(centre, centre))
+            basis = np.linalg.cholesky(moments[:k, :k] - np.outer(centre, centre))
+            loadings = loadings @ basis
+            root = self._root_after(root, basis)
         if "noise_variance_" in self.fixed:
-            return Params(mean, loadings, params.noise, params.noise)
+            return Params(mean, loadings, params.noise, params.noise, root)
         counts = (
             np.broadcast_to((stats.factors - stats.missing_factors)[:, k, k], self.d)
             + self._prior_weight
@@ -259,7 +269,7 @@ class FactorModel(
         residual_squares = squares - (change * stats.cross).sum(axis=1)
         if self.isotropic:
             noise = np.full(self.d, max(residual_squares.sum() / counts.sum(), self.floor))
-            return Params(mean, loadings, noise, noise)
+            return Params(mean, loadings, noise, noise, root)
         plain_noise = np.maximum(residual_squares / counts, self.floor)
         lengthening = 1 / np.maximum(self._residual_share(params), _MIN_RESIDUAL_SHARE) ** 2
         extrapolated = plain_noise + (squares / counts - params.noise) * (lengthening - 1) / 2
@@ -268,9 +278,13 @@ class FactorModel(
             np.maximum(plain_noise / _MAX_NOISE_RATIO, self.floor),
             plain_noise * _MAX_NOISE_RATIO,
         )
-        return Params(mean, loadings, noise, plain_noise)
+        return Params(mean, loadings, noise, plain_noise, root)
 
-    def _regression(self, stats: Stats) -> Array:
+    def _root_after(self, root: Array, basis: Array) -> Array:
+        """The new `root`, if `basis` is a root of the uncorrelated factors' fitted covariance."""
+        return root
+
+    def _regression(self, params: Params, stats: Stats) -> Array:
         """The (d, k + 1) changes in the loadings and the mean, by regressing the residuals on u."""
         free = np.array([*["components_" not in self.fixed] * self.k, "mean_" not in self.fixed])
         moments = (stats.factors - stats.missing_factors)[:, free][:, :, free]
@@ -338,6 +352,13 @@ class FactorModel(
         quadratic += np.sum((growth * self._residual_share(about)) ** 2) / 2
         return float(linear - stats.factors[-1, -1] * quadratic / 2)
 
+    def score(self, params: Params, stats: Stats) -> Array:
+        counts = (stats.factors - stats.missing_factors)[:, -1, -1] + self._prior_weight
+        squares = stats.squares + self._prior_weight * self._prior_noise
+        of_roots = (squares / params.noise - counts) / np.sqrt(params.noise)
+        of_terms = stats.cross / params.noise[:, None]
+        return np.concatenate([of_terms[:, -1], of_roots, of_terms[:, :-1].ravel()])
+
     def to_coordinates(self, params: Params) -> Array:
         return np.concatenate([params.mean, np.sqrt(params.noise), params.loadings.ravel()])
 
@@ -347,12 +368,18 @@ class FactorModel(
         noise = like.noise if "noise_variance_" in self.fixed else np.maximum(noise, self.floor)
         mean = like.mean if "mean_" in self.fixed else mean
         loadings = like.loadings if "components_" in self.fixed else loadings
-        return Params(mean, loadings.reshape(self.d, self.k), noise, noise)
+        return Params(mean, loadings.reshape(self.d, self.k), noise, noise, like.root)
+
+    def reflected(self, params: Params, j: int) -> Params:
+        signs = np.where(np.arange(self.k) == j, -1.0, 1.0)
+        return params._replace(
+            loadings=params.loadings * signs, root=params.root * np.outer(signs, signs)
+        )
 
     def blank(self) -> Params:
         """Placeholder parameters of the right shapes: zero means and loadings, and noise of 1."""
         noise = np.ones(self.d)
-        return Params(np.zeros(self.d), np.zeros((self.d, self.k)), noise, noise)
+        return Params(np.zeros(self.d), np.zeros((self.d, self.k)), noise, noise, np.eye(self.k))
 
     def initialize(self, sample: Batch, rng: np.random.Generator) -> Params:
         return self.varied_start(sample, rng, 1)
@@ -368,7 +395,7 @@ class FactorModel(
         lengths = np.sqrt(np.maximum(variances - 1, 0.1 * variances))
         loadings = 0.01 * rng.standard_normal((self.d, self.k))  # EM never moves a factor of zeros
         loadings[:, : len(lengths)] += np.sqrt(noise)[:, None] * axes * lengths
-        return self.pin(Params(np.zeros(self.d), loadings, noise, noise))
+        return self.pin(Params(np.zeros(self.d), loadings, noise, noise, np.eye(self.k)))
 
     def expected_rows(self, params: Params, factors: Array) -> Array:
         """The rows that the factors predict, with all the columns and on the table's scale."""

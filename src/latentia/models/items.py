@@ -15,6 +15,7 @@ from latentia.data.types import Array
 from latentia.engine.abilities import (
     HasHints,
     HasPrior,
+    HasScore,
     MayDegenerate,
     MayNeedPrior,
     Shortens,
@@ -32,6 +33,7 @@ from latentia.models.abilities import (
     HasItems,
     HasPriorParts,
     Imputes,
+    Reflects,
     Simulates,
     Transforms,
 )
@@ -69,11 +71,15 @@ class ItemModel(
     HasItemCurves,
     Simulates,
     HasBound,
+    HasScore,
+    Reflects,
 ):
     """The graded response model. `is_held` says whether the slopes, and the intercepts, are fixed.
 
     The statistics are the (levels, nodes) expected counts of answers, item after item.
     """
+
+    has_score = True
 
     def __init__(
         self, sizes: Array, prior: Prior, *, equal_slopes: bool, is_held: tuple[bool, bool]
@@ -173,8 +179,8 @@ class ItemModel(
         """Take two Newton steps on the bound, which is concave."""
         return self._newton(self._newton(params, stats), stats)
 
-    def _newton(self, params: Params, counts: Array) -> Params:
-        """Take one Newton step in each item's slope and intercepts."""
+    def _derivatives(self, params: Params, counts: Array) -> tuple[Array, Array]:
+        """The gradient and minus the Hessian of the bound plus the prior, for each item."""
         probabilities = scipy.special.expit(self._log_odds(params, self.nodes))
         size = self.sizes.max()
         items = self.step_items
@@ -203,6 +209,21 @@ class ItemModel(
             gradient[i, a] += sign * gap_gradient
             information[i, a, a] += gap_curvature
         information[i, b, b - 1] = information[i, b - 1, b] = -gap_curvature
+        return gradient, information
+
+    def score(self, params: Params, stats: Array) -> Array:
+        gradient = self._derivatives(params, stats)[0]
+        # A step's coordinate moves its own intercept and all the later ones of its item.
+        of_steps = gradient[:, :0:-1].cumsum(axis=1)[self.step_items, -1 - self._places]
+        of_steps[self._inner] *= -self._gaps(params.intercepts)
+        return np.append(gradient[:, 0], of_steps)
+
+    def _newton(self, params: Params, counts: Array) -> Params:
+        """Take one Newton step in each item's slope and intercepts."""
+        gradient, information = self._derivatives(params, counts)
+        size = self.sizes.max()
+        items, places = self.step_items, self._places + 1
+        gaps = self._gaps(params.intercepts)
         is_free = np.array([not self.is_held[0], *[not self.is_held[1]] * (size - 1)])
         information = information * np.outer(is_free, is_free) + np.diag(~is_free)
         gradient = gradient * is_free
@@ -257,6 +278,9 @@ class ItemModel(
             like.slopes if self.is_held[0] else slopes,
             like.intercepts if self.is_held[1] else intercepts,
         )
+
+    def reflected(self, params: Params, j: int) -> Params:
+        return params if self.is_held[0] else params._replace(slopes=-params.slopes)
 
     def checked(self, params: Params) -> Params:
         if (self._gaps(params.intercepts) <= 0).any():

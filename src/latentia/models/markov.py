@@ -152,6 +152,9 @@ class MarkovModel(ComponentModel[Params], HasGroups, Filters, Forecasts):
     def mixing_bound(self, mixing: Any, about: Any, stats: Stats) -> float:
         return self.chain.bound(mixing, about, stats.mixing)
 
+    def mixing_score(self, mixing: Any, stats: Stats) -> Array:
+        return self.chain.score(mixing, stats.mixing)
+
     def mixing_to_coordinates(self, mixing: Any) -> Array:
         return self.chain.to_coordinates(mixing)
 

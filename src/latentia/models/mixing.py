@@ -7,7 +7,7 @@ import scipy
 
 from latentia.data.batch import Batch, cached
 from latentia.data.types import Array
-from latentia.families.base import TINY
+from latentia.families.base import TINY, root_score
 from latentia.families.design import LONGEST_STEP, MAX_TERMS, Design, newton_direction
 
 
@@ -42,6 +42,9 @@ class Proportions:
 
     def bound(self, params: Array, about: Array, mass: Array, stats: Any) -> float:
         return float(mass @ np.log(params + TINY))
+
+    def score(self, params: Array, mass: Array, stats: Any) -> Array:
+        return root_score(mass, mass.sum(), params)
 
     def to_coordinates(self, params: Array) -> Array:
         """The square roots of the weights, which stay finite as a weight tends to zero."""
@@ -120,6 +123,9 @@ class Logit(Proportions):
         gradient, information = stats
         step = (params - about)[1:].ravel()
         return float(step @ (gradient - information @ step / 2))
+
+    def score(self, params: Array, mass: Array, stats: Any) -> Array:
+        return np.append(np.zeros(self.design.width), stats[0])
 
     def to_coordinates(self, params: Array) -> Array:
         return params.ravel()

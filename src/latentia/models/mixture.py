@@ -7,7 +7,6 @@ import numpy as np
 from latentia import kernels
 from latentia.data.batch import Batch
 from latentia.data.types import Array
-from latentia.engine.abilities import HasScore
 from latentia.engine.model import Cost
 from latentia.families.base import TINY
 from latentia.families.emissions import Components, Emissions
@@ -36,7 +35,7 @@ class Stats(NamedTuple):
     mixing: Any = None
 
 
-class MixtureModel(ComponentModel[Params], HasScore, HasGroups):
+class MixtureModel(ComponentModel[Params], HasGroups):
     def __init__(self, k: int, emissions: Emissions, mixing: Proportions, **options: Any) -> None:
         """If `mixing` has k + 1 entries, the last is a uniform background for outliers."""
         first, *others = emissions.families
@@ -49,12 +48,8 @@ class MixtureModel(ComponentModel[Params], HasScore, HasGroups):
         self.outliers = mixing.size > k
         is_plain = not (others or self.outliers or has_covariates)
         self._only_gaussian = first if is_plain and isinstance(first, Gaussian) else None
-        self.has_score = bool(
-            self._only_gaussian
-            and self._only_gaussian.has_score
-            and emissions.is_free[0]
-            and not mixing.fixed
-        )
+        if self._only_gaussian and self.has_score and emissions.is_free[0] and not mixing.fixed:
+            self.engine_hints = self.engine_hints._replace(prefers_quasi_newton=True)
         if has_covariates:
             self.engine_hints = self.engine_hints._replace(overshoots=True)
         if self.outliers and k == 1:
@@ -137,13 +132,8 @@ class MixtureModel(ComponentModel[Params], HasScore, HasGroups):
         mixing = self.mixing.m_step(params.mixing, stats.mass, stats.mixing)
         return Params(mixing, self.emissions.m_step(params.components, stats.components))
 
-    def score(self, params: Params, stats: Stats) -> Array:
-        assert self._only_gaussian
-        roots = np.sqrt(params.mixing)
-        mixing_gradient = 2 * (stats.mass / (roots + TINY) - stats.mass.sum() * roots)
-        return np.append(
-            mixing_gradient, self._only_gaussian.score(params.components[0], *stats.components)
-        )
+    def mixing_score(self, mixing: Array, stats: Stats) -> Array:
+        return self.mixing.score(mixing, stats.mass, stats.mixing)
 
     def recentre(self, stats: Stats, about: Params, params: Params) -> Stats:
         recentred: Stats = super().recentre(stats, about, params)

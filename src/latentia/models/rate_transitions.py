@@ -11,7 +11,7 @@ import scipy
 
 from latentia.data.batch import Batch, cached
 from latentia.data.types import Array
-from latentia.families.base import TINY, ratio
+from latentia.families.base import TINY, ratio, root_score
 from latentia.families.prior import Prior
 from latentia.models.matrix_exponential import Exponentials
 from latentia.models.transitions import stationary
@@ -113,6 +113,11 @@ class RateTransitions(VaryingTransitions):
 
     def bound(self, params: Array, about: Array, stats: Stats) -> float:
         return self._log_density(params, stats, self.k + (not self.is_stationary))
+
+    def score(self, params: Array, stats: Stats) -> Array:
+        counts = stats.counts + self._prior.counts
+        totals = np.append(stats.stays + self._prior.stays, counts[-1].sum())
+        return np.ravel(root_score(counts, totals[:, None], params) * self.free)
 
     def _log_density(self, params: Array, stats: Stats, n_lines: int) -> float:
         jumps = (stats.counts * np.log(params + TINY))[:n_lines].sum()

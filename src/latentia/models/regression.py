@@ -101,6 +101,9 @@ class RegressionModel(Regressions, MixtureModel, PredictsTarget):
     def mixing_bound(self, mixing: Array, about: Array, stats: Stats) -> float:
         return super().mixing_bound(mixing, about, stats._replace(mass=stats.mixing))
 
+    def mixing_score(self, mixing: Array, stats: Stats) -> Array:
+        return super().mixing_score(mixing, stats._replace(mass=stats.mixing))
+
     def start_statistics(self, origin: Params, batch: Batch, q: Array, *, smooth: bool) -> Stats:
         if not batch.units.are_rows:
             q = _unit_means(q.T, batch).T

@@ -11,7 +11,7 @@ from latentia import kernels
 from latentia.data.batch import Batch
 from latentia.data.row_arguments import PREVIOUS
 from latentia.data.types import Array
-from latentia.families.base import TINY, ratio
+from latentia.families.base import TINY, ratio, root_score
 from latentia.families.prior import Prior
 
 _MIN_PROBABILITY = 1e-100  # the floor of an allowed transition, when labels may call for it
@@ -141,6 +141,11 @@ class Transitions:
 
     def bound(self, params: Any, about: Any, stats: Any) -> float:
         return float(np.sum((stats * np.log(params + TINY))[: self.k + (not self.is_stationary)]))
+
+    def score(self, params: Any, stats: Any) -> Array:
+        """The gradient of the bound plus the log prior, in the coordinates."""
+        counts = (stats + self._pseudocounts) * self.free
+        return root_score(counts, counts.sum(axis=1, keepdims=True), params).ravel()
 
     def to_coordinates(self, params: Any) -> Array:
         """The square roots of the probabilities, in which zeros stay zero."""

@@ -24,6 +24,7 @@ def fit_measures(result: Diagnosis) -> dict[str, float]:
         "RMSEA, 90% to": high,
         "TLI": result.tli,
         "CFI": result.cfi,
+        "SRMR": result.srmr,
     }
     if result.variance_shares is not None:
         measures["share of variance"] = float(result.variance_shares.sum())
@@ -41,7 +42,9 @@ def diagnosis(result: Diagnosis) -> list[Section]:
     if result.p_value is not None:
         notes.append("A small p says that the model does not fit exactly.")
     if result.tli is not None:
-        notes.append("RMSEA under 0.06, and TLI and CFI over 0.95, are usually called good.")
+        notes.append(
+            "RMSEA under 0.06, SRMR under 0.08, and TLI and CFI over 0.95, are usually called good."
+        )
     sections = [
         Section(
             "Measures of fit",

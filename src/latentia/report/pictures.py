@@ -83,6 +83,10 @@ def fit_pictures(
             "rows, with a 95% band."
         )
         yield Picture(_image(draw, _SHORT), caption, _image(draw, _SHORT, _WHOLE_PAGE))
+    if Figure.PARTS in wanted:
+        draw = partial(signal.draw_parts, fit, rows)
+        caption = "The series with its trend in blue, and below it the parts that add up to the difference."
+        yield Picture(_image(draw, 1.3 * _TALL), caption, _image(draw, 1.3 * _TALL, _WHOLE_PAGE))
     if Figure.CURVES in wanted:
         caption = (
             "Each line is an item. A steeper one tells more of the trait, and one further "

@@ -20,6 +20,8 @@ from latentia.data.types import Array
 from latentia.engine.abilities import (
     HasHints,
     HasPrior,
+    HasScore,
+    MayCrawl,
     MayDegenerate,
     MayNeedPrior,
     Shortens,
@@ -38,6 +40,7 @@ from latentia.models.abilities import (
     HasPriorParts,
     HasSignal,
     Imputes,
+    Reflects,
     Simulates,
     Transforms,
 )
@@ -45,6 +48,7 @@ from latentia.models.dynamics.initial_state import Diffuse, Gradients, Params
 from latentia.models.dynamics.observation import FLOOR, Full, Rows, Sums
 from latentia.models.dynamics.parameterization import (
     NOISE,
+    OFFSETS,
     PROCESS_COVARIANCE,
     TRANSITION,
     Parameterization,
@@ -55,6 +59,9 @@ from latentia.models.factors import NO_NOISE
 
 # Noise below this share of the variance that one step's shock gives a column is next to none.
 _NEGLIGIBLE_NOISE = 0.005
+# EM crawls if a column's noise is under this share of that variance, or a shock's of the others' or the
+# noise's; or if the spectral radius is this near to 1.
+_SLOW_SHARE, _SLOW_RADIUS = 0.05, 0.99
 _MAX_HALVINGS = 40  # bounds the search for a step that keeps the transition matrix stationary
 _PROCESS_NOISE = Full()  # the process covariance is fitted like a full observation covariance
 _MAX_SHRINKAGE = 100  # one step divides the least eigenvalue of that covariance by at most this
@@ -88,8 +95,13 @@ class StateSpaceModel(
     Forecasts,
     Simulates,
     HasBound,
+    HasScore,
+    MayCrawl,
+    Reflects,
 ):
     """EM for k states and d standardized columns. Each base declares an optional ability."""
+
+    has_score = True
 
     def __init__(
         self, parameterization: Parameterization, prior: Prior, names: Sequence[str]
@@ -339,6 +351,44 @@ class StateSpaceModel(
             )
         )
 
+    def score(self, params: Params, stats: Stats) -> Array:
+        initial = self.initial_distribution.gradients(params, stats.n_sequences, stats.firsts)
+        held = self.parameterization.held
+        precision = np.linalg.pinv(params.process_covariance, hermitian=True)
+        of_observation = self.noise.solve(params.noise, stats.rows.products)
+        of_observation[:, :-1] += initial.loadings
+        parts = [of_observation[:, self.parameterization.is_free].ravel()]
+        if self._fits_process_covariance:
+            parts.insert(
+                0,
+                _PROCESS_NOISE.score(
+                    params.process_covariance, stats.steps, 0.0, initial.process_covariance
+                ),
+            )
+        if TRANSITION not in held:
+            parts.insert(0, np.ravel(precision @ stats.steps.products[:, :-1] + initial.transition))
+        if NOISE not in held:
+            parts.append(self.noise.score(params.noise, stats.rows, self._prior_weight))
+        return np.concatenate(parts)
+
+    def reflected(self, params: Params, j: int) -> Params:
+        if self.parameterization.held.keys() - {OFFSETS, NOISE}:
+            return params
+        return change_basis(params, np.diag(np.where(np.arange(self.k) == j, -1.0, 1.0)))
+
+    def crawls(self, params: Params) -> bool:
+        if self._noiseless(params, _SLOW_SHARE):
+            return True
+        if (
+            TRANSITION not in self.parameterization.held
+            and np.abs(np.linalg.eigvals(params.transition)).max() > _SLOW_RADIUS
+        ):
+            return True
+        shocks = np.linalg.eigvalsh(params.process_covariance)
+        return self._fits_process_covariance and shocks[0] < _SLOW_SHARE * max(
+            shocks[-1], params.noise.max()
+        )
+
     def _free_parts(self, params: Params) -> list[Array]:
         none = np.zeros(0)
         held = self.parameterization.held
@@ -372,14 +422,14 @@ class StateSpaceModel(
     def log_prior(self, params: Params) -> float:
         return self._prior_weight and self._prior_weight * self.noise.log_prior(params.noise)
 
-    def _noiseless(self, params: Params) -> list[str]:
+    def _noiseless(self, params: Params, share: float = _NEGLIGIBLE_NOISE) -> list[str]:
         """The names of the columns whose fitted noise is next to none."""
         shock_variances = (
             params.observation[:, :-1] @ params.process_covariance * params.observation[:, :-1]
         ).sum(axis=1)
-        is_noiseless = (
-            self.noise.variances(params.noise) < _NEGLIGIBLE_NOISE * shock_variances
-        ) & (NOISE not in self.parameterization.held)
+        is_noiseless = (self.noise.variances(params.noise) < share * shock_variances) & (
+            NOISE not in self.parameterization.held
+        )
         return [self.names[a] for a in np.flatnonzero(is_noiseless).tolist()]
 
     def why_prior_is_needed(self, params: Params, stats: Stats, scale: float) -> str:

@@ -157,6 +157,18 @@ class Diagonal:
     def bound(self, noise: Array, squares: Array, counts: Array) -> float:
         return float(np.sum(counts * np.log(noise) + squares / noise) / -2)
 
+    def solve(self, noise: Array, matrix: Array) -> Array:
+        """The noise's precision matrix times `matrix`."""
+        return np.asarray(matrix / noise[:, None])
+
+    def score(
+        self, noise: Array, sums: Sums, prior_weight: float, extra: Array | float = 0.0
+    ) -> Array:
+        """The gradient of the bound plus the prior, in the coordinates. `extra` is one more, in the noise."""
+        return np.asarray(
+            (sums.squares / noise - sums.counts + prior_weight * (1 - noise)) / 2 + extra * noise
+        )
+
     def to_coordinates(self, noise: Array) -> Array:
         return np.log(noise)
 
@@ -270,9 +282,29 @@ class Full(Diagonal):
             / -2
         )
 
+    def solve(self, noise: Array, matrix: Array) -> Array:
+        return np.linalg.solve(noise, matrix)
+
+    def score(
+        self, noise: Array, sums: Sums, prior_weight: float, extra: Array | float = 0.0
+    ) -> Array:
+        root = self._root(noise)
+        precision = scipy.linalg.cho_solve((root, True), np.eye(len(root)))
+        excess = sums.squares - (sums.counts[0] - prior_weight) * noise
+        of_root = (
+            precision @ excess @ precision - prior_weight * np.eye(len(root)) + 2 * extra
+        ) @ root
+        below = np.tri(len(root), k=-1, dtype=bool)
+        return np.concatenate([(of_root * root).sum(axis=0), (of_root * np.diag(root))[below]])
+
+    def _root(self, noise: Array) -> Array:
+        return np.asarray(
+            scipy.linalg.cholesky(noise + 1e-3 * FLOOR * np.eye(len(noise)), lower=True)
+        )
+
     def to_coordinates(self, noise: Array) -> Array:
         """The logs of the Cholesky factor's diagonal, then its other entries divided by that diagonal."""
-        root = scipy.linalg.cholesky(noise + 1e-3 * FLOOR * np.eye(len(noise)), lower=True)
+        root = self._root(noise)
         return np.concatenate(
             [np.log(np.diag(root)), (root / np.diag(root))[np.tri(len(root), k=-1, dtype=bool)]]
         )

@@ -21,6 +21,7 @@ class Parameterization:
 
     Attributes:
         held: The matrices that are not fitted.
+        entries: Matrices of which the user holds some entries, with NaN for the others.
         state_scales: The states' scales, such that each has an effect of about 1 on a standardized column.
         covariance_scales: The outer product of those scales, which is the scale of a state's covariance.
         is_basis_free: Whether any change of the states' basis leaves the model as it is. The
@@ -28,7 +29,14 @@ class Parameterization:
     """
 
     def __init__(
-        self, k: int, profile: Profile, held: Mapping[str, Array], initial: str, *, is_full: bool
+        self,
+        k: int,
+        profile: Profile,
+        held: Mapping[str, Array],
+        initial: str,
+        *,
+        is_full: bool,
+        entries: Mapping[str, Array] = {},
     ) -> None:
         self.k = k
         self.d = len(profile.mean)
@@ -36,6 +44,7 @@ class Parameterization:
         self.scale = profile.spread
         self.noise = Full() if is_full else Diagonal()
         self.initial = initial
+        self.entries = entries
         self.held = {name: self.checked(name, value) for name, value in held.items()}
         variances = np.ones(k)
         if LOADINGS in held:
@@ -56,7 +65,10 @@ class Parameterization:
             or np.linalg.matrix_rank(self.held[PROCESS_COVARIANCE] / self.covariance_scales) == k
         )
         self.is_basis_free = (
-            is_regular and initial != "known" and not held.keys() & {TRANSITION, LOADINGS}
+            is_regular
+            and initial != "known"
+            and not held.keys() & {TRANSITION, LOADINGS}
+            and not entries.keys() & {TRANSITION, LOADINGS, PROCESS_COVARIANCE}
         )
         self.is_free = np.array([*[LOADINGS not in held] * k, OFFSETS not in held])
 
@@ -100,15 +112,25 @@ class Parameterization:
             OFFSETS: d,
             NOISE: self.noise.n_parameters(d),
         }
+        n_free = sum(size for name, size in sizes.items() if name not in self.held)
+        if self.held.keys() >= {TRANSITION, LOADINGS}:
+            blocks = observability(self.held[TRANSITION], self.held[LOADINGS]).reshape(-1, k)
+            if np.linalg.matrix_rank(blocks) == k:  # these two settle the basis
+                return n_free
         directions = np.eye(k * k).reshape(-1, k, k)
         constraints = [np.zeros((k * k, 1))]
-        for name, value in self.held.items():
+        for name, given in {**self.entries, **self.held}.items():
+            value = np.where(np.isnan(given), np.random.default_rng(0).random(given.shape), given)
             if name == TRANSITION:
-                constraints.append(directions @ value - value @ directions)
+                changes = directions @ value - value @ directions
             elif name in (PROCESS_COVARIANCE, INITIAL_MOMENTS[1]):
-                constraints.append(directions @ value + value @ directions.mT)
+                value = (value + value.T) / 2
+                changes = directions @ value + value @ directions.mT
             elif name in (LOADINGS, INITIAL_MOMENTS[0]):
-                constraints.append(value @ directions if name == LOADINGS else directions @ value)
+                changes = value @ directions if name == LOADINGS else directions @ value
+            else:
+                continue
+            constraints.append(changes * ~np.isnan(given))
         stacked = np.hstack(
             [
                 constraint.reshape(k * k, -1) / (np.abs(constraint).max() + 1e-300)
@@ -116,7 +138,7 @@ class Parameterization:
             ]
         )
         n_redundant = k * k - int(np.linalg.matrix_rank(stacked))
-        return sum(size for name, size in sizes.items() if name not in self.held) - n_redundant
+        return n_free - n_redundant
 
     def with_given(self, params: Params, given: Mapping[str, object]) -> Params:
         """The parameters with the user's matrices put in, after scaling those."""
