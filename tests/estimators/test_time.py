@@ -24,6 +24,7 @@ SHUFFLED = WHOLE.dropna().sample(frac=1, random_state=0)
 PLACES = WHOLE.index.get_indexer(SHUFFLED.index)
 MODELS = {
     "hmm": (lt.HMM(2), ()),
+    "parts": (lt.HMM(2, n_mix=2), ()),
     "state space": (lt.StateSpace(1), ()),
     "switching": (lt.SwitchingRegression(2), ("y",)),
     "lags": (lt.SwitchingRegression(2, lags=1), ("y",)),
@@ -45,6 +46,7 @@ def test_absent_rows_are_empty_steps_in_any_order(name, tmp_path):
     dated.save(tmp_path / "m.lt")
     model = lt.load(tmp_path / "m.lt")
     scores = model.score_samples(WHOLE, *y, time=False)
+    assert_allclose(np.delete(scores, PLACES), 0, atol=1e-9)
     assert_allclose(model.score_samples(SHUFFLED, *y), scores[PLACES], atol=1e-9)
     every_other = SHUFFLED[PLACES % 2 == 0]  # is read on the grid of the fit
     holed = WHOLE.mask(np.arange(600)[:, None].repeat(2, axis=1) % 2 == 1)

@@ -18,7 +18,9 @@ from latentia.engine.solver_protocol import LoopState
 
 MAX_COORDINATES = 3000  # the inverse of the curvature is a dense matrix
 _MAX_MEASURED = 80  # with more free parameters, the curvature is only learned from the steps
-_PROBE = 1e-6  # the step, in a coordinate, over which the score's change gives the curvature
+# The curvature is the score's change over a short step. That step aims to cost this many nats, so that
+# the change is clear of rounding, and is within these lengths in a coordinate.
+_PROBE_NATS, _PROBES = 1e-6, (1e-8, 1e-2)
 _MAX_CHANGE = 2.0  # the largest change of any coordinate that a step aims at
 _MAX_STRETCH = 8  # a step whose gain keeps growing is doubled until a coordinate changes by this
 _TRIALS = 12  # ever shorter steps, before a direction is given up
@@ -39,7 +41,7 @@ class NewtonFinish:
         self._score = score
         self._basis = self._inverse = np.zeros((0, 0))
         self._point: Point | None = None  # the point that `_gradient` belongs to
-        self._gradient = np.zeros(0)
+        self._gradient = self._probes = np.zeros(0)
         self._gains: list[float] = []
 
     def step(self, loop: LoopState) -> Point:
@@ -79,24 +81,35 @@ class NewtonFinish:
             self._basis = np.linalg.qr(
                 LocalCoordinates(self._coordinates, point.params).tangents.T
             )[0].T
+            self._probes = np.full(len(self._basis), 1e-5)
         self._gradient = gradient = self._basis @ self._score(*point[:2])
         axes = np.eye(len(gradient))
         if not self._is_measured:
             self._inverse = axes / loop.executor.weight
             return
-        changes = np.array([self._curvature(loop, axis) for axis in axes]).reshape(axes.shape)
-        curvatures, axes = np.linalg.eigh(
-            np.nan_to_num(changes + changes.T, posinf=0, neginf=0) / 2
-        )
+        changes = np.array([self._curvature(loop, a) for a in range(len(axes))]).reshape(axes.shape)
+        # Of an entry's two estimates, that from the longer step has less rounding.
+        weights = self._probes[:, None] ** 2
+        changes = np.nan_to_num(changes * weights, posinf=0, neginf=0)
+        curvatures, axes = np.linalg.eigh((changes + changes.T) / (weights + weights.T))
         least = np.maximum(np.abs(gradient @ axes) / _MAX_CHANGE, _FLAT * loop.nat)
         self._inverse = axes / np.maximum(np.abs(curvatures), least) @ axes.T
 
-    def _curvature(self, loop: LoopState, direction: Array) -> Array:
-        """Minus the change of the gradient along a direction, from whichever side is inside the model."""
-        for step in (_PROBE, -_PROBE):
-            if near := self._evaluate(loop, step * direction):
-                return np.asarray((self._gradient - self._basis @ self._score(*near[:2])) / step)
-        return direction * loop.executor.weight
+    def _curvature(self, loop: LoopState, a: int) -> Array:
+        """Minus the change of the gradient along one direction of the basis. Its probe is adapted to that."""
+        direction = np.arange(len(self._basis)) == a
+        change = direction * loop.executor.weight
+        for _ in range(2):
+            for step in (self._probes[a], -self._probes[a]):  # one side may be outside the model
+                if near := self._evaluate(loop, step * direction):
+                    change = (self._gradient - self._basis @ self._score(*near[:2])) / step
+                    break
+            self._probes[a] = np.clip(
+                np.sqrt(_PROBE_NATS * loop.nat / (abs(change[a]) + 1e-300)), *_PROBES
+            )
+            if 1 / 30 < self._probes[a] / abs(step) < 30:
+                break
+        return np.asarray(change)
 
     def _evaluate(self, loop: LoopState, move: Array) -> Point | None:
         """The point after a move along the basis, or None if that is outside the model."""

@@ -25,6 +25,13 @@ _INNER = 8  # the step for the bound's slope is this many times shorter, so as n
 _FLAT = 1e-5  # a smaller share of the complete data's information is within the differences' error
 # A smaller share of the complete data's information may only show nearly collinear coordinates.
 _WEAK = 1e-3
+_RUNAWAY = (
+    20.0  # a standard error in a coordinate, such as a logarithm, that is as good as infinite
+)
+_FAR, _STAYS = (
+    (6.0, 24.0),
+    0.02,
+)  # long moves in a coordinate, and the nats that still count as flat
 _ROUNDS = 3  # rounds of measuring; each removes the collinearity that the one before could see
 _MAX_GROWTH = 3  # a weak axis that rescaling lengthens by more than this calls for another round
 
@@ -59,6 +66,30 @@ def principal_axes(coordinates: LocalCoordinates, climb: Climb) -> PrincipalAxes
     slopes = differences.score_along(moves)
     gain = float(np.sum((slopes * deviations)[~is_flat] ** 2) / 2)
     return PrincipalAxes(moves, deviations, is_flat, gain)
+
+
+def runaway_coordinates(coordinates: LocalCoordinates, climb: Climb, axes: PrincipalAxes) -> Array:
+    """Unit vectors of the coordinates that run off to an end of their range, as a log variance may.
+
+    The likelihood is nearly flat in one. Far to one side it stays so, and far to the other it falls.
+    """
+    lengths = _max_norms(axes.moves)
+    is_weak = axes.is_flat | (axes.deviations * lengths > _RUNAWAY)
+    weak = np.linalg.qr((axes.moves[is_weak] / lengths[is_weak, None]).T)[0]
+
+    def falls(move: Array) -> bool:
+        try:
+            with np.errstate(all="ignore"):
+                return (
+                    not climb.evaluate(coordinates.at(move)).objective
+                    > climb.objective - _STAYS * climb.nat
+                )
+        except (ValueError, ArithmeticError):
+            return True
+
+    candidates = np.eye(len(weak))[(weak**2).sum(axis=1) > 0.5]
+    runs_off = [any(falls(far * axis) != falls(-far * axis) for far in _FAR) for axis in candidates]
+    return np.asarray(candidates[np.array(runs_off, bool)])
 
 
 def _max_norms(moves: Array) -> Array:

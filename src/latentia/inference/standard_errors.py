@@ -27,7 +27,7 @@ from latentia.fitting.fit import Fit, Notice
 from latentia.fitting.held_entries import abilities_for
 from latentia.fitting.prediction import check_same_rows
 from latentia.fitting.reading import counted_rows, dataset_of, has_survey_weights
-from latentia.inference.information import principal_axes
+from latentia.inference.information import principal_axes, runaway_coordinates
 from latentia.inference.sandwich import sum_score_products
 from latentia.models.abilities import HasOptionalGradient, require
 
@@ -39,6 +39,8 @@ _EDGE = 0.05  # an estimate within this many standard errors of a boundary count
 _NEGLIGIBLE = 1e-10  # a share or a mean count under this is on its way to zero
 _MAX_DRIFT = 3e-3  # a value is unidentified if a flat direction moves it by this share of its error
 _SCORE_COST = 300  # added to a row's cost for each of its scores that a batch holds in memory
+
+_SCALES = Range.POSITIVE, Range.VARIANCE, Range.RATE, Range.COVARIANCE  # are bounded by 0
 
 BOUNDARY = "on the boundary of its range"
 UNIDENTIFIED = "not identified by the data"
@@ -191,10 +193,7 @@ def interval(within: Range, value: float, error: float, errors: float = Z) -> Ar
         return np.asarray(
             scipy.special.expit(scipy.special.logit(value) + offsets / (value * (1 - value)))
         )
-    is_positive = (
-        within in (Range.POSITIVE, Range.VARIANCE, Range.RATE, Range.COVARIANCE) and value > 0
-    )
-    if is_positive or (within is Range.INTENSITY and value):
+    if (within in _SCALES and value > 0) or (within is Range.INTENSITY and value):
         with np.errstate(over="ignore"):
             return np.asarray(value * np.exp(offsets / value))
     return np.asarray(value + offsets)
@@ -203,7 +202,8 @@ def interval(within: Range, value: float, error: float, errors: float = Z) -> Ar
 def _at_maximum(fit: Fit, abilities: Abilities, params: Params, executor: Executor) -> Climb:
     """Climb from the fit to the exact maximum, and check that the fit was already close to it."""
     check_same_rows(fit, executor.for_one_start().total(partial(fit.model.e_step, fit.params))[1])
-    climb = Climb(abilities, executor, _POLISH, params)
+    # A Newton finish is precise already, and more of it would drive a variance of 0 below all digits.
+    climb = Climb(abilities, executor, Settings() if abilities.crawls(params) else _POLISH, params)
     before = climb.objective
     climb.run()
     _check_gain(climb, climb.objective - before)
@@ -241,12 +241,16 @@ def _delta_method(
         moved = to_vector(export(coordinates.at(move))) - values
         return np.where(np.abs(moved) > 4 * np.spacing(np.abs(values)), moved, 0.0)
 
+    runaway = runaway_coordinates(coordinates, climb, axes)
     drift, free_change, held_change = np.zeros((3, len(values)))
+    runs_off = np.zeros(len(values), bool)
     root_rows = [scipy.sparse.csr_array((0, len(values)))]
     for move, deviation, is_flat in zip(axes.moves, axes.deviations, axes.is_flat, strict=True):
         slope = (change(move) - change(-move)) / 2
         free_change = np.maximum(free_change, np.abs(slope))
-        if is_flat:
+        if is_flat and np.linalg.norm(runaway @ move) > 0.9 * np.linalg.norm(move):
+            runs_off |= np.abs(slope) > np.abs(move).max() * np.abs(values) / 100
+        elif is_flat:
             np.hypot(drift, slope * deviation, out=drift)
         else:
             root_rows.append(scipy.sparse.csr_array(slope[None] * deviation))
@@ -268,16 +272,23 @@ def _delta_method(
     distance, negligible = _distance_to_boundary(values, declared)
     is_near_edge = (distance < np.maximum(_EDGE * errors, negligible)) & (free_change > 0)
     reasons = np.full(len(values), "", object)
-    reasons[drift > _MAX_DRIFT * errors] = UNIDENTIFIED
+    reasons[runs_off | (drift > _MAX_DRIFT * errors)] = UNIDENTIFIED
+    for axis in runaway:
+        shrinks = np.abs(change(COORDINATE_STEP * axis)) > COORDINATE_STEP * np.abs(values) / 2
+        is_near_edge |= shrinks & _per_value(
+            [d.attribute.range in _SCALES for d in declared], declared
+        )
     reasons[is_near_edge | (held_change > free_change)] = BOUNDARY
     return root, reasons
 
 
+def _per_value(by_array: list[Any], declared: list[DeclaredArray]) -> Array:
+    return np.repeat(np.array(by_array), [math.prod(d.shape) for d in declared])
+
+
 def _distance_to_boundary(values: Array, declared: list[DeclaredArray]) -> tuple[Array, Array]:
     """Each value's distance from the nearest end of its range, and the distance that counts as zero."""
-    ranges = np.repeat(
-        np.array([d.attribute.range for d in declared]), [math.prod(d.shape) for d in declared]
-    )
+    ranges = _per_value([d.attribute.range for d in declared], declared)
     is_share = (ranges == Range.PROBABILITY) | (ranges == Range.CHANCE)
     is_rate = ranges == Range.RATE
     distance = np.where(

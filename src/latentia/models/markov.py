@@ -72,12 +72,17 @@ class MarkovModel(ComponentModel[Params], HasGroups, Filters, Forecasts):
 
         return cached(batch, "seen", find) or (slice(None), batch)
 
+    def _log_shares_within(self, params: Params) -> Array:
+        """Each component's log share of its state, which is all that it emits in a row that is not seen."""
+        return np.zeros(self.k)
+
     def _log_emissions(self, params: Params, batch: Batch) -> Array:
         at, seen = self._seen(batch)
         log_emissions = np.zeros((self.k, len(seen)))
         self.emissions.add_log_density(params.components, seen, log_emissions)
         if seen is not batch:
-            of_seen, log_emissions = log_emissions, np.zeros((self.k, len(batch)))
+            of_seen = log_emissions
+            log_emissions = self._log_shares_within(params)[:, None].repeat(len(batch), axis=1)
             log_emissions[:, at] = of_seen
         restrict_to_labels(log_emissions, batch.labels)
         return log_emissions

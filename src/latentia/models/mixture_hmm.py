@@ -6,6 +6,7 @@ import scipy
 from latentia import kernels
 from latentia.data.batch import Batch
 from latentia.data.types import Array
+from latentia.families.base import TINY
 from latentia.families.emissions import Emissions
 from latentia.models.components import draw_categorical
 from latentia.models.markov import MarkovModel, Params, Stats, transition_counts
@@ -27,6 +28,9 @@ class MixtureMarkovModel(MarkovModel):
         self.n_parts = n_parts
         hints = self.engine_hints
         self.engine_hints = hints.with_auto(most_moves=max(hints.auto.most_moves, self.k))
+
+    def _log_shares_within(self, params: Params) -> Array:
+        return np.asarray(np.log(params.components[-1].weights + TINY))
 
     def _state_emissions(self, params: Params, batch: Batch) -> tuple[Array, Array]:
         """The states' (k, n) log emissions, and each component's posterior within its state."""

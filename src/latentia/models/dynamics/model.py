@@ -326,7 +326,11 @@ class StateSpaceModel(
         return Params(*interpolate(params, proposal, fraction))
 
     def bound(self, params: Params, about: Params, stats: Stats) -> float:
-        """EM's expected log-likelihood at `params`, up to a constant, from statistics taken at `about`."""
+        """EM's expected log-likelihood at `params`, up to a constant, from statistics taken at `about`.
+
+        Its curvature in the observation matrix is that of a noise of 1. EM's own grows without limit as
+        a noise tends to zero, and beside it the likelihood would seem flat.
+        """
         steps = [new - old for new, old in zip(params, about, strict=True)]
         gradients = self.initial_distribution.gradients(about, stats.n_sequences, stats.firsts)
         initial_term = sum(
@@ -343,12 +347,16 @@ class StateSpaceModel(
                 float(np.sum(np.linalg.pinv(params.process_covariance, hermitian=True) * squares))
                 / -2
             )
+        rows, step = stats.rows, steps[2]
+        curvature = (rows.moments @ step[..., None])[..., 0]
+        observation_term = np.sum(
+            step * (self.noise.solve(about.noise, rows.products) - curvature / 2)
+        )
         return float(
             initial_term
             + process_term
-            + self.noise.bound(
-                params.noise, self.noise.squares_after(stats.rows, steps[2]), stats.rows.counts
-            )
+            + observation_term
+            + self.noise.bound(params.noise, rows.squares, rows.counts)
         )
 
     def score(self, params: Params, stats: Stats) -> Array:
@@ -422,14 +430,16 @@ class StateSpaceModel(
     def log_prior(self, params: Params) -> float:
         return self._prior_weight and self._prior_weight * self.noise.log_prior(params.noise)
 
+    def _shock_variances(self, params: Params) -> Array:
+        """The variance that one step's shock gives each column."""
+        return np.asarray(self._signal_variances(params, params.process_covariance[None])[0])
+
     def _noiseless(self, params: Params, share: float = _NEGLIGIBLE_NOISE) -> list[str]:
         """The names of the columns whose fitted noise is next to none."""
-        shock_variances = (
-            params.observation[:, :-1] @ params.process_covariance * params.observation[:, :-1]
-        ).sum(axis=1)
-        is_noiseless = (self.noise.variances(params.noise) < share * shock_variances) & (
-            NOISE not in self.parameterization.held
-        )
+
+        is_noiseless = (
+            self.noise.variances(params.noise) < share * self._shock_variances(params)
+        ) & (NOISE not in self.parameterization.held)
         return [self.names[a] for a in np.flatnonzero(is_noiseless).tolist()]
 
     def why_prior_is_needed(self, params: Params, stats: Stats, scale: float) -> str:
