@@ -32,6 +32,7 @@ nav:
       - hidden-markov-models.md
       - switching.md
       - time.md
+      - constraints.md
       - state-spaces.md
       - your-own-family.md
       - your-own-model.md

@@ -93,3 +93,16 @@ def test_a_year_can_be_the_time_and_a_predictor(run):
     flags = "--model switching -k 1 --target sales --time year --columns year --save m.lt"
     assert json.loads(run(f"fit t.csv {flags} --json").stdout)["term_names"] == ["year"]
     assert read(run("predict m.lt t.csv"))["prediction"].nunique() == 120
+
+
+def test_a_trend_and_a_season_by_their_flags(run):
+    pd.DataFrame({"month": MONTHS, "sales": SALES + 5 * (MONTHS.month == 12)}).to_csv(
+        "t.csv", index=False
+    )
+    run(
+        "fit t.csv --model statespace --trend linear --seasonal 12 --save m.lt --report r.html -o out.csv"
+    )
+    assert pd.read_csv("out.csv")["season"].idxmax() % 12 == 11
+    assert read(run("forecast m.lt t.csv --steps 12"))["sales"].idxmax() == 11
+    assert "with its trend" in Path("r.html").read_text()
+    assert "--columns" in run("fit penguins.csv --model statespace --trend level", status=1).stderr

@@ -96,3 +96,14 @@ def test_a_streamed_file_needs_each_persons_rows_together(run, stream):
         json.loads(run(f"fit rows.csv {line}").stdout)["coef"], whole["coef"], atol=0.01
     )
     assert "sort" in run(f"fit shuffled.csv {line}", status=1).stderr
+
+
+def test_a_pattern_by_its_flags(run):
+    flags = "--model factor --pattern size=Body_Mass_g,flipper_length_mm "
+    flags += "--pattern size=bill_length_mm,bill_depth_mm"
+    for _ in range(2):
+        text = run(f"fit penguins.csv {flags} --diagnose -o out.csv").stdout
+    assert "SRMR" in text
+    assert "not in --pattern" in text
+    assert pd.read_csv("out.csv")[["size_factor_score", "body_mass_g"]].corr().iloc[0, 1] > 0.8
+    assert "NAME=A,B" in run("fit penguins.csv --model factor --pattern size", status=2).stderr
