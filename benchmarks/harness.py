@@ -5,11 +5,15 @@ import importlib.util
 import multiprocessing
 import os
 import resource
+import shutil
 import signal
+import subprocess
 import sys
+import tempfile
 import time
 import tracemalloc
 import warnings
+from pathlib import Path
 
 import numpy as np
 
@@ -98,3 +102,15 @@ def table(title, header, rows):
     print(f"\n### {title}\n\n| {' | '.join(header)} |\n|{'---|' * len(header)}", flush=True)
     for row in rows:
         print(f"| {' | '.join(map(str, row))} |", flush=True)
+
+
+def in_r(script, cells):
+    """The numbers that an R script prints, given `cells` as its data frame `rows`; None without R."""
+    if not shutil.which("Rscript"):
+        return None
+    with tempfile.TemporaryDirectory() as folder:
+        np.savetxt(data := Path(folder, "rows.csv"), cells, delimiter=",")
+        (program := Path(folder, "job.R")).write_text(
+            f"rows <- read.csv(commandArgs(TRUE)[1], header = FALSE)\n{script}"
+        )
+        return [float(word) for word in subprocess.check_output(["Rscript", program, data]).split()]

@@ -5,11 +5,11 @@ from .engine.discrete import Bound as Bound
 from .engine.discrete import DiscreteModel as DiscreteModel
 from .engine.discrete import elbo as elbo
 from .engine.model import Model as Model
-from .engine.model_checks import check_model as check_model
 from .engine.result import ObjectiveDecreased as ObjectiveDecreased
 from .engine.result import Result as Result
 from .engine.result import Status as Status
 from .estimators.bayesian_mixture import BayesianGaussianMixture as BayesianGaussianMixture
+from .estimators.custom_model import check_model as check_model
 from .estimators.custom_model import criteria as criteria
 from .estimators.custom_model import em as em
 from .estimators.custom_model import posterior as posterior
@@ -42,5 +42,8 @@ from .families.structures import COVARIANCE_TYPES as COVARIANCE_TYPES
 from .fitting.screening import screen as screen
 from .inference.diagnosis import Diagnosis as Diagnosis
 from .inference.three_step import ThreeStep as ThreeStep
+from .models.joint.declaration import Classes as Classes
+from .models.joint.declaration import JointModel as JointModel
+from .models.joint.declaration import Normal as Normal
 
 __version__: str

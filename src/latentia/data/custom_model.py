@@ -22,6 +22,7 @@ from latentia.data.row_arguments import (
     LENGTHS,
     PERSONS,
     SEQUENCES,
+    SITES,
     WEIGHTS,
     Arguments,
     RowArgument,
@@ -50,14 +51,19 @@ _PERSONS = replace(PERSONS, numbers_sorted_ids=True)
 
 
 def as_rows(
-    data: Any, groups: Any = None, levels: Levels | None = None, *, keep_weightless: bool = False
+    data: Any,
+    groups: Any = None,
+    levels: Levels | None = None,
+    *,
+    keep_weightless: bool = False,
+    sites: Any = None,
 ) -> Rows:
     """Any table, or a `Batch` that holds one, as checked rows of floats in the order of their units.
 
     A partitioned table stays partitioned. `levels` are those of an earlier fit.
     """
     X = data.X if isinstance(data, Batch) else data
-    declared, arguments = _arguments_of(data, groups)
+    declared, arguments = _arguments_of(data, groups, sites)
     X, shape = _as_two_dimensional(X)
     source = open_input(X, declared, arguments, _wrap)
     left_out = named_columns(arguments)
@@ -89,9 +95,9 @@ def as_batch(data: Any, groups: Any = None, levels: Levels | None = None) -> Bat
     return rows
 
 
-def _arguments_of(data: Any, groups: Any) -> tuple[list[RowArgument], Arguments]:
-    """The declarations and the values of `groups`, and of whatever a `Batch` holds for each row."""
-    values: dict[RowArgument, object] = {_PERSONS: groups}
+def _arguments_of(data: Any, groups: Any, sites: Any) -> tuple[list[RowArgument], Arguments]:
+    """The declarations and the values of `groups`, `sites` and whatever a `Batch` holds for each row."""
+    values: dict[RowArgument, object] = {_PERSONS: groups, SITES: sites}
     if isinstance(data, Batch):
         values |= {_WEIGHTS: data.weights, _LABELS: data.labels}
         values |= {RowArgument(name): array for name, array in data.per_row.items()}

@@ -215,6 +215,7 @@ class Abilities:
         )
         self.has_quick_score = self.score is not None  # False if it comes by finite differences
         self.prefers_quasi_newton = hints.prefers_quasi_newton
+        self.has_ridges = hints.has_ridges
         self.crawls = model.crawls if has(model, MayCrawl) else _never
         self.overrelax = model.overrelax if has(model, Overrelaxes) else None
         self.soften: Callable[[Any, Any], Any] = model.soften if has(model, Softens) else _unchanged

@@ -34,7 +34,7 @@ _GIVE_UP_SHARE = 0.02  # a start gives up when its gain left is this share of it
 # EM hands over to Newton steps after so many of its own, if the model says that it crawls; and
 # otherwise after so many plus one for each coordinate, by when it has cost more than they do.
 _FEW_STEPS, _MANY_STEPS = 4, 100
-_HOPELESS = 10  # nats: a start with held entries that rests this far behind gets no Newton steps
+_HOPELESS = 10  # nats: a start that rests this far behind gets no Newton steps
 _SMALL_TABLE = 1000  # rows; up to this many, single rows matter to hard EM
 _HARD_NAT, _SMALL_HARD_NAT = 1e-3, 1e-6  # shares of a hard objective that stand in for a nat
 
@@ -56,6 +56,13 @@ class Climb:
         has_tol = settings.tol != "auto"
         is_costly = cycles >= _COSTLY_PASS and self.tol_factor > 1 and not has_tol
         self.solver = make_solver(settings.solver, abilities, is_costly=is_costly, has_tol=has_tol)
+        # Newton steps must confirm a rest. Ridges come with few rows, where the passes cost little.
+        self._needs_confirming = abilities.constraint is not None or (
+            abilities.has_ridges
+            and cycles < _COSTLY_PASS
+            and settings.solver == "auto"
+            and not has_tol
+        )
         self.gain_left = GainLeft()
         self.tolerance = 0.0
         self.trace: list[float] = []
@@ -254,9 +261,7 @@ class Climb:
                 self.converged = self.finished = True
 
     def _is_hopeless(self, rival: float) -> bool:
-        return (
-            bool(self.abilities.constraint) and rival - self.objective > _HOPELESS * self.race_scale
-        )
+        return self._needs_confirming and rival - self.objective > _HOPELESS * self.race_scale
 
     @property
     def _final_tolerance(self) -> float:
@@ -266,13 +271,13 @@ class Climb:
         return max(tol * self.executor.weight, _MAX_FALL * self.nat) if tol else 0.0
 
     def _hands_over(self, *, is_at_rest: bool) -> bool:
-        """Begin the Newton finish if EM crawls, or is at rest with held entries. Return whether it did."""
+        """Begin the Newton finish if EM crawls, or its rest needs confirming. Return whether it did."""
         abilities = self.abilities
         n_steps = len(self.trace)
         if self._finish or not (abilities.score and abilities.coordinates and abilities.rises):
             return False
         is_auto = self.settings.solver == "auto"
-        is_due = (is_at_rest and abilities.constraint is not None) or (
+        is_due = (is_at_rest and self._needs_confirming) or (
             is_auto
             and (is_at_rest or n_steps >= _FEW_STEPS)
             and abilities.crawls(self.point.params)

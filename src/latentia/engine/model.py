@@ -73,6 +73,9 @@ class Hints(NamedTuple):
     rises: bool = True  # whether every step is sure to raise the objective
     rounding: float = 0.0  # error of the objective in nats per row, beyond that of summing
     overshoots: bool = True  # whether an M-step can overshoot, so that `shorten` is needed
+    has_ridges: bool = (
+        False  # whether EM may seem at rest on a ridge, so that Newton steps must confirm it
+    )
     prefers_quasi_newton: bool = False  # to SQUAREM, where passes are costly; it needs a score
 
     def with_effort(self, **changes: Any) -> "Hints":

@@ -1,4 +1,4 @@
-"""`check_model`, which tests a user's model for the properties that the engine relies on."""
+"""Tests a user's model for the properties that the engine relies on."""
 
 import difflib
 import warnings
@@ -27,31 +27,10 @@ _FEW_STEPS = 8  # steps of that one start
 _NEAR_NAME = 0.85  # the similarity of two names that are about one typo apart
 
 
-def check_model(model: Model[Any, Any], data: Any, *, groups: Any = None) -> None:
-    """Raise `AssertionError` unless statistics add, weights equal copies and the objective rises.
-
-    It warns of parameters that never change, and of a method whose name is nearly an optional one's.
-
-    Args:
-        model: Anything with `initialize`, `e_step` and `m_step`.
-        data: A table or a `Batch`, as for `em`.
-        groups: As for `em`.
-
-    Examples:
-        >>> class Mean:
-        ...     def initialize(self, sample, rng):
-        ...         return 0.0
-        ...     def e_step(self, mean, batch):  # which forgets the weights
-        ...         return (batch.X.sum(), len(batch)), -((batch.X - mean) ** 2).sum()
-        ...     def m_step(self, mean, stats):
-        ...         return stats[0] / stats[1]
-        >>> lt.check_model(Mean(), [[1.0], [2.0], [4.0]])
-        Traceback (most recent call last):
-        AssertionError: a weight does not count as that many copies...
-    """
+def check_steps(model: Model[Any, Any], data: Any, *, groups: Any = None) -> None:
+    """Raise `AssertionError` unless statistics add, weights equal copies and the objective rises."""
     abilities = Abilities(model)
     rng = np.random.default_rng(0)
-    _warn_of_misspelt_methods(model)
     rows = as_rows(data, groups)
     starts, steps = (_STARTS, _STEPS) if len(rows) < _LARGE_TABLE else (1, _FEW_STEPS)
     settings = Settings(solver="plain", tol=0, max_iter=steps)
@@ -75,7 +54,7 @@ def check_model(model: Model[Any, Any], data: Any, *, groups: Any = None) -> Non
     _check_motion(changes, is_flat, first_objective)
 
 
-def _warn_of_misspelt_methods(model: object) -> None:
+def warn_of_misspelt_methods(model: object) -> None:
     """The engine would never call such a method, and the model would lack its effect in silence."""
     optional = [name for names in USER_PROTOCOLS.values() for name in names]
     absent = [name for name in optional if not hasattr(model, name)]
@@ -120,7 +99,7 @@ def _check_motion(
         warnings.warn(
             f"no step changed {', '.join(stuck[:5])}. Unless they are held on purpose, update them "
             "in m_step",
-            stacklevel=3,
+            stacklevel=4,
         )
 
 

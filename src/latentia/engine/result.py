@@ -63,6 +63,8 @@ class Result(Generic[Params]):
         stats: The statistics of the last E-step, which belong to `params`.
         levels: For each column of text, what its codes stand for.
         model: The user's model, from `em`.
+        has_groups: Whether `em` was given `groups`.
+        held: For a `JointModel`, the held entries of each parameter, with NaN for the free ones.
         is_relaxed: Whether a built-in model dropped the prior that its starts competed under.
         objection: Why the prior could not be dropped, or "".
     """
@@ -78,6 +80,8 @@ class Result(Generic[Params]):
     stats: Any = field(default=None, repr=False)
     levels: Mapping[str, tuple[Any, ...]] = field(default_factory=dict, repr=False)
     model: Any = field(default=None, repr=False)
+    has_groups: bool = field(default=False, repr=False)
+    held: Mapping[str, Array] = field(default_factory=dict, repr=False)
     is_relaxed: bool = field(default=False, repr=False)
     objection: str = field(default="", repr=False)
 

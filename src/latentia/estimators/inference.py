@@ -20,8 +20,9 @@ from latentia.estimators.base import Estimator, arguments_of, warn
 from latentia.estimators.custom_model import rows_for
 from latentia.estimators.types import RowValues, TableLike
 from latentia.fitting.reading import Readings
-from latentia.inference import bootstrap, custom_model, selection
+from latentia.inference import bootstrap, custom_model, joint_model, selection
 from latentia.inference import standard_errors as errors
+from latentia.models.joint.declaration import JointModel
 
 
 @dataclass(frozen=True)
@@ -174,10 +175,13 @@ def standard_errors(
         >>> lt.standard_errors(model, birds)["weights_"].round(2)
         array([0.03, 0.03])
     """
-    if isinstance(fitted, Result):
+    if isinstance(fitted, Result) and isinstance(fitted.model, JointModel):
+        rows = rows_for(fitted, X, sites=cluster, **{"groups": None} | fit_params)
+        result = joint_model.standard_errors(fitted, rows, robust=robust)
+    elif isinstance(fitted, Result):
         if robust or cluster is not None:
             raise ValueError(
-                "sandwich errors need each row's likelihood, which a model of your own does not give"
+                "sandwich errors need each row's likelihood, which only a JointModel of your own gives"
             )
         result = custom_model.standard_errors(
             fitted.model, fitted, rows_for(fitted, X, **{"groups": None} | fit_params)

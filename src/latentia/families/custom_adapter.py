@@ -17,11 +17,11 @@ from latentia.families.custom_family import Family, Values, overrides
 from latentia.families.custom_parameters import Ranges, attributes_of
 from latentia.families.design import shortened
 from latentia.families.features import embed_counts
+from latentia.families.numerical_steps import MAX_NEWTON_STEP, absolute, curvature, differences
 from latentia.families.prior import ROWS_NEEDED, TOO_FEW_ROWS
 from latentia.families.quadrature import Grid
 
 _DIFFERENCE_STEP = 1e-4  # of finite differences, in a coordinate
-_MAX_NEWTON_STEP = 1.5  # in a coordinate
 _START_STEPS, _START_TOLERANCE = 40, 0.02  # a start stops after this many steps, or one so short
 _IMPOSSIBLE = -1e100  # stands in for a log density of minus infinity or NaN
 _PRIOR_SHARE = 0.05  # the prior adds this share of an average row to every component
@@ -193,24 +193,15 @@ class Adapted(BlockFamily[Any]):
         """Return the gradient and minus the Hessian, or only its diagonal, by central differences."""
         centre = self.ranges.coordinates(p)
         at_centre = self._log_densities(p, data)
-        size = self.ranges.size
-        moves = _DIFFERENCE_STEP * np.eye(size)
 
         def gain(move: Array) -> Array:
-            return np.asarray(
-                weights
-                @ (self._log_densities(self.ranges.parameters(centre + move), data) - at_centre)
-            )
+            moved = self.ranges.parameters(centre + _DIFFERENCE_STEP * move)
+            return np.asarray(weights @ (self._log_densities(moved, data) - at_centre))
 
-        ahead, behind = (np.array([gain(side * move) for move in moves]).T for side in (1, -1))
-        second_differences = ahead + behind
-        hessian = second_differences[:, :, None] * np.eye(size)
-        for a, b in itertools.combinations(range(size if full_hessian else 0), 2):
-            both = gain(moves[a] + moves[b]) + gain(-moves[a] - moves[b])
-            hessian[:, a, b] = hessian[:, b, a] = (
-                both - second_differences[:, a] - second_differences[:, b]
-            ) / 2
-        return (ahead - behind) / (2 * _DIFFERENCE_STEP), -hessian / _DIFFERENCE_STEP**2
+        first, second = differences(gain, self.ranges.size)
+        return first / _DIFFERENCE_STEP, curvature(
+            gain, second, None if full_hessian else ()
+        ) / _DIFFERENCE_STEP**2
 
     def statistics(self, params: Any, data: Rows, posterior: Array) -> Any:
         q = posterior + self._prior_weight * data.weights if self._prior_weight else posterior
@@ -243,14 +234,12 @@ class Adapted(BlockFamily[Any]):
         if stats.sums is None:
             assert stats.gradient is not None
             assert stats.curvature is not None
-            eigenvalues, eigenvectors = np.linalg.eigh(stats.curvature)
-            eigenvalues = np.abs(eigenvalues) + 1e-7 * stats.weight[..., None] + 1e-200
-            step = (
-                eigenvectors
-                @ ((eigenvectors.mT @ stats.gradient[..., None]) / eigenvalues[..., None])
-            )[..., 0]
+            size = np.abs(stats.curvature).max(axis=(-2, -1))
+            ridge = 1e-7 * stats.weight + 1e-12 * size + 1e-200
+            metric = absolute(stats.curvature) + ridge[..., None, None] * np.eye(self.ranges.size)
+            step = np.linalg.solve(metric, stats.gradient[..., None])[..., 0]
             return self.ranges.parameters(
-                self.ranges.coordinates(params) + shortened(step, _MAX_NEWTON_STEP)
+                self.ranges.coordinates(params) + shortened(step, MAX_NEWTON_STEP)
             )
         components = []
         for j, p in enumerate(self._unstack(params)):

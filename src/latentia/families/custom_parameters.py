@@ -7,6 +7,7 @@ import numpy as np
 from latentia.data.types import Array
 from latentia.families.attributes import BY_COLUMN, Attribute, Range
 from latentia.families.custom_family import Family, Values
+from latentia.families.numerical_steps import clip_to_range, from_coordinate, to_coordinate
 from latentia.families.profile import Profile
 
 _ATTRIBUTE_RANGES = {
@@ -14,7 +15,6 @@ _ATTRIBUTE_RANGES = {
     "scale": Range.POSITIVE,
     "probability": Range.CHANCE,
 }
-_MAX_LOG = 300.0  # the largest size of a positive parameter's logarithm
 
 
 def is_by_column(kind: type[Family], range_name: str) -> bool:
@@ -37,8 +37,7 @@ class Ranges:
     """Converts a family's parameters to unconstrained, scale-free coordinates and back.
 
     Coordinates are (..., n_densities, size). Each column has a density of its own, or there is one
-    for the whole row if the family takes rows. A probability is the squared sine of its coordinate,
-    so that the coordinate does not diverge as the probability goes to 0.
+    for the whole row if the family takes rows.
     """
 
     def __init__(self, kind: type[Family], profile: Profile) -> None:
@@ -67,7 +66,7 @@ class Ranges:
             raise ValueError(f"{self.kind.__name__} has no parameter {', '.join(unknown)}")
         new = zip(self.shapes, p._replace(**values), strict=True)
         return self.kind.Parameters(
-            *map(_clip_to_range, self.range_names, (np.full(*pair, np.float64) for pair in new))
+            *map(clip_to_range, self.range_names, (np.full(*pair, np.float64) for pair in new))
         )
 
     def coordinates(self, params: Any) -> Array:
@@ -75,10 +74,7 @@ class Ranges:
         for range_name, shape, value in zip(self.range_names, self.shapes, params, strict=True):
             if range_name == "location":
                 value = (value - self.mean) / self.spread
-            elif range_name == "probability":
-                value = np.arcsin(np.sqrt(value))
-            elif range_name in ("positive", "scale"):
-                value = np.log(value)
+            value = to_coordinate(range_name, value)
             part = value if shape else np.asarray(value)[..., None]
             parts.append(part[..., None, :] if self.kind.takes_rows else part[..., None])
         return np.concatenate(parts, axis=-1)
@@ -90,18 +86,5 @@ class Ranges:
             value = part.reshape(*part.shape[:-2], *shape)
             if range_name == "location":
                 value = self.mean + self.spread * value
-            elif range_name == "probability":
-                value = np.sin(value) ** 2
-            elif range_name in ("positive", "scale"):
-                value = np.exp(np.clip(value, -_MAX_LOG, _MAX_LOG))
-            values.append(_clip_to_range(range_name, value))
+            values.append(from_coordinate(range_name, value))
         return self.kind.Parameters(*values)
-
-
-def _clip_to_range(range_name: str, value: Array) -> Array:
-    if range_name == "direction":
-        value = value + 1e-100 * ~value.any(axis=-1, keepdims=True)
-        return np.asarray(value / np.linalg.norm(value, axis=-1, keepdims=True))
-    if range_name == "probability":
-        return np.clip(value, 1e-300, 1 - 1e-16)
-    return np.maximum(value, 1e-300) if range_name in ("positive", "scale") else value

@@ -21,8 +21,10 @@ from latentia.engine.executor import Executor
 from latentia.engine.model import Cost
 from latentia.engine.result import Result, Settings
 from latentia.engine.thread_pool import Pool
+from latentia.inference import joint_model
 from latentia.inference.standard_errors import UNIDENTIFIED, StandardErrors, Z
 from latentia.inference.tidy import Estimate
+from latentia.models.joint.declaration import JointModel
 
 MAX_PARAMETERS = 200  # finite differences take about the square of this many passes
 _SHIFT = 1e-3  # the largest relative change of a unit's weight in one reweighting
@@ -194,9 +196,11 @@ def _labels(params: Any) -> list[str]:
 def estimates(result: Result[Any], errors: Any = None) -> list[Estimate]:
     """An `Estimate` for each floating-point value in the parameters.
 
-    Intervals are symmetric and there are no p-values, since nothing is known of a parameter's
-    range, nor of whether zero is a value to test.
+    Unless the model is a `JointModel`, intervals are symmetric and there are no p-values, since
+    nothing is known of a parameter's range, nor of whether zero is a value to test.
     """
+    if isinstance(result.model, JointModel):
+        return joint_model.estimates(result, errors)
     values = _floats(result.params).tolist()
     reasons = getattr(errors, "reasons", {})
     std_errors = [np.nan] * len(values)

@@ -20,6 +20,9 @@ from latentia.models.abilities import HasBound, require
 
 _STEP = 4e-4  # the usual step, in one row's standard errors; it balances rounding and curvature
 _MAX_STEP = 3e-3  # the longest step in a coordinate, however little the data says of it
+_MAX_SCORE_STEP = (
+    0.03  # in standard errors; an exact score bears steps this short, as rare events need
+)
 _STRETCHES = 0.1, 10.0, 100.0  # multiples of a step to try, if the bound is bent or noisy
 _INNER = 8  # the step for the bound's slope is this many times shorter, so as not to reach a probability of 0
 _FLAT = 1e-5  # a smaller share of the complete data's information is within the differences' error
@@ -142,6 +145,7 @@ class _FiniteDifferences:
     def steps(self, basis: Array) -> tuple[Array, Array]:
         """The best step along each basis vector, and the error that it leaves in the information."""
         usual = _STEP * np.sqrt(self.climb.executor.weight / self.climb.nat)
+        usual = min(usual, _MAX_SCORE_STEP) if self._score else usual
         steps = np.minimum(usual, _MAX_STEP / _max_norms(basis))
         step_errors = np.zeros(len(basis))
         for a, vector in enumerate(() if self._score else basis):  # a score is exact

@@ -4,7 +4,7 @@ It gives standard errors that hold when the model or the sampling is not as assu
 sampling cluster, such as a school, which users give as `cluster=`.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -48,22 +48,19 @@ def unit_sites(batch: Batch) -> Array:
     return unit_sites
 
 
-def sum_score_products(
-    model: Fittable,
-    pairs: Sequence[tuple[Params, Params]],
-    executor: Executor,
-    nat: float,
-    *,
-    are_copies: bool,
-) -> ScoreProducts:
-    """The outer products of the scores, which are first summed by site if there are sites.
+def score_changes(model: Fittable, pairs: Sequence[tuple[Params, Params]], batch: Batch) -> Array:
+    """The units' scores, as half the change in their log-likelihoods between each pair of parameters."""
+    changes = [model.row_scores(a, batch) - model.row_scores(b, batch) for a, b in pairs]
+    return batch.units.sum(np.column_stack(changes) / 2)
 
-    A score is half the change in a unit's log-likelihood between a pair of parameters.
-    """
+
+def sum_score_products(
+    unit_scores: Callable[[Batch], Array], executor: Executor, nat: float, *, are_copies: bool
+) -> ScoreProducts:
+    """The outer products of the units' scores, which are first summed by site if there are sites."""
 
     def batch_sums(batch: Batch) -> tuple[Array | None, Array, int]:
-        changes = [model.row_scores(a, batch) - model.row_scores(b, batch) for a, b in pairs]
-        scores = batch.units.sum(np.column_stack(changes) / 2)
+        scores = unit_scores(batch)
         weights = batch.units.first(batch.weights)
         if SITES.name in batch.per_row:
             return *totals_by(unit_sites(batch), scores * (weights / nat)[:, None]), 0

@@ -28,14 +28,14 @@ from latentia.fitting.held_entries import abilities_for
 from latentia.fitting.prediction import check_same_rows
 from latentia.fitting.reading import counted_rows, dataset_of, has_survey_weights
 from latentia.inference.information import principal_axes, runaway_coordinates
-from latentia.inference.sandwich import sum_score_products
+from latentia.inference.sandwich import score_changes, sum_score_products
 from latentia.models.abilities import HasOptionalGradient, require
 
 Z = 1.96  # standard errors on each side of a 95% interval
 MAX_PARAMETERS = 1000  # the cost of the finite differences grows with the square of this
 _POLISH = Settings(tol=1e-15, max_iter=2000)  # flat directions show only very near the maximum
-_MAX_GAIN_LEFT = 2.0  # nats: a fit with this much left to gain is not at a maximum
-_EDGE = 0.05  # an estimate within this many standard errors of a boundary counts as on it
+MAX_GAIN_LEFT = 2.0  # nats: a fit with this much left to gain is not at a maximum
+EDGE = 0.05  # an estimate within this many standard errors of a boundary counts as on it
 _NEGLIGIBLE = 1e-10  # a share or a mean count under this is on its way to zero
 _MAX_DRIFT = 3e-3  # a value is unidentified if a flat direction moves it by this share of its error
 _SCORE_COST = 300  # added to a row's cost for each of its scores that a batch holds in memory
@@ -74,6 +74,13 @@ class StandardErrors(dict[str, Tree]):
     def reach(self) -> float:
         """The number of standard errors on each side of a 95% interval."""
         return Z if math.isinf(self.df) else float(scipy.special.stdtrit(self.df, 0.975))
+
+    def name_sandwich(self, n_sites: int | None, *, is_sampled: bool = False) -> None:
+        """Record that the errors are a sandwich, over so many sites if the rows have any."""
+        self.method = "a sandwich for sampling weights" if is_sampled else "a sandwich"
+        if n_sites:
+            self.method += f", over {n_sites:,} clusters"
+            self.df = n_sites - 1
 
 
 def check_size(n_parameters: int) -> None:
@@ -132,12 +139,9 @@ def standard_errors_from_rows(
             unit_executor = Executor(data.counted, pool, cost)
             are_copies = nat == 1 and not is_sampled
             products, n_sites = sum_score_products(
-                model, pairs, unit_executor, nat, are_copies=are_copies
+                partial(score_changes, model, pairs), unit_executor, nat, are_copies=are_copies
             )
-            result.method = "a sandwich for sampling weights" if is_sampled else "a sandwich"
-            if n_sites:
-                result.method = f"{result.method}, over {n_sites:,} clusters"
-                result.df = n_sites - 1
+            result.name_sandwich(n_sites, is_sampled=is_sampled)
             return products
 
         attributes = export(params)
@@ -211,7 +215,7 @@ def _at_maximum(fit: Fit, abilities: Abilities, params: Params, executor: Execut
 
 
 def _check_gain(climb: Climb, gain: float) -> None:
-    if gain > _MAX_GAIN_LEFT * climb.nat:
+    if gain > MAX_GAIN_LEFT * climb.nat:
         advice = 'tol="auto" and a larger max_iter' if climb.abilities.rises else "reg_covar=0"
         raise ValueError(
             f"the fit is {gain:.3g} below a maximum of the log-likelihood, and standard errors "
@@ -270,7 +274,7 @@ def _delta_method(
         held_change = np.maximum(held_change, np.abs(change(move)))
 
     distance, negligible = _distance_to_boundary(values, declared)
-    is_near_edge = (distance < np.maximum(_EDGE * errors, negligible)) & (free_change > 0)
+    is_near_edge = (distance < np.maximum(EDGE * errors, negligible)) & (free_change > 0)
     reasons = np.full(len(values), "", object)
     reasons[runs_off | (drift > _MAX_DRIFT * errors)] = UNIDENTIFIED
     for axis in runaway:

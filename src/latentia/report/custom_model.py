@@ -11,6 +11,7 @@ from latentia.engine import trees
 from latentia.engine.result import Result
 from latentia.fitting.description import Section
 from latentia.inference import custom_model
+from latentia.models.joint.declaration import JointModel
 from latentia.report.estimates import estimates
 from latentia.report.overview import status_in_words
 
@@ -22,9 +23,13 @@ def sections(result: Result[Any], errors: Any = None) -> list[Section]:
     score = f"Objective {result.objective:.3f}"
     if result.objective != result.log_likelihood:
         score += f" with the prior, and log-likelihood {result.log_likelihood:.3f}"
-    status = status_in_words(result, "the model's is_degenerate rejects this fit")
+    is_joint = isinstance(result.model, JointModel)
+    cause = "a class has collapsed" if is_joint else "the model's is_degenerate rejects this fit"
+    status = status_in_words(result, cause)
     passes = f"The winning start took {result.n_passes:,} pass(es) over the table."
-    leaves = trees.named_leaves(result.params, "params")
+    leaves = (
+        iter(result.params.items()) if is_joint else trees.named_leaves(result.params, "params")
+    )
     lines = [
         (name, *_shape_and_values(leaf)) for name, leaf in itertools.islice(leaves, _MAX_LINES)
     ]

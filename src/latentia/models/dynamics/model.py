@@ -121,7 +121,9 @@ class StateSpaceModel(
         )
         cost = Cost(300 + 25 * self.k**3 + self.d * (20 + self.k**2), 1e6)
         rounding = _DIFFUSE_ROUNDING if isinstance(self.initial_distribution, Diffuse) else 0.0
-        self.engine_hints = Hints(cost, _THOROUGH_EFFORT, _AUTO_EFFORT, rounding=rounding)
+        self.engine_hints = Hints(
+            cost, _THOROUGH_EFFORT, _AUTO_EFFORT, rounding=rounding, has_ridges=True
+        )
 
     def _rows(self, batch: Batch) -> Rows:
         origin, scale = self.parameterization.origin, self.parameterization.scale
