@@ -111,6 +111,6 @@ def in_r(script, cells):
     with tempfile.TemporaryDirectory() as folder:
         np.savetxt(data := Path(folder, "rows.csv"), cells, delimiter=",")
         (program := Path(folder, "job.R")).write_text(
-            f"rows <- read.csv(commandArgs(TRUE)[1], header = FALSE)\n{script}"
+            f"rows <- read.csv(commandArgs(TRUE)[1], header = FALSE, na.strings = 'nan')\n{script}"
         )
         return [float(word) for word in subprocess.check_output(["Rscript", program, data]).split()]

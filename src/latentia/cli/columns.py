@@ -223,6 +223,8 @@ def decide(parsed: ParsedTable, request: Request) -> ColumnDecisions:
                 if screening.usual_family(column) == only_family
                 else f"not {only_family}, which --model {request.model.command} needs"
             )
+            if not reason and screening.has_background_name(name):
+                reason = "about the person, and not an answer; --columns takes it"
         if name == target:
             if not is_numeric:
                 raise ValueError(

@@ -154,7 +154,10 @@ class Request:
         for flag in self.model.flags:
             word = None if flag.is_repeated else self.flags.get(flag.name, flag.default)
             if isinstance(word, bool):
-                values[flag.option] = word
+                if values.setdefault(flag.option, flag.switches_to) != flag.switches_to:
+                    raise typer.BadParameter(
+                        "it contradicts another flag", param_hint=f"--{flag.name}"
+                    )
             elif word is not None and flag.choices:
                 values[flag.option] = flag.choices[
                     resolve(word, flag.choices, flag.name, f"--{flag.name}")

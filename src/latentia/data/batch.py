@@ -187,14 +187,6 @@ def present_weights(batch: Batch) -> Array:
     return batch.weights if batch.is_absent is None else batch.weights * ~batch.is_absent
 
 
-def case_weights(batch: Batch) -> Array:
-    """Weights that count each case of classification once.
-
-    A case has one hidden class. It is a row, or a person, whose first row then stands for all.
-    """
-    return batch.weights * batch.heads if batch.units.are_persons else present_weights(batch)
-
-
 def split(batch: Batch, count: int) -> list[Batch]:
     """About `count` views of nearly equal size, none of which cuts a unit."""
     size = -(-len(batch) // (count * 128)) * 128  # whole blocks for the kernels

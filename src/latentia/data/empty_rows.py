@@ -1,11 +1,12 @@
 """Drops, or warns of, the rows that carry no information: those with no weight or no observed cell."""
 
 import warnings
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from latentia.data.batch import Batch
+from latentia.data.batch import Batch, present_weights
 from latentia.data.row_arguments import TARGET
 from latentia.data.types import Array
 
@@ -42,3 +43,30 @@ def is_complete(batch: Batch) -> Array:
     """Which rows have all their predictors, and their target if the batch has targets."""
     is_lacking = np.isnan(batch.X).any(axis=1) | np.isnan(batch.per_row.get(TARGET.name, 0.0))
     return np.asarray(~is_lacking if batch.is_absent is None else ~(is_lacking | batch.is_absent))
+
+
+def informative_weights(batch: Batch, columns: Sequence[int] | None = None) -> Array:
+    """The rows' weights, with 0 for a row that has no target, or no cell in the modelled `columns`."""
+    weights = present_weights(batch)
+    if TARGET.name in batch.per_row:
+        return np.asarray(weights * is_complete(batch))
+    X = batch.X
+    if not isinstance(X, np.ndarray) or not np.isnan(
+        X[:, columns[0] if columns else 0].max(initial=0)
+    ):
+        return weights
+    is_useful = ~np.isnan(X[:, columns] if columns else X).all(axis=1)
+    for known in (
+        batch.labels is not None and batch.labels >= 0,
+        batch.n_unseen is not None and batch.n_unseen > 0,
+    ):
+        is_useful |= known
+    return np.asarray(weights * is_useful)
+
+
+def case_weights(batch: Batch) -> Array:
+    """Weights that count each case of classification once.
+
+    A case has one hidden class. It is a row with a cell, or a person, whose first row then stands for all.
+    """
+    return batch.weights * batch.heads if batch.units.are_persons else informative_weights(batch)

@@ -1,7 +1,8 @@
 """The definition of `ItemResponse`, in which one latent trait explains binary or ordered answers."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import cast
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from latentia.data.checks import checked_array
 from latentia.data.formatting import count, listed
 from latentia.data.messages import check_choice, quoted
+from latentia.data.partitioned import row_sets
 from latentia.data.schema import Column, Schema, level_key
 from latentia.data.types import Array, Params
 from latentia.engine.result import Result
@@ -34,6 +36,8 @@ _MAX_LEVELS = 20
 _MAX_ITEMS_SHOWN = 100
 _MAX_ORDERS_SHOWN = 5
 _FLAT_SLOPE = 0.05  # below this slope, an item's difficulty means nothing
+_WEAK_SHARE = 0.5  # of the median slope; with less, a column on another scale may be no item
+_SAMPLE_ROWS = 4096
 _REVERSED_SLOPE = -0.3  # below this slope, a warning says that an item's scale may be reversed
 
 
@@ -46,6 +50,12 @@ class ItemResponseDefinition(LikelihoodDefinition):
     needs_order = True
     flags = (
         Flag("equal-slopes", "equal_slopes", "For items: one slope for all, as in Rasch's model."),
+        Flag(
+            "free-slopes",
+            "equal_slopes",
+            "For items: a slope for each, whatever BIC prefers.",
+            switches_to=False,
+        ),
     )
     extra_attributes = ("levels_",)
     degenerate_message = (
@@ -140,10 +150,37 @@ class ItemResponseDefinition(LikelihoodDefinition):
     def degeneracy_reason(self, data: Dataset, problem: Problem, result: Result[Params]) -> str:
         if problem.layout.pattern_capacity() < problem.model.n_parameters:
             return "the model is not identified: the items are too few for their parameters"
+        if (
+            self.equal_slopes
+            and abs(result.params.slopes[0]) < _FLAT_SLOPE
+            and "slopes_" not in self.held
+        ):
+            return (
+                "the items' common slope is 0, so they measure no trait; "
+                "recode any reversed items, or free the slopes"
+            )
         return ""
 
     def warnings(self, data: Dataset, problem: Problem, result: Result[Params]) -> Iterator[str]:
         slopes = self.export(problem.layout, problem.model, result.params)["slopes_"]
+        if self.equal_slopes:  # one slope for all hides the items that go the other way
+            rng = np.random.default_rng(0)
+            free = replace(self, equal_slopes=False).model(problem.layout)
+            slopes = free.initialize(row_sets.sample(data.counted, _SAMPLE_ROWS, rng), rng).slopes
+            slopes = slopes * np.copysign(1, slopes.sum())
+        scales = [levels for _, levels in data.schema.columns]
+        usual, n_usual = Counter(scales).most_common(1)[0]
+        is_weak = np.abs(slopes) < _WEAK_SHARE * np.median(np.abs(slopes))
+        strangers = [
+            name
+            for name, scale, weak in zip(data.schema.names, scales, is_weak, strict=True)
+            if weak and scale != usual
+        ]
+        if strangers and 2 * n_usual > len(scales):
+            yield (
+                f"{quoted(strangers)}: the answers have another scale than most items, and say little of "
+                "the trait; leave out any column that is not an item"
+            )
         if reversed_items := [
             name
             for name, slope in zip(data.schema.names, slopes, strict=True)
@@ -222,13 +259,23 @@ class ItemResponseDefinition(LikelihoodDefinition):
             f"One hidden trait lies behind the answers to {count(len(names), 'item')}.{steepest_note}",
             tables=[Section("Items", ["", "slope", "difficulty"], rows, notes)],
             figures=[Figure.CURVES],
+            sheets={
+                "Items": {
+                    "step": self.axis_names(fit.layout)[Axis.INNER],
+                    "slope": slopes[model.step_items],
+                    "difficulty": _difficulties(fit),
+                }
+            },
             fields={"equal_slopes": bool(self.equal_slopes)},
         )
 
 
 def _difficulties(fit: Fit) -> Array:
-    """For each step of each item, the trait at which half of the persons answer above it."""
-    with np.errstate(divide="ignore", invalid="ignore"):
-        return np.asarray(
-            -fit.array("intercepts_") / fit.array("slopes_")[cast(ItemModel, fit.model).step_items]
-        )
+    """For each step of each item, the trait at which half of the persons answer above it.
+
+    It is NaN for an item that has next to no slope.
+    """
+    slopes = fit.array("slopes_")[cast(ItemModel, fit.model).step_items]
+    return np.asarray(
+        -fit.array("intercepts_") / np.where(np.abs(slopes) > _FLAT_SLOPE, slopes, np.nan)
+    )

@@ -152,7 +152,7 @@ class RegressionMixtureDefinition(RegressionDefinition):
             raise ValueError(
                 "random effects vary by person; say whose each row is, with groups= or --person"
             )
-        if column_list(self.random_effects) and data.n_units(pool) >= data.n_rows:
+        if column_list(self.random_effects) and data.n_units(pool) >= data.weight / data.row_weight:
             raise ValueError(
                 "every person has one row, so random effects cannot be told from the errors"
             )

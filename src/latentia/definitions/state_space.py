@@ -217,7 +217,7 @@ class StateSpaceDefinition(LikelihoodDefinition):
             raise ValueError(
                 f"the trend and the season need more than {self.k + 1} cells a series, and there are {n:,.0f}"
             )
-        if data.n_units(pool) >= data.n_rows:
+        if data.n_units(pool) >= data.weight / data.row_weight:
             raise ValueError("every sequence has one row, so there are no dynamics to fit")
         return layout
 

@@ -22,6 +22,7 @@ from latentia.engine.thread_pool import Pool
 from latentia.estimators.base import warn
 from latentia.estimators.types import Floats, RowValues, TableLike
 from latentia.fitting import joint_model
+from latentia.fitting.criteria import SampleSize
 from latentia.fitting.criteria import criteria as fitted_criteria
 from latentia.fitting.fit import Notice
 from latentia.fitting.solving import convergence_notices
@@ -231,7 +232,9 @@ def criteria(
         n_parameters = custom_model.count_parameters(result.model, result.params, rows)
         log_likelihood = float(result.model.e_step(result.params, rows)[1])
         weight = float(rows.units.first(rows.weights).sum())
-    values = fitted_criteria(log_likelihood, n_parameters, weight, row_weight(rows))
+    values = fitted_criteria(
+        log_likelihood, n_parameters, SampleSize(weight / row_weight(rows), row_weight(rows))
+    )
     return {"log_likelihood": log_likelihood, "n_parameters": n_parameters} | {
         key: values[key] for key in values if key != "icl"
     }

@@ -22,6 +22,7 @@ TINY = 1e-300  # stands in for 0 under a logarithm, so that no row is impossible
 # A component is degenerate if it has under FEW_ROWS rows for each dimension, and in some direction
 # under the share THIN of the table's variance.
 FEW_ROWS, THIN_VARIANCE = 5, 1e-4
+_ROUNDING_DEVIATION = 0.3  # in steps; a value spread evenly over its step has 0.29
 _MAX_LOG_STEP = 1.5  # the longest Newton step in a parameter's logarithm
 
 
@@ -60,7 +61,7 @@ class BlockFamily(ABC, Generic[P]):
     takes_newton_steps: bool = False  # if so, the M-step may overshoot and need `shorten`
     has_score: bool = False  # whether `score` is in closed form
     prior_part = ""  # the field of `Prior` that applies to the family, if any
-    smoothing: float = 0.0  # share of each row that a start spreads over all components
+    smoothing: float = 0.0  # keeps a start off zeros; see `smoothing_shares`
 
     def __init__(self, block: Block) -> None:
         self.block = block
@@ -130,6 +131,10 @@ class BlockFamily(ABC, Generic[P]):
     def start_statistics(self, params: P, data: Any, posterior: Array) -> Any:
         """Return the statistics that `first_step` takes."""
         return self.statistics(params, data, posterior)
+
+    def smoothing_shares(self, X: Any) -> Array | float:
+        """Return the share of each row that a start spreads over all components."""
+        return self.smoothing
 
     def deviations(self, params: P) -> Array:
         """Return the (k, d) standard deviations, or NaN where they mean nothing."""
@@ -207,6 +212,13 @@ class BlockFamily(ABC, Generic[P]):
     def is_degenerate(self, params: P, rows: Array) -> bool:
         """Whether a component has collapsed, or is so narrow on so few rows that it fits chance."""
         return self.has_collapsed(params)
+
+    def rests_on_rounded_value(self, params: P, rows: Array) -> bool:
+        """Whether one of several components is, in some column, no wider than the values' rounding."""
+        if len(rows) == 1:
+            return False
+        is_narrow = self.deviations(params) < _ROUNDING_DEVIATION * self.profile.resolution
+        return bool(is_narrow.any())
 
     def impute(self, params: P, X: Array, posterior: Array) -> Array:
         """Return (n, d) values for the missing cells of X. Values at its other cells are not used."""

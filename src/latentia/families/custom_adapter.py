@@ -16,7 +16,7 @@ from latentia.families.base import FEW_ROWS, Block, BlockFamily
 from latentia.families.custom_family import Family, Values, overrides
 from latentia.families.custom_parameters import Ranges, attributes_of
 from latentia.families.design import shortened
-from latentia.families.features import embed_counts
+from latentia.families.features import WILD, embed_counts, per_count, standardized
 from latentia.families.numerical_steps import MAX_NEWTON_STEP, absolute, curvature, differences
 from latentia.families.prior import ROWS_NEEDED, TOO_FEW_ROWS
 from latentia.families.quadrature import Grid
@@ -36,7 +36,8 @@ class Rows(NamedTuple):
     x: Array  # prepared, with a stand-in for each missing cell
     seen: Array | None  # (n, n_densities): which cells are observed, or None if all are
     censored: Array | None
-    weights: Array
+    prior_shares: Array  # of each row, that the prior gives to every component
+    prior_weights: Array  # those times the rows' weights
 
 
 class Stats(NamedTuple):
@@ -84,6 +85,7 @@ class Adapted(BlockFamily[Any]):
     """A `Family` as a `BlockFamily`.
 
     The prior gives each component a little weight on every row, so that none can shrink onto a few.
+    It leaves out wild rows, which would widen them all.
     """
 
     def __init__(self, block: Block, kind: type[Family]) -> None:
@@ -111,18 +113,24 @@ class Adapted(BlockFamily[Any]):
     def read(self, cells: Array, batch: Batch) -> Cells:
         return Cells(np.asarray(cells, np.float64), batch.weights)
 
+    def smoothing_shares(self, X: Cells) -> Array | float:
+        return per_count(self.smoothing, X.values)
+
     def prepare(self, X: Cells) -> Rows:
         missing = np.isnan(X.values)
         missing = (
             np.asarray(missing.any(axis=1, keepdims=True)) if self.family.takes_rows else missing
         )
+        is_wild = (np.abs(X.values - self.profile.mean) > WILD * self.profile.deviation).any(axis=1)
+        shares = self._prior_weight * ~is_wild
         if not missing.any():
-            return Rows(self.family.prepare(X.values), None, None, X.weights)
+            return Rows(self.family.prepare(X.values), None, None, shares, shares * X.weights)
         return Rows(
             self.family.prepare(np.where(missing, self.profile.high, X.values)),
             ~missing,
             None,
-            X.weights,
+            shares,
+            shares * X.weights,
         )
 
     def prepare_censored(self, X: Cells, censored: Array) -> Rows:
@@ -160,7 +168,7 @@ class Adapted(BlockFamily[Any]):
     def add_log_density(self, params: Any, data: Rows, joint: Array) -> None:
         ones = np.ones(self.ranges.n_densities)
         table = np.array([self._log_densities(p, data) @ ones for p in self._unstack(params)])
-        joint += table + self._prior_weight * table.sum(axis=0) if self._prior_weight else table
+        joint += table + data.prior_shares * table.sum(axis=0) if self._prior_weight else table
 
     def _has_m_step(self, data: Rows) -> bool:
         return overrides(
@@ -204,7 +212,7 @@ class Adapted(BlockFamily[Any]):
         ) / _DIFFERENCE_STEP**2
 
     def statistics(self, params: Any, data: Rows, posterior: Array) -> Any:
-        q = posterior + self._prior_weight * data.weights if self._prior_weight else posterior
+        q = posterior + data.prior_weights if self._prior_weight else posterior
         weight = q @ (
             np.ones((len(data.x), self.ranges.n_densities)) if data.seen is None else data.seen
         )
@@ -263,7 +271,7 @@ class Adapted(BlockFamily[Any]):
         The result is their mass and their weighted coordinates, so that the fits of batches
         average.
         """
-        q = posterior + self._prior_weight * data.weights
+        q = posterior + data.prior_weights
 
         def objectives(params: Any) -> Array:
             return np.array(
@@ -334,10 +342,12 @@ class Adapted(BlockFamily[Any]):
         return any(map(self.family.has_collapsed, self._unstack(params)))
 
     def is_degenerate(self, params: Any, rows: Array) -> bool:
+        if self.has_collapsed(params):
+            return True
+        if self.is_discrete or len(rows) == 1:
+            return False
         min_rows = 1.5 if self._prior_weight else FEW_ROWS - 0.5
-        return self.has_collapsed(params) or bool(
-            self.prior_part and len(rows) > 1 and rows.min() < min_rows
-        )
+        return rows.min() < min_rows or self.rests_on_rounded_value(params, rows)
 
     @functools.cached_property
     def _grid(self) -> Grid:
@@ -371,8 +381,7 @@ class Adapted(BlockFamily[Any]):
         data = self.prepare(X)
         if self.family.takes_rows:
             return np.asarray(data.x if data.seen is None else data.x * data.seen)
-        cells = np.ma.array(data.x, mask=np.isnan(X.values))
-        return np.asarray(((cells - cells.mean(axis=0)) / cells.std(axis=0)).filled(0.0))
+        return standardized(np.where(np.isnan(X.values), np.nan, data.x))
 
     def background(self, X: Cells) -> Array:
         if self.family.takes_rows:

@@ -123,11 +123,13 @@ class Emissions:
     ) -> tuple[Any, ...]:
         """Return the statistics of a start. `smooth` keeps it off the zeros that EM cannot leave."""
         stats = []
-        for family, family_params, data in self._by_family(origin, self.prepare(batch)):
-            share = family.smoothing if smooth else 0.0
-            smoothed = (
-                (1 - share) * posterior + share * posterior.mean(axis=0) if share else posterior
-            )
+        for i, (family, family_params, data) in enumerate(
+            self._by_family(origin, self.prepare(batch))
+        ):
+            smoothed = posterior
+            if smooth and family.smoothing:
+                shares = family.smoothing_shares(self.split(batch)[i])
+                smoothed = (1 - shares) * posterior + shares * posterior.mean(axis=0)
             stats.append(family.start_statistics(family_params, data, smoothed))
         return tuple(stats)
 

@@ -9,6 +9,9 @@ from latentia import kernels
 from latentia.data.types import Array
 from latentia.families.profile import Profile
 
+WILD = 6.0  # standard deviations from the mean, beyond which a cell may be an error
+_INFLATED = 2.0  # such cells are ignored in a column's scale if they multiply it by more than this
+
 
 class Features(NamedTuple):
     """A sparse matrix of features in CSR form. `values` is None if all are 1."""
@@ -63,7 +66,26 @@ def count_means(profile: Profile, k: int) -> int:
     return int(np.where(varies, k, profile.high > 0).sum())
 
 
+def standardized(values: Array) -> Array:
+    """Standardize each column, with 0 for a missing cell. A few wild cells do not set its scale."""
+    cells = np.ma.masked_invalid(values)
+    mean, deviation = cells.mean(axis=0), cells.std(axis=0)
+    tame = np.ma.masked_where((np.abs(cells - mean) > WILD * deviation).filled(True), cells)
+    is_inflated = ((tame.std(axis=0) > 0) & (tame.std(axis=0) < deviation / _INFLATED)).filled(
+        False
+    )
+    mean[is_inflated], deviation[is_inflated] = (
+        tame.mean(axis=0)[is_inflated],
+        tame.std(axis=0)[is_inflated],
+    )
+    return np.asarray(((cells - mean) / deviation).filled(0.0))
+
+
 def embed_counts(X: Array) -> Array:
     """Return standardized square roots, which give small and large counts a similar spread."""
-    roots = np.ma.masked_invalid(np.sqrt(X))
-    return np.asarray(((roots - roots.mean(axis=0)) / roots.std(axis=0)).filled(0.0))
+    return standardized(np.sqrt(X))
+
+
+def per_count(share: float, X: Array) -> Array:
+    """A share of each row that holds at most that share of one count, however large its own counts."""
+    return np.asarray(share / np.fmax.reduce(np.abs(X), axis=1, initial=1.0))

@@ -8,6 +8,7 @@ import scipy
 from latentia.data.types import Array
 from latentia.families.attributes import BY_COLUMN, Attribute, Range
 from latentia.families.base import FEW_ROWS, THIN_VARIANCE, Block, BlockFamily, log_ratio, ratio
+from latentia.families.features import standardized
 from latentia.families.redundancy import Redundancy
 
 _LARGEST_SHAPE = 1e7  # a deviation of 0.03% of the mean; beyond, the density's terms cancel
@@ -105,7 +106,10 @@ class Gamma(BlockFamily[Params]):
 
     def is_degenerate(self, params: Params, rows: Array) -> bool:
         thin = (params.shapes > 1 / THIN_VARIANCE) & self.varies
-        return self.has_collapsed(params) or bool(thin[rows < 2 * FEW_ROWS].any())
+        fits_chance = bool(thin[rows < 2 * FEW_ROWS].any())
+        return (
+            self.has_collapsed(params) or fits_chance or self.rests_on_rounded_value(params, rows)
+        )
 
     def means(self, params: Params) -> Array:
         return np.asarray(params.shapes * params.scales)
@@ -123,5 +127,4 @@ class Gamma(BlockFamily[Params]):
         return params
 
     def embed(self, X: Array) -> Array:
-        logs = np.ma.masked_invalid(np.log(X))
-        return np.asarray(((logs - logs.mean(axis=0)) / logs.std(axis=0)).filled(0.0))
+        return standardized(np.log(X))

@@ -8,7 +8,7 @@ import scipy
 from latentia.data.types import Array
 from latentia.families.attributes import BY_COLUMN, Attribute, Range
 from latentia.families.base import TINY, Block, BlockFamily, newton_step, ratio
-from latentia.families.features import Features, count_means, embed_counts, not_counts
+from latentia.families.features import Features, count_means, embed_counts, not_counts, per_count
 
 _SIZE_RANGE = 1e-4, 1e6  # above, it is a Poisson and the gradient has no digits left
 
@@ -59,6 +59,9 @@ class NegativeBinomial(BlockFamily[Params]):
 
     def pooled(self, k: int) -> Params:
         return Params(np.tile(self.profile.mean, (k, 1)), np.full((k, self.d), 5.0))
+
+    def smoothing_shares(self, X: Array) -> Array | float:
+        return per_count(self.smoothing, X)
 
     def add_log_density(self, params: Params, data: Counts, joint: Array) -> None:
         x = data.counts

@@ -8,7 +8,7 @@ import scipy
 from latentia.data.types import Array
 from latentia.families.attributes import BY_COLUMN, Attribute, Range
 from latentia.families.base import TINY, Block, BlockFamily, log_ratio, ratio
-from latentia.families.features import count_means, embed_counts, not_counts
+from latentia.families.features import count_means, embed_counts, not_counts, per_count
 
 
 class PoissonDistribution(NamedTuple):
@@ -38,6 +38,9 @@ class Poisson(BlockFamily[Params]):
 
     def pooled(self, k: int) -> Params:
         return Params(np.tile(self.profile.mean, (k, 1)))
+
+    def smoothing_shares(self, X: Array) -> Array | float:
+        return per_count(self.smoothing, X)
 
     def _coefficients(self, params: Params) -> Array:
         """Return the coefficients of the features in the log density."""

@@ -27,6 +27,10 @@ from latentia.kernels.constants import FLOOR
 KINDS = ("gaussian", "poisson", "binomial", "zero_inflated_poisson")
 LARGEST_LOG = 300.0  # the largest log rate; beyond it, the rate's square overflows
 
+_SINGLE_VALUE_RATIO = (
+    1.1  # a variance under this many times that of rounding is of one repeated value
+)
+
 
 class RegressionDistribution(NamedTuple):
     coef: Array  # (k, terms)
@@ -331,6 +335,8 @@ class Regression(BlockFamily[Any]):
         fits_by_chance = (rows < p + 0.5) | (
             (rows < FEW_ROWS * (p + 1)) & (params.variances < THIN_VARIANCE)
         )
+        if self.is_gaussian and len(rows) > 1:
+            fits_by_chance |= params.variances < _SINGLE_VALUE_RATIO * self._added_variance
         has_free_variance = self.is_gaussian and (self._has_separate_variances or len(rows) == 1)
         return self.has_collapsed(params) or (has_free_variance and bool(fits_by_chance.any()))
 

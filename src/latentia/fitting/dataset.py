@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from latentia.data.batch import Batch, cached
 from latentia.data.partitioned.row_sets import Rows, head, row_weight, weight_of
-from latentia.data.row_arguments import Remembered
+from latentia.data.row_arguments import SURVEY_WEIGHTS, Remembered
 from latentia.data.schema import Level, Schema
 from latentia.data.table_input import TableInput
 from latentia.data.units import Units
@@ -13,6 +13,7 @@ from latentia.engine.executor import Executor
 from latentia.engine.model import Cost
 from latentia.engine.thread_pool import Pool
 from latentia.families.profile import Profile, profile_columns
+from latentia.fitting.criteria import SampleSize, sample_size
 
 
 @dataclass(frozen=True)
@@ -58,10 +59,17 @@ class Dataset:
         """The units of the first few rows, which show what kind of unit the table has."""
         return cached(self.counted, "head", head).units
 
+    @functools.cached_property
+    def size(self) -> SampleSize:
+        """The sample size of the criteria."""
+        return sample_size(
+            self.counted, self.families, is_sampled=SURVEY_WEIGHTS.name in self.arguments
+        )
+
     @property
     def n_rows(self) -> float:
-        """The effective number of rows, which is the n of BIC."""
-        return self.weight / self.row_weight
+        """The number of rows that have a cell, where weights that are not whole have a mean of 1."""
+        return self.size.n * self.size.unit / self.row_weight
 
     @property
     def n_counted(self) -> float:

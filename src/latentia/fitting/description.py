@@ -70,3 +70,5 @@ class Description:
     loadings: Loadings | None = None
     loss: Loss | None = None
     fields: Mapping[str, object] = field(default_factory=dict)  # for `--json`, besides attributes
+    # Further tables for a workbook, by title. Each has its columns by name.
+    sheets: Mapping[str, Mapping[str, Sequence[str] | Array]] = field(default_factory=dict)

@@ -17,7 +17,7 @@ from latentia.engine.result import (
     SearchReport,
     Status,
 )
-from latentia.fitting.criteria import criteria
+from latentia.fitting.criteria import SampleSize, criteria
 from latentia.fitting.definition import Attributes, Definition, HidesComponents
 from latentia.fitting.layout import Layout
 from latentia.fitting.row_figures import RowFigures
@@ -59,12 +59,18 @@ class Training(NamedTuple):
     row_weight: float = 1.0  # the weight that counts as one row
     objection: str = ""  # why the prior could not be dropped
     degeneracy_reason: str = ""  # why the fit is degenerate, if not for the model's usual reason
+    size: SampleSize | None = None  # None if it was not recorded, and every row counts
     n_units: float | None = None  # the n of the criteria, if they count units and not rows
     n_persons: float | None = None  # if shares and assignments count persons and not rows
     row_figures: RowFigures | None = None
     unscored: float = (
         0.0  # what criteria add to the objective; see `Definition.unscored_log_density`
     )
+
+    @property
+    def sample_size(self) -> SampleSize:
+        size = self.size or SampleSize(self.weight / self.row_weight, self.row_weight)
+        return size.of_units(self.n_units, self.row_weight)
 
 
 @dataclass(frozen=True, eq=False)
@@ -206,10 +212,7 @@ class Fit:
     @property
     def criteria(self) -> dict[str, float]:
         assert self.training
+        training = self.training
         return criteria(
-            self.training.objective + self.training.unscored,
-            self.n_parameters,
-            self.training.weight,
-            self.training.row_weight,
-            n=self.training.n_units,
+            training.objective + training.unscored, self.n_parameters, training.sample_size
         )

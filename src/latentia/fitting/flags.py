@@ -15,6 +15,7 @@ class Flag(NamedTuple):
     parse: Callable[[str], object] = str
     default: str | None = None  # a word, if the command's default is not the library's
     names_columns: bool = False  # with commas between them; "intercept" may be among them
+    switches_to: bool = True  # the value that a switch gives its option
     is_repeated: bool = (
         False  # each time as NAME=A,B, which gives a dict of names with their columns
     )

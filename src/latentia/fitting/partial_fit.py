@@ -1,5 +1,6 @@
 """`partial_fit`: online EM on batches that the user passes one at a time."""
 
+import math
 from dataclasses import replace
 from functools import partial
 
@@ -81,6 +82,10 @@ def online_update(fit: Fit, rows: Rows) -> Fit:
         n_persons = before.n_persons and before.n_persons + dataset_of(fit, rows).n_units(pool)
     after = (fit.training or before)._replace(
         n_persons=n_persons,
+        size=before.size
+        and before.size._replace(
+            n=before.size.n + math.prod(dataset_of(fit, rows).size) / before.size.unit
+        ),
         row_figures=None,
         weight=total,
         objective=state.objective * total,

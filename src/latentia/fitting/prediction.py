@@ -9,7 +9,7 @@ import numpy as np
 import scipy
 
 from latentia.data.arranging import arranged
-from latentia.data.batch import Batch, case_weights, with_arrays, with_cells
+from latentia.data.batch import Batch, with_arrays, with_cells
 from latentia.data.devices import (
     is_on_device,
     refuse_on_device,
@@ -17,10 +17,10 @@ from latentia.data.devices import (
     to_host,
     why_no_gpu,
 )
-from latentia.data.empty_rows import warn_of_empty_rows
+from latentia.data.empty_rows import case_weights, warn_of_empty_rows
 from latentia.data.partitioned.aligned import AlignedPartitions, as_source
-from latentia.data.partitioned.row_sets import Rows, head, present_weight, row_weight
-from latentia.data.row_arguments import TARGET, Arguments, Call
+from latentia.data.partitioned.row_sets import Rows, head
+from latentia.data.row_arguments import SURVEY_WEIGHTS, TARGET, Arguments, Call
 from latentia.data.to_device import on_gpu
 from latentia.data.to_user_table import as_table, like_input, with_missing_filled
 from latentia.data.types import Array, Params, UserTable, is_partitioned
@@ -29,7 +29,7 @@ from latentia.engine.executor import Executor
 from latentia.engine.result import check_count
 from latentia.engine.seeds import generator
 from latentia.engine.thread_pool import Pool, raise_interrupt
-from latentia.fitting.criteria import criteria
+from latentia.fitting.criteria import criteria, sample_size
 from latentia.fitting.fit import Fit
 from latentia.fitting.merged_groups import membership_matrix
 from latentia.fitting.reading import arguments_for, counted_rows, encode_new, new_rows, table_of
@@ -264,15 +264,10 @@ def criterion(name: str, fit: Fit, X: UserTable, arguments: Arguments) -> float:
         rows,
         lambda fit, batch: np.array(fit.definition.unscored_log_density(fit.layout, batch)),
     )
-    totals = (
-        objective(fit, rows) + float(unscored),
-        fit.n_parameters,
-        present_weight(rows),
-        row_weight(rows),
-    )
-    return criteria(
-        *totals, float(add_up(fit, rows, classification_loss)) if name == "icl" else 0.0
-    )[name]
+    is_sampled = SURVEY_WEIGHTS.name in arguments_for(fit, X, arguments, Call.TOTAL)
+    size = sample_size(rows, fit.layout.families, is_sampled=is_sampled)
+    loss = float(add_up(fit, rows, classification_loss)) if name == "icl" else 0.0
+    return criteria(objective(fit, rows) + float(unscored), fit.n_parameters, size, loss)[name]
 
 
 def fitted_rows(fit: Fit, X: UserTable, arguments: Arguments) -> Rows:

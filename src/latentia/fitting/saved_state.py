@@ -10,6 +10,7 @@ from latentia.data.row_arguments import LABELS, Remembered
 from latentia.data.schema import Level
 from latentia.engine.result import SearchReport, Status
 from latentia.fitting.attribute_trees import Tree
+from latentia.fitting.criteria import SampleSize
 from latentia.fitting.declarations import checked_attributes
 from latentia.fitting.definition import Definition
 from latentia.fitting.fit import Fit, Notes, Notice, Training
@@ -71,6 +72,7 @@ def state_of(fit: Fit) -> dict[str, object]:
             "_row_weight": training.row_weight,
             "_objection": training.objection,
             "_flaw": training.degeneracy_reason,
+            "_sample_size": training.size and list(training.size),
             "_persons": training.n_units,
             "_n_persons": training.n_persons,
             "_unscored": training.unscored,
@@ -162,11 +164,21 @@ def _training(state: Mapping[str, Tree], n_groups: int, k: int) -> Training:
         float(row_weight),
         str(state["_objection"]),
         str(state["_flaw"]),
+        _sample_size(state),
         state.get("_persons") and float(state["_persons"]),
         state.get("_n_persons") and float(state["_n_persons"]),
         _row_figures(state, k),
         float(state.get("_unscored", 0.0)),
     )
+
+
+def _sample_size(state: Mapping[str, Tree]) -> SampleSize | None:
+    if not (saved := state.get("_sample_size")):
+        return None
+    size = SampleSize(*checked_array("the sample size", saved, (2,)).tolist())
+    if not min(size) > 0:
+        raise ValueError("the sample has no size")
+    return size
 
 
 def _row_figures(state: Mapping[str, Tree], k: int) -> RowFigures | None:

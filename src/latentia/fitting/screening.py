@@ -47,6 +47,21 @@ _DATE_NAME = re.compile(r"(?:^|_)(?:date|datetime|timestamp|dob|created|updated)
 # Dates as a spreadsheet's days (1927 to 2064), as YYYYMMDD, and as Unix seconds and milliseconds.
 _DATE_RANGES = ((1e4, 6e4), (19e6, 21e6), (3e8, 4e9), (3e11, 4e12))
 _INDEX_NAME = re.compile(r"|unnamed: ?\d+|__index_level_\d+__", re.I)
+_BACKGROUND = {
+    *(
+        "sex",
+        "gender",
+        "male",
+        "female",
+        "age",
+        "age group",
+        "education",
+        "educ",
+        "education level",
+    ),
+    *("race", "ethnicity", "marital status", "income", "occupation", "religion", "language"),
+    *("country", "region", "school", "site", "cohort", "wave", "year", "group", "condition"),
+}
 
 
 class ColumnRole(Enum):
@@ -290,3 +305,8 @@ def family_for(column: Arrow) -> str:
     values = _numbers(column)
     distinct = _few_distinct(values, _FEW_VALUES if _is_whole(values) else _FEW_FRACTIONS)
     return "categorical" if 1 < distinct <= len(values) / _MIN_ROWS_PER_LEVEL else "gaussian"
+
+
+def has_background_name(name: str) -> bool:
+    """Whether a column is named for a fact about the person, which no test or scale has as an item."""
+    return re.sub(r"[\W_]+", " ", name).strip().casefold() in _BACKGROUND

@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from latentia.data.batch import Batch, case_weights
+from latentia.data.batch import Batch
+from latentia.data.empty_rows import case_weights
 from latentia.data.messages import check_choice, quoted
 from latentia.data.partitioned import row_sets
 from latentia.data.row_arguments import LABELS, Arguments
@@ -237,6 +238,7 @@ def make_fit(definition: Definition, data: Dataset, outcome: Outcome, pool: Pool
         result.n_passes,
         result.search,
         row_weight=data.row_weight,
+        size=data.size,
         n_persons=data.n_units(pool) if data.units.are_persons else None,
         objection=result.objection,
         degeneracy_reason=reason,

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from latentia.data.batch import case_weights
+from latentia.data.empty_rows import case_weights
 from latentia.data.types import Array, Params
 from latentia.engine.abilities import has
 from latentia.engine.executor import Executor
@@ -105,20 +105,12 @@ class Candidate:
         return solving.unscored_total(self.definition, self.data, self.problem.layout)
 
     def _criteria(self, log_likelihood: float, icl_penalty: float = 0.0) -> dict[str, float]:
-        weights = self.data.weight, self.data.row_weight
-        return criteria(
-            log_likelihood + self._unscored,
-            self.model.n_parameters,
-            *weights,
-            icl_penalty,
-            self.n_units,
-        )
+        size = self.data.size.of_units(self.n_units, self.data.row_weight)
+        return criteria(log_likelihood + self._unscored, self.model.n_parameters, size, icl_penalty)
 
     def log_likelihood_needed(self, criterion: str, value: float) -> float:
         """The log-likelihood that would bring the criterion down to `value`."""
-        return (
-            (self._criteria(self.data.log_jacobian)[criterion] - value) / 2 * self.data.row_weight
-        )
+        return (self._criteria(self.data.log_jacobian)[criterion] - value) / 2 * self.data.size.unit
 
     @property
     def result(self) -> Result[Params]:

@@ -1,14 +1,16 @@
 """Measures of how well a model fits its table."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 import scipy
 
-from latentia.data.batch import Batch, case_weights
+from latentia.data.batch import Batch
+from latentia.data.empty_rows import case_weights
 from latentia.data.partitioned.row_sets import head
-from latentia.data.row_arguments import Arguments
+from latentia.data.row_arguments import SITES, Arguments
 from latentia.data.types import Array, Arrow, UserTable
 from latentia.engine.abilities import has
 from latentia.engine.thread_pool import Pool
@@ -20,6 +22,7 @@ from latentia.fitting.merged_groups import describe
 from latentia.fitting.reading import dataset_of, has_survey_weights
 from latentia.fitting.solving import fit_dataset
 from latentia.inference import response_patterns
+from latentia.inference.standard_errors import MAX_PARAMETERS, standard_errors_from_rows
 from latentia.models.abilities import HasItems, HasPosterior
 
 _MAX_COLUMNS = 500  # the most for which a saturated model, with every covariance free, is fitted
@@ -36,6 +39,8 @@ class Diagnosis:
         g2: For items, twice the log-likelihood by which the model falls short of the table of patterns.
         chi2: For factors, twice the log-likelihood by which the model falls short of one with every
             covariance free. For items with no missing answers, Pearson's statistic.
+        scaling_factor: For factors with clusters or sampling weights, the factor that `chi2` was divided
+            by (Yuan and Bentler, 2000).
         df: The degrees of freedom of `g2` and `chi2`.
         p_value: The p-value of `g2`, or for factors of `chi2`. A small one speaks against the model.
         residuals: For items, an Arrow table of the pairs `first` and `second`, with the worst `value` first.
@@ -52,6 +57,7 @@ class Diagnosis:
     entropy: float | None = None
     g2: float | None = None
     chi2: float | None = None
+    scaling_factor: float | None = None
     df: float | None = None
     p_value: float | None = None
     residuals: Arrow = field(default=None, repr=False)
@@ -71,6 +77,8 @@ def diagnose(fit: Fit, X: UserTable, arguments: Arguments) -> Diagnosis:
         raise ValueError(f"{fit.definition.name} has no likelihood, and so no measures of fit")
     fit = fit.shown
     data = dataset_of(fit, prediction.fitted_rows(fit, X, arguments))
+    is_sampled = data.row_weight != 1 or has_survey_weights(fit, X, arguments)
+    has_design = is_sampled or SITES.name in head(data.counted).per_row
     diagnosis = Diagnosis(titles=(*fit.titles, "outliers")[: fit.n_groups])
     if has(fit.model, HasPosterior):
         diagnosis = _with_classification(diagnosis, fit, data)
@@ -81,16 +89,15 @@ def diagnose(fit: Fit, X: UserTable, arguments: Arguments) -> Diagnosis:
         diagnosis = _with_item_measures(diagnosis, fit, data, n_levels)
     definition = fit.definition
     if has(definition, HasReferenceModels):
-        diagnosis = _with_covariance_measures(diagnosis, fit, data, definition)
+        diagnosis = _with_covariance_measures(
+            diagnosis, fit, data, definition, is_sampled if has_design else None
+        )
     if loadings := describe(fit).loadings:
         diagnosis = replace(diagnosis, variance_shares=loadings.shares)
-    if diagnosis.p_value is not None and (
-        data.row_weight != 1 or has_survey_weights(fit, X, arguments)
-    ):
-        diagnosis = _with_note(
-            diagnosis, "there is no p-value, since chi-squared does not hold under sampling weights"
-        )
-        diagnosis = replace(diagnosis, p_value=None)
+    if has_design and diagnosis.p_value is not None and diagnosis.scaling_factor is None:
+        design = "sampling weights" if is_sampled else "clusters"
+        note = f"there is no p-value, since chi-squared does not hold under {design}"
+        diagnosis = replace(_with_note(diagnosis, note), p_value=None)
     return diagnosis
 
 
@@ -163,9 +170,17 @@ def _with_item_measures(diagnosis: Diagnosis, fit: Fit, data: Dataset, n_levels:
 
 
 def _with_covariance_measures(
-    diagnosis: Diagnosis, fit: Fit, data: Dataset, definition: HasReferenceModels
+    diagnosis: Diagnosis,
+    fit: Fit,
+    data: Dataset,
+    definition: HasReferenceModels,
+    is_sampled: bool | None,
 ) -> Diagnosis:
-    """The diagnosis with chi-squared, RMSEA, TLI, CFI and SRMR added."""
+    """The diagnosis with chi-squared, RMSEA, TLI, CFI and SRMR added.
+
+    Unless `is_sampled` is None, the rows have clusters or sampling weights. The test is then scaled, and
+    the indices are the robust ones (Brosseau-Liard and Savalei, 2014).
+    """
     d = int((fit.layout.profile.deviation > 0).sum())
     n = data.n_rows
     if d > _MAX_COLUMNS or n <= d + 1:
@@ -199,15 +214,43 @@ def _with_covariance_measures(
     diagnosis = replace(diagnosis, chi2=chi2, df=df, p_value=_p_value(chi2, df), srmr=srmr)
     if df <= 0:
         return _with_note(diagnosis, "the model has no degrees of freedom, so it cannot be tested")
-    excess = max(chi2 - df, 0.0)
-    low, high = (math.sqrt(_noncentrality(chi2, df, p) / (df * n)) for p in (0.95, 0.05))
+    scale = baseline_scale = 1.0
+    if is_sampled is not None and (scales := _scales(saturated, (fit, baseline), data, is_sampled)):
+        scale, baseline_scale = scales
+        diagnosis = replace(
+            diagnosis, chi2=chi2 / scale, scaling_factor=scale, p_value=_p_value(chi2 / scale, df)
+        )
+    excess, baseline_excess = chi2 - scale * df, baseline_chi2 - baseline_scale * baseline_df
+    low, high = (
+        math.sqrt(scale * _noncentrality(chi2 / scale, df, p) / (df * n)) for p in (0.95, 0.05)
+    )
     return replace(
         diagnosis,
-        rmsea=math.sqrt(excess / (df * n)),
+        rmsea=math.sqrt(max(excess, 0.0) / (df * n)),
         rmsea_interval=(low, high),
-        tli=(baseline_chi2 / baseline_df - chi2 / df) / (baseline_chi2 / baseline_df - 1),
-        cfi=1 - excess / max(baseline_chi2 - baseline_df, excess) if excess else 1.0,
+        tli=1 - (excess / df) / (baseline_excess / baseline_df),
+        cfi=1 - excess / max(baseline_excess, excess) if excess > 0 else 1.0,
     )
+
+
+def _scales(
+    saturated: Fit, restricted: Sequence[Fit], data: Dataset, is_sampled: bool
+) -> list[float]:
+    """The factor by which the design inflates each test against the saturated model; or none, if unknown."""
+
+    def trace(fit: Fit) -> float:
+        return (
+            fit.n_parameters
+            * standard_errors_from_rows(fit, data.counted, is_sampled=is_sampled).design_effect
+        )
+
+    if saturated.n_parameters > MAX_PARAMETERS:
+        return []
+    whole = trace(saturated)
+    scales = [
+        (whole - trace(fit)) / (saturated.n_parameters - fit.n_parameters) for fit in restricted
+    ]
+    return scales if min(scales) > 0 else []
 
 
 def _noncentrality(chi2: float, df: int, below: float) -> float:

@@ -16,7 +16,8 @@ from typing import Any
 import numpy as np
 import scipy
 
-from latentia.data.batch import Batch, case_weights, make_batch
+from latentia.data.batch import Batch, make_batch
+from latentia.data.empty_rows import case_weights
 from latentia.data.row_arguments import CENSORED
 from latentia.data.schema import Schema
 from latentia.data.types import Array
@@ -107,7 +108,7 @@ class GroupCount:
         whole_gain = base[name] - finest.figures[name]
         eligible = [c for c in leaders if 1 < c.k <= finest.k and whole_gain > 0]
         for c in leaders:
-            c.figures["doubt"] = (c.figures["icl"] - c.figures["bic"]) / 2 / c.data.n_rows
+            c.figures["doubt"] = (c.figures["icl"] - c.figures["bic"]) / 2 / c.data.size.n
             c.figures["gain"] = (
                 (base[name] - c.figures[name]) / whole_gain if eligible else math.nan
             )
@@ -155,7 +156,9 @@ class GroupCount:
             cells[:, a] = _normal_scores(cells[:, a], sample.weights, rng)
         rows = make_batch(cells, Units(len(cells)), {"weights": sample.weights})
         schema = Schema(tuple(data.schema.columns[a] for a in kept), named=True)
-        scores = Dataset(schema, families, rows, rows, float(rows.weights.sum()))
+        scores = Dataset(
+            schema, families, rows, rows, float(rows.weights.sum()), arguments=data.arguments
+        )
         options: dict[str, Any] = {
             "covariance_type": "tied",
             "random_state": 0,

@@ -183,6 +183,7 @@ def _sandwich(
     output.name_sandwich(n_sites)
     in_moves = np.linalg.solve(information.moves, information.root)
     eigenvalues, eigenvectors = np.linalg.eigh(in_moves.T @ products @ in_moves)
+    output.design_effect = float(eigenvalues.mean())
     return np.asarray(eigenvectors * np.sqrt(np.maximum(eigenvalues, 0)))
 
 

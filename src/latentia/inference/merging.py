@@ -13,7 +13,8 @@ from functools import partial
 import numpy as np
 import scipy
 
-from latentia.data.batch import Batch, case_weights, with_arrays
+from latentia.data.batch import Batch, with_arrays
+from latentia.data.empty_rows import case_weights
 from latentia.data.partitioned import row_sets
 from latentia.data.row_arguments import LABELS, Arguments, Call
 from latentia.data.types import Array, UserTable

@@ -1,17 +1,22 @@
 """Multiple imputation. Each table has its own parameters, from a Bayesian bootstrap of the rows.
 
 That is the scheme of Honaker and King (2010). Unlike a normal approximation, it keeps every
-parameter within its range, and costs no information matrix.
+parameter within its range, and costs no information matrix. Chained equations then add the relations
+between columns that the model leaves out.
 """
+
+import warnings
 
 import numpy as np
 
 from latentia.data.arranging import arranged
 from latentia.data.batch import Batch, with_arrays, with_units
-from latentia.data.partitioned.row_sets import row_weight
-from latentia.data.row_arguments import Arguments
+from latentia.data.empty_rows import without_weightless
+from latentia.data.messages import quoted
+from latentia.data.partitioned.row_sets import mean_weight, row_weight
+from latentia.data.row_arguments import SITES, Arguments, Call
 from latentia.data.to_user_table import like_input, with_missing_filled
-from latentia.data.types import UserTable
+from latentia.data.types import Array, UserTable
 from latentia.engine.abilities import has
 from latentia.engine.result import check_count
 from latentia.engine.seeds import generator
@@ -20,6 +25,7 @@ from latentia.fitting.fit import Fit
 from latentia.fitting.prediction import fitted_rows
 from latentia.fitting.reading import has_survey_weights, new_rows, table_of
 from latentia.fitting.refitting import refitted
+from latentia.inference.chained_equations import ChainedEquations
 from latentia.models.abilities import DrawsMissing, require
 
 _TRIES = 10  # resamplings that are tried for each table, until one gives a sound fit
@@ -32,24 +38,34 @@ def imputations(fit: Fit, X: UserTable, arguments: Arguments, draws: int) -> lis
     if not has(fit.model, DrawsMissing) or not fit.layout.blocks:
         raise ValueError(f"{fit.definition.name} has no distribution to draw cells from")
     table = table_of(fit.definition, X)
-    all_rows, places = arranged(new_rows(fit, X, arguments))
-    if not isinstance(all_rows.X, np.ndarray):
+    rows, places = arranged(new_rows(fit, X, arguments, Call.ERRORS))
+    if not isinstance(rows.X, np.ndarray):
         raise ValueError("draws need a dense table in memory")
-    rows = fitted_rows(fit, X, arguments)
-    tables = []
-    assert isinstance(rows, Batch)
+    fitted_rows(fit, X, arguments)
     are_copies = row_weight(rows) == 1 and not has_survey_weights(fit, X, arguments)
+    if has_survey_weights(fit, X, arguments):
+        rows = with_arrays(rows, weights=rows.weights / mean_weight(rows))
+    equations = ChainedEquations(fit, rows) if fit.training else None
+    if equations and equations.too_sparse:
+        warnings.warn(
+            f"the draws of {quoted(equations.too_sparse)} keep only the relations that the model has, "
+            "since the table has too few rows, or too many columns or levels, to regress them on the rest",
+            stacklevel=3,
+        )
+
+    def resampled_fit(rng: np.random.Generator) -> tuple[Fit, Array]:
+        for _ in range(_TRIES):
+            resampled = _resampled(rows, are_copies, rng)
+            if found := refitted(fit, without_weightless(resampled), pool):
+                return found, resampled.weights / row_weight(rows)
+        raise ValueError("the fit collapses when its rows are resampled; use fewer components")
+
+    tables = []
     with Pool(fit.definition.n_jobs) as pool:
         for rng in generator(fit.definition.random_state).spawn(draws):
-            tries = (refitted(fit, _resampled(rows, are_copies, rng), pool) for _ in range(_TRIES))
-            resampled_fit = next(filter(None, tries), None) if fit.training else fit
-            if resampled_fit is None:
-                raise ValueError(
-                    "the fit collapses when its rows are resampled; use fewer components"
-                )
-            cells = require(resampled_fit.model, DrawsMissing).draw_missing(
-                resampled_fit.params, all_rows, rng
-            )
+            source, weights = resampled_fit(rng) if equations else (fit, rows.weights)
+            cells = require(source.model, DrawsMissing).draw_missing(source.params, rows, rng)
+            cells = equations.redraw(source, cells, weights, rng) if equations else cells
             tables.append(
                 like_input(with_missing_filled(table, fit.layout.schema, cells[places]), X)
             )
@@ -57,7 +73,12 @@ def imputations(fit: Fit, X: UserTable, arguments: Arguments, draws: int) -> lis
 
 
 def _resampled(rows: Batch, are_copies: bool, rng: np.random.Generator) -> Batch:
-    """The rows with Bayesian bootstrap weights, drawn once for each unit."""
+    """The rows with Bayesian bootstrap weights, drawn once for each unit or cluster."""
+    if SITES.name in rows.per_row:
+        sites = np.unique(rows.per_row[SITES.name], return_inverse=True)[1]
+        return with_arrays(
+            rows, weights=rows.weights * rng.exponential(size=sites.max() + 1)[sites]
+        )
     if rows.units.are_sequences and rows.units.count < _MIN_UNITS:
         is_cut = np.arange(len(rows)) % max(1, len(rows) // _MIN_UNITS) == 0
         rows = with_units(rows, rows.units.cut_at(is_cut))

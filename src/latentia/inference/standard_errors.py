@@ -57,12 +57,14 @@ class StandardErrors(dict[str, Tree]):
         method: How the errors were found, in words.
         df: The degrees of freedom of intervals and tests: one less than the number of sites
             (the values of `cluster=`), or infinity.
+        design_effect: For a sandwich, the mean factor by which it multiplies the variances.
     """
 
     reasons: dict[str, str]
     labels: list[str]
     method = "the observed information"
     df = math.inf
+    design_effect = 1.0
     root: Array  # (labels, directions): a square root of `covariance`
 
     @property
@@ -131,7 +133,7 @@ def standard_errors_from_rows(
                 return attributes
             return {**attributes, **definition.averages(model, params, executor)}
 
-        def score_products(pairs: list[tuple[Params, Params]]) -> Array | None:
+        def score_products(pairs: list[tuple[Params, Params]], deviations: Array) -> Array | None:
             if not (robust or is_sampled or SITES.name in head(rows).per_row):
                 return None
             # A higher cost makes the batches smaller, which bounds the memory of their scores.
@@ -142,7 +144,9 @@ def standard_errors_from_rows(
                 partial(score_changes, model, pairs), unit_executor, nat, are_copies=are_copies
             )
             result.name_sandwich(n_sites, is_sampled=is_sampled)
-            return products
+            products = products * np.outer(deviations, deviations)
+            result.design_effect = float(products.diagonal().mean())
+            return np.asarray(products)
 
         attributes = export(params)
         declared_by_path = declarations(definition, layout)
@@ -227,7 +231,7 @@ def _delta_method(
     climb: Climb,
     export: Callable[[Params], Attributes],
     declared: list[DeclaredArray],
-    score_products: Callable[[list[tuple[Params, Params]]], Array | None],
+    score_products: Callable[[list[tuple[Params, Params]], Array], Array | None],
 ) -> tuple[Any, Array]:
     """Carry the errors of the parameters over to the attributes, by the delta method.
 
@@ -246,11 +250,13 @@ def _delta_method(
         return np.where(np.abs(moved) > 4 * np.spacing(np.abs(values)), moved, 0.0)
 
     runaway = runaway_coordinates(coordinates, climb, axes)
-    drift, free_change, held_change = np.zeros((3, len(values)))
+    drift, bend, free_change, held_change = np.zeros((4, len(values)))
     runs_off = np.zeros(len(values), bool)
     root_rows = [scipy.sparse.csr_array((0, len(values)))]
     for move, deviation, is_flat in zip(axes.moves, axes.deviations, axes.is_flat, strict=True):
-        slope = (change(move) - change(-move)) / 2
+        ahead, behind = change(move), change(-move)
+        slope = (ahead - behind) / 2
+        bend += 0.0 if is_flat else np.abs(ahead + behind) / 2 * deviation**2
         free_change = np.maximum(free_change, np.abs(slope))
         if is_flat and np.linalg.norm(runaway @ move) > 0.9 * np.linalg.norm(move):
             runs_off |= np.abs(slope) > np.abs(move).max() * np.abs(values) / 100
@@ -262,8 +268,8 @@ def _delta_method(
     errors = _row_norms(root)
     deviations = axes.deviations[~axes.is_flat]
     pairs = [(coordinates.at(move), coordinates.at(-move)) for move in axes.moves[~axes.is_flat]]
-    if pairs and (products := score_products(pairs)) is not None:
-        eigenvalues, eigenvectors = np.linalg.eigh(products * np.outer(deviations, deviations))
+    if pairs and (products := score_products(pairs, deviations)) is not None:
+        eigenvalues, eigenvectors = np.linalg.eigh(products)
         root = root[:, :-1] @ scipy.sparse.csr_array(
             eigenvectors * np.sqrt(np.maximum(eigenvalues, 0))
         )
@@ -275,6 +281,7 @@ def _delta_method(
 
     distance, negligible = _distance_to_boundary(values, declared)
     is_near_edge = (distance < np.maximum(EDGE * errors, negligible)) & (free_change > 0)
+    is_near_edge |= distance < (2 * EDGE) ** 2 * bend  # at 0, a square has no slope
     reasons = np.full(len(values), "", object)
     reasons[runs_off | (drift > _MAX_DRIFT * errors)] = UNIDENTIFIED
     for axis in runaway:
@@ -282,12 +289,29 @@ def _delta_method(
         is_near_edge |= shrinks & _per_value(
             [d.attribute.range in _SCALES for d in declared], declared
         )
-    reasons[is_near_edge | (held_change > free_change)] = BOUNDARY
+    reasons[_with_covariances(is_near_edge, declared) | (held_change > free_change)] = BOUNDARY
     return root, reasons
 
 
 def _per_value(by_array: list[Any], declared: list[DeclaredArray]) -> Array:
     return np.repeat(np.array(by_array), [math.prod(d.shape) for d in declared])
+
+
+def _is_covariance(declared: DeclaredArray) -> bool:
+    return declared.attribute.range is Range.COVARIANCE
+
+
+def _with_covariances(flags: Array, declared: list[DeclaredArray]) -> Array:
+    """The flags, and also one for each covariance of a variable whose variance is flagged."""
+    flags = flags.copy()
+    for part, array in zip(
+        np.split(flags, np.cumsum([math.prod(d.shape) for d in declared])), declared, strict=False
+    ):
+        if _is_covariance(array):
+            matrices = part.reshape(array.shape)
+            diagonals = np.diagonal(matrices, axis1=-2, axis2=-1)
+            matrices |= diagonals[..., None] | diagonals[..., None, :]
+    return flags
 
 
 def _distance_to_boundary(values: Array, declared: list[DeclaredArray]) -> tuple[Array, Array]:
@@ -298,6 +322,15 @@ def _distance_to_boundary(values: Array, declared: list[DeclaredArray]) -> tuple
     distance = np.where(
         is_rate | (ranges == Range.VARIANCE) | (ranges == Range.INTENSITY), np.abs(values), np.inf
     )
+    is_variance = np.concatenate(
+        [
+            np.broadcast_to(
+                np.eye(d.shape[-1], dtype=bool) if _is_covariance(d) else False, d.shape
+            ).ravel()
+            for d in declared
+        ]
+    )
+    distance[is_variance] = values[is_variance]
     distance[is_share] = np.minimum(values, 1 - values)[is_share]
     return distance, _NEGLIGIBLE * (is_share | is_rate)
 

@@ -96,6 +96,7 @@ class Assigned(NamedTuple):
 def assign(fit: Fit, X: UserTable, arguments: Arguments, assignment: str) -> Assigned:
     """Run the second step: assign the rows to classes, and estimate the classification errors."""
     check_choice("assignment", assignment, ("modal", "soft"))
+    fit = fit.shown
     if not has(fit.model, HasPosterior) or fit.n_groups < 2:
         raise ValueError("three steps need a fit with probabilities of two classes or more")
     is_counted = new_rows(fit, X, arguments, Call.ERRORS).weights > 0
@@ -292,8 +293,9 @@ def _result(
     notes = [*second.notes, *variables.notes]
     if variables.kind == "share" and estimates.min() < 0:
         notes.append(
-            'BCH gives a share below zero, which is chance in a rare level; method="ml" cannot'
+            "BCH gives a share below zero, which is chance in a rare level; it is shown as 0"
         )
+        estimates = estimates.clip(0) / estimates.clip(0).sum(axis=1, keepdims=True)
     shape = (k,) if variables.kind == "mean" else (k, m)
     return ThreeStep(
         estimates.reshape(shape),
@@ -303,15 +305,23 @@ def _result(
         int(rank),
         float(p),
         covariance,
-        _table(second.fit, variables, estimates, errors, df),
+        _table(second, variables, estimates, errors, df),
         tuple(notes),
         variables.title,
         f"{'BCH' if method == 'bch' else 'maximum likelihood'}, with {second.assignment} assignment",
     )
 
 
-def _table(fit: Fit, variables: Variables, estimates: Array, errors: Array, df: float) -> Arrow:
+def _table(
+    second: Assigned, variables: Variables, estimates: Array, errors: Array, df: float
+) -> Arrow:
     """The estimates as a tidy table. Log odds ratios leave out the reference class."""
+    fit = second.fit
+    sizes = (
+        second.joint.sum(axis=1)
+        * second.rows.weights[variables.is_known].sum()
+        / row_weight(second.rows)
+    )
     numbers = [*(fit.codes or range(fit.k)), -1]
     titles = [*fit.titles, "outliers"]
     critical_value = Z if math.isinf(df) else scipy.special.stdtrit(df, 0.975)
@@ -323,8 +333,23 @@ def _table(fit: Fit, variables: Variables, estimates: Array, errors: Array, df: 
         term = variables.terms[a]
         p = p_value(value, error, df) if is_odds and error else math.nan
         bounds = value - critical_value * error, value + critical_value * error
+        if variables.kind == "share":
+            bounds = _share_interval(value, error, sizes[j], critical_value)
         return Estimate(
             variables.kind, numbers[j], term, value, error, *bounds, p, f"{titles[j]}: {term}"
         )
 
     return as_table(line(j, a) for j, a in np.ndindex(estimates.shape) if j or not is_odds)
+
+
+def _share_interval(
+    share: float, error: float, n_rows: float, critical_value: float
+) -> tuple[float, float]:
+    """Wilson's interval, for the number of rows that the error amounts to (Korn and Graubard, 1998)."""
+    inner = (share * n_rows + 2) / (n_rows + 4)  # a share of 0 still has a variance
+    n = n_rows / max(1.0, n_rows * error**2 / (inner * (1 - inner)))
+    pull = critical_value**2 / n
+    reach = math.sqrt(pull * share * (1 - share) + pull**2 / 4)
+    return max(0.0, (share + pull / 2 - reach) / (1 + pull)), min(
+        1.0, (share + pull / 2 + reach) / (1 + pull)
+    )

@@ -129,6 +129,15 @@ class DrawsMissing(Protocol):
         """An (n, d) matrix whose entries for the missing cells are drawn given the observed cells."""
 
 
+class DrawsComponents(Protocol):
+    """The model can draw each row's component, given the rows."""
+
+    @abstractmethod
+    def draw_from_posterior(
+        self, params: Params, batch: Batch, rng: np.random.Generator
+    ) -> Array: ...
+
+
 class HasItems(Protocol):
     """The model can describe its categorical columns as independent given one of m hidden values."""
 

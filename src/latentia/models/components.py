@@ -30,6 +30,7 @@ from latentia.families.emissions import Emissions
 from latentia.models import initial_assignments
 from latentia.models.abilities import (
     AcceptsWarmStarts,
+    DrawsComponents,
     DrawsMissing,
     HasBound,
     HasItems,
@@ -86,6 +87,7 @@ class ComponentModel(
     HasPriorParts,
     RestoresColumns,
     Imputes,
+    DrawsComponents,
     DrawsMissing,
     HasItems,
     Simulates,

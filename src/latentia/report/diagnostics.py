@@ -18,6 +18,7 @@ def fit_measures(result: Diagnosis) -> dict[str, float]:
     """The measures of fit that apply to the model, by their printed names."""
     low, high = result.rmsea_interval or (None, None)
     measures = {"entropy": result.entropy, "G²": result.g2, "chi-squared": result.chi2}
+    measures |= {"its scaling factor": result.scaling_factor}
     measures |= {"degrees of freedom": result.df, "p": result.p_value, "RMSEA": result.rmsea}
     measures |= {
         "RMSEA, 90% from": low,

@@ -5,8 +5,8 @@ import re
 
 import numpy as np
 
-from latentia.data.batch import Batch, case_weights, concatenate, with_arrays, with_cells
-from latentia.data.empty_rows import is_complete
+from latentia.data.batch import Batch, concatenate, with_arrays, with_cells
+from latentia.data.empty_rows import case_weights, is_complete
 from latentia.data.formatting import count, percent
 from latentia.data.messages import excerpt
 from latentia.data.row_arguments import TARGET

@@ -21,7 +21,7 @@ from latentia.inference.three_step import ThreeStep
 from latentia.report import diagnostics, summary
 
 SHEETS = (
-    *("Model choice", "All candidates", "Estimates", "Profiles", "Fit", "Classification"),
+    *("Model choice", "All candidates", "Estimates", "Items", "Profiles", "Fit", "Classification"),
     *("Residuals", "Three steps", "Wald tests", "Notes"),
 )
 
@@ -44,12 +44,18 @@ def write(
     sheets = dict(_choice_sheets(choice)) if choice else {}
     sheets["Estimates"] = tidy.as_table(tidy.estimates(fit, errors))
     shown = fit.shown
-    groups = describe(shown).groups
+    description = describe(shown)
+    for title, columns in description.sheets.items():
+        sheets[title] = pa.table(
+            {name: pa.array(values, from_pandas=True) for name, values in columns.items()}
+        )
+    groups = description.groups
     if groups and groups.profiles:
         sheets["Profiles"] = _profiles_sheet(shown, groups)
     if diagnosis:
         sheets |= _diagnosis_sheets(diagnosis)
     if relations:
+        notes += [f"{relation.title}: {note}." for relation in relations for note in relation.notes]
         sheets["Three steps"] = pa.concat_tables([relation.table for relation in relations])
         keys = "title", "method", "statistic", "df", "p_value"
         sheets["Wald tests"] = pa.table(
