@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple, TypeVar
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -11,15 +12,19 @@ from latentia.cli.columns import ColumnDecisions
 from latentia.cli.errors import Messages
 from latentia.cli.inputs import LoadedTable, StreamedTable
 from latentia.cli.request import Request
-from latentia.data.row_arguments import SITES
+from latentia.data.row_arguments import SITES, Call
 from latentia.data.tables import Table
-from latentia.data.types import UserTable
+from latentia.data.types import Array, UserTable
+from latentia.engine.abilities import has
 from latentia.fitting.fit import Fit
+from latentia.fitting.reading import counted_rows
 from latentia.inference import three_step, tidy
 from latentia.inference.anomalies import check_rate
 from latentia.inference.diagnosis import Diagnosis, diagnose
+from latentia.inference.stability import stability, stability_for_report
 from latentia.inference.standard_errors import StandardErrors, standard_errors, warnings_about
 from latentia.inference.three_step import ThreeStep
+from latentia.models.abilities import HasGroups
 
 T = TypeVar("T")
 
@@ -97,7 +102,7 @@ def analyse(
         messages.warn_of(
             warnings_about({estimate.label: str(estimate.note) for estimate in without_errors})
         )
-    if request.diagnose or needs_all:
+    if (request.diagnose and fit.definition.has_likelihood) or needs_all:
         diagnosis = attempt("measures of fit", lambda: diagnose(fit, data, per_row))
     asked: list[tuple[str | None, list[str] | None]] = [(name, None) for name in decisions.outcomes]
     if decisions.class_covariates:
@@ -112,3 +117,19 @@ def analyse(
                 attempt("third step", partial(three_step.three_step, assigned, table, *pair, None))
             )
     return Analysis(errors, diagnosis, list(filter(None, relations)))
+
+
+def measure_stability(
+    request: Request, fit: Fit, data: UserTable, decisions: ColumnDecisions, messages: Messages
+) -> Array | None:
+    """Each group's stability, if the flags ask for it and the fit has several groups."""
+    if not (request.diagnose or request.report) or not has(fit.model, HasGroups) or fit.shown.k < 2:
+        return None
+    rows = counted_rows(fit, data, decisions.arguments, Call.ERRORS)
+    if not request.diagnose:
+        return stability_for_report(fit, rows)
+    try:
+        return stability(fit, rows, np.random.default_rng(request.seed))[: fit.shown.k]
+    except ValueError as error:
+        messages.warn(f"no measure of stability: {error}")
+        return None

@@ -206,6 +206,9 @@ def fit(
         Path | None, file_option("FILE.xlsx", "Write every table to a workbook.")
     ] = None,
     save: Annotated[Path | None, file_option("MODEL", "Save the model.")] = None,
+    start: Annotated[
+        Path | None, file_option("MODEL", "Refit a saved model, and keep its groups' numbers.")
+    ] = None,
     report: Annotated[
         Path | None, file_option("PAGE.html", "Write a report that works offline.")
     ] = None,
@@ -241,8 +244,9 @@ def fit(
       latentia fit prices.csv --model regression --target price --standard-errors
     """
     from latentia.cli.request import Request, parse_prior, parse_sizes, resolve
-    from latentia.definitions.catalogue import commands
+    from latentia.definitions.catalogue import CATALOGUE, commands
     from latentia.engine.model import EFFORTS
+    from latentia.fitting.saving import load
 
     models = commands()
     model = models[resolve(declared.pop("model"), models, "model", "--model")]
@@ -252,15 +256,16 @@ def fit(
         if value not in (None, False, [], ())
     }
     roles = {flag: model_flags.pop(flag) for flag in _column_flags() if flag in model_flags}
-    request = Request(
-        files=files,
-        model=model,
-        sizes=parse_sizes(k),
-        flags=model_flags,
-        columns=columns or [],
-        ignore=ignore or [],
-        families=family or [],
-        roles=roles
+    fields: dict[str, Any] = {
+        "files": files,
+        "start": start,
+        "model": model,
+        "sizes": parse_sizes(k),
+        "flags": model_flags,
+        "columns": columns or [],
+        "ignore": ignore or [],
+        "families": family or [],
+        "roles": roles
         | {
             flag: name
             for flag, name in (
@@ -269,38 +274,42 @@ def fit(
             )
             if name is not None
         },
-        time=time,
-        covariates=covariates or [],
-        prior=parse_prior(prior),
-        effort=resolve(effort, EFFORTS, "effort", "--effort"),
-        standard_errors=standard_errors,
-        merge=merge or bool(groups),
-        n_groups=groups,
-        flag_rate=flag,
-        robust=robust,
-        diagnose=diagnose,
-        outcomes=three_step or [],
-        class_covariates=three_step_covariates or [],
-        criterion=criterion.strip().lower(),
-        count=resolve(count, ("rows", "persons"), "thing to count", "--count"),
-        bootstrap=bootstrap,
-        probabilities=probabilities,
-        tables=tables,
-        standardize=not no_standardize,
-        seed=seed,
-        output=output,
-        save=save,
-        report=report,
-        report_cells=report_cells,
-        force=force,
-        as_json=as_json,
-        checkpoint=checkpoint,
-        scheduler=scheduler,
-    )
+        "time": time,
+        "covariates": covariates or [],
+        "prior": parse_prior(prior),
+        "effort": resolve(effort, EFFORTS, "effort", "--effort"),
+        "standard_errors": standard_errors,
+        "merge": merge or bool(groups),
+        "n_groups": groups,
+        "flag_rate": flag,
+        "robust": robust,
+        "diagnose": diagnose,
+        "outcomes": three_step or [],
+        "class_covariates": three_step_covariates or [],
+        "criterion": criterion.strip().lower(),
+        "count": resolve(count, ("rows", "persons"), "thing to count", "--count"),
+        "bootstrap": bootstrap,
+        "probabilities": probabilities,
+        "tables": tables,
+        "standardize": not no_standardize,
+        "seed": seed,
+        "output": output,
+        "save": save,
+        "report": report,
+        "report_cells": report_cells,
+        "force": force,
+        "as_json": as_json,
+        "checkpoint": checkpoint,
+        "scheduler": scheduler,
+    }
     with guarded() as messages:
         from latentia.cli.fitting import run
 
-        run(request, _reading_flags(context), messages)
+        if start:
+            from latentia.cli.refitting import request_fields
+
+            fields = request_fields(load(start, CATALOGUE), fields)
+        run(Request(**fields), _reading_flags(context), messages)
 
 
 def predict(

@@ -18,6 +18,7 @@ from latentia.cli.inputs import Input, LoadedTable, load_for_fit
 from latentia.cli.ordering import Ordering
 from latentia.cli.output import Output, to_file_rows
 from latentia.cli.overwrite_checks import check_outputs, check_replaceable, has_results
+from latentia.cli.refitting import with_saved_reading
 from latentia.cli.request import Request, check_missing, reading_options
 from latentia.data.files import xlsx_write
 from latentia.data.files.cells import Options
@@ -37,7 +38,7 @@ from latentia.fitting.description import Section
 from latentia.fitting.fit import Fit, Notes
 from latentia.fitting.reading import accepted, new_rows
 from latentia.fitting.screening import family_for
-from latentia.report import diagnostics, selection, workbook
+from latentia.report import diagnostics, selection, upkeep, workbook
 from latentia.report.columns import describe, fitted_families
 from latentia.report.summary import Summary, sections
 
@@ -50,6 +51,8 @@ def run(request: Request, reading_flags: dict[str, Any], messages: Messages) -> 
         text=(sequence,) if sequence else (),
         categories=request.categories,
     )
+    if request.earlier:
+        options = with_saved_reading(options, request.earlier, reading_flags["compensate"])
     outputs = {
         "--output": request.output,
         "--save": request.save,
@@ -103,6 +106,8 @@ def run(request: Request, reading_flags: dict[str, Any], messages: Messages) -> 
     column_section = describe(decisions.families | fitted_families(fit), decisions.ignored, notes)
     measures = diagnostics.diagnosis(diagnosis) if diagnosis else []
     related = list(map(diagnostics.three_step, relations))
+    changes = upkeep.changes_section(request.earlier, fit) if request.earlier else None
+    overlaps = analysis.measure_stability(request, fit, data, decisions, messages)
     if request.tables:
         workbook.write(
             request.tables,
@@ -131,7 +136,16 @@ def run(request: Request, reading_flags: dict[str, Any], messages: Messages) -> 
         )
         page.write(
             page.Findings(
-                ", ".join(names), fit, rows, row_numbers, *details, measures, related, examples
+                ", ".join(names),
+                fit,
+                rows,
+                row_numbers,
+                *details,
+                measures,
+                related,
+                examples,
+                overlaps,
+                changes,
             ),
             request.report,
         )
@@ -145,6 +159,8 @@ def run(request: Request, reading_flags: dict[str, Any], messages: Messages) -> 
             fields["exemplars"] = exemplars.by_group()
         if diagnosis:
             fields["diagnosis"] = vars(diagnosis)
+        if overlaps is not None:
+            fields["stability"] = overlaps
         if relations:
             fields["three_step"] = [vars(relation) for relation in relations]
         if choice:
@@ -159,7 +175,13 @@ def run(request: Request, reading_flags: dict[str, Any], messages: Messages) -> 
         printed += [
             *sections(fit, errors if request.needs_errors else None),
             *examples,
+            *filter(None, [changes]),
             *(measures if request.diagnose else ()),
+            *(
+                [upkeep.stability_section(fit, overlaps)]
+                if request.diagnose and overlaps is not None
+                else ()
+            ),
             *related,
         ]
         print(Summary([*printed, *filter(None, [comparison])]))

@@ -7,7 +7,9 @@ import pyarrow as pa
 
 from latentia.cli.columns import ColumnDecisions
 from latentia.cli.request import Request
+from latentia.data.arranging import in_unit_order
 from latentia.data.batch import Batch
+from latentia.data.empty_rows import informative_weights
 from latentia.data.row_arguments import (
     LABELS,
     SEQUENCES,
@@ -24,6 +26,7 @@ from latentia.families.catalogue import FAMILIES
 from latentia.fitting import prediction
 from latentia.fitting.fit import Fit
 from latentia.fitting.reading import Readings, accepted, new_rows
+from latentia.fitting.refitting import refit
 from latentia.fitting.screening import has_identifier_name
 from latentia.fitting.solving import build_problem, fit_dataset, remeasured
 from latentia.inference import anomalies
@@ -40,6 +43,11 @@ def fit(request: Request, decisions: ColumnDecisions, data: UserTable) -> tuple[
 
     Returns the fit, and the comparison of the candidates if there were several.
     """
+    if earlier := request.earlier:
+        definition = earlier.definition.with_options(
+            {"random_state": request.seed, "n_jobs": None, "verbose": "auto"}
+        )
+        return refit(definition, data, decisions.arguments, earlier), None
     from_flags = {  # a definition that has one of these options gets it
         "prior": request.prior,
         "standardize": request.standardize and not _has_one_scale(request, decisions),
@@ -126,6 +134,19 @@ def anomaly_columns(fit: Fit, table: Arrow, arguments: Arguments) -> dict[str, A
         "score": pa.array(scores.round(6), mask=is_missing),
         "unusual": pa.array(scores < fit.notes.flag[1], mask=is_missing),
     }
+
+
+def rows_to_watch(fit: Fit, table: Arrow, arguments: Arguments) -> Batch | None:
+    """The rows that a check for drift can use, in the order of their units; or None if there are none."""
+    arguments = for_each_row(fit, arguments)
+    if fit.definition.takes(TARGET):
+        if TARGET.name not in arguments:
+            return None
+        table = table.filter(_takes_part(fit, table, arguments))
+    if not len(table):
+        return None
+    rows = in_unit_order(new_rows(fit, table, arguments))
+    return rows if informative_weights(rows).any() else None
 
 
 def _takes_part(fit: Fit, table: Arrow, arguments: Arguments) -> Array:

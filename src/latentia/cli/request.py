@@ -16,6 +16,7 @@ from latentia.data.messages import find_name, normalized_name, unknown_name_erro
 from latentia.data.row_arguments import SEQUENCES, TARGET, RowArgument, Shape, unit_ids_of
 from latentia.fitting.column_families import INTERCEPT
 from latentia.fitting.definition import Definition
+from latentia.fitting.fit import Fit
 from latentia.inference.selection import checked_criterion
 
 _CODE_FLAGS = "missing", "not_missing"
@@ -61,6 +62,8 @@ class Request:
     as_json: bool = False
     checkpoint: Path | None = None
     scheduler: str | None = None
+    earlier: Fit | None = field(default=None, repr=False)  # from --start
+    start: Path | None = None
 
     def checkpoint_key(self) -> "Request":
         """A copy that identifies a checkpoint's job, without the flags on where it runs and its output."""
@@ -194,7 +197,6 @@ class Request:
         need_likelihood = {
             "standard-errors": self.standard_errors,
             "robust": self.robust,
-            "diagnose": self.diagnose,
             "cluster-by": "cluster-by" in self.roles,
             "bootstrap": bool(self.bootstrap),
         }
@@ -204,6 +206,8 @@ class Request:
         need_classes = {"three-step": self.outcomes, "three-step-covariates": self.class_covariates}
         has_classes = model.has_likelihood and "labels" in model_flags
         allowed |= {flag: has_classes for flag, columns in need_classes.items() if columns}
+        if self.diagnose:
+            allowed["diagnose"] = model.has_likelihood or "labels" in model_flags
         if self.merge:
             allowed["merge"] = has_classes
         if "describe-by" in self.roles:

@@ -24,6 +24,7 @@ from latentia.cli.overwrite_checks import (
     has_results,
     is_filled_copy,
 )
+from latentia.cli.refitting import with_saved_reading
 from latentia.cli.request import check_missing, reading_options, resolve_argument
 from latentia.data.files.cells import Options, is_number, is_text
 from latentia.data.files.conversion import ConvertedColumn
@@ -53,7 +54,8 @@ from latentia.fitting import prediction
 from latentia.fitting.column_families import AMOUNT, PREDICTOR
 from latentia.fitting.fit import Fit
 from latentia.fitting.saving import load
-from latentia.models.abilities import HasPosterior
+from latentia.inference.drift import Watch
+from latentia.models.abilities import HasGroups, HasPosterior
 from latentia.report import columns
 from latentia.report.summary import Summary, sections
 
@@ -123,13 +125,7 @@ def open_job(job: Job) -> tuple[Fit, Input, Options]:
             only_sorts=schema.timeline is None,
         )
         text += filter(None, [unit])
-    options = replace(
-        options,
-        text=tuple(text),
-        missing=(*fit.notes.missing, *options.missing),
-        not_missing=(*fit.notes.not_missing, *options.not_missing),
-        compensate=fit.notes.compensate if job.flags["compensate"] is None else options.compensate,
-    )
+    options = replace(with_saved_reading(options, fit, job.flags["compensate"]), text=tuple(text))
     return fit, Input(paths, options, ordering), options
 
 
@@ -334,6 +330,8 @@ def predict(job: Job, messages: Messages, probabilities: bool) -> None:
         raise typer.BadParameter(
             f"a {fit.definition.command} has none", param_hint="--probabilities"
         )
+    watch = Watch(fit) if has(fit.model, HasGroups) and fit.training else None
+    is_watched = False
     with Output(job.output, source, messages) as output:
         for i, chunk in enumerate(matched_chunks(fit, source, job, messages)):
             if not (i or job.force):
@@ -342,10 +340,18 @@ def predict(job: Job, messages: Messages, probabilities: bool) -> None:
                 )
             added = models.predictions(fit, chunk.table, chunk.per_row, probabilities)
             added |= models.anomaly_columns(fit, chunk.table, chunk.per_row)
+            if watch and (rows := models.rows_to_watch(fit, chunk.table, chunk.per_row)):
+                watch.add(rows)
+                is_watched = True
             output.write(
                 chunk.all_rows,
                 {name: to_file_rows(chunk.usable, values) for name, values in added.items()},
             )
+    if watch and is_watched and (drift := watch.result()).has_changed:
+        messages.warn(
+            f"this table differs from the one that the model was fitted on: {'; '.join(drift.findings)}. "
+            "Check its units and codes, or refit with latentia fit --start"
+        )
 
 
 def impute(job: Job, messages: Messages) -> None:

@@ -31,6 +31,7 @@ from latentia.fitting import saving
 from latentia.fitting.definition import Definition
 from latentia.fitting.fit import Notice
 from latentia.fitting.from_parameters import fit_from_attributes
+from latentia.fitting.refitting import refit
 from latentia.fitting.solving import fit_table
 
 
@@ -144,7 +145,8 @@ class Estimator(BaseEstimator):
             sample_weight: How many copies each row counts as.
             survey_weight: Sampling weights, in place of `sample_weight`. Their scale has no effect.
             labels: Known classes, -1 or missing where unknown.
-            start: An assignment (a label for each row), or a dict of starting values by fitted attribute.
+            start: An assignment (a label for each row), a dict of starting values by fitted
+                attribute, or an earlier fit, whose columns are fitted and whose groups keep their numbers.
 
         If X is a data frame, any argument with one value per row may be a column's name.
         """
@@ -158,8 +160,12 @@ class Estimator(BaseEstimator):
         )
 
     def _fit(self, X: TableLike, y: object, **per_row: object) -> Self:
-        previous = fit_of(self) if self.warm_start and attributes.is_fitted(self) else None
-        fit = fit_table(definition_of(self), X, arguments_of(self, X, y, per_row), previous)
+        definition, arguments = definition_of(self), arguments_of(self, X, y, per_row)
+        if isinstance(start := arguments.get("start"), Estimator):
+            fit = refit(definition, X, arguments, fit_of(start))
+        else:
+            previous = fit_of(self) if self.warm_start and attributes.is_fitted(self) else None
+            fit = fit_table(definition, X, arguments, previous)
         set_fit(self, fit)
         warn(fit.warnings, stacklevel=3)
         return self

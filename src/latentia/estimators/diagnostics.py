@@ -4,10 +4,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import pyarrow as pa
+from sklearn.pipeline import Pipeline
 
 from latentia.engine.result import Result
 from latentia.estimators.attributes import fit_of
 from latentia.estimators.base import Estimator, arguments_of, warn
+from latentia.estimators.pipelines import named_fit
 from latentia.estimators.types import RowValues, TableLike
 from latentia.fitting.fit import Notice
 from latentia.fitting.reading import table_of
@@ -16,7 +18,9 @@ from latentia.inference import three_step as steps
 from latentia.inference.tidy import as_table, estimates
 
 
-def tidy(fitted: Estimator | Result[Any], errors: Mapping[str, object] | None = None) -> pa.Table:
+def tidy(
+    fitted: Estimator | Pipeline | Result[Any], errors: Mapping[str, object] | None = None
+) -> pa.Table:
     """List every estimate in a table, one in each row.
 
     Args:
@@ -36,7 +40,7 @@ def tidy(fitted: Estimator | Result[Any], errors: Mapping[str, object] | None = 
     """
     if isinstance(fitted, Result):
         return as_table(custom_model.estimates(fitted, errors))
-    return as_table(estimates(fit_of(fitted), errors))
+    return as_table(estimates(named_fit(fitted), errors))
 
 
 def diagnose(

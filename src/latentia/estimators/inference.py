@@ -18,6 +18,7 @@ from latentia.estimators.attributes import (
 )
 from latentia.estimators.base import Estimator, arguments_of, warn
 from latentia.estimators.custom_model import rows_for
+from latentia.estimators.pipelines import named_fit
 from latentia.estimators.types import RowValues, TableLike
 from latentia.fitting.reading import Readings
 from latentia.inference import bootstrap, custom_model, joint_model, selection
@@ -48,13 +49,9 @@ class Selection:
         return f"Selection(best={self.best!r}, table=<{len(self.table)} candidates>)"
 
 
-def last_step(estimator: Estimator | Pipeline) -> object:
-    return estimator[-1] if isinstance(estimator, Pipeline) else estimator
-
-
 def choice_of(chosen: Selection) -> selection.Choice:
     """Convert a public `Selection` to the `Choice` that reports and plots take."""
-    return selection.Choice(fit_of(last_step(chosen.best)), chosen.table, chosen.criterion)
+    return selection.Choice(named_fit(chosen.best), chosen.table, chosen.criterion)
 
 
 def select(

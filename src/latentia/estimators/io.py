@@ -9,7 +9,9 @@ import numpy as np
 from sklearn.pipeline import Pipeline
 
 import latentia
+from latentia.data.arranging import in_unit_order
 from latentia.data.batch import on_host
+from latentia.data.empty_rows import without_weightless
 from latentia.data.files.paths import FilePath
 from latentia.data.row_arguments import TARGET, Call
 from latentia.data.types import is_partitioned
@@ -18,13 +20,16 @@ from latentia.engine.result import Result
 from latentia.estimators.attributes import DEFINITIONS, fit_of, set_fit
 from latentia.estimators.base import Estimator, arguments_of
 from latentia.estimators.inference import Selection, choice_of
+from latentia.estimators.pipelines import last_step, named_fit, rows_of
 from latentia.estimators.types import CellValues, RowValues, TableLike
 from latentia.fitting import saving
 from latentia.fitting.description import Section
 from latentia.fitting.reading import arguments_for, encode_new, input_of
 from latentia.inference.diagnosis import Diagnosis
+from latentia.inference.drift import Drift
+from latentia.inference.stability import stability_for_report
 from latentia.inference.three_step import ThreeStep
-from latentia.report import columns, custom_model, diagnostics, selection
+from latentia.report import columns, custom_model, diagnostics, selection, upkeep
 from latentia.report.summary import Summary, sections
 
 
@@ -57,14 +62,14 @@ def load(path: FilePath, families: Sequence[type] = ()) -> Any:
 
 
 def summary(
-    fitted: Estimator | Pipeline | Result[Any] | Selection | Diagnosis | ThreeStep,
+    fitted: Estimator | Pipeline | Result[Any] | Selection | Diagnosis | ThreeStep | Drift,
     errors: Mapping[str, object] | None = None,
 ) -> Summary:
     """Summarize a fit in the table's units: its groups or factors, how they differ, and the search.
 
     Args:
-        fitted: Any fitted estimator or `Pipeline`; or the result of `em`, `select`, `diagnose` or
-            `three_step`.
+        fitted: Any fitted estimator or `Pipeline`; or the result of `em`, `select`, `diagnose`,
+            `three_step` or `drift`.
         errors: The result of `standard_errors`, to show as well.
 
     Returns:
@@ -79,6 +84,8 @@ def summary(
         return Summary(custom_model.sections(fitted, errors))
     if isinstance(fitted, Diagnosis):
         return Summary(diagnostics.diagnosis(fitted))
+    if isinstance(fitted, Drift):
+        return Summary([upkeep.drift_section(fitted)])
     if isinstance(fitted, ThreeStep):
         return Summary([diagnostics.three_step(fitted)])
     if isinstance(fitted, Selection):
@@ -90,14 +97,14 @@ def summary(
             "Pipeline", notes=[f"Columns and their units are those that come out of {steps}."]
         )
         notes = [pipeline_note] if steps else []
-        return Summary([*notes, *sections(fit_of(fitted[-1]), errors)])
+        return Summary([*notes, *sections(named_fit(fitted), errors)])
     if not isinstance(fitted, Estimator):
         raise TypeError(f"summary takes a fitted Latentia estimator, not {type(fitted).__name__}")
     return Summary(sections(fit_of(fitted), errors))
 
 
 def write_report(
-    fitted: Estimator | Selection,
+    fitted: Estimator | Pipeline | Selection,
     X: TableLike,
     y: RowValues | None = None,
     *,
@@ -109,7 +116,7 @@ def write_report(
     """Write the page of `latentia fit --report`: one HTML file that works offline.
 
     Args:
-        fitted: Any fitted estimator, or the result of `select`.
+        fitted: Any fitted estimator or `Pipeline`, or the result of `select`.
         X: The rows to draw and to look through. Only the first partition of a scan or a Dask
             collection is used.
         y: The target, for a model that has one.
@@ -125,8 +132,8 @@ def write_report(
     from latentia.report import page
 
     chosen = choice_of(fitted) if isinstance(fitted, Selection) else None
-    estimator = fitted.best if isinstance(fitted, Selection) else fitted
-    fit = fit_of(estimator)
+    best = fitted.best if isinstance(fitted, Selection) else fitted
+    estimator, fit, X = last_step(best), named_fit(best), rows_of(best, X)
     arguments = arguments_for(fit, X, arguments_of(estimator, X, y, per_row), Call.POSTERIOR)
     source = "the table, drawn on its first part" if is_partitioned(X) else "the table"
     rows = on_host(encode_new(fit, *input_of(fit.definition, X, arguments).first_partition()))
@@ -147,6 +154,7 @@ def write_report(
             warnings,
             errors,
             report_cells,
+            stability=stability_for_report(fit, without_weightless(in_unit_order(rows))),
         ),
         path,
     )

@@ -1,16 +1,18 @@
-"""The public functions that merge components, find typical rows, and set an anomaly threshold."""
+"""The public functions that merge components and find typical and unusual rows."""
 
 from typing import TypeVar
 
 import numpy as np
 from sklearn.base import clone
+from sklearn.pipeline import Pipeline
 
 from latentia.data.devices import to_host
 from latentia.data.types import Array
 from latentia.engine.result import check_count
 from latentia.estimators.attributes import fit_of, set_fit
 from latentia.estimators.base import Estimator, arguments_of
-from latentia.estimators.types import CellValues, RowValues, TableLike
+from latentia.estimators.pipelines import last_step, rows_of
+from latentia.estimators.types import CellValues, Floats, RowValues, TableLike
 from latentia.fitting import prediction
 from latentia.inference import anomalies, merging
 from latentia.inference.exemplars import check_has_groups, most_typical, typicality
@@ -52,7 +54,7 @@ def merge(
 
 
 def exemplars(
-    fitted: Estimator,
+    fitted: Estimator | Pipeline,
     X: TableLike,
     y: RowValues | None = None,
     *,
@@ -77,6 +79,7 @@ def exemplars(
         [[1, 0], [3, -1]]
     """
     check_count("n", n)
+    fitted, X = last_step(fitted), rows_of(fitted, X)
     fit = fit_of(fitted)
     check_has_groups(fit)
     typicalities = prediction.for_each_row(
@@ -86,14 +89,14 @@ def exemplars(
 
 
 def threshold(
-    fitted: Estimator,
+    fitted: Estimator | Pipeline,
     X: TableLike,
     y: RowValues | None = None,
     *,
     rate: float = 0.01,
     **per_row: CellValues | None,
 ) -> float:
-    """The value of `score_samples` below which a given share of new rows falls.
+    """The value of `anomaly_scores` below which a given share of new rows falls.
 
     Args:
         fitted: Any fitted estimator.
@@ -104,12 +107,45 @@ def threshold(
         **per_row: The per-row arguments of `fit`, such as `sample_weight`.
 
     Returns:
-        The threshold, for rows that have all their cells.
+        The threshold.
 
     Examples:
         >>> seen, new = np.random.default_rng(0).normal(size=(2, 1000, 3))
         >>> model = lt.GaussianMixture().fit(seen)
-        >>> print((model.score_samples(new) < lt.threshold(model, seen, rate=0.1)).mean().round(1))
+        >>> print((lt.anomaly_scores(model, new) < lt.threshold(model, seen, rate=0.1)).mean().round(1))
         0.1
     """
+    fitted, X = last_step(fitted), rows_of(fitted, X)
     return anomalies.threshold(fit_of(fitted), X, arguments_of(fitted, X, y, per_row), rate)
+
+
+def anomaly_scores(
+    fitted: Estimator | Pipeline,
+    X: TableLike,
+    y: RowValues | None = None,
+    **per_row: CellValues | None,
+) -> Floats:
+    """Score how usual each row is, so that rows compare with each other and with `threshold`.
+
+    Unlike `score_samples`, it scores a row with empty cells as a full row that is as unusual, and it
+    judges amounts by their logarithms.
+
+    Args:
+        fitted: Any fitted estimator or `Pipeline`.
+        X: The rows to score.
+        y: The target, for a model that has one.
+        **per_row: The per-row arguments of `fit`, such as `sequences`.
+
+    Returns:
+        A score for each row. The lowest are the most unusual. A row with no cell has NaN.
+
+    Examples:
+        >>> model = lt.GaussianMixture().fit(np.random.default_rng(0).normal(0, 100, (500, 3)))
+        >>> lt.anomaly_scores(model, [[0, 0, 0], [np.nan, 400, 0], [np.nan, 100, 0]]).argsort()
+        array([1, 2, 0])
+    """
+    fitted, X = last_step(fitted), rows_of(fitted, X)
+    arguments = arguments_of(fitted, X, y, per_row)
+    return prediction.for_each_row(
+        fit_of(fitted), X, arguments, anomalies.comparable_scores, float, is_batched=False
+    )

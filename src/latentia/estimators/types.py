@@ -30,7 +30,15 @@ TableLike: TypeAlias = ArrayLike | DataFrame | SparseMatrix | PartitionedTable
 SameTable = TypeVar("SameTable", bound=TableLike)  # a result that is the kind of table that came in
 RowValues: TypeAlias = ArrayLike | str  # a value for each row, or the name of a column
 CellValues: TypeAlias = RowValues | Mapping[str, RowValues] | Mapping[int, RowValues]
-# A group for each row, or starting values by fitted attribute.
-Start: TypeAlias = RowValues | Mapping[str, object]
+
+
+class FittedModel(Protocol):
+    """A fitted estimator."""
+
+    def save(self, path: str) -> None: ...
+
+
+# A group for each row, starting values by fitted attribute, or an earlier fit.
+Start: TypeAlias = RowValues | Mapping[str, object] | FittedModel
 Floats: TypeAlias = NDArray[np.floating]
 Integers: TypeAlias = NDArray[np.integer]

@@ -110,14 +110,20 @@ def _e_step(fit: Fit, rows: Rows, pool: Pool) -> OnlineState:
     return OnlineState.of((stats, objective + data.log_jacobian), weight, weight)
 
 
-def _simulated_rows(fit: Fit, rows: Rows) -> Batch:
+def simulated_rows(
+    fit: Fit, rows: Rows, max_rows: int = _MAX_ROWS, max_cells: int = _MAX_CELLS
+) -> Batch:
     """Rows drawn from the fit, with the predictors of the new rows."""
     model = require(fit.model, Simulates)
     rng = generator(fit.definition.random_state)
-    template = row_sets.sample(rows, _TEMPLATE_ROWS, rng)
-    copies = max(1, min(_MAX_ROWS, _MAX_CELLS // template.X.shape[1]) // len(template))
+    n_rows = max(1, min(max_rows, max_cells // max(1, row_sets.head(rows).X.shape[1])))
+    template = row_sets.sample(rows, min(_TEMPLATE_ROWS, n_rows), rng)
+    copies = max(1, n_rows // len(template))
     template = with_arrays(
-        with_cells(template, np.nan_to_num(dense(template.X))), weights=None, labels=None
+        with_cells(template, np.nan_to_num(dense(template.X))),
+        weights=None,
+        labels=None,
+        n_unseen=None,
     )
     template = concatenate([template] * copies)
     return model.emit(fit.params, template, model.draw_components(fit.params, template, rng), rng)
@@ -127,7 +133,7 @@ def _pseudo_statistics(fit: Fit, rows: Rows) -> Stats:
     """Statistics for which the fitted parameters are optimal, in place of those of the training rows."""
     if has(fit.model, HasPseudoStatistics) and fit.shares is not None:
         return fit.model.pseudo_statistics(fit.params, fit.shares)
-    simulated = _simulated_rows(fit, rows)
+    simulated = simulated_rows(fit, rows)
     model, params = fit.restored_with_prior
     return OnlineState.of(model.e_step(params, simulated), len(simulated), 1.0).stats
 
@@ -146,7 +152,7 @@ def _with_new_columns(
     executor = Executor(rows, pool, hints_of(old_model).cost)
     if not executor.total(lambda batch: np.sum(old_model.dropped_column_penalty(batch))):
         return None
-    simulated = _simulated_rows(fit, rows)
+    simulated = simulated_rows(fit, rows)
     sample = executor.sample(_MAX_ROWS, np.random.default_rng(0))
     worst = executor.largest(
         lambda batch: np.asarray(old_model.dropped_column_penalty(batch)),

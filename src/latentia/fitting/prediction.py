@@ -155,17 +155,26 @@ def add_up(fit: Fit, rows: Rows, question: Question) -> Array:
 
 
 def for_each_row(
-    fit: Fit, X: UserTable, arguments: Arguments, question: Question, dtype: type, *width: int
+    fit: Fit,
+    X: UserTable,
+    arguments: Arguments,
+    question: Question,
+    dtype: type,
+    *width: int,
+    is_batched: bool = True,
 ) -> Array:
     """Apply `question` to each row of any kind of table.
 
     The result for a Dask collection is lazy, so its `dtype` and `width` are given in advance.
+    Unless `is_batched`, the question gets all the rows of a table or partition, in the table's order.
     """
 
     def answer(fit: Fit, table: UserTable, table_arguments: Arguments) -> Array:
         rows = encode_new(fit, table_of(fit.definition, table), table_arguments)
         if question is scores:
             warn_of_empty_rows(rows)
+        if not is_batched:
+            return question(fit, rows)
         return answer_rows(fit, on_fit_device(fit, rows), question)
 
     call = Call.PREDICT if question is predictions else Call.POSTERIOR

@@ -41,6 +41,7 @@ from latentia.data.tables import Table, has_time_index
 from latentia.data.timeline import UNEVEN, Gaps, Timeline
 from latentia.data.to_device import check_gpu_present
 from latentia.data.types import Array, UserTable
+from latentia.engine.thread_pool import Pool
 from latentia.fitting.arguments import (
     check_has_target,
     checked_arguments,
@@ -130,9 +131,18 @@ def _check_one_class_each(rows: Batch) -> None:
 
 
 def read(
-    definition: Definition, X: UserTable, arguments: Arguments, previous: Layout | None = None
+    definition: Definition,
+    X: UserTable,
+    arguments: Arguments,
+    previous: Layout | None = None,
+    *,
+    is_refit: bool = False,
 ) -> Dataset:
-    """Read a table that is to be fitted. For a warm start, `previous` is the layout of the earlier fit."""
+    """Read a table that is to be fitted.
+
+    For a warm start, `previous` is the layout of the earlier fit. If `is_refit`, the table may have other
+    levels than that fit had.
+    """
     if definition.gpu:
         check_gpu_present(definition.gpu)
     start = arguments.get(START.name)
@@ -154,6 +164,8 @@ def read(
             {*named_columns(arguments), *definition.unused_columns(source.first)},
         )
     )
+    if is_refit and schema.has_levels and not definition.needs_order:
+        schema = _with_own_levels(definition, source, schema)
     if definition.needs_order and not is_warm:
         schema = in_known_order(schema)
     if definition.takes(TIME):
@@ -184,6 +196,9 @@ def read(
     data = Dataset(schema, families, all_rows, counted, weight, classes, source, remembered)
     if previous:
         amounts = tuple(a for a in previous.inferred_amounts if schema.names[a] not in chosen)
+        if is_refit:  # a column that has become negative is no amount
+            with Pool(definition.n_jobs) as pool:
+                amounts = tuple(a for a in amounts if data.profile(pool).low[a] >= 0)
     else:
         if definition.takes_text and schema.named:
             refuse_numbered_identifiers(schema, families, chosen, counted)
@@ -228,6 +243,25 @@ def _learn_schema(definition: Definition, source: TableInput, left_out: set[str]
         if not schema.has_levels:
             return schema
     return source.total(learn, Schema.merged).ordered_as(first)
+
+
+def _with_own_levels(definition: Definition, source: TableInput, schema: Schema) -> Schema:
+    """The schema with the levels that this table has in each of its categories."""
+    positions = schema.of_table.locate(source.first, definition.name)
+    categories = [a for a, column in zip(positions, schema.columns, strict=False) if column.levels]
+    left_out = {name for a, name in enumerate(source.first.names) if a not in categories}
+
+    def learn(table: Table, arguments: Arguments) -> Schema:
+        return Schema.learn(
+            table, left_out, lambda _: True, _has_weight(definition, table, arguments)
+        )
+
+    levels = dict(source.total(learn, Schema.merged).ordered_as(source.first).columns)
+    columns = [
+        column._replace(levels=levels.get(source.first.names[a]) or column.levels)
+        for a, column in zip(positions, schema.columns, strict=False)
+    ]
+    return replace(schema, columns=(*columns, *schema.columns[len(columns) :]))
 
 
 def _has_weight(definition: Definition, table: Table, arguments: Arguments) -> Array | None:

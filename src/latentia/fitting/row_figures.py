@@ -57,7 +57,7 @@ def measure(layout: Layout, sample: Batch, groups: Array, k: int, n_rows: int) -
                 medians[:, a], zero_shares[:, a] = _median_and_zero_share(members, cells[:, a])
             compared = np.column_stack([compressed(cells[:, a]) for a in block])
         else:
-            compared = _unit_rows(cells[:, block])
+            compared = unit_rows(cells[:, block])
         block_means, block_variances, _ = _moments(members, compared, np.zeros(len(block)))
         compared_means[:, block], totals[block] = block_means, block_variances[-1]
     gaps = np.nan_to_num(compared_means - compared_means[-1]) / np.sqrt(
@@ -110,7 +110,7 @@ def compressed(amounts: Array) -> Array:
     return np.arcsinh(amounts / linear_width(amounts))
 
 
-def _unit_rows(cells: Any) -> Any:
+def unit_rows(cells: Any) -> Any:
     lengths = np.sqrt(np.asarray((cells * cells).sum(axis=1))).reshape(-1, 1)
     scaled = cells * (1 / np.where(lengths > 0, lengths, 1.0))
     return scaled.tocsr() if scipy.sparse.issparse(scaled) else scaled

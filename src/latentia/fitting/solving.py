@@ -56,19 +56,25 @@ def fit_table(
 def fit_dataset(
     definition: Definition, data: Dataset, start: object = None, previous: Fit | None = None
 ) -> Fit:
-    with Pool(definition.n_jobs) as pool, progress.steps(definition.verbose, "Fitting") as callback:
+    with Pool(definition.n_jobs) as pool:
         problem = build_problem(definition, data, pool, start, previous)
-        abilities, executor = make_executor(definition, data, problem, pool)
-        settings = definition.settings(callback)
-        rng = generator(definition.random_state)
-        with precompiling(definition, data, problem, pool):
-            result = solve(abilities, executor, settings, rng, problem.start)
-            fit = make_fit(
-                definition, data, check_result(definition, data, problem, result, executor), pool
-            )
+        fit = solve_problem(definition, data, problem, pool)
     if fit.training and previous and previous.training and not problem.may_drop_prior:
         fit = replace(fit, training=fit.training._replace(objection=previous.training.objection))
     return fit
+
+
+def solve_problem(definition: Definition, data: Dataset, problem: Problem, pool: Pool) -> Fit:
+    abilities, executor = make_executor(definition, data, problem, pool)
+    rng = generator(definition.random_state)
+    with (
+        progress.steps(definition.verbose, "Fitting") as callback,
+        precompiling(definition, data, problem, pool),
+    ):
+        result = solve(abilities, executor, definition.settings(callback), rng, problem.start)
+        return make_fit(
+            definition, data, check_result(definition, data, problem, result, executor), pool
+        )
 
 
 def build_problem(

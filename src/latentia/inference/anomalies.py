@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from latentia.data.batch import Batch, with_arrays, with_cells
+from latentia.data.devices import to_host
 from latentia.data.empty_rows import is_complete
 from latentia.data.row_arguments import TARGET, Arguments
 from latentia.data.types import Array, UserTable
@@ -15,7 +16,7 @@ from latentia.fitting.column_families import PREDICTOR
 from latentia.fitting.fit import Fit
 from latentia.fitting.reading import counted_rows, dataset_of
 from latentia.fitting.refitting import refitted
-from latentia.models.abilities import Simulates
+from latentia.models.abilities import HasOwnScale, Simulates
 
 _FOLDS = 10
 # A large table's sample has at least this many rows, and this many under the threshold.
@@ -84,13 +85,32 @@ def _held_out_scores(fit: Fit, rows: Batch, pool: Pool) -> Array:
     return scores
 
 
+def own_scale_scores(fit: Fit, rows: Batch) -> Array:
+    """Each row's log density on the scale that the model works on, such as the logarithms of amounts.
+
+    In the table's units, every large amount would have a low density. A constant keeps the average row's
+    score near its log-likelihood.
+    """
+    scores = prediction.scores(fit, rows)
+    if fit.layout.schema.has_jacobian:
+        scores = scores - fit.layout.schema.log_jacobian(to_host(rows.X))
+    if (
+        (scale := fit.layout.log_scale)
+        and has(fit.model, HasOwnScale)
+        and (jacobian := fit.model.log_jacobian(rows)) is not None
+    ):
+        typical = scale.is_amount[scale.sums.kept] * (1 - scale.zero_shares) * scale.profile.mean
+        scores = scores - jacobian - typical[scale.products.kept].sum()
+    return scores
+
+
 def comparable_scores(fit: Fit, rows: Batch) -> Array:
     """Each row's score, on a scale that does not depend on which of its cells are empty.
 
     A row with empty cells gets the score of a full row that is as unusual, and an empty row gets
     NaN. A score is taken to be spread as chi-squared, with a degree of freedom for each cell.
     """
-    scores = prediction.answer_rows(fit, rows, prediction.scores)
+    scores = prediction.answer_rows(fit, rows, own_scale_scores)
     if not isinstance(rows.X, np.ndarray):
         return scores
     is_modelled = np.array(fit.layout.families) != PREDICTOR
@@ -142,7 +162,7 @@ def _score_moments(fit: Fit, row: Batch, patterns: Array, n_observed: Array) -> 
         fit.params, template, model.draw_components(fit.params, template, rng), rng
     )
     pattern_scores = (
-        prediction.scores(fit, with_cells(simulated, np.where(mask, np.nan, simulated.X)))
+        own_scale_scores(fit, with_cells(simulated, np.where(mask, np.nan, simulated.X)))
         for mask in patterns
     )
     means, deviations = np.array([(scores.mean(), scores.std()) for scores in pattern_scores]).T

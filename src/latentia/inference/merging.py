@@ -68,7 +68,7 @@ def merge(fit: Fit, X: UserTable, arguments: Arguments, n_groups: int | None) ->
         raise ValueError(
             f"there are {len(class_components)} known classes, too many for {n_groups} groups"
         )
-    component_groups = _merge_greedily(posterior, case_weights(sample), class_components, n_groups)
+    component_groups = merge_greedily(posterior, case_weights(sample), class_components, n_groups)
     merged = replace(fit, component_groups=component_groups, classes=classes)
     return remeasured(
         merged,
@@ -112,7 +112,7 @@ def _components_by_class(
     return components
 
 
-def _merge_greedily(
+def merge_greedily(
     posterior: Array, weights: Array, known: list[list[int]], n_groups: int | None
 ) -> Array:
     """The group of each component, by greedy merging.

@@ -10,11 +10,11 @@ import warnings
 import numpy as np
 
 from latentia.data.arranging import arranged
-from latentia.data.batch import Batch, with_arrays, with_units
+from latentia.data.batch import with_arrays
 from latentia.data.empty_rows import without_weightless
 from latentia.data.messages import quoted
 from latentia.data.partitioned.row_sets import mean_weight, row_weight
-from latentia.data.row_arguments import SITES, Arguments, Call
+from latentia.data.row_arguments import Arguments, Call
 from latentia.data.to_user_table import like_input, with_missing_filled
 from latentia.data.types import Array, UserTable
 from latentia.engine.abilities import has
@@ -24,12 +24,11 @@ from latentia.engine.thread_pool import Pool
 from latentia.fitting.fit import Fit
 from latentia.fitting.prediction import fitted_rows
 from latentia.fitting.reading import has_survey_weights, new_rows, table_of
-from latentia.fitting.refitting import refitted
+from latentia.fitting.refitting import refitted, resampled
 from latentia.inference.chained_equations import ChainedEquations
 from latentia.models.abilities import DrawsMissing, require
 
 _TRIES = 10  # resamplings that are tried for each table, until one gives a sound fit
-_MIN_UNITS = 20  # with fewer sequences than this, stretches of them are resampled
 
 
 def imputations(fit: Fit, X: UserTable, arguments: Arguments, draws: int) -> list[UserTable]:
@@ -54,10 +53,15 @@ def imputations(fit: Fit, X: UserTable, arguments: Arguments, draws: int) -> lis
         )
 
     def resampled_fit(rng: np.random.Generator) -> tuple[Fit, Array]:
+        def draw(weights: Array) -> Array:
+            return (
+                rng.gamma(weights) if are_copies else weights * rng.exponential(size=len(weights))
+            )
+
         for _ in range(_TRIES):
-            resampled = _resampled(rows, are_copies, rng)
-            if found := refitted(fit, without_weightless(resampled), pool):
-                return found, resampled.weights / row_weight(rows)
+            reweighted = resampled(rows, draw)
+            if found := refitted(fit, without_weightless(reweighted), pool):
+                return found, reweighted.weights / row_weight(rows)
         raise ValueError("the fit collapses when its rows are resampled; use fewer components")
 
     tables = []
@@ -70,18 +74,3 @@ def imputations(fit: Fit, X: UserTable, arguments: Arguments, draws: int) -> lis
                 like_input(with_missing_filled(table, fit.layout.schema, cells[places]), X)
             )
     return tables
-
-
-def _resampled(rows: Batch, are_copies: bool, rng: np.random.Generator) -> Batch:
-    """The rows with Bayesian bootstrap weights, drawn once for each unit or cluster."""
-    if SITES.name in rows.per_row:
-        sites = np.unique(rows.per_row[SITES.name], return_inverse=True)[1]
-        return with_arrays(
-            rows, weights=rows.weights * rng.exponential(size=sites.max() + 1)[sites]
-        )
-    if rows.units.are_sequences and rows.units.count < _MIN_UNITS:
-        is_cut = np.arange(len(rows)) % max(1, len(rows) // _MIN_UNITS) == 0
-        rows = with_units(rows, rows.units.cut_at(is_cut))
-    weights = rows.units.first(rows.weights)
-    weights = rng.gamma(weights) if are_copies else weights * rng.exponential(size=len(weights))
-    return with_arrays(rows, weights=rows.units.repeat(weights))

@@ -243,6 +243,22 @@ class AcceptsWarmStarts(HasPosterior, Protocol):
         """Build starts from `q`, the posterior of another model, of any size, on the same sample."""
 
 
+class Continues(Protocol):
+    """The model can start from the groups of an earlier model of its kind, and keep their numbers."""
+
+    @abstractmethod
+    def continued(self, earlier: Self, params: Params, earlier_rows: Batch, rows: Batch) -> Params:
+        """A start for `rows`. `earlier_rows` are the same rows, as the earlier model codes them."""
+
+
+class HasOwnScale(Protocol):
+    """The model can describe some columns on another scale than the table's, such as their logarithms."""
+
+    @abstractmethod
+    def log_jacobian(self, batch: Batch) -> Array | None:
+        """What turns each row's log density on that scale into one in the table's units, if anything."""
+
+
 class HasBound(HasCoordinates, Protocol):
     """The model can evaluate its evidence lower bound (ELBO), which standard errors need."""
 

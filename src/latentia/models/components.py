@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from functools import cached_property, partial
-from typing import Any, Generic, TypeVar, cast
+from typing import Any, Generic, Self, TypeVar, cast
 
 import numpy as np
 import scipy
@@ -30,12 +30,14 @@ from latentia.families.emissions import Emissions
 from latentia.models import initial_assignments
 from latentia.models.abilities import (
     AcceptsWarmStarts,
+    Continues,
     DrawsComponents,
     DrawsMissing,
     HasBound,
     HasItems,
     HasKnownClasses,
     HasOptionalGradient,
+    HasOwnScale,
     HasPriorParts,
     Imputes,
     Precompiles,
@@ -51,6 +53,7 @@ P = TypeVar("P")
 
 INIT_PARAMS = ("auto", "random", *initial_assignments.NAMED_METHODS)
 _FAR_NATS = 3.0  # nats; at most 1 in 20 of a component's rows favours another by this much
+_TRACE = 1e-9  # rows
 _WORST_ROWS = 64  # the worst-fitting rows of the table, which are added to the sample for moves
 
 # The sample on which starts race grows with the model.
@@ -87,6 +90,8 @@ class ComponentModel(
     HasPriorParts,
     RestoresColumns,
     Imputes,
+    Continues,
+    HasOwnScale,
     DrawsComponents,
     DrawsMissing,
     HasItems,
@@ -351,6 +356,15 @@ class ComponentModel(
         if self.k == 1 or self.is_anchored or not any(f.smoothing for f in self.emissions.families):
             return params
         return self.from_posterior(sample, self.component_posterior(params, sample)[0][: self.k])
+
+    def continued(self, earlier: Self, params: P, earlier_rows: Batch, rows: Batch) -> P:
+        self.is_anchored = True
+        q = earlier.component_posterior(params, earlier_rows)[0][: self.k]
+        # A component that has lost all its rows must still have parameters.
+        return self.from_posterior(rows, q + _TRACE / len(rows))
+
+    def log_jacobian(self, batch: Batch) -> Array | None:
+        return self.emissions.log_jacobian(batch)
 
     def initial_assignment(
         self, method: initial_assignments.AssignmentMethod, space: Space, rng: np.random.Generator

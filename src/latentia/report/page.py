@@ -18,7 +18,7 @@ from latentia.fitting.fit import Fit
 from latentia.fitting.merged_groups import describe
 from latentia.inference.group_count import GROUPS
 from latentia.inference.selection import Choice
-from latentia.report import headline, notable_rows, pictures, selection, summary
+from latentia.report import headline, notable_rows, pictures, selection, summary, upkeep
 from latentia.report.pictures import Picture
 
 
@@ -48,6 +48,8 @@ class Findings:
     checks: Sequence[Section] = ()  # measures of fit
     relations: Sequence[Section] = ()  # three-step analyses
     examples: Sequence[Section] = ()  # each group's most typical rows
+    stability: Array | None = None  # of each group
+    changes: Section | None = None  # since the model that a refit started from
 
 
 def write(findings: Findings, path: FilePath) -> None:
@@ -71,7 +73,12 @@ def _render(findings: Findings) -> str:
         cautions.append(advice)
     return environment.get_template("page.html").render(
         title=f"{count(fit.k, fit.definition.noun)} in {findings.source}",
-        lead=headline.lead(fit, described),
+        lead=headline.lead(fit, described)
+        + (
+            ""
+            if findings.stability is None
+            else f" {upkeep.stability_in_words(fit, findings.stability)}"
+        ),
         cards=headline.cards(fit, described),
         cautions=cautions,
         chapters=list(_chapters(findings, described)),
@@ -92,6 +99,13 @@ def _chapters(findings: Findings, described: Description) -> Iterator[Chapter]:
         list(pictures.fit_pictures(fit, described, findings.rows, findings.errors)),
         tables,
     )
+    if findings.changes:
+        yield Chapter("What has changed", tables=[findings.changes])
+    if findings.stability is not None:
+        yield Chapter(
+            f"Whether the {noun}s are real",
+            tables=[upkeep.stability_section(fit, findings.stability)],
+        )
     if findings.checks:
         yield Chapter("Whether the model fits", tables=findings.checks)
     if findings.relations:
