@@ -6,6 +6,7 @@ from benchmarks import (
     commands,
     defaults,
     gallery,
+    gpu,
     imputation,
     inference,
     joint,
@@ -40,7 +41,7 @@ SUITES = {
             gallery.gallery,
             joint.joint,
         ),
-        *(large.streaming, large.online, large.dask),
+        *(large.streaming, large.online, large.dask, gpu.gpu),
         *(machine.roofline, machine.scaling, machine.sweep),
     )
 }

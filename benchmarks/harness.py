@@ -21,15 +21,18 @@ MEMORY_CAP = 16 * 2**30
 TIMEOUT = 900
 
 
-def isolated(function, *arguments, environment=None):
-    """The function's result, or None if it failed, which is reported on standard error."""
+def isolated(function, *arguments, environment=None, memory_cap=MEMORY_CAP):
+    """The function's result, or None if it failed, which is reported on standard error.
+
+    CUDA reserves far more addresses than it uses, so a job on a GPU needs `memory_cap=None`.
+    """
     before = dict(os.environ)
     for name in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
         os.environ.pop(name, None)
     os.environ.update(environment or {})
     context = multiprocessing.get_context("spawn")
     receiver, sender = context.Pipe(duplex=False)
-    process = context.Process(target=_serve, args=(sender, function, arguments))
+    process = context.Process(target=_serve, args=(sender, function, arguments, memory_cap))
     process.start()
     sender.close()
     os.environ.clear()
@@ -47,9 +50,10 @@ def isolated(function, *arguments, environment=None):
     return None
 
 
-def _serve(sender, function, arguments):
+def _serve(sender, function, arguments, memory_cap):
     os.setpgrp()
-    resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_CAP, MEMORY_CAP))
+    if memory_cap:
+        resource.setrlimit(resource.RLIMIT_DATA, (memory_cap, memory_cap))
     warnings.simplefilter("ignore")
     sender.send(function(*arguments))
 

@@ -425,6 +425,27 @@ def show(saved: Saved, as_json: Json = False) -> None:
         saved_model.show(saved, as_json)
 
 
+def compile_kernels(
+    models: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[MODEL]...", help="Values of --model; all of them by default."),
+    ] = None,
+) -> None:
+    """Compile the numerical code now, as for a container's image.
+
+    \b
+    Otherwise the first fit of each kind does. Example:
+      latentia compile mixture kmeans
+    """
+    from latentia.cli import compiling
+    from latentia.cli.request import resolve
+    from latentia.definitions.catalogue import commands
+
+    names = [resolve(name, commands(), "model", "MODEL") for name in models or commands()]
+    with guarded() as messages:
+        compiling.run(names, messages)
+
+
 def _column_flags() -> dict[str, "RowArgument"]:
     """The row arguments of the catalogue's models, by flag. Every command has `--time` already."""
     from latentia.definitions.catalogue import commands
@@ -518,6 +539,7 @@ def make_app(*, with_models: bool = True) -> typer.Typer:
             signature = _fit_signature() if command is fit else _saved_model_signature(command)
         app.command(command.__name__, help=command.__doc__)(_with_signature(command, signature))
     app.command()(show)
+    app.command("compile")(compile_kernels)
     return app
 
 

@@ -49,7 +49,7 @@ def informative_weights(batch: Batch, columns: Sequence[int] | None = None) -> A
     """The rows' weights, with 0 for a row that has no target, or no cell in the modelled `columns`."""
     weights = present_weights(batch)
     if TARGET.name in batch.per_row:
-        return np.asarray(weights * is_complete(batch))
+        return np.asarray(weights * ~np.isnan(batch.per_row[TARGET.name]))
     X = batch.X
     if not isinstance(X, np.ndarray) or not np.isnan(
         X[:, columns[0] if columns else 0].max(initial=0)

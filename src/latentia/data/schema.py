@@ -223,6 +223,9 @@ class Schema:
         cells = X.data if sparse else X.reshape(-1)
         if not cells.size:
             return
+        with np.errstate(over="ignore", invalid="ignore"):  # one quick pass clears most tables
+            if float(np.dot(cells, cells)) < _LARGEST**2:
+                return
         low, high = float(np.fmin.reduce(cells)), float(np.fmax.reduce(cells))
         if low < -_LARGEST or high > _LARGEST:
             self.refuse(X, np.abs(cells) > np.float64(_LARGEST), _TOO_LARGE)
@@ -258,9 +261,11 @@ class Schema:
 
 
 def _is_valid(column: Column) -> bool:
-    levels = () if column.levels is None else column.levels
-    single = isinstance(levels, tuple) and all(isinstance(level, Level) for level in levels)
-    return single and isinstance(column.name, str)
+    name, levels = column
+    is_single = levels is None or (
+        isinstance(levels, tuple) and all(isinstance(level, Level) for level in levels)
+    )
+    return is_single and isinstance(name, str)
 
 
 def level_key(level: Level) -> str:

@@ -39,11 +39,14 @@ class Selection:
             criterion "groups", the best candidate of each size also has "gain", "doubt" and its cost,
             "groups", and the chosen one has "overlap".
         criterion: The criterion by which the best was chosen, which is a key in `table`.
+        n_sampled: The number of rows that `table` is of, if the groups of a large table were counted on
+            a sample; otherwise 0. `best` is always fitted to all the rows.
     """
 
     best: Any
     table: list[dict[str, Any]]
     criterion: str = "bic"
+    n_sampled: int = 0
 
     def __repr__(self) -> str:
         return f"Selection(best={self.best!r}, table=<{len(self.table)} candidates>)"
@@ -51,7 +54,9 @@ class Selection:
 
 def choice_of(chosen: Selection) -> selection.Choice:
     """Convert a public `Selection` to the `Choice` that reports and plots take."""
-    return selection.Choice(named_fit(chosen.best), chosen.table, chosen.criterion)
+    return selection.Choice(
+        named_fit(chosen.best), chosen.table, chosen.criterion, n_sampled=chosen.n_sampled
+    )
 
 
 def select(
@@ -135,7 +140,7 @@ def select(
     )
     set_fit(best.set_params(**choice.best.definition.options), choice.best)
     warn([*choice.best.warnings, *choice.warnings])
-    return Selection(best, choice.table, choice.criterion)
+    return Selection(best, choice.table, choice.criterion, choice.n_sampled)
 
 
 def standard_errors(

@@ -30,7 +30,7 @@ class Features(NamedTuple):
 
     @classmethod
     def of(cls, matrix: Any) -> "Features":
-        rows = scipy.sparse.csr_array(matrix)
+        rows = matrix if getattr(matrix, "format", "") == "csr" else scipy.sparse.csr_array(matrix)
         values = np.require(rows.data, np.float64, ["C", "W"])
         indices = np.require(rows.indices, np.int32, ["C", "W"])
         return cls(rows.indptr.astype(np.int64), indices, values, rows.shape[1])

@@ -398,7 +398,9 @@ class Gaussian(BlockFamily[Params]):
         return np.asarray(self.impute(params, X, posterior) + stretch * residuals)
 
     def embed(self, X: Array) -> Array:
-        return np.asarray(np.nan_to_num((self.redundancy.narrow(X) - self.origin) / self.scale))
+        points = self.redundancy.narrow(X) - self.origin
+        points /= self.scale
+        return np.asarray(np.nan_to_num(points, copy=False) if np.isnan(points.sum()) else points)
 
     def background(self, X: Array) -> Array:
         return super().background(self.redundancy.narrow(X))

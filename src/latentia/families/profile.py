@@ -145,9 +145,11 @@ def _describe_sparse(batch: Batch) -> _Tally:
     X, weights = batch.X, batch.weights
     seen = np.full(X.shape[1], weights.sum())
     absent = np.zeros(X.shape[1])
-    low, high = (np.ravel(end.toarray()) for end in (X.min(axis=0), X.max(axis=0)))
-    return _Tally(
-        np.stack([seen, absent, weights @ X, weights @ X.power(2)]),
-        low.astype(float),
-        high.astype(float),
-    )
+    values, columns, d = X.data.astype(np.float64, copy=False), X.indices, X.shape[1]
+    is_full = np.bincount(columns, minlength=d) == len(weights)  # any other column has zeros too
+    low, high = np.where(is_full, np.inf, 0.0), np.where(is_full, -np.inf, 0.0)
+    np.minimum.at(low, columns, values)
+    np.maximum.at(high, columns, values)
+    weighted = values * weights.repeat(np.diff(X.indptr))
+    moments = (np.bincount(columns, terms, d) for terms in (weighted, weighted * values))
+    return _Tally(np.stack([seen, absent, *moments]), low, high)

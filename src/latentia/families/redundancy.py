@@ -141,7 +141,7 @@ def find_redundancy(
     varying = varying[np.argsort(ranks[varying], kind="stable")]
     if 1 < len(varying) <= _MOST_COLUMNS:
         sample = executor.sample(max(SAMPLE_ROWS, 2 * len(varying)), np.random.default_rng(0))
-        rows = sample.X[:, columns[varying]].astype(np.float64)
+        rows = sample.X.take(columns[varying], axis=1).astype(np.float64, copy=False)
         complete = rows[~np.isnan(rows).any(axis=1)]
         enough = len(complete) > len(varying)  # fewer rows make any columns look collinear
         for a, sample_slopes in _relations(complete) if enough else _copies(rows):

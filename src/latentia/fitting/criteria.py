@@ -11,6 +11,7 @@ from latentia.data.batch import Batch
 from latentia.data.empty_rows import informative_weights
 from latentia.data.partitioned.row_sets import Rows, row_weight
 from latentia.data.types import Array
+from latentia.families.profile import Profile
 from latentia.fitting.column_families import PREDICTOR
 
 CRITERIA = ("aic", "bic", "sabic", "caic", "icl")
@@ -27,13 +28,18 @@ class SampleSize(NamedTuple):
         return self._replace(n=n_units * row_weight / self.unit) if n_units else self
 
 
-def sample_size(rows: Rows, families: Sequence[str], *, is_sampled: bool = False) -> SampleSize:
-    """Count the rows that have a cell to model.
+def sample_size(
+    rows: Rows, families: Sequence[str], profile: Profile, *, is_sampled: bool = False
+) -> SampleSize:
+    """Count the rows that have a cell to model, in a column that varies.
 
     Sampling weights (`is_sampled`) give Kish's effective size. Dividing the log-likelihood by its design
     effect gives the criteria of Lumley and Scott (2015), for weights that are unrelated to the cells.
     """
-    add_up = partial(_weight_sums, [a for a, family in enumerate(families) if family != PREDICTOR])
+    varies = (profile.high - profile.low > 1e-14 * np.abs(profile.high)).tolist()
+    add_up = partial(
+        _weight_sums, [a for a, family in enumerate(families) if family != PREDICTOR and varies[a]]
+    )
     sums = (
         add_up(rows)
         if isinstance(rows, Batch)

@@ -62,8 +62,10 @@ class Dataset:
     @functools.cached_property
     def size(self) -> SampleSize:
         """The sample size of the criteria."""
+        with Pool(1) as pool:
+            profile = self.profile(pool)
         return sample_size(
-            self.counted, self.families, is_sampled=SURVEY_WEIGHTS.name in self.arguments
+            self.counted, self.families, profile, is_sampled=SURVEY_WEIGHTS.name in self.arguments
         )
 
     @property

@@ -208,7 +208,10 @@ class Layout:
             raise ValueError("the prior is negative")
         if schema.cofactors and checked_array("the cofactors", schema.cofactors, (d,)).min() < 0:
             raise ValueError("a cofactor is negative")
-        if not isinstance(self.inferred_amounts, tuple) or not isinstance(
+        are_positions = isinstance(self.inferred_amounts, tuple) and all(
+            a in range(d) for a in self.inferred_amounts
+        )
+        if not are_positions or not isinstance(
             self.log_scale, LogScale if AMOUNT in self.families else NoneType
         ):
             raise ValueError("the amounts are not described")

@@ -16,6 +16,7 @@ from latentia.engine.online import OnlineState, online_step
 from latentia.engine.result import SearchReport, Status
 from latentia.engine.seeds import generator
 from latentia.engine.thread_pool import Pool
+from latentia.fitting.criteria import sample_size
 from latentia.fitting.dataset import Dataset
 from latentia.fitting.fit import Fit, Training
 from latentia.fitting.reading import dataset_of
@@ -84,7 +85,9 @@ def online_update(fit: Fit, rows: Rows) -> Fit:
         n_persons=n_persons,
         size=before.size
         and before.size._replace(
-            n=before.size.n + math.prod(dataset_of(fit, rows).size) / before.size.unit
+            n=before.size.n
+            + math.prod(sample_size(rows, fit.layout.families, fit.layout.profile))
+            / before.size.unit
         ),
         row_figures=None,
         weight=total,

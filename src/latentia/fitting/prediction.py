@@ -274,7 +274,7 @@ def criterion(name: str, fit: Fit, X: UserTable, arguments: Arguments) -> float:
         lambda fit, batch: np.array(fit.definition.unscored_log_density(fit.layout, batch)),
     )
     is_sampled = SURVEY_WEIGHTS.name in arguments_for(fit, X, arguments, Call.TOTAL)
-    size = sample_size(rows, fit.layout.families, is_sampled=is_sampled)
+    size = sample_size(rows, fit.layout.families, fit.layout.profile, is_sampled=is_sampled)
     loss = float(add_up(fit, rows, classification_loss)) if name == "icl" else 0.0
     return criteria(objective(fit, rows) + float(unscored), fit.n_parameters, size, loss)[name]
 

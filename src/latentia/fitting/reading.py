@@ -12,6 +12,7 @@ from latentia.data.empty_rows import without_empty_rows, without_weightless
 from latentia.data.encoder import Encoder, has_times, read_rows, read_units, times_of
 from latentia.data.lags import lag_names, with_lags
 from latentia.data.messages import CellError
+from latentia.data.partitioned import row_sets
 from latentia.data.partitioned.row_sets import (
     Rows,
     filtered,
@@ -315,6 +316,8 @@ def _ignoring_offset(encode: Callable[[Table, Arguments], Batch]) -> Encode:
 class Readings:
     """One table, read once for all the definitions that read it alike."""
 
+    is_sample = False
+
     def __init__(self, X: UserTable, arguments: Arguments) -> None:
         self.X = X
         self.arguments = arguments
@@ -327,6 +330,10 @@ class Readings:
             self._datasets[key] = read(definition, self.X, self.arguments)
         return self._datasets[key]
 
+    def sampled(self, size: int) -> "Readings":
+        """The readings of a sample of the rows. They have the whole table's columns, levels and families."""
+        return _SampledReadings(self, size)
+
     def count_classes(self) -> int:
         """The number of known classes in the labels, or 0 if there are none."""
         labels = self.arguments.get(LABELS.name)
@@ -334,6 +341,23 @@ class Readings:
             return 0
         source = open_input(self.X, (), {LABELS.name: labels}, partial(Table, text=True))
         return len(source.levels_of(LABELS.name)[0])
+
+
+class _SampledReadings(Readings):
+    is_sample = True
+
+    def __init__(self, whole: Readings, size: int) -> None:
+        super().__init__(whole.X, whole.arguments)
+        self._whole, self._size = whole, size
+
+    def of(self, definition: Definition) -> Dataset:
+        data = self._whole.of(definition)
+        if id(data) not in self._datasets:
+            rows = row_sets.sample(data.counted, self._size, np.random.default_rng(0))
+            self._datasets[id(data)] = replace(
+                data, all_rows=rows, counted=rows, weight=present_weight(rows)
+            )
+        return self._datasets[id(data)]
 
 
 def arguments_for(fit: Fit, X: UserTable, arguments: Arguments, call: Call) -> Arguments:

@@ -18,7 +18,7 @@ from latentia.engine.thread_pool import Pool
 from latentia.fitting.arguments import completed_arguments
 from latentia.fitting.column_families import PREDICTOR
 from latentia.fitting.dataset import Dataset
-from latentia.fitting.definition import Definition
+from latentia.fitting.definition import Attributes, Definition
 from latentia.fitting.fit import Fit
 from latentia.fitting.held_entries import abilities_for
 from latentia.fitting.reading import accepted, dataset_of, read
@@ -40,20 +40,30 @@ def refit(definition: Definition, X: UserTable, arguments: Arguments, earlier: F
     data = read(definition, X, arguments, earlier.layout, is_refit=True)
     if not has(earlier.model, Continues):
         return _named_as(earlier, fit_dataset(definition, data, None, earlier), data)
-    kept = {
-        name: earlier.attributes[name]
-        for name in {*definition.held, *earlier.layout.zeros}
-        if name in earlier.attributes
+    return _named_as(earlier, continued(definition, data, earlier, keeps_order=True), data)
+
+
+def held_values(fit: Fit) -> Attributes:
+    """The attributes that a new fit of the model must be given: those that are held, or have fixed zeros."""
+    return {
+        name: value
+        for name, value in fit.attributes.items()
+        if name in {*fit.definition.held, *fit.layout.zeros}
     }
+
+
+def continued(definition: Definition, data: Dataset, earlier: Fit, *, keeps_order: bool) -> Fit:
+    """Fit the rows from one start, which is made from the groups that an earlier fit gives them."""
     with Pool(definition.n_jobs) as pool:
-        problem = build_problem(definition, data, pool, kept)
+        problem = build_problem(definition, data, pool, held_values(earlier))
         rows = data.scan(pool).sample(_START_ROWS, np.random.default_rng(0))
         recoded = with_cells(rows, _recoded(rows.X, data.schema, earlier))
         start = require(problem.model, Continues).continued(
-            earlier.model, earlier.params, recoded, rows
+            require(earlier.model, Continues), earlier.params, recoded, rows
         )
-        fit = solve_problem(definition, data, problem._replace(start=start, keeps_order=True), pool)
-    return _named_as(earlier, fit, data)
+        return solve_problem(
+            definition, data, problem._replace(start=start, keeps_order=keeps_order), pool
+        )
 
 
 def _with_recalled_columns(earlier: Fit, X: UserTable, arguments: Arguments) -> Arguments:

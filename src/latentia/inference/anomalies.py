@@ -13,6 +13,7 @@ from latentia.engine.abilities import has
 from latentia.engine.thread_pool import Pool
 from latentia.fitting import prediction
 from latentia.fitting.column_families import PREDICTOR
+from latentia.fitting.criteria import sample_size
 from latentia.fitting.fit import Fit
 from latentia.fitting.reading import counted_rows, dataset_of
 from latentia.fitting.refitting import refitted
@@ -44,11 +45,12 @@ def threshold(fit: Fit, X: UserTable, arguments: Arguments, rate: float) -> floa
     the other nine tenths.
     """
     data = dataset_of(fit, counted_rows(fit, X, arguments))
-    check_rate(rate, data.n_rows)
-    is_training_table = prediction.are_same_rows(fit, prediction.objective(fit, data.all_rows))
-    smallest_size = data.n_rows * (
-        1 if fit.shares is None else fit.shares[: fit.definition.k].min()
+    n_rows = (
+        math.prod(sample_size(data.counted, data.families, fit.layout.profile)) / data.row_weight
     )
+    check_rate(rate, n_rows)
+    is_training_table = prediction.are_same_rows(fit, prediction.objective(fit, data.all_rows))
+    smallest_size = n_rows * (1 if fit.shares is None else fit.shares[: fit.definition.k].min())
     with Pool(fit.definition.n_jobs) as pool:
         rows = data.scan(pool).sample(
             max(_SAMPLE_ROWS, int(_RARE_ROWS / rate)), np.random.default_rng(0)

@@ -11,7 +11,6 @@ import dataclasses
 import math
 from collections.abc import Iterator, Sequence
 
-import joblib
 import numpy as np
 
 from latentia.data import batch as batches
@@ -174,6 +173,8 @@ def _simulate(pair: list[Fit], template: Batch, seeds: list[np.random.Generator]
 
     Each replicate has a seed of its own, so the number of processes changes nothing.
     """
+    import joblib  # slow to import, and seldom needed
+
     tasks = [
         joblib.delayed(_replicates)(pair, template, seeds[first : first + _REPLICATES_PER_TASK])
         for first in range(0, len(seeds), _REPLICATES_PER_TASK)

@@ -1,8 +1,10 @@
 """Choose among models by an information criterion, or by the silhouette."""
 
+import contextlib
 import itertools
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from numbers import Integral
 from typing import NamedTuple
 
@@ -18,6 +20,7 @@ from latentia.fitting.criteria import CRITERIA
 from latentia.fitting.definition import Definition, Grid
 from latentia.fitting.fit import Fit, Notice
 from latentia.fitting.reading import Readings, accepted
+from latentia.fitting.refitting import continued
 from latentia.inference import bootstrap, silhouette
 from latentia.inference.candidates import Candidate
 from latentia.inference.grid_search import GridSearch
@@ -26,6 +29,11 @@ from latentia.inference.selection_advice import Row
 from latentia.inference.silhouette import SILHOUETTE
 
 COUNTS = ("rows", "persons")
+_LARGE_TABLE = 100_000  # rows from which the number of groups is chosen on a sample
+_FIRST_SAMPLE_ROWS, _SAMPLE_GROWTH = 16_000, 4
+_CLEAR_LEAD = (
+    0.03  # in the cost of the criterion "groups": a smaller lead leaves the choice in doubt
+)
 
 
 class Choice(NamedTuple):
@@ -35,6 +43,7 @@ class Choice(NamedTuple):
     table: list[Row]  # best first
     criterion: str
     warnings: Sequence[Notice] = ()  # about the selection; the best fit carries its own
+    n_sampled: int = 0  # the rows that the table is of, or 0 if it is of all
 
 
 def checked_criterion(definition: Definition, criterion: str, *, has_sizes: bool = True) -> str:
@@ -119,6 +128,19 @@ def choose(
     if (criterion := checked_criterion(definition, criterion)) == SILHOUETTE:
         best, rows, warnings = silhouette.compare(definition, readings, choices)
         return Choice(best, rows, criterion, warnings or [*_edge_warnings(best, grid)])
+    is_plain = not (
+        readings.is_sample
+        or n_bootstrap
+        or readings.count_classes()
+        or readings.arguments.get("start") is not None
+    )
+    if (
+        criterion == GROUPS
+        and is_plain
+        and count == "rows"
+        and (found := _choose_on_sample(definition, readings, grid))
+    ):
+        return found
     candidates = [Candidate(definition, choice) for choice in choices]
     with (
         Pool(definition.n_jobs) as pool,
@@ -145,6 +167,40 @@ def choose(
             Notice(f"the test of {pair[1].definition.k}: {message}") for message in messages
         ]
     return Choice(best, list(table.values()), criterion, notices)
+
+
+def _choose_on_sample(definition: Definition, readings: Readings, grid: Grid) -> Choice | None:
+    """Count the groups of a large table on a sample, which grows while the choice is in doubt.
+
+    The winner is then fitted to all the rows. Returns None if only all the rows can settle the choice.
+    """
+    n_rows = len(
+        readings.of(definition.with_options({name: grid[name][0] for name in grid})).counted
+    )
+    size, last_k = _FIRST_SAMPLE_ROWS, None
+    while _SAMPLE_GROWTH * size <= n_rows and n_rows >= _LARGE_TABLE:
+        # A sample may lack what the model needs, such as a cell in some column.
+        with contextlib.suppress(ValueError):
+            choice = choose(definition, readings.sampled(size), grid, GROUPS)
+            best = choice.best
+            costs = sorted(
+                row[GROUPS] for row in choice.table if not math.isnan(row.get(GROUPS, math.nan))
+            )
+            is_clear = best.k > 1 and choice.table[0][GROUPS] + _CLEAR_LEAD <= min(
+                costs[1:], default=math.inf
+            )
+            if is_clear or best.k == last_k:
+                fit = continued(
+                    best.definition, readings.of(best.definition), best, keeps_order=False
+                )
+                assert fit.training
+                assert best.training
+                if fit.training.status is not Status.DEGENERATE:
+                    fit = replace(fit, training=fit.training._replace(search=best.training.search))
+                    return choice._replace(best=fit, n_sampled=size)
+            last_k = best.k
+        size *= _SAMPLE_GROWTH
+    return None
 
 
 def _bootstrap_test(

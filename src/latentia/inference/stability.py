@@ -15,7 +15,7 @@ from latentia.engine.thread_pool import Pool
 from latentia.fitting import prediction
 from latentia.fitting.fit import Fit
 from latentia.fitting.reading import dataset_of
-from latentia.fitting.refitting import resampled
+from latentia.fitting.refitting import held_values, resampled
 from latentia.fitting.solving import fit_dataset
 from latentia.inference.exemplars import check_has_groups
 from latentia.inference.merging import merge_greedily
@@ -39,11 +39,6 @@ def stability(
     are_copies = row_weight(sample) == 1
     weights = case_weights(sample)
     groups = prediction.answer_rows(fit, unlabelled, prediction.groups)
-    held = {
-        name: fit.attributes[name]
-        for name in {*fit.definition.held, *fit.layout.zeros}
-        if name in fit.attributes
-    }
 
     def overlaps(rng: np.random.Generator) -> Array | None:
         def draw(weights: Array) -> Array:
@@ -56,7 +51,7 @@ def stability(
         # A resample may lack what the model needs, such as a cell in some column.
         with contextlib.suppress(ValueError):
             data = dataset_of(fit, without_weightless(resampled(sample, draw)))
-            again = fit_dataset(fit.definition.with_options(options), data, held)
+            again = fit_dataset(fit.definition.with_options(options), data, held_values(fit))
             if fit.component_groups is not None:
                 q = prediction.answer_rows(again, unlabelled, prediction.probabilities).T[: again.k]
                 again = replace(again, component_groups=merge_greedily(q, weights, [], fit.k))

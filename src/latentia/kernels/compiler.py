@@ -46,8 +46,19 @@ def kernel(function: Function) -> Function:
         dispatcher = njit(cache=True, **options)(function)
     except RuntimeError:  # neither the install nor the user's cache folder can be written
         return cast(Function, njit(**options)(function))
+    cache = dispatcher._cache  # noqa: SLF001 (Numba has no public way to choose the key)
+    cache._index_key = functools.partial(_portable_key, cache._index_key)  # noqa: SLF001
     dispatcher.compile = functools.partial(_compile, dispatcher.compile, function)
     return cast(Function, dispatcher)
+
+
+def _portable_key(index_key: Callable[..., Any], signature: Any, codegen: Any) -> Any:
+    """Numba's key of a cached kernel, without the processor's name.
+
+    The key keeps the instruction set, so a cache serves every processor that has the same one.
+    """
+    signature, (triple, _, features), *rest = index_key(signature, codegen)
+    return signature, (triple, features), *rest
 
 
 class _OnMiss(event.Listener):  # type: ignore[misc]

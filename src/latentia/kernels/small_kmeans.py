@@ -84,6 +84,15 @@ def _lloyd_steps(
     nearest = ranks[1]
     second = ranks[2]
     sums = np.empty((k, d + 1))
+    counted = np.empty(n)  # the cluster in whose sums each row is
+    for i in range(n):
+        counted[i] = -1.0
+    for j in range(k):
+        for a in range(d + 1):
+            sums[j, a] = 0.0
+    total = 0.0
+    for i in range(n):
+        total += weights[i]
     for step in range(steps + 1):
         for i in range(n):
             labels[i] = 0.0
@@ -98,25 +107,29 @@ def _lloyd_steps(
             if has_moved:
                 _squared_distances(columns, centres[j], distances)
             for i in range(n):
-                labels[i] = float(j) if distances[i] < nearest[i] else labels[i]
-                second[i] = min(second[i], max(distances[i], nearest[i]))
-                nearest[i] = min(distances[i], nearest[i])
+                distance, best, rival, label = distances[i], nearest[i], second[i], labels[i]
+                is_nearer = distance < best
+                loser = best if is_nearer else distance
+                labels[i] = float(j) if is_nearer else label
+                second[i] = loser if loser < rival else rival
+                nearest[i] = distance if is_nearer else best
         before, inertia = inertia, 0.0
         for i in range(n):
             inertia += weights[i] * nearest[i]
         if step == steps or inertia >= before * (1 - _TOLERANCE):
             break
-        for j in range(k):
-            for a in range(d + 1):
-                sums[j, a] = 0.0
         for i in range(n):
-            cluster_sums = sums[int(labels[i])]
-            weight = weights[i]
-            cluster_sums[d] += weight
-            for a in range(d):
-                cluster_sums[a] += weight * columns[a, i]
+            if labels[i] != counted[i]:
+                new, old, weight = int(labels[i]), int(max(counted[i], 0.0)), weights[i]
+                leaving = weight if counted[i] >= 0 else 0.0
+                counted[i] = labels[i]
+                sums[new, d] += weight
+                sums[old, d] -= leaving
+                for a in range(d):
+                    sums[new, a] += weight * columns[a, i]
+                    sums[old, a] -= leaving * columns[a, i]
         for j in range(k):
-            for a in range(d if sums[j, d] > 0 else 0):
+            for a in range(d if sums[j, d] > 1e-12 * total else 0):
                 centres[j, a] = sums[j, a] / sums[j, d]
     return inertia
 
@@ -171,9 +184,11 @@ def cluster(
         )
         failures += 1
         if turn == k or inertia < least * (1 - _TOLERANCE):
-            least = _lloyd_steps(
-                columns, weights, centres, measured_at, table, ranks, signed(_STEPS)
-            )
+            least = inertia
+            if turn > k:
+                least = _lloyd_steps(
+                    columns, weights, centres, measured_at, table, ranks, signed(_STEPS)
+                )
             failures = 0
             for j in range(k):
                 costs[0, j] = costs[1, j] = 0.0

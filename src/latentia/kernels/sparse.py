@@ -4,6 +4,8 @@ Rows are in CSR form, and every index is below the number of features. `values` 
 are 1, as for the levels of a category. Tables are (components, rows).
 """
 
+from typing import Any
+
 import numpy as np
 
 from latentia.data.types import Array
@@ -73,3 +75,50 @@ def weighted_sums(
             for feature in range(features):
                 totals[lane + j, feature] = by_feature[feature * LANES + j]
     return totals
+
+
+@kernel
+def squared_distances(
+    starts: Array, indices: Array, values: Any, by_feature: Array, squares: Array
+) -> Array:
+    """The (n, k) squared distances to k centres, which have the squared lengths `squares`.
+
+    `by_feature` is the (features, k) transpose of the centres, padded to a multiple of `LANES` columns.
+    """
+    n, k, width = starts.size - 1, squares.size, by_feature.shape[1]
+    table, products = np.empty((n, k)), aligned(width, np.float64)
+    for i in range(n):
+        square = 0.0
+        for lane in range(0, width, LANES):
+            product, square = splat(0.0), 0.0
+            for at in range(starts[i], starts[i + 1]):
+                value = values[unsigned(at)]
+                product = fma(
+                    load(by_feature, indices[unsigned(at)] * width + lane), value, product
+                )
+                square += value * value
+            store(products, lane, product)
+        for j in range(k):
+            table[i, j] = max(square + squares[j] - 2 * products[j], 0.0)
+    return table
+
+
+@kernel
+def sums_by_label(
+    starts: Array, indices: Array, values: Any, weights: Array, labels: Array, sums: Array
+) -> None:
+    """Add each row, times its weight, to the line of `sums` that its label names."""
+    for i in range(labels.size):
+        line, weight = sums[unsigned(labels[i])], weights[i]
+        for at in range(starts[i], starts[i + 1]):
+            line[unsigned(indices[unsigned(at)])] += weight * values[unsigned(at)]
+
+
+def by_feature(centres: Array) -> Array:
+    """The centres as `squared_distances` reads them, starting on a cache line."""
+    k, d = centres.shape
+    width = k + -k % LANES
+    buffer = np.zeros(d * width + 8)
+    transposed = buffer[-buffer.ctypes.data % 64 // 8 :][: d * width].reshape(d, width)
+    transposed[:, :k] = centres.T
+    return transposed

@@ -55,13 +55,20 @@ def squared_distances(X: Any, centres: Array) -> Array:
         return (kernels.array_api.distances if is_on_device(X) else kernels.lloyd.distances)(
             X, centres
         )
-    distances = np.add.outer((centres**2).sum(axis=1), X.astype(np.float64).power(2).sum(axis=1))
-    Features.of(X).add_products(-2 * centres, distances)
-    return np.asarray(np.maximum(distances, 0, out=distances).T)
+    squares = np.einsum("ja,ja->j", centres, centres, dtype=np.float64)
+    return kernels.sparse.squared_distances(
+        *Features.of(X)[:3], kernels.sparse.by_feature(centres), squares
+    )
 
 
 def sums_by_label(X: Any, weights: Array, labels: Array, k: int) -> Array:
     """The (k, d) weighted sums of the rows with each label. No cell may be missing."""
+    if scipy.sparse.issparse(X):
+        sums = np.zeros((k, X.shape[1]))
+        kernels.sparse.sums_by_label(
+            *Features.of(X)[:3], np.array(weights), labels.astype(np.intp), sums
+        )
+        return sums
     members = scipy.sparse.csr_array((weights, (labels, np.arange(len(labels)))), (k, len(labels)))
     return dense(members @ X)
 
@@ -156,14 +163,16 @@ def seed_quickly(batch: Batch, k: int, rng: np.random.Generator) -> Array:
 
 
 def cluster(
-    X: Array, weights: Array, k: int, rng: np.random.Generator, *, swaps: bool
+    X: Array, weights: Array, k: int, rng: np.random.Generator, *, swaps: bool, n_runs: int = 1
 ) -> tuple[Array, Array, float]:
-    """Run a whole k-means search in one kernel, and return the centres, labels and inertia.
+    """Run whole k-means searches in one kernel each, and return the best one's centres, labels and inertia.
 
     The rows must be complete, and few enough to stay in cache.
     """
     n_draws = (3 if swaps else 2) * k + _SWAP_PATIENCE
-    draws = rng.random((n_draws, 2 + int(math.log(k))))
-    columns = np.array(X.T, np.float64, order="C")
-    patience = _SWAP_PATIENCE if swaps else 0
-    return kernels.small_kmeans.cluster(columns, np.array(weights), k, draws, patience)
+    columns, weights = np.array(X.T, np.float64, order="C"), np.array(weights)
+    runs = [
+        kernels.small_kmeans.cluster(columns, weights, k, draws, _SWAP_PATIENCE if swaps else 0)
+        for draws in rng.random((n_runs, n_draws, 2 + int(math.log(k))))
+    ]
+    return min(runs, key=lambda run: run[2])

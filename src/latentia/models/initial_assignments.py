@@ -17,9 +17,10 @@ from latentia.engine.search import Search
 from latentia.engine.thread_pool import Pool
 from latentia.models import centres
 from latentia.models.kmeans import KMeansModel
-from latentia.models.subspace import principal_axes
+from latentia.models.subspace import leading_directions, principal_axes
 
 _MAX_DIMENSIONS = 48  # principal components that stand in for a wider table
+_MAX_CELLS = 2**18  # a wide table with more is reduced once, roughly, for all the starts
 _TREE_ROWS = 300  # Ward's tree costs rows squared; the other rows join the nearest mean
 # Up to this many rows * columns * centres, one plain kernel is quicker than the tuned search.
 _MAX_SMALL_WORK = 4e6
@@ -40,7 +41,9 @@ class Space:
     def points(self) -> Array:
         """The cells as a dense array; a wide table is reduced to its leading principal components."""
         points = self.cells
-        if points.shape[1] > _MAX_DIMENSIONS and min(points.shape) > _MAX_DIMENSIONS // 2:
+        if self._is_wide:
+            points = points @ leading_directions(points, _MAX_DIMENSIONS, np.random.default_rng(0))
+        elif points.shape[1] > _MAX_DIMENSIONS and min(points.shape) > _MAX_DIMENSIONS // 2:
             points = (
                 points @ principal_axes(points, _MAX_DIMENSIONS, np.random.default_rng(0), 4)[1]
             )
@@ -56,8 +59,19 @@ class Space:
         return Space(left[:, singular_values > 1e-6 * singular_values[0]], self.weights)
 
     @property
+    def _is_wide(self) -> bool:
+        """Whether the cells are dense, and too many to work on column by column."""
+        cells = self.cells
+        return (
+            isinstance(cells, np.ndarray)
+            and cells.shape[1] > 2 * _MAX_DIMENSIONS
+            and cells.size > _MAX_CELLS
+        )
+
+    @property
     def _columns(self) -> Array:
-        return self.cells if isinstance(self.cells, np.ndarray) and self.cells.size else self.points
+        is_usable = isinstance(self.cells, np.ndarray) and self.cells.size and not self._is_wide
+        return self.cells if is_usable else self.points
 
     @functools.cached_property
     def tempered(self) -> "Space":
@@ -75,6 +89,8 @@ class Space:
     @functools.cached_property
     def ranks(self) -> "Space":
         """The cells' ranks in each column, which no skew or tail can distort. Ties get their midrank."""
+        if self._is_wide:  # ranks would give each direction of noise the weight of a real one
+            return self
         cells = self._columns.T
         n = len(self.weights)
         order = cells.argsort()
@@ -128,7 +144,17 @@ class Space:
         return Batch(self.points, self.weights)
 
     def nearest(self, seeds: Array) -> Array:
-        return centres.assign(self.points, seeds)[0]
+        if self.points.size * len(seeds) > _MAX_SMALL_WORK:
+            return centres.assign(self.points, seeds)[0]
+        return np.asarray(self._distances(seeds).argmin(axis=1))
+
+    def _distances(self, seeds: Array) -> Array:
+        """The (n, seeds) squared distances, with no kernel that a first run would have to compile."""
+        centred, seeds = self.points - seeds[0], seeds - seeds[0]
+        squares = np.einsum("ia,ia->i", centred, centred)[:, None] + np.einsum(
+            "ja,ja->j", seeds, seeds
+        )
+        return np.asarray(np.maximum(squares - 2 * centred @ seeds.T, 0.0))
 
     def means(self, labels: Array, k: int) -> Array:
         sums = centres.sums_by_label(self.points, self.weights, labels, k)
@@ -136,7 +162,7 @@ class Space:
 
     def around(self, row: int, size: int) -> tuple[Array, float]:
         """The `size` rows nearest to `row`, and the squared distance to the farthest of them."""
-        distances = centres.assign(self.points, np.array(self.points[row : row + 1]))[1]
+        distances = self._distances(self.points[row : row + 1])[:, 0]
         rows = np.argpartition(distances, size - 1)[:size]
         return rows, float(distances[rows[-1]])
 

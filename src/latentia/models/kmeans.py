@@ -151,11 +151,9 @@ class KMeansModel(
     def varied_start(self, sample: Batch, rng: np.random.Generator, index: int) -> Array:
         if not self._n_small_runs:
             return self.initialize(sample, rng)
-        runs = [
-            geometry.cluster(sample.X, sample.weights, self.k, rng, swaps=True)
-            for _ in range(self._n_small_runs)
-        ]
-        return min(runs, key=lambda run: run[2])[0]
+        return geometry.cluster(
+            sample.X, sample.weights, self.k, rng, swaps=True, n_runs=self._n_small_runs
+        )[0]
 
     def conform(self, centres: Array) -> Array:
         """The centres as a dense array, scaled to length 1 if distances are cosine."""

@@ -6,12 +6,11 @@ The whole part of a long gap is covered by repeated squaring.
 """
 
 import numpy as np
-import scipy
 
 from latentia.data.types import Array
 
 _TERMS = 19  # of a Poisson mixture whose mean is at most 1; the next is under 1e-17
-_FACTORIALS = scipy.special.factorial(np.arange(_TERMS))
+_FACTORIALS = np.cumprod(np.arange(float(_TERMS)).clip(1))
 
 
 class Exponentials:

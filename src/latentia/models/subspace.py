@@ -6,6 +6,7 @@ import numpy as np
 
 from latentia.data.types import Array
 
+_CLIPPED = 4.0  # standard deviations
 _SPARE_AXES = 10  # extra axes are iterated too, so that the wanted ones converge in a few steps
 
 
@@ -20,3 +21,18 @@ def principal_axes(
         directions = basis.T @ cells
     _, singular_values, axes = np.linalg.svd(directions, full_matrices=False)
     return singular_values[:k] ** 2, axes[:k].T
+
+
+def leading_directions(cells: Array, k: int, rng: np.random.Generator, steps: int = 2) -> Array:
+    """(d, k) orthonormal directions that hold most of the variance of dense cells, whatever their outliers.
+
+    It is rougher than `principal_axes`, and on a long table many times as quick.
+    """
+    centred = cells.astype(np.float32)
+    centred -= centred.mean(axis=0)
+    limits = _CLIPPED * np.sqrt(np.einsum("ia,ia->a", centred, centred) / len(centred))
+    np.minimum(np.maximum(centred, -limits, out=centred), limits, out=centred)
+    directions = rng.standard_normal((centred.shape[1], k), np.float32)
+    for _ in range(steps):
+        directions = np.linalg.qr(centred.T @ (centred @ directions))[0]
+    return np.asarray(directions, np.float64)

@@ -138,6 +138,8 @@ def _sections_on_groups(choice: Choice) -> list[Section]:
         f'and "doubt" is about the share of rows that are put in the wrong {noun}. The cost weighs '
         f"these with the number of {noun}s. For the best density, pass --criterion bic."
     )
+    if choice.n_sampled:
+        legend += f" These figures are of a sample of {choice.n_sampled:,} rows."
     unused = {"log_likelihood", "n_parameters", "entropy", "n_agreeing", "p_value", *CRITERIA} - {
         "bic"
     }
