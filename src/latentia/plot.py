@@ -257,7 +257,9 @@ def criterion(selection: Selection, ax: Axes | None = None) -> Axes:
 
 
 def trace(fitted: Estimator, ax: Axes | None = None) -> Axes:
-    """Plot the log-likelihood, or for k-means the inertia, after each step of the winning start.
+    """Plot the winning start's whole climb, beside the other starts.
+
+    It shows the log-likelihood per row, or for k-means the inertia. For `em`, it shows the `trace`.
 
     Args:
         fitted: Any fitted estimator, or the result of `em`.

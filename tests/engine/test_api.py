@@ -107,7 +107,7 @@ def test_no_seed_draws_on_the_global_state():
     [
         (name, value)
         for name, values in {
-            "n_init": [0, 1.5, True, "many"],
+            "n_init": [0, 1.5, True, "many", None],
             "solver": ["squarum", None],
             "tol": [-1, np.nan, np.inf, "tight"],
             "max_iter": [-1, 2.5, None],

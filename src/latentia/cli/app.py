@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from latentia.cli.errors import guarded
+from latentia.cli.help import GroupedCommand
 
 if TYPE_CHECKING:
     from latentia.data.row_arguments import RowArgument
@@ -44,28 +45,32 @@ Saved = Annotated[Path, typer.Argument(metavar="MODEL", help="A file from fit --
 Output = Annotated[
     Path | None,
     file_option(
-        "FILE", "Write the table with the result, as CSV, xlsx or Parquet.", "--output", "-o"
+        "FILE", "Write the table with each row's result, as CSV, xlsx or Parquet.", "--output", "-o"
     ),
 ]
 Probabilities = Annotated[
-    bool, typer.Option("--probabilities", help="Write the probability of every group.")
+    bool, typer.Option("--probabilities", help="Add the probability of every group to --output.")
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object instead of text.")]
 Sheet = Annotated[str | None, option("NAME", "A workbook's sheet, by name or number.")]
-Encoding = Annotated[str, option("NAME", "That of a text file, if it is not UTF-8.")]
-Separator = Annotated[str | None, option("CHAR", 'Between cells: a character, "tab" or "space".')]
+Encoding = Annotated[str, option("NAME", "The encoding of a text file, if it is not UTF-8.")]
+Separator = Annotated[
+    str | None, option("CHAR", 'The separator between cells: a character, "tab" or "space".')
+]
 Decimal = Annotated[str | None, option("MARK", 'The decimal mark: "." or ",".')]
-Header = Annotated[int | None, option("LINE", "The line with the names; 0 for none.", min=0)]
+Header = Annotated[
+    int | None, option("LINE", "The line that has the columns' names; 0 if there is none.", min=0)
+]
 Missing = Annotated[list[str] | None, option("[COLUMN=]A,B", "Codes for no answer, such as -99.")]
 NotMissing = Annotated[
-    list[str] | None, option("[COLUMN=]A,B", "Values that only look like such codes.")
+    list[str] | None, option("[COLUMN=]A,B", "Real values that look like codes for no answer.")
 ]
 Compensate = Annotated[
     bool | None,
     typer.Option(
         "--compensate/--no-compensate",
         show_default=False,
-        help="Apply an FCS file's spillover matrix; by default it is, or as in the fit.",
+        help="Whether to apply an FCS file's spillover matrix; by default, yes.",
     ),
 ]
 Force = Annotated[
@@ -128,7 +133,10 @@ def fit(
     k: Annotated[
         str | None,
         option(
-            "N|A..B", "How many groups, states or factors. By default --criterion chooses.", "-k"
+            "N|A..B",
+            "The number of groups, states or factors, or a range to compare. By "
+            "default it is chosen.",
+            "-k",
         ),
     ] = None,
     columns: Annotated[list[str] | None, option("A,B", "Fit these columns only.")] = None,
@@ -137,13 +145,17 @@ def fit(
         list[str] | None,
         option(
             "COLUMN=NAME",
-            "gaussian, student, categorical, poisson, negative_binomial, "
+            "A column's distribution: gaussian, amount, student, categorical, "
+            "poisson, negative_binomial, "
             "zero_inflated_poisson, multinomial, gamma, weibull, lognormal or "
             "von_mises_fisher.",
         ),
     ] = None,
     compare: Annotated[
-        str | None, option("COLUMN", "Leave it out, and cross-tabulate it with the result.")
+        str | None,
+        option(
+            "COLUMN", "Compare the groups with known classes in this column, which is not fitted."
+        ),
     ] = None,
     covariates: Annotated[
         list[str] | None,
@@ -152,73 +164,105 @@ def fit(
         ),
     ] = None,
     describe_by: Annotated[
-        str | None, option("COLUMN", "Leave it out, and quote it for each group's typical rows.")
+        str | None,
+        option("COLUMN", "Quote this column, which is not fitted, for each group's typical rows."),
     ] = None,
     merge: Annotated[
         bool, typer.Option("--merge", help="Join components that overlap into groups.")
     ] = False,
     groups: Annotated[
-        int | None, option("N", "Merge until this many groups are left.", min=1)
+        int | None,
+        option("N", "Join overlapping components until this many groups are left.", min=1),
     ] = None,
     flag: Annotated[
-        float | None, option("RATE", "Mark rows as unusual, at this share of normal ones.")
+        float | None,
+        option(
+            "RATE",
+            "Mark the most unusual rows in --output. With 0.01, about 1% of normal "
+            "rows are marked.",
+        ),
     ] = None,
     time: Time = None,
     prior: Annotated[
         str,
         option(
-            "auto|none|N", "By default a weak one where it is needed; none is maximum likelihood."
+            "auto|none|N",
+            "The prior that steadies small groups. By default it is kept if "
+            "needed; none removes it.",
         ),
     ] = "auto",
-    effort: Annotated[str, option("auto|quick|thorough", "How hard to search.")] = "auto",
+    effort: Annotated[
+        str, option("auto|quick|thorough", "How many starts to try for the best fit.")
+    ] = "auto",
     standard_errors: Annotated[
         bool, typer.Option("--standard-errors", help="Add standard errors and intervals.")
     ] = False,
-    robust: Annotated[bool, typer.Option("--robust", help="The same, by a sandwich.")] = False,
-    diagnose: Annotated[bool, typer.Option("--diagnose", help="Add measures of fit.")] = False,
+    robust: Annotated[
+        bool, typer.Option("--robust", help="Add robust (sandwich) standard errors.")
+    ] = False,
+    diagnose: Annotated[
+        bool,
+        typer.Option(
+            "--diagnose",
+            help="Add measures of fit, and check that the groups come back in resampled rows.",
+        ),
+    ] = False,
     three_step: Annotated[
-        list[str] | None, option("A,B", "Leave these outcomes out, and compare the groups on them.")
+        list[str] | None,
+        option("A,B", "Compare the groups on these outcomes, which are not fitted."),
     ] = None,
     three_step_covariates: Annotated[
-        list[str] | None, option("A,B", "Leave these out, and then predict the group from them.")
+        list[str] | None,
+        option("A,B", "Predict the group from these columns, which are not fitted."),
     ] = None,
     bootstrap: Annotated[
-        int, option("N", "Test each size against the last, on N replicates.", min=0)
+        int,
+        option("N", "Test each number of groups against one fewer, on N simulated tables.", min=0),
     ] = 0,
     criterion: Annotated[
         str,
         option(
             "NAME",
-            "groups, bic, aic, sabic, caic or icl. For a mixture with no -k, groups; else bic.",
+            "What chooses -k: groups (the default for a mixture with no -k), bic, "
+            "aic, sabic, caic or icl.",
         ),
     ] = "auto",
     count: Annotated[
-        str, option("rows|persons", "What the criteria count, for panel data.")
+        str,
+        option("rows|persons", "What BIC takes as the sample size, if persons have several rows."),
     ] = "rows",
     no_standardize: Annotated[
         bool,
-        typer.Option("--no-standardize", help="Keep the units where the model depends on them."),
+        typer.Option(
+            "--no-standardize", help="Do not rescale the columns for models such as k-means."
+        ),
     ] = False,
-    seed: Annotated[int, option("N", "Of the random starts; 0 by default.", min=0)] = 0,
+    seed: Annotated[int, option("N", "The seed of the random starts; 0 by default.", min=0)] = 0,
     output: Output = None,
     probabilities: Probabilities = False,
     tables: Annotated[
         Path | None, file_option("FILE.xlsx", "Write every table to a workbook.")
     ] = None,
-    save: Annotated[Path | None, file_option("MODEL", "Save the model.")] = None,
+    save: Annotated[
+        Path | None, file_option("MODEL", "Save the model, for latentia predict.")
+    ] = None,
     start: Annotated[
         Path | None, file_option("MODEL", "Refit a saved model, and keep its groups' numbers.")
     ] = None,
     report: Annotated[
-        Path | None, file_option("PAGE.html", "Write a report that works offline.")
+        Path | None, file_option("PAGE.html", "Write a report with pictures, as one page.")
     ] = None,
     report_cells: Annotated[
         bool, typer.Option("--report-cells", help="Let the report quote cells of single rows.")
     ] = False,
     force: Force = False,
     as_json: Json = False,
+    details: Annotated[
+        bool, typer.Option("--details", help="Print every table, and not only the main ones.")
+    ] = False,
     checkpoint: Annotated[
-        Path | None, file_option("FILE", "Keep the work so far; the same command resumes from it.")
+        Path | None,
+        file_option("FILE", "Record progress in this file, so that the same command can resume."),
     ] = None,
     scheduler: Annotated[str | None, option("ADDRESS", "Fit on a running Dask cluster.")] = None,
     sheet: Sheet = None,
@@ -299,6 +343,7 @@ def fit(
         "report_cells": report_cells,
         "force": force,
         "as_json": as_json,
+        "details": details,
         "checkpoint": checkpoint,
         "scheduler": scheduler,
     }
@@ -494,7 +539,12 @@ def _fit_signature() -> inspect.Signature:
     models = commands()
     flags: dict[str, tuple[Any, object]] = {
         "model": (
-            Annotated[str, option("NAME", f"One of {', '.join(models)}; the first by default.")],
+            Annotated[
+                str,
+                option(
+                    "NAME", f"The kind of model: {', '.join(models)}. The first is the default."
+                ),
+            ],
             "mixture",
         )
     }
@@ -509,14 +559,14 @@ def _fit_signature() -> inspect.Signature:
             if is_repeated:
                 flags[name] = Annotated[list[str] | None, option(metavar, text)], None
     parameter_kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
-    model_flag, *added = (
+    added = (
         inspect.Parameter(
             name.replace("-", "_"), parameter_kind, default=default, annotation=annotation
         )
         for name, (annotation, default) in flags.items()
     )
     common = [*inspect.signature(fit).parameters.values()][:-1]
-    return inspect.Signature([*common[:2], model_flag, *common[2:8], *added, *common[8:]])
+    return inspect.Signature([*common, *added])
 
 
 def make_app(*, with_models: bool = True) -> typer.Typer:
@@ -537,7 +587,10 @@ def make_app(*, with_models: bool = True) -> typer.Typer:
         signature = inspect.Signature()
         if with_models:
             signature = _fit_signature() if command is fit else _saved_model_signature(command)
-        app.command(command.__name__, help=command.__doc__)(_with_signature(command, signature))
+        kind = GroupedCommand if command is fit and with_models else None
+        app.command(command.__name__, cls=kind, help=command.__doc__)(
+            _with_signature(command, signature)
+        )
     app.command()(show)
     app.command("compile")(compile_kernels)
     return app

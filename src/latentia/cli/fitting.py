@@ -38,9 +38,9 @@ from latentia.fitting.description import Section
 from latentia.fitting.fit import Fit, Notes
 from latentia.fitting.reading import accepted, new_rows
 from latentia.fitting.screening import family_for
-from latentia.report import diagnostics, selection, upkeep, workbook
+from latentia.report import brief, diagnostics, selection, upkeep, workbook
 from latentia.report.columns import describe, fitted_families
-from latentia.report.summary import Summary, sections
+from latentia.report.summary import Summary, errors_sections, sections
 
 
 def run(request: Request, reading_flags: dict[str, Any], messages: Messages) -> None:
@@ -171,20 +171,30 @@ def run(request: Request, reading_flags: dict[str, Any], messages: Messages) -> 
             }
         json_output.print_json(fields | {"notes": notes, "warnings": messages.warnings})
     else:
-        printed = [column_section, *(selection.sections(choice) if choice else ())]
-        printed += [
-            *sections(fit, errors if request.needs_errors else None),
-            *examples,
-            *filter(None, [changes]),
-            *(measures if request.diagnose else ()),
-            *(
-                [upkeep.stability_section(fit, overlaps)]
-                if request.diagnose and overlaps is not None
-                else ()
-            ),
-            *related,
-        ]
-        print(Summary([*printed, *filter(None, [comparison])]))
+        asked = [*filter(None, [changes, comparison]), *examples, *related]
+        if request.diagnose:
+            asked += [
+                *measures,
+                *([] if overlaps is None else [upkeep.stability_section(fit, overlaps)]),
+            ]
+        choices = selection.sections(choice) if choice else []
+        shown_errors = errors if request.needs_errors else None
+        if request.details:
+            printed = [*sections(fit, shown_errors), *asked, *choices, column_section]
+        else:
+            printed = [
+                *brief.answer(fit, shown_errors),
+                *errors_sections(fit.shown, shown_errors),
+                *asked,
+            ]
+            printed += choices if request.compares_sizes else []
+            printed += [
+                brief.trust(fit, choice),
+                brief.table_use(
+                    decisions.families | fitted_families(fit), decisions.ignored, notes
+                ),
+            ]
+        print(Summary(printed))
 
 
 def _refuse_likely_codes(loaded: LoadedTable, decisions: ColumnDecisions) -> None:

@@ -60,6 +60,7 @@ class Request:
     report_cells: bool = False
     force: bool = False
     as_json: bool = False
+    details: bool = False
     checkpoint: Path | None = None
     scheduler: str | None = None
     earlier: Fit | None = field(default=None, repr=False)  # from --start
@@ -74,6 +75,7 @@ class Request:
             self,
             files=[],
             as_json=False,
+            details=False,
             report_cells=False,
             force=False,
             standard_errors=False,
@@ -90,6 +92,11 @@ class Request:
     def needs_errors(self) -> bool:
         """Whether any flag asks for standard errors."""
         return self.standard_errors or self.robust or "cluster-by" in self.roles
+
+    @property
+    def compares_sizes(self) -> bool:
+        """Whether the flags ask for a comparison of sizes, and not only for the best one."""
+        return bool(self.bootstrap or len(self.sizes or ()) > 1)
 
     @property
     def sequence(self) -> str | None:

@@ -124,7 +124,7 @@ def named_columns(arguments: Arguments) -> set[str]:
 WEIGHTS = RowArgument(
     "sample_weight",
     "weights",
-    "How many copies each row counts as.",
+    "The column that says how many copies each row counts as.",
     Shape.UNIT,
     row_weights,
     field="weights",
@@ -135,7 +135,7 @@ WEIGHTS = RowArgument(
 SURVEY_WEIGHTS = RowArgument(
     "survey_weight",
     "survey-weights",
-    "Sampling weights, whose scale means nothing.",
+    "The column of sampling weights in a survey.",
     Shape.UNIT,
     row_weights,
     field="weights",
@@ -147,7 +147,7 @@ SURVEY_WEIGHTS = RowArgument(
 SITES = RowArgument(
     "cluster",
     "cluster-by",
-    "Add standard errors that allow for rows that share a school or a site.",
+    "Add standard errors that are clustered by this column, such as the school.",
     read=row_keys,
     is_text=True,
     accepted_by=Call.FIT | Call.ERRORS,
@@ -160,20 +160,24 @@ COMMON = WEIGHTS, SURVEY_WEIGHTS, SITES, START  # every model takes these
 LABELS = RowArgument(
     "labels",
     "labels",
-    "Known classes; empty where unknown.",
+    "A column of known classes, empty where the class is unknown.",
     field="labels",
     is_text=True,
     accepted_by=Call.FIT | Call.LIKELIHOOD,
     needed_by=Call.NONE,
 )
 CENSORED = RowArgument(
-    "censored", "censored", "1 where a time is only a lower bound.", Shape.CELL, row_flags
+    "censored",
+    "censored",
+    "A column that is 1 where a time is only a lower bound.",
+    Shape.CELL,
+    row_flags,
 )
 
 TARGET = RowArgument(
     "y",
     "target",
-    "For regression: what to predict. --family sets its family.",
+    "The column that a regression predicts.",
     accepted_by=Call.FIT | Call.LIKELIHOOD | Call.R_SQUARED,
     needed_by=Call.LIKELIHOOD | Call.R_SQUARED,
 )
@@ -181,7 +185,7 @@ TARGET = RowArgument(
 PERSONS = UnitIds(
     "groups",
     "person",
-    "For regression: whose each row is. A person has one group.",
+    "The column of person ids. All of a person's rows are in one group.",
     accepted_by=~Call.PREDICT,
     needed_by=Call.LIKELIHOOD | Call.SAMPLE,
     recalled_by=Call.R_SQUARED,
@@ -189,7 +193,7 @@ PERSONS = UnitIds(
 SEQUENCES = UnitIds(
     "sequences",
     "sequence",
-    "Which series each row is of.",
+    "The column that tells several series apart.",
     alternatives=("lengths", "previous"),
     are_sequences=True,
 )

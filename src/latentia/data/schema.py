@@ -190,7 +190,8 @@ class Schema:
                 if levels
             )
             warnings.warn(
-                f"levels not seen in fitting say nothing of the group, and score as very rare: {listing}",
+                f"levels not seen in fitting do not help to place their rows, "
+                f"which score as very rare: {listing}",
                 stacklevel=4,
             )
         self._check_finite(X)

@@ -33,7 +33,8 @@ DISTRIBUTIONS = Attribute("distribution", Range.FREE, (Axis.FAMILY,), can_fix=Tr
 COVARIANCE = Flag(
     "covariance",
     "covariance_type",
-    "full, tied, diag, spherical, or EII to VVV. By default BIC chooses.",
+    "The groups' covariances: full, tied, diag, spherical, or mclust's EII "
+    "to VVV. By default BIC chooses.",
     "NAME",
     {name: name for name in (*ALIASES, *COVARIANCE_TYPES)},
 )

@@ -59,7 +59,7 @@ class FactorAnalysisDefinition(LikelihoodDefinition, HasReferenceModels):
         Flag(
             "rotation",
             "rotation",
-            "For factor; varimax by default.",
+            "For factor: the rotation; varimax by default.",
             "|".join(_ROTATION_CHOICES),
             _ROTATION_CHOICES,
             default="varimax",

@@ -46,7 +46,7 @@ class HMMDefinition(ColumnFamiliesDefinition):
     flags = (
         COVARIANCE,
         INITIAL,
-        Flag("n-mix", "n_mix", "For hmm: components in each state.", "N", parse=int),
+        Flag("n-mix", "n_mix", "For hmm: the mixture components in each state.", "N", parse=int),
     )
 
     n_components: int = 2

@@ -46,7 +46,11 @@ class KMeansDefinition(Definition):
     has_likelihood = False
     flags = (
         Flag(
-            "metric", "metric", "For kmeans; cosine suits embeddings.", "|".join(_METRICS), _METRICS
+            "metric",
+            "metric",
+            "The distance for kmeans; cosine suits embeddings.",
+            "|".join(_METRICS),
+            _METRICS,
         ),
         ARCSINH,
         DEVICE,

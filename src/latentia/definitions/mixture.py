@@ -34,7 +34,7 @@ class MixtureDefinition(ColumnFamiliesDefinition, HasAveragedAttributes):
     name, command = "Mixture", "mixture"
     flags = (
         COVARIANCE,
-        Flag("outliers", "outliers", "Let rows belong to no group."),
+        Flag("outliers", "outliers", "Let stray rows belong to no group."),
         ARCSINH,
         DEVICE,
     )

@@ -40,12 +40,15 @@ from latentia.models.regression import Regressions
 TRIALS = RowArgument(
     "trials",
     "trials",
-    "For a binomial target: the trials of each row.",
+    "The column with the number of trials, for a binomial target.",
     default=1,
     needed_by=Call.LIKELIHOOD | Call.R_SQUARED,  # a prediction without them is a probability
 )
 OFFSET = RowArgument(
-    "offset", "offset", "Added to the link, such as the log of an exposure.", default=0
+    "offset",
+    "offset",
+    "A column to add to the linear predictor, such as the log of an exposure.",
+    default=0,
 )
 SHARING_FLAGS = (
     Flag(

@@ -71,7 +71,7 @@ class RegressionMixtureDefinition(RegressionDefinition):
         Flag(
             "random-effects",
             "random_effects",
-            "What varies by --person: intercept, or predictors.",
+            "The terms that vary by --person: intercept, or predictors.",
             "A,B",
             names_columns=True,
         ),

@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -13,7 +14,16 @@ from latentia.engine.executor import Executor
 from latentia.engine.model import Point
 from latentia.engine.newton_finish import MAX_COORDINATES, NewtonFinish
 from latentia.engine.replay import ClimbState, Replay, RunArguments
-from latentia.engine.result import ObjectiveDecreased, Result, SearchReport, Settings, Status, Step
+from latentia.engine.result import (
+    History,
+    ObjectiveDecreased,
+    Result,
+    SearchReport,
+    Settings,
+    Stage,
+    Status,
+    Step,
+)
 from latentia.engine.solvers import make_solver
 from latentia.engine.stopping import GainLeft, recent_gain
 
@@ -43,8 +53,17 @@ class Climb:
     """The run of EM from one start. It can be paused, and continued to a finer tolerance."""
 
     def __init__(
-        self, abilities: Abilities, executor: Executor, settings: Settings, params: Any
+        self,
+        abilities: Abilities,
+        executor: Executor,
+        settings: Settings,
+        params: Any,
+        earlier: Sequence[Stage] = (),
+        *,
+        is_move: bool = False,
     ) -> None:
+        """`earlier` are the stages that led to these parameters."""
+        self.earlier, self._is_move = earlier, is_move
         self.abilities = abilities
         self.settings = settings
         self.executor = executor.for_one_start()
@@ -78,6 +97,7 @@ class Climb:
                 f"the objective is {self.point.objective} at the starting parameters; start every "
                 "probability and variance above 0, and check that missing cells (NaN) are handled"
             )
+        self._first_objective = self.point.objective
         self._replay = None
         if record := checkpoint.active():
             self._replay = Replay(record, self._description(), cycles + abilities.cost.batch)
@@ -116,6 +136,15 @@ class Climb:
     @property
     def has_run_out(self) -> bool:
         return not self.converged and len(self.trace) >= self.settings.max_iter
+
+    def stages(self, n_rows: int) -> list[Stage]:
+        """The whole way to the present point, in a table of `n_rows` rows."""
+        objectives = np.array([self._first_objective, *self.trace]) / self.executor.weight
+        has_prior = self.abilities.without_prior is not None
+        return [
+            *self.earlier,
+            Stage(objectives, self.executor.n_rows < n_rows, has_prior, self._is_move),
+        ]
 
     def evaluate(self, params: Any) -> Point:
         """Run the E-step, which is one pass over the data."""
@@ -350,6 +379,7 @@ class Climb:
             search,
             log_likelihood,
             stats,
+            history=History(self.stages(self.executor.n_rows)),
         )
 
 

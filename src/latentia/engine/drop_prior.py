@@ -30,6 +30,7 @@ def finish_winner(
     objection = ""
     params = leader.point.params
     rows = leader.executor.rows
+    earlier = leader.stages(executor.n_rows)
     if len(rows) < executor.n_rows:
         params = abilities.soften(params, rows)
     if abilities.without_prior:
@@ -38,14 +39,14 @@ def finish_winner(
         if not objection:
             no_prior = abilities.without_prior()
             try:
-                climb = Climb(no_prior, executor, settings, no_prior.adopt(params))
+                climb = Climb(no_prior, executor, settings, no_prior.adopt(params), earlier)
                 objection = _run_without_prior(climb, target)
             except (NotFinite, np.linalg.LinAlgError):
                 objection = DEGENERATE_WITHOUT_PRIOR
             if not objection:
                 return replace(climb.result(report), is_relaxed=True)
     if rows is not executor.rows or leader.settings is not settings:
-        leader = Climb(abilities, executor, settings, params)
+        leader = Climb(abilities, executor, settings, params, earlier)
     _run(leader, target)
     return replace(leader.result(report), objection=objection)
 

@@ -1,7 +1,7 @@
 """The settings of a fit, and its result."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from numbers import Integral, Real
@@ -39,6 +39,22 @@ class SearchReport(NamedTuple):
     n_agreeing: int
 
 
+class Stage(NamedTuple):
+    """A part of the way to a fit, in which the rows and the objective stay the same."""
+
+    objectives: Array  # for each unit of weight: at the start, and then after each step
+    is_sample: bool  # whether it ran on only some of the rows
+    has_prior: bool  # whether the objective includes a prior that a later stage may drop
+    is_move: bool = False  # whether it began by splitting, merging or moving groups
+
+
+class History(NamedTuple):
+    """The winning start's whole climb, and the first stage of some other starts."""
+
+    stages: Sequence[Stage] = ()
+    others: Sequence[Array] = ()
+
+
 class Step(NamedTuple):
     """What a callback is told after each step of each start."""
 
@@ -63,6 +79,7 @@ class Result(Generic[Params]):
         stats: The statistics of the last E-step, which belong to `params`.
         levels: For each column of text, what its codes stand for.
         model: The user's model, from `em`.
+        history: The climb from the winning start, of which `trace` is the last stage.
         has_groups: Whether `em` was given `groups`.
         held: For a `JointModel`, the held entries of each parameter, with NaN for the free ones.
         is_relaxed: Whether a built-in model dropped the prior that its starts competed under.
@@ -80,10 +97,11 @@ class Result(Generic[Params]):
     stats: Any = field(default=None, repr=False)
     levels: Mapping[str, tuple[Any, ...]] = field(default_factory=dict, repr=False)
     model: Any = field(default=None, repr=False)
-    has_groups: bool = field(default=False, repr=False)
-    held: Mapping[str, Array] = field(default_factory=dict, repr=False)
     is_relaxed: bool = field(default=False, repr=False)
     objection: str = field(default="", repr=False)
+    has_groups: bool = field(default=False, repr=False)
+    held: Mapping[str, Array] = field(default_factory=dict, repr=False)
+    history: History = field(default=History(), repr=False)
 
 
 def check_count(name: str, value: Any, least: int = 1, alternative: str = "") -> None:

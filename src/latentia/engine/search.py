@@ -7,6 +7,7 @@ import functools
 import itertools
 import math
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,7 +21,7 @@ from latentia.engine.climb import RACE_TOL, Climb, NotFinite
 from latentia.engine.drop_prior import finish_winner
 from latentia.engine.executor import Executor
 from latentia.engine.model import Point
-from latentia.engine.result import Result, SearchReport, Settings, Status
+from latentia.engine.result import History, Result, SearchReport, Settings, Stage, Status
 
 _INTERMEDIATE_SLACK = 10.0  # nats: the tolerance of an intermediate climb inside a move
 _SAME_OPTIMUM = 0.1  # nats: starts that end closer than this have reached the same optimum
@@ -30,6 +31,7 @@ _PASSES_PER_STEP = 3  # about what to allow for a step, if the budget is to serv
 _PARALLEL_STARTS = 4  # starts that run side by side; fixed, so that threads change no decision
 _MIN_THREADED_CYCLES = 3e5  # cycles in a pass; below this, threads only queue for the GIL
 _LONG_PASS = 30 * _MIN_THREADED_CYCLES  # from this many cycles, starts run one at a time again
+_KEPT_STARTS = 10  # other starts whose climbs a result keeps, to be drawn
 _FINALISTS = 3  # optima of the sample that are tried on more rows
 _FINAL_ROWS, _FINAL_CELLS = 2**18, 2**23  # size of the sample that stands in for a very large table
 _MIN_FINAL_FACTOR = 8  # that sample is at least this many times the one that the starts ran on
@@ -44,12 +46,17 @@ class Entry(NamedTuple):
     objective: float
     params: Any
     is_move: bool = False
+    stages: Sequence[Stage] = ()
 
 
 class Race:
     """Starts that compete on one table. Only the leader's state is kept."""
 
-    def __init__(self, abilities: Abilities, executor: Executor, settings: Settings) -> None:
+    def __init__(
+        self, abilities: Abilities, executor: Executor, settings: Settings, n_rows: int = 0
+    ) -> None:
+        """`n_rows` are those of the whole table, if the race is on a sample."""
+        self.n_rows = n_rows
         self.abilities = abilities
         self.executor = executor
         self.settings = settings
@@ -92,11 +99,8 @@ class Race:
         near = abs(first.objective - second.objective) <= _SAME_OPTIMUM * self.winner.race_scale
         return near and first.sound == second.sound
 
-    def optima(self) -> list[Any]:
-        """The parameters of the best few distinct optima."""
-        return [entry.params for entry in self._distinct()]
-
-    def _distinct(self) -> list[Entry]:
+    def optima(self) -> list[Entry]:
+        """The best few distinct optima."""
         kept: list[Entry] = []
         for entry in sorted(self.entries, key=lambda entry: entry[:2], reverse=True):
             is_new = entry.params is not None and not (kept and self._ties(entry, kept[-1]))
@@ -104,17 +108,42 @@ class Race:
                 kept.append(entry)
         return kept
 
+    def with_other_starts(self, result: Result[Any]) -> Result[Any]:
+        """The result, with the climbs of some sound starts that did not lead to it."""
+        stages = result.history.stages
+        starts = (
+            entry.stages[0].objectives
+            for entry in self.entries
+            if entry.sound and not entry.is_move
+        )
+        others = [objectives for objectives in starts if objectives[0] != stages[0].objectives[0]]
+        return replace(result, history=History(stages, others[:_KEPT_STARTS]))
+
     def enter(
-        self, starts: Sequence[Start], *, to_the_end: bool = False, are_moves: bool = False
+        self,
+        starts: Sequence[Start],
+        *,
+        to_the_end: bool = False,
+        are_moves: bool = False,
+        earlier: Sequence[Stage] = (),
     ) -> bool:
-        """Run starts side by side; return whether one found a better optimum."""
+        """Run starts that follow the `earlier` stages; return whether one found a better optimum."""
+        if are_moves and self.leader:
+            earlier = self.leader.stages(self.n_rows)
         rival = max(self.target, self._best.objective if self._best.sound else -math.inf)
         # A prior that may be dropped is not worth the last digits.
         is_rough = self.abilities.without_prior is not None and self.settings.tol == "auto"
 
         def run(start: Start) -> Climb | None:
             try:
-                climb = Climb(self.abilities, self.executor, self.settings, self._aligned(start()))
+                climb = Climb(
+                    self.abilities,
+                    self.executor,
+                    self.settings,
+                    self._aligned(start()),
+                    earlier,
+                    is_move=are_moves,
+                )
                 if to_the_end:
                     climb.run(RACE_TOL if is_rough else 0.0)
                 else:
@@ -147,13 +176,19 @@ class Race:
         return constraint.aligned(params, objective) if constraint else params
 
     def _record(self, climb: Climb, is_move: bool) -> None:
-        entry = Entry(not climb.is_degenerate(), climb.objective, climb.point.params, is_move)
+        entry = Entry(
+            not climb.is_degenerate(),
+            climb.objective,
+            climb.point.params,
+            is_move,
+            climb.stages(self.n_rows),
+        )
         self._passes.append(climb.n_passes)
         self.entries.append(entry)
         if entry[:2] > self._best[:2]:
             self._best = entry
             self.leader = climb
-        kept = {id(entry) for entry in self._distinct()}
+        kept = {id(entry) for entry in self.optima()}
         self.entries = [e if id(e) in kept else e._replace(params=None) for e in self.entries]
 
     def improve(
@@ -225,6 +260,7 @@ class Search:
             abilities,
             executor if abilities.is_custom else executor.over(self.sample),
             race_settings,
+            executor.n_rows,
         )
         self.n_starts = self._n_generated = 0
         self._has_explored = False
@@ -290,14 +326,14 @@ class Search:
         )
         result = finish_winner(final.winner, self.executor, self.settings, report, target)
         if result.status is not Status.DEGENERATE or target != -math.inf:
-            return result
-        for params in final.optima()[1:]:
-            climb = Climb(self.abilities, self.executor, self.settings, params)
+            return self.race.with_other_starts(result)
+        for entry in final.optima()[1:]:
+            climb = Climb(self.abilities, self.executor, self.settings, entry.params, entry.stages)
             other = finish_winner(
                 climb, self.executor, self.settings, SearchReport(self.n_starts, 1)
             )
             if other.status is not Status.DEGENERATE:
-                return other
+                return self.race.with_other_starts(other)
         return result
 
     def _final_race(self, target: float) -> Race:
@@ -311,10 +347,15 @@ class Search:
                 ("final", size),
                 lambda rows: row_sets.sample(rows, size, np.random.default_rng(0)),
             )
-        final = Race(self.abilities, self.executor.over(rows), self.race.settings)
+        final = Race(
+            self.abilities, self.executor.over(rows), self.race.settings, self.executor.n_rows
+        )
         final.target = target if len(rows) == self.executor.n_rows else -math.inf
-        for params in self.race.optima()[: 1 if final.is_costly else None]:
-            final.enter([functools.partial(self.abilities.soften, params, self.sample)])
+        for entry in self.race.optima()[: 1 if final.is_costly else None]:
+            final.enter(
+                [functools.partial(self.abilities.soften, entry.params, self.sample)],
+                earlier=entry.stages,
+            )
         n_failures = min(self.abilities.effort.min_moves, _FINALISTS)
         final.improve(self.sample, self.rng, n_failures, n_failures)
         return final
@@ -351,6 +392,5 @@ def solve(
     ]
     for first in range(0, len(starts), race.width):
         race.enter(starts[first : first + race.width], to_the_end=True)
-    return finish_winner(
-        race.winner, executor, settings, SearchReport(settings.n_init, race.n_agreeing)
-    )
+    report = SearchReport(settings.n_init, race.n_agreeing)
+    return race.with_other_starts(finish_winner(race.winner, executor, settings, report))

@@ -44,7 +44,7 @@ def em(
     groups: RowValues | None = None,
     start: Params | None = None,
     fixed: Fixed | None = None,
-    n_init: int | Literal["auto"] | None = None,
+    n_init: int | Literal["auto"] = 1,
     solver: str = "auto",
     tol: float | Literal["auto"] = "auto",
     max_iter: int = 1000,
@@ -64,8 +64,8 @@ def em(
             dict of some or all of them, and the model's own start gives the rest.
         fixed: For a `JointModel`, a dict of values to hold, in which NaN marks a free entry; or the
             names of parameters that keep their starting values.
-        n_init: How many starts to run; "auto" searches until they agree. The default is "auto" for
-            a `JointModel`, and otherwise 1.
+        n_init: How many starts to run; "auto" searches until they agree. A `JointModel` with
+            a random start is always searched, and this is then the least number of starts.
         solver: "plain", "squarem", "online", or "auto" for SQUAREM wherever it is safe.
         tol: "auto" stops when about 0.001 of log-likelihood is left to gain. A number is the
             smallest gain per row in one step, and 0 runs exactly `max_iter` steps.
@@ -94,12 +94,11 @@ def em(
         >>> print(round(lt.em(Mean(), [[1.0], [3.0], [np.nan]]).params, 1))
         2.0
     """
-    is_joint = isinstance(model, JointModel)
-    if fixed is not None and not is_joint:
+    if fixed is not None and not isinstance(model, JointModel):
         raise ValueError(
             "fixed needs a JointModel; any other model holds its parameters in its m_step"
         )
-    n_init = ("auto" if is_joint else 1) if n_init is None else n_init
+
     settings = Settings(n_init, solver, tol, max_iter, callback)
     rng = generator(random_state)
     with Pool(n_jobs) as pool:

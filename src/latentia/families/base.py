@@ -215,7 +215,7 @@ class BlockFamily(ABC, Generic[P]):
 
     def rests_on_rounded_value(self, params: P, rows: Array) -> bool:
         """Whether one of several components is, in some column, no wider than the values' rounding."""
-        if len(rows) == 1:
+        if len(rows) == 1 or self.is_relative:
             return False
         is_narrow = self.deviations(params) < _ROUNDING_DEVIATION * self.profile.resolution
         return bool(is_narrow.any())

@@ -95,6 +95,7 @@ class Adapted(BlockFamily[Any]):
         self.name = kind.name
         self.distribution = kind.Parameters
         self.is_discrete = kind.is_discrete
+        self.is_relative = "direction" in kind.parameters.values()
         self.takes_newton_steps = True
         self._needs_derivatives = False
         self.takes_censored = overrides(kind, "log_survival")

@@ -29,5 +29,5 @@ SHRINKAGE_ROWS_PER_DIMENSION = (
     2.0  # PULL * (d + 2) pseudo-rows shrink a covariance towards those of the other components
 )
 ROWS_NEEDED = 5  # for each dimension of a component, before maximum likelihood is to be trusted
-TOO_FEW_ROWS = "a group has too few rows for a spread of its own"
-TOO_ROUNDED = "a group is no wider than the rounding of the values"
+TOO_FEW_ROWS = "a group has too few rows to estimate its variances"
+TOO_ROUNDED = "in some group a column has almost only one value"

@@ -14,6 +14,7 @@ from latentia.data.types import Array, Params
 from latentia.engine.abilities import has
 from latentia.engine.online import OnlineState
 from latentia.engine.result import (
+    History,
     SearchReport,
     Status,
 )
@@ -66,6 +67,7 @@ class Training(NamedTuple):
     unscored: float = (
         0.0  # what criteria add to the objective; see `Definition.unscored_log_density`
     )
+    history: History = History()
 
     @property
     def sample_size(self) -> SampleSize:

@@ -24,7 +24,7 @@ class Flag(NamedTuple):
 ARCSINH = Flag(
     "arcsinh",
     "arcsinh",
-    "Take measurements as arcsinh(x / this), as for cells.",
+    "Transform numbers by arcsinh(x / COFACTOR), as in cytometry.",
     "COFACTOR",
     parse=float,
 )
@@ -34,6 +34,6 @@ INITIAL = Flag("initial", "initial", "How a series begins: free, stationary or d
 NOISE_TYPE = Flag(
     "noise",
     "noise_type",
-    "diagonal; isotropic for factor, which is PCA; or full for statespace.",
+    "The noise: diagonal, isotropic (PCA) for factor, or full for statespace.",
     "NAME",
 )

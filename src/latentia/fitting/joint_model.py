@@ -109,13 +109,21 @@ def fit(
     steps = _steps(model, parameters, draw, reference, rows, pool)
     abilities = Abilities(steps)
     abilities.nat = steps.nat
-    if not is_random:
-        abilities.effort = abilities.effort._replace(min_starts=1, max_starts=1)
+    effort = abilities.effort
+    least = (
+        max(effort.min_starts, 1 if settings.n_init == "auto" else settings.n_init)
+        if is_random
+        else 1
+    )
+    abilities.effort = effort._replace(
+        min_starts=least, max_starts=max(least, effort.max_starts * is_random)
+    )
     if settings.tol != "auto":
         abilities.has_converged = None
     callback = settings.callback
     settings = replace(
         settings,
+        n_init="auto",
         solver="plain",
         callback=callback
         and (

@@ -244,7 +244,7 @@ class Layout:
         if notes:
             more = f"; and {len(notes) - _MAX_LISTED} more" if len(notes) > _MAX_LISTED else ""
             listed = "; ".join(notes[:_MAX_LISTED])
-            yield f"columns with no news are left out of the likelihood: {listed}{more}"
+            yield f"columns that add no information are left out of the likelihood: {listed}{more}"
         if collinear := {
             term: None for design in self.designs.values() for term in design.collinear
         }:

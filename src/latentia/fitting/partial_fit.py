@@ -13,7 +13,7 @@ from latentia.data.types import Params, Stats
 from latentia.engine.abilities import Abilities, has, hints_of
 from latentia.engine.executor import Executor
 from latentia.engine.online import OnlineState, online_step
-from latentia.engine.result import SearchReport, Status
+from latentia.engine.result import History, SearchReport, Status
 from latentia.engine.seeds import generator
 from latentia.engine.thread_pool import Pool
 from latentia.fitting.criteria import sample_size
@@ -90,6 +90,7 @@ def online_update(fit: Fit, rows: Rows) -> Fit:
             / before.size.unit
         ),
         row_figures=None,
+        history=History(),
         weight=total,
         objective=state.objective * total,
         trace=np.append(before.trace, state.objective * total),

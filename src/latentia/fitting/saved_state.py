@@ -8,7 +8,8 @@ from latentia.data.checks import checked_array
 from latentia.data.messages import check_choice
 from latentia.data.row_arguments import LABELS, Remembered
 from latentia.data.schema import Level
-from latentia.engine.result import SearchReport, Status
+from latentia.data.types import Array
+from latentia.engine.result import History, SearchReport, Stage, Status
 from latentia.fitting.attribute_trees import Tree
 from latentia.fitting.criteria import SampleSize
 from latentia.fitting.declarations import checked_attributes
@@ -73,6 +74,8 @@ def state_of(fit: Fit) -> dict[str, object]:
             "_objection": training.objection,
             "_flaw": training.degeneracy_reason,
             "_sample_size": training.size and list(training.size),
+            "_stages": [list(stage) for stage in training.history.stages],
+            "_other_starts": list(training.history.others),
             "_persons": training.n_units,
             "_n_persons": training.n_persons,
             "_unscored": training.unscored,
@@ -169,6 +172,7 @@ def _training(state: Mapping[str, Tree], n_groups: int, k: int) -> Training:
         state.get("_n_persons") and float(state["_n_persons"]),
         _row_figures(state, k),
         float(state.get("_unscored", 0.0)),
+        _history(state),
     )
 
 
@@ -179,6 +183,17 @@ def _sample_size(state: Mapping[str, Tree]) -> SampleSize | None:
     if not min(size) > 0:
         raise ValueError("the sample has no size")
     return size
+
+
+def _history(state: Mapping[str, Tree]) -> History:
+    def checked(objectives: Tree) -> Array:
+        return checked_array("a climb", objectives, (max(1, len(objectives)),))
+
+    stages = [
+        Stage(checked(objectives), *map(bool, flags))
+        for objectives, *flags in state.get("_stages", ())
+    ]
+    return History(stages, [checked(objectives) for objectives in state.get("_other_starts", ())])
 
 
 def _row_figures(state: Mapping[str, Tree], k: int) -> RowFigures | None:

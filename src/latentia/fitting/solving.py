@@ -249,6 +249,7 @@ def make_fit(definition: Definition, data: Dataset, outcome: Outcome, pool: Pool
         objection=result.objection,
         degeneracy_reason=reason,
         unscored=unscored_total(definition, data, problem.layout),
+        history=result.history,
     )
     notices = map(Notice, definition.warnings(data, problem, result))
     fit = Fit(

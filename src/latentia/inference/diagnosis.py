@@ -57,7 +57,6 @@ class Diagnosis:
     entropy: float | None = None
     g2: float | None = None
     chi2: float | None = None
-    scaling_factor: float | None = None
     df: float | None = None
     p_value: float | None = None
     residuals: Arrow = field(default=None, repr=False)
@@ -65,10 +64,11 @@ class Diagnosis:
     rmsea_interval: tuple[float, float] | None = None
     tli: float | None = None
     cfi: float | None = None
-    srmr: float | None = None
     variance_shares: Array | None = field(default=None, repr=False)
     notes: tuple[str, ...] = field(default=(), repr=False)
     titles: tuple[str, ...] = field(default=(), repr=False)
+    srmr: float | None = None
+    scaling_factor: float | None = None
 
 
 def diagnose(fit: Fit, X: UserTable, arguments: Arguments) -> Diagnosis:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from latentia.data.messages import check_choice
 from latentia.data.row_arguments import LABELS, Call
 from latentia.definitions.components import correlated_width
-from latentia.engine.result import Status, check_count
+from latentia.engine.result import History, Status, check_count
 from latentia.engine.seeds import generator
 from latentia.engine.thread_pool import Pool
 from latentia.families.structures import COVARIANCE_TYPES
@@ -196,7 +196,15 @@ def _choose_on_sample(definition: Definition, readings: Readings, grid: Grid) ->
                 assert fit.training
                 assert best.training
                 if fit.training.status is not Status.DEGENERATE:
-                    fit = replace(fit, training=fit.training._replace(search=best.training.search))
+                    stages, others = best.training.history
+                    stages = [
+                        *(stage._replace(is_sample=True) for stage in stages),
+                        *fit.training.history.stages,
+                    ]
+                    training = fit.training._replace(
+                        search=best.training.search, history=History(stages, others)
+                    )
+                    fit = replace(fit, training=training)
                     return choice._replace(best=fit, n_sampled=size)
             last_k = best.k
         size *= _SAMPLE_GROWTH
@@ -227,5 +235,5 @@ def _edge_warnings(best: Fit, grid: Grid) -> Iterator[Notice]:
     ):
         side = "larger" if k == max(sizes) else "smaller"
         yield Notice(
-            f"the best {name}, {k}, is at the edge of the grid; a {side} one may be better"
+            f"the best {name}, {k}, is at the edge of the grid of sizes; a {side} one may be better"
         )

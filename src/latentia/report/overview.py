@@ -72,7 +72,7 @@ def time_in_words(fit: Fit) -> str | None:
 
 
 def prior_in_words(fit: Fit) -> str | None:
-    """A sentence on why the fit has a prior, or None if it has none."""
+    """Why the fit has a prior and whether that matters, or None if it has none."""
     prior = fit.layout.prior
     objection = fit.training and fit.training.objection
     if not prior.strength:
@@ -81,12 +81,15 @@ def prior_in_words(fit: Fit) -> str | None:
         return f"The fit has a prior, as asked, at {prior.strength:g} times its usual strength."
     reasons = {
         f"the spreads, because {objection or 'the fit before it had one'}": prior.spreads,
-        "the counts, so that one that a group never had does not rule it out": prior.counts,
+        "the counts, so that a word that a group never had does not rule it out": prior.counts,
         "the first state, because there are few sequences to learn it from": prior.first_state,
         "the transitions, because there are few rows for each": prior.transitions,
     }
-    kept = "; and on ".join(text for text, is_kept in reasons.items() if is_kept)
-    return f"The fit keeps a weak prior on {kept}."
+    kept = "; and ".join(text for text, is_kept in reasons.items() if is_kept)
+    return (
+        f"A weak prior steadies {kept}. This needs no action, unless you must match another program's "
+        "maximum likelihood; then set the prior to none."
+    )
 
 
 def status_in_words(training: Training | Result[Any], degeneracy_reason: str) -> str:

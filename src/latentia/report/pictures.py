@@ -38,6 +38,7 @@ from latentia.report.figures.style import COLOURS
 # Widths in inches. Text is still legible when half a page is shrunk to the width of a phone.
 _HALF_PAGE, _WHOLE_PAGE = 5.0, 10.0
 _TALL, _SHORT, _LINE_HEIGHT = 3.9, 3.2, 0.25  # inches: two heights of figure, and that of one line
+_FEW_STEPS = 3  # a climb with no more points than this shows nothing
 _QUICK_ERRORS_BUDGET = 2e7  # evaluations of a row's score, which take a few seconds in all
 _ROWS_PER_PARAMETER = 200  # in that budget, each pair of parameters costs as much as this many rows
 _STYLE = {"svg.fonttype": "none", "svg.hashsalt": "latentia", "font.size": 10.5}
@@ -118,8 +119,13 @@ def method_pictures(fit: Fit, choice: Choice | None) -> Iterator[Picture]:
             "Each dot is a model. The line joins the best of each size; the ring is the choice."
         )
         yield Picture(_image(partial(progress.draw_criterion, choice), _SHORT), caption)
-    if fit.training and len(fit.training.trace) > 1:
-        caption = "The fit after each step of the best start. It should level off."
+    stages = progress.history_of(fit.training).stages if fit.training else ()
+    if any(len(stage.objectives) > _FEW_STEPS for stage in stages):
+        caption = "How well the model fits after each step. No step makes it worse." + (
+            " Where the colour changes, so do the rows, the groups or the prior, and the line may jump."
+            if len(stages) > 1
+            else ""
+        )
         yield Picture(_image(partial(progress.draw_trace, fit), _SHORT), caption)
 
 

@@ -64,17 +64,28 @@ def sizes(fit: Fit, groups: Groups) -> Section:
     return Section(f"{noun.capitalize()}s", list(columns), rows, notes, left=text_columns)
 
 
-def profiles(fit: Fit, groups: Groups) -> Section:
+def profiles(
+    fit: Fit, groups: Groups, max_columns: int = _MAX_COLUMNS, *, is_brief: bool = False
+) -> Section:
     """The section with each group's means or shares, in the columns that differ most."""
-    shown = groups.most_distinctive(_MAX_COLUMNS)
+    shown = groups.most_distinctive(max_columns)
     titles = fit.titles[:_MAX_GROUPS]
     places = [*range(len(titles)), *([-1] if fit.n_groups > 1 and not shown[0].is_relative else [])]
-    lines = (
-        line for profile in shown for line in _lines(profile.with_all_rows(groups.weights), places)
-    )
+    pooled = [profile.with_all_rows(groups.weights) for profile in shown]
+    if is_brief:
+        pooled = [profile._replace(deviations=None) for profile in pooled]
+    lines = (line for profile in pooled for line in _lines(profile, places))
     grid = [["", *[*titles, "all rows"][: len(places)], "explained"], *lines]
-    notes = list(_legend(shown, fit.definition.noun))
-    if len(titles) > 1 and not all(math.isnan(profile.explained) for profile in shown):
+    notes = (
+        ["Numbers are means, unless marked."]
+        if is_brief
+        else list(_legend(shown, fit.definition.noun))
+    )
+    if (
+        not is_brief
+        and len(titles) > 1
+        and not all(math.isnan(profile.explained) for profile in shown)
+    ):
         notes.append(
             f'"Explained" is how much of a column\'s variation the {fit.definition.noun}s account for.'
         )

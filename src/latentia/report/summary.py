@@ -36,11 +36,13 @@ def sections(fit: Fit, errors: Attributes | None = None) -> list[Section]:
     result = [overview(fit, described)]
     if groups := described.groups:
         result += [sizes(fit, groups), *([profiles(fit, groups)] if groups.profiles else [])]
-    result += described.tables
-    if errors:
-        result.append(
-            estimates(
-                tidy.estimates(fit, errors), errors, has_prior=bool(fit.layout.prior.strength)
-            )
-        )
-    return result
+    return [*result, *described.tables, *errors_sections(fit, errors)]
+
+
+def errors_sections(fit: Fit, errors: Attributes | None) -> list[Section]:
+    """The table of standard errors, if there are any."""
+    if not errors:
+        return []
+    return [
+        estimates(tidy.estimates(fit, errors), errors, has_prior=bool(fit.layout.prior.strength))
+    ]

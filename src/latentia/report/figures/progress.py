@@ -1,17 +1,22 @@
 """Plot how the answer was found: the criterion against the size, and the objective at each step."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from latentia.data.types import Array
-from latentia.fitting.fit import Fit
+from latentia.engine.result import History, Stage
+from latentia.fitting.fit import Fit, Training
 from latentia.fitting.merged_groups import describe
 from latentia.inference.group_count import GROUPS
 from latentia.inference.selection import Choice
 from latentia.inference.selection_advice import best_by_size, size_of, sound_rows
 from latentia.inference.silhouette import SILHOUETTE
 from latentia.report.figures.style import GREY, axes, colour
+
+_MAX_DOTS = 40  # a longer climb is a plain line
 
 
 def draw_criterion(choice: Choice, ax: Axes | None = None) -> Axes:
@@ -41,24 +46,70 @@ def draw_criterion(choice: Choice, ax: Axes | None = None) -> Axes:
 
 
 def draw_trace(fit: Fit, ax: Axes | None = None) -> Axes:
-    """Draw a fit's log-likelihood, or its loss, after each step."""
+    """Draw the winning start's climb in its stages, beside the first stage of the other starts."""
     if fit.training is None:
         raise ValueError("a model that was built from its parameters took no steps")
-    if loss := describe(fit).loss:
-        return draw_objective(-fit.training.trace, f"{loss.name} (lower is better)", ax)
-    name = "log-likelihood with the prior" if fit.layout.prior.strength else "log-likelihood"
-    return draw_objective(fit.training.trace, f"{name} (higher is better)", ax)
+    stages, others = history_of(fit.training)
+    loss = describe(fit).loss
+    sign = -1 if loss else 1
+    ax = _integer_x_axes(ax)
+    for i, objectives in enumerate(others):
+        ax.plot(sign * objectives, color=GREY, linewidth=1, label=None if i else "other starts")
+    first = 0
+    labels = list[str]()
+    for stage in stages:
+        steps = first + np.arange(len(stage.objectives))
+        label = _stage_in_words(stage, stages)
+        is_new = label not in labels
+        labels += [label] * is_new
+        style = ".-" if len(steps) < _MAX_DOTS else "-"
+        ax.plot(
+            steps,
+            sign * stage.objectives,
+            style,
+            color=colour(labels.index(label)),
+            label=label if is_new else None,
+        )
+        first = steps[-1]
+    _widen_if_flat(ax, sign * np.concatenate([*(stage.objectives for stage in stages), *others]))
+    if len(labels) + bool(others) > 1:
+        ax.legend(frameon=False, loc="upper right" if loss else "lower right")
+    ax.set_xlabel("step")
+    ax.set_ylabel(f"{loss.name if loss else 'log-likelihood'} per row")
+    return ax
+
+
+def history_of(training: Training) -> History:
+    """The whole climb, or its last stage for a fit that has no record of the rest."""
+    return (
+        training.history
+        if training.history.stages
+        else History([Stage(training.mean_trace, False, False)])
+    )
+
+
+def _stage_in_words(stage: Stage, stages: Sequence[Stage]) -> str:
+    parts = ["after moving groups" if stage.is_move else "best start"]
+    if any(other.is_sample for other in stages):
+        parts.append("on a sample" if stage.is_sample else "on all rows")
+    if any(other.has_prior for other in stages):
+        parts.append("with a prior" if stage.has_prior else "prior dropped")
+    return ", ".join(parts)
+
+
+def _widen_if_flat(ax: Axes, values: Array) -> None:
+    """Widen the axis of nearly constant values, or rounding would fill the picture."""
+    if len(values) and np.ptp(values) < 1e-6 * abs(values[-1]):
+        margin = 1e-4 * abs(values[-1])
+        ax.set_ylim(values[-1] - margin, values[-1] + margin)
 
 
 def draw_objective(values: Array, label: str, ax: Axes | None = None) -> Axes:
     """Draw the values of an objective against the step."""
     ax = _integer_x_axes(ax)
-    line = "o-" if len(values) < 40 else "-"
+    line = "o-" if len(values) < _MAX_DOTS else "-"
     ax.plot(np.arange(1, len(values) + 1), values, line, color=colour(0), markersize=4)
-    # Widen the axis of a nearly constant trace, or rounding would fill the picture.
-    if len(values) and np.ptp(values) < 1e-6 * abs(values[-1]):
-        margin = 1e-4 * abs(values[-1])
-        ax.set_ylim(values[-1] - margin, values[-1] + margin)
+    _widen_if_flat(ax, values)
     ax.set_xlabel("step")
     ax.set_ylabel(label)
     return ax
