@@ -3,44 +3,52 @@ site_description: Expectation-maximization for models with hidden variables
 site_dir: build/site
 use_directory_urls: false  # so that the site can be read from disk
 
+hooks: [docs/hooks.py]
+exclude_docs: hooks.py
+
 theme:
   name: readthedocs
   navigation_depth: 2
+  highlightjs: false  # it would come from the network
 
 nav:
   - index.md
-  - Using it:
-      - command-line.md
-      - reading-files.md
-      - search.md
-      - tables.md
+  - Tutorials:
+      - tutorial.md
       - customers.md
+      - papers.md
+      - series.md
+  - Guides:
+      - tables.md
+      - gaussians.md
+      - more-mixtures.md
       - cells.md
       - embeddings.md
-      - papers.md
-      - inference.md
-      - reports.md
-      - saved-models.md
-      - large-data.md
-      - coming-from.md
-  - More models:
-      - more-mixtures.md
       - factor-analysis.md
       - items.md
       - regression.md
       - repeated-measures.md
       - hidden-markov-models.md
       - switching.md
-      - time.md
-      - constraints.md
       - state-spaces.md
-      - your-own-family.md
+      - time.md
       - your-own-model.md
+      - your-own-family.md
+      - constraints.md
+      - troubleshooting.md
+      - reports.md
+      - large-data.md
+      - coming-from.md
   - Reference:
+      - command-line.md
       - api.md
+      - reading-files.md
+      - columns.md
+      - search.md
+      - inference.md
+      - saved-models.md
       - em.md
       - benchmarks.md
-  - Contributing:
       - architecture.md
       - new-model.md
 
@@ -52,14 +60,15 @@ validation:
 markdown_extensions:
   - toc:
       permalink: true
+  - attr_list
+  - pymdownx.highlight:
+      noclasses: true
+  - pymdownx.superfences
   - pymdownx.arithmatex:
       generic: true
 
 extra_css:
   - style.css
-
-extra_javascript:
-  - https://cdn.jsdelivr.net/npm/mathjax@3/es5/tex-mml-chtml.js
 
 plugins:
   - search

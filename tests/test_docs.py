@@ -4,25 +4,23 @@ import doctest
 import inspect
 import re
 import runpy
-import shlex
 import shutil
 import sys
-import textwrap
+from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 import numpy as np
 import pytest
 from matplotlib import pyplot
 from support import ROOT
-from typer.testing import CliRunner
 
 import latentia
 from latentia import plot
-from latentia.cli.app import make_app
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 EXAMPLES = sorted(ROOT.glob("examples/**/*.py"))
-FENCE = re.compile(r"^ *```(\w*)[^\n]*\n(.*?)^ *```$", re.MULTILINE | re.DOTALL)
+HOOKS = runpy.run_path(str(ROOT / "docs/hooks.py"))  # they run the pages' code
+FENCE = re.compile(HOOKS["FENCE"], re.MULTILINE | re.DOTALL)
 
 
 @pytest.fixture
@@ -30,13 +28,6 @@ def workplace(tmp_path, monkeypatch):
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("MPLBACKEND", "agg")
-
-
-def commands(block):
-    """The arguments of each `latentia` command, up to any pipe or redirection."""
-    for line in block.replace("\\\n", " ").splitlines():
-        if line.startswith("latentia "):
-            yield shlex.split(re.split(r"\s[|>]", line)[0], comments=True)[1:]
 
 
 def prose(page):
@@ -52,24 +43,39 @@ def test_commands_are_read_as_a_shell_reads_them():
     block = (
         'make demo\nlatentia fit "a b.csv" \\\n  -k 3  # three\nlatentia show m --json > m.json\n'
     )
-    assert list(commands(block)) == [["fit", "a b.csv", "-k", "3"], ["show", "m", "--json"]]
+    assert list(HOOKS["commands"](block)) == [
+        ["fit", "a b.csv", "-k", "3"],
+        ["show", "m", "--json"],
+    ]
 
 
 @pytest.mark.usefixtures("workplace")
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_code_on_a_page_runs(page):
-    text, namespace = page.read_text(encoding="utf-8"), {"__name__": "__main__"}
-    for fence in FENCE.finditer(text):
-        language, block = fence[1], textwrap.dedent(fence[2])
-        if language == "python":
-            above = "\n" * text.count(
-                "\n", 0, fence.start(2)
-            )  # so that errors give the page's line
-            exec(compile(above + block, page, "exec"), namespace)
-        elif language == "sh":
-            for arguments in commands(block):
-                result = CliRunner().invoke(make_app(), arguments, catch_exceptions=False)
-                assert result.exit_code == 0, f"latentia {shlex.join(arguments)}\n{result.output}"
+    text = HOOKS["with_output"](page.read_text(encoding="utf-8"), str(page))
+    assert f"\n{HOOKS['OUTPUT']}" not in text
+    for name, _ in HOOKS["SHOW"].findall(FENCE.sub("", text)):
+        assert Path(name).exists()
+
+
+def test_a_page_gets_the_output_of_the_block_before():
+    page = "```python\nx = 6\nprint(1)\n```\n\n```python\nprint(7 * x)\n```\n\n<!-- output -->\n"
+    assert HOOKS["with_output"](page, "page").endswith("}\n42\n```\n")
+    with pytest.raises(RuntimeError, match="latentia show nothing"):
+        HOOKS["with_output"]("```sh\nlatentia show nothing\n```", "page")
+
+
+def test_formulas_become_mathml():
+    page = HOOKS["on_page_content"](r'<p><span class="arithmatex">\(a &lt; \theta\)</span></p>')
+    assert page.startswith("<p><math")
+    assert "&#x003B8;" in page
+
+
+@pytest.mark.usefixtures("workplace")
+def test_the_readme_shows_what_its_command_prints():
+    blocks = FENCE.findall((ROOT / "README.md").read_text(encoding="utf-8"))
+    place = [language for language, _ in blocks].index("text")
+    assert HOOKS["run_commands"](blocks[place - 1][1]).startswith(blocks[place][1])
 
 
 @pytest.mark.usefixtures("workplace")

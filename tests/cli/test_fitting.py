@@ -29,7 +29,9 @@ def test_json_has_the_known_optimum(fit):
 
 def test_text_shows_the_decisions_and_the_groups(run):
     penguins().assign(site="Anvers").to_csv("t.csv")
-    lines = [" ".join(line.split()) for line in run(f"fit t.csv {THREE}").stdout.splitlines()]
+    lines = [
+        " ".join(line.split()) for line in run(f"fit t.csv {THREE} --details").stdout.splitlines()
+    ]
     assert {"x0 ignored: an unnamed index", "site ignored: a constant"} <= set(lines)
     assert {"year categorical", "body_mass_g gaussian", "Groups"} <= set(lines)
 

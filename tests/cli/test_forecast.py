@@ -36,7 +36,7 @@ def test_the_time_is_found_and_the_forecast_goes_on_from_it(run, name):
     pd.DataFrame(TIMES[name] | {"sales": SALES}).dropna().sample(frac=1, random_state=0).to_csv(
         "t.csv", index=False
     )
-    text = run("fit t.csv --model statespace -k 1 --save m.lt").stdout
+    text = run("fit t.csv --model statespace -k 1 --save m.lt --details").stdout
     assert text.count("the time") == len(TIMES[name])
     assert "lacks 3 steps" in " ".join(text.split())
     ahead = read(run("forecast m.lt t.csv --steps 2 --level 0.5"))

@@ -70,7 +70,7 @@ def test_a_doubtful_code_is_refused_until_the_user_says_what_it_is(run):
     saved(ANSWERS.mask(GAPS, 8.0), SCALE | {8: "Unsure"})
     for flags in ("", "--model items", "--model kmeans"):
         assert '--missing "q0=8"' in run(f"fit a.sav -k 1 {flags}", status=1).stderr
-    assert '"Unsure"' in run("fit a.sav -k 2 --not-missing 8").stdout
+    assert '"Unsure"' in run("fit a.sav -k 2 --not-missing 8 --details").stdout
     with pytest.warns(UserWarning, match="coded apart"):
         table = lt.read("a.sav")
     with pytest.raises(ValueError, match="no known order"):

@@ -210,6 +210,6 @@ def test_a_report_of_any_table(tmp_path):
     assert "unusual rows" in page(
         lt.Mixture(2, families="multinomial", n_init=1).fit(counts), counts
     )
-    assert "Warning: columns with no news" in page(
+    assert "Warning: columns that add no information" in page(
         lt.Mixture(2, n_init=1).fit(twins := X[:, [0, 1, 1]]), twins
     )

@@ -123,7 +123,7 @@ def test_a_group_on_one_rounded_value_keeps_the_prior():
     fitted = lt.GaussianMixture(2, random_state=0).fit(rows)
     assert fitted.converged_
     assert fitted.covariances_[:, 1, 1].min() > 1 / 12
-    assert "rounding" in str(lt.summary(fitted))
+    assert "almost only one value" in " ".join(str(lt.summary(fitted)).split())
 
 
 @pytest.mark.filterwarnings("ignore:the model is not identified")
@@ -181,4 +181,4 @@ def test_a_transition_that_a_short_series_never_made_stays_possible():
     smooth, plain = (lt.HMM(3, prior=prior, random_state=0).fit(X) for prior in ("auto", None))
     assert plain.transmat_.min() < 1e-6
     assert smooth.transmat_.min() == pytest.approx(0.25 / 30.75, rel=0.05)
-    assert "the transitions" in str(lt.summary(smooth))
+    assert "the transitions" in " ".join(str(lt.summary(smooth)).split())

@@ -74,7 +74,7 @@ def test_rows_near_the_top_are_as_good_as_fits_of_their_own():
 
 @pytest.mark.parametrize(("sizes", "side"), [([1, 2], "larger"), ([4, 5], "smaller")])
 def test_a_best_size_at_the_edge_warns(sizes, side):
-    with pytest.warns(UserWarning, match=f"edge of the grid; a {side}"):
+    with pytest.warns(UserWarning, match=f"edge of the grid of sizes; a {side}"):
         lt.select(mixture(covariance_type="EII"), X, grid={"n_components": sizes})
 
 

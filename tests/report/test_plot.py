@@ -112,10 +112,26 @@ def test_categories_alone_are_a_map_of_shares(birds, ax):
         plot.scatter(model, birds)
 
 
-def test_trace(fitted, ax):
+def test_trace_ends_at_the_fit_and_never_goes_back_within_a_line(fitted, ax):
     assert plot.trace(fitted, ax=ax) is ax
-    last = fitted.inertia_ if isinstance(fitted, lt.KMeans) else fitted.trace_[-1]
-    assert ax.lines[0].get_xydata()[-1] == pytest.approx([fitted.n_iter_, last])
+    is_loss = isinstance(fitted, lt.KMeans)
+    last = fitted.inertia_ if is_loss else fitted.trace_[-1]
+    n_rows = last / ax.lines[-1].get_ydata()[-1]
+    assert n_rows == pytest.approx(round(n_rows))
+    for line in ax.lines:
+        assert (np.diff(line.get_ydata()) * (-1 if is_loss else 1) > -1e-9).all()
+
+
+def test_trace_shows_the_climb_from_the_start_also_after_saving(ax, tmp_path):
+    X, _ = groups([[0, 0], [2, 2], [0, 3]], 10_000)
+    model = lt.GaussianMixture(3, random_state=0).fit(X)
+    model.save(tmp_path / "m.lt")
+    lines = plot.trace(lt.load(tmp_path / "m.lt"), ax=ax).lines
+    labels = " ".join(text.get_text() for text in ax.get_legend().get_texts())
+    assert "on a sample" in labels
+    assert "on all rows" in labels
+    assert lines[-1].get_xdata()[-1] > model.n_iter_
+    assert lines[-1].get_ydata()[-1] == pytest.approx(model.trace_[-1] / len(X))
 
 
 def test_criterion_joins_the_best_of_each_size_and_rings_the_choice(ax):

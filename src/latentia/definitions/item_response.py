@@ -232,7 +232,7 @@ class ItemResponseDefinition(LikelihoodDefinition):
         ]
         notes = [
             (
-                "The trait has mean 0 and deviation 1. A steeper item tells more of it. At a "
+                "The trait has mean 0 and standard deviation 1. A steeper item tells more of it. At a "
                 "difficulty, half of the persons answer above that step."
             )
         ]

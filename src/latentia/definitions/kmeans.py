@@ -221,7 +221,7 @@ class KMeansDefinition(Definition):
     def completed(self, given: Attributes) -> tuple[Self, Attributes]:
         if self.standardize:
             raise ValueError(
-                "standardize=True needs the columns' deviations, which centres do not give"
+                "standardize=True needs the columns' standard deviations, which centres do not give"
             )
         return self, given
 

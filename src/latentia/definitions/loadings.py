@@ -51,7 +51,7 @@ def describe_factors(fit: Fit, variant: str, *, is_oblique: bool) -> Description
             for parts in zip(fit.titles, loadings.T, shares, strict=True)
         ],
         figures=[Figure.LOADINGS],
-        loadings=Loadings([names[a] for a in order], loadings[order], shares),
+        loadings=Loadings([names[a] for a in order], loadings[order], shares, fit.names),
         fields={"weights": shares},
     )
 

@@ -67,7 +67,9 @@ _REGRESSION_ATTRIBUTES = {
     "intercept_": Attribute(
         "intercept", Range.FREE, (Axis.COMPONENT,), can_fix=True, is_effect=True
     ),
-    "scale_": Attribute("deviation of the errors", Range.POSITIVE, (Axis.COMPONENT,), can_fix=True),
+    "scale_": Attribute(
+        "residual standard deviation", Range.POSITIVE, (Axis.COMPONENT,), can_fix=True
+    ),
 }
 _FAMILY_WORDS = {  # the kind of regression, and what its coefficients change
     "gaussian": ("linear", "{}"),
@@ -306,7 +308,7 @@ class RegressionDefinition(ComponentDefinition):
             *zip(term_names(fit), fit.array("coef_").T, strict=True),
         ]
         if self.family == "gaussian":
-            lines.append(("deviation of the errors", fit.array("scale_")))
+            lines.append(("residual standard deviation", fit.array("scale_")))
         note = (
             "A predictor's line is the change in "
             f"{_FAMILY_WORDS[self.family][1].format(target_name(fit))} for one more unit of it."

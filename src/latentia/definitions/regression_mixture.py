@@ -240,7 +240,7 @@ class RegressionMixtureDefinition(RegressionDefinition):
             covariances = fit.array("random_covariance_")
             deviations = np.sqrt(np.einsum("jaa->aj", covariances))
             lines = [
-                (f"deviation of {name}", values)
+                (f"standard deviation of {name}", values)
                 for name, values in zip(names, deviations, strict=True)
             ]
             lines += [

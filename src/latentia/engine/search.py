@@ -32,6 +32,7 @@ _PARALLEL_STARTS = 4  # starts that run side by side; fixed, so that threads cha
 _MIN_THREADED_CYCLES = 3e5  # cycles in a pass; below this, threads only queue for the GIL
 _LONG_PASS = 30 * _MIN_THREADED_CYCLES  # from this many cycles, starts run one at a time again
 _KEPT_STARTS = 10  # other starts whose climbs a result keeps, to be drawn
+_IDLE_GAIN = 1e-5  # a move that raises the objective by a smaller share is left out of the history
 _FINALISTS = 3  # optima of the sample that are tried on more rows
 _FINAL_ROWS, _FINAL_CELLS = 2**18, 2**23  # size of the sample that stands in for a very large table
 _MIN_FINAL_FACTOR = 8  # that sample is at least this many times the one that the starts ran on
@@ -110,7 +111,7 @@ class Race:
 
     def with_other_starts(self, result: Result[Any]) -> Result[Any]:
         """The result, with the climbs of some sound starts that did not lead to it."""
-        stages = result.history.stages
+        stages = _without_idle_moves(result.history.stages)
         starts = (
             entry.stages[0].objectives
             for entry in self.entries
@@ -394,3 +395,13 @@ def solve(
         race.enter(starts[first : first + race.width], to_the_end=True)
     report = SearchReport(settings.n_init, race.n_agreeing)
     return race.with_other_starts(finish_winner(race.winner, executor, settings, report))
+
+
+def _without_idle_moves(stages: Sequence[Stage]) -> list[Stage]:
+    """The stages, less any move that only came back to the optimum that it had left."""
+    kept = list(stages[:1])
+    for stage in stages[1:]:
+        before = kept[-1].objectives[-1]
+        if not stage.is_move or stage.objectives[-1] - before > _IDLE_GAIN * abs(before):
+            kept.append(stage)
+    return kept

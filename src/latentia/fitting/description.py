@@ -47,6 +47,7 @@ class Loadings(NamedTuple):
     columns: list[str]
     values: Array  # (columns, k), from -1 to 1
     shares: Array  # of the standardized variance, by factor
+    factors: list[str]  # their names
 
 
 class Loss(NamedTuple):
@@ -69,6 +70,7 @@ class Description:
     figures: Sequence[Figure] = ()
     loadings: Loadings | None = None
     loss: Loss | None = None
+    subject: str = ""  # what was found, for a page's title; by default a count such as "3 groups"
     fields: Mapping[str, object] = field(default_factory=dict)  # for `--json`, besides attributes
     # Further tables for a workbook, by title. Each has its columns by name.
     sheets: Mapping[str, Mapping[str, Sequence[str] | Array]] = field(default_factory=dict)

@@ -14,7 +14,7 @@ from latentia.fitting.merged_groups import describe
 from latentia.inference.group_count import GROUPS
 from latentia.inference.selection import Choice, name_of
 from latentia.report import columns, headline, selection
-from latentia.report.overview import status_in_words, time_in_words
+from latentia.report.overview import prior_in_words, status_in_words, time_in_words
 from latentia.report.profiles import profiles, sizes
 
 _MAX_LINES = 20  # of one table
@@ -62,6 +62,7 @@ def trust(fit: Fit, choice: Choice | None) -> Section:
     )
     if fit.training.status is Status.DEGENERATE:
         notes.reverse()
+    notes += filter(None, [prior_in_words(fit)])
     return Section("How far to trust it", notes=notes)
 
 

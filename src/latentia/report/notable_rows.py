@@ -139,6 +139,9 @@ class _NotableRows:
             note = '"Expected" is what the row\'s group predicts.'
         if not self.quotes_cells:
             note = "Only the column is named; --report-cells also quotes the cell."
+            if len(self.columns) < 2:  # there is no choice of a cell to blame
+                header, *lines = ([line[0], *line[2:]] for line in (header, *lines))
+                note = "--report-cells also quotes each row's value."
         return Section("The most unusual rows", header, lines, [note], left=range(4))
 
     def _doubtful_cell(self, row: int, blame: Array) -> str:

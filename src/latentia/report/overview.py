@@ -95,9 +95,10 @@ def prior_in_words(fit: Fit) -> str | None:
 def status_in_words(training: Training | Result[Any], degeneracy_reason: str) -> str:
     """A sentence or two on how the fit ended, and on how many starts reached it."""
     steps = count(len(training.trace), "step")
+    all_steps = sum(len(stage.objectives) - 1 for stage in training.history.stages)
     starts, agreeing = training.search
     status = {
-        Status.CONVERGED: f"Converged after {steps}.",
+        Status.CONVERGED: f"Converged after {count(max(all_steps, len(training.trace)), 'step')}.",
         Status.MAX_ITER: f"NOT CONVERGED: stopped at the limit of {steps}.",
         Status.DEGENERATE: f"DEGENERATE: {degeneracy_reason}.",
     }[training.status]

@@ -68,11 +68,8 @@ def _render(findings: Findings) -> str:
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
     )
-    cautions = [f"Warning: {warning}." for warning in findings.warnings]
-    if advice := findings.choice and selection.advice(findings.choice):
-        cautions.append(advice)
     return environment.get_template("page.html").render(
-        title=f"{count(fit.k, fit.definition.noun)} in {findings.source}",
+        title=f"{described.subject or count(fit.k, fit.definition.noun)} in {findings.source}",
         lead=headline.lead(fit, described)
         + (
             ""
@@ -80,7 +77,8 @@ def _render(findings: Findings) -> str:
             else f" {upkeep.stability_in_words(fit, findings.stability)}"
         ),
         cards=headline.cards(fit, described),
-        cautions=cautions,
+        cautions=[f"Warning: {warning}." for warning in findings.warnings],
+        advice=findings.choice and selection.advice(findings.choice),
         chapters=list(_chapters(findings, described)),
         version=version("latentia"),
     )
@@ -94,7 +92,7 @@ def _chapters(findings: Findings, described: Description) -> Iterator[Chapter]:
         yield Chapter(f"What is in each {noun}", tables=findings.examples)
     title = f"What the {noun} looks like" if fit.k == 1 else f"What the {noun}s look like"
     yield Chapter(
-        title,
+        "The parts of the series" if described.subject else title,
         (),
         list(pictures.fit_pictures(fit, described, findings.rows, findings.errors)),
         tables,

@@ -120,7 +120,7 @@ def method_pictures(fit: Fit, choice: Choice | None) -> Iterator[Picture]:
         )
         yield Picture(_image(partial(progress.draw_criterion, choice), _SHORT), caption)
     stages = progress.history_of(fit.training).stages if fit.training else ()
-    if any(len(stage.objectives) > _FEW_STEPS for stage in stages):
+    if sum(len(stage.objectives) for stage in stages) > _FEW_STEPS:
         caption = "How well the model fits after each step. No step makes it worse." + (
             " Where the colour changes, so do the rows, the groups or the prior, and the line may jump."
             if len(stages) > 1

@@ -32,7 +32,7 @@ def draw_profiles(fit: Fit, groups: Groups, ax: Axes | None = None) -> Axes:
     if is_heat_map(groups):
         titles = [style.label(name, 12) for name in fit.names]
         style.heat_map(
-            ax, np.array(gaps), cells, names, titles, _COLOUR_LIMIT, "deviations from the average"
+            ax, np.array(gaps), cells, names, titles, _COLOUR_LIMIT, "SDs from the average"
         )
         ax.set_xlabel(fit.definition.noun)
     else:

@@ -71,7 +71,8 @@ def draw_trace(fit: Fit, ax: Axes | None = None) -> Axes:
             label=label if is_new else None,
         )
         first = steps[-1]
-    _widen_if_flat(ax, sign * np.concatenate([*(stage.objectives for stage in stages), *others]))
+    shown = np.concatenate([*(stage.objectives for stage in stages), *(o[-1:] for o in others)])
+    _fit_axis(ax, sign * shown)
     if len(labels) + bool(others) > 1:
         ax.legend(frameon=False, loc="upper right" if loss else "lower right")
     ax.set_xlabel("step")
@@ -97,11 +98,12 @@ def _stage_in_words(stage: Stage, stages: Sequence[Stage]) -> str:
     return ", ".join(parts)
 
 
-def _widen_if_flat(ax: Axes, values: Array) -> None:
-    """Widen the axis of nearly constant values, or rounding would fill the picture."""
-    if len(values) and np.ptp(values) < 1e-6 * abs(values[-1]):
-        margin = 1e-4 * abs(values[-1])
-        ax.set_ylim(values[-1] - margin, values[-1] + margin)
+def _fit_axis(ax: Axes, values: Array) -> None:
+    """Span the axis over the values, and widen it if they are so close that rounding would fill it."""
+    if len(values):
+        is_flat = np.ptp(values) <= 1e-6 * abs(values[-1])
+        margin = (1e-4 * abs(values[-1]) or 1.0) if is_flat else 0.05 * np.ptp(values)
+        ax.set_ylim(values.min() - margin, values.max() + margin)
 
 
 def draw_objective(values: Array, label: str, ax: Axes | None = None) -> Axes:
@@ -109,7 +111,7 @@ def draw_objective(values: Array, label: str, ax: Axes | None = None) -> Axes:
     ax = _integer_x_axes(ax)
     line = "o-" if len(values) < _MAX_DOTS else "-"
     ax.plot(np.arange(1, len(values) + 1), values, line, color=colour(0), markersize=4)
-    _widen_if_flat(ax, values)
+    _fit_axis(ax, values)
     ax.set_xlabel("step")
     ax.set_ylabel(label)
     return ax

@@ -16,6 +16,7 @@ from latentia.report.figures.style import INK, axes, colour, label
 from latentia.report.figures.time_axis import bin_starts, draw_time_axis
 
 _DOTS = 3000  # the most cells that are drawn; of a longer series, they are evenly spaced
+_LEAST_SPAN = 0.05  # standard deviations of the series that the axis of a part spans, on each side
 
 
 def draw_signal(fit: Fit, rows: Batch, column: str | None = None, ax: Axes | None = None) -> Axes:
@@ -71,6 +72,10 @@ def draw_parts(fit: Fit, rows: Batch, ax: Axes) -> Axes:
             lw=1.2,
         )
         panel.set_ylabel(label(fit.layout.schema.names[0]) if panel is ax else name)
+        if panel is not ax:  # a part that is next to nothing must look like nothing
+            least = _LEAST_SPAN * fit.layout.profile.spread[0]
+            low, high = panel.get_ylim()
+            panel.set_ylim(min(low, -least), max(high, least))
         if panel is not panels[-1]:
             panel.set_xlabel("")
             panel.tick_params(labelbottom=False)
