@@ -94,6 +94,8 @@ def on_page_content(page_html, **_):
 
     def typeset(match):
         display = "block" if match[1] == "div" else "inline"
-        return latex2mathml.converter.convert(html.unescape(match[2]), display=display)
+        # The converter leaves no space around the name of a function.
+        formula = re.sub(r"\\(log|exp)\b", r"\\,\\\1\\,", html.unescape(match[2]))
+        return latex2mathml.converter.convert(formula, display=display)
 
     return FORMULA.sub(typeset, page_html)

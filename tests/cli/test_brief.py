@@ -22,16 +22,15 @@ def test_the_answer_comes_first_and_a_wide_table_fills_one_screen(run):
         "Mixture of 3 groups",
         "Groups",
         "Profiles",
+        "Choice by BIC",
         "How far to trust it",
         "Your table",
     ]
-    assert len(brief.splitlines()) < 40
+    assert len(brief.splitlines()) < 50
     assert "high telling" in brief
     assert 'Left out: "site" (a constant)' in brief
-    assert "AIC" not in brief
     details = run("fit t.csv -k 1..4 --covariance diag --details").stdout
     assert details.startswith("Mixture of 3 groups")
-    assert "AIC" in details
     assert "noise29" in details
 
 

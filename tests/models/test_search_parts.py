@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+import pytest
 from sklearn.metrics import adjusted_rand_score as agreement
 from support import groups
 
@@ -156,3 +157,13 @@ def test_a_rare_group_that_the_sample_lacks_is_found_on_all_the_rows():
         X[:9, 0], engaged(model, X)[1].sample(4096, np.random.default_rng(3)).X
     ).any()
     assert np.bincount(model.predict(X)).min() == 9
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_split_finds_one_telling_column_among_many_of_noise(seed):
+    rng = np.random.default_rng(seed)
+    kind = rng.integers(2, size=400)
+    X = rng.normal(size=(400, 81))
+    X[:, 0] += 7 * kind
+    labels = lt.GaussianMixture(2, covariance_type="diag", random_state=seed).fit_predict(X)
+    assert abs(np.corrcoef(labels, kind)[0, 1]) > 0.98

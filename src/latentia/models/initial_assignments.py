@@ -25,6 +25,7 @@ _TREE_ROWS = 300  # Ward's tree costs rows squared; the other rows join the near
 # Up to this many rows * columns * centres, one plain kernel is quicker than the tuned search.
 _MAX_SMALL_WORK = 4e6
 _CLUMP_ROWS, _CLUMP_SPACING = 10, 0.15  # a clump's fewest rows, and its share of the usual spacing
+_MAX_TIED_SHARE = 0.1  # of the rows, on one value of a column that counts as continuous
 _NEIGHBOUR_RANK = 10  # the neighbour whose distance tells how isolated a row is
 _ROUGH_STEPS = 8  # bounds the k-means of an ordinary start, since EM goes on from there
 _MIN_MOVES = 3  # this many failed moves in a row end the k-means of a thorough start
@@ -72,6 +73,13 @@ class Space:
     def _columns(self) -> Array:
         is_usable = isinstance(self.cells, np.ndarray) and self.cells.size and not self._is_wide
         return self.cells if is_usable else self.points
+
+    @functools.cached_property
+    def continuous_columns(self) -> Array:
+        """The columns in which few rows tie. Any cut of the others would seem to find two peaks."""
+        first = np.sort(self._columns[:: -(-len(self.weights) // _TREE_ROWS)], axis=0)
+        run = max(1, int(_MAX_TIED_SHARE * len(first)))
+        return self._columns[:, (first[run:] != first[:-run]).all(axis=0)]
 
     @functools.cached_property
     def tempered(self) -> "Space":

@@ -11,6 +11,8 @@ from latentia.models.initial_assignments import Space
 
 # The variance left in a normal variable once it is cut in half.
 _NORMAL_VARIANCE_LEFT = 1 - 2 / np.pi
+# A column has two peaks if a cut leaves less of its variance. An even spread leaves a quarter.
+_TWO_PEAKS, _MIN_COLUMN_ROWS = 0.18, 40
 _PROMISING_GAIN = 10.0  # rows times the log of how much better a component splits than a normal
 # A normal's worst row in a million is under 4 to 8 times as far from the median as this quantile.
 _TAIL_QUANTILE, _OUTLIER_RATIO = 0.05, 6
@@ -74,12 +76,19 @@ class SplitMerge:
         side_weights = np.bincount(above, weights, 2) + 1e-300
         within = total - (np.bincount(above, weights * projections, 2) ** 2 / side_weights).sum()
         variance_left = max(within, 1e-6 * total) / total if total > 0 else 1.0
-        gain = float(weights.sum() * (np.log(_NORMAL_VARIANCE_LEFT / variance_left) + 0.05))
+        gain = _cut_gain(weights.sum(), variance_left)
         if rng is None and total > 0:
             gap, gap_gain = _widest_gap(projections, weights)
             if gap_gain > max(gain, _PROMISING_GAIN * self.space.weights.mean()):
                 side[rows] = projections > gap
                 gain = gap_gain
+        if rng is None and len(rows) >= _MIN_COLUMN_ROWS:
+            # Among many columns of noise, the principal axis misses one column with two peaks.
+            columns = self.space.continuous_columns[rows]
+            is_above, variance_left = _best_column_cut(columns, weights)
+            column_gain = _cut_gain(weights.sum(), variance_left)
+            if variance_left < _TWO_PEAKS and column_gain > gain:
+                side[rows], gain = is_above, column_gain
         return side, gain
 
     def merged(self, pair: tuple[int, int]) -> Array:
@@ -207,6 +216,22 @@ class SplitMerge:
         else:
             q = self.merged(self.merges[attempt % len(self.merges)])
         return SplitMerge(self.space, q).resized(k)
+
+
+def _cut_gain(mass: float, variance_left: float) -> float:
+    return float(mass * (np.log(_NORMAL_VARIANCE_LEFT / variance_left) + 0.05))
+
+
+def _best_column_cut(columns: Array, weights: Array) -> tuple[Array, float]:
+    """Of the cuts at each column's mean, the one that leaves the least share of its variance."""
+    if not columns.size:
+        return np.zeros(len(weights), bool), 1.0
+    shares = weights / weights.sum()
+    centred = columns - shares @ columns
+    above = shares @ (centred > 0)
+    between = (shares @ np.abs(centred) / 2) ** 2 / (above * (1 - above) + 1e-12)
+    left = 1 - between / (shares @ centred**2 + 1e-300)
+    return centred[:, left.argmin()] > 0, max(float(left.min()), 1e-6)
 
 
 def _widest_gap(centred: Array, weights: Array) -> tuple[float, float]:

@@ -74,7 +74,7 @@ def draw_trace(fit: Fit, ax: Axes | None = None) -> Axes:
     shown = np.concatenate([*(stage.objectives for stage in stages), *(o[-1:] for o in others)])
     _fit_axis(ax, sign * shown)
     if len(labels) + bool(others) > 1:
-        ax.legend(frameon=False, loc="upper right" if loss else "lower right")
+        ax.legend(frameon=False, loc="best", fontsize="small")
     ax.set_xlabel("step")
     ax.set_ylabel(f"{loss.name if loss else 'log-likelihood'} per row")
     return ax
