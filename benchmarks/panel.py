@@ -86,7 +86,7 @@ def panel(options):
         yield cells("Typical", np.mean(agreements, axis=0), np.median(gains, axis=0), typical)
 
     header = (
-        *("Table", "Agreement", "scikit-learn's", "mclust's"),
+        *("Table", "Adjusted Rand index", "scikit-learn's", "mclust's"),
         *("Density over scikit-learn's", "over mclust's", "Speed over scikit-learn", "over mclust"),
     )
     table("Gaussian mixtures on real tables", header, rows())
