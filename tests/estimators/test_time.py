@@ -42,7 +42,7 @@ def test_absent_rows_are_empty_steps_in_any_order(name, tmp_path):
     plain, y = fitted(name, WHOLE, time=False)
     dated, _ = fitted(name, SHUFFLED)
     assert dated.log_likelihood_ == pytest.approx(plain.log_likelihood_, abs=0.01)
-    assert "One step is 1 day" in str(lt.summary(dated))
+    assert "One time step is 1 day" in str(lt.summary(dated))
     dated.save(tmp_path / "m.lt")
     model = lt.load(tmp_path / "m.lt")
     scores = model.score_samples(WHOLE, *y, time=False)

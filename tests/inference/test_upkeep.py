@@ -229,3 +229,41 @@ def test_the_monthly_routine_on_the_command_line(tmp_path, monkeypatch, flags):
     assert np.mean(old["cluster"] == new["cluster"]) > 0.97
     assert list(old) == list(new)
     assert "settles it" in run("fit", "june.csv", "--start", "may.lt", "-k", "4").stderr
+
+
+def customers(seed, n=1500):
+    """Two segments, with a small count, a mostly empty note, a postal code and a stray spelling."""
+    rng = np.random.default_rng(seed)
+    kind = rng.integers(2, size=n)
+    return pd.DataFrame(
+        {
+            "spend": rng.lognormal(2 + 3 * kind, 0.5).round(2),
+            "orders": rng.poisson(0.5 + 11 * kind),
+            "plan": np.where(rng.random(n) < 0.02, "basic", rng.choice(["Basic", "Pro"], n)),
+            "note": np.where(rng.random(n) < 0.03, rng.choice(["late", "moved"], n), ""),
+            "zip": rng.choice([10001, 60614, 94110], n),
+        }
+    )
+
+
+def test_a_month_like_the_first_but_for_a_refund_shows_no_change(tmp_path, monkeypatch):
+    def run(line):
+        result = CliRunner().invoke(make_app(), line.split(), catch_exceptions=False)
+        assert result.exit_code == 0, result.output
+        return result
+
+    monkeypatch.chdir(tmp_path)
+    customers(0).to_csv("may.csv", index=False)
+    june = customers(1)
+    june.loc[3, "spend"] = -45
+    june.to_csv("june.csv", index=False)
+    first = " ".join(run("fit may.csv -k 2 --save may.lt --details --diagnose").stdout.split())
+    assert "zip = 10001" in first
+    assert "empty cells, which are many in note (" in first
+    assert "differs" not in run("predict may.lt june.csv -o out.csv").stderr
+    refit = run("fit june.csv --start may.lt --save june.lt --diagnose").stdout
+    assert refit.count(" little\n") == 2
+    assert "How far to trust it\n  Every group comes back" in refit
+    may, june = lt.load("may.lt"), lt.load("june.lt")
+    assert june.families_ == may.families_
+    assert june.distributions_["categorical"].levels["plan"] == ("Basic", "Pro")

@@ -152,6 +152,7 @@ def decide(parsed: ParsedTable, request: Request) -> ColumnDecisions:
     only = resolve_lists(request.columns, columns, "--columns")
     named_lists = request.named_lists(columns)
     only_flag = "--columns" if only else f"--{next(iter(named_lists), '')}"
+    only_flag = "the model that --start names" if request.earlier else only_flag
     only += [name for lists in named_lists.values() for listed in lists.values() for name in listed]
     covariates = resolve_lists(request.covariates, columns, "--covariates")
     options = request.listed_columns(columns) | ({"covariates": covariates} if covariates else {})

@@ -26,6 +26,7 @@ _WORDING = {
     "pass time=False": "pass --time none",
     "with sequences=": "with --sequence",
     'initial="diffuse"': "--initial diffuse",
+    'trend="linear" and any seasonal= period': "--trend linear and any --seasonal period",
     'noise_type="full"': "--noise full",
     "; in Python, missing= or not_missing=": "",
     ", or compensate=False in Python": "",

@@ -18,7 +18,7 @@ from latentia.cli.inputs import Input, LoadedTable, load_for_fit
 from latentia.cli.ordering import Ordering
 from latentia.cli.output import Output, to_file_rows
 from latentia.cli.overwrite_checks import check_outputs, check_replaceable, has_results
-from latentia.cli.refitting import with_saved_reading
+from latentia.cli.refitting import columns_as_written, with_saved_reading
 from latentia.cli.request import Request, check_missing, reading_options
 from latentia.data.files import xlsx_write
 from latentia.data.files.cells import Options
@@ -53,6 +53,7 @@ def run(request: Request, reading_flags: dict[str, Any], messages: Messages) -> 
     )
     if request.earlier:
         options = with_saved_reading(options, request.earlier, reading_flags["compensate"])
+        options = replace(options, categories=columns_as_written(request.earlier))
     outputs = {
         "--output": request.output,
         "--save": request.save,
@@ -189,7 +190,7 @@ def run(request: Request, reading_flags: dict[str, Any], messages: Messages) -> 
             ]
             printed += choices if request.compares_sizes else []
             printed += [
-                brief.trust(fit, choice),
+                brief.trust(fit, choice, overlaps),
                 brief.table_use(
                     decisions.families | fitted_families(fit), decisions.ignored, notes
                 ),

@@ -1,5 +1,6 @@
 """`latentia fit --start MODEL`: takes the model, its options and its columns from a saved fit."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -8,6 +9,8 @@ import typer
 from latentia.data.files.cells import Options
 from latentia.data.list_columns import list_column_of
 from latentia.data.row_arguments import TIME
+from latentia.data.schema import Level
+from latentia.data.spellings import MISSING
 from latentia.fitting.column_families import PREDICTOR, column_list
 from latentia.fitting.fit import Fit
 
@@ -68,3 +71,18 @@ def with_saved_reading(options: Options, fit: Fit, compensate: bool | None) -> O
         not_missing=(*fit.notes.not_missing, *options.not_missing),
         compensate=fit.notes.compensate if compensate is None else compensate,
     )
+
+
+def columns_as_written(fit: Fit) -> tuple[str, ...]:
+    """The categories whose levels the reader's usual tidying could merge, blank or turn into numbers.
+
+    In the others a refit tidies the spellings, as the first fit did.
+    """
+
+    def are_plain_words(levels: Sequence[Level]) -> bool:
+        words = {str(level).strip().casefold() for level in levels}
+        has_letters = all(any(map(str.isalpha, word)) for word in words)
+        return has_letters and len(words) == len(levels) and not words & MISSING
+
+    columns = fit.layout.schema.of_table.columns
+    return tuple(name for name, levels in columns if levels and not are_plain_words(levels))

@@ -190,8 +190,8 @@ class Schema:
                 if levels
             )
             warnings.warn(
-                f"levels not seen in fitting do not help to place their rows, "
-                f"which score as very rare: {listing}",
+                "levels not seen in fitting are ignored in choosing a row's group, "
+                f"and make the row count as unusual: {listing}",
                 stacklevel=4,
             )
         self._check_finite(X)

@@ -17,6 +17,7 @@ from latentia.fitting.column_families import AMOUNT, PREDICTOR
 from latentia.fitting.description import Description, Figure
 from latentia.fitting.fit import Fit
 from latentia.fitting.group_profiles import ColumnProfile, Ellipsoids, Groups
+from latentia.fitting.screening import has_identifier_name
 
 _ASPECTS = ("spread", "shape", "direction")  # what the letters of a covariance's code stand for
 _OUTSIDE_ELLIPSE = 0.05  # the share of a group that its ellipse leaves out
@@ -73,6 +74,8 @@ def column_profiles(fit: Fit) -> Iterator[ColumnProfile]:
         if family == "categorical":
             probabilities = fit.attributes["distributions_"][family].probabilities[name]
             scores = _scores(levels or (), is_ordered=name in layout.schema.ordered)
+            if has_identifier_name(name):  # such as a postal code, whose mean is nonsense
+                scores = None
             yield ColumnProfile(name, a, probabilities, None, levels, 1.0, family, scores=scores)
         elif family != PREDICTOR:
             kind = "cosine" if family_of(family).is_relative else family

@@ -73,6 +73,12 @@ def _loadings_table(
         '"Explained" is the share of its variance that the factors carry. The mean, and the '
         "standard deviation of the noise, are in the column's own units."
     ]
+    for title, line in zip(fit.titles, loadings.T, strict=True):
+        if (line < 0).sum() > (line > 0).sum() and (line == 0).any():
+            notes.append(
+                f'Most columns of "{title}" load negatively, so a high score means low values in them. '
+                "To reverse the factor, name one of those columns first."
+            )
     if len(order) < len(names):
         notes.append(f"These are the {len(order)} of {len(names):,} columns explained best.")
     return Section("Loadings", ["", *fit.titles, "explained", "mean", "noise"], rows, notes)

@@ -51,7 +51,6 @@ _LOGIT_NAMES = "transition_coef_", "transition_intercept_"
 # A warm start raises fitted zeros to this probability: it costs nothing, and EM can move off it.
 _WARM_START_FLOOR = 1e-7
 _ROWS_PER_TRANSITION = 20  # with fewer, many possible transitions are never seen
-_ABSORBING = 1e-12  # a state with no more than this probability of leaving is shown as never left
 
 
 @dataclass(frozen=True)
@@ -285,7 +284,7 @@ def _transition_table(fit: Fit, remark: str) -> Section:
     rows = []
     for j, share in enumerate(long_run_shares(startprob, transmat)):
         leaving = np.delete(transmat[j], j).sum()
-        stay = number(1 / leaving, 10.0) if leaving > _ABSORBING else "for good"
+        stay = number(1 / leaving, 10.0) if leaving * fit.longest_span > 1 else "for good"
         rows.append(
             [titles[j], *map(percent, transmat[j]), stay, percent(share), percent(startprob[j])]
         )

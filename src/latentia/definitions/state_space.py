@@ -306,7 +306,10 @@ class StateSpaceDefinition(LikelihoodDefinition):
             < _MIN_DECAY_TIMES * result.stats.n_sequences / data.row_weight
             and radius > _PERSISTENT_RADIUS
         ):
-            yield 'the series hardly return to their means; initial="diffuse" suits a level that wanders'
+            yield (
+                'the series have a trend or a season that does not fade; for one series, pass trend="linear" '
+                'and any seasonal= period, and for several, initial="diffuse"'
+            )
 
     def completed(self, given: Attributes) -> tuple[Self, Attributes]:
         d, k = (length_along(given, (LOADINGS,), axis, 2) for axis in (0, 1))
@@ -345,7 +348,7 @@ class StateSpaceDefinition(LikelihoodDefinition):
         names = fit.layout.schema.names
         radius = np.abs(np.linalg.eigvals(fit.array(TRANSITION))).max()
         half_life_note = "A shock never fades."
-        if radius < 1 - _UNIT_ROOT_TOLERANCE:
+        if 1 - radius > max(_UNIT_ROOT_TOLERANCE, 1 / fit.longest_span):
             half_life_note = (
                 "The slowest shock fades to half in "
                 f"{number(np.log(0.5) / np.log(radius + 1e-300), 10.0)} steps."
@@ -378,7 +381,7 @@ def _describe_structure(fit: Fit, structure: Structure) -> Description:
     )
     rows = [
         [
-            name,
+            name if name == "noise" else f"change in {name}",
             "about 0" if effect < _NEGLIGIBLE_SHARE * effects.sum() else number(np.sqrt(variance)),
         ]
         for name, variance, effect in zip(
@@ -388,8 +391,9 @@ def _describe_structure(fit: Fit, structure: Structure) -> Description:
     parts = ["a linear trend" if structure.has_slope else "a level"]
     parts += [f"a season of {structure.period} steps"] if structure.period > 1 else []
     note = (
-        "The level, and any slope or season, change at each step by a random shock with this standard "
-        "deviation; at about 0, that part is steady. The noise is in single cells, and does not last."
+        "At each time step, each part changes by a random shock with this standard deviation. At about 0, "
+        "the part stays the same, so a slope of that kind gives a straight trend. Noise affects one value "
+        "only, and does not carry over."
     )
     return Description(
         f"Structural model with {listed(parts)}",

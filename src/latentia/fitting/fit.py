@@ -192,6 +192,11 @@ class Fit:
         return [*map(int, known), *range(first, first + self.k - len(known))]
 
     @property
+    def longest_span(self) -> float:
+        """A number of steps beyond which a fitted duration is as good as endless: 100 times the rows."""
+        return 100 * self.training.sample_size.n if self.training else 1e12
+
+    @property
     def titles(self) -> list[str]:
         """The groups' names as headings, such as "group 0"."""
         noun = self.definition.noun

@@ -43,6 +43,7 @@ from latentia.data.timeline import UNEVEN, Gaps, Timeline
 from latentia.data.to_device import check_gpu_present
 from latentia.data.types import Array, UserTable
 from latentia.engine.thread_pool import Pool
+from latentia.families import skew
 from latentia.fitting.arguments import (
     check_has_target,
     checked_arguments,
@@ -66,6 +67,8 @@ from latentia.fitting.fit import Fit
 from latentia.fitting.layout import Layout
 from latentia.fitting.screening import refuse_numbered_identifiers
 from latentia.models.abilities import Filters, require
+
+_MAX_NEGATIVE_SHARE = 0.02  # of the cells of a column that stays an amount in a refit
 
 
 def table_of(definition: Definition, X: UserTable) -> Table:
@@ -197,9 +200,8 @@ def read(
     data = Dataset(schema, families, all_rows, counted, weight, classes, source, remembered)
     if previous:
         amounts = tuple(a for a in previous.inferred_amounts if schema.names[a] not in chosen)
-        if is_refit:  # a column that has become negative is no amount
-            with Pool(definition.n_jobs) as pool:
-                amounts = tuple(a for a in amounts if data.profile(pool).low[a] >= 0)
+        if is_refit:
+            amounts = _still_amounts(definition, data, amounts)
     else:
         if definition.takes_text and schema.named:
             refuse_numbered_identifiers(schema, families, chosen, counted)
@@ -208,6 +210,17 @@ def read(
         amounts = definition.infer_amounts(data, is_open, start)
     families = tuple(AMOUNT if a in amounts else family for a, family in enumerate(families))
     return replace(data, families=families, inferred_amounts=amounts)
+
+
+def _still_amounts(
+    definition: Definition, data: Dataset, amounts: tuple[int, ...]
+) -> tuple[int, ...]:
+    """Those of an earlier fit's amounts that have no more negative cells than a few refunds."""
+    if not amounts:
+        return amounts
+    with Pool(definition.n_jobs) as pool:
+        cells = data.scan(pool).sample(skew.SAMPLE_ROWS, np.random.default_rng(0)).X
+    return tuple(a for a in amounts if np.mean(cells[:, a] < 0) <= _MAX_NEGATIVE_SHARE)
 
 
 def _learn_timeline(

@@ -135,7 +135,9 @@ class Measures:
                 counts = np.bincount(rows.X[:, a].astype(int))
                 self._levels[a] = np.argsort(-counts)[:_MAX_LEVELS]
             elif family in _SKEWED:
-                self._widths[a] = linear_width(rows.X[:, a])
+                # A scale that is finer than the cells' rounding would see a change in every table.
+                resolution = fit.layout.profile.resolution[a]
+                self._widths[a] = max(linear_width(rows.X[:, a]), 2 * resolution)
         q = self._posterior(rows)
         features = self._features(rows, q)
         shares = q[: fit.k] / (q[: fit.k].sum(axis=1, keepdims=True) + 1e-300)

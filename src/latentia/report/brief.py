@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from latentia.data.formatting import count
 from latentia.data.messages import quoted
+from latentia.data.types import Array
 from latentia.engine.result import Status
 from latentia.fitting.column_families import AMOUNT
 from latentia.fitting.definition import Attributes
@@ -13,7 +14,7 @@ from latentia.fitting.group_profiles import Groups
 from latentia.fitting.merged_groups import describe
 from latentia.inference.group_count import GROUPS
 from latentia.inference.selection import Choice, name_of
-from latentia.report import columns, headline, selection
+from latentia.report import columns, headline, selection, upkeep
 from latentia.report.overview import prior_in_words, status_in_words, time_in_words
 from latentia.report.profiles import profiles, sizes
 
@@ -51,10 +52,11 @@ def _shortened(section: Section) -> Section:
     return section._replace(rows=section.rows[:_MAX_LINES], notes=[*section.notes, note])
 
 
-def trust(fit: Fit, choice: Choice | None) -> Section:
-    """How the size was chosen and how the search ended."""
+def trust(fit: Fit, choice: Choice | None, stability: Array | None) -> Section:
+    """The groups' stability if it was measured, the choice of their number, and how the search ended."""
     assert fit.training
-    notes = list(_choice_in_words(fit, choice)) if choice else []
+    notes = [] if stability is None else [upkeep.stability_in_words(fit.shown, stability)]
+    notes += _choice_in_words(fit, choice) if choice else []
     notes.append(
         status_in_words(
             fit.training, fit.training.degeneracy_reason or fit.definition.degenerate_message

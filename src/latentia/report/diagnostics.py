@@ -19,7 +19,8 @@ def fit_measures(result: Diagnosis) -> dict[str, float]:
     low, high = result.rmsea_interval or (None, None)
     measures = {"entropy": result.entropy, "G²": result.g2, "chi-squared": result.chi2}
     measures |= {"its scaling factor": result.scaling_factor}
-    measures |= {"degrees of freedom": result.df, "p": result.p_value, "RMSEA": result.rmsea}
+    p_name = "p" if result.g2 is None else "p of G²"
+    measures |= {"degrees of freedom": result.df, p_name: result.p_value, "RMSEA": result.rmsea}
     measures |= {
         "RMSEA, 90% from": low,
         "RMSEA, 90% to": high,
@@ -36,7 +37,8 @@ def diagnosis(result: Diagnosis) -> list[Section]:
     def format_measure(name: str, value: float) -> str:
         if name == "degrees of freedom":
             return f"{value:,}" if value < 1e12 else f"{value:.1e}"
-        return format_p_value(value) if name == "p" else number(value, 0.1 if abs(value) < 2 else 1)
+        is_p_value = name.split()[0] == "p"
+        return format_p_value(value) if is_p_value else number(value, 0.1 if abs(value) < 2 else 1)
 
     rows = [[name, format_measure(name, value)] for name, value in fit_measures(result).items()]
     notes = []

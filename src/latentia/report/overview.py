@@ -61,7 +61,7 @@ def time_in_words(fit: Fit) -> str | None:
         return (
             f"The gaps in {name} have a median of {timeline.step_in_words}, and time is continuous."
         )
-    words = f"One step is {timeline.step_in_words} in {name}."
+    words = f"One time step is {timeline.step_in_words} in {name}."
     if timeline.n_absent:
         words += f" The table lacks {count(timeline.n_absent, 'step')}, where nothing is seen."
     if timeline.n_ties:
@@ -80,9 +80,9 @@ def prior_in_words(fit: Fit) -> str | None:
     if not fit.definition.has_auto_prior:
         return f"The fit has a prior, as asked, at {prior.strength:g} times its usual strength."
     reasons = {
-        f"the spreads, because {objection or 'the fit before it had one'}": prior.spreads,
+        f"the variances, because {objection or 'the fit before it had one'}": prior.spreads,
         "the counts, so that a word that a group never had does not rule it out": prior.counts,
-        "the first state, because there are few sequences to learn it from": prior.first_state,
+        "the chances of the starting state, because there are few sequences": prior.first_state,
         "the transitions, because there are few rows for each": prior.transitions,
     }
     kept = "; and ".join(text for text, is_kept in reasons.items() if is_kept)

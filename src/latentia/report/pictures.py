@@ -122,7 +122,7 @@ def method_pictures(fit: Fit, choice: Choice | None) -> Iterator[Picture]:
     stages = progress.history_of(fit.training).stages if fit.training else ()
     if sum(len(stage.objectives) for stage in stages) > _FEW_STEPS:
         caption = "How well the model fits after each step. No step makes it worse." + (
-            " Where the colour changes, so do the rows, the groups or the prior, and the line may jump."
+            " Each colour is one stage of the search, and the line may jump between stages."
             if len(stages) > 1
             else ""
         )

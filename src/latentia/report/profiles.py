@@ -5,19 +5,27 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from latentia.data.formatting import count, number, percent
+from latentia.data.formatting import count, listed, number, percent
 from latentia.data.types import Array
 from latentia.fitting.description import Section
 from latentia.fitting.fit import Fit
 from latentia.fitting.group_profiles import ColumnProfile, Groups
 
 _MAX_GROUPS, _MAX_COLUMNS, _MAX_LEVELS = 100, 30, 6  # the most that are shown
+_OFTEN_EMPTY = 0.25  # a column with a larger share of empty cells gets a note
 _GROUPS_ACROSS = 10  # with more groups than this, the table may be transposed
 
 
 def certainty(assignments: Array) -> float:
     """The average probability of a row's likeliest component."""
     return float(assignments[1].sum() / assignments[0].sum())
+
+
+def _rounded_to_total(counts: Array) -> list[int]:
+    """Whole numbers near the counts, with the same total."""
+    whole = np.floor(counts)
+    whole[np.argsort(whole - counts, kind="stable")[: round(counts.sum() - whole.sum())]] += 1
+    return [int(n) for n in whole]
 
 
 def sizes(fit: Fit, groups: Groups) -> Section:
@@ -42,7 +50,7 @@ def sizes(fit: Fit, groups: Groups) -> Section:
     notes = []
     if training:
         n_cases = training.n_persons or training.weight / training.row_weight
-        columns[f"{case}s"] = [f"{share * n_cases:z,.0f}" for share in shares]
+        columns[f"{case}s"] = [f"{n:,}" for n in _rounded_to_total(np.array(shares) * n_cases)]
     if len(shown) > 1 and training and training.assignment_totals is not None:
         weight, weighted_certainty, _, entropy = training.assignment_totals
         columns["certainty"] = [
@@ -81,6 +89,13 @@ def profiles(
         if is_brief
         else list(_legend(shown, fit.definition.noun))
     )
+    empty = fit.layout.profile.missing
+    if sparse := [
+        f"{p.name} ({percent(empty[p.position])})"
+        for p in shown
+        if empty[p.position] > _OFTEN_EMPTY
+    ]:
+        notes.append(f"Figures leave out empty cells, which are many in {listed(sparse)}.")
     if (
         not is_brief
         and len(titles) > 1

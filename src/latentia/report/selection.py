@@ -134,9 +134,10 @@ def _sections_on_groups(choice: Choice) -> list[Section]:
     noun = definition.noun
     rows = list(best_by_size(choice.table, definition).values()) or choice.table[:1]
     legend = (
-        f'A star marks the choice. "Gain" is how far a fit goes from one {noun} to the best density, '
-        f'and "doubt" is about the share of rows that are put in the wrong {noun}. The cost weighs '
-        f"these with the number of {noun}s. For the best density, pass --criterion bic."
+        f'A star marks the choice. "Gain" is the fit\'s improvement on one {noun}, as a share of the best '
+        f'improvement by BIC. "Doubt" is about the share of rows that are put in the wrong {noun}. A lower '
+        f'"cost" is better: it rewards gain, and charges for doubt and for each {noun}. To choose by BIC '
+        "alone, pass --criterion bic."
     )
     if choice.n_sampled:
         legend += f" These figures are of a sample of {choice.n_sampled:,} rows."

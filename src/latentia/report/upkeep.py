@@ -14,6 +14,7 @@ from latentia.inference.drift import Drift
 
 STABLE, DOUBTFUL = 0.85, 0.6  # Hennig's (2008) limits for a group's mean Jaccard overlap
 _MAX_GROUPS, _MAX_COLUMNS = 100, 8  # the most that are shown
+_STANDARD_ERRORS = 3.0  # a smaller move may be chance
 _MIN_MOVE, _MAX_MOVES = 0.2, 3  # standard deviations that are worth a mention, and mentions a group
 
 
@@ -37,7 +38,8 @@ def stability_section(fit: Fit, overlaps: Array) -> Section:
     ]
     note = (
         f"The rows were resampled and fitted again from fresh starts. The overlap says how much of a {noun} "
-        f"came back as one (the mean Jaccard index). A {noun} under {DOUBTFUL:.0%} is an arbitrary cut."
+        f"came back as one (the mean Jaccard index). If that is under {DOUBTFUL:.0%}, another sample would "
+        f"probably not give this {noun}."
     )
     return Section("Stability", [noun, "overlap", "verdict"], rows, [note], left=(0, 2))
 
@@ -51,7 +53,8 @@ def stability_in_words(fit: Fit, overlaps: Array) -> str:
     if len(weak) == len(overlaps):
         return f"No {noun} comes back when the rows are resampled, so the borders are arbitrary."
     if weak:
-        return f"When the rows are resampled, {listed(weak[:_MAX_COLUMNS])} may not come back."
+        names = listed(weak[:_MAX_COLUMNS])
+        return f"Do not rely on {names}, which did not come back when the rows were resampled."
     borders = "" if np.nanmin(overlaps) >= STABLE else ", though some borders move"
     return f"Every {noun} comes back when the rows are resampled{borders}."
 
@@ -92,10 +95,12 @@ def changes_section(earlier: Fit, fit: Fit) -> Section | None:
     before = {profile.name: profile for profile in old.profiles}
     rows = []
     for j, name in enumerate(fit.names[:_MAX_GROUPS]):
-        moves = sorted(
-            (_move(before[p.name], p, j) for p in new.profiles if p.name in before), reverse=True
-        )
-        words = "; ".join(text for size, text in moves[:_MAX_MOVES] if size > _MIN_MOVE)
+        moves = []
+        for profile in (profile for profile in new.profiles if profile.name in before):
+            size, text = _move(before[profile.name], profile, j)
+            chance = _chance_move((earlier, fit), (old.shares[j], new.shares[j]), profile.position)
+            moves += [(size, text)] * bool(size > max(_MIN_MOVE, chance))
+        words = "; ".join(text for _, text in sorted(moves, reverse=True)[:_MAX_MOVES])
         rows.append([name, percent(old.shares[j]), percent(new.shares[j]), words or "little"])
     header = [fit.definition.noun, "share before", "share now", "what moved"]
     return Section("Changes since the earlier model", header, rows, left=(0, 3))
@@ -104,6 +109,8 @@ def changes_section(earlier: Fit, fit: Fit) -> Section | None:
 def _move(old: ColumnProfile, new: ColumnProfile, j: int) -> tuple[float, str]:
     """How far one column moved in group j, in standard deviations and in words."""
     if old.levels is None and new.levels is None:
+        if old.has_medians != new.has_medians:
+            return math.inf, f"{new.name} is no longer an amount, since it has negative values"
         deviation = old.spread if old.deviations is None else old.deviations[j]
         size = abs(new.values[j] - old.values[j]) / (deviation or old.spread or math.inf)
         return float(np.nan_to_num(size)), f"{new.name} from {old.text(j)} to {new.text(j)}"
@@ -116,3 +123,16 @@ def _move(old: ColumnProfile, new: ColumnProfile, j: int) -> tuple[float, str]:
     )
     was, now = (float(side.get(level, 0.0)) for side in shares) if level is not None else (0.0, 0.0)
     return 2 * (now - was), f"{new.name} = {level} from {percent(was)} to {percent(now)}"
+
+
+def _chance_move(fits: tuple[Fit, Fit], shares: tuple[float, float], position: int) -> float:
+    """The largest move, in standard deviations, that chance gives a column in a group of these shares."""
+    n_cells = np.array(
+        [
+            (fit.training.sample_size.n if fit.training else math.inf)
+            * share
+            * (1 - fit.layout.profile.missing[position])
+            for fit, share in zip(fits, shares, strict=True)
+        ]
+    )
+    return _STANDARD_ERRORS * math.sqrt((1 / np.fmax(n_cells, 1e-9)).sum())
