@@ -63,7 +63,7 @@ def test_a_new_sequence_may_begin_in_any_state():
     X = np.random.default_rng(0).normal(6.0 * z)[:, None]
     model = lt.HMM(2, random_state=0).fit(X)
     assert_allclose(np.sort(model.startprob_), [1 / 3, 2 / 3], atol=1e-3)
-    assert "first state" in " ".join(str(lt.summary(model)).split())
+    assert "starting state" in " ".join(str(lt.summary(model)).split())
     assert model.fit(X, lengths=[20] * 20).prior_ == 0
 
 
