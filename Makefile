@@ -22,7 +22,7 @@ test: $(VENV)/.installed-dev
 
 # The tests that depend most on the version of Python, and need few other packages.
 quick: $(VENV)/.installed
-	$(BIN)/python -m pip install --quiet pytest hypothesis pandas
+	$(BIN)/python -m pip install --quiet pytest hypothesis pandas polars "dask[array,dataframe]"
 	$(BIN)/pytest -q tests/engine tests/estimators/test_released_files.py
 
 lint: docs
