@@ -167,3 +167,15 @@ def test_a_split_finds_one_telling_column_among_many_of_noise(seed):
     X[:, 0] += 7 * kind
     labels = lt.GaussianMixture(2, covariance_type="diag", random_state=seed).fit_predict(X)
     assert abs(np.corrcoef(labels, kind)[0, 1]) > 0.98
+
+
+def test_seeding_and_splits_on_threads_change_no_bit():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(12_000, 64)) + 3 * rng.normal(size=(40, 64))[rng.integers(40, size=12_000)]
+    one, two = (lt.KMeans(300, random_state=0, n_jobs=n).fit(X) for n in (1, 2))
+    assert np.array_equal(one.cluster_centers_, two.cluster_centers_)
+    one, two = (
+        lt.GaussianMixture(30, covariance_type="diag", random_state=0, n_jobs=n).fit(X[:4000])
+        for n in (1, 2)
+    )
+    assert np.array_equal(one.means_, two.means_)

@@ -101,6 +101,12 @@ class _SerialBlas:
 
 
 _BLAS = _SerialBlas()
+_open: contextvars.ContextVar["Pool | None"] = contextvars.ContextVar("pool", default=None)
+
+
+def open_pool() -> "Pool":
+    """The pool of the call that is running, or one of a single thread if there is none."""
+    return _open.get() or Pool(1)
 
 
 class Pool:
@@ -118,10 +124,13 @@ class Pool:
 
     def __enter__(self) -> Self:
         _BLAS.acquire()
+        self._outer = _open.get()
+        _open.set(self)
         return self
 
     def __exit__(self, _: object, failure: BaseException | None, __: object) -> None:
         self._cancelled = True
+        _open.set(self._outer)
         try:
             if self._workers:
                 self._workers.shutdown()

@@ -11,11 +11,13 @@ from latentia.data.batch import Batch, cached, read_only
 from latentia.data.devices import is_on_device
 from latentia.data.sampling import sample
 from latentia.data.types import Array
+from latentia.engine.thread_pool import open_pool
 from latentia.families.features import Features
 
 _SEEDING_CELLS = 3e8  # rows * columns * trials in one call of the kernel, so that Ctrl-C is heard
 _MAX_GREEDY_WORK = 2e7  # rows * columns * centres, up to which seeds are chosen one at a time
 _SWAP_PATIENCE = 3  # this many failed swaps in a row end the search of a small table
+_MIN_PART_ROWS, _MIN_PART_WORK = 1024, 2**24  # for one thread; work is rows * columns * centres
 _CANDIDATES_PER_SEED = 2  # candidate rows drawn for each seed that a round keeps
 _MIN_SEEDING_ROWS, _SEEDING_ROWS_PER_CENTRE = 2048, 4  # size the sample that those are drawn from
 
@@ -132,6 +134,14 @@ def seed(batch: Batch, k: int, rng: np.random.Generator) -> Array:
     return dense(X[chosen])
 
 
+def _assign_on_threads(X: Array, centres: Array) -> tuple[Array, Array]:
+    """Each row's nearest centre and its squared distance, in parts that do not depend on the threads."""
+    size = max(_MIN_PART_ROWS, _MIN_PART_WORK // centres.size)
+    parts = open_pool().map(lambda i: assign(X[i : i + size], centres), range(0, len(X), size))
+    labels, squares, _ = map(np.concatenate, zip(*parts, strict=True))
+    return labels, squares
+
+
 def seed_quickly(batch: Batch, k: int, rng: np.random.Generator) -> Array:
     """Choose k starting centres, by `seed` where that is cheap.
 
@@ -145,7 +155,7 @@ def seed_quickly(batch: Batch, k: int, rng: np.random.Generator) -> Array:
     centres = newest = random_rows(batch, 1, rng)
     closest = np.full(len(X), np.inf)
     while len(centres) < k:
-        closest = np.minimum(closest, assign(X, newest)[1])
+        closest = np.minimum(closest, _assign_on_threads(X, newest)[1])
         count = min(len(centres), k - len(centres))
         cumulative = (weights * closest).cumsum()
         candidates = dense(
@@ -155,7 +165,7 @@ def seed_quickly(batch: Batch, k: int, rng: np.random.Generator) -> Array:
                 )
             ]
         )
-        labels, squares, _ = assign(X, candidates)
+        labels, squares = _assign_on_threads(X, candidates)
         gains = np.bincount(labels, weights * np.maximum(closest - squares, 0), len(candidates))
         newest = candidates[np.argsort(-gains)[:count]]
         centres = np.vstack([centres, newest])

@@ -354,12 +354,14 @@ def _count_misplaced(point: Point, executor: Executor) -> int:
 def _least_useful(executor: Executor, centres: Array, count: int) -> list[int]:
     """The `count` centres whose removal costs least. A removed centre's nearest neighbour stays."""
 
+    centred = centres - centres.mean(axis=0)
+    squares = np.einsum("ja,ja->j", centred, centred)
     removed: list[int] = []
     staying: set[int] = set()
     for j in np.argsort(_utilities(executor, centres)).tolist():
         if j not in staying and len(removed) < count:
             removed.append(j)
-            distances = ((centres - centres[j]) ** 2).sum(axis=1)
+            distances = squares - 2 * (centred @ centred[j])  # squared, less a constant
             distances[removed] = np.inf
             if len(staying) + count < len(centres):
                 staying.add(int(distances.argmin()))

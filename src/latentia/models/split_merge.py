@@ -7,12 +7,14 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from latentia.data.types import Array
+from latentia.engine.thread_pool import Pool, open_pool
 from latentia.models.initial_assignments import Space
 
 # The variance left in a normal variable once it is cut in half.
 _NORMAL_VARIANCE_LEFT = 1 - 2 / np.pi
 # A column has two peaks if a cut leaves less of its variance. An even spread leaves a quarter.
 _TWO_PEAKS, _MIN_COLUMN_ROWS = 0.18, 40
+_MANY_COLUMNS = 4  # with fewer, the principal axis finds such a column
 _PROMISING_GAIN = 10.0  # rows times the log of how much better a component splits than a normal
 # A normal's worst row in a million is under 4 to 8 times as far from the median as this quantile.
 _TAIL_QUANTILE, _OUTLIER_RATIO = 0.05, 6
@@ -21,6 +23,7 @@ _TINY_SHARE = 0.1  # a component below this share of the mean size counts as tin
 _MIN_CUT_POSTERIOR = 1e-3  # a row with a smaller posterior plays no part in a cut
 _MERGES_PER_COMPONENT = 4  # bounds the list of pairs, which would grow with k squared
 _COMPONENTS_PER_SPLIT = 8  # one move splits at most one in this many components
+_MIN_THREADED_CELLS = 2**17  # in a smaller sample, threads cost more than they save
 _SHARE_RANDOM_SPLITS = 0.35  # the share of random moves that split; the rest seed a dense region
 
 
@@ -52,8 +55,16 @@ class SplitMerge:
         return sorted(range(len(self.q)), key=lambda j: -self._gains[j])
 
     @functools.cached_property
+    def _cuts(self) -> list[tuple[Array, float]]:
+        """The best cut of each component's own rows, and its gain."""
+        is_large = self.space.points.size >= _MIN_THREADED_CELLS
+        return (open_pool() if is_large else Pool(1)).map(
+            lambda j: self._cut(self.q[j] * (self.q[j] > _MIN_POSTERIOR)), range(len(self.q))
+        )
+
+    @functools.cached_property
     def _gains(self) -> list[float]:
-        return [self._cut(share * (share > _MIN_POSTERIOR))[1] for share in self.q]
+        return [gain for _, gain in self._cuts]
 
     def _cut(self, share: Array, rng: np.random.Generator | None = None) -> tuple[Array, float]:
         """Cut a component in two, and return which rows lie on one side, and the gain.
@@ -82,7 +93,7 @@ class SplitMerge:
             if gap_gain > max(gain, _PROMISING_GAIN * self.space.weights.mean()):
                 side[rows] = projections > gap
                 gain = gap_gain
-        if rng is None and len(rows) >= _MIN_COLUMN_ROWS:
+        if rng is None and len(rows) >= _MIN_COLUMN_ROWS and points.shape[1] >= _MANY_COLUMNS:
             # Among many columns of noise, the principal axis misses one column with two peaks.
             columns = self.space.continuous_columns[rows]
             is_above, variance_left = _best_column_cut(columns, weights)
@@ -182,7 +193,7 @@ class SplitMerge:
                 used |= {kept, freed}
                 q[kept] += q[freed]
                 j = cuts.pop(0)
-                side = self._cut(q[j])[0]
+                side = self._cuts[j][0]
                 q[freed], q[j] = q[j] * side, q[j] * ~side
         return q
 
