@@ -44,7 +44,7 @@ nav:
       - api.md
       - reading-files.md
       - columns.md
-      - search.md
+      - best-fit.md
       - inference.md
       - saved-models.md
       - em.md

@@ -124,3 +124,7 @@ def test_a_docstring_has_its_arguments_and_an_example_that_runs(name):
     pyplot.close("all")
     assert tried
     assert not failed
+
+
+def test_no_page_takes_the_place_of_the_sites_search():
+    assert "search" not in [page.stem for page in PAGES]

@@ -1,4 +1,4 @@
-"""The strength of each part of the prior. docs/search.md gives the formulas."""
+"""The strength of each part of the prior. docs/best-fit.md gives the formulas."""
 
 from typing import NamedTuple
 
