@@ -331,7 +331,6 @@ def predict(job: Job, messages: Messages, probabilities: bool) -> None:
             f"a {fit.definition.command} has none", param_hint="--probabilities"
         )
     watch = Watch(fit) if has(fit.model, HasGroups) and fit.training else None
-    is_watched = False
     with Output(job.output, source, messages) as output:
         for i, chunk in enumerate(matched_chunks(fit, source, job, messages)):
             if not (i or job.force):
@@ -342,12 +341,11 @@ def predict(job: Job, messages: Messages, probabilities: bool) -> None:
             added |= models.anomaly_columns(fit, chunk.table, chunk.per_row)
             if watch and (rows := models.rows_to_watch(fit, chunk.table, chunk.per_row)):
                 watch.add(rows)
-                is_watched = True
             output.write(
                 chunk.all_rows,
                 {name: to_file_rows(chunk.usable, values) for name, values in added.items()},
             )
-    if watch and is_watched and (drift := watch.result()).has_changed:
+    if watch and watch.has_rows and (drift := watch.result()).has_changed:
         messages.warn(
             f"this table differs from the one that the model was fitted on: {'; '.join(drift.findings)}. "
             "Check its units and codes, or refit with latentia fit --start"

@@ -71,13 +71,10 @@ def standardized(values: Array) -> Array:
     cells = np.ma.masked_invalid(values)
     mean, deviation = cells.mean(axis=0), cells.std(axis=0)
     tame = np.ma.masked_where((np.abs(cells - mean) > WILD * deviation).filled(True), cells)
-    is_inflated = ((tame.std(axis=0) > 0) & (tame.std(axis=0) < deviation / _INFLATED)).filled(
-        False
-    )
-    mean[is_inflated], deviation[is_inflated] = (
-        tame.mean(axis=0)[is_inflated],
-        tame.std(axis=0)[is_inflated],
-    )
+    tame_deviation = tame.std(axis=0)
+    is_inflated = ((tame_deviation > 0) & (tame_deviation < deviation / _INFLATED)).filled(False)
+    mean[is_inflated] = tame.mean(axis=0)[is_inflated]
+    deviation[is_inflated] = tame_deviation[is_inflated]
     return np.asarray(((cells - mean) / deviation).filled(0.0))
 
 

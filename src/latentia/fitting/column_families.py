@@ -24,6 +24,7 @@ Families = Choice | Mapping[str | int, Choice] | None
 
 PREDICTOR = "predictor"  # in place of a family, for a column that is not modelled
 AMOUNT = Amount.name
+SKEWED = AMOUNT, "gamma", "weibull", "lognormal"  # families whose cells compare best as logarithms
 INTERCEPT = "intercept"  # stands for the intercept among the columns that an option names
 CATEGORY_PREDICTOR = "predictor with levels"  # a categorical predictor, even if it holds numbers
 # A column with so few levels, or with so many rows a level, is never taken for an identifier.

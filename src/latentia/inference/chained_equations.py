@@ -14,14 +14,13 @@ from latentia.data.batch import Batch, with_cells
 from latentia.data.row_arguments import CENSORED
 from latentia.data.types import Array
 from latentia.engine.abilities import has
-from latentia.fitting.column_families import AMOUNT, PREDICTOR
+from latentia.fitting.column_families import PREDICTOR, SKEWED
 from latentia.fitting.fit import Fit
 from latentia.models.abilities import DrawsComponents, RestoresColumns
 from latentia.models.components import draw_categorical
 
 _SWEEPS = 6  # over all the columns; the model's own draws are a close start
 _UNBOUNDED = "gaussian", "student"  # these get a donor's residual, and others a donor's value
-_SKEWED = AMOUNT, "gamma", "weibull", "lognormal"  # these are regressed as logarithms
 _RELATIVE = "multinomial", "von_mises_fisher"  # a cell of these means nothing without its row
 _DONORS, _RESIDUAL_DONORS = 5, 30  # the nearest rows by predicted value, of which one is drawn
 _MAX_LEVELS = 50  # of a category that is redrawn; a predictor has terms for this many
@@ -110,7 +109,7 @@ class ChainedEquations:
     def _working(self, a: int, values: Array) -> Array:
         """A column of numbers on the scale that it is regressed on."""
         if (
-            self._families[a] not in _SKEWED
+            self._families[a] not in SKEWED
             or not (positive := values[self._is_seen[:, a] & (values > 0)]).size
         ):
             return values

@@ -112,6 +112,10 @@ class Watch:
             sums = executor.total(self._measures.sums)
         self._sums = sums if self._sums is None else trees.add(self._sums, sums)
 
+    @property
+    def has_rows(self) -> bool:
+        return self._sums is not None
+
     def result(self) -> Drift:
         if not (self._measures and self._sums and self._sums.weight):
             raise ValueError("no row has a cell to compare")

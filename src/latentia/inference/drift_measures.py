@@ -17,7 +17,7 @@ from latentia.data.types import Array
 from latentia.engine.abilities import has
 from latentia.families.catalogue import family_of, is_family
 from latentia.fitting import prediction
-from latentia.fitting.column_families import AMOUNT, PREDICTOR
+from latentia.fitting.column_families import PREDICTOR, SKEWED
 from latentia.fitting.fit import Fit
 from latentia.fitting.merged_groups import describe, membership_matrix
 from latentia.fitting.partial_fit import simulated_rows
@@ -27,7 +27,6 @@ from latentia.inference.exemplars import check_has_groups
 from latentia.models.abilities import DrawsMissing, HasPosterior, PredictsTarget, Simulates
 
 _SIMULATED_ROWS, _SIMULATED_CELLS = 20_000, 2**22
-_SKEWED = AMOUNT, "gamma", "weibull", "lognormal"  # these are compared in logarithms
 _MAX_LEVELS = 20  # the commonest levels of a category are compared
 _MIN_LEVEL_VARIANCE = 0.05  # without a floor, a few rows of a rare level would be a large change
 _MIN_LOSS_DEVIATION = (
@@ -134,7 +133,7 @@ class Measures:
             if family == "categorical":
                 counts = np.bincount(rows.X[:, a].astype(int))
                 self._levels[a] = np.argsort(-counts)[:_MAX_LEVELS]
-            elif family in _SKEWED:
+            elif family in SKEWED:
                 # A scale that is finer than the cells' rounding would see a change in every table.
                 resolution = fit.layout.profile.resolution[a]
                 self._widths[a] = max(linear_width(rows.X[:, a]), 2 * resolution)

@@ -41,8 +41,9 @@ def imputations(fit: Fit, X: UserTable, arguments: Arguments, draws: int) -> lis
     if not isinstance(rows.X, np.ndarray):
         raise ValueError("draws need a dense table in memory")
     fitted_rows(fit, X, arguments)
-    are_copies = row_weight(rows) == 1 and not has_survey_weights(fit, X, arguments)
-    if has_survey_weights(fit, X, arguments):
+    is_sampled = has_survey_weights(fit, X, arguments)
+    are_copies = row_weight(rows) == 1 and not is_sampled
+    if is_sampled:
         rows = with_arrays(rows, weights=rows.weights / mean_weight(rows))
     equations = ChainedEquations(fit, rows) if fit.training else None
     if equations and equations.too_sparse:

@@ -99,7 +99,8 @@ def changes_section(earlier: Fit, fit: Fit) -> Section | None:
         for profile in (profile for profile in new.profiles if profile.name in before):
             size, text = _move(before[profile.name], profile, j)
             chance = _chance_move((earlier, fit), (old.shares[j], new.shares[j]), profile.position)
-            moves += [(size, text)] * bool(size > max(_MIN_MOVE, chance))
+            if size > max(_MIN_MOVE, chance):
+                moves.append((size, text))
         words = "; ".join(text for _, text in sorted(moves, reverse=True)[:_MAX_MOVES])
         rows.append([name, percent(old.shares[j]), percent(new.shares[j]), words or "little"])
     header = [fit.definition.noun, "share before", "share now", "what moved"]

@@ -61,7 +61,8 @@ def draw_trace(fit: Fit, ax: Axes | None = None) -> Axes:
         steps = first + np.arange(len(stage.objectives))
         label = _stage_in_words(stage, stages)
         is_new = label not in labels
-        labels += [label] * is_new
+        if is_new:
+            labels.append(label)
         style = ".-" if len(steps) < _MAX_DOTS else "-"
         ax.plot(
             steps,
