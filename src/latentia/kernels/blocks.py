@@ -10,14 +10,13 @@ its last row, with weight zero.
 
 from typing import Any
 
-import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
 from latentia.data.types import Array
-from latentia.kernels.compiler import part, signed, unsigned
-from latentia.kernels.simd import BYTES, address, instruction
+from latentia.kernels.compiler import part, unsigned
+from latentia.kernels.simd import BYTES, address, cell, instruction
 from latentia.kernels.transpose import transposed
 
 ROWS = 128  # a multiple of every wide vector; 16 columns and 16 components fill a 32 KiB L1
@@ -28,16 +27,6 @@ STRIDE = ROWS + 16  # from one column to the next; not a power of two, or they s
 def padded(size: int, multiple: int) -> int:
     """`size` rounded up to a multiple."""
     return (size + multiple - 1) // multiple * multiple
-
-
-@part
-def aligned(size: int, dtype: Any) -> Array:
-    """An array of zeros that starts on a cache line, so that no vector straddles two."""
-    buffer = np.empty(size + 16, dtype)
-    for i in range(buffer.size):
-        buffer[i] = 0
-    skip = (-signed(buffer.ctypes.data) & 63) // buffer.itemsize
-    return buffer[skip : skip + size]
 
 
 @instruction
@@ -79,11 +68,10 @@ def gather(X: Array, starts: Array, origin: Array, block: Array) -> None:
             for a in range(0, d, lanes):  # the last square overlaps the one before it
                 _transpose(X, starts, origin, min(a, d - lanes), block, i)
     else:
-        cells = X.reshape(X.size)
         for a in range(d):
             centre = origin[a]
             for i in range(ROWS):
-                block[unsigned(a * STRIDE + i)] = cells[unsigned(starts[i] + a)] - centre
+                block[unsigned(a * STRIDE + i)] = cell(X, starts[i] + a) - centre
 
 
 @instruction

@@ -3,8 +3,9 @@
 import numpy as np
 
 from latentia.data.types import Array
-from latentia.kernels.blocks import ROWS, STRIDE, aligned, gather_run, read_run
-from latentia.kernels.compiler import kernel, signed
+from latentia.kernels.arrays import zeros
+from latentia.kernels.blocks import ROWS, STRIDE, gather_run, read_run
+from latentia.kernels.compiler import kernel
 from latentia.kernels.simd import LANES, fma, if_less, larger, load, smaller, store
 
 
@@ -15,17 +16,17 @@ def describe(X: Array, weights: Array, origin: Array) -> Array:
     They are the observed weight, missing weight, sum, sum of squares, minimum and maximum.
     """
     n, d = X.shape
-    starts = aligned(ROWS, np.intp)
-    block = aligned(d * STRIDE, np.float64)
+    starts = zeros(ROWS, np.intp)
+    block = zeros(d * STRIDE)
     line = d * LANES
-    row_weights = aligned(ROWS, np.float64)
-    stats = aligned(6 * line, np.float64)
+    row_weights = zeros(ROWS)
+    stats = zeros(6 * line)
     for at in range(line):
         stats[4 * line + at] = np.inf
         stats[5 * line + at] = -np.inf
     for first in range(0, n, ROWS):
         count = gather_run(X, first, origin, starts, block)
-        read_run(weights, first, count, row_weights, signed(0))
+        read_run(weights, first, count, row_weights, 0)
         for a in range(d):
             at = a * LANES
             observed = load(stats, at)

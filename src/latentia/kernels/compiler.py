@@ -3,15 +3,19 @@
 import contextlib
 import contextvars
 import functools
+import gc
 import hashlib
+import inspect
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numpy as np
 from numba import config, njit
-from numba.core import event
+from numba.core import codegen, compiler, event
 from numba.core.compiler_lock import global_compiler_lock
+from numba.core.registry import cpu_target
+from numba.extending import intrinsic
 
 if config.DISABLE_JIT:
     raise ImportError(
@@ -27,8 +31,7 @@ _DIGEST = hashlib.sha256(b"".join(path.read_bytes() for path in _SOURCES)).hexdi
 
 # An unsigned index skips the test for a negative one, which would keep a loop from vectorizing.
 unsigned = cast(Callable[[Any], int], np.uintp)
-# A constant argument passed through this does not get a compiled copy of the callee to itself.
-signed = cast(Callable[[Any], int], np.intp)
+
 
 # Sums may be reordered and fused, which lets plain loops vectorize. NaN keeps its meaning.
 _REORDER = {"reassoc", "contract"}
@@ -77,6 +80,9 @@ def _compile(
     """Compile a kernel or load it from the cache, under a file lock if processes share the work."""
     # Numba's own lock comes first, or two threads could each wait for the other's.
     with global_compiler_lock, contextlib.ExitStack() as stack:
+        if gc.isenabled():  # Numba makes millions of objects, and little garbage until it is done
+            gc.disable()
+            stack.callback(gc.enable)
         stack.enter_context(event.install_listener("numba:compile", _OnMiss()))
         if _LOCK_FOLDERS:
             from filelock import FileLock
@@ -112,16 +118,65 @@ def shared_compilation(folder: str) -> Iterator[None]:
             _LOCK_FOLDERS.remove(folder)
 
 
+_ALLOCATORS = set[int]()  # the identities of the functions that return new arrays
+
+
+def allocator(function: Function) -> Function:
+    """Declare that a function makes arrays, so that a `part` that calls it must count references."""
+    _ALLOCATORS.add(id(function))
+    return function
+
+
 def part(function: Function) -> Function:
-    """Compile a function that only kernels call. It is cached inside its callers."""
-    return _part(function, fastmath=False)
+    """Compile a function that only kernels call. It is cached inside its callers.
+
+    It counts references to arrays only if it calls an `allocator` that is defined before it.
+    Otherwise it cannot make or return an array.
+    """
+    return _part(function, set())
 
 
 def summing_part(function: Function) -> Function:
     """Compile a `part` whose sums may be added in any fixed order, so that they run in vector lanes."""
-    return _part(function, fastmath=_REORDER)
+    return _part(function, _REORDER)
 
 
-def _part(function: Function, fastmath: bool | set[str]) -> Function:
-    options = {"error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-    return cast(Function, njit(fastmath=fastmath, **options)(function))
+class _ForLinking(codegen.JITCodeLibrary):  # type: ignore[misc]
+    """Code that is optimized and assembled only as a piece of the kernels that link it.
+
+    Numba would do both for each part too, and again for each part that calls it.
+    """
+
+    def _optimize_final_module(self) -> None: ...
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
+
+
+def _part(function: Function, fastmath: set[str]) -> Function:
+    callees = map(function.__globals__.get, function.__code__.co_names)
+    allocates = any(id(callee) in _ALLOCATORS for callee in callees)
+
+    def compile_for(typing: Any, *kinds: Any) -> Any:
+        target = cpu_target.target_context
+        flags = compiler.Flags()
+        flags.nrt, flags.error_model, flags.fastmath = allocates, "numpy", fastmath
+        flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = True
+        library = _ForLinking(target.codegen(), function.__name__)
+        result = compiler.compile_extra(typing, target, function, kinds, None, flags, {}, library)
+        returns_array = target.data_model_manager[result.signature.return_type].contains_nrt_meminfo
+
+        def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            if returns_array() and not (allocates and context.enable_nrt):
+                raise TypeError(f"{function.__name__} returns an array that nothing counts")
+            context.add_linking_libs([library])
+            return context.call_internal(builder, result.fndesc, signature, values)
+
+        return result.signature, emit
+
+    typing = inspect.Parameter("_", inspect.Parameter.POSITIONAL_OR_KEYWORD)
+    parameters = [typing, *inspect.signature(function).parameters.values()]
+    compile_for.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    compile_for.__name__ = function.__name__
+    compiled = cast(Function, intrinsic(compile_for))
+    return allocator(compiled) if allocates else compiled

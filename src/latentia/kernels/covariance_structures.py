@@ -7,6 +7,7 @@ the likeliest variances that share what the structure says they share.
 import numpy as np
 
 from latentia.data.types import Array
+from latentia.kernels.arrays import empty
 from latentia.kernels.compiler import kernel, part
 from latentia.kernels.constants import EQUAL, FLOOR, IDENTITY, VARIABLE
 
@@ -21,8 +22,8 @@ def _fit_structure(variances: Array, mass: Array, volume: int, shape: int, out: 
     Only a shared shape with free volumes needs the two to be updated alternately.
     """
     k, d = variances.shape
-    sizes = np.empty(k)
-    common_shape = np.empty(d)
+    sizes = empty(k)
+    common_shape = empty(d)
     weight = 0.0
     for j in range(k):
         sizes[j] = 0.0
@@ -65,7 +66,7 @@ def constrain(variances: Array, mass: Array, volume: int, shape: int) -> Array:
     the structure, so the offending inputs are raised until the result clears the floor.
     """
     k, d = variances.shape
-    raised, out = np.empty((k, d)), np.empty((k, d))
+    raised, out = empty((k, d)), empty((k, d))
     for j in range(k):
         for a in range(d):
             raised[j, a] = max(variances[j, a], _TINY)
@@ -95,8 +96,8 @@ def common_axes(
     the plane of two axes has a closed form, so every rotation raises the likelihood.
     """
     d, k = rotated.shape[0], rotated.shape[2]
-    along = np.empty((k, d))
-    precisions = np.empty((d, k))
+    along = empty((k, d))
+    precisions = empty((d, k))
     max_angle = 1.0
     sweep = 0
     cells = rotated.reshape(-1)

@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from latentia.data.types import Array
+from latentia.kernels.arrays import empty
 from latentia.kernels.compiler import kernel, summing_part
 
 _LOG_TWO_PI = math.log(2 * math.pi)
@@ -25,8 +26,8 @@ def estimate(
     A component with no mass keeps its mean and its `previous` covariance.
     """
     k, d = means.shape
-    new_means = np.empty((k, d))
-    scatter = np.empty(second.shape)
+    new_means = empty((k, d))
+    scatter = empty(second.shape)
     for j in range(k):
         has_mass = mass[j] > 1e-200
         for a in range(d):
@@ -80,11 +81,11 @@ def factorize(
     0 for a matrix that is not positive definite.
     """
     k, d = scaled.shape[0], scaled.shape[1]
-    covariances, whiten = np.empty(scaled.shape), np.empty(scaled.shape)
-    constants = np.empty(k)
-    eigenvalue_bounds = np.empty(k)
+    covariances, whiten = empty(scaled.shape), empty(scaled.shape)
+    constants = empty(k)
+    eigenvalue_bounds = empty(k)
     least_bound = np.inf
-    lower = np.empty((d, d) if scaled.ndim == 3 else (0, 0))
+    lower = empty((d, d) if scaled.ndim == 3 else (0, 0))
     for j in range(k):
         constant = -0.5 * d * _LOG_TWO_PI
         precision = 0.0
@@ -117,8 +118,8 @@ def pool(whiten: Array, scale: Array, rounding_variances: Array) -> tuple[Array,
     trace), and the log determinant of that mean.
     """
     k, d = whiten.shape[0], whiten.shape[1]
-    mean, harmonic_mean = np.empty(whiten.shape[1:]), np.empty(whiten.shape[1:])
-    traces = np.empty(k)
+    mean, harmonic_mean = empty(whiten.shape[1:]), empty(whiten.shape[1:])
+    traces = empty(k)
     log_determinant = 0.0
     flat = mean.reshape(-1)
     for a in range(flat.size):
@@ -144,7 +145,7 @@ def pool(whiten: Array, scale: Array, rounding_variances: Array) -> tuple[Array,
             harmonic_mean[a] = 1 / mean[a]
             log_determinant += np.log(harmonic_mean[a])
     else:
-        lower, inverse = np.empty((d, d)), np.empty((d, d))
+        lower, inverse = empty((d, d)), empty((d, d))
         # With the order of the columns reversed, the factor's inverse times its transpose is the inverse.
         for a in range(d):
             for b in range(a + 1):
@@ -163,7 +164,7 @@ def pool(whiten: Array, scale: Array, rounding_variances: Array) -> tuple[Array,
 def to_coordinates(means: Array, whiten: Array, origin: Array, scale: Array) -> Array:
     """The scale-free coordinates: scaled means, log precisions and regressions on earlier columns."""
     k, d = means.shape
-    vector = np.empty(k * (2 * d if whiten.ndim == 2 else d * (d + 3) // 2))
+    vector = empty(k * (2 * d if whiten.ndim == 2 else d * (d + 3) // 2))
     at = 0
     for j in range(k):
         for a in range(d):
@@ -188,11 +189,11 @@ def from_coordinates(
     The covariances are relative to `scale`, and shaped as `template`.
     """
     k, d = template.shape[0], template.shape[1]
-    means = np.empty((k, d))
-    scaled = np.empty(template.shape)
+    means = empty((k, d))
+    scaled = empty(template.shape)
     at = 0
     shape = (d, d) if template.ndim == 3 else (0, 0)
-    whiten, lower = np.empty(shape), np.empty(shape)
+    whiten, lower = empty(shape), empty(shape)
     for j in range(k):
         for a in range(d):
             means[j, a] = origin[a] + vector[at] * scale[a]

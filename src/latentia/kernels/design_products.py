@@ -1,8 +1,7 @@
 """Weighted cross products of a narrow design matrix, for which BLAS would spend its time on copies."""
 
-import numpy as np
-
 from latentia.data.types import Array
+from latentia.kernels.arrays import empty, zeros
 from latentia.kernels.compiler import kernel, summing_part
 
 _BLOCK_ROWS = 512  # rows at a time, so that their terms stay in L1
@@ -21,8 +20,8 @@ def weighted_products(terms: Array, weights: Array) -> Array:
     """The (m, p, p) cross products of (p, n) terms, under each row of the (m, n) weights."""
     p, n = terms.shape
     m = weights.shape[0]
-    sums = np.zeros((m, p, p))
-    weighted = np.empty(_BLOCK_ROWS)
+    sums = zeros((m, p, p))
+    weighted = empty(_BLOCK_ROWS)
     for first in range(0, n, _BLOCK_ROWS):
         last = min(first + _BLOCK_ROWS, n)
         for j in range(m):

@@ -5,12 +5,11 @@ Tables are (states, rows). A sequence takes the fastest of three ways that suits
 probabilities turn out not to be enough.
 """
 
-import numpy as np
-
 from latentia.data.types import Array
 from latentia.kernels import sequence_lanes, single_sequence
+from latentia.kernels.arrays import empty, zeros
 from latentia.kernels.blocks import ROWS
-from latentia.kernels.compiler import kernel, part, signed
+from latentia.kernels.compiler import kernel, part
 from latentia.kernels.hmm_log_space import Job, smooth_in_logs
 from latentia.kernels.simd import LANES
 
@@ -35,7 +34,7 @@ def _next_bundle(ends: Array, s: int, k: int) -> tuple[int, int]:
 @part
 def _longest(ends: Array, k: int) -> tuple[int, int]:
     """The length of the longest sequence that runs alone, and of the longest in a bundle."""
-    s = single = bundled = signed(0)
+    s = single = bundled = 0
     while s < ends.size - 1:
         count, length = _next_bundle(ends, s, k)
         if count == 1:
@@ -56,11 +55,11 @@ def forward_backward(
     the rows before it, and the weighted expected transitions.
     """
     k, n = table.shape
-    job = Job(table, ends, weights, start, transitions, filtered, np.empty(n), np.zeros((k, k)))
+    job = Job(table, ends, weights, start, transitions, filtered, empty(n), zeros((k, k)))
     single, bundled = _longest(ends, k)
     single_workspace = single_sequence.new_workspace(transitions, single)
     bundle_workspace = sequence_lanes.new_workspace(job, bundled)
-    s = signed(0)
+    s = 0
     while s < ends.size - 1:
         count, length = _next_bundle(ends, s, k)
         if count > 1:

@@ -8,17 +8,17 @@ data, taken off each row as it is read. Moments are about `means`. `whiten` is d
 import numpy as np
 
 from latentia.data.types import Array
+from latentia.kernels.arrays import empty, zeros
 from latentia.kernels.blocks import (
     ROWS,
     STRIDE,
-    aligned,
     gather_run,
     padded,
     read_run,
     read_table,
     write_table,
 )
-from latentia.kernels.compiler import kernel, signed, unsigned
+from latentia.kernels.compiler import kernel, unsigned
 from latentia.kernels.constants import Moments
 from latentia.kernels.mahalanobis import distance_block, whitened_origin
 from latentia.kernels.moments import (
@@ -54,10 +54,10 @@ def _mixture_pass(
     """The kernel of `mixture_pass`. If `pairs` is None, Numba skips compiling the branches that use it."""
     n, d = X.shape
     k = means.shape[0]
-    starts = aligned(ROWS, np.intp)
+    starts = zeros(ROWS, np.intp)
     block = new_block(d)
-    joint = aligned(padded(k, signed(LANES)) * STRIDE, np.float64)
-    row_weights, scores = aligned(ROWS, np.float64), aligned(ROWS, np.float64)
+    joint = zeros(padded(k, LANES) * STRIDE)
+    row_weights, scores = zeros(ROWS), zeros(ROWS)
     offsets = whitened_origin(origin, means, whiten)
     workspace = new_workspace(origin, means, whiten)
     queue = new_queue(k, d)
@@ -67,7 +67,7 @@ def _mixture_pass(
     for first in range(0, n, ROWS):
         count = gather_run(X, first, origin, starts, block)
         last = first + ROWS >= n
-        read_run(weights, first, count, row_weights, signed(0))
+        read_run(weights, first, count, row_weights, 0)
         distance_block(block, offsets, whiten, (0, k), -0.5, constants, joint)
         objective += normalize_block(joint, k, row_weights, scores)
         if pairs is not None:  # noqa: SIM102
@@ -87,14 +87,14 @@ def mixture_posterior(
     """The (k, n) posteriors and each row's log-likelihood."""
     n, d = X.shape
     k = means.shape[0]
-    starts = aligned(ROWS, np.intp)
+    starts = zeros(ROWS, np.intp)
     block = new_block(d)
-    joint = aligned(k * STRIDE, np.float64)
+    joint = zeros(k * STRIDE)
     ones = block[d * STRIDE :]
-    row_scores = aligned(ROWS, np.float64)
+    row_scores = zeros(ROWS)
     offsets = whitened_origin(origin, means, whiten)
-    posterior = np.empty((k, n))
-    scores = np.empty(n)
+    posterior = empty((k, n))
+    scores = empty(n)
     for first in range(0, n, ROWS):
         count = gather_run(X, first, origin, starts, block)
         distance_block(block, offsets, whiten, (0, k), -0.5, constants, joint)
@@ -110,11 +110,11 @@ def likeliest(X: Array, origin: Array, means: Array, whiten: Array, constants: A
     """Each row's likeliest component, with no exponential and no table of posteriors."""
     n, d = X.shape
     k = means.shape[0]
-    starts = aligned(ROWS, np.intp)
+    starts = zeros(ROWS, np.intp)
     block = new_block(d)
-    joint = aligned(k * STRIDE, np.float64)
+    joint = zeros(k * STRIDE)
     offsets = whitened_origin(origin, means, whiten)
-    labels = np.empty(n, np.intp)
+    labels = empty(n, np.intp)
     for first in range(0, n, ROWS):
         count = gather_run(X, first, origin, starts, block)
         distance_block(block, offsets, whiten, (0, k), -0.5, constants, joint)
@@ -143,9 +143,9 @@ def add_distances(
     """Add constants[j] + factor * the squared distance from row i to component j, to table[j, i]."""
     n, d = X.shape
     k = means.shape[0]
-    starts = aligned(ROWS, np.intp)
+    starts = zeros(ROWS, np.intp)
     block = new_block(d)
-    out = aligned(k * STRIDE, np.float64)
+    out = zeros(k * STRIDE)
     offsets = whitened_origin(origin, means, whiten)
     for first in range(0, n, ROWS):
         count = gather_run(X, first, origin, starts, block)
@@ -160,9 +160,9 @@ def weighted_moments(X: Array, table: Array, origin: Array, means: Array, whiten
     """The moments under a (k, n) table of weights. `whiten` gives only the second moments' shape."""
     n, d = X.shape
     k = means.shape[0]
-    starts = aligned(ROWS, np.intp)
+    starts = zeros(ROWS, np.intp)
     block = new_block(d)
-    weight_block = aligned(k * STRIDE, np.float64)
+    weight_block = zeros(k * STRIDE)
     workspace = new_workspace(origin, means, whiten)
     queue = new_queue(k, d)
     for first in range(0, n, ROWS):

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from latentia.data.types import Array
+from latentia.kernels.arrays import empty, zeros
 from latentia.kernels.compiler import kernel, part
 from latentia.kernels.posterior import LOWEST
 
@@ -55,7 +56,7 @@ def _logsumexp(terms: Array) -> float:
 
 @part
 def _flat_logs(probabilities: Array) -> Array:
-    flat, logs = probabilities.reshape(probabilities.size), np.empty(probabilities.size)
+    flat, logs = probabilities.reshape(probabilities.size), empty(probabilities.size)
     for i in range(logs.size):
         logs[i] = np.log(flat[i])
     return logs
@@ -72,8 +73,8 @@ def _forward(job: Job, first: int, length: int, log_transitions: Array) -> Array
     """The (length, k) logarithms of the filtered probabilities. Sets the rows' scores."""
     k = job.start.size
     table = job.table
-    forward = np.empty((length, k))
-    terms = np.empty(k)
+    forward = empty((length, k))
+    terms = empty(k)
     for t in range(length):
         for j in range(k):
             for i in range(k if t else 0):
@@ -109,7 +110,7 @@ def smooth_in_logs(job: Job, s: int) -> None:
     log_transitions = _flat_logs(job.transitions)
     weight = job.weights[first]
     forward = _forward(job, first, length, log_transitions)
-    posterior, later, shares = np.empty(k), np.empty(k), np.empty(k)
+    posterior, later, shares = empty(k), empty(k), empty(k)
     for t in range(length - 1, -1, -1):
         for i in range(k):
             later[i] = posterior[i] if t < length - 1 else 0.0
@@ -133,9 +134,9 @@ def viterbi(table: Array, ends: Array, start: Array, transitions: Array) -> Arra
     """The likeliest path through each sequence, from (states, rows) log emissions."""
     k, n = table.shape
     log_transitions = _flat_logs(transitions)
-    path = np.empty(n, np.intp)
-    backpointers = np.zeros((n, k), np.int32)
-    best, incoming = np.empty(k), np.empty(k)
+    path = empty(n, np.intp)
+    backpointers = zeros((n, k), np.int32)
+    best, incoming = empty(k), empty(k)
     for s in range(ends.size - 1):
         for t in range(ends[s], ends[s + 1]):
             for j in range(k):
@@ -167,7 +168,7 @@ def viterbi(table: Array, ends: Array, start: Array, transitions: Array) -> Arra
 def walk(heads: Array, draws: Array, cumulative: Array) -> Array:
     """Simulate states from uniform draws. The rows of `cumulative` are the transitions, then the start."""
     k = cumulative.shape[1]
-    states = np.empty(heads.size, np.intp)
+    states = empty(heads.size, np.intp)
     state = 0
     for t in range(heads.size):
         row = k if heads[t] else state

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from latentia.data.types import Array
+from latentia.kernels.arrays import empty, zeros
 from latentia.kernels.compiler import kernel, part
 
 _STEADY = 1e-14  # a covariance whose relative change is under this has reached its steady state
@@ -80,23 +81,23 @@ def forward(
 ) -> Filtered:
     """Run the Kalman filter. The first means and covariances are one for each sequence, or one for all."""
     n, k = information_vectors.shape
-    means = np.empty((n, k))
-    covariances = np.empty((n, k, k))
-    predicted_means = np.empty((n, k))
-    predicted_factors = np.empty((n, k, k))
-    misfits = np.empty(n)
-    is_steady = np.zeros(n, np.bool_)
-    predicted = np.empty((k, k))
-    last_predicted = np.zeros((k, k))
-    factor = np.empty((k, k))
-    factor_t = np.empty((k, k))
-    inner = np.empty((k, k))
-    work = np.empty((k, k))
-    updated_factor = np.empty((k, k))
-    updated = np.zeros((k, k))
-    precision = np.empty((k, k))
-    residual = np.empty(k)
-    whitened = np.empty(k)
+    means = empty((n, k))
+    covariances = empty((n, k, k))
+    predicted_means = empty((n, k))
+    predicted_factors = empty((n, k, k))
+    misfits = empty(n)
+    is_steady = zeros(n, np.bool_)
+    predicted = empty((k, k))
+    last_predicted = zeros((k, k))
+    factor = empty((k, k))
+    factor_t = empty((k, k))
+    inner = empty((k, k))
+    work = empty((k, k))
+    updated_factor = empty((k, k))
+    updated = zeros((k, k))
+    precision = empty((k, k))
+    residual = empty(k)
+    whitened = empty(k)
     s = -1
     log_determinant = 0.0
     for t in range(n):
@@ -182,12 +183,12 @@ def backward(transition: Array, filtered: Filtered, heads: Array, weights: Array
     n, k = filtered.means.shape
     means, covariances, predicted_means, predicted_factors, _, is_steady = filtered
     covariance, smoothed, gain, conditional = (
-        np.empty((k, k)),
-        np.empty((k, k)),
-        np.empty((k, k)),
-        np.empty((k, k)),
+        empty((k, k)),
+        empty((k, k)),
+        empty((k, k)),
+        empty((k, k)),
     )
-    cross, work, total_cross = np.empty((k, k)), np.empty((k, k)), np.zeros((k, k))
+    cross, work, total_cross = empty((k, k)), empty((k, k)), zeros((k, k))
     # Whether the gain, and the smoothed covariance, are those of the row after.
     has_gain = is_settled = False
     for t in range(n - 2, -1, -1):

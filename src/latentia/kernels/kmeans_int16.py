@@ -14,7 +14,7 @@ from numba.core import cgutils
 
 from latentia.data.types import Array
 from latentia.kernels.blocks import ROWS, STRIDE, gather, prefetch_row
-from latentia.kernels.compiler import part, signed, unsigned
+from latentia.kernels.compiler import part, unsigned
 from latentia.kernels.simd import (
     PAIRWISE,
     Vector,
@@ -173,12 +173,12 @@ def rank_roughly(
     k, d = centres.shape
     half = (d + 1) // 2
     longest = squares[k]
-    span = signed(2)
+    span = 2
     while span <= k:
         span *= 2
     key_scale = 2 * longest / (_REACH * _round_block(d, block, longest, lines))
     for j in range(k):
-        bases[j] = signed(squares[j] * (1 / key_scale)) & -span | j
+        bases[j] = np.intp(squares[j] * (1 / key_scale)) & -span | j
     _least_keys(X, starts, span, rounded)
     precision = np.finfo(block.dtype)
     error = precision.eps * (d + 6)

@@ -7,7 +7,8 @@ only for those whose label did.
 import numpy as np
 
 from latentia.data.types import Array
-from latentia.kernels.blocks import ROWS, aligned
+from latentia.kernels.arrays import empty, zeros
+from latentia.kernels.blocks import ROWS
 from latentia.kernels.compiler import kernel, part, summing_part, unsigned
 from latentia.kernels.constants import COUNT, DRIFT, INERTIA, MASS, PEAK
 from latentia.kernels.kmeans_int16 import Rounded, rounded_centres
@@ -53,7 +54,7 @@ def _follow_centres(centres: Array, previous: Array, sums: Array) -> None:
     the move of its own centre plus the largest move of another.
     """
     k, d = centres.shape
-    moves = np.empty(k)
+    moves = empty(k)
     largest = 0.0
     second = 0.0
     for j in range(k):
@@ -109,10 +110,10 @@ def lloyd_pass(
     k = centres.shape[0]
     _follow_centres(centres, previous, sums)
     ranking = new_ranking(X, centres)
-    drift = aligned(k + 1, np.float64)
+    drift = zeros(k + 1)
     for j in range(k):
         drift[j + 1] = sums[j, 2 * d + DRIFT]
-    rows = aligned(3 * ROWS, np.intp)
+    rows = zeros(3 * ROWS, np.intp)
     starts, new_labels, bounds = new_buffers()
     changed = waiting = 0
     for first in range(0, n, ROWS):
@@ -174,7 +175,7 @@ def renew_margins(
     _follow_centres(centres, previous, sums)
     ranking = new_ranking(X, moved_centres)
     starts, best_moved, bounds = new_buffers()
-    rows = aligned(ROWS, np.intp)
+    rows = zeros(ROWS, np.intp)
     count = 0
     for row in range(n):
         rows[count] = row
@@ -201,26 +202,33 @@ def renew_margins(
 
 def assign(X: Array, centres: Array) -> tuple[Array, Array, Array]:
     """Each row's nearest centre, its squared distance, and a close lower bound on the second nearest's."""
-    return _assign(X, centres, rounded_centres(X, centres))
+    return _assign(X, centres, rounded_centres(X, centres), len(X))
+
+
+def labels_of(X: Array, centres: Array) -> Array:
+    """Each row's nearest centre. It saves the second reading of each row that `assign` needs."""
+    return _assign(X, centres, rounded_centres(X, centres), 0)[0]
 
 
 @kernel
-def _assign(X: Array, centres: Array, rounded: Rounded | None) -> tuple[Array, Array, Array]:
+def _assign(
+    X: Array, centres: Array, rounded: Rounded | None, n_measured: int
+) -> tuple[Array, Array, Array]:
     n, d = X.shape
     k = centres.shape[0]
     ranking = new_ranking(X, centres)
     starts, block_labels, bounds = new_buffers()
-    labels = np.empty(n, np.int32)
-    nearest = np.empty(n)
-    second = np.empty(n)
+    labels = empty(n, np.int32)
+    nearest, second = empty(n_measured), empty(n_measured)
     for first in range(0, n, ROWS):
         count = min(ROWS, n - first)
         for at in range(2 * ROWS):
             starts[at] = min(first + at, n - 1) * d
         rank_rows(X, starts, count, k, ranking, rounded, block_labels, bounds)
         for at in range(count):
+            labels[unsigned(first + at)] = block_labels[at]
+        for at in range(min(count, n_measured)):
             i = unsigned(first + at)
-            labels[i] = block_labels[at]
             second[i] = bounds[ROWS + at] * bounds[ROWS + at]
             nearest[i] = squared_distance(X, i, centres, unsigned(block_labels[at]))
     return labels, nearest, second
@@ -230,9 +238,9 @@ def _assign(X: Array, centres: Array, rounded: Rounded | None) -> tuple[Array, A
 def distances(X: Array, centres: Array) -> Array:
     """The (n, k) squared distances, by differences in float64."""
     ranking = new_ranking(X, centres)
-    table = np.empty((X.shape[0], centres.shape[0]))
+    table = empty((X.shape[0], centres.shape[0]))
     for i in range(X.shape[0]):
-        line = measure_row(X, i, ranking)
+        measure_row(X, i, ranking)
         for j in range(centres.shape[0]):
-            table[i, j] = line[j]
+            table[i, j] = ranking[4][j]
     return table

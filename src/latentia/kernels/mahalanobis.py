@@ -4,11 +4,10 @@
 inverse standard deviations of diagonal covariances. Numba compiles each form on its own.
 """
 
-import numpy as np
-
 from latentia.data.types import Array
+from latentia.kernels.arrays import empty
 from latentia.kernels.blocks import ROWS, STRIDE
-from latentia.kernels.compiler import kernel, part, signed, summing_part, unsigned
+from latentia.kernels.compiler import kernel, part, summing_part, unsigned
 from latentia.kernels.simd import WIDE, fma, load_wide, splat_wide, store
 
 
@@ -16,7 +15,7 @@ from latentia.kernels.simd import WIDE, fma, load_wide, splat_wide, store
 def whitened_origin(origin: Array, means: Array, whiten: Array) -> Array:
     """whiten @ (origin - mean) for each component: the offset for whitening a row less the origin."""
     k, d = means.shape
-    offsets = np.empty((k, d))
+    offsets = empty((k, d))
     for j in range(k):
         for a in range(d):
             if whiten.ndim == 2:
@@ -70,7 +69,7 @@ def distance_block(
                     w, z = fma(whiten[j, a + 2, a + 2], x, w), fma(whiten[j, a + 3, a + 2], x, z)
                     z = fma(whiten[j, a + 3, a + 3], load_wide(block, (a + 3) * STRIDE + i), z)
                     squares = fma(u, u, fma(v, v, fma(w, w, fma(z, z, squares))))
-            store(out, signed(j) * STRIDE + i, fma(factor, squares, constants[j]))
+            store(out, j * STRIDE + i, fma(factor, squares, constants[j]))
 
 
 @summing_part
@@ -91,8 +90,8 @@ def row_by_row(X: Array, means: Array, whiten: Array) -> Array:
     """The (k, n) squared distances under full covariances, for far fewer rows than fill a block."""
     n, d = X.shape
     k = means.shape[0]
-    table = np.empty((k, n))
-    centred = np.empty(d)
+    table = empty((k, n))
+    centred = empty(d)
     for j in range(k):
         for i in range(n):
             for a in range(d):

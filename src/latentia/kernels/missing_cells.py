@@ -11,8 +11,9 @@ import math
 import numpy as np
 
 from latentia.data.types import Array
-from latentia.kernels.blocks import ROWS, STRIDE, aligned, gather_run, padded, read_table
-from latentia.kernels.compiler import kernel, part, signed, unsigned
+from latentia.kernels.arrays import empty, zeros
+from latentia.kernels.blocks import ROWS, STRIDE, gather_run, padded, read_table
+from latentia.kernels.compiler import kernel, part, unsigned
 from latentia.kernels.constants import Moments
 from latentia.kernels.mahalanobis import distance_block, whitened_origin
 from latentia.kernels.moments import add_block, new_block, new_workspace, unpack
@@ -29,9 +30,9 @@ Missing = tuple[Array, Array, Array, Array, Array, Array, Array, Array]
 def _new_missing(origin: Array, means: Array, whiten: Array) -> Missing:
     """The components' precisions and centred means, with the buffers that `_condition` fills."""
     k, d = means.shape
-    width = padded(k, signed(LANES))
+    width = padded(k, LANES)
     entries = d if whiten.ndim == 2 else d * d
-    precisions, centres = aligned(entries * width, np.float64), aligned(d * width, np.float64)
+    precisions, centres = zeros(entries * width), zeros(d * width)
     for lane in range(width):
         j = min(lane, k - 1)
         for a in range(d):
@@ -45,12 +46,12 @@ def _new_missing(origin: Array, means: Array, whiten: Array) -> Missing:
                         value += whiten[j, c, a] * whiten[j, c, b]
                     precisions[(a * d + b) * width + lane] = value
                     precisions[(b * d + a) * width + lane] = value
-    counts = np.empty(ROWS, np.intp)
-    columns = np.empty(ROWS * d, np.intp)
-    positions = np.empty(ROWS * d, np.intp)
-    fills = np.empty(ROWS * d * width)
-    inverse = aligned(entries * LANES, np.float64)
-    vectors = aligned(2 * d * LANES, np.float64)
+    counts = empty(ROWS, np.intp)
+    columns = empty(ROWS * d, np.intp)
+    positions = empty(ROWS * d, np.intp)
+    fills = empty(ROWS * d * width)
+    inverse = zeros(entries * LANES)
+    vectors = zeros(2 * d * LANES)
     return precisions, centres, counts, columns, positions, fills, inverse, vectors
 
 
@@ -90,7 +91,7 @@ def _condition(
     """
     precisions, centres, counts, columns, positions, fills, inverse, vectors = missing
     d = whiten.shape[1]
-    width = padded(whiten.shape[0], signed(LANES))
+    width = padded(whiten.shape[0], LANES)
     n_missing = 0
     for i in range(ROWS):
         counts[i] = 0
@@ -99,7 +100,7 @@ def _condition(
             bits = lanes_less(load(block, a * STRIDE + first), np.inf) ^ (2**LANES - 1)
             while bits:
                 row = unsigned(first + lowest_bit(bits))
-                columns[unsigned(signed(row) * d + counts[row])] = a
+                columns[unsigned(row * d + counts[row])] = a
                 counts[row] = counts[row] + 1
                 bits = bits & (bits - 1)
     for i in range(ROWS):
@@ -183,12 +184,12 @@ def add_distances(
     """
     n, d = X.shape
     k = means.shape[0]
-    starts = aligned(ROWS, np.intp)
+    starts = zeros(ROWS, np.intp)
     block = new_block(d)
-    out = aligned(k * STRIDE, np.float64)
+    out = zeros(k * STRIDE)
     offsets, missing = whitened_origin(origin, means, whiten), _new_missing(origin, means, whiten)
-    width = padded(k, signed(LANES))
-    by_row = aligned(ROWS * width, np.float64)
+    width = padded(k, LANES)
+    by_row = zeros(ROWS * width)
     for first in range(0, n, ROWS):
         count = gather_run(X, first, origin, starts, block)
         n_missing = _condition(block, whiten, missing, by_row, by_row[:0])
@@ -207,13 +208,13 @@ def weighted_moments(
     """The expected moments: `table` weights the conditional means, and `posterior` their covariances."""
     n, d = X.shape
     k = means.shape[0]
-    starts = aligned(ROWS, np.intp)
+    starts = zeros(ROWS, np.intp)
     block = new_block(d)
-    weight_block = aligned(k * STRIDE, np.float64)
+    weight_block = zeros(k * STRIDE)
     workspace, missing = new_workspace(origin, means, whiten), _new_missing(origin, means, whiten)
-    width = padded(k, signed(LANES))
-    by_row = aligned(ROWS * width, np.float64)
-    covariances = aligned(missing[0].size, np.float64)
+    width = padded(k, LANES)
+    by_row = zeros(ROWS * width)
+    covariances = zeros(missing[0].size)
     for first in range(0, n, ROWS):
         count = gather_run(X, first, origin, starts, block)
         read_table(table, first, count, weight_block)
@@ -238,12 +239,12 @@ def impute(X: Array, posterior: Array, origin: Array, means: Array, whiten: Arra
     """Each missing cell's expected value under the posterior; other cells are left at `origin`."""
     n, d = X.shape
     k = means.shape[0]
-    starts = aligned(ROWS, np.intp)
+    starts = zeros(ROWS, np.intp)
     block = new_block(d)
     missing = _new_missing(origin, means, whiten)
-    width = padded(k, signed(LANES))
-    filled = np.empty((n, d))
-    by_row = aligned(ROWS * width, np.float64)
+    width = padded(k, LANES)
+    filled = empty((n, d))
+    by_row = zeros(ROWS * width)
     for first in range(0, n, ROWS):
         count = gather_run(X, first, origin, starts, block)
         for i in range(count):

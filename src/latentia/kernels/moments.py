@@ -7,8 +7,9 @@ moments, the first moments and the mass. Diagonal covariances keep sums and squa
 import numpy as np
 
 from latentia.data.types import Array
-from latentia.kernels.blocks import ROWS, STRIDE, aligned, gather, padded
-from latentia.kernels.compiler import part, signed, unsigned
+from latentia.kernels.arrays import empty, zeros
+from latentia.kernels.blocks import ROWS, STRIDE, gather, padded
+from latentia.kernels.compiler import part, unsigned
 from latentia.kernels.constants import Moments
 from latentia.kernels.simd import (
     LANES,
@@ -33,7 +34,7 @@ _MIN_QUEUE_COLUMNS = 8  # columns; with fewer, gathering a row costs more than i
 @part
 def new_block(d: int) -> Array:
     """A block with the line of ones, padded to whole tiles."""
-    block = aligned(padded(d + 1, signed(3)) * STRIDE, np.float64)
+    block = zeros(padded(d + 1, 3) * STRIDE)
     for i in range(ROWS):
         block[d * STRIDE + i] = 1.0
     return block
@@ -43,13 +44,13 @@ def new_block(d: int) -> Array:
 def new_workspace(origin: Array, means: Array, whiten: Array) -> Workspace:
     """The running sums and the buffers that `add_block` needs."""
     k, d = means.shape
-    size = padded(d + 1, signed(3))
-    centres = aligned(k * size, np.float64)
+    size = padded(d + 1, 3)
+    centres = zeros(k * size)
     for j in range(k):
         for a in range(d):
             centres[j * size + a] = means[j, a] - origin[a]
-    sums = aligned(k * size * (2 if whiten.ndim == 2 else size), np.float64)
-    return sums, centres, aligned(size * STRIDE, np.float64), aligned(3 * STRIDE, np.float64)
+    sums = zeros(k * size * (2 if whiten.ndim == 2 else size))
+    return sums, centres, zeros(size * STRIDE), zeros(3 * STRIDE)
 
 
 @part
@@ -62,7 +63,7 @@ def add_block(
     """
     sums, centres, centred, weighted = workspace
     d = whiten.shape[1]
-    size = padded(d + 1, signed(3))
+    size = padded(d + 1, 3)
     zero = splat(0.0)
     for a in range(0, size, 3):
         m0, m1, m2 = centres[j * size + a], centres[j * size + a + 1], centres[j * size + a + 2]
@@ -121,10 +122,10 @@ def unpack(workspace: Workspace, whiten: Array) -> Moments:
     """The mass, first moments and second moments that the workspace has summed."""
     sums = workspace[0]
     k, d = whiten.shape[0], whiten.shape[1]
-    size = padded(d + 1, signed(3))
-    mass = np.empty(k)
-    first = np.empty((k, d))
-    second = np.empty(whiten.shape)
+    size = padded(d + 1, 3)
+    mass = empty(k)
+    first = empty((k, d))
+    second = empty(whiten.shape)
     for j in range(k):
         line = 2 * j * size if whiten.ndim == 2 else (j * size + d) * size
         mass[j] = sums[line + d]
@@ -143,9 +144,9 @@ def new_queue(k: int, d: int) -> Queue:
     """An empty queue of rows for each component, for when a block has too few to fill its vectors."""
     capacity = 2 * ROWS * k if d >= _MIN_QUEUE_COLUMNS else 0
     return (
-        aligned(capacity, np.intp),
-        aligned(capacity, np.float64),
-        aligned(k, np.intp),
+        zeros(capacity, np.intp),
+        zeros(capacity),
+        zeros(k, np.intp),
         new_block(d),
     )
 

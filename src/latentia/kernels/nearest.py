@@ -13,8 +13,9 @@ from numba import types
 from numba.core import cgutils
 
 from latentia.data.types import Array
-from latentia.kernels.blocks import ROWS, STRIDE, aligned, gather, padded
-from latentia.kernels.compiler import part, signed, summing_part, unsigned
+from latentia.kernels.arrays import zeros
+from latentia.kernels.blocks import ROWS, STRIDE, gather, padded
+from latentia.kernels.compiler import part, summing_part, unsigned
 from latentia.kernels.kmeans_int16 import Rounded, rank_roughly
 from latentia.kernels.simd import (
     WIDE,
@@ -45,11 +46,11 @@ _PATIENCE = 4
 def new_ranking(X: Array, centres: Array) -> Ranking:
     """The centres laid out for `rank_rows`, with its buffers."""
     k, d = centres.shape
-    tiled, wide = padded(k, signed(HEIGHT)), padded(k, signed(WIDE))
-    origin = aligned(d, X.dtype)
-    panels = aligned(tiled * (d + 1), X.dtype)
-    columns = aligned(d * wide, np.float64)
-    block = aligned((d + 4) * STRIDE, X.dtype)
+    tiled, wide = padded(k, HEIGHT), padded(k, WIDE)
+    origin = zeros(d, X.dtype)
+    panels = zeros(tiled * (d + 1), X.dtype)
+    columns = zeros(d * wide)
+    block = zeros((d + 4) * STRIDE, X.dtype)
     for j in range(k):
         for a in range(d):
             origin[a] += centres[j, a] / k
@@ -64,7 +65,7 @@ def new_ranking(X: Array, centres: Array) -> Ranking:
         panels[at + d * HEIGHT] = norm
     for i in range(ROWS):
         block[d * STRIDE + i] = 1
-    return origin, panels, columns, block, aligned(wide, np.float64), aligned(signed(1), np.intp)
+    return origin, panels, columns, block, zeros(wide), zeros(1, np.intp)
 
 
 @instruction
@@ -115,8 +116,8 @@ def _rank_block(d: int, k: int, panels: Array, block: Array) -> None:
 
 
 @part
-def measure_row(X: Array, row: int, ranking: Ranking) -> Array:
-    """One row's squared distances to all centres, one in each lane, over its observed cells."""
+def measure_row(X: Array, row: int, ranking: Ranking) -> None:
+    """Write one row's squared distances to all centres, over its observed cells, to the ranking."""
     columns, distances = ranking[2], ranking[4]
     for j in range(0, distances.size, WIDE):
         squares = splat_wide(0.0)
@@ -125,13 +126,13 @@ def measure_row(X: Array, row: int, ranking: Ranking) -> Array:
                 difference = load_wide(columns, a * distances.size + j) - X[row, a]
                 squares = fma(difference, difference, squares)
         store(distances, j, squares)
-    return distances
 
 
 @part
 def _rank_exactly(X: Array, row: int, k: int, ranking: Ranking) -> tuple[int, float, float]:
     """A row's nearest centre, an upper bound on its distance, and a lower bound on any other's."""
-    distances = measure_row(X, row, ranking)
+    measure_row(X, row, ranking)
+    distances = ranking[4]
     index = 0
     best = np.inf
     second = np.inf
@@ -183,7 +184,7 @@ def _rank_rounded(
 @part
 def new_buffers() -> tuple[Array, Array, Array]:
     """New buffers for the `starts`, `labels` and `bounds` of `rank_rows`."""
-    return aligned(2 * ROWS, np.intp), aligned(2 * ROWS, np.intp), aligned(3 * ROWS, np.float64)
+    return zeros(2 * ROWS, np.intp), zeros(2 * ROWS, np.intp), zeros(3 * ROWS)
 
 
 @part

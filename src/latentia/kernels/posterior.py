@@ -3,8 +3,9 @@
 import numpy as np
 
 from latentia.data.types import Array
-from latentia.kernels.blocks import ROWS, STRIDE, aligned, read_run, read_table, write_table
-from latentia.kernels.compiler import kernel, part, signed
+from latentia.kernels.arrays import empty, zeros
+from latentia.kernels.blocks import ROWS, STRIDE, read_run, read_table, write_table
+from latentia.kernels.compiler import kernel, part
 from latentia.kernels.simd import (
     WIDE,
     exp,
@@ -52,14 +53,14 @@ def normalize_block(joint: Array, k: int, weights: Array, scores: Array) -> floa
 def normalize(joint: Array, weights: Array) -> Array:
     """Turn a table of log joints into posteriors times `weights`; return the log-likelihoods."""
     k, n = joint.shape
-    block = aligned(k * STRIDE, np.float64)
-    row_weights = aligned(ROWS, np.float64)
-    row_scores = aligned(ROWS, np.float64)
-    scores = np.empty(n)
+    block = zeros(k * STRIDE)
+    row_weights = zeros(ROWS)
+    row_scores = zeros(ROWS)
+    scores = empty(n)
     for first in range(0, n, ROWS):
         count = min(ROWS, n - first)
         read_table(joint, first, count, block)
-        read_run(weights, first, count, row_weights, signed(0))
+        read_run(weights, first, count, row_weights, 0)
         normalize_block(block, k, row_weights, row_scores)
         write_table(block, first, count, joint)
         for i in range(count):
@@ -71,8 +72,8 @@ def normalize(joint: Array, weights: Array) -> Array:
 def likeliest(table: Array) -> Array:
     """The argmax down each column of a table, which NumPy would find by a transposed copy."""
     k, n = table.shape
-    labels = np.empty(n, np.intp)
-    best = np.empty(n)
+    labels = empty(n, np.intp)
+    best = empty(n)
     for i in range(n):
         labels[i] = 0
         best[i] = table[0, i]

@@ -9,8 +9,9 @@ import functools
 import numpy as np
 
 from latentia.data.types import Array
-from latentia.kernels.blocks import ROWS, STRIDE, aligned, padded
-from latentia.kernels.compiler import part, signed
+from latentia.kernels.arrays import zeros
+from latentia.kernels.blocks import ROWS, STRIDE, padded
+from latentia.kernels.compiler import part
 from latentia.kernels.simd import (
     LANES,
     WIDE,
@@ -55,9 +56,9 @@ def _pairs(d: int, is_diagonal: bool) -> Array:
 
 @part
 def new_products(k: int, pairs: Array) -> Products:
-    sums = aligned(padded(len(pairs), signed(HEIGHT)) * padded(k, signed(LANES)), np.float64)
-    by_row = aligned(ROWS * padded(k, signed(_PAIR)), np.float64)
-    return sums, aligned(HEIGHT * STRIDE, np.float64), by_row
+    sums = zeros(padded(len(pairs), HEIGHT) * padded(k, LANES))
+    by_row = zeros(ROWS * padded(k, _PAIR))
+    return sums, zeros(HEIGHT * STRIDE), by_row
 
 
 @part
@@ -67,7 +68,7 @@ def add_products(block: Array, posterior: Array, k: int, pairs: Array, products:
     The lines of `posterior` must be padded to a multiple of `LANES`.
     """
     sums, lines, by_row = products
-    width = padded(k, signed(LANES))
+    width = padded(k, LANES)
     n_nonzero = 0
     for j in range(k):
         for i in range(0, ROWS, WIDE):
@@ -103,7 +104,7 @@ def merge(
 ) -> None:
     """Recentre the sums on the components' means, and add them to the moments."""
     k, d = means.shape
-    width = padded(k, signed(LANES))
+    width = padded(k, LANES)
     n_second = len(pairs) - d - 1
     for j in range(k):
         weight = sums[(n_second + d) * width + j]

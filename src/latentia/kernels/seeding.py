@@ -3,8 +3,9 @@
 import numpy as np
 
 from latentia.data.types import Array
-from latentia.kernels.blocks import ROWS, STRIDE, aligned, gather_run, padded, read_run
-from latentia.kernels.compiler import kernel, part, signed, unsigned
+from latentia.kernels.arrays import empty, zeros
+from latentia.kernels.blocks import ROWS, STRIDE, gather_run, padded, read_run
+from latentia.kernels.compiler import kernel, part, unsigned
 from latentia.kernels.simd import WIDE, fma, load_wide, smaller, splat_wide, store, total
 
 
@@ -33,14 +34,14 @@ def add_seeds(X: Array, weights: Array, draws: Array, closest: Array) -> Array:
     `closest` holds each row's squared distance to the seeds so far, and is kept up to date.
     """
     (n, d), (seeds, trials) = X.shape, draws.shape
-    size = padded(n, signed(ROWS))
+    size = padded(n, ROWS)
     blocks = size // ROWS
-    starts = aligned(ROWS, np.intp)
-    block = aligned(d * STRIDE, np.float64)
-    origin, row_weights = aligned(d, np.float64), aligned(ROWS, np.float64)
-    current, candidates = aligned(ROWS, np.float64), aligned(trials, np.intp)
-    distances, block_sums = aligned(trials * size, np.float64), aligned(trials * blocks, np.float64)
-    chosen = np.empty(seeds, np.intp)
+    starts = zeros(ROWS, np.intp)
+    block = zeros(d * STRIDE)
+    origin, row_weights = zeros(d), zeros(ROWS)
+    current, candidates = zeros(ROWS), zeros(trials, np.intp)
+    distances, block_sums = zeros(trials * size), zeros(trials * blocks)
+    chosen = empty(seeds, np.intp)
     best = 0
     for i in range(n):
         block_sums[i // ROWS] += weights[i] * closest[i]
@@ -50,8 +51,8 @@ def add_seeds(X: Array, weights: Array, draws: Array, closest: Array) -> Array:
             candidates[t] = _draw(weights, closest, best_sums, draws[seed, t])
         for first in range(0, n, ROWS):
             count = gather_run(X, first, origin, starts, block)
-            read_run(weights, first, count, row_weights, signed(0))
-            read_run(closest, first, count, current, signed(0))
+            read_run(weights, first, count, row_weights, 0)
+            read_run(closest, first, count, current, 0)
             for t in range(trials):
                 block_sum = splat_wide(0.0)
                 row = unsigned(candidates[t])

@@ -7,11 +7,10 @@ message back.
 
 from typing import NamedTuple
 
-import numpy as np
-
 from latentia.data.types import Array
-from latentia.kernels.blocks import ROWS, STRIDE, aligned, padded
-from latentia.kernels.compiler import part, signed, unsigned
+from latentia.kernels.arrays import empty, zeros
+from latentia.kernels.blocks import ROWS, STRIDE, padded
+from latentia.kernels.compiler import part, unsigned
 from latentia.kernels.hmm_log_space import DROPPED, FLOOR, NEGLIGIBLE, TRUSTED, Job, smooth_in_logs
 from latentia.kernels.posterior import LOWEST
 from latentia.kernels.simd import LANES, exp, fma, if_less, larger, load, log, splat, store
@@ -38,30 +37,22 @@ class Workspace(NamedTuple):
 
 
 @part
-def _aligned_empty(size: int) -> Array:
-    """An uninitialized array that starts on a cache line. It saves the zeroing that `aligned` does."""
-    buffer = np.empty(size + 8)
-    skip = (-signed(buffer.ctypes.data) & 63) // 8
-    return buffer[skip : skip + size]
-
-
-@part
 def new_workspace(job: Job, longest: int) -> Workspace:
     k = job.start.size
-    width, steps = padded(k, signed(_TILE)), padded(longest, signed(LANES))
+    width, steps = padded(k, _TILE), padded(longest, LANES)
     work = Workspace(
         k,
         width,
-        outgoing=aligned(width * width, np.float64),
-        incoming=aligned(width * width, np.float64),
-        pairs=aligned(width * width * LANES, np.float64),
-        emissions=_aligned_empty((steps + 1) * width * LANES),
-        forward=_aligned_empty(steps * width * LANES),
-        scores=aligned(steps * LANES, np.float64),
-        inverses=aligned(steps * LANES, np.float64),
-        block=aligned(signed(LANES * STRIDE), np.float64),
-        lengths=aligned(signed(LANES), np.float64),
-        magnitude=aligned(signed(LANES), np.float64),
+        outgoing=zeros(width * width),
+        incoming=zeros(width * width),
+        pairs=zeros(width * width * LANES),
+        emissions=empty((steps + 1) * width * LANES),
+        forward=empty(steps * width * LANES),
+        scores=zeros(steps * LANES),
+        inverses=zeros(steps * LANES),
+        block=zeros(LANES * STRIDE),
+        lengths=zeros(LANES),
+        magnitude=zeros(LANES),
     )
     for i in range(k):
         for j in range(k):

@@ -170,6 +170,17 @@ def _splatter(size: int) -> Callable[..., Any]:
     return instruction(splat)
 
 
+@instruction
+def cell(_: Any, array: Any, index: Any) -> Any:
+    """One number, from a flat index."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        pointer = address(context, builder, array, values[0], values[1], 1)
+        return builder.load(builder.bitcast(pointer, pointer.type.pointee.element.as_pointer()))
+
+    return (array.dtype(array, types.intp), emit) if array.is_c_contig else None
+
+
 load, load_pair, load_wide = map(_loader, (BYTES, 2 * BYTES, WIDE_BYTES))
 splat, splat_pair, splat_wide = map(_splatter, (BYTES, 2 * BYTES, WIDE_BYTES))
 

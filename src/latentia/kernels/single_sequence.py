@@ -2,11 +2,10 @@
 
 from typing import NamedTuple
 
-import numpy as np
-
 from latentia.data.types import Array
-from latentia.kernels.blocks import ROWS, STRIDE, aligned, padded, read_run
-from latentia.kernels.compiler import part, signed, unsigned
+from latentia.kernels.arrays import zeros
+from latentia.kernels.blocks import ROWS, STRIDE, padded, read_run
+from latentia.kernels.compiler import part, unsigned
 from latentia.kernels.hmm_log_space import DROPPED, FLOOR, NEGLIGIBLE, TRUSTED, Job
 from latentia.kernels.posterior import LOWEST
 from latentia.kernels.simd import (
@@ -45,18 +44,18 @@ class Workspace(NamedTuple):
 @part
 def new_workspace(transitions: Array, longest: int) -> Workspace:
     k = transitions.shape[0]
-    width, rows = padded(k, signed(LANES)), padded(longest, signed(ROWS))
+    width, rows = padded(k, LANES), padded(longest, ROWS)
     work = Workspace(
         k,
         width,
-        outgoing=aligned(width * width, np.float64),
-        incoming=aligned(width * width, np.float64),
-        pairs=aligned(width * width, np.float64),
-        block=aligned(width * STRIDE, np.float64),
-        emissions=aligned((rows + 1) * width, np.float64),
-        forward=aligned(rows * width, np.float64),
-        tops=aligned(rows, np.float64),
-        scales=aligned(rows, np.float64),
+        outgoing=zeros(width * width),
+        incoming=zeros(width * width),
+        pairs=zeros(width * width),
+        block=zeros(width * STRIDE),
+        emissions=zeros((rows + 1) * width),
+        forward=zeros(rows * width),
+        tops=zeros(rows),
+        scales=zeros(rows),
     )
     for i in range(k):
         for j in range(k):

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from latentia.data.types import Array
-from latentia.kernels.blocks import aligned
+from latentia.kernels.arrays import empty, zeros
 from latentia.kernels.compiler import kernel, unsigned
 from latentia.kernels.simd import LANES, fma, load, splat, store
 
@@ -23,7 +23,7 @@ def add_products(
     """Add coefficients @ rows.T to the table, for (k, features) coefficients."""
     k, features = coefficients.shape
     n = table.shape[1]
-    by_feature, sums = aligned(features * LANES, np.float64), aligned(_ROWS * LANES, np.float64)
+    by_feature, sums = zeros(features * LANES), zeros(_ROWS * LANES)
     for lane in range(0, k, LANES):
         for j in range(min(LANES, k - lane)):
             for feature in range(features):
@@ -50,10 +50,10 @@ def weighted_sums(
 ) -> Array:
     """The (k, features) product table @ rows: each feature's total under each component's weights."""
     k, n = table.shape
-    totals = np.empty((k, features))
-    weights = aligned(_ROWS * LANES, np.float64)
+    totals = empty((k, features))
+    weights = zeros(_ROWS * LANES)
     for lane in range(0, k, LANES):
-        by_feature = aligned(features * LANES, np.float64)
+        by_feature = zeros(features * LANES)
         for first in range(0, n, _ROWS):
             count = min(_ROWS, n - first)
             for j in range(min(LANES, k - lane)):
@@ -86,7 +86,7 @@ def squared_distances(
     `by_feature` is the (features, k) transpose of the centres, padded to a multiple of `LANES` columns.
     """
     n, k, width = starts.size - 1, squares.size, by_feature.shape[1]
-    table, products = np.empty((n, k)), aligned(width, np.float64)
+    table, products = empty((n, k)), zeros(width)
     for i in range(n):
         square = 0.0
         for lane in range(0, width, LANES):

@@ -7,6 +7,7 @@ The filter is the exact diffuse one (Koopman, 1997), and the score comes from th
 import numpy as np
 
 from latentia.data.types import Array
+from latentia.kernels.arrays import zeros
 from latentia.kernels.compiler import kernel, part
 
 _RESOLVED = 1e-9  # a cell with less diffuse variance tells nothing new of the start
@@ -78,10 +79,10 @@ def scores(
     Those are the variances of the states' steps and of the cells. A row that resolves the start scores 0.
     """
     n, k = len(y), len(loadings)
-    row_scores, errors, precisions = np.zeros(n), np.zeros(n), np.zeros(n)
-    gains = np.zeros((n, k))
-    mean, product, diffuse_product = np.zeros(k), np.zeros(k), np.zeros(k)
-    covariance, diffuse, work = np.zeros((k, k)), np.zeros((k, k)), np.zeros((k, k))
+    row_scores, errors, precisions = zeros(n), zeros(n), zeros(n)
+    gains = zeros((n, k))
+    mean, product, diffuse_product = zeros(k), zeros(k), zeros(k)
+    covariance, diffuse, work = zeros((k, k)), zeros((k, k)), zeros((k, k))
     n_unknown = 0
     for t in range(n):
         if heads[t]:
@@ -115,7 +116,7 @@ def scores(
         else:
             errors[t], precisions[t] = error / variance, 1 / variance
             row_scores[t] = -(np.log(2 * np.pi * variance) + error * errors[t]) / 2
-    gradient = np.zeros(k + 1)
+    gradient = zeros(k + 1)
     pull, pull_variance = mean, covariance  # r and N of the smoother
     for t in range(n - 1, -1, -1):
         if t == n - 1 or heads[t + 1]:

@@ -8,6 +8,7 @@ t, and is never 0.
 import numpy as np
 
 from latentia.data.types import Array
+from latentia.kernels.arrays import empty, zeros
 from latentia.kernels.compiler import kernel
 from latentia.kernels.posterior import LOWEST
 
@@ -16,8 +17,8 @@ from latentia.kernels.posterior import LOWEST
 def forward(table: Array, transitions: Array, heads: Array) -> tuple[Array, Array]:
     """Turn the table into filtered probabilities. Return the log-likelihoods and predicted probabilities."""
     k, n = table.shape
-    scores = np.empty(n)
-    predicted = np.empty((k, n))
+    scores = empty(n)
+    predicted = empty((k, n))
     for t in range(n):
         top, mass = LOWEST, 0.0
         for j in range(k):
@@ -44,8 +45,8 @@ def backward(
 ) -> Array:
     """Turn filtered probabilities into weighted posteriors. Return the (k, k, n) expected transitions."""
     k, n = table.shape
-    pairs = np.zeros((k, k, n))
-    ratios = np.empty(k)
+    pairs = zeros((k, k, n))
+    ratios = empty(k)
     for t in range(n - 1, -1, -1):
         if t == n - 1 or heads[t + 1]:
             for j in range(k):
@@ -69,9 +70,9 @@ def backward(
 def viterbi(table: Array, log_transitions: Array, heads: Array) -> Array:
     """The likeliest path of states through each sequence."""
     k, n = table.shape
-    best = np.empty((n, k))
-    backpointers = np.zeros((n, k), np.int32)
-    path = np.zeros(n, np.intp)
+    best = empty((n, k))
+    backpointers = zeros((n, k), np.int32)
+    path = zeros(n, np.intp)
     for t in range(n):
         for j in range(k):
             incoming = 0.0 if heads[t] else -np.inf
@@ -93,7 +94,7 @@ def walk(heads: Array, firsts: Array, nexts: Array) -> Array:
 
     Row t takes `firsts[t]` if it begins a sequence, and otherwise `nexts[previous state, t]`.
     """
-    path = np.empty(heads.size, np.intp)
+    path = empty(heads.size, np.intp)
     for t in range(heads.size):
         path[t] = firsts[t] if heads[t] else nexts[path[t - 1], t]
     return path

@@ -180,9 +180,5 @@ def cluster(
     The rows must be complete, and few enough to stay in cache.
     """
     n_draws = (3 if swaps else 2) * k + _SWAP_PATIENCE
-    columns, weights = np.array(X.T, np.float64, order="C"), np.array(weights)
-    runs = [
-        kernels.small_kmeans.cluster(columns, weights, k, draws, _SWAP_PATIENCE if swaps else 0)
-        for draws in rng.random((n_runs, n_draws, 2 + int(math.log(k))))
-    ]
-    return min(runs, key=lambda run: run[2])
+    draws = rng.random((n_runs, n_draws, 2 + int(math.log(k))))
+    return kernels.small_kmeans.cluster(X, weights, k, draws, _SWAP_PATIENCE if swaps else 0)
