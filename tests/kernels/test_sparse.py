@@ -32,7 +32,13 @@ def test_distances_and_sums_equal_dense_ones(n, d, k, seed, filled):
     parts = stored.indptr, stored.indices, stored.data
     centres, weights, labels = rng.normal(size=(k, d)), rng.random(n), rng.integers(k, size=n)
 
-    table = sparse.squared_distances(*parts, sparse.by_feature(centres), (centres**2).sum(axis=1))
+    table = sparse.squared_distances(*parts, *sparse.by_feature(centres))
     np.testing.assert_allclose(table, ((X[:, None] - centres) ** 2).sum(axis=2), atol=1e-10)
-    sparse.sums_by_label(*parts, weights, labels, sums := np.zeros((k, d)))
-    assert_close(sums, (np.eye(k)[labels].T * weights) @ X)
+    found, least, second = sparse.two_least(table)
+    assert (found == table.argmin(axis=1)).all()
+    ordered = np.sort(np.column_stack([table, np.full(n, np.inf)]))
+    assert (np.column_stack([least, second]) == ordered[:, :2]).all()
+    sparse.add_rows(*parts, weights, labels == 0, centres[0], sums := np.zeros(d))
+    np.testing.assert_allclose(sums, weights * (labels == 0) @ (X - centres[0]), atol=1e-10)
+    described = [weights @ X, weights @ X**2, X.min(axis=0), X.max(axis=0), (X != 0).sum(axis=0)]
+    np.testing.assert_allclose(sparse.describe(*parts, weights, d).T, described, atol=1e-10)

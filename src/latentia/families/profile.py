@@ -142,14 +142,13 @@ def _describe_dense(origin: Array, batch: Batch) -> _Tally:
 
 
 def _describe_sparse(batch: Batch) -> _Tally:
-    X, weights = batch.X, batch.weights
-    seen = np.full(X.shape[1], weights.sum())
-    absent = np.zeros(X.shape[1])
-    values, columns, d = X.data.astype(np.float64, copy=False), X.indices, X.shape[1]
-    is_full = np.bincount(columns, minlength=d) == len(weights)  # any other column has zeros too
-    low, high = np.where(is_full, np.inf, 0.0), np.where(is_full, -np.inf, 0.0)
-    np.minimum.at(low, columns, values)
-    np.maximum.at(high, columns, values)
-    weighted = values * weights.repeat(np.diff(X.indptr))
-    moments = (np.bincount(columns, terms, d) for terms in (weighted, weighted * values))
-    return _Tally(np.stack([seen, absent, *moments]), low, high)
+    X, d = batch.X, batch.X.shape[1]
+    parts = (
+        X.indptr.astype(np.int64),
+        X.indices.astype(np.int32, copy=False),
+        X.data.astype(np.float64, copy=False),
+    )
+    sums, squares, low, high, _ = kernels.sparse.describe(*parts, batch.weights, d).T
+    return _Tally(
+        np.stack([np.full(d, batch.weights.sum()), np.zeros(d), sums, squares]), low, high
+    )

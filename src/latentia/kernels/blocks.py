@@ -21,6 +21,7 @@ from latentia.kernels.transpose import transposed
 
 ROWS = 128  # a multiple of every wide vector; 16 columns and 16 components fill a 32 KiB L1
 STRIDE = ROWS + 16  # from one column to the next; not a power of two, or they share cache sets
+_AHEAD_BYTES = 2**14  # about what memory delivers while one fetch is on its way
 
 
 @part
@@ -58,6 +59,23 @@ def _transpose(_: Any, X: Any, starts: Any, origin: Any, column: Any, block: Any
     return (signature, emit) if X.is_c_contig and origin.dtype == block.dtype else None
 
 
+@instruction
+def prefetch(_: Any, X: Any, index: Any) -> Any:
+    """Fetch the cache line of a flat index without waiting for it. The index may be past the end."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        data = context.make_array(X)(context, builder, values[0]).data
+        integer = ir.IntType(32)
+        pointer = ir.IntType(8).as_pointer()
+        kind = ir.FunctionType(ir.VoidType(), [pointer, integer, integer, integer])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        line = builder.bitcast(builder.gep(data, [values[1]]), pointer)
+        # The three flags ask for a read, into L2, of data.
+        builder.call(function, [line, integer(0), integer(2), integer(1)])
+
+    return types.void(X, types.intp), emit
+
+
 @part
 def gather(X: Array, starts: Array, origin: Array, block: Array) -> None:
     """Set block[a, i] = X.flat[starts[i] + a] - origin[a], for the `ROWS` row offsets in `starts`."""
@@ -65,32 +83,18 @@ def gather(X: Array, starts: Array, origin: Array, block: Array) -> None:
     lanes = BYTES // block.itemsize
     if d >= lanes:
         for i in range(0, ROWS, lanes):
+            # The processor does not foresee reads down the columns, so fetch adjacent rows ahead.
+            are_adjacent = starts[i + lanes - 1] - starts[i] == (lanes - 1) * d
+            ahead = starts[i] + max(lanes * d, _AHEAD_BYTES // X.itemsize)
             for a in range(0, d, lanes):  # the last square overlaps the one before it
+                for at in range(0, lanes * lanes if are_adjacent else 0, 64 // X.itemsize):
+                    prefetch(X, ahead + a * lanes + at)
                 _transpose(X, starts, origin, min(a, d - lanes), block, i)
     else:
         for a in range(d):
             centre = origin[a]
             for i in range(ROWS):
                 block[unsigned(a * STRIDE + i)] = cell(X, starts[i] + a) - centre
-
-
-@instruction
-def prefetch_row(_: Any, X: Any, start: Any) -> Any:
-    """Prefetch both ends of the row at this offset into the cache, without waiting for them."""
-
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        view = context.make_array(X)(context, builder, values[0])
-        integer = ir.IntType(32)
-        pointer = ir.IntType(8).as_pointer()
-        kind = ir.FunctionType(ir.VoidType(), [pointer, integer, integer, integer])
-        prefetch = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        last = builder.sub(builder.extract_value(view.shape, 1), values[1].type(1))
-        for index in (values[1], builder.add(values[1], last)):
-            cell = builder.bitcast(address(context, builder, X, values[0], index, 1), pointer)
-            # The three flags ask for a read, into L2, of data.
-            builder.call(prefetch, [cell, integer(0), integer(2), integer(1)])
-
-    return types.void(X, types.intp), emit
 
 
 @part

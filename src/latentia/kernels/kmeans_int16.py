@@ -13,7 +13,7 @@ from numba import types
 from numba.core import cgutils
 
 from latentia.data.types import Array
-from latentia.kernels.blocks import ROWS, STRIDE, gather, prefetch_row
+from latentia.kernels.blocks import ROWS, STRIDE, gather, prefetch
 from latentia.kernels.compiler import part, unsigned
 from latentia.kernels.simd import (
     PAIRWISE,
@@ -145,7 +145,8 @@ def _least_keys(X: Array, starts: Array, span: int, rounded: Rounded) -> None:
         least = far, far, far
         for j in range(0, n_tiled, HEIGHT):
             for at in range(prefetched, min(prefetched + per_tile, ROWS + i + _STRIP)):
-                prefetch_row(X, starts[unsigned(at)])
+                prefetch(X, starts[unsigned(at)])
+                prefetch(X, starts[unsigned(at)] + X.shape[1] - 1)
             prefetched = min(prefetched + per_tile, ROWS + i + _STRIP)
             products = tile(lines, (i, STRIDE), panels, (j * half, HEIGHT, 1), half)
             least = _three_least(products, bases, j, span, least)

@@ -20,6 +20,7 @@ from latentia.kernels.nearest import (
     squared_distance,
 )
 
+_MIN_SHIFT = 1e-14  # a move below this share of a cluster's radius is rounding, and is not made
 _REBUILD_BELOW = 1e-4  # sums are rebuilt once a cluster's inertia has cancelled four digits
 
 
@@ -244,3 +245,22 @@ def distances(X: Array, centres: Array) -> Array:
         for j in range(centres.shape[0]):
             table[i, j] = ranking[4][j]
     return table
+
+
+@kernel
+def move_centres(centres: Array, sums: Array) -> Array:
+    """The means of the clusters, from sums about `centres`. A centre stays in a column with no cell."""
+    k, d = centres.shape
+    means = empty((k, d))
+    for j in range(k):
+        mass = sums[j, 2 * d + MASS]
+        square = 0.0
+        for a in range(d):
+            observed = mass - sums[j, d + a]
+            means[j, a] = sums[j, a] / observed if observed > 1e-9 * mass else 0.0
+        for a in range(d):
+            square += means[j, a] * means[j, a]
+        is_still = square * mass < _MIN_SHIFT * _MIN_SHIFT * sums[j, 2 * d + INERTIA]
+        for a in range(d):
+            means[j, a] = centres[j, a] + (0.0 if is_still else means[j, a])
+    return means

@@ -11,7 +11,7 @@ import numpy as np
 from latentia.data.types import Array
 from latentia.kernels.arrays import empty, zeros
 from latentia.kernels.compiler import kernel, unsigned
-from latentia.kernels.simd import LANES, fma, load, splat, store
+from latentia.kernels.simd import LANES, cell, fma, load, splat, store
 
 _ROWS = 16  # rows whose lanes are moved to or from the table together
 
@@ -78,47 +78,96 @@ def weighted_sums(
 
 
 @kernel
-def squared_distances(
-    starts: Array, indices: Array, values: Any, by_feature: Array, squares: Array
-) -> Array:
-    """The (n, k) squared distances to k centres, which have the squared lengths `squares`.
+def by_feature(centres: Array) -> tuple[Array, Array]:
+    """The transpose of the centres, padded to a multiple of `LANES` columns, and their squared lengths."""
+    k, d = centres.shape
+    transposed, squares = zeros((d, k + -k % LANES)), zeros(k)
+    for a in range(d):
+        for j in range(k):
+            transposed[a, j] = centres[j, a]
+            squares[j] += centres[j, a] * centres[j, a]
+    return transposed, squares
 
-    `by_feature` is the (features, k) transpose of the centres, padded to a multiple of `LANES` columns.
-    """
-    n, k, width = starts.size - 1, squares.size, by_feature.shape[1]
-    table, products = empty((n, k)), zeros(width)
+
+@kernel
+def squared_distances(
+    starts: Array, indices: Array, values: Any, transposed: Array, squares: Array
+) -> Array:
+    """The (n, k) squared distances to k centres, which are as `by_feature` returns them."""
+    n, k, width = starts.size - 1, squares.size, transposed.shape[1]
+    table, products = empty((n, k)), empty(width)
     for i in range(n):
         square = 0.0
         for lane in range(0, width, LANES):
-            product, square = splat(0.0), 0.0
-            for at in range(starts[i], starts[i + 1]):
-                value = values[unsigned(at)]
-                product = fma(
-                    load(by_feature, indices[unsigned(at)] * width + lane), value, product
-                )
-                square += value * value
-            store(products, lane, product)
+            store(products, lane, splat(0.0))
+        last = starts[i + 1] - 1
+        for at in range(starts[i], last + 1, 2):
+            x, y = cell(values, at), cell(values, at + 1) if at < last else 0.0
+            a, b = cell(indices, at) * width, cell(indices, min(at + 1, last)) * width
+            square += x * x + y * y
+            for lane in range(0, width, LANES):
+                pair = fma(load(transposed, a + lane), x, load(transposed, b + lane) * y)
+                store(products, lane, load(products, lane) + pair)
         for j in range(k):
             table[i, j] = max(square + squares[j] - 2 * products[j], 0.0)
     return table
 
 
 @kernel
-def sums_by_label(
-    starts: Array, indices: Array, values: Any, weights: Array, labels: Array, sums: Array
+def two_least(table: Array) -> tuple[Array, Array, Array]:
+    """The position of the least value in each row of a table, that value, and the next."""
+    n, k = table.shape
+    labels, least, second = zeros(n, np.int32), empty(n), empty(n)
+    for i in range(n):
+        label, best, rival = 0, np.inf, np.inf
+        for j in range(k):
+            value = table[i, j]
+            label = j if value < best else label
+            best, rival = min(best, value), min(rival, max(best, value))
+        labels[i], least[i], second[i] = label, best, rival
+    return labels, least, second
+
+
+@kernel
+def add_rows(
+    starts: Array,
+    indices: Array,
+    values: Any,
+    weights: Array,
+    is_member: Array,
+    centre: Array,
+    sums: Array,
 ) -> None:
-    """Add each row, times its weight, to the line of `sums` that its label names."""
-    for i in range(labels.size):
-        line, weight = sums[unsigned(labels[i])], weights[i]
+    """Add the weighted rows that are members, each less `centre`, to the start of `sums`."""
+    mass = 0.0
+    for i in range(weights.size):
+        if is_member[i]:
+            mass += weights[i]
+            for at in range(starts[i], starts[i + 1]):
+                sums[unsigned(cell(indices, at))] += weights[i] * cell(values, at)
+    for a in range(centre.size):
+        sums[a] -= mass * centre[a]
+
+
+@kernel
+def describe(starts: Array, indices: Array, values: Any, weights: Array, d: int) -> Array:
+    """Each column's weighted sum and sum of squares, its minimum and its maximum, as (d, 5).
+
+    The last entry counts its stored cells.
+    """
+    stats = zeros((d, 5))
+    for i in range(weights.size):
         for at in range(starts[i], starts[i + 1]):
-            line[unsigned(indices[unsigned(at)])] += weight * values[unsigned(at)]
-
-
-def by_feature(centres: Array) -> Array:
-    """The centres as `squared_distances` reads them, starting on a cache line."""
-    k, d = centres.shape
-    width = k + -k % LANES
-    buffer = np.zeros(d * width + 8)
-    transposed = buffer[-buffer.ctypes.data % 64 // 8 :][: d * width].reshape(d, width)
-    transposed[:, :k] = centres.T
-    return transposed
+            a, x = unsigned(cell(indices, at)), cell(values, at)
+            stats[a, 0] += weights[i] * x
+            stats[a, 1] += weights[i] * x * x
+            stats[a, 2] = min(stats[a, 2], x) if i else x
+            stats[a, 3] = max(stats[a, 3], x) if i else x
+            stats[a, 4] += 1
+    for column in range(d):
+        if stats[column, 4] < weights.size:
+            stats[column, 2], stats[column, 3] = (
+                min(stats[column, 2], 0.0),
+                max(stats[column, 3], 0.0),
+            )
+    return stats

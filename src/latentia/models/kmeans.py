@@ -32,7 +32,6 @@ from latentia.models import centres as geometry
 Seeding = Callable[[Batch, int, np.random.Generator], Array]
 
 _WORTH_SKIPPING = 2000  # operations a row, from which it pays to skip centres that have not moved
-_MIN_SHIFT = 1e-14  # a move below this share of a cluster's radius is rounding, and is not made
 _COSINE_ROUNDING = 1e-14  # the error in a cosine distance from scaling a centre to length 1
 # A frugal search moves a centre only to gain this many times what it now saves.
 _MIN_GAIN_RATIO = 4.0
@@ -211,40 +210,29 @@ class KMeansModel(
         weights = batch.weights
         if is_on_device(batch.X):
             return geometry.resident(batch).sums_of(weights, labels, centres)
-        mass = np.bincount(labels, weights, k)[:, None]
-        missing_weight = np.zeros((k, self.d))
+        table = np.zeros((k, 2 * self.d + 2))
         if scipy.sparse.issparse(batch.X):
-            first = geometry.sums_by_label(batch.X, weights, labels, k) - mass * centres
+            geometry.add_sparse_rows(batch.X, weights, labels, centres, table)
             squares = np.zeros(len(batch)) if squares is None else squares
         else:
             differences = np.nan_to_num(batch.X - centres[labels], copy=False)
-            first = geometry.sums_by_label(differences, weights, labels, k)
-            missing_weight = geometry.sums_by_label(np.isnan(batch.X), weights, labels, k)
+            table[:, : self.d] = geometry.sums_by_label(differences, weights, labels, k)
+            table[:, self.d : -2] = geometry.sums_by_label(np.isnan(batch.X), weights, labels, k)
             squares = np.einsum("ia,ia->i", differences, differences)
-        return np.hstack(
-            [first, missing_weight, mass, np.bincount(labels, weights * squares, k)[:, None]]
-        )
+        table[:, MASS - 2] = np.bincount(labels, weights, k)
+        table[:, INERTIA - 2] = np.bincount(labels, weights * squares, k)
+        return table
 
     def m_step(self, params: Array, stats: Sums) -> Array:
         if self.fixed:
             return params
-        first = stats.table[:, : self.d]
+        if not self.cosine:
+            return kernels.lloyd.move_centres(params, stats.table)
+        # A missing cell is expected at the centre's value, which keeps the step monotone.
         mass = stats.mass[:, None]
-        observed_weight = mass - stats.table[:, self.d : 2 * self.d]
-        if self.cosine:
-            # A missing cell is expected at the centre's value, which keeps the step monotone.
-            sums = first + mass * params
-            lengths = np.linalg.norm(sums, axis=1, keepdims=True)
-            return np.asarray(
-                np.divide(sums, lengths, out=params.copy(), where=lengths > 1e-12 * mass)
-            )
-        shifts = np.divide(
-            first, observed_weight, out=np.zeros(params.shape), where=observed_weight > 1e-9 * mass
-        )
-        shifts[
-            np.einsum("ja,ja->j", shifts, shifts) * stats.mass < _MIN_SHIFT**2 * stats.inertia
-        ] = 0.0
-        return np.asarray(params + shifts)
+        sums = stats.table[:, : self.d] + mass * params
+        lengths = np.linalg.norm(sums, axis=1, keepdims=True)
+        return np.asarray(np.divide(sums, lengths, out=params.copy(), where=lengths > 1e-12 * mass))
 
     def overrelax(self, before: Point, point: Point, proposal: Array) -> Array:
         if self.cosine or _is_at_rest(before, point) or not point.stats.mass.all():

@@ -65,7 +65,7 @@ class ClusterModel(
         return labels, squares * self.inertia_scale if self.cosine else squares
 
     def assign(self, centres: Array, batch: Batch) -> Array:
-        return self.nearest(centres, batch)[0]
+        return geometry.labels_of(to_euclidean(batch, self.scale, self.cosine), centres)
 
     def precompile(self, sample: Batch) -> None:
         centres = np.zeros((self.k, self.d))
