@@ -63,4 +63,7 @@ def test_coordinates_there_and_back(form, job):
 def test_pool(form, job):
     _, _, (_, _, whiten), rng = job.gaussians("f8", form)
     scale, blur = rng.uniform(0.5, 2, (2, job.d))
-    assert_close(covariances.pool(whiten, scale, blur), twins.pool(whiten, scale, blur))
+    constants, log_dets = rng.normal(size=(2, job.k))
+    mean, traces, log_det = twins.pool(whiten, scale, blur)
+    expected = np.array([mean] * job.k), constants - traces / 2, 3 * (log_dets + log_det / 2)
+    assert_close(covariances.pool(whiten, scale, blur, constants, log_dets, 3.0), expected)

@@ -8,6 +8,8 @@ import scipy
 from latentia.data.devices import is_on_device, to_host
 from latentia.data.types import Array
 
+_SUM_TOLERANCE = 1e-5
+
 
 def checked_array(name: str, value: Any, shape: tuple[int, ...]) -> Array:
     """A float64 copy of `value`. Raise unless it is finite and has this shape."""
@@ -28,9 +30,10 @@ def checked_shares(name: str, value: Any, shape: tuple[int, ...]) -> Array:
     """A float64 copy of probabilities. Raise unless they add up to 1 along the last axis."""
     shares = checked_array(name, value, shape)
     totals = shares.sum(axis=-1, keepdims=True)
-    if shares.min() < 0 or not np.allclose(totals, 1):
+    error = np.abs(totals - 1).max()
+    if shares.min() < 0 or error > _SUM_TOLERANCE:
         raise ValueError(f"{name} must be probabilities that add up to 1")
-    return shares if np.abs(totals - 1).max() < 1e-14 else shares / totals
+    return shares if error < 1e-14 else shares / totals
 
 
 def checked_rates(name: str, value: object, k: int) -> Array:

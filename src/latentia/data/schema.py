@@ -86,14 +86,16 @@ class Schema:
         cls,
         table: Table,
         leave_out: Collection[str] = (),
-        is_category: Callable[[int], bool] = lambda position: False,
+        is_category: Callable[[int], bool] | None = None,
         counted: Array | None = None,
         *,
         may_be_empty: bool = False,
     ) -> "Schema":
         """Learn a table's schema. Levels come from the rows where `counted` is true, or from all rows."""
+        if is_category is None and not (leave_out or table.named or table.backend) and table.names:
+            return _unnamed(len(table.names))
         columns = [
-            _learn_category(table, i, counted) if is_category(i) else Column(name)
+            _learn_category(table, i, counted) if is_category and is_category(i) else Column(name)
             for i, name in enumerate(table.names)
             if name not in leave_out
         ]
@@ -259,6 +261,12 @@ class Schema:
         raise CellError(
             name, int(row), f"{'the cell' if np.isnan(value) else f'{value:.15g}'} {problem}"
         )
+
+
+@functools.lru_cache(4)
+def _unnamed(width: int) -> Schema:
+    """The schema of an array. It is kept, because a sparse one may have very many columns."""
+    return Schema(tuple(Column(f"x{a}") for a in range(width)), named=False)
 
 
 def _is_valid(column: Column) -> bool:

@@ -37,7 +37,7 @@ class Table:
         device. Without `needs_columns`, it may have rows alone.
         """
         X = pa.Table.from_batches([X]) if isinstance(X, pa.RecordBatch) else X
-        X = X.to_frame() if is_series(X) else X
+        X = X.to_frame() if type(X) is not np.ndarray and is_series(X) else X
         self.native = self._expanded = X
         self.lists: dict[str, slice] = {}  # where the elements of each column of lists are
         self.cells: Any = None

@@ -119,10 +119,11 @@ class KMeansDefinition(Definition):
         d = len(layout.families)
         scale = self._scale(layout)
         cosine = self.metric == "cosine"
-        deviations = layout.profile.deviation / (1.0 if scale is None else scale)
-        variance = 1 / d if cosine else float(np.mean(deviations**2))
         options = {"seeding": self._seeding(), "cosine": cosine, "fixed": bool(self.held)}
-        shift_tolerance = 0.0 if self.tol == "auto" else self.tol * variance
+        shift_tolerance = 0.0
+        if self.tol != "auto":
+            deviations = layout.profile.deviation / (1.0 if scale is None else scale)
+            shift_tolerance = self.tol * (1 / d if cosine else float(np.mean(deviations**2)))
         return ClusterModel(
             self.k,
             sample or Batch(np.zeros((1, d))),
@@ -198,7 +199,7 @@ class KMeansDefinition(Definition):
         if not isinstance(rows, Batch) or fit.training is None:
             return fit
         model = self.model(fit.layout, head(rows))
-        centres = fit.params
+        centres = geometry.dense(fit.attributes[_CENTRES]) / model.column_scales
 
         def label(batch: Batch) -> tuple[Array, float]:
             labels, losses = model.nearest(centres, batch)

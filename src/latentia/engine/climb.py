@@ -32,6 +32,7 @@ RACE_TOL = 0.02  # nats: the tolerance to which a start is climbed during a race
 _CHEAP_PASS = 1e5  # cycles: about what Python itself spends on a step
 _COSTLY_PASS = 1e6  # cycles: far more than Python spends on a step
 _MAX_TOL_FACTOR = 250  # limits how far a tolerance widens, so estimates stay within their errors
+_SAMPLE_FACTOR = 10  # widens a race on a sample, whose optima are nats away from the table's anyway
 _ROWS_PER_NAT = 20  # the scale of a race's tolerances grows to at most a nat for this many rows
 _RACE_WINDOW = 2  # steps whose gain is enough to judge a start in a race
 _STOP_WINDOW = 8  # steps whose gain is enough to judge that a fit has finished
@@ -61,8 +62,9 @@ class Climb:
         earlier: Sequence[Stage] = (),
         *,
         is_move: bool = False,
+        n_rows: int = 0,
     ) -> None:
-        """`earlier` are the stages that led to these parameters."""
+        """`earlier` are the stages that led to these parameters. `n_rows` are the whole table's."""
         self.earlier, self._is_move = earlier, is_move
         self.abilities = abilities
         self.settings = settings
@@ -71,6 +73,10 @@ class Climb:
         # Tolerances widen by this factor where passes are costly.
         self.tol_factor = min(cycles / _CHEAP_PASS, _MAX_TOL_FACTOR) * abilities.effort.leeway
         self.tol_factor = min(max(1.0, self.tol_factor), executor.n_rows)
+        is_rough = n_rows > executor.n_rows and abilities.effort.leeway and not abilities.hard
+        factor = max(self.tol_factor, _SAMPLE_FACTOR if is_rough else 1.0)
+        most = (n_rows if is_rough else executor.n_rows) / _ROWS_PER_NAT
+        self._race_factor = max(1.0, min(factor, most))
         self._negligible = abilities.effort.negligible * min(1.0, cycles / (10 * _COSTLY_PASS))
         has_tol = settings.tol != "auto"
         is_costly = cycles >= _COSTLY_PASS and self.tol_factor > 1 and not has_tol
@@ -97,7 +103,7 @@ class Climb:
                 f"the objective is {self.point.objective} at the starting parameters; start every "
                 "probability and variance above 0, and check that missing cells (NaN) are handled"
             )
-        self._first_objective = self.point.objective
+        self.start = self.point
         self._replay = None
         if record := checkpoint.active():
             self._replay = Replay(record, self._description(), cycles + abilities.cost.batch)
@@ -131,7 +137,7 @@ class Climb:
     @property
     def race_scale(self) -> float:
         """The scale of a race's tolerances: a nat, or more where the last digits would cost too much."""
-        return self.nat * max(1.0, min(self.tol_factor, self.executor.n_rows / _ROWS_PER_NAT))
+        return self.nat * self._race_factor
 
     @property
     def has_run_out(self) -> bool:
@@ -139,7 +145,7 @@ class Climb:
 
     def stages(self, n_rows: int) -> list[Stage]:
         """The whole way to the present point, in a table of `n_rows` rows."""
-        objectives = np.array([self._first_objective, *self.trace]) / self.executor.weight
+        objectives = np.array([self.start.objective, *self.trace]) / self.executor.weight
         has_prior = self.abilities.without_prior is not None
         return [
             *self.earlier,

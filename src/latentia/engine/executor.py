@@ -122,7 +122,7 @@ class Executor:
 
         return partitions.map(run)
 
-    def sample(self, size: int, rng: np.random.Generator) -> Batch:
+    def sample(self, size: int, rng: np.random.Generator | None = None) -> Batch:
         """About `size` rows from all over the table, or the whole of a table that is not much larger."""
         return row_sets.sample(self.rows, size, rng)
 

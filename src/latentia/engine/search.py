@@ -16,6 +16,7 @@ from latentia.data.batch import Batch, cached
 from latentia.data.devices import is_on_device
 from latentia.data.partitioned import row_sets
 from latentia.data.partitioned.row_sets import PartitionedRows
+from latentia.engine import trees
 from latentia.engine.abilities import Abilities, MoveContext, Start
 from latentia.engine.climb import RACE_TOL, Climb, NotFinite
 from latentia.engine.drop_prior import finish_winner
@@ -33,6 +34,8 @@ _MIN_THREADED_CYCLES = 3e5  # cycles in a pass; below this, threads only queue f
 _LONG_PASS = 30 * _MIN_THREADED_CYCLES  # from this many cycles, starts run one at a time again
 _KEPT_STARTS = 10  # other starts whose climbs a result keeps, to be drawn
 _IDLE_GAIN = 1e-5  # a move that raises the objective by a smaller share is left out of the history
+_ROUNDING = 1e-11  # relative; two starts that differ by less are one
+_OUT_OF_REACH = 10  # on the scale of a race: more rows cannot make up such a gap on the sample
 _FINALISTS = 3  # optima of the sample that are tried on more rows
 _FINAL_ROWS, _FINAL_CELLS = 2**18, 2**23  # size of the sample that stands in for a very large table
 _MIN_FINAL_FACTOR = 8  # that sample is at least this many times the one that the starts ran on
@@ -144,7 +147,10 @@ class Race:
                     self._aligned(start()),
                     earlier,
                     is_move=are_moves,
+                    n_rows=self.n_rows,
                 )
+                if not (are_moves or to_the_end) and self._repeats_leader(climb):
+                    return self.leader
                 if to_the_end:
                     climb.run(RACE_TOL if is_rough else 0.0)
                 else:
@@ -158,11 +164,26 @@ class Race:
                 return None
             return climb
 
-        before = self._best
+        before, leader = self._best, self.leader
         for climb in self.executor.pool.map(run, starts):
-            if climb is not None:
+            if climb is not None and climb is leader:
+                self.entries.append(before._replace(params=None, is_move=False))
+            elif climb is not None:
                 self._record(climb, are_moves)
         return self._best is not before and not self._ties(self._best, before)
+
+    def _repeats_leader(self, climb: Climb) -> bool:
+        """Whether a start is the leader's own, perhaps renumbered, and so would end where that did."""
+        if (
+            self.abilities.is_custom
+            or self.leader is None
+            or not math.isclose(climb.objective, self.leader.start.objective, rel_tol=_ROUNDING)
+        ):
+            return False
+        ours, theirs = (np.sort(trees.flatten(one.start.params)) for one in (climb, self.leader))
+        return ours.shape == theirs.shape and bool(
+            (np.abs(ours - theirs) <= _ROUNDING * np.abs(ours)).all()
+        )
 
     def _aligned(self, params: Any) -> Any:
         """The start, with its components renumbered to suit any held entries."""
@@ -224,6 +245,15 @@ class Race:
                     should_propose = (
                         True  # the budget is spent, so ask for the promising moves only
                     )
+
+    def has_moves(self, point: Point, sample: Batch) -> bool:
+        """Whether `improve` might have a move to try near these parameters."""
+        most_moves = self.abilities.effort.most_moves
+        if self.abilities.moves is None or most_moves in (0, math.inf):
+            return bool(self.abilities.moves and most_moves)
+        rng = np.random.default_rng(0)
+        context = MoveContext(sample, self.executor, rng, self._intermediate_climb, is_frugal=True)
+        return any(self.abilities.moves(point, context))
 
     def _intermediate_climb(self, params: Any) -> Point:
         """Climb to a coarse tolerance outside the race, for a move that passes through another size."""
@@ -346,13 +376,30 @@ class Search:
             rows = cached(
                 rows,
                 ("final", size),
-                lambda rows: row_sets.sample(rows, size, np.random.default_rng(0)),
+                lambda rows: row_sets.sample(rows, size),
             )
         final = Race(
             self.abilities, self.executor.over(rows), self.race.settings, self.executor.n_rows
         )
         final.target = target if len(rows) == self.executor.n_rows else -math.inf
-        for entry in self.race.optima()[: 1 if final.is_costly else None]:
+        best, *others = self.race.optima()
+        reach = (
+            math.inf
+            if self.abilities.hard or not self.abilities.effort.leeway
+            else _OUT_OF_REACH * self.race.winner.race_scale
+        )
+        rivals = (
+            []
+            if final.is_costly
+            else [e for e in others if not best.sound or best.objective - e.objective < reach]
+        )
+        if (
+            self.abilities.without_prior
+            and len(rows) == self.executor.n_rows
+            and not (rivals or final.has_moves(self.race.winner.point, self.sample))
+        ):
+            return self.race  # a climb under the prior would only be repeated without it
+        for entry in [best, *rivals]:
             final.enter(
                 [functools.partial(self.abilities.soften, entry.params, self.sample)],
                 earlier=entry.stages,

@@ -80,6 +80,9 @@ class Covariances:
         # A table with too few rows for one covariance is padded with uncorrelated pseudo-rows.
         self._padding_rows = rows * max(0.0, 2 * (1 if diagonal else d) + k - 1 - prior.n_rows) / k
         self._variances = (self.spread / self.scale) ** 2
+        self._added_scatter = (
+            self._diagonal(self._added_variance) if self.has_prior else np.zeros(0)
+        )
         self._log_normalizer = np.log(self.scale * np.sqrt(2 * np.pi)).sum()
 
     def scaled(self, shapes: Shapes) -> Array:
@@ -100,7 +103,7 @@ class Covariances:
         data_scatter, weight = scatter, mass
         prior_scatter = None
         if self.has_prior:
-            scatter = scatter + self._diagonal(self._added_variance)
+            scatter = scatter + self._added_scatter
             data_scatter, weight, prior_scatter = self._add_prior_rows(scatter, mass, previous)
         if self.structure.is_exact or previous is None:
             return self._factorize(
@@ -128,23 +131,17 @@ class Covariances:
             targets = sums.sum(axis=0) / (mass + self._padding_rows).sum()
         else:
             targets = previous.targets
-        extra = self._prior_rows + self._padding_rows + 1e-200
-        return (
-            sums / (weights + extra),
-            mass + extra,
-            targets * (self._prior_rows / (weights + extra)),
-        )
+        totals = weights + (self._prior_rows + self._padding_rows + 1e-200)
+        return sums / totals, totals.ravel(), targets * (self._prior_rows / totals)
 
     def with_prior(self, second: Array, mass: Array, shapes: Shapes) -> tuple[Array, Array]:
         """Return second moments in units of `scale`, and their weight, with the prior's rows added."""
         sums = second / self._scale_products
         if shapes.targets is None:
             return sums, mass
-        sums += (
-            np.multiply.outer(mass, self._diagonal(self._added_variance))
-            + self._prior_rows * shapes.targets
-        )
-        sums += self._diagonal(self._padding_rows * self._variances)
+        sums += np.multiply.outer(mass, self._added_scatter) + self._prior_rows * shapes.targets
+        if self._padding_rows:
+            sums += self._diagonal(self._padding_rows * self._variances)
         return sums, mass + self._prior_rows + self._padding_rows
 
     def _make_shapes(
@@ -153,26 +150,17 @@ class Covariances:
         """Assemble factorized covariances into `Shapes`, with the prior's terms if there is one."""
         if not self.has_prior:
             return Shapes(covariances, whiten, constants, eigenvalue_bounds)
-        target, rounding_terms, target_log_det = kernels.covariances.pool(
-            whiten, self.scale, self._added_variance
-        )
         # The log determinant of each whitening factor, in units of `scale`.
         log_dets = constants + self._log_normalizer
-        log_priors = self._prior_rows * (log_dets + target_log_det / 2)
+        targets, constants, log_priors = kernels.covariances.pool(
+            whiten, self.scale, self._added_variance, constants, log_dets, self._prior_rows
+        )
         if self._padding_rows:
             squares = (whiten * self.spread).reshape(len(whiten), -1) ** 2
             log_priors += self._padding_rows * (
                 log_dets + (np.log(self._variances) + 1).sum() / 2 - squares.sum(axis=1) / 2
             )
-        targets = target[None].repeat(len(whiten), axis=0)
-        return Shapes(
-            covariances,
-            whiten,
-            constants - rounding_terms / 2,
-            eigenvalue_bounds,
-            targets,
-            log_priors,
-        )
+        return Shapes(covariances, whiten, constants, eigenvalue_bounds, targets, log_priors)
 
     def why_prior_is_needed(self, shapes: Shapes, rows: Array) -> str:
         """Return why these covariances need the prior on this many rows, or "" if they don't."""
@@ -215,9 +203,10 @@ class Covariances:
             covariances = np.diagonal(covariances, axis1=1, axis2=2)
         scaled = np.ascontiguousarray(covariances / self._scale_products)
         *parts, least_bound = self._try_factorize(scaled)
-        if not least_bound > 0 or (
-            scaled.ndim == 3 and not np.allclose(scaled, scaled.transpose(0, 2, 1))
-        ):
+        is_symmetric = (
+            scaled.ndim == 2 or (scaled == scaled.mT).all() or np.allclose(scaled, scaled.mT)
+        )
+        if not (least_bound > 0 and is_symmetric):
             raise ValueError("covariances must be symmetric and positive definite")
         return self._make_shapes(*parts)
 

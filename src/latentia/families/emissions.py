@@ -321,7 +321,7 @@ class Emissions:
         blocks = [family.embed(X) for family, X in self._by_family(self.split(batch))]
         if any(scipy.sparse.issparse(block) for block in blocks):
             return scipy.sparse.hstack([scipy.sparse.csr_array(block) for block in blocks], "csr")
-        return np.hstack(blocks)
+        return blocks[0] if len(blocks) == 1 else np.hstack(blocks)
 
     def background(self, batch: Batch) -> Array:
         def uniform(batch: Batch) -> Any:

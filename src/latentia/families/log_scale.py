@@ -70,7 +70,7 @@ class LogScale(NamedTuple):
             profile.of(sums.kept),
         )
         d = len(positions)
-        sample = executor.sample(skew.SAMPLE_ROWS, np.random.default_rng(0))
+        sample = executor.sample(skew.SAMPLE_ROWS)
         cells, weights = sample.X[:, positions], sample.weights / row_weight
         shifts, smallest, zero_shares = np.zeros(d), np.ones(d), np.zeros(d)
         for a in np.flatnonzero(is_log):

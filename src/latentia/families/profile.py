@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ from latentia.data.batch import Batch
 from latentia.data.checks import checked_array
 from latentia.data.devices import is_on_device
 from latentia.data.messages import quoted
+from latentia.data.partitioned.row_sets import head
 from latentia.data.types import Array
 from latentia.engine.executor import Executor
 
@@ -24,6 +26,7 @@ _NOT_WORTH_COMPILING = 4096  # a batch of up to this many cells is summarized in
 _MAX_SPREAD = 1000  # in interquartile ranges; a larger deviation comes from an outlier
 _ROUNDING_ERROR = 4  # arithmetic may part equal values by this many times the machine epsilon
 _MIN_RANGE = 1e-140  # a column that varies less cannot safely be squared
+_QUARTERS = np.arange(1, 4)[:, None]
 _IMPLIED_RANGE = 4.0  # standard deviations on each side of the mean
 
 
@@ -65,22 +68,24 @@ class Profile(NamedTuple):
 
 def profile_columns(executor: Executor, names: Sequence[str]) -> Profile:
     """Compute the profile of a table in one pass. Raises for a column that cannot be modelled."""
-    sample = executor.sample(SAMPLE_ROWS, np.random.default_rng(0)).X
-    if scipy.sparse.issparse(sample):
-        origin = quartile_range = gaps = np.zeros(sample.shape[1])
+    if scipy.sparse.issparse(head(executor.rows).X):
+        origin = quartile_range = gaps = np.zeros(len(names))
         tally = executor.total(_describe_sparse)
     else:
-        (lower, origin, upper), gaps = _quartiles_and_gaps(sample)
+        (lower, origin, upper), gaps = _quartiles_and_gaps(executor.sample(SAMPLE_ROWS).X)
         quartile_range = upper - lower
         tally = executor.total(partial(_describe_dense, origin))
     seen, absent, sums, squares = tally.sums
     low, high = tally.low, tally.high
-    if empty := [name for name, weight in zip(names, seen, strict=True) if weight == 0]:
-        raise ValueError(f"column {quoted(empty)} is empty; leave it out")
+    if not seen.all():
+        raise ValueError(f"column {quoted(compress(names, seen == 0))} is empty; leave it out")
     deviation = np.sqrt(np.maximum(squares / seen - (sums / seen) ** 2, 0.0))
-    if tiny := [name for name, gap in zip(names, high - low, strict=True) if 0 < gap < _MIN_RANGE]:
-        raise ValueError(f"column {quoted(tiny)} varies too little to square; change its unit")
-    deviation[high == low] = 0.0
+    is_constant = high == low
+    if (is_tiny := (high - low < _MIN_RANGE) & ~is_constant).any():
+        raise ValueError(
+            f"column {quoted(compress(names, is_tiny))} varies too little to square; change its unit"
+        )
+    deviation[is_constant] = 0.0
     spread = np.minimum(
         deviation, np.where(quartile_range > 0, _MAX_SPREAD * quartile_range, np.inf)
     )
@@ -116,11 +121,10 @@ def _quartiles_and_gaps(X: Array) -> tuple[Array, Array]:
     step = min(X.size // _SORTED_CELLS, len(X) // _LEAST_SORTED)
     ordered = (X[::step] if step > 1 and not np.isnan(X.max()) else X).T.copy()
     ordered.sort()  # NaN goes last
-    positions = np.arange(1, 4) * (~np.isnan(ordered)).sum(axis=1, keepdims=True) // 4
-    quartiles = np.nan_to_num(
-        np.take_along_axis(ordered, positions, axis=1).T.astype(np.float64, "C")
-    )
-    gaps = np.diff(ordered)
+    counts = (~np.isnan(ordered)).sum(axis=1)
+    quartiles = ordered[np.arange(len(ordered)), _QUARTERS * counts // 4].astype(np.float64)
+    quartiles[:, counts == 0] = 0.0
+    gaps = ordered[:, 1:] - ordered[:, :-1]
     noise = _ROUNDING_ERROR * np.finfo(X.dtype).eps * np.abs(ordered[:, 1:])
     return quartiles, np.where(gaps > noise, gaps, np.inf).min(axis=1, initial=np.inf)
 

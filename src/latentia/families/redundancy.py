@@ -140,9 +140,9 @@ def find_redundancy(
     ranks = profile.missing.round(12) if ranks is None else ranks
     varying = varying[np.argsort(ranks[varying], kind="stable")]
     if 1 < len(varying) <= _MOST_COLUMNS:
-        sample = executor.sample(max(SAMPLE_ROWS, 2 * len(varying)), np.random.default_rng(0))
+        sample = executor.sample(max(SAMPLE_ROWS, 2 * len(varying)))
         rows = sample.X.take(columns[varying], axis=1).astype(np.float64, copy=False)
-        complete = rows[~np.isnan(rows).any(axis=1)]
+        complete = rows[~np.isnan(rows).any(axis=1)] if profile.missing.any() else rows
         enough = len(complete) > len(varying)  # fewer rows make any columns look collinear
         for a, sample_slopes in _relations(complete) if enough else _copies(rows):
             column = varying[a]
@@ -155,8 +155,10 @@ def find_redundancy(
             if _holds(executor, columns, column, candidate, centre, profile.spread[column]):
                 slopes[int(column)] = candidate
                 intercepts[column] = centre[column] - candidate @ centre
+    if not slopes:
+        return Redundancy.none(len(columns))
     dropped = np.array(sorted(slopes), np.intp)
-    kept = np.setdiff1d(np.arange(len(columns)), dropped)
+    kept = np.delete(np.arange(len(columns)), dropped)
     matrix = np.array([slopes[a][kept] for a in dropped]).reshape(len(dropped), len(kept))
     return Redundancy(kept, dropped, intercepts[dropped], matrix)
 
@@ -165,13 +167,20 @@ def _relations(rows: Array) -> list[tuple[int, Array]]:
     """Return each column that earlier ones determine, with its slopes on all the columns."""
     d = rows.shape[1]
     centred = rows - rows.mean(axis=0)
-    norms = np.sqrt(np.einsum("ia,ia->a", centred, centred))
-    normalized = centred / np.where(norms > 0, norms, 1.0)
-    unexplained = np.diag(scipy.linalg.cholesky(normalized.T @ normalized + 1e-12 * np.eye(d))) ** 2
+    products = centred.T @ centred
+    norms = np.sqrt(products.diagonal())
+    divisors = np.where(norms > 0, norms, 1.0)
+    products /= divisors
+    products /= divisors[:, None]
+    products.flat[:: d + 1] += 1e-12
+    unexplained = (
+        scipy.linalg.cholesky(products.T, overwrite_a=True, check_finite=False).diagonal() ** 2
+    )
     determined = np.flatnonzero((unexplained < _COLLINEAR) & (norms > 0))
     free = unexplained >= _COLLINEAR
     if not determined.size or len(np.unique(rows, axis=0)) <= free.sum() + 1 < d:
         return []
+    normalized = centred / divisors
     coefficients = np.linalg.lstsq(normalized[:, free], normalized[:, determined])[0]
     coefficients[np.abs(coefficients) < _NEGLIGIBLE_SLOPE] = 0.0
     slopes = np.zeros((len(determined), d))

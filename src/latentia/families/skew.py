@@ -26,7 +26,7 @@ def find_amounts(
     positions = np.flatnonzero(is_open & ((profile.low == 0) | ((profile.low > 0) & is_varied)))
     if not positions.size:
         return ()
-    sample = executor.sample(SAMPLE_ROWS, np.random.default_rng(0))
+    sample = executor.sample(SAMPLE_ROWS)
     return tuple(
         int(a) for a in positions if is_amount(sample.X[:, a], sample.weights / row_weight)
     )

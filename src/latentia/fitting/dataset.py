@@ -3,6 +3,8 @@
 import functools
 from dataclasses import dataclass, field
 
+import scipy
+
 from latentia.data.batch import Batch, cached
 from latentia.data.partitioned.row_sets import Rows, head, row_weight, weight_of
 from latentia.data.row_arguments import SURVEY_WEIGHTS, Remembered
@@ -32,7 +34,15 @@ class Dataset:
 
     def scan(self, pool: Pool) -> Executor:
         """An executor for cheap passes, which only read the cells."""
-        return Executor(self.counted, pool, Cost(row=2.0 * len(self.schema.columns), batch=5e5))
+        first = head(self.counted).X
+        cells = (
+            first.size / max(1, first.shape[0])
+            if scipy.sparse.issparse(first)
+            else len(self.families)
+        )
+        return Executor(
+            self.counted, pool, Cost(row=2.0 * cells, batch=5e5 + 20 * len(self.families))
+        )
 
     def profile(self, pool: Pool) -> Profile:
         """The summary statistics of each column, computed in one pass and cached."""
@@ -57,7 +67,7 @@ class Dataset:
     @property
     def units(self) -> Units:
         """The units of the first few rows, which show what kind of unit the table has."""
-        return cached(self.counted, "head", head).units
+        return head(self.counted).units
 
     @functools.cached_property
     def size(self) -> SampleSize:

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -112,6 +112,14 @@ class Fit:
             if self.layout.prior.spreads
             else self.restored
         )
+
+    def with_training(self, **changes: Any) -> "Fit":
+        """The fit with changes to its record. It keeps the engine's model, if that has been rebuilt."""
+        assert self.training
+        changed = replace(self, training=self.training._replace(**changes))
+        if "restored" in vars(self):
+            vars(changed)["restored"] = self.restored
+        return changed
 
     @property
     def model(self) -> Fittable:

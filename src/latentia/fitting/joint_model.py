@@ -172,9 +172,7 @@ def accuracy_notices(
 def _has_other_modes(steps: JointSteps, state: State, rows: Rows) -> bool:
     if not isinstance(hidden := steps.model.hidden, Normal):
         return False
-    density = Density(
-        steps.model, row_sets.sample(rows, _MODE_CHECK_ROWS, np.random.default_rng(0))
-    )
+    density = Density(steps.model, row_sets.sample(rows, _MODE_CHECK_ROWS))
     return has_other_modes(
         partial(density, steps.parameters.named(state.coordinates)), density.n_units, hidden.q
     )

@@ -157,7 +157,7 @@ def _with_new_columns(
     if not executor.total(lambda batch: np.sum(old_model.dropped_column_penalty(batch))):
         return None
     simulated = simulated_rows(fit, rows)
-    sample = executor.sample(_MAX_ROWS, np.random.default_rng(0))
+    sample = executor.sample(_MAX_ROWS)
     worst = executor.largest(
         lambda batch: np.asarray(old_model.dropped_column_penalty(batch)),
         _WORST_ROWS if len(sample) < len(rows) else 0,

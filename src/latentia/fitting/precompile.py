@@ -40,7 +40,7 @@ def precompiling(
     def start_helper() -> None:
         if pool.size == 1 or not _can_start_python() or not isinstance(rows.X, np.ndarray):
             return
-        sample = row_sets.sample(rows, _SAMPLE_ROWS, np.random.default_rng(0))
+        sample = row_sets.sample(rows, _SAMPLE_ROWS)
         # Without a helper, this process simply compiles everything.
         with contextlib.suppress(OSError, pickle.PicklingError, AttributeError, TypeError):
             job = pickle.dumps((definition, problem.layout, with_cells(sample, sample.X)))

@@ -219,7 +219,7 @@ def _still_amounts(
     if not amounts:
         return amounts
     with Pool(definition.n_jobs) as pool:
-        cells = data.scan(pool).sample(skew.SAMPLE_ROWS, np.random.default_rng(0)).X
+        cells = data.scan(pool).sample(skew.SAMPLE_ROWS).X
     return tuple(a for a in amounts if np.mean(cells[:, a] < 0) <= _MAX_NEGATIVE_SHARE)
 
 
@@ -366,7 +366,7 @@ class _SampledReadings(Readings):
     def of(self, definition: Definition) -> Dataset:
         data = self._whole.of(definition)
         if id(data) not in self._datasets:
-            rows = row_sets.sample(data.counted, self._size, np.random.default_rng(0))
+            rows = row_sets.sample(data.counted, self._size)
             self._datasets[id(data)] = replace(
                 data, all_rows=rows, counted=rows, weight=present_weight(rows)
             )

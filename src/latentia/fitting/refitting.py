@@ -56,7 +56,7 @@ def continued(definition: Definition, data: Dataset, earlier: Fit, *, keeps_orde
     """Fit the rows from one start, which is made from the groups that an earlier fit gives them."""
     with Pool(definition.n_jobs) as pool:
         problem = build_problem(definition, data, pool, held_values(earlier))
-        rows = data.scan(pool).sample(_START_ROWS, np.random.default_rng(0))
+        rows = data.scan(pool).sample(_START_ROWS)
         recoded = with_cells(rows, _recoded(rows.X, data.schema, earlier))
         start = require(problem.model, Continues).continued(
             require(earlier.model, Continues), earlier.params, recoded, rows

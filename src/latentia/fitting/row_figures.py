@@ -16,6 +16,7 @@ from latentia.fitting.column_families import AMOUNT, PREDICTOR
 from latentia.fitting.layout import Layout
 
 FIT_ROWS = 2048  # the sample that a fit measures, which must cost it next to nothing
+_FIT_CELLS = 2**18  # a wide table's is smaller, down to a quarter
 REPORT_CELLS = 2**22  # the size of a sample that is measured for its own sake
 _LINEAR_QUANTILE = (
     0.05  # amounts are compared in logarithms above this quantile of the positive ones
@@ -32,6 +33,11 @@ class RowFigures(NamedTuple):
     zero_shares: Array
     gaps: Array  # from the average row in standard deviations, for an amount on the log scale
     explained: Array  # (columns,): the share of the variation that lies between the groups
+
+
+def sample_size(n_columns: int) -> int:
+    """The number of rows that a fit measures."""
+    return min(FIT_ROWS, max(FIT_ROWS // 4, _FIT_CELLS // max(1, n_columns)))
 
 
 def measure(layout: Layout, sample: Batch, groups: Array, k: int, n_rows: int) -> RowFigures | None:

@@ -209,7 +209,7 @@ def refuse_numbered_identifiers(
     """Raise for a column of many whole numbers under a name such as customer_id, unless it is `chosen`."""
     for a, (name, family) in enumerate(zip(schema.names, families, strict=True)):
         if family == "gaussian" and name not in chosen and has_identifier_name(name):
-            values = row_sets.sample(rows, _HEAD_VALUES, np.random.default_rng(0)).X[:, a]
+            values = row_sets.sample(rows, _HEAD_VALUES).X[:, a]
             values = values[~np.isnan(values)]
             if _is_whole(values) and len(np.unique(values)) > _FEW_VALUES:
                 raise ValueError(

@@ -266,7 +266,7 @@ def make_fit(definition: Definition, data: Dataset, outcome: Outcome, pool: Pool
     )
     if has(model, HasPosterior):
         without_prior, params = fit.restored if problem.layout.prior.spreads else (model, params)
-        sample = data.scan(pool).sample(row_figures.FIT_ROWS, np.random.default_rng(0))
+        sample = data.scan(pool).sample(row_figures.sample_size(len(data.families)))
         posterior = require(without_prior, HasPosterior).posterior(params, sample)[0]
         fit = with_assignments(fit, sample, posterior, len(data.counted))
     return definition.finish_fit(fit, data.all_rows, pool)
@@ -286,9 +286,7 @@ def with_assignments(fit: Fit, sample: Batch, posterior: Array, n_rows: int) -> 
         return fit
     totals = assignment_totals(posterior, case_weights(sample))
     figures = row_figures.measure(fit.layout, sample, posterior.argmax(axis=0), fit.k, n_rows)
-    return replace(
-        fit, training=fit.training._replace(assignment_totals=totals, row_figures=figures)
-    )
+    return fit.with_training(assignment_totals=totals, row_figures=figures)
 
 
 def remeasured(fit: Fit, data: Dataset) -> Fit:
@@ -297,7 +295,7 @@ def remeasured(fit: Fit, data: Dataset) -> Fit:
         row_figures.FIT_ROWS, row_figures.REPORT_CELLS // (len(data.families) + fit.definition.k)
     )
     with Pool(fit.definition.n_jobs) as pool:
-        sample = data.scan(pool).sample(size, np.random.default_rng(0))
+        sample = data.scan(pool).sample(size)
     posterior = answer_rows(fit, sample, probabilities).T
     return with_assignments(fit, sample, posterior, len(data.counted))
 

@@ -52,9 +52,7 @@ def threshold(fit: Fit, X: UserTable, arguments: Arguments, rate: float) -> floa
     is_training_table = prediction.are_same_rows(fit, prediction.objective(fit, data.all_rows))
     smallest_size = n_rows * (1 if fit.shares is None else fit.shares[: fit.definition.k].min())
     with Pool(fit.definition.n_jobs) as pool:
-        rows = data.scan(pool).sample(
-            max(_SAMPLE_ROWS, int(_RARE_ROWS / rate)), np.random.default_rng(0)
-        )
+        rows = data.scan(pool).sample(max(_SAMPLE_ROWS, int(_RARE_ROWS / rate)))
         is_sampled = len(rows) < len(data.counted)
         if (
             is_training_table

@@ -106,9 +106,7 @@ class Watch:
                 pool,
                 cost._replace(row=cost.row + _CELL_CYCLES * len(self.fit.layout.families)),
             )
-            self._measures = self._measures or Measures(
-                self.fit, executor.sample(_TEMPLATE_ROWS, np.random.default_rng(0))
-            )
+            self._measures = self._measures or Measures(self.fit, executor.sample(_TEMPLATE_ROWS))
             sums = executor.total(self._measures.sums)
         self._sums = sums if self._sums is None else trees.add(self._sums, sums)
 

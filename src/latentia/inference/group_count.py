@@ -125,7 +125,7 @@ class GroupCount:
         return self._one_group.criteria
 
     def _sample(self, data: Dataset) -> Batch:
-        return data.scan(self.pool).sample(_SAMPLE_ROWS, np.random.default_rng(0))
+        return data.scan(self.pool).sample(_SAMPLE_ROWS)
 
     def _overlaps(self, candidate: Candidate) -> Array:
         """The overlap of each pair of a candidate's components. The largest joins its figures."""

@@ -136,9 +136,7 @@ def standard_errors(result: Result[Any], rows: Rows, *, robust: bool) -> Standar
         reasons = np.full(len(root), DEGENERATE, object)
         if result.status is not Status.DEGENERATE:
             executor = Executor(rows, pool, steps.engine_hints.cost)
-            state = steps.state_at(
-                coordinates, executor.sample(joint_model.SAMPLE_ROWS, np.random.default_rng(0))
-            )
+            state = steps.state_at(coordinates, executor.sample(joint_model.SAMPLE_ROWS))
             information = _information(result, steps, state, executor)
             root, reasons = _delta_method(steps, state, information)
             if robust or SITES.name in row_sets.head(rows).per_row:

@@ -53,9 +53,7 @@ def merge(fit: Fit, X: UserTable, arguments: Arguments, n_groups: int | None) ->
     unmerged = fit.unmerged
     data = dataset_of(unmerged, counted_rows(replace(unmerged, classes=classes), X, arguments))
     with Pool(fit.definition.n_jobs) as pool:
-        sample = data.scan(pool).sample(
-            max(_MIN_SAMPLE_ROWS, _SAMPLE_CELLS // k), np.random.default_rng(0)
-        )
+        sample = data.scan(pool).sample(max(_MIN_SAMPLE_ROWS, _SAMPLE_CELLS // k))
         labelled = known_rows(data.scan(pool)) if data.has_labels else None
     sample = with_arrays(sample, labels=None)
     posterior = prediction.answer_rows(unmerged, sample, prediction.probabilities).T[:k]

@@ -114,10 +114,8 @@ def compare(
                 continue
             if (measured := candidate.training_rows(data, fit.layout, pool)) is not space:
                 space = measured
-                sample = row_sets.sample(data.counted, SAMPLE_ROWS, np.random.default_rng(0))
-                distances = Distances(
-                    row_sets.sample(measured, SAMPLE_ROWS, np.random.default_rng(0))
-                )
+                sample = row_sets.sample(data.counted, SAMPLE_ROWS)
+                distances = Distances(row_sets.sample(measured, SAMPLE_ROWS))
             training = cast(Training, fit.training)
             width = distances.silhouette(prediction.groups(fit, sample))
             row |= {"inertia": -training.objective, SILHOUETTE: width, **training.search._asdict()}

@@ -5,8 +5,9 @@ import math
 import numpy as np
 
 from latentia.data.types import Array
-from latentia.kernels.arrays import empty
-from latentia.kernels.compiler import kernel, summing_part
+from latentia.kernels.arrays import empty, zeros
+from latentia.kernels.compiler import kernel, summing_part, unsigned
+from latentia.kernels.simd import cell
 
 _LOG_TWO_PI = math.log(2 * math.pi)
 
@@ -111,53 +112,59 @@ def factorize(
 
 
 @kernel
-def pool(whiten: Array, scale: Array, rounding_variances: Array) -> tuple[Array, Array, float]:
-    """Compute what the prior needs of the components' covariances, relative to `scale`.
+def pool(
+    whiten: Array,
+    scale: Array,
+    rounding_variances: Array,
+    constants: Array,
+    log_dets: Array,
+    prior_rows: float,
+) -> tuple[Array, Array, Array]:
+    """Compute the prior's terms for each component, relative to `scale`.
 
-    Returns their harmonic mean, each precision's product with the diagonal `rounding_variances` (its
-    trace), and the log determinant of that mean.
+    Returns the harmonic mean of the covariances, the densities' constants less the penalty for
+    rounding, and the log priors. `log_dets` are those of the whitening factors.
     """
     k, d = whiten.shape[0], whiten.shape[1]
-    mean, harmonic_mean = empty(whiten.shape[1:]), empty(whiten.shape[1:])
-    traces = empty(k)
-    log_determinant = 0.0
-    flat = mean.reshape(-1)
-    for a in range(flat.size):
-        flat[a] = 0.0
+    mean, targets = zeros(whiten.shape[1:]), empty(whiten.shape)
+    penalized, log_priors = empty(k), empty(k)
     for j in range(k):
-        traces[j] = 0.0
+        trace = 0.0
         for a in range(d):
             if whiten.ndim == 2:
                 square = whiten[j, a] * whiten[j, a] * scale[a] * scale[a]
-                mean[a] = mean[a] + square / k
-                traces[j] = traces[j] + square * rounding_variances[a]
+                mean[a] += square / k
+                trace += square * rounding_variances[a]
             else:
-                row = whiten[j, a]
                 for b in range(a + 1):
-                    square = row[b] * row[b] * scale[b] * scale[b]
-                    mean_row = mean[b]
-                    factor = row[b] / k
-                    traces[j] += square * rounding_variances[b]
+                    value = whiten[j, a, b] * scale[b]
+                    trace += value * value * rounding_variances[b]
                     for c in range(b + 1):
-                        mean_row[c] += factor * row[c]
+                        mean[b, unsigned(c)] += value / k * whiten[j, a, unsigned(c)]
+        penalized[j] = constants[j] - trace / 2
+    log_determinant = 0.0
     if whiten.ndim == 2:
         for a in range(d):
-            harmonic_mean[a] = 1 / mean[a]
-            log_determinant += np.log(harmonic_mean[a])
+            mean[a] = 1 / mean[a]
+            log_determinant += np.log(mean[a])
     else:
         lower, inverse = empty((d, d)), empty((d, d))
-        # With the order of the columns reversed, the factor's inverse times its transpose is the inverse.
+        # With the columns reversed, the factor's inverse times its transpose is the inverse.
         for a in range(d):
             for b in range(a + 1):
-                inverse[d - 1 - b, d - 1 - a] = mean[a, b] * scale[a] * scale[b]
+                inverse[d - 1 - b, d - 1 - a] = mean[a, b] * scale[b]
         _cholesky(inverse, lower)
         _invert_lower(lower, inverse)
         for a in range(d):
             log_determinant += 2 * np.log(inverse[a, a])
             for b in range(a + 1):
                 lower[d - 1 - b, d - 1 - a] = inverse[a, b]
-        _multiply_by_transpose(lower, harmonic_mean)
-    return harmonic_mean, traces, log_determinant
+        _multiply_by_transpose(lower, mean)
+    for j in range(k):
+        log_priors[j] = prior_rows * (log_dets[j] + log_determinant / 2)
+        for at in range(mean.size):
+            targets.flat[j * mean.size + at] = cell(mean, at)
+    return targets, penalized, log_priors
 
 
 @kernel

@@ -58,6 +58,10 @@ _WORST_ROWS = 64  # the worst-fitting rows of the table, which are added to the 
 
 # The sample on which starts race grows with the model.
 _MIN_SAMPLE_ROWS = 4096  # the sample of even the smallest model
+_SAMPLE_CELLS, _MIN_WIDE_SAMPLE_ROWS = (
+    2**19,
+    1024,
+)  # a wide table's is smaller, unless effort="thorough"
 _MIN_ROWS_PER_COMPONENT = 100  # so that each of many components has rows to fit
 _ROWS_PER_PARAMETER = 4  # a model with many parameters needs more; twice this if effort="thorough"
 _MAX_ROWS_PER_COMPONENT = 250  # caps what the parameters ask for; twice this if effort="thorough"
@@ -139,6 +143,9 @@ class ComponentModel(
         self.is_anchored = False
         self.has_score = emissions.has_score
         min_rows = max(_MIN_SAMPLE_ROWS, _MIN_ROWS_PER_COMPONENT * k)
+        affordable_rows = max(
+            _MIN_WIDE_SAMPLE_ROWS, _SAMPLE_CELLS // max(1, emissions.d), _MIN_ROWS_PER_COMPONENT * k
+        )
         wanted_rows = min(_ROWS_PER_PARAMETER * self.n_parameters, _MAX_ROWS_PER_COMPONENT * k)
         thorough = Effort(sample_rows=max(min_rows, 2 * wanted_rows))
         is_correlated = any(family.is_correlated for family in emissions.families)
@@ -150,7 +157,7 @@ class ComponentModel(
         else:
             usual = _UNCORRELATED_EFFORT
         usual = usual._replace(
-            sample_rows=max(min_rows, wanted_rows),
+            sample_rows=max(min(min_rows, affordable_rows), wanted_rows),
             most_cycles=_MAX_CYCLES,
             leeway=max(1.0, self.n_parameters / _MANY_PARAMETERS) ** 2,
         )
@@ -422,8 +429,9 @@ class ComponentModel(
             sample = self.with_worst_rows(point.params, context)
         q, scores = self.component_posterior(point.params, sample)
         split_merge = SplitMerge(self.space(sample), q[: self.k])
+        clump = self.space(context.sample).tight_clump if context.is_frugal else None
         for move in split_merge.moves(
-            scores, context.rng, is_sample=is_sample, is_frugal=context.is_frugal
+            scores, context.rng, is_sample=is_sample, is_frugal=context.is_frugal, clump=clump
         ):
             yield lambda move=move: self.from_posterior(sample, move())  # type: ignore[misc]
 

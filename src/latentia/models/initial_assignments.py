@@ -42,7 +42,7 @@ class Space:
     def points(self) -> Array:
         """The cells as a dense array; a wide table is reduced to its leading principal components."""
         points = self.cells
-        if self._is_wide:
+        if self.is_wide:
             points = points @ leading_directions(points, _MAX_DIMENSIONS, np.random.default_rng(0))
         elif points.shape[1] > _MAX_DIMENSIONS and min(points.shape) > _MAX_DIMENSIONS // 2:
             points = (
@@ -60,7 +60,7 @@ class Space:
         return Space(left[:, singular_values > 1e-6 * singular_values[0]], self.weights)
 
     @property
-    def _is_wide(self) -> bool:
+    def is_wide(self) -> bool:
         """Whether the cells are dense, and too many to work on column by column."""
         cells = self.cells
         return (
@@ -71,7 +71,7 @@ class Space:
 
     @property
     def _columns(self) -> Array:
-        is_usable = isinstance(self.cells, np.ndarray) and self.cells.size and not self._is_wide
+        is_usable = isinstance(self.cells, np.ndarray) and self.cells.size and not self.is_wide
         return self.cells if is_usable else self.points
 
     @functools.cached_property
@@ -97,7 +97,7 @@ class Space:
     @functools.cached_property
     def ranks(self) -> "Space":
         """The cells' ranks in each column, which no skew or tail can distort. Ties get their midrank."""
-        if self._is_wide:  # ranks would give each direction of noise the weight of a real one
+        if self.is_wide:  # ranks would give each direction of noise the weight of a real one
             return self
         cells = self._columns.T
         n = len(self.weights)
@@ -134,7 +134,9 @@ class Space:
         if len(gaps) < 4 * _CLUMP_ROWS:
             return np.arange(0)
         log_spacings = np.convolve(np.log(gaps), np.full(_CLUMP_ROWS, 0.5 / _CLUMP_ROWS), "valid")
-        if log_spacings.min() > np.median(log_spacings) + np.log(_CLUMP_SPACING):
+        if log_spacings.min() > np.sort(log_spacings)[len(log_spacings) // 2] + np.log(
+            _CLUMP_SPACING
+        ):
             return np.arange(0)
         centre = np.median(points[order[log_spacings.argmin() :][:_CLUMP_ROWS]], axis=0)
         distances = np.square(points - centre).sum(axis=1)

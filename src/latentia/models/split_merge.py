@@ -2,25 +2,24 @@
 
 import functools
 import itertools
+import math
 from collections.abc import Callable, Iterator
 
 import numpy as np
 
 from latentia.data.types import Array
 from latentia.engine.thread_pool import Pool, open_pool
+from latentia.models.cuts import PROMISING_GAIN, Cuts, best_cuts
 from latentia.models.initial_assignments import Space
 
-# The variance left in a normal variable once it is cut in half.
-_NORMAL_VARIANCE_LEFT = 1 - 2 / np.pi
-# A column has two peaks if a cut leaves less of its variance. An even spread leaves a quarter.
-_TWO_PEAKS, _MIN_COLUMN_ROWS = 0.18, 40
-_MANY_COLUMNS = 4  # with fewer, the principal axis finds such a column
-_PROMISING_GAIN = 10.0  # rows times the log of how much better a component splits than a normal
 # A normal's worst row in a million is under 4 to 8 times as far from the median as this quantile.
 _TAIL_QUANTILE, _OUTLIER_RATIO = 0.05, 6
+# Over many columns the scores are nearly normal, and about one row in 5,000 is this far. A rare group
+# shows there, and not among the principal components that stand in for a wide table.
+_WIDE_RATIO, _MIN_FAR_ROWS = 2.2, 3
 _MIN_POSTERIOR = 0.05  # a row with a smaller posterior says little about a component's shape
 _TINY_SHARE = 0.1  # a component below this share of the mean size counts as tiny
-_MIN_CUT_POSTERIOR = 1e-3  # a row with a smaller posterior plays no part in a cut
+_CELLS_AT_ONCE = 2**15  # about as many as NumPy works through in the time of a cut's calls
 _MERGES_PER_COMPONENT = 4  # bounds the list of pairs, which would grow with k squared
 _COMPONENTS_PER_SPLIT = 8  # one move splits at most one in this many components
 _MIN_THREADED_CELLS = 2**17  # in a smaller sample, threads cost more than they save
@@ -52,55 +51,28 @@ class SplitMerge:
     @functools.cached_property
     def splits(self) -> list[int]:
         """Components to split, in order of how much more a cut helps them than it would a normal."""
-        return sorted(range(len(self.q)), key=lambda j: -self._gains[j])
+        return sorted(range(len(self.q)), key=lambda j: -self._cuts.gains[j])
 
     @functools.cached_property
-    def _cuts(self) -> list[tuple[Array, float]]:
-        """The best cut of each component's own rows, and its gain."""
-        is_large = self.space.points.size >= _MIN_THREADED_CELLS
-        return (open_pool() if is_large else Pool(1)).map(
-            lambda j: self._cut(self.q[j] * (self.q[j] > _MIN_POSTERIOR)), range(len(self.q))
-        )
+    def _cuts(self) -> Cuts:
+        """The best cut of each component's own rows. Small components are cut several at a time."""
+        (k, n), d = self.q.shape, self.space.points.shape[1]
+        step = max(1, math.isqrt(_CELLS_AT_ONCE * k // (n * (d + 8))))
+        shares = self.q * (self.q > _MIN_POSTERIOR)
+        pool = open_pool() if n * d >= _MIN_THREADED_CELLS else Pool(1)
+        parts = pool.map(lambda j: best_cuts(self.space, shares[j : j + step]), range(0, k, step))
+        return Cuts(*map(np.concatenate, zip(*parts, strict=True)))
 
-    @functools.cached_property
-    def _gains(self) -> list[float]:
-        return [gain for _, gain in self._cuts]
-
-    def _cut(self, share: Array, rng: np.random.Generator | None = None) -> tuple[Array, float]:
-        """Cut a component in two, and return which rows lie on one side, and the gain.
-
-        The cut is across the principal axis, or across a random direction if `rng` is given.
-        """
-        rows = np.flatnonzero(share > _MIN_CUT_POSTERIOR)
-        side = np.zeros(len(share), bool)
-        if len(rows) < 2:
-            return side, -np.inf
-        weights = (share * self.space.weights)[rows]
-        points = self.space.points[rows]
-        centred = points - weights @ points / weights.sum()
-        if rng is None:
-            projections = centred @ np.linalg.eigh((centred.T * weights) @ centred)[1][:, -1]
-        else:
-            projections = centred @ rng.standard_normal(centred.shape[1])
-        side[rows] = above = projections > 0
-        total = weights @ projections**2
-        side_weights = np.bincount(above, weights, 2) + 1e-300
-        within = total - (np.bincount(above, weights * projections, 2) ** 2 / side_weights).sum()
-        variance_left = max(within, 1e-6 * total) / total if total > 0 else 1.0
-        gain = _cut_gain(weights.sum(), variance_left)
-        if rng is None and total > 0:
-            gap, gap_gain = _widest_gap(projections, weights)
-            if gap_gain > max(gain, _PROMISING_GAIN * self.space.weights.mean()):
-                side[rows] = projections > gap
-                gain = gap_gain
-        if rng is None and len(rows) >= _MIN_COLUMN_ROWS and points.shape[1] >= _MANY_COLUMNS:
-            # Among many columns of noise, the principal axis misses one column with two peaks.
-            columns = self.space.continuous_columns[rows]
-            is_above, variance_left = _best_column_cut(columns, weights)
-            column_gain = _cut_gain(weights.sum(), variance_left)
-            if variance_left < _TWO_PEAKS and column_gain > gain:
-                side[rows], gain = is_above, column_gain
-        return side, gain
+    def _merge_loss(self, pair: tuple[int, int]) -> float:
+        """Twice the nats that a merge loses at the least: those along the line between the two means."""
+        weights = self.q[list(pair)] * self.space.weights
+        mass = weights.sum(axis=1) + 1e-300
+        means = weights @ self.space.points / mass[:, None]
+        line = means[0] - means[1]
+        within = (weights * (self.space.points @ line - (means @ line)[:, None]) ** 2).sum()
+        between = (line @ line) ** 2 * mass.prod() / mass.sum()
+        separation = np.log1p(between / max(within, 1e-6 * between, 1e-300))
+        return max(0.0, float(mass.sum() * separation + 2 * mass @ np.log(mass / mass.sum())))
 
     def merged(self, pair: tuple[int, int]) -> Array:
         """The posterior with one component fewer: the pair's first takes the second's rows."""
@@ -111,7 +83,7 @@ class SplitMerge:
     def split(self, q: Array, j: int, rng: np.random.Generator | None = None) -> Array:
         """The posterior with one more component, which takes one side of component j."""
         grown = np.vstack([q, q[j]])
-        side = self._cut(q[j], rng)[0]
+        side = best_cuts(self.space, q[j : j + 1], rng).sides[0]
         grown[j, side] = 0.0
         grown[-1, ~side] = 0.0
         return grown
@@ -131,6 +103,7 @@ class SplitMerge:
         *,
         is_sample: bool = False,
         is_frugal: bool = False,
+        clump: Array | None = None,
     ) -> Iterator[Callable[[], Array]]:
         """Yield ranked split-and-merge moves, in turn with random ones, without end.
 
@@ -138,7 +111,7 @@ class SplitMerge:
         groups, which gains far more on the whole table. So there tiny components are reused first.
 
         A frugal search gets a split only of a component that looks like two, and a component on
-        the worst rows only if those lie far beyond the others.
+        the worst rows only if those lie far beyond the others. It also gets one on a `clump` of rows.
         """
         mass = self.q @ self.space.weights
         is_tiny = mass < _TINY_SHARE * mass.mean()
@@ -146,17 +119,24 @@ class SplitMerge:
             for j in np.argsort(-mass[~is_tiny])[:2]:
                 yield functools.partial(self._replace_tiny, is_tiny, j)
         if is_frugal:
-            min_gain = _PROMISING_GAIN * self.space.weights.mean()
-            n_bimodal = 0 if is_sample else sum(gain > min_gain for gain in self._gains)
+            n_bimodal = 0 if is_sample else self._count_worth_splitting()
             count = min(n_bimodal, len(self.q) // _COMPONENTS_PER_SPLIT)
             if count > 1:
                 yield functools.partial(self._several_at_once, count)
             if n_bimodal:
                 yield functools.partial(self._split_merge, 0, 0)
-            worst, tail, median = np.quantile(scores, [0, _TAIL_QUANTILE, 0.5])
-            if median - worst > _OUTLIER_RATIO * (median - tail):
+            worst, tail, median = np.sort(scores)[
+                [0, round(_TAIL_QUANTILE * len(scores)), len(scores) // 2]
+            ]
+            if (
+                self.space.is_wide
+                and (is_far := median - scores > _WIDE_RATIO * (median - tail)).sum()
+                >= _MIN_FAR_ROWS
+            ):
+                yield lambda: self.seeded(self.merged(self.merges[0]), np.flatnonzero(is_far))
+            elif median - worst > _OUTLIER_RATIO * (median - tail):
                 yield functools.partial(self._seed_on_worst_row, scores)
-            if (clump := self.space.tight_clump).size and self._are_minority(clump):
+            if clump is not None and clump.size and self._are_minority(clump):
                 yield lambda: self.seeded(self.merged(self.merges[0]), clump)
             return
         ranks = (
@@ -178,6 +158,11 @@ class SplitMerge:
         shares = self.q[:, rows] @ self.space.weights[rows]
         return bool(shares.max() < self.q[shares.argmax()] @ self.space.weights / 2)
 
+    def _count_worth_splitting(self) -> int:
+        """Count the components whose split promises more than the cheapest merge loses."""
+        gains = self._cuts.gains - PROMISING_GAIN * self.space.weights.mean()
+        return int((gains > self._merge_loss(self.merges[0])).sum()) if gains.max() > 0 else 0
+
     def _split_merge(self, merge_rank: int, split_rank: int) -> Array:
         kept, freed = self.merges[merge_rank]
         j = self.splits[split_rank]
@@ -193,7 +178,7 @@ class SplitMerge:
                 used |= {kept, freed}
                 q[kept] += q[freed]
                 j = cuts.pop(0)
-                side = self._cuts[j][0]
+                side = self._cuts.sides[j]
                 q[freed], q[j] = q[j] * side, q[j] * ~side
         return q
 
@@ -227,33 +212,3 @@ class SplitMerge:
         else:
             q = self.merged(self.merges[attempt % len(self.merges)])
         return SplitMerge(self.space, q).resized(k)
-
-
-def _cut_gain(mass: float, variance_left: float) -> float:
-    return float(mass * (np.log(_NORMAL_VARIANCE_LEFT / variance_left) + 0.05))
-
-
-def _best_column_cut(columns: Array, weights: Array) -> tuple[Array, float]:
-    """Of the cuts at each column's mean, the one that leaves the least share of its variance."""
-    if not columns.size:
-        return np.zeros(len(weights), bool), 1.0
-    shares = weights / weights.sum()
-    centred = columns - shares @ columns
-    above = shares @ (centred > 0)
-    between = (shares @ np.abs(centred) / 2) ** 2 / (above * (1 - above) + 1e-12)
-    left = 1 - between / (shares @ centred**2 + 1e-300)
-    return centred[:, left.argmin()] > 0, max(float(left.min()), 1e-6)
-
-
-def _widest_gap(centred: Array, weights: Array) -> tuple[float, float]:
-    """The best cut into two sides of any sizes and one variance, and twice the nats that it gains."""
-    order = centred.argsort()
-    ordered, weights = centred[order], weights[order]
-    mass = weights.sum()
-    total = weights @ ordered**2
-    shares = np.clip(weights[:-1].cumsum() / mass, 1e-12, 1 - 1e-12)
-    between = (weights * ordered)[:-1].cumsum() ** 2 / (mass * shares * (1 - shares))
-    entropy = -shares * np.log(shares) - (1 - shares) * np.log1p(-shares)
-    gains = -np.log(np.maximum(1 - between / total, 1e-6)) - 2 * entropy
-    best = gains.argmax()
-    return float(ordered[best]), float(mass * gains[best])

@@ -54,10 +54,10 @@ Rows: TypeAlias = Batch | PartitionedRows
 
 def head(rows: Rows) -> Batch:
     """A copy of the first few rows, in memory."""
-    return (
-        rows.head
-        if isinstance(rows, PartitionedRows)
-        else batches.on_host(rows[np.arange(min(_HEAD_ROWS, len(rows)))])
+    if isinstance(rows, PartitionedRows):
+        return rows.head
+    return batches.cached(
+        rows, "head", lambda rows: batches.on_host(rows[np.arange(min(_HEAD_ROWS, len(rows)))])
     )
 
 
@@ -141,11 +141,15 @@ def check_each_batch(rows: Rows, check: Callable[[Batch], None]) -> None:
         rows.partitions.map(check_partition, rows.offsets).run()
 
 
-def sample(rows: Rows, size: int, rng: np.random.Generator) -> Batch:
+def sample(rows: Rows, size: int, rng: np.random.Generator | None = None) -> Batch:
     """Sample about `size` rows from all over the table, into memory.
 
-    For independent rows, the sample does not depend on how the table is partitioned.
+    For independent rows, the sample does not depend on how the table is partitioned. Without `rng`,
+    it is the same on every call.
     """
+    if isinstance(rows, Batch) and len(rows) <= 2 * size:
+        return batches.on_host(rows)
+    rng = rng or np.random.default_rng(0)
     if isinstance(rows, Batch):
         return batches.on_host(sampling.sample(rows, size, rng))
     if rows.head.units.are_rows:
