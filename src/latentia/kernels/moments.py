@@ -50,7 +50,7 @@ def new_workspace(origin: Array, means: Array, whiten: Array) -> Workspace:
         for a in range(d):
             centres[j * size + a] = means[j, a] - origin[a]
     sums = zeros(k * size * (2 if whiten.ndim == 2 else size))
-    return sums, centres, zeros(size * STRIDE), zeros(3 * STRIDE)
+    return sums, centres, empty(size * STRIDE if whiten.ndim == 3 else 0), zeros(3 * STRIDE)
 
 
 @part

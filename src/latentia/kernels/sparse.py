@@ -91,11 +91,17 @@ def by_feature(centres: Array) -> tuple[Array, Array]:
 
 @kernel
 def squared_distances(
-    starts: Array, indices: Array, values: Any, transposed: Array, squares: Array
-) -> Array:
-    """The (n, k) squared distances to k centres, which are as `by_feature` returns them."""
+    starts: Array,
+    indices: Array,
+    values: Any,
+    transposed: Array,
+    squares: Array,
+    table: Array,
+    first: int,
+) -> None:
+    """Write the squared distances to centres from `by_feature` to a table, from its row `first` on."""
     n, k, width = starts.size - 1, squares.size, transposed.shape[1]
-    table, products = empty((n, k)), empty(width)
+    products = empty(width)
     for i in range(n):
         square = 0.0
         for lane in range(0, width, LANES):
@@ -109,22 +115,21 @@ def squared_distances(
                 pair = fma(load(transposed, a + lane), x, load(transposed, b + lane) * y)
                 store(products, lane, load(products, lane) + pair)
         for j in range(k):
-            table[i, j] = max(square + squares[j] - 2 * products[j], 0.0)
-    return table
+            table[j, first + i] = max(square + squares[j] - 2 * products[j], 0.0)
 
 
 @kernel
 def two_least(table: Array) -> tuple[Array, Array, Array]:
-    """The position of the least value in each row of a table, that value, and the next."""
-    n, k = table.shape
+    """For each row, the component with the least value, that value, and the next."""
+    k, n = table.shape
     labels, least, second = zeros(n, np.int32), empty(n), empty(n)
     for i in range(n):
-        label, best, rival = 0, np.inf, np.inf
-        for j in range(k):
-            value = table[i, j]
-            label = j if value < best else label
-            best, rival = min(best, value), min(rival, max(best, value))
-        labels[i], least[i], second[i] = label, best, rival
+        least[i] = second[i] = np.inf
+    for j in range(k):
+        for i in range(n):
+            value, best = table[j, i], least[i]
+            labels[i] = j if value < best else labels[i]
+            least[i], second[i] = min(best, value), min(second[i], max(best, value))
     return labels, least, second
 
 

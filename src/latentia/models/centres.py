@@ -1,7 +1,6 @@
 """Distances from dense or sparse rows to k-means centres, and the choice of starting centres."""
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -12,41 +11,25 @@ from latentia.data.batch import Batch, cached, read_only
 from latentia.data.devices import is_on_device
 from latentia.data.sampling import sample
 from latentia.data.types import Array
-from latentia.engine.thread_pool import Pool, open_pool
-from latentia.families.features import Features
+from latentia.engine.thread_pool import open_pool
+from latentia.models import sparse_distances
 
 _SEEDING_CELLS = 3e8  # rows * columns * trials in one call of the kernel, so that Ctrl-C is heard
 _MAX_GREEDY_WORK = 2e7  # rows * columns * centres, up to which seeds are chosen one at a time
 _SWAP_PATIENCE = 3  # this many failed swaps in a row end the search of a small table
 _MIN_PART_ROWS, _MIN_PART_WORK = 1024, 2**24  # for one thread; work is rows * columns * centres
 _SPARSE_WORK = 8  # a stored cell of a sparse row costs as much as this many dense ones
-_MIN_THREADED_CELLS = 2**19  # fewer stored cells are summed on one thread
+
 _CANDIDATES_PER_SEED = 2  # candidate rows drawn for each seed that a round keeps
 _MIN_SEEDING_ROWS, _SEEDING_ROWS_PER_CENTRE = 2048, 4  # size the sample that those are drawn from
 
 
-def assign(X: Any, centres: Array) -> tuple[Array, Array, Array]:
+def assign(batch: Batch, centres: Array) -> tuple[Array, Array, Array]:
     """Each row's nearest centre, the squared distance to it, and roughly that to the second nearest."""
-    if not scipy.sparse.issparse(X):
-        return (kernels.array_api.assign if is_on_device(X) else kernels.lloyd.assign)(X, centres)
-    starts, indices, values, _ = Features.of(X)
-    transposed = kernels.sparse.by_feature(centres)
-
-    def assign_part(first: int, size: int) -> tuple[Array, Array, Array]:
-        rows = starts[first : first + size + 1], indices, values
-        return kernels.sparse.two_least(kernels.sparse.squared_distances(*rows, *transposed))
-
-    return _in_parts(assign_part, X.shape[0], _SPARSE_WORK * len(centres) * X.nnz // X.shape[0])
-
-
-def _in_parts(
-    assign_part: Callable[[int, int], tuple[Array, Array, Array]], n: int, row_work: int
-) -> tuple[Array, Array, Array]:
-    """Assign n rows on the open pool's threads, in parts that do not depend on their number."""
-    size = max(_MIN_PART_ROWS, _MIN_PART_WORK // max(row_work, 1))
-    parts = open_pool().map(lambda first: assign_part(first, size), range(0, n, size))
-    labels, nearest, second = map(np.concatenate, zip(*parts, strict=True))
-    return labels, nearest, second
+    if scipy.sparse.issparse(batch.X):
+        return sparse_distances.assign(batch, centres)
+    method = kernels.array_api.assign if is_on_device(batch.X) else kernels.lloyd.assign
+    return method(batch.X, centres)
 
 
 def labels_of(batch: Batch, centres: Array) -> Array:
@@ -67,7 +50,7 @@ def assign_known(batch: Batch, centres: Array) -> tuple[Array, Array]:
     if is_on_device(X):
         return resident(batch).nearest(centres, known)
     if known is None:
-        return assign(X, centres)[:2]
+        return assign(batch, centres)[:2]
     distances = squared_distances(X, centres)
     labels = np.where(known >= 0, known, distances.argmin(axis=1)).astype(np.int32)
     return labels, distances[np.arange(len(labels)), labels]
@@ -79,25 +62,13 @@ def squared_distances(X: Any, centres: Array) -> Array:
         return (kernels.array_api.distances if is_on_device(X) else kernels.lloyd.distances)(
             X, centres
         )
-    return kernels.sparse.squared_distances(
-        *Features.of(X)[:3], *kernels.sparse.by_feature(centres)
-    )
+    return sparse_distances.squared_distances(X, centres).T
 
 
 def sums_by_label(X: Any, weights: Array, labels: Array, k: int) -> Array:
     """The (k, d) weighted sums of the rows with each label. No cell may be missing."""
     members = scipy.sparse.csr_array((weights, (labels, np.arange(len(labels)))), (k, len(labels)))
     return dense(members @ X)
-
-
-def add_sparse_rows(X: Any, weights: Array, labels: Array, centres: Array, sums: Array) -> None:
-    """Add each weighted row, less its centre, to the start of the line of `sums` for its label."""
-    rows = Features.of(X)[:3]
-    pool = open_pool() if X.nnz > _MIN_THREADED_CELLS else Pool(1)
-    pool.map(
-        lambda j: kernels.sparse.add_rows(*rows, weights, labels == j, centres[j], sums[j]),
-        range(len(centres)),
-    )
 
 
 def dense(rows: Any) -> Array:
@@ -140,7 +111,7 @@ def seed(batch: Batch, k: int, rng: np.random.Generator) -> Array:
     weights = batch.weights
     cumulative = weights.cumsum()
     chosen = [int(np.searchsorted(cumulative, rng.random() * cumulative[-1]))]
-    closest = assign(X, dense(X[chosen]))[1]
+    closest = assign(Batch(X, weights), dense(X[chosen]))[1]
     draws = rng.random((k - 1, 2 + int(math.log(k))))
     if scipy.sparse.issparse(X):
         for fractions in draws:
@@ -159,10 +130,14 @@ def seed(batch: Batch, k: int, rng: np.random.Generator) -> Array:
     return dense(X[chosen])
 
 
-def _assign_on_threads(X: Array, centres: Array) -> tuple[Array, Array, Array]:
-    return _in_parts(
-        lambda first, size: assign(X[first : first + size], centres), len(X), centres.size
+def _assign_on_threads(X: Array, centres: Array) -> tuple[Array, Array]:
+    """Each row's nearest centre and its squared distance, in parts that do not depend on the threads."""
+    size = max(_MIN_PART_ROWS, _MIN_PART_WORK // centres.size)
+    parts = open_pool().map(
+        lambda i: kernels.lloyd.assign(X[i : i + size], centres), range(0, len(X), size)
     )
+    labels, squares, _ = map(np.concatenate, zip(*parts, strict=True))
+    return labels, squares
 
 
 def seed_quickly(batch: Batch, k: int, rng: np.random.Generator) -> Array:
@@ -193,7 +168,7 @@ def seed_quickly(batch: Batch, k: int, rng: np.random.Generator) -> Array:
                 )
             ]
         )
-        labels, squares, _ = _assign_on_threads(X, candidates)
+        labels, squares = _assign_on_threads(X, candidates)
         gains = np.bincount(labels, weights * np.maximum(closest - squares, 0), len(candidates))
         newest = candidates[np.argsort(-gains)[:count]]
         centres = np.vstack([centres, newest])

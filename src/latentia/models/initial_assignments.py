@@ -155,7 +155,7 @@ class Space:
 
     def nearest(self, seeds: Array) -> Array:
         if self.points.size * len(seeds) > _MAX_SMALL_WORK:
-            return centres.assign(self.points, seeds)[0]
+            return centres.assign(self.batch, seeds)[0]
         return np.asarray(self._distances(seeds).argmin(axis=1))
 
     def _distances(self, seeds: Array) -> Array:

@@ -28,6 +28,7 @@ from latentia.engine.executor import Executor
 from latentia.engine.model import Cost, Effort, Hints, Point
 from latentia.kernels.constants import EXTRA, INERTIA, MASS
 from latentia.models import centres as geometry
+from latentia.models import sparse_distances
 
 Seeding = Callable[[Batch, int, np.random.Generator], Array]
 
@@ -212,7 +213,7 @@ class KMeansModel(
             return geometry.resident(batch).sums_of(weights, labels, centres)
         table = np.zeros((k, 2 * self.d + 2))
         if scipy.sparse.issparse(batch.X):
-            geometry.add_sparse_rows(batch.X, weights, labels, centres, table)
+            sparse_distances.add_rows(batch.X, weights, labels, centres, table)
             squares = np.zeros(len(batch)) if squares is None else squares
         else:
             differences = np.nan_to_num(batch.X - centres[labels], copy=False)
@@ -268,7 +269,7 @@ class KMeansModel(
         empty = np.flatnonzero(stats.mass == 0)
         far = _farthest(executor, centres, len(empty), 1e-24 * float((centres**2).max()))
         rows = Batch(read_only(geometry.dense(far.X)), far.weights)
-        leaving = self.sums_of(centres, rows, geometry.assign(rows.X, centres)[0])
+        leaving = self.sums_of(centres, rows, geometry.assign(rows, centres)[0])
         joining = self.sums_of(centres, rows, empty[: len(rows)])
         return Sums(stats.table - leaving + joining, stats.changed)
 
@@ -316,7 +317,7 @@ def _farthest(executor: Executor, centres: Array, count: int, min_square: float)
     """The rows farthest from their centres, farthest first, among those beyond `min_square`."""
 
     def distances(batch: Batch) -> Array:
-        squares = geometry.assign(batch.X, centres)[1]
+        squares = geometry.assign(batch, centres)[1]
         return squares if batch.labels is None else np.where(batch.labels < 0, squares, 0.0)
 
     return executor.largest(distances, count, min_square)
@@ -326,7 +327,7 @@ def _utilities(executor: Executor, centres: Array) -> Array:
     """The inertia that each centre saves."""
 
     def utility(batch: Batch) -> Array:
-        labels, nearest, second = geometry.assign(batch.X, centres)
+        labels, nearest, second = geometry.assign(batch, centres)
         return np.bincount(labels, batch.weights * (second - nearest), len(centres))
 
     return executor.total(utility)
