@@ -172,7 +172,12 @@ class Climb:
         before = self.point
         if self.abilities.constraint:
             return self._constrained_step(proposal)
-        after = self.evaluate(proposal)
+        is_still = (
+            self.abilities.hard
+            and isinstance(proposal, np.ndarray)
+            and np.array_equal(proposal, before.params)
+        )
+        after = before if is_still and not self.abilities.is_custom else self.evaluate(proposal)
         noise = self.abilities.rounding * self.executor.weight
         lowest = before.objective - _MAX_FALL * (abs(before.objective) + self.nat) - noise
         if shorten := self.abilities.shorten:

@@ -34,8 +34,7 @@ def finish_winner(
     if len(rows) < executor.n_rows:
         params = abilities.soften(params, rows)
     if abilities.without_prior:
-        objection = abilities.objection(*leader.point[:2], executor.weight / leader.executor.weight)
-        objection = STEPS_RAN_OUT if leader.has_run_out else objection
+        objection = objection_to_dropping(leader, executor)
         if not objection:
             no_prior = abilities.without_prior()
             try:
@@ -49,6 +48,13 @@ def finish_winner(
         leader = Climb(abilities, executor, settings, params, earlier)
     _run(leader, target)
     return replace(leader.result(report), objection=objection)
+
+
+def objection_to_dropping(leader: Climb, executor: Executor) -> str:
+    """Why the leader of a race will need its prior on all the rows, or "" if it may not."""
+    if leader.has_run_out:
+        return STEPS_RAN_OUT
+    return leader.abilities.objection(*leader.point[:2], executor.weight / leader.executor.weight)
 
 
 def _run(climb: Climb, target: float, steps: int | None = None) -> None:

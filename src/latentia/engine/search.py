@@ -19,7 +19,7 @@ from latentia.data.partitioned.row_sets import PartitionedRows
 from latentia.engine import trees
 from latentia.engine.abilities import Abilities, MoveContext, Start
 from latentia.engine.climb import RACE_TOL, Climb, NotFinite
-from latentia.engine.drop_prior import finish_winner
+from latentia.engine.drop_prior import finish_winner, objection_to_dropping
 from latentia.engine.executor import Executor
 from latentia.engine.model import Point
 from latentia.engine.result import History, Result, SearchReport, Settings, Stage, Status
@@ -111,6 +111,14 @@ class Race:
             if is_new and len(kept) < _FINALISTS:
                 kept.append(entry)
         return kept
+
+    def finalists(self) -> list[Entry]:
+        """Those of the best optima that may still win on more rows."""
+        optima = self.optima()
+        if self.abilities.hard or not (self.abilities.effort.leeway and self._best.sound):
+            return optima
+        least = self._best.objective - _OUT_OF_REACH * self.winner.race_scale
+        return [entry for entry in optima if entry.objective > least]
 
     def with_other_starts(self, result: Result[Any]) -> Result[Any]:
         """The result, with the climbs of some sound starts that did not lead to it."""
@@ -368,38 +376,32 @@ class Search:
         return result
 
     def _final_race(self, target: float) -> Race:
-        """Race the sample's best optima and a few moves, on all the rows or on a far larger sample."""
+        """Race the sample's best optima and a few moves, on all the rows or on a far larger sample.
+
+        If nothing would compete, and the winner is to be climbed without the prior anyway, it is the
+        sample's race.
+        """
         rows = self.executor.rows
         width = self.sample.X.shape[1]
         size = max(_MIN_FINAL_FACTOR * len(self.sample), min(_FINAL_ROWS, _FINAL_CELLS // width))
         if isinstance(rows, PartitionedRows) or (len(rows) > 2 * size and not is_on_device(rows.X)):
-            rows = cached(
-                rows,
-                ("final", size),
-                lambda rows: row_sets.sample(rows, size),
-            )
+            rows = cached(rows, ("final", size), lambda rows: row_sets.sample(rows, size))
+        is_whole = len(rows) == self.executor.n_rows
         final = Race(
             self.abilities, self.executor.over(rows), self.race.settings, self.executor.n_rows
         )
-        final.target = target if len(rows) == self.executor.n_rows else -math.inf
-        best, *others = self.race.optima()
-        reach = (
-            math.inf
-            if self.abilities.hard or not self.abilities.effort.leeway
-            else _OUT_OF_REACH * self.race.winner.race_scale
-        )
-        rivals = (
-            []
-            if final.is_costly
-            else [e for e in others if not best.sound or best.objective - e.objective < reach]
-        )
+        final.target = target if is_whole else -math.inf
+        finalists = self.race.finalists()[: 1 if final.is_costly else None]
+        leader = self.race.winner
         if (
-            self.abilities.without_prior
-            and len(rows) == self.executor.n_rows
-            and not (rivals or final.has_moves(self.race.winner.point, self.sample))
+            is_whole
+            and len(finalists) == 1
+            and self.abilities.without_prior
+            and not objection_to_dropping(leader, self.executor)
+            and not final.has_moves(leader.point, self.sample)
         ):
-            return self.race  # a climb under the prior would only be repeated without it
-        for entry in [best, *rivals]:
+            return self.race
+        for entry in finalists:
             final.enter(
                 [functools.partial(self.abilities.soften, entry.params, self.sample)],
                 earlier=entry.stages,

@@ -296,17 +296,9 @@ class Gaussian(BlockFamily[Params]):
     def score(self, params: Params, stats: Moments) -> Array:
         """Return the gradient of the bound plus the log prior, in the order of `to_coordinates`."""
         mass, first, second = stats
-        whiten = params.shapes.whiten * self._typical_deviations
         sums, weight = self.covariances.with_prior(second, mass, params.shapes)
-        sums, first = sums / self._rescale, first / self._typical_deviations
-        if whiten.ndim == 2:
-            return np.stack([whiten**2 * first, weight[:, None] - whiten**2 * sums], axis=2).ravel()
-        whitened_sums = whiten @ sums
-        gradient = np.empty((*first.shape, self.d + 2))
-        gradient[:, :, 0] = (whiten.transpose(0, 2, 1) @ (whiten @ first[:, :, None]))[:, :, 0]
-        gradient[:, :, 1] = weight[:, None] - np.einsum("jab,jab->ja", whitened_sums, whiten)
-        gradient[:, :, 2:] = -whitened_sums * np.einsum("jaa->ja", whiten)[:, :, None]
-        return gradient[:, np.tri(self.d, self.d + 2, 1, dtype=bool)].ravel()
+        units = self._typical_deviations, self.scale
+        return kernels.covariances.score(weight, first, sums, params.shapes.whiten, *units).ravel()
 
     def log_prior(self, params: Params) -> float:
         return 0.0 if params.shapes.log_priors is None else sum(params.shapes.log_priors.tolist())

@@ -25,7 +25,11 @@ def _allocator(*, is_zeroed: bool) -> Callable[..., Array]:
 
         def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
             sizes = cgutils.unpack_tuple(builder, values[0], kind.ndim) if is_tuple else values[:1]
-            strides = [context.get_constant(types.intp, scalar.bitwidth // 8)]
+            strides = [
+                context.get_constant(
+                    types.intp, context.get_abi_sizeof(context.get_data_type(scalar))
+                )
+            ]
             for size in reversed(sizes):
                 strides.insert(0, builder.mul(size, strides[0]))
             n_bytes = strides.pop(0)

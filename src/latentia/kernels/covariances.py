@@ -219,6 +219,54 @@ def from_coordinates(
 
 
 @summing_part
+def _full_score(
+    weight: float,
+    first: Array,
+    sums: Array,
+    whiten: Array,
+    unit: Array,
+    scale: Array,
+    gradient: Array,
+) -> None:
+    for a in range(first.size):
+        at = a * (a + 3) // 2
+        whitened = 0.0
+        for b in range(a + 1):
+            whitened += whiten[a, b] * first[b]
+        gradient[at + 1] = weight
+        for b in range(a + 1):
+            product = 0.0
+            for c in range(a + 1):
+                product += whiten[a, c] * scale[c] * sums[b, c]
+            product *= scale[b]
+            gradient[b * (b + 3) // 2] += whiten[a, b] * whitened * unit[b]
+            gradient[at + 1] -= product * whiten[a, b]
+            if b < a:
+                gradient[at + 2 + b] = -product / unit[b] * whiten[a, a] * unit[a]
+
+
+@kernel
+def score(
+    weight: Array, first: Array, sums: Array, whiten: Array, unit: Array, scale: Array
+) -> Array:
+    """The gradient in the coordinates of `to_coordinates`, whose unit is `unit`.
+
+    `weight` and the second moments `sums`, which are relative to `scale`, include the prior's rows.
+    """
+    k, d = first.shape
+    gradient = zeros((k, 2 * d if whiten.ndim == 2 else d * (d + 3) // 2))
+    for j in range(k):
+        if whiten.ndim == 2:
+            for a in range(d):
+                precision = whiten[j, a] * whiten[j, a]
+                gradient[j, 2 * a] = precision * first[j, a] * unit[a]
+                gradient[j, 2 * a + 1] = weight[j] - precision * sums[j, a] * scale[a] * scale[a]
+        else:
+            _full_score(weight[j], first[j], sums[j], whiten[j], unit, scale, gradient[j])
+    return gradient
+
+
+@summing_part
 def _multiply_by_transpose(lower: Array, product: Array) -> None:
     for a in range(lower.shape[0]):
         for b in range(a + 1):
