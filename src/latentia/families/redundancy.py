@@ -188,11 +188,22 @@ def _relations(rows: Array) -> list[tuple[int, Array]]:
     return list(zip(determined.tolist(), slopes, strict=True))
 
 
+def _may_have_copies(rows: Array) -> bool:
+    """Whether two complete columns are perfectly correlated. It costs far less than `_copies`."""
+    unit = rows - rows.mean(axis=0)
+    unit /= np.sqrt(np.einsum("ia,ia->a", unit, unit)) + 1e-300
+    correlations = unit.T @ unit
+    np.fill_diagonal(correlations, 0.0)
+    return bool(max(correlations.max(), -correlations.min()) > 1 - _COLLINEAR)
+
+
 def _copies(rows: Array) -> list[tuple[int, Array]]:
     """Return each column that one earlier column determines, with its slopes on all the columns.
 
     No row needs to be complete.
     """
+    if not np.isnan(rows.max()) and not _may_have_copies(rows):
+        return []
     seen = (~np.isnan(rows)).astype(np.float64)
     centred = np.nan_to_num(rows - np.nansum(rows, axis=0) / np.maximum(seen.sum(axis=0), 1))
     scale = np.maximum(np.abs(centred).max(axis=0), 1e-300)

@@ -11,6 +11,7 @@ from latentia.data.batch import read_only
 from latentia.data.types import Array
 from latentia.kernels.arrays import empty, zeros
 from latentia.kernels.compiler import kernel, part, unsigned
+from latentia.kernels.hartigan import transfer_rows
 from latentia.kernels.simd import (
     WIDE,
     cell,
@@ -180,17 +181,23 @@ def _search(
 
 
 def cluster(
-    X: Array, weights: Array, k: int, draws: Array, patience: int
+    X: Array, weights: Array, k: int, draws: Array, patience: int, *, transfers: bool = False
 ) -> tuple[Array, Array, float]:
     """Search once for each table of `draws`, and return the best centres, labels and inertia.
 
     A search is greedy k-means++, Lloyd's steps, and swaps until `patience` fail in a row. A swap moves
     the least useful centre into one of the clusters with the most error. Draws are uniform in
-    [0, 1): a row for each centre, and then one for each swap that may be tried.
+    [0, 1): a row for each centre, and then one for each swap that may be tried. With `transfers`, each
+    search ends with those of `hartigan`.
     """
     X, weight = read_only(np.ascontiguousarray(X, np.float64)), weights.sum()
     shares = weights / weight
     patience = min(patience, k) if k > 1 else 0
-    runs = [_search(X, shares, k, table, patience) for table in draws]
-    centres, labels, inertia = min(runs, key=lambda run: run[2])
-    return centres, labels[: len(X)].astype(np.intp), inertia * weight
+    runs = []
+    for table in draws:
+        centres, labels, inertia = _search(X, shares, k, table, patience)
+        labels = labels[: len(X)].astype(np.intp)
+        if transfers:
+            inertia = transfer_rows(X, shares, centres, labels)
+        runs.append((centres, labels, inertia * weight))
+    return min(runs, key=lambda run: run[2])

@@ -17,6 +17,8 @@ from latentia.models import sparse_distances
 _SEEDING_CELLS = 3e8  # rows * columns * trials in one call of the kernel, so that Ctrl-C is heard
 _MAX_GREEDY_WORK = 2e7  # rows * columns * centres, up to which seeds are chosen one at a time
 _SWAP_PATIENCE = 3  # this many failed swaps in a row end the search of a small table
+# Single rows are transferred from this many columns, if a cluster has at most so many rows for each.
+_FEW_COLUMNS, _ROWS_PER_COLUMN = 8, 10
 _MIN_PART_ROWS, _MIN_PART_WORK = 1024, 2**24  # for one thread; work is rows * columns * centres
 _SPARSE_WORK = 8  # a stored cell of a sparse row costs as much as this many dense ones
 
@@ -184,4 +186,7 @@ def cluster(
     """
     n_draws = (3 if swaps else 2) * k + _SWAP_PATIENCE
     draws = rng.random((n_runs, n_draws, 2 + int(math.log(k))))
-    return kernels.small_kmeans.cluster(X, weights, k, draws, _SWAP_PATIENCE if swaps else 0)
+    transfers = swaps and X.shape[1] >= max(_FEW_COLUMNS, len(X) / k / _ROWS_PER_COLUMN)
+    return kernels.small_kmeans.cluster(
+        X, weights, k, draws, _SWAP_PATIENCE if swaps else 0, transfers=transfers
+    )

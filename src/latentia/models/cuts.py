@@ -16,6 +16,7 @@ _NORMAL_VARIANCE_LEFT = 1 - 2 / np.pi
 # A column has two peaks if a cut leaves less of its variance. An even spread leaves a quarter.
 _TWO_PEAKS, _MIN_COLUMN_ROWS = 0.18, 40
 _MANY_COLUMNS = 4  # with fewer, the principal axis finds such a column
+_MIN_SQUARED = 12  # columns, from which squaring a matrix finds its axis sooner than LAPACK
 _MIN_POSTERIOR = 1e-3  # a row with a smaller posterior plays no part in a cut
 
 
@@ -39,7 +40,7 @@ def best_cuts(space: Space, shares: Array, rng: np.random.Generator | None = Non
     points = space.points[rows]
     centred = points - (weights @ points)[:, None]
     if rng is None:
-        axes = np.linalg.eigh((centred.mT * weights[:, None]) @ centred)[1][..., -1:]
+        axes = _principal_axes((centred.mT * weights[:, None]) @ centred)
     else:
         axes = rng.standard_normal((points.shape[1], 1))
     projections = centred @ axes
@@ -57,6 +58,17 @@ def best_cuts(space: Space, shares: Array, rng: np.random.Generator | None = Non
     return Cuts(sides, np.where(counts < 2, -np.inf, mass * best.gains))
 
 
+def _principal_axes(scatter: Array) -> Array:
+    """Each matrix's leading eigenvector as a column, or a blend of several that are nearly equal."""
+    if scatter.shape[1] < _MIN_SQUARED:
+        return np.asarray(np.linalg.eigh(scatter)[1][..., -1:])
+    power = scatter / (np.einsum("jaa->j", scatter)[:, None, None] + 1e-300)
+    for _ in range(6):
+        power = power @ power
+    axes = power[np.arange(len(power)), np.einsum("jaa->ja", power).argmax(axis=1)]
+    return np.asarray(axes / (np.abs(axes).max(axis=1, keepdims=True) + 1e-300))[..., None]
+
+
 def _better(cuts: Cuts, others: Cuts, is_allowed: Array) -> Cuts:
     wins = is_allowed & (others.gains > cuts.gains)
     return Cuts(
@@ -70,9 +82,11 @@ def _at_the_mean(centred: Array, weights: Array, most_left: float) -> Cuts:
     Its gain is for each unit of weight, and is minus infinity if that share is over `most_left`.
     """
     is_above = centred > 0
-    above, distance, variance = (
-        (weights[:, None] @ cells)[:, 0] for cells in (is_above, np.abs(centred), centred**2)
-    )
+    lines = weights[:, None]
+    above = (lines @ is_above.astype(np.float64))[:, 0]
+    cells = np.abs(centred)
+    distance = (lines @ cells)[:, 0]
+    variance = (lines @ np.square(cells, out=cells))[:, 0]
     left = 1 - (distance / 2) ** 2 / (above * (1 - above) + 1e-12) / (variance + 1e-300)
     least = np.maximum(left.min(axis=1), 1e-6)
     gains = np.where(least <= most_left, np.log(_NORMAL_VARIANCE_LEFT / least) + 0.05, -np.inf)

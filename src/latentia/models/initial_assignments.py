@@ -17,7 +17,7 @@ from latentia.engine.search import Search
 from latentia.engine.thread_pool import Pool
 from latentia.models import centres
 from latentia.models.kmeans import KMeansModel
-from latentia.models.subspace import leading_directions, principal_axes
+from latentia.models.subspace import leading_directions
 
 _MAX_DIMENSIONS = 48  # principal components that stand in for a wider table
 _MAX_CELLS = 2**18  # a wide table with more is reduced once, roughly, for all the starts
@@ -42,22 +42,15 @@ class Space:
     def points(self) -> Array:
         """The cells as a dense array; a wide table is reduced to its leading principal components."""
         points = self.cells
-        if self.is_wide:
-            points = points @ leading_directions(points, _MAX_DIMENSIONS, np.random.default_rng(0))
-        elif points.shape[1] > _MAX_DIMENSIONS and min(points.shape) > _MAX_DIMENSIONS // 2:
-            points = (
-                points @ principal_axes(points, _MAX_DIMENSIONS, np.random.default_rng(0), 4)[1]
-            )
+        if points.shape[1] > _MAX_DIMENSIONS and min(points.shape) > _MAX_DIMENSIONS // 2:
+            points = points @ leading_directions(points, _MAX_DIMENSIONS)
         return read_only(
             centres.dense(points) if points.shape[1] else np.zeros((len(self.weights), 1))
         )
 
     @functools.cached_property
     def whitened(self) -> "Space":
-        left, singular_values, _ = np.linalg.svd(
-            self.points - self.points.mean(axis=0), full_matrices=False
-        )
-        return Space(left[:, singular_values > 1e-6 * singular_values[0]], self.weights)
+        return self._evened(self.points - self.points.mean(axis=0), 0.5, 1e-12)
 
     @property
     def is_wide(self) -> bool:
@@ -90,27 +83,35 @@ class Space:
         cells -= cells.mean(axis=0)
         if cells.shape[1] > 2 * _MAX_DIMENSIONS:
             cells = Space(cells, self.weights).points
-        variances, axes = (part[..., -_MAX_DIMENSIONS:] for part in np.linalg.eigh(cells.T @ cells))
-        kept = variances > 1e-8 * variances[-1]
-        return Space(cells @ (axes[:, kept] / variances[kept] ** 0.25), self.weights)
+        return self._evened(cells, 0.25, 1e-8)
+
+    def _evened(self, centred: Array, power: float, least_share: float) -> "Space":
+        """The leading principal components, each divided by this power of its variance."""
+        variances, axes = (
+            part[..., -_MAX_DIMENSIONS:] for part in np.linalg.eigh(centred.T @ centred)
+        )
+        kept = variances > least_share * variances[-1]
+        return Space(centred @ (axes[:, kept] / variances[kept] ** power), self.weights)
 
     @functools.cached_property
     def ranks(self) -> "Space":
         """The cells' ranks in each column, which no skew or tail can distort. Ties get their midrank."""
         if self.is_wide:  # ranks would give each direction of noise the weight of a real one
             return self
-        cells = self._columns.T
+        cells = np.ascontiguousarray(self._columns.T)
         n = len(self.weights)
-        order = cells.argsort()
-        ordered = np.take_along_axis(cells, order, 1)
+        order = cells.argsort() + np.arange(0, cells.size, n)[:, None]
+        ordered = cells.take(order)
         places = np.arange(n)
         is_new = np.ones((len(cells), n + 1), bool)
         is_new[:, 1:-1] = ordered[:, 1:] != ordered[:, :-1]
-        first = np.maximum.accumulate(places * is_new[:, :-1], axis=1)
-        last = np.maximum.accumulate(places * is_new[:, :0:-1], axis=1)[:, ::-1]
-        ranks = np.empty(cells.shape)
-        np.put_along_axis(ranks, order, (first - last) / n, 1)
-        return Space(ranks.T, self.weights)
+        first, last = places, places[::-1]
+        if not is_new.all():
+            first = np.maximum.accumulate(places * is_new[:, :-1], axis=1)
+            last = np.maximum.accumulate(places * is_new[:, :0:-1], axis=1)[:, ::-1]
+        ranks = np.empty(cells.size)
+        ranks[order] = (first - last) / n
+        return Space(ranks.reshape(cells.shape).T, self.weights)
 
     @functools.cached_property
     def isolation(self) -> Array:

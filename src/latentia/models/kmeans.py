@@ -42,6 +42,7 @@ _OVERRELAXATION = 1.8
 _MANY_COLUMNS = 16  # from here on, bounds spare few rows, and a centre needs a larger sample
 _MANY_CENTRES = 256  # among this many, no single centre's place matters much
 _MAX_SMALL_WORK = 2e6  # rows * (columns + 4) * centres, below which one kernel does a whole search
+_FEW_CENTRES, _MAX_WORK_OF_FEW = 32, 2.5e7  # its swaps are enough for so few, on a larger table too
 _MAX_SMALL_RUNS = 5  # the most such searches in one start
 _BREATH_CENTRES = 5  # centres added and removed by the first move, as Fritzke (2020) suggests
 _CENTRES_PER_BREATH = 16  # with many centres, the first move adds one for every this many
@@ -51,6 +52,7 @@ _RANKED_MOVES = 5  # moves that add centres where the error is; later ones add t
 _THOROUGH_EFFORT = Effort(min_starts=1, max_starts=100, min_moves=5, cycles=3e6)
 _AUTO_EFFORT = _THOROUGH_EFFORT._replace(agreeing=3, most_cycles=1e8)  # ends sooner, and is capped
 _MIN_SAMPLE_ROWS = 8192  # the smallest sample on which starts race
+_SAMPLE_CELLS = 2**20  # a wide table's is smaller, down to a quarter
 _ROWS_PER_CENTRE = 64  # many centres need a larger sample; twice this with many columns
 _MOVES_AFTER_SAMPLE = 2  # bounds the moves where the kernel for small tables saw only a sample
 
@@ -121,7 +123,10 @@ class KMeansModel(
         sample_rows = max(_MIN_SAMPLE_ROWS, _ROWS_PER_CENTRE * k)
         thorough = _THOROUGH_EFFORT._replace(sample_rows=sample_rows)
         if self.d >= _MANY_COLUMNS:
-            sample_rows = max(_MIN_SAMPLE_ROWS, 2 * _ROWS_PER_CENTRE * k)
+            affordable = max(
+                _MIN_SAMPLE_ROWS // 4, int(_SAMPLE_CELLS * len(data) / max(1, data.X.size))
+            )
+            sample_rows = max(min(_MIN_SAMPLE_ROWS, affordable), 2 * _ROWS_PER_CENTRE * k)
         usual = _AUTO_EFFORT._replace(
             sample_rows=sample_rows,
             leeway=min(1.0, self.d / _MANY_COLUMNS) * min(1.0, k / _MANY_CENTRES),
@@ -129,7 +134,7 @@ class KMeansModel(
         work = (plain_rows if plain_rows <= 2 * sample_rows else sample_rows) * (self.d + 4) * k
         self._n_small_runs = (
             min(_MAX_SMALL_RUNS, math.ceil(_MAX_SMALL_WORK / 10 / work))
-            if 0 < work < _MAX_SMALL_WORK
+            if 0 < work < (_MAX_WORK_OF_FEW if k <= _FEW_CENTRES else _MAX_SMALL_WORK)
             else 0
         )
         if self._n_small_runs:

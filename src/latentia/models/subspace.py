@@ -7,6 +7,7 @@ import numpy as np
 from latentia.data.types import Array
 
 _CLIPPED = 4.0  # standard deviations
+_FEW_COLUMNS = 96  # up to these, the exact axes cost no more
 _SPARE_AXES = 10  # extra axes are iterated too, so that the wanted ones converge in a few steps
 
 
@@ -23,16 +24,21 @@ def principal_axes(
     return singular_values[:k] ** 2, axes[:k].T
 
 
-def leading_directions(cells: Array, k: int, rng: np.random.Generator, steps: int = 2) -> Array:
-    """(d, k) orthonormal directions that hold most of the variance of dense cells, whatever their outliers.
+def leading_directions(cells: Any, k: int) -> Array:
+    """(d, k) orthonormal directions that hold most of the variance of the cells.
 
-    It is rougher than `principal_axes`, and on a long table many times as quick.
+    For many dense columns they are rough, so that they cost little and no outlier takes one.
     """
+    if isinstance(cells, np.ndarray) and cells.shape[1] <= _FEW_COLUMNS:
+        return np.asarray(np.linalg.eigh(cells.T @ cells)[1][:, : -k - 1 : -1])
+    rng = np.random.default_rng(0)
+    if not isinstance(cells, np.ndarray):
+        return principal_axes(cells, k, rng, 4)[1]
     centred = cells.astype(np.float32)
     centred -= centred.mean(axis=0)
     limits = _CLIPPED * np.sqrt(np.einsum("ia,ia->a", centred, centred) / len(centred))
     np.minimum(np.maximum(centred, -limits, out=centred), limits, out=centred)
     directions = rng.standard_normal((centred.shape[1], k), np.float32)
-    for _ in range(steps):
+    for _ in range(2):
         directions = np.linalg.qr(centred.T @ (centred @ directions))[0]
     return np.asarray(directions, np.float64)
