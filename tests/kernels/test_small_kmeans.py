@@ -7,7 +7,7 @@ from latentia.kernels.small_kmeans import cluster
 
 
 def run(X, weights, k, patience, rng):
-    return cluster(X, weights, k, rng.random((1, 4 * k, 3)), patience)
+    return cluster(X, weights, k, rng.random((1, k, 3)), patience)
 
 
 @given(job=jobs)

@@ -10,7 +10,7 @@ import numpy as np
 from latentia.data.batch import read_only
 from latentia.data.types import Array
 from latentia.kernels.arrays import empty, zeros
-from latentia.kernels.compiler import kernel, part, unsigned
+from latentia.kernels.compiler import kernel, part, summing_part, unsigned
 from latentia.kernels.hartigan import transfer_rows
 from latentia.kernels.simd import (
     WIDE,
@@ -27,6 +27,10 @@ from latentia.kernels.simd import (
 
 _TOLERANCE = 1e-4  # share of the inertia: a smaller gain ends the steps, or rejects a swap
 _STEPS, _SWAP_STEPS = 30, 4  # limits on Lloyd's steps: to converge, and to judge a swap
+_SWAPS_PER_CENTRE = 2  # bounds the swaps
+# A swap is tried if its split saves this share of what the spare centre does. Once the spare's
+# neighbour has moved to the middle of the two, its loss is about a quarter of that.
+_MIN_PROMISE = 0.1
 _EMPTY = 1e-12  # a cluster with a smaller share of the weight has only rounding errors left
 
 Ranks = tuple[Array, Array, Array]  # each row's centre, and squared distances to it and the next
@@ -62,28 +66,34 @@ def _rank(strips: Array, weights: Array, centres: Array, ranks: Ranks) -> float:
 
 
 @part
-def _best_draw(
-    X: Array, strips: Array, weights: Array, nearest: Array, odds: Array, draws: Array
-) -> int:
-    """Draw rows in proportion to `odds`, and return the one that as a centre leaves least inertia."""
-    cumulative = empty(len(X))
-    whole = 0.0
-    for i in range(len(X)):
-        whole += odds[i]
-        cumulative[i] = whole
-    best, least = 0, np.inf
-    for draw in draws:
-        row, last = 0, len(X) - 1
-        while row < last:
-            middle = (row + last) >> 1
-            row, last = (middle + 1, last) if cumulative[middle] <= draw * whole else (row, middle)
-        inertia = splat_wide(0.0)
+def _seed(X: Array, strips: Array, weights: Array, draws: Array, centres: Array) -> None:
+    """Choose centres by greedy k-means++: each is the best of a row of `draws`."""
+    n, d = X.shape
+    cumulative, nearest = empty(n), empty(weights.size)
+    for i in range(0, weights.size, WIDE):
+        store(nearest, i, splat_wide(np.inf))
+    for j in range(len(centres)):
+        whole = 0.0
+        for i in range(n):
+            whole += weights[i] * (nearest[i] if j else 1.0)
+            cumulative[i] = whole
+        best, least = 0, np.inf
+        for t in range(draws.shape[1] if j else 1):
+            row, last = 0, n - 1
+            while row < last:
+                middle = (row + last) >> 1
+                is_beyond = cumulative[middle] <= draws[j, t] * whole
+                row, last = (middle + 1, last) if is_beyond else (row, middle)
+            inertia = splat_wide(0.0)
+            for i in range(0, weights.size, WIDE):
+                squares = smaller(_squares(strips, i, X, row), load_wide(nearest, i))
+                inertia = fma(load_wide(weights, i), squares, inertia)
+            if total(inertia) < least:
+                best, least = row, total(inertia)
+        for a in range(d):
+            centres[j, a] = X[best, a]
         for i in range(0, weights.size, WIDE):
-            squares = smaller(_squares(strips, i, X, row), load_wide(nearest, i))
-            inertia = fma(load_wide(weights, i), squares, inertia)
-        if total(inertia) < least:
-            best, least = row, total(inertia)
-    return best
+            store(nearest, i, smaller(_squares(strips, i, X, best), load_wide(nearest, i)))
 
 
 @part
@@ -122,6 +132,48 @@ def _lloyd_steps(
     return inertia
 
 
+@summing_part
+def _weigh_swaps(
+    X: Array, weights: Array, centres: Array, ranks: Ranks, shifts: Array, worth: Array
+) -> None:
+    """Split every cluster in two by a few of Lloyd's steps, which begin towards its farthest row.
+
+    `shifts` receives the way from each centre to the mean of one half. The lines of `worth` receive
+    the inertia that the split saves, the ratio of the halves' weights, and what the centre saves.
+    """
+    k, d = centres.shape
+    labels, nearest, second = ranks
+    mass, radii, borders = zeros(k), zeros(k), zeros(k)
+    for j in range(k):
+        worth[2, j] = 0.0
+    for i in range(len(X)):
+        j = unsigned(labels[i])
+        mass[j] += weights[i]
+        worth[2, j] += weights[i] * (second[i] - nearest[i])
+        if nearest[i] >= radii[j]:
+            radii[j] = nearest[i]
+            for a in range(d):
+                shifts[j, a] = X[i, a] - centres[j, a]
+    for _ in range(_SWAP_STEPS):
+        sums = zeros((k, d + 1))
+        for i in range(len(X)):
+            j = unsigned(labels[i])
+            along = 0.0
+            for a in range(d):
+                along += (X[i, a] - centres[j, a]) * shifts[j, a]
+            _add_row(X, i, weights[i] * (along > borders[j]), sums, j)
+        for c in range(k):
+            half, rest = sums[c, d], mass[c] - sums[c, d]
+            is_split = half > _EMPTY and rest > _EMPTY
+            square = 0.0
+            for a in range(d):
+                shifts[c, a] = sums[c, a] / half - centres[c, a] if is_split else 0.0
+                square += shifts[c, a] * shifts[c, a]
+            ratio = half / rest if is_split else 0.0
+            borders[c] = square * (1 - ratio) / 2
+            worth[0, c], worth[1, c] = square * half * (1 + ratio), ratio
+
+
 @kernel
 def _search(
     X: Array, row_weights: Array, k: int, draws: Array, patience: int
@@ -133,50 +185,36 @@ def _search(
         weights[i] = row_weights[i]
         for a in range(d):
             strips[unsigned((i & -WIDE) * d + a * WIDE + (i & (WIDE - 1)))] = X[i, a]
-    centres, best = empty((k, d)), empty((k, d))
+    centres, best, shifts, worth = empty((k, d)), empty((k, d)), zeros((k, d)), empty((3, k))
     ranks = empty(size), empty(size), empty(size)
-    labels, nearest, odds = zeros(size), empty(size), empty(size)
-    errors, utilities = empty(k), empty(k)  # each cluster's inertia, and what its centre saves
-    for i in range(0, size, WIDE):
-        store(nearest, i, splat_wide(np.inf))
+    labels = empty(n, np.intp)
+    _seed(X, strips, weights, draws, centres)
     least = np.inf
-    failures = worst = 0
-    for turn in range(len(draws)):
-        slot = turn
-        if turn >= k:
-            for j in range(k):
-                worst = j if errors[j] > errors[worst] else worst
-            errors[worst] = -1.0
-            slot = 0 if worst else 1
-            for j in range(k):
-                slot = j if j != worst and utilities[j] < utilities[slot] else slot
-        for i in range(size):
-            odds[i] = weights[i] * (nearest[i] if turn else 1.0) * (labels[i] == worst)
-        row = _best_draw(
-            X, strips, weights, nearest, odds, draws[turn, : draws.shape[1] if turn else 1]
-        )
-        for j in range(k):
-            for a in range(d):
-                centres[j, a] = (
-                    X[row, a] if j == slot else best[j, a] if turn >= k else centres[j, a]
-                )
-        if turn < k - 1:
-            for i in range(0, size, WIDE):
-                store(nearest, i, smaller(_squares(strips, i, X, row), load_wide(nearest, i)))
-            continue
+    failures = 0
+    for turn in range(_SWAPS_PER_CENTRE * k + patience + 1):
         inertia = _lloyd_steps(X, strips, weights, centres, ranks, least * (1 - _TOLERANCE))
         failures += 1
-        if turn < k or inertia < least * (1 - _TOLERANCE):
+        if not turn or inertia < least * (1 - _TOLERANCE):
             least, failures = inertia, 0
             centres, best = best, centres
-            for j in range(k):
-                errors[j] = utilities[j] = 0.0
-            for i in range(size):
-                labels[i], nearest[i] = ranks[0][i], ranks[1][i]
-                errors[unsigned(labels[i])] += weights[i] * nearest[i]
-                utilities[unsigned(labels[i])] += weights[i] * (ranks[2][i] - nearest[i])
+            for i in range(n):
+                labels[i] = ranks[0][i]
+            if patience:
+                _weigh_swaps(X, weights, best, ranks, shifts, worth)
         if failures >= patience:
             break
+        split, spare = 0, -1
+        for j in range(k):
+            split = j if worth[0, j] > worth[0, split] else split
+        for j in range(k):
+            spare = j if j != split and (spare < 0 or worth[2, j] < worth[2, spare]) else spare
+        if worth[0, split] <= _MIN_PROMISE * worth[2, spare]:
+            break
+        worth[0, split] = 0.0
+        for j in range(k):
+            source, way = (split, 1.0) if j == spare else (j, -worth[1, j] * (j == split))
+            for a in range(d):
+                centres[j, a] = best[source, a] + way * shifts[source, a]
     return best, labels, least
 
 
@@ -185,9 +223,9 @@ def cluster(
 ) -> tuple[Array, Array, float]:
     """Search once for each table of `draws`, and return the best centres, labels and inertia.
 
-    A search is greedy k-means++, Lloyd's steps, and swaps until `patience` fail in a row. A swap moves
-    the least useful centre into one of the clusters with the most error. Draws are uniform in
-    [0, 1): a row for each centre, and then one for each swap that may be tried. With `transfers`, each
+    A search is greedy k-means++, Lloyd's steps, and swaps until `patience` fail in a row. A swap spends
+    the least useful centre on the split that gains most. Draws are uniform in [0, 1), with a row for
+    each centre. With `transfers`, each
     search ends with those of `hartigan`.
     """
     X, weight = read_only(np.ascontiguousarray(X, np.float64)), weights.sum()
@@ -196,7 +234,6 @@ def cluster(
     runs = []
     for table in draws:
         centres, labels, inertia = _search(X, shares, k, table, patience)
-        labels = labels[: len(X)].astype(np.intp)
         if transfers:
             inertia = transfer_rows(X, shares, centres, labels)
         runs.append((centres, labels, inertia * weight))

@@ -17,8 +17,7 @@ from latentia.models import sparse_distances
 _SEEDING_CELLS = 3e8  # rows * columns * trials in one call of the kernel, so that Ctrl-C is heard
 _MAX_GREEDY_WORK = 2e7  # rows * columns * centres, up to which seeds are chosen one at a time
 _SWAP_PATIENCE = 3  # this many failed swaps in a row end the search of a small table
-# Single rows are transferred from this many columns, if a cluster has at most so many rows for each.
-_FEW_COLUMNS, _ROWS_PER_COLUMN = 8, 10
+_ROWS_PER_COLUMN = 2  # transfers of single rows gain little in a cluster that has more
 _MIN_PART_ROWS, _MIN_PART_WORK = 1024, 2**24  # for one thread; work is rows * columns * centres
 _SPARSE_WORK = 8  # a stored cell of a sparse row costs as much as this many dense ones
 
@@ -178,15 +177,21 @@ def seed_quickly(batch: Batch, k: int, rng: np.random.Generator) -> Array:
 
 
 def cluster(
-    X: Array, weights: Array, k: int, rng: np.random.Generator, *, swaps: bool, n_runs: int = 1
+    X: Array,
+    weights: Array,
+    k: int,
+    rng: np.random.Generator,
+    *,
+    swaps: bool,
+    n_runs: int = 1,
+    transfers: bool = False,
 ) -> tuple[Array, Array, float]:
     """Run whole k-means searches in one kernel each, and return the best one's centres, labels and inertia.
 
     The rows must be complete, and few enough to stay in cache.
     """
-    n_draws = (3 if swaps else 2) * k + _SWAP_PATIENCE
-    draws = rng.random((n_runs, n_draws, 2 + int(math.log(k))))
-    transfers = swaps and X.shape[1] >= max(_FEW_COLUMNS, len(X) / k / _ROWS_PER_COLUMN)
+    draws = rng.random((n_runs, k, 2 + int(math.log(k))))
+    transfers &= len(X) / k <= _ROWS_PER_COLUMN * X.shape[1]
     return kernels.small_kmeans.cluster(
         X, weights, k, draws, _SWAP_PATIENCE if swaps else 0, transfers=transfers
     )

@@ -157,7 +157,13 @@ class KMeansModel(
         if not self._n_small_runs:
             return self.initialize(sample, rng)
         return geometry.cluster(
-            sample.X, sample.weights, self.k, rng, swaps=True, n_runs=self._n_small_runs
+            sample.X,
+            sample.weights,
+            self.k,
+            rng,
+            swaps=True,
+            transfers=True,
+            n_runs=self._n_small_runs,
         )[0]
 
     def conform(self, centres: Array) -> Array:
