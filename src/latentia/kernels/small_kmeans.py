@@ -31,9 +31,12 @@ _SWAPS_PER_CENTRE = 2  # bounds the swaps
 # A swap is tried if its split saves this share of what the spare centre does. Once the spare's
 # neighbour has moved to the middle of the two, its loss is about a quarter of that.
 _MIN_PROMISE = 0.1
+_ROUNDING = 1e-14  # a centre that changes by a smaller share of its length has not moved
 _EMPTY = 1e-12  # a cluster with a smaller share of the weight has only rounding errors left
 
-Ranks = tuple[Array, Array, Array]  # each row's centre, and squared distances to it and the next
+# Each row's centre, and its squared distances to that one and to the next; then its squared distances
+# to all the centres, and where the centres were when those were measured.
+Ranks = tuple[Array, Array, Array, Array, Array]
 
 
 @part
@@ -49,12 +52,25 @@ def _squares(strips: Array, first: int, centres: Array, j: int) -> Any:
 
 @part
 def _rank(strips: Array, weights: Array, centres: Array, ranks: Ranks) -> float:
-    """Fill in the ranks, and return the inertia."""
+    """Bring the ranks up to date, and return the inertia. Only centres that have moved are measured."""
+    k, d = centres.shape
+    table, measured_at = ranks[3], ranks[4]
+    has_moved = empty(k, np.bool_)
+    for j in range(k):
+        move = length = 0.0
+        for a in range(d):
+            move += (centres[j, a] - measured_at[j, a]) * (centres[j, a] - measured_at[j, a])
+            length += centres[j, a] * centres[j, a]
+        has_moved[j] = move > _ROUNDING * _ROUNDING * length
+        for a in range(d if has_moved[j] else 0):
+            measured_at[j, a] = centres[j, a]
     inertia = splat_wide(0.0)
     for i in range(0, weights.size, WIDE):
         label, nearest, second = splat_wide(0.0), splat_wide(np.inf), splat_wide(np.inf)
-        for j in range(len(centres)):
-            squares = _squares(strips, i, centres, j)
+        for j in range(k):
+            if has_moved[j]:
+                store(table, i * k + j * WIDE, _squares(strips, i, centres, j))
+            squares = load_wide(table, i * k + j * WIDE)
             label = if_less(squares, nearest, j, label)
             second = smaller(larger(squares, nearest), second)
             nearest = smaller(squares, nearest)
@@ -142,7 +158,7 @@ def _weigh_swaps(
     the inertia that the split saves, the ratio of the halves' weights, and what the centre saves.
     """
     k, d = centres.shape
-    labels, nearest, second = ranks
+    labels, nearest, second = ranks[0], ranks[1], ranks[2]
     mass, radii, borders = zeros(k), zeros(k), zeros(k)
     for j in range(k):
         worth[2, j] = 0.0
@@ -186,7 +202,9 @@ def _search(
         for a in range(d):
             strips[unsigned((i & -WIDE) * d + a * WIDE + (i & (WIDE - 1)))] = X[i, a]
     centres, best, shifts, worth = empty((k, d)), empty((k, d)), zeros((k, d)), empty((3, k))
-    ranks = empty(size), empty(size), empty(size)
+    ranks = empty(size), empty(size), empty(size), empty(size * k), zeros((k, d))
+    for j in range(k):
+        ranks[4][j, 0] = np.inf
     labels = empty(n, np.intp)
     _seed(X, strips, weights, draws, centres)
     least = np.inf
