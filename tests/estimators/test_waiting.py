@@ -63,6 +63,7 @@ def test_only_a_fit_that_compiles_has_a_helper_and_its_cache_serves_another_proc
 def test_the_compile_command_fits_every_kind_of_table_for_a_model(monkeypatch):
     fitted, fit_table = [], compiling.fit_table
     monkeypatch.setattr(compiling, "_SHAPES", [(200, 4, 2)])
+    monkeypatch.setattr(compiling, "_WIDE_SHAPES", [])
     monkeypatch.setattr(compiling, "fit_table", lambda *job: fitted.append(job) or fit_table(*job))
     result = CliRunner().invoke(
         make_app(), ["compile", "kmeans", "items", "bayesian", "regression"]

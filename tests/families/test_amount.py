@@ -108,7 +108,7 @@ SHAPES = {
     "normal": ("gaussian", lambda rng: rng.normal(50, 12, N)),
     "two far groups": ("gaussian", lambda rng: rng.normal(10, 1, N) + 90 * (rng.random(N) < 0.1)),
     "a typing slip": ("gaussian", lambda rng: np.append(rng.normal(50, 5, N), 5000)),
-    "one negative": ("gaussian", lambda rng: np.append(np.exp(rng.normal(3, 1, N)), -1)),
+    "a far negative": ("gaussian", lambda rng: np.append(np.exp(rng.normal(3, 1, N)), -1e4)),
     "a short scale": ("gaussian", lambda rng: rng.geometric(0.6, N).clip(1, 7) - 1.0),
     "few rows": ("gaussian", lambda rng: np.exp(rng.normal(3, 0.7, 15))),
 }
@@ -144,6 +144,19 @@ def test_a_refund_or_a_first_zero_scores_low_with_a_warning(value):
     with pytest.warns(UserWarning, match='amount "spend" has a negative value or a zero'):
         (score,) = model.score_samples(TABLE[:1].assign(spend=value))
     assert -np.inf < score < np.quantile(model.score_samples(TABLE), 0.01)
+
+
+@pytest.mark.parametrize("column", ["spend", "loan"])
+def test_a_few_refunds_change_neither_the_scale_nor_the_groups(column):
+    refunds = TABLE.assign(**{column: np.append([-45, -3, -120], TABLE[column][3:])})
+    with pytest.warns(UserWarning, match=f'amount "{column}" has a few negative values'):
+        model = fitted(refunds)
+    assert model.families_ == fitted().families_
+    assert adjusted_rand_score(model.predict(refunds), fitted().predict(TABLE)) > 0.97
+
+
+def test_a_skewed_column_that_is_often_negative_is_no_amount():
+    assert families(TABLE.spend - TABLE.spend.quantile(0.05)) == "gaussian"
 
 
 def test_a_declared_amount_refuses_a_negative_value():

@@ -3,8 +3,11 @@
 import numpy as np
 import pytest
 from sklearn.metrics import adjusted_rand_score as agreement
+from support import groups
 
 import latentia as lt
+from latentia.engine.climb import Climb
+from latentia.estimators.attributes import fit_of
 
 # The centres, the sizes and the spreads.
 TABLES = {
@@ -55,3 +58,20 @@ def test_the_effort_sets_the_starts_unless_they_are_counted(model):
     )
     assert 1 == quick <= usual < deep
     assert counted == 5
+
+
+def test_a_start_that_repeats_the_leaders_agrees_without_a_climb(monkeypatch):
+    climbs, run = set(), Climb.run
+    monkeypatch.setattr(Climb, "run", lambda self, *a, **k: climbs.add(self) or run(self, *a, **k))
+    X = groups(np.outer([0, 20, 40], np.ones(3)), 12)[0]
+    assert lt.GaussianMixture(3, random_state=0).fit(X).search_ == (2, 2)
+    assert len(climbs) == 1
+
+
+def test_a_lone_optimum_of_a_sample_meets_all_the_rows_only_without_the_prior():
+    X = groups(8 * np.eye(3), 5000)[0]
+    stages = fit_of(lt.GaussianMixture(3, random_state=0).fit(X)).training.history.stages
+    assert [(stage.is_sample, stage.has_prior) for stage in stages] == [
+        (True, True),
+        (False, False),
+    ]

@@ -18,7 +18,8 @@ from latentia.fitting.solving import fit_table
 from latentia.models.abilities import HasGroups, HasPosterior
 
 # Small, long and wide tables take different kernels.
-_SHAPES = (200, 4, 2), (20_000, 4, 3), (20_000, 48, 32)
+_SHAPES = [(200, 4, 2), (20_000, 4, 3)]
+_WIDE_SHAPES = [(100, 24, 4), (20_000, 48, 64)]
 _STRUCTURES = "full", "diag", "tied", "VEE", "VVE", "VEV"
 
 
@@ -51,12 +52,12 @@ def run(names: list[str], messages: Messages) -> None:
         model = commands()[name]
         messages.say(f"Compiling the kernels of {name}.")
         options = model().options
-        for n, d, k in _SHAPES if name in ("kmeans", "mixture") else _SHAPES[:2]:
+        for n, d, k in _SHAPES + _WIDE_SHAPES * model.has_many_kernels:
             sized = model(random_state=0, max_iter=6, verbose=0).with_options(
                 {model.size_option: min(k, model.default_max_size) if k <= 3 else k}
             )
             structures = (
-                _STRUCTURES[: None if name == "mixture" and n < 1000 else 2]
+                _STRUCTURES[: None if model.has_many_kernels and n < 1000 else 2]
                 if "covariance_type" in options
                 else ()
             )

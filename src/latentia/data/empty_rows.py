@@ -1,5 +1,6 @@
 """Drops, or warns of, the rows that carry no information: those with no weight or no observed cell."""
 
+import math
 import warnings
 from collections.abc import Sequence
 from typing import Any
@@ -21,7 +22,7 @@ def without_empty_rows(batch: Batch) -> Batch:
     batch = without_weightless(batch)
     if not batch.units.are_rows or not isinstance(batch.X, np.ndarray):
         return batch
-    if not np.isnan(batch.X[:, :1].max(initial=0)):
+    if not _first_column_has_gap(batch.X):
         return batch
     useful: Any = ~np.isnan(batch.X).all(axis=1)
     useful |= False if batch.labels is None else batch.labels >= 0
@@ -30,13 +31,17 @@ def without_empty_rows(batch: Batch) -> Batch:
 
 def warn_of_empty_rows(batch: Batch) -> None:
     """Warn of rows with no observed cell. Their log density is 0, often higher than any other row's."""
-    if isinstance(batch.X, np.ndarray) and np.isnan(batch.X[:, :1].max(initial=0)):
+    if isinstance(batch.X, np.ndarray) and _first_column_has_gap(batch.X):
         is_empty = np.isnan(batch.X).all(axis=1)
         if batch.n_unseen is not None:
             is_empty &= batch.n_unseen == 0
         if count := int(is_empty.sum()):
             message = f"{count:,} row(s) have no cell at all, and score 0; that does not make them typical"
             warnings.warn(message, stacklevel=2)
+
+
+def _first_column_has_gap(X: Array) -> bool:
+    return bool(X.size) and math.isnan(X[:, 0].max())
 
 
 def is_complete(batch: Batch) -> Array:

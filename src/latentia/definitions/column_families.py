@@ -62,7 +62,8 @@ class ColumnFamiliesDefinition(ComponentDefinition):
         super().check_rows(layout, rows)
         if scale := layout.log_scale:
             positions = layout.blocks[AMOUNT][scale.sums.kept]
-            outside = positions[scale.is_outside(rows.X[:, positions]).any(axis=0)]
+            is_outside = scale.is_outside(rows.X[:, positions]).any(axis=0)
+            outside = positions[is_outside & (layout.profile.low[positions] >= 0)]
             if outside.size:
                 names = quoted(layout.schema.names[a] for a in outside)
                 warnings.warn(

@@ -42,7 +42,7 @@ class KMeansDefinition(Definition):
     name, command = "KMeans", "kmeans"
     size_option = "n_clusters"
     row_arguments = *COMMON, LABELS
-    takes_sparse = takes_device = True
+    takes_sparse = takes_device = has_many_kernels = True
     has_likelihood = False
     flags = (
         Flag(

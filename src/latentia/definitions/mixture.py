@@ -32,6 +32,7 @@ from latentia.models.mixture import MixtureModel
 @dataclass(frozen=True, kw_only=True, eq=False)
 class MixtureDefinition(ColumnFamiliesDefinition, HasAveragedAttributes):
     name, command = "Mixture", "mixture"
+    has_many_kernels = True
     flags = (
         COVARIANCE,
         Flag("outliers", "outliers", "Let stray rows belong to no group."),

@@ -400,6 +400,7 @@ def _describe_structure(fit: Fit, structure: Structure) -> Description:
         f"The series {quoted(fit.layout.schema.names)} is the sum of {listed([*parts, 'noise'])}.",
         tables=[Section("Shocks", ["", "standard deviation"], rows, [note])],
         figures=[Figure.PARTS],
+        heading="The parts of the series",
         subject="The trend and the season" if structure.period > 1 else "The trend",
     )
 

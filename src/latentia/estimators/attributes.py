@@ -102,7 +102,7 @@ def set_attribute(estimator: object, name: str, getter: Callable[[], object]) ->
 
 
 def is_fitted(estimator: object) -> bool:
-    return any(name == _FIT_KEY or name.endswith("_") for name in vars(estimator))
+    return _FIT_KEY in vars(estimator) or any(name.endswith("_") for name in vars(estimator))
 
 
 def fit_of(estimator: object) -> Fit:

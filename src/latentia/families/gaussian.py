@@ -1,5 +1,6 @@
 """Correlated normal columns, under any of the 14 covariance structures."""
 
+import math
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -90,7 +91,7 @@ class Gaussian(BlockFamily[Params]):
             resident = kernels.device_rows.DeviceRows(X)
             return Rows(X, resident.has_missing, resident)
         X = read_only(self.redundancy.narrow(X))
-        has_missing = bool(X.size and np.isnan(X.max()))
+        has_missing = bool(X.size and math.isnan(X.max()))
         is_wide = self.d >= _WIDE_COLUMNS and not self.structure.is_diagonal
         return Rows(
             X,

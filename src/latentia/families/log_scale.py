@@ -17,7 +17,6 @@ from latentia.families.redundancy import Redundancy, find_redundancy
 # A zero has no logarithm, so it is a missing cell to a covariance, which slows each step and adds steps.
 # Columns that heap are correlated until a row has this many zeros on average, or one has this share.
 _MOST_CORRELATED_ZEROS, _MOST_ZERO_SHARE = 2.0, 0.75
-_OUTSIDE_NATS = 15.0  # what a cell loses if the model has no place for it, such as a refund
 
 
 class Logs(NamedTuple):
@@ -188,7 +187,7 @@ class LogScale(NamedTuple):
         values, are_zero = self.products.narrow(values), are_zero[:, self.products.kept]
         is_log = self.is_log[self.products.kept]
         log_jacobian = -np.where(np.isnan(values), 0.0, values) @ is_log.astype(np.float64)
-        log_jacobian -= _OUTSIDE_NATS * self.is_outside(kept).sum(axis=1)
+        log_jacobian -= skew.OUTSIDE_NATS * self.is_outside(kept).sum(axis=1)
         is_heaped = self.is_heaped
         is_missing = np.isnan(values[:, is_heaped]) & ~are_zero[:, is_heaped]
         return Logs(values, np.where(is_missing, np.nan, are_zero[:, is_heaped]), log_jacobian)

@@ -7,6 +7,8 @@ from latentia.engine.executor import Executor
 from latentia.families.profile import Profile
 
 SAMPLE_ROWS = 2048  # enough to judge a column's shape
+OUTSIDE_NATS = 15.0  # what a cell loses if the model has no place for it, such as a refund
+_MAX_NEGATIVE_SHARE = 0.01  # of an amount's cells; a single one is always allowed
 _FEW_VALUES = 12  # a column with no more positive values than this is a scale, and not an amount
 _MIN_HEAP_SHARE, _HEAP_FACTOR = 0.01, 3  # zeros heap if they also outnumber the next value so
 _MIN_VARIATION = 0.25  # of the deviation to the mean; below it, a logarithm is nearly linear
@@ -23,17 +25,20 @@ def find_amounts(
 ) -> tuple[int, ...]:
     """The positions of the amounts, among the columns that `is_open` marks."""
     is_varied = profile.deviation > _MIN_VARIATION * profile.mean
-    positions = np.flatnonzero(is_open & ((profile.low == 0) | ((profile.low > 0) & is_varied)))
+    positions = np.flatnonzero(
+        is_open & ((profile.low == 0) | is_varied) & (profile.high > -profile.low)
+    )
     if not positions.size:
         return ()
     sample = executor.sample(SAMPLE_ROWS)
-    return tuple(
-        int(a) for a in positions if is_amount(sample.X[:, a], sample.weights / row_weight)
-    )
+    weights = sample.weights / row_weight
+    n_negative = weights @ (sample.X[:, positions] < 0)
+    positions = positions[n_negative <= max(1.0, _MAX_NEGATIVE_SHARE * weights.sum())]
+    return tuple(int(a) for a in positions if is_amount(sample.X[:, a], weights))
 
 
 def is_amount(cells: Array, weights: Array) -> bool:
-    """Whether a column with no negative value is better modelled as an amount than as a Gaussian.
+    """Whether a column with few negative values is better modelled as an amount than as a Gaussian.
 
     `weights` count rows. Two far groups look skewed as a whole, so the log scale must also win when
     the sorted values are cut into the segments that suit each scale best.
@@ -52,6 +57,7 @@ def is_amount(cells: Array, weights: Array) -> bool:
     whole, within = _segment_scores(values, logs, 1 / values, counts, cuts) - _segment_scores(
         values, values, np.ones(len(values)), counts, cuts
     )
+    whole -= OUTSIDE_NATS * weights[cells < 0].sum()
     return bool(whole >= max(_MIN_GAIN * n, _MIN_EVIDENCE) and within >= _MIN_GAIN_WITHIN * n)
 
 

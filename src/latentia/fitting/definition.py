@@ -101,6 +101,7 @@ class Definition(ABC):
     )
     takes_sparse: ClassVar[bool] = False
     takes_device: ClassVar[bool] = False
+    has_many_kernels: ClassVar[bool] = False  # whether wide tables or rare options take their own
     has_likelihood: ClassVar[bool] = True
     degenerate_message: ClassVar[str] = "the best fit found is degenerate"
 

@@ -71,6 +71,7 @@ class Description:
     loadings: Loadings | None = None
     loss: Loss | None = None
     subject: str = ""  # what was found, for a page's title; by default a count such as "3 groups"
+    heading: str = ""  # of the chapter with the figures; by default it speaks of the groups
     fields: Mapping[str, object] = field(default_factory=dict)  # for `--json`, besides attributes
     # Further tables for a workbook, by title. Each has its columns by name.
     sheets: Mapping[str, Mapping[str, Sequence[str] | Array]] = field(default_factory=dict)

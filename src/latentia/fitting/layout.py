@@ -245,6 +245,11 @@ class Layout:
             more = f"; and {len(notes) - _MAX_LISTED} more" if len(notes) > _MAX_LISTED else ""
             listed = "; ".join(notes[:_MAX_LISTED])
             yield f"columns that add no information are left out of the likelihood: {listed}{more}"
+        if refunds := [names[a] for a in self.inferred_amounts if self.profile.low[a] < 0]:
+            yield (
+                f"the amount {quoted(refunds)} has a few negative values, which count as its smallest and "
+                "score as very rare; if they are ordinary, declare its family as gaussian"
+            )
         if collinear := {
             term: None for design in self.designs.values() for term in design.collinear
         }:
@@ -298,7 +303,8 @@ def check_support(
 
     The columns at the positions `exempt` may hold any number.
     """
-    families = tuple("gaussian" if a in exempt else name for a, name in enumerate(families))
+    if exempt:
+        families = tuple("gaussian" if a in exempt else name for a, name in enumerate(families))
     takes_all = (
         name != PREDICTOR and family_of(name).outside(np.zeros(0)) is None for name in set(families)
     )

@@ -14,6 +14,7 @@ from latentia.data.types import Array
 from latentia.families.catalogue import family_of
 from latentia.fitting.column_families import AMOUNT, PREDICTOR
 from latentia.fitting.layout import Layout
+from latentia.models.centres import unit_rows
 
 FIT_ROWS = 2048  # the sample that a fit measures, which must cost it next to nothing
 _FIT_CELLS = 2**18  # a wide table's is smaller, down to a quarter
@@ -114,9 +115,3 @@ def linear_width(amounts: Array) -> float:
 
 def compressed(amounts: Array) -> Array:
     return np.arcsinh(amounts / linear_width(amounts))
-
-
-def unit_rows(cells: Any) -> Any:
-    lengths = np.sqrt(np.asarray((cells * cells).sum(axis=1))).reshape(-1, 1)
-    scaled = cells * (1 / np.where(lengths > 0, lengths, 1.0))
-    return scaled.tocsr() if scipy.sparse.issparse(scaled) else scaled

@@ -21,10 +21,11 @@ from latentia.fitting.column_families import PREDICTOR, SKEWED
 from latentia.fitting.fit import Fit
 from latentia.fitting.merged_groups import describe, membership_matrix
 from latentia.fitting.partial_fit import simulated_rows
-from latentia.fitting.row_figures import linear_width, unit_rows
+from latentia.fitting.row_figures import linear_width
 from latentia.inference.anomalies import own_scale_scores
 from latentia.inference.exemplars import check_has_groups
 from latentia.models.abilities import DrawsMissing, HasPosterior, PredictsTarget, Simulates
+from latentia.models.centres import unit_rows
 
 _SIMULATED_ROWS, _SIMULATED_CELLS = 20_000, 2**22
 _MAX_LEVELS = 20  # the commonest levels of a category are compared
@@ -203,7 +204,8 @@ class Measures:
         for i, a in enumerate(self._numbers):
             if a in self._widths:
                 numbers[:, i] = np.arcsinh(numbers[:, i] / self._widths[a])
-        numbers[:, self._relative] = unit_rows(numbers[:, self._relative])
+        if self._relative:
+            numbers[:, self._relative] = unit_rows(numbers[:, self._relative])
         parts = [numbers, *(rows.X[:, [a]] == levels for a, levels in self._levels.items())]
         if has(model := self.fit.model, PredictsTarget):
             fit = self.fit.unmerged

@@ -16,6 +16,8 @@ from latentia.models import sparse_distances
 
 _SEEDING_CELLS = 3e8  # rows * columns * trials in one call of the kernel, so that Ctrl-C is heard
 _MAX_GREEDY_WORK = 2e7  # rows * columns * centres, up to which seeds are chosen one at a time
+# Limits on rows * (columns + 4) * centres. Many centres need many swaps, and each is a pass or more.
+_FEW_CENTRES, _MAX_WORK_OF_FEW, _MAX_SMALL_WORK = 128, 2.5e7, 2e6
 _SWAP_PATIENCE = 3  # this many failed swaps in a row end the search of a small table
 _ROWS_PER_COLUMN = 2  # transfers of single rows gain little in a cluster that has more
 _MIN_PART_ROWS, _MIN_PART_WORK = 1024, 2**24  # for one thread; work is rows * columns * centres
@@ -176,6 +178,11 @@ def seed_quickly(batch: Batch, k: int, rng: np.random.Generator) -> Array:
     return centres
 
 
+def is_small(n: int, d: int, k: int) -> bool:
+    """Whether `cluster` searches n rows sooner than the engine does."""
+    return n * (d + 4) * k < (_MAX_WORK_OF_FEW if k <= _FEW_CENTRES else _MAX_SMALL_WORK)
+
+
 def cluster(
     X: Array,
     weights: Array,
@@ -188,7 +195,7 @@ def cluster(
 ) -> tuple[Array, Array, float]:
     """Run whole k-means searches in one kernel each, and return the best one's centres, labels and inertia.
 
-    The rows must be complete, and few enough to stay in cache.
+    The rows must be complete. `transfers` allows those of single rows, where they matter.
     """
     draws = rng.random((n_runs, k, 2 + int(math.log(k))))
     transfers &= len(X) / k <= _ROWS_PER_COLUMN * X.shape[1]

@@ -22,8 +22,7 @@ from latentia.models.subspace import leading_directions
 _MAX_DIMENSIONS = 48  # principal components that stand in for a wider table
 _MAX_CELLS = 2**18  # a wide table with more is reduced once, roughly, for all the starts
 _TREE_ROWS = 300  # Ward's tree costs rows squared; the other rows join the nearest mean
-# Up to this many rows * columns * centres, one plain kernel is quicker than the tuned search.
-_MAX_SMALL_WORK = 4e6
+_MAX_PLAIN_WORK = 4e6  # rows * columns * centres, up to which NumPy finds the nearest centres
 _CLUMP_ROWS, _CLUMP_SPACING = 10, 0.15  # a clump's fewest rows, and its share of the usual spacing
 _MAX_TIED_SHARE = 0.1  # of the rows, on one value of a column that counts as continuous
 _NEIGHBOUR_RANK = 10  # the neighbour whose distance tells how isolated a row is
@@ -155,7 +154,7 @@ class Space:
         return Batch(self.points, self.weights)
 
     def nearest(self, seeds: Array) -> Array:
-        if self.points.size * len(seeds) > _MAX_SMALL_WORK:
+        if self.points.size * len(seeds) > _MAX_PLAIN_WORK:
             return centres.assign(self.batch, seeds)[0]
         return np.asarray(self._distances(seeds).argmin(axis=1))
 
@@ -193,7 +192,7 @@ AssignmentMethod = Callable[[Space, int, np.random.Generator], Array]
 
 def k_means(space: Space, k: int, rng: np.random.Generator, *, thorough: bool = False) -> Array:
     """Assign rows by k-means: a short run, or with `thorough` one that also tries moves."""
-    if space.points.size * k <= _MAX_SMALL_WORK:
+    if centres.is_small(len(space.points), space.points.shape[1], k):
         return centres.cluster(space.points, space.weights, k, rng, swaps=thorough)[1]
     model = KMeansModel(k, space.batch)
     abilities = Abilities(model)

@@ -41,9 +41,9 @@ _INERTIA_ROUNDING = 1e-11  # the relative rounding of an inertia over a billion 
 _OVERRELAXATION = 1.8
 _MANY_COLUMNS = 16  # from here on, bounds spare few rows, and a centre needs a larger sample
 _MANY_CENTRES = 256  # among this many, no single centre's place matters much
-_MAX_SMALL_WORK = 2e6  # rows * (columns + 4) * centres, below which one kernel does a whole search
-_FEW_CENTRES, _MAX_WORK_OF_FEW = 32, 2.5e7  # its swaps are enough for so few, on a larger table too
-_MAX_SMALL_RUNS = 5  # the most such searches in one start
+# A start repeats the search of a small table up to so often, within so many
+# rows * (columns + 4) * centres.
+_MAX_SMALL_RUNS, _REPEATED_WORK = 5, 2e5
 _BREATH_CENTRES = 5  # centres added and removed by the first move, as Fritzke (2020) suggests
 _CENTRES_PER_BREATH = 16  # with many centres, the first move adds one for every this many
 _RANKED_MOVES = 5  # moves that add centres where the error is; later ones add them at random
@@ -131,13 +131,12 @@ class KMeansModel(
             sample_rows=sample_rows,
             leeway=min(1.0, self.d / _MANY_COLUMNS) * min(1.0, k / _MANY_CENTRES),
         )
-        work = (plain_rows if plain_rows <= 2 * sample_rows else sample_rows) * (self.d + 4) * k
-        self._n_small_runs = (
-            min(_MAX_SMALL_RUNS, math.ceil(_MAX_SMALL_WORK / 10 / work))
-            if 0 < work < (_MAX_WORK_OF_FEW if k <= _FEW_CENTRES else _MAX_SMALL_WORK)
-            else 0
-        )
-        if self._n_small_runs:
+        n = plain_rows if plain_rows <= 2 * sample_rows else sample_rows
+        self._n_small_runs = 0
+        if n and geometry.is_small(n, self.d, k):
+            self._n_small_runs = min(
+                _MAX_SMALL_RUNS, math.ceil(_REPEATED_WORK / (n * (self.d + 4) * k))
+            )
             n_moves = _MOVES_AFTER_SAMPLE if plain_rows > 2 * sample_rows else 0
             usual = usual._replace(max_starts=1, most_moves=n_moves)
         rounding = _COSINE_ROUNDING if cosine else 0.0

@@ -92,7 +92,7 @@ def _chapters(findings: Findings, described: Description) -> Iterator[Chapter]:
         yield Chapter(f"What is in each {noun}", tables=findings.examples)
     title = f"What the {noun} looks like" if fit.k == 1 else f"What the {noun}s look like"
     yield Chapter(
-        "The parts of the series" if described.subject else title,
+        described.heading or title,
         (),
         list(pictures.fit_pictures(fit, described, findings.rows, findings.errors)),
         tables,
