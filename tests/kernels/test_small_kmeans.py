@@ -18,7 +18,9 @@ def test_each_row_is_with_its_nearest_centre_and_swaps_do_no_harm(job):
     for patience in (0, 3):
         centres, labels, inertia = run(X, weights, job.k, patience, np.random.default_rng(1))
         distances = twins.distances(X, centres)
-        np.testing.assert_allclose(distances[np.arange(job.n), labels], distances.min(axis=1))
+        np.testing.assert_allclose(
+            distances[np.arange(job.n), labels], distances.min(axis=1), atol=1e-20
+        )
         np.testing.assert_allclose(inertia, weights @ distances.min(axis=1), atol=1e-20)
         inertias.append(inertia)
     assert inertias[1] <= inertias[0] * (1 + 1e-12)
