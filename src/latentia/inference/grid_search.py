@@ -25,6 +25,7 @@ _CLOSE = 10.0
 _MAX_CONTENDERS = 8  # the most candidates that get the full search for being close to the best
 _MIN_EXPLORED = 3  # the fewest that get it under effort="thorough"
 _WARM_START_SOURCES = 2  # this many of the best candidates of a size warm-start the others
+_LEADER_STARTS = 2  # further starts for the best of each size, when groups are counted
 _SMALL_GRID = 12  # in a grid of up to this many candidates, each is simply fitted alone
 _FUTILE_SIZES = 3  # the count of groups ends once this many sizes in a row have gained nothing
 _TOP_ROWS = 4  # rows at the top of the table that are always fitted alone
@@ -126,6 +127,9 @@ class GridSearch:
             self._warm_start([(c, c) for c in searched if c.k == k], n_fresh=1)
             if self.group_count and done:
                 self._pass_on(searched, sizes[done - 1], k)
+                # The first starts of one size share a partition, so its leader also tries the next ones.
+                leaders = self._best([c for c in searched if c.k == k], 1)
+                self._warm_start([(c, c) for c in leaders], n_fresh=_LEADER_STARTS)
             if self.group_count:
                 self._drop_futile(k)
                 searched = [c for c in searched if c in self.candidates]
