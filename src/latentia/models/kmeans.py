@@ -122,7 +122,9 @@ class KMeansModel(
             cost = Cost(row_cycles, 2e5 + 40 * k * self.d)
         sample_rows = max(_MIN_SAMPLE_ROWS, _ROWS_PER_CENTRE * k)
         thorough = _THOROUGH_EFFORT._replace(sample_rows=sample_rows)
-        if self.d >= _MANY_COLUMNS:
+        if self.d < _MANY_COLUMNS:  # a larger sample costs as much as it saves on all the rows
+            sample_rows = max(sample_rows, min(4 * _ROWS_PER_CENTRE * k, 2 * _MIN_SAMPLE_ROWS))
+        else:
             affordable = max(
                 _MIN_SAMPLE_ROWS // 4, int(_SAMPLE_CELLS * len(data) / max(1, data.X.size))
             )
