@@ -68,6 +68,23 @@ def _centres(library, X, k):
     return train, float
 
 
+def documents(library, n, words, k):
+    from scipy import sparse
+    from sklearn.preprocessing import normalize
+
+    rng = np.random.default_rng(7)
+    topics = rng.dirichlet(np.full(words, 0.02), k)
+    shares = 0.4 * topics + 0.6 * topics.mean(axis=0)
+    counts = [sparse.csr_matrix(rng.multinomial(100, own, n // k)) for own in shares]
+    return _centres(library, normalize(sparse.vstack(counts).astype(float)), k)
+
+
+def labels(library, n, d, k):
+    X = groups(n, d, k, 0.3).astype(np.float32)
+    fit = _estimator(library, "KMeans")(k).fit(X[:4000])
+    return lambda: fit.predict(X), lambda _: None
+
+
 def chain(library, n, k, true_states):
     rng = np.random.default_rng(7)
     visits = rng.integers(true_states, size=n + FRESH)[np.cumsum(rng.random(n + FRESH) < 0.05)]
@@ -104,16 +121,23 @@ def one_row(library, d, k):
 JOBS = {
     "Mixture, 80 x 3, 3 groups": ("scikit-learn", mixture, 80, 3, 3, 3),
     "`GridSearchCV` of mixtures on iris": ("scikit-learn", grid_search),
+    "Mixture, 10,000 x 2, 5 groups": ("scikit-learn", mixture, 10_000, 2, 5, 5),
     "Mixture, 100,000 x 10, 10 groups": ("scikit-learn", mixture, 100_000, 10, 10, 1),
     "Mixture, 400,000 x 4, 3 that overlap": ("scikit-learn", mixture, 400_000, 4, 3, 0.5, "full", 0),
     "Diagonal mixture, 50,000 x 39, 64 groups": (
         "scikit-learn", mixture, 50_000, 39, 64, 0.4, "diag"
     ),
+    "Diagonal mixture, 1,000 x 10, 4 groups": ("scikit-learn", mixture, 1000, 10, 4, 2, "diag"),
+    "Diagonal mixture, 5,000 x 500, 5 groups": ("scikit-learn", mixture, 5000, 500, 5, 0.3, "diag"),
     "K-means, 80 x 3, 3 centres": ("scikit-learn", centres, 80, 3, 3, 3),
     "K-means, 5,000 x 2, 15 centres": ("scikit-learn", centres, 5000, 2, 15, 15),
+    "K-means, 300 x 300, 25 centres": ("scikit-learn", centres, 300, 300, 25, 0.35),
+    "K-means, 5,000 x 20, 8 centres": ("scikit-learn", centres, 5000, 20, 8, 1),
+    "K-means, 20,000 sparse documents, 20 centres": ("scikit-learn", documents, 20_000, 20_000, 20),
     "K-means, 64 colours of a photograph": ("scikit-learn", colours, 64),
     "K-means, 50,000 x 128, 256 centres": ("faiss", codebook, 50_000, 128, 256),
     "K-means, 20,000 x 384, 1,024 centres": ("faiss", codebook, 20_000, 384, 1024),
+    "Labelling 100,000 x 384, 20 centres": ("scikit-learn", labels, 100_000, 384, 20),
     "Chain of 40 states, 10,000 x 4": ("hmmlearn", chain, 10_000, 40, 8),
     "Scoring one row, 128 columns, 16 groups": ("scikit-learn", one_row, 128, 16),
 }  # fmt: skip
@@ -128,7 +152,7 @@ def run(library, job, *arguments):
 def _better(job, ours, theirs):
     if theirs is None or ours[1] is None:
         return "-"
-    if job in (centres, colours, codebook):
+    if job in (centres, colours, codebook, documents):
         return f"{1 - ours[1] / theirs[1]:+.1%} of inertia"
     return f"{ours[1] - theirs[1]:+.3f} nats a row"
 

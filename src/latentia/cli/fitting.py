@@ -9,7 +9,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from latentia.cli import analysis, columns, dask_client, json_output, models
+from latentia.cli import analysis, columns, dask_client, models
 from latentia.cli.columns import ColumnDecisions
 from latentia.cli.comparing import compare, count_pairs
 from latentia.cli.errors import Messages
@@ -18,6 +18,7 @@ from latentia.cli.inputs import Input, LoadedTable, load_for_fit
 from latentia.cli.ordering import Ordering
 from latentia.cli.output import Output, to_file_rows
 from latentia.cli.overwrite_checks import check_outputs, check_replaceable, has_results
+from latentia.cli.presenting import Results, present
 from latentia.cli.refitting import columns_as_written, with_saved_reading
 from latentia.cli.request import Request, check_missing, reading_options
 from latentia.data.files import xlsx_write
@@ -30,17 +31,13 @@ from latentia.data.row_arguments import (
     SEQUENCES,
     TARGET,
     TIME,
-    Call,
 )
 from latentia.engine import checkpoint
 from latentia.fitting import saving
 from latentia.fitting.description import Section
 from latentia.fitting.fit import Fit, Notes
-from latentia.fitting.reading import accepted, new_rows
 from latentia.fitting.screening import family_for
-from latentia.report import brief, diagnostics, selection, upkeep, workbook
-from latentia.report.columns import describe, fitted_families
-from latentia.report.summary import Summary, errors_sections, sections
+from latentia.report import upkeep
 
 
 def run(request: Request, reading_flags: dict[str, Any], messages: Messages) -> None:
@@ -102,100 +99,21 @@ def run(request: Request, reading_flags: dict[str, Any], messages: Messages) -> 
     quoted_column = decisions.roles.get("describe-by")
     exemplars = ExemplarCollector(fit, quoted_column) if quoted_column else None
     rand_index, comparison = _apply(request, source, decisions, fit, messages, exemplars)
-    examples = [exemplars.section()] if exemplars else []
-    notes = _notes(loaded, decisions, fit)
-    column_section = describe(decisions.families | fitted_families(fit), decisions.ignored, notes)
-    measures = diagnostics.diagnosis(diagnosis) if diagnosis else []
-    related = list(map(diagnostics.three_step, relations))
-    changes = upkeep.changes_section(request.earlier, fit) if request.earlier else None
-    overlaps = analysis.measure_stability(request, fit, data, decisions, messages)
-    if request.tables:
-        workbook.write(
-            request.tables,
-            fit,
-            errors,
-            choice,
-            diagnosis,
-            relations,
-            [*messages.warnings, *(diagnosis.notes if diagnosis else ())],
-        )
-    if request.report:
-        from latentia.report import page
-
-        names = ("standard input" if file == "-" else Path(file).name for file in request.files[:3])
-        rows = new_rows(
-            fit, decisions.table(loaded.parsed), accepted(fit, decisions.arguments, Call.POSTERIOR)
-        )
-        row_numbers = loaded.parsed.rows + 1
-        details = (
-            column_section,
-            choice,
-            comparison,
-            messages.warnings,
-            errors,
-            request.report_cells,
-        )
-        page.write(
-            page.Findings(
-                ", ".join(names),
-                fit,
-                rows,
-                row_numbers,
-                *details,
-                measures,
-                related,
-                examples,
-                overlaps,
-                changes,
-            ),
-            request.report,
-        )
-    if request.as_json:
-        fields = json_output.as_data(fit)
-        if comparison:
-            fields["adjusted_rand_index"] = rand_index
-        if errors:
-            fields["standard_errors"] = {name[:-1]: value for name, value in errors.items()}
-        if exemplars:
-            fields["exemplars"] = exemplars.by_group()
-        if diagnosis:
-            fields["diagnosis"] = vars(diagnosis)
-        if overlaps is not None:
-            fields["stability"] = overlaps
-        if relations:
-            fields["three_step"] = [vars(relation) for relation in relations]
-        if choice:
-            fields |= {
-                "criterion": choice.criterion,
-                "selection": choice.table,
-                "advice": selection.advice(choice),
-            }
-        json_output.print_json(fields | {"notes": notes, "warnings": messages.warnings})
-    else:
-        asked = [*filter(None, [changes, comparison]), *examples, *related]
-        if request.diagnose:
-            asked += [
-                *measures,
-                *([] if overlaps is None else [upkeep.stability_section(fit, overlaps)]),
-            ]
-        choices = selection.sections(choice) if choice else []
-        shown_errors = errors if request.needs_errors else None
-        if request.details:
-            printed = [*sections(fit, shown_errors), *asked, *choices, column_section]
-        else:
-            printed = [
-                *brief.answer(fit, shown_errors),
-                *errors_sections(fit.shown, shown_errors),
-                *asked,
-            ]
-            printed += choices if request.compares_sizes else []
-            printed += [
-                brief.trust(fit, choice, overlaps),
-                brief.table_use(
-                    decisions.families | fitted_families(fit), decisions.ignored, notes
-                ),
-            ]
-        print(Summary(printed))
+    results = Results(
+        fit,
+        choice,
+        decisions,
+        _notes(loaded, decisions, fit),
+        errors=errors,
+        diagnosis=diagnosis,
+        relations=relations,
+        exemplars=exemplars,
+        rand_index=rand_index,
+        comparison=comparison,
+        changes=upkeep.changes_section(request.earlier, fit) if request.earlier else None,
+        stability=analysis.measure_stability(request, fit, data, decisions, messages),
+    )
+    present(results, request, loaded, messages)
 
 
 def _refuse_likely_codes(loaded: LoadedTable, decisions: ColumnDecisions) -> None:
