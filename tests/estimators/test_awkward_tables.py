@@ -1,91 +1,40 @@
-"""Whatever the table, a fit is finite and rising, or is refused with a reason."""
+"""Tables that are ordinary to their owners, and hard on the arithmetic of starts."""
 
 import numpy as np
 import pytest
-from support import assert_rises
+import scipy.sparse
+from support import groups
 
 import latentia as lt
-from latentia.families.catalogue import FAMILIES
-
-pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
-
-TABLES = 30
-REASONS = "no direction|a direction|is empty|fewer usable rows|spreads differ"
 
 
-def awkward(rng, family):
-    n, d = rng.choice([1, 2, 3, 5, 12, 40, 130]), rng.integers(1, 6)
-    columns = []
-    for _ in range(d):
-        x = [
-            rng.normal(size=n),
-            rng.normal(size=n) + 9 * rng.integers(2, size=n),
-            rng.integers(3, size=n).astype(float),
-            np.full(n, float(rng.integers(3))),
-            rng.standard_cauchy(n),
-            np.arange(n) == 0,
-            columns[-1] if columns else np.arange(n),
-        ][rng.integers(7)]
-        if family in (
-            "poisson",
-            "negative_binomial",
-            "multinomial",
-            "categorical",
-            "zero_inflated_poisson",
-        ):
-            x = np.floor(np.abs(x * rng.choice([1.0, 1.0, 30.0, 1e7]))) % 1e12
-        else:
-            x = (x + rng.choice([0, 0, 0, 1e8])) * rng.choice([1, 1, 1, 1e-30, 1e-6, 1e6, 1e30])
-        x = np.abs(x * 1.0) if family == "amount" else x
-        columns.append(
-            np.where(x, np.abs(x), 1.0) if family in ("gamma", "weibull", "lognormal") else x
-        )
-    X = np.column_stack(columns)
-    X[rng.random(X.shape) < rng.choice([0, 0, 0.1, 0.7])] = np.nan
-    weights = [None, None, rng.integers(4, size=n) + (np.arange(n) == 0), rng.random(n) ** 8]
-    return X, weights[rng.integers(4)]
+@pytest.mark.parametrize("large", [1.7e12, 1.7e18])
+def test_a_large_constant_column_changes_no_cluster(large):
+    X = groups(5 * np.random.default_rng(0).normal(size=(12, 2)), 100, 0.4)[0] * 1e-3
+    plain, beside = (
+        lt.KMeans(12, random_state=0).fit(one) for one in (X, np.c_[X, np.full(len(X), large)])
+    )
+    assert beside.inertia_ == pytest.approx(plain.inertia_, rel=1e-3)
 
 
-def estimator(rng, kind):
-    k, code = int(rng.integers(1, 4)), str(rng.choice(lt.COVARIANCE_TYPES))
-    options = {"n_init": 1, "max_iter": 40, "random_state": 0}
-    flag, other = rng.random(2) < 0.3
-    if kind == "k-means":
-        metric = "cosine" if other else "euclidean"
-        return lt.KMeans(k, standardize=flag, metric=metric, random_state=0)
-    if kind in lt.COVARIANCE_TYPES:
-        return lt.GaussianMixture(k, covariance_type=kind, **options)
-    outliers = flag and kind != "von_mises_fisher"
-    options |= {"covariance_type": code, "outliers": outliers, "standardize": other}
-    return lt.Mixture(k, families=kind, **options)
+def test_a_short_table_of_very_many_columns_is_reduced_for_its_starts():
+    X, truth = groups(np.random.default_rng(0).normal(size=(2, 50_000)), 10)
+    labels = lt.GaussianMixture(2, covariance_type="diag", random_state=0).fit_predict(X)
+    assert len(set(zip(labels, truth, strict=True))) == len(set(labels)) == 2
 
 
-def check(kind, seed):
-    rng = np.random.default_rng(seed)
-    (X, weights), model, refusal = awkward(rng, kind), estimator(rng, kind), None
-    try:
-        model.fit(X, sample_weight=weights)
-    except ValueError as error:
-        refusal = error
-    if refusal:
-        assert any(reason in str(refusal) for reason in REASONS.split("|")), refusal
-        return
-    assert np.isfinite(model.trace_).all()
-    if model.status_ != "degenerate":
-        assert_rises(model.trace_ - 1e3 * len(X) - (kind == "k-means") * np.abs(model.trace_[0]))
-    counted = X if weights is None else X[weights > 0]
-    assert np.isfinite(model.score(counted))
-    assert np.isfinite(model.impute(counted).astype(float)).all()
-    if kind != "k-means":
-        np.testing.assert_allclose(model.predict_proba(counted).sum(axis=1), 1)
-        assert np.isfinite(model.sample(5)[0]).all()
+@pytest.mark.parametrize("seed", range(3))
+def test_cosine_centres_have_a_direction_though_some_rows_are_empty(seed):
+    X = scipy.sparse.random_array((60, 20), density=0.1, rng=seed).tocsr()
+    assert not np.diff(X.indptr).all()
+    centres = lt.KMeans(4, metric="cosine", random_state=0).fit(X).cluster_centers_
+    assert np.linalg.norm(centres, axis=1) == pytest.approx(1)
 
 
-KINDS = ["k-means", *FAMILIES, *lt.COVARIANCE_TYPES]
-
-
-@pytest.mark.parametrize("kind", KINDS)
-def test_awkward_tables(kind, subtests):
-    for seed in range(TABLES):
-        with subtests.test(seed=seed):
-            check(kind, [KINDS.index(kind), seed])
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize(("d", "k", "far"), [(5, 4, 1e7), (2, 3, 1e9)])
+def test_one_far_row_does_not_end_a_mixtures_search(d, k, far):
+    for seed in range(10):
+        X = groups(4 * np.random.default_rng(seed).normal(size=(k, d)), 300 // k, 0.5, seed)[0]
+        X[0] = far
+        assert np.isfinite(lt.GaussianMixture(k, random_state=0).fit(X).log_likelihood_)

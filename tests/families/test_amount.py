@@ -149,7 +149,7 @@ def test_a_refund_or_a_first_zero_scores_low_with_a_warning(value):
 @pytest.mark.parametrize("column", ["spend", "loan"])
 def test_a_few_refunds_change_neither_the_scale_nor_the_groups(column):
     refunds = TABLE.assign(**{column: np.append([-45, -3, -120], TABLE[column][3:])})
-    with pytest.warns(UserWarning, match=f'amount "{column}" has a few negative values'):
+    with pytest.warns(UserWarning, match=f'a few cells are negative in "{column}"'):
         model = fitted(refunds)
     assert model.families_ == fitted().families_
     assert adjusted_rand_score(model.predict(refunds), fitted().predict(TABLE)) > 0.97
@@ -157,6 +157,26 @@ def test_a_few_refunds_change_neither_the_scale_nor_the_groups(column):
 
 def test_a_skewed_column_that_is_often_negative_is_no_amount():
     assert families(TABLE.spend - TABLE.spend.quantile(0.05)) == "gaussian"
+
+
+def test_a_column_of_zeros_with_rare_values_of_both_signs_is_no_amount():
+    assert (
+        families(np.concatenate([np.zeros(2940), np.arange(-30, 0), np.arange(2, 32)]))
+        == "gaussian"
+    )
+
+
+def test_a_refund_breaks_no_relation_between_columns():
+    table = TABLE[["spend", "balance"]].assign(fee=np.exp(np.random.default_rng(1).normal(size=N)))
+    table.loc[0, "spend"] = -45
+    with pytest.warns(UserWarning, match=r"a few cells are negative|add no information") as caught:
+        fitted(table.assign(value=table.spend * table.fee))
+    assert any('"value" follows from' in str(warning.message) for warning in caught)
+    with pytest.warns(UserWarning, match=r"a few cells are negative|add no information"):
+        model = fitted(table.assign(total=table.spend + table.fee))
+    assert model.impute(table[:1].assign(total=np.nan)).total[0] == pytest.approx(table.fee[0] - 45)
+    with pytest.warns(UserWarning, match="has a negative value"):
+        model.predict(table.assign(spend=-1.0, total=table.fee - 1))
 
 
 def test_a_declared_amount_refuses_a_negative_value():

@@ -9,8 +9,8 @@ from support import groups
 
 import latentia as lt
 from latentia.engine.abilities import MoveContext
+from latentia.engine.race import Race
 from latentia.engine.result import Settings
-from latentia.engine.search import Race
 from latentia.engine.thread_pool import Pool
 from latentia.estimators.attributes import definition_of
 from latentia.fitting import solving

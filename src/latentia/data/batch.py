@@ -27,7 +27,7 @@ class Batch:
         per_row: Further arrays with one value a row, by name, such as a regression's target.
         scratch: Per-row state that only saves work. It is private to one start, and may be
             dropped between passes.
-        cache: Values that depend on the rows alone. All starts share it.
+        cache: Values that hold for these rows, whichever start computed them. All starts share it.
     """
 
     __slots__ = ("X", "_units", "cache", "levels", "per_row", "scratch", *_ROW_FIELDS)

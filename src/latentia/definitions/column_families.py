@@ -41,6 +41,8 @@ COVARIANCE = Flag(
 # `start` and `fixed` may use these names to refer to the Gaussian block alone.
 _GAUSSIAN_ATTRIBUTES = ("means_", "covariances_")
 
+_FEW_NEGATIVES = 0.02  # of new rows; so many get no warning if the fit had negative cells too
+
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class ColumnFamiliesDefinition(ComponentDefinition):
@@ -62,13 +64,13 @@ class ColumnFamiliesDefinition(ComponentDefinition):
         super().check_rows(layout, rows)
         if scale := layout.log_scale:
             positions = layout.blocks[AMOUNT][scale.sums.kept]
-            is_outside = scale.is_outside(rows.X[:, positions]).any(axis=0)
-            outside = positions[is_outside & (layout.profile.low[positions] >= 0)]
-            if outside.size:
+            counts = scale.is_outside(rows.X[:, positions]).sum(axis=0)
+            usual = np.where(layout.profile.low[positions] < 0, 1 + _FEW_NEGATIVES * len(rows), 0)
+            if (outside := positions[counts > usual]).size:
                 names = quoted(layout.schema.names[a] for a in outside)
                 warnings.warn(
-                    f"the amount {names} has a negative value or a zero, unlike the rows of the fit; "
-                    "such a cell counts as the smallest that the fit saw, and scores as very rare",
+                    f"the amount {names} has a negative value or a zero, unlike the rows of the fit; such a "
+                    "cell scores as very rare, and a negative one does not count in choosing a row's group",
                     stacklevel=5,
                 )
 

@@ -32,7 +32,8 @@ RACE_TOL = 0.02  # nats: the tolerance to which a start is climbed during a race
 _CHEAP_PASS = 1e5  # cycles: about what Python itself spends on a step
 _COSTLY_PASS = 1e6  # cycles: far more than Python spends on a step
 _MAX_TOL_FACTOR = 250  # limits how far a tolerance widens, so estimates stay within their errors
-_SAMPLE_FACTOR = 10  # widens a race on a sample, whose optima are nats away from the table's anyway
+# A race on a sample has at least this many times the tolerance: its optima differ from the table's anyway.
+_SAMPLE_FACTOR = 10
 _ROWS_PER_NAT = 20  # the scale of a race's tolerances grows to at most a nat for this many rows
 _RACE_WINDOW = 2  # steps whose gain is enough to judge a start in a race
 _STOP_WINDOW = 8  # steps whose gain is enough to judge that a fit has finished

@@ -30,7 +30,7 @@ _LONG_PASS = 30 * _MIN_THREADED_CYCLES  # from this many cycles, starts run one 
 _KEPT_STARTS = 10  # other starts whose climbs a result keeps, to be drawn
 _IDLE_GAIN = 1e-5  # a move that raises the objective by a smaller share is left out of the history
 _ROUNDING = 1e-11  # relative; two starts that differ by less are one
-_OUT_OF_REACH = 10  # on the scale of a race: more rows cannot make up such a gap on the sample
+_OUT_OF_REACH = 10  # times `race_scale`: more rows cannot make up such a gap on a sample
 FINALISTS = 3  # optima of the sample that are tried on more rows
 
 
@@ -180,9 +180,7 @@ class Race:
         ):
             return False
         ours, theirs = (np.sort(trees.flatten(one.start.params)) for one in (climb, self.leader))
-        return ours.shape == theirs.shape and bool(
-            (np.abs(ours - theirs) <= _ROUNDING * np.abs(ours)).all()
-        )
+        return ours.shape == theirs.shape and np.allclose(ours, theirs, rtol=_ROUNDING, atol=0)
 
     def _aligned(self, params: Any) -> Any:
         """The start, with its components renumbered to suit any held entries."""

@@ -130,8 +130,8 @@ class Search:
     def _final_race(self, target: float) -> Race:
         """Race the sample's best optima and a few moves, on all the rows or on a far larger sample.
 
-        If nothing would compete, and the winner is to be climbed without the prior anyway, it is the
-        sample's race.
+        Return the sample's own race if its winner has no rival or move, and will drop its prior. A climb
+        under the prior would then be wasted.
         """
         rows = self.executor.rows
         width = self.sample.X.shape[1]

@@ -145,6 +145,31 @@ class AmountEmissions(Emissions):
             recoded[:, indices] = block
         return recoded
 
+    def impute(self, params: Components, batch: Batch, posterior: Array) -> Array:
+        return self._with_true_totals(super().impute(params, batch, posterior), batch)
+
+    def draw_missing(
+        self, params: Components, batch: Batch, z: Array, rng: np.random.Generator
+    ) -> Array:
+        return self._with_true_totals(super().draw_missing(params, batch, z, rng), batch)
+
+    def _with_true_totals(self, filled: Array, batch: Batch) -> Array:
+        """Make each total agree with a negative part, which the model itself takes for missing."""
+        sums = self.scale.sums
+        parts = batch.X[:, self.positions[sums.kept]]
+        if (
+            sums.dropped.size
+            and (rows := np.flatnonzero(self.scale.is_outside(parts).any(axis=1))).size
+        ):
+            parts = np.where(
+                np.isnan(parts[rows]), filled[np.ix_(rows, self.positions[sums.kept])], parts[rows]
+            )
+            given = batch.X[np.ix_(rows, self.positions)]
+            filled[np.ix_(rows, self.positions)] = np.where(
+                np.isnan(given), sums.widen(parts), given
+            )
+        return filled
+
     @property
     def width(self) -> int:
         return self._n_columns

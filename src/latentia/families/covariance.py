@@ -255,6 +255,16 @@ class Covariances:
             and self.smallest_eigenvalues(shapes).min() <= _AT_FLOOR
         )
 
+    def is_nearly_singular(self, shapes: Shapes) -> bool:
+        """Whether in some component a column follows from the others to the last digits.
+
+        One far row does that: it stretches its component along a line.
+        """
+        if shapes.whiten.ndim == 2:
+            return False
+        inflation = np.einsum("jaa,jba,jba->ja", shapes.covariances, shapes.whiten, shapes.whiten)
+        return bool(inflation.max(initial=0) > 1 / FLOOR)
+
 
 def _bound(shapes: Shapes, scatter: Array, mass: Array) -> float:
     """The part of the bound that depends on the covariances."""

@@ -323,6 +323,8 @@ class Gaussian(BlockFamily[Params]):
     def is_degenerate(self, params: Params, rows: Array) -> bool:
         """Whether a component has collapsed, or its variance rests on too few rows to be trusted."""
         has_prior = self.covariances.has_prior
+        if self._fits_covariances and self.covariances.is_nearly_singular(params.shapes):
+            return True
         if has_prior and len(rows) > 1 and self.covariances.has_single_point(params.shapes):
             return True
         is_variable = VARIABLE in (self.structure.volume, self.structure.shape)

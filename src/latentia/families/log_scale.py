@@ -78,10 +78,12 @@ class LogScale(NamedTuple):
             smallest[a] = values[0] if len(values) else profile.high[a]
             if skew.has_heap(n_zeros, counts):
                 zero_shares[a] = n_zeros / (n_zeros + counts.sum())
-            elif profile.low[a] <= 0:  # the shift keeps a few zeros from being far outliers
+            elif (
+                n_zeros or profile.low[a] == 0
+            ):  # the shift keeps a few zeros from being far outliers
                 rank = min(np.searchsorted(counts.cumsum(), n_zeros), len(values) - 1)
                 shifts[a] = values[rank] if len(values) else smallest[a]
-            else:
+            elif profile.low[a] > 0:
                 smallest[a] = profile.low[a]
         scale = cls(sums, Redundancy.none(d), is_amount, shifts, smallest, zero_shares, profile)
 
@@ -167,15 +169,16 @@ class LogScale(NamedTuple):
     def _logs(self, cells: Array) -> tuple[Array, Array]:
         """The logarithms of the columns that `sums` keeps, and which cells are zeros of a heap.
 
-        A cell that is outside is taken for the nearest value that the column had.
+        A negative cell is missing, and an unforeseen zero is the smallest value that the column had.
         """
         values = cells.astype(np.float64, order="C")
-        is_low = self.is_log & (values <= 0)
+        is_zero = self.is_log & (values == 0)
         is_heaped = self.zero_shares > 0
         lowest = np.where(is_heaped, np.nan, np.where(self.shifts > 0, 0.0, self.smallest))
-        np.copyto(values, lowest, where=is_low)
+        np.copyto(values, np.nan, where=self.is_log & (values < 0))
+        np.copyto(values, lowest, where=is_zero)
         values += self.shifts
-        return np.log(values, out=values, where=self.is_log), is_low & is_heaped
+        return np.log(values, out=values, where=self.is_log), is_zero & is_heaped
 
     def encode(self, cells: Array) -> Logs:
         """Convert the block's cells to the model's scale."""

@@ -8,7 +8,7 @@ from latentia.families.profile import Profile
 
 SAMPLE_ROWS = 2048  # enough to judge a column's shape
 OUTSIDE_NATS = 15.0  # what a cell loses if the model has no place for it, such as a refund
-_MAX_NEGATIVE_SHARE = 0.01  # of an amount's cells; a single one is always allowed
+_MAX_NEGATIVE_SHARE = 0.01  # of the count of an amount's positive cells; but at least one
 _FEW_VALUES = 12  # a column with no more positive values than this is a scale, and not an amount
 _MIN_HEAP_SHARE, _HEAP_FACTOR = 0.01, 3  # zeros heap if they also outnumber the next value so
 _MIN_VARIATION = 0.25  # of the deviation to the mean; below it, a logarithm is nearly linear
@@ -32,8 +32,9 @@ def find_amounts(
         return ()
     sample = executor.sample(SAMPLE_ROWS)
     weights = sample.weights / row_weight
-    n_negative = weights @ (sample.X[:, positions] < 0)
-    positions = positions[n_negative <= max(1.0, _MAX_NEGATIVE_SHARE * weights.sum())]
+    cells = sample.X[:, positions]
+    n_negative, n_positive = weights @ (cells < 0), weights @ (cells > 0)
+    positions = positions[n_negative <= np.maximum(1.0, _MAX_NEGATIVE_SHARE * n_positive)]
     return tuple(int(a) for a in positions if is_amount(sample.X[:, a], weights))
 
 

@@ -101,7 +101,8 @@ class Definition(ABC):
     )
     takes_sparse: ClassVar[bool] = False
     takes_device: ClassVar[bool] = False
-    has_many_kernels: ClassVar[bool] = False  # whether wide tables or rare options take their own
+    # Whether `latentia compile` also fits wide tables and rare options, for their further kernels.
+    has_many_kernels: ClassVar[bool] = False
     has_likelihood: ClassVar[bool] = True
     degenerate_message: ClassVar[str] = "the best fit found is degenerate"
 

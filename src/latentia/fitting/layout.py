@@ -247,8 +247,9 @@ class Layout:
             yield f"columns that add no information are left out of the likelihood: {listed}{more}"
         if refunds := [names[a] for a in self.inferred_amounts if self.profile.low[a] < 0]:
             yield (
-                f"the amount {quoted(refunds)} has a few negative values, which count as its smallest and "
-                "score as very rare; if they are ordinary, declare its family as gaussian"
+                f"a few cells are negative in {quoted(refunds)}, which the fit takes for amounts; "
+                "they score as very rare, and do not count in choosing a row's group. If they are "
+                "ordinary, declare the family as gaussian"
             )
         if collinear := {
             term: None for design in self.designs.values() for term in design.collinear

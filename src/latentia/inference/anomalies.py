@@ -16,7 +16,8 @@ from latentia.fitting.column_families import PREDICTOR
 from latentia.fitting.criteria import sample_size
 from latentia.fitting.fit import Fit
 from latentia.fitting.reading import counted_rows, dataset_of
-from latentia.fitting.refitting import refitted
+from latentia.fitting.refitting import held_values, refitted
+from latentia.fitting.solving import fit_dataset
 from latentia.models.abilities import HasOwnScale, Simulates
 
 _FOLDS = 10
@@ -78,11 +79,23 @@ def _held_out_scores(fit: Fit, rows: Batch, pool: Pool) -> Array:
     folds = (np.random.default_rng(0).permutation(units[-1] + 1) % _FOLDS)[units]
     scores = np.empty(len(rows))
     for fold in np.unique(folds):
-        fold_fit = refitted(fit, rows[folds != fold], pool) or fit
+        fold_fit = _fit_to_fold(fit, rows[folds != fold], pool)
         scores[folds == fold] = comparable_scores(
             fold_fit, with_arrays(rows[folds == fold], labels=None)
         )
     return scores
+
+
+def _fit_to_fold(fit: Fit, rows: Batch, pool: Pool) -> Fit:
+    """The model, fitted to other rows than those that it will score.
+
+    Hard assignments would keep the clusters that the held-out rows helped to shape, so they start afresh.
+    """
+    data = dataset_of(fit, rows)
+    if fit.definition.has_likelihood or len(data.counted) < fit.definition.k:
+        return refitted(fit, rows, pool) or fit
+    definition = fit.definition.with_options({"random_state": 0, "verbose": 0})
+    return fit_dataset(definition, data, held_values(fit))
 
 
 def own_scale_scores(fit: Fit, rows: Batch) -> Array:

@@ -22,7 +22,7 @@ def _add_row(X: Array, i: int, weight: float, centres: Array, mass: Array, j: in
 
 @kernel
 def transfer_rows(X: Array, weights: Array, centres: Array, labels: Array) -> float:
-    """Improve the labels of complete rows and their centres in place, and return the inertia."""
+    """Improve the labels of complete rows in place, set `centres` to their means, and return the inertia."""
     mass, sizes = zeros(len(centres)), zeros(len(centres))
     for i in range(len(X)):
         _add_row(X, i, weights[i], centres, mass, labels[i])

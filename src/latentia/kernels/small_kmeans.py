@@ -28,10 +28,10 @@ from latentia.kernels.simd import (
 _TOLERANCE = 1e-4  # share of the inertia: a smaller gain ends the steps, or rejects a swap
 _STEPS, _SWAP_STEPS = 30, 4  # limits on Lloyd's steps: to converge, and to judge a swap
 _SWAPS_PER_CENTRE = 2  # bounds the swaps
-# A swap is tried if its split saves this share of what the spare centre does. Once the spare's
-# neighbour has moved to the middle of the two, its loss is about a quarter of that.
+# A swap is tried if its split lowers the inertia by this share of the rise from removing the spare
+# centre. That rise shrinks to about a quarter once the remaining centres have moved.
 _MIN_PROMISE = 0.1
-_ROUNDING = 1e-14  # a centre that changes by a smaller share of its length has not moved
+_ROUNDING = 1e-14  # a coordinate that changes by a smaller share of itself has not moved
 _EMPTY = 1e-12  # a cluster with a smaller share of the weight has only rounding errors left
 
 # Each row's centre, and its squared distances to that one and to the next; then its squared distances
@@ -57,11 +57,9 @@ def _rank(strips: Array, weights: Array, centres: Array, ranks: Ranks) -> float:
     table, measured_at = ranks[3], ranks[4]
     has_moved = empty(k, np.bool_)
     for j in range(k):
-        move = length = 0.0
+        has_moved[j] = False
         for a in range(d):
-            move += (centres[j, a] - measured_at[j, a]) * (centres[j, a] - measured_at[j, a])
-            length += centres[j, a] * centres[j, a]
-        has_moved[j] = move > _ROUNDING * _ROUNDING * length
+            has_moved[j] |= abs(centres[j, a] - measured_at[j, a]) > _ROUNDING * abs(centres[j, a])
         for a in range(d if has_moved[j] else 0):
             measured_at[j, a] = centres[j, a]
     inertia = splat_wide(0.0)
@@ -113,10 +111,11 @@ def _seed(X: Array, strips: Array, weights: Array, draws: Array, centres: Array)
 
 
 @part
-def _add_row(X: Array, i: int, weight: float, sums: Array, j: int) -> None:
+def _add_row(X: Array, i: int, weight: float, origins: Array, sums: Array, j: int) -> None:
+    """Add a row less its cluster's origin, so that a large column loses no digits, and its weight."""
     d = X.shape[1]
     for a in range(d):
-        sums[j, a] += weight * X[i, a]
+        sums[j, a] += weight * (X[i, a] - origins[j, a])
     sums[j, d] += weight
 
 
@@ -128,6 +127,10 @@ def _lloyd_steps(
     k, d = centres.shape
     labels = ranks[0]
     sums = zeros((k, d + 1))
+    origins = empty((k, d))
+    for j in range(k):
+        for a in range(d):
+            origins[j, a] = centres[j, a]
     counted = zeros(len(X))  # the cluster in whose sums each row is
     inertia = np.inf
     for step in range(_STEPS + 1):
@@ -139,12 +142,12 @@ def _lloyd_steps(
         for i in range(len(X)):
             if not step or labels[i] != counted[i]:
                 if step:
-                    _add_row(X, i, -weights[i], sums, unsigned(counted[i]))
-                _add_row(X, i, weights[i], sums, unsigned(labels[i]))
+                    _add_row(X, i, -weights[i], origins, sums, unsigned(counted[i]))
+                _add_row(X, i, weights[i], origins, sums, unsigned(labels[i]))
                 counted[i] = labels[i]
         for j in range(k):
             for a in range(d if sums[j, d] > _EMPTY else 0):
-                centres[j, a] = sums[j, a] / sums[j, d]
+                centres[j, a] = origins[j, a] + sums[j, a] / sums[j, d]
     return inertia
 
 
@@ -155,7 +158,8 @@ def _weigh_swaps(
     """Split every cluster in two by a few of Lloyd's steps, which begin towards its farthest row.
 
     `shifts` receives the way from each centre to the mean of one half. The lines of `worth` receive
-    the inertia that the split saves, the ratio of the halves' weights, and what the centre saves.
+    the fall in inertia from the split, the ratio of the halves' weights, and the rise in inertia from
+    removing the centre.
     """
     k, d = centres.shape
     labels, nearest, second = ranks[0], ranks[1], ranks[2]
@@ -177,13 +181,13 @@ def _weigh_swaps(
             along = 0.0
             for a in range(d):
                 along += (X[i, a] - centres[j, a]) * shifts[j, a]
-            _add_row(X, i, weights[i] * (along > borders[j]), sums, j)
+            _add_row(X, i, weights[i] * (along > borders[j]), centres, sums, j)
         for c in range(k):
             half, rest = sums[c, d], mass[c] - sums[c, d]
             is_split = half > _EMPTY and rest > _EMPTY
             square = 0.0
             for a in range(d):
-                shifts[c, a] = sums[c, a] / half - centres[c, a] if is_split else 0.0
+                shifts[c, a] = sums[c, a] / half if is_split else 0.0
                 square += shifts[c, a] * shifts[c, a]
             ratio = half / rest if is_split else 0.0
             borders[c] = square * (1 - ratio) / 2
@@ -243,8 +247,7 @@ def cluster(
 
     A search is greedy k-means++, Lloyd's steps, and swaps until `patience` fail in a row. A swap spends
     the least useful centre on the split that gains most. Draws are uniform in [0, 1), with a row for
-    each centre. With `transfers`, each
-    search ends with those of `hartigan`.
+    each centre. With `transfers`, each search ends by moving single rows between clusters.
     """
     X, weight = read_only(np.ascontiguousarray(X, np.float64)), weights.sum()
     shares = weights / weight

@@ -195,7 +195,7 @@ def cluster(
 ) -> tuple[Array, Array, float]:
     """Run whole k-means searches in one kernel each, and return the best one's centres, labels and inertia.
 
-    The rows must be complete. `transfers` allows those of single rows, where they matter.
+    The rows must be complete. With `transfers`, single rows are moved between clusters that have few rows.
     """
     draws = rng.random((n_runs, k, 2 + int(math.log(k))))
     transfers &= len(X) / k <= _ROWS_PER_COLUMN * X.shape[1]

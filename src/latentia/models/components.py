@@ -58,10 +58,8 @@ _WORST_ROWS = 64  # the worst-fitting rows of the table, which are added to the 
 
 # The sample on which starts race grows with the model.
 _MIN_SAMPLE_ROWS = 4096  # the sample of even the smallest model
-_SAMPLE_CELLS, _MIN_WIDE_SAMPLE_ROWS = (
-    2**19,
-    1024,
-)  # a wide table's is smaller, unless effort="thorough"
+# Unless effort="thorough", a wide table's sample has only this many cells, or else this many rows.
+_SAMPLE_CELLS, _MIN_WIDE_SAMPLE_ROWS = 2**19, 1024
 _MIN_ROWS_PER_COMPONENT = 100  # so that each of many components has rows to fit
 _ROWS_PER_PARAMETER = 4  # a model with many parameters needs more; twice this if effort="thorough"
 _MAX_ROWS_PER_COMPONENT = 250  # caps what the parameters ask for; twice this if effort="thorough"

@@ -41,7 +41,7 @@ class Space:
     def points(self) -> Array:
         """The cells as a dense array; a wide table is reduced to its leading principal components."""
         points = self.cells
-        if points.shape[1] > _MAX_DIMENSIONS and min(points.shape) > _MAX_DIMENSIONS // 2:
+        if points.shape[1] > _MAX_DIMENSIONS:
             points = points @ leading_directions(points, _MAX_DIMENSIONS)
         return read_only(
             centres.dense(points) if points.shape[1] else np.zeros((len(self.weights), 1))

@@ -41,9 +41,8 @@ _INERTIA_ROUNDING = 1e-11  # the relative rounding of an inertia over a billion 
 _OVERRELAXATION = 1.8
 _MANY_COLUMNS = 16  # from here on, bounds spare few rows, and a centre needs a larger sample
 _MANY_CENTRES = 256  # among this many, no single centre's place matters much
-# A start repeats the search of a small table up to so often, within so many
-# rows * (columns + 4) * centres.
-_MAX_SMALL_RUNS, _REPEATED_WORK = 5, 2e5
+_MAX_SMALL_RUNS = 5  # the most searches of a small table in one start
+_REPEATED_WORK = 2e5  # rows * (columns + 4) * centres that those searches may cost together
 _BREATH_CENTRES = 5  # centres added and removed by the first move, as Fritzke (2020) suggests
 _CENTRES_PER_BREATH = 16  # with many centres, the first move adds one for every this many
 _RANKED_MOVES = 5  # moves that add centres where the error is; later ones add them at random
@@ -122,7 +121,7 @@ class KMeansModel(
             cost = Cost(row_cycles, 2e5 + 40 * k * self.d)
         sample_rows = max(_MIN_SAMPLE_ROWS, _ROWS_PER_CENTRE * k)
         thorough = _THOROUGH_EFFORT._replace(sample_rows=sample_rows)
-        if self.d < _MANY_COLUMNS:  # a larger sample costs as much as it saves on all the rows
+        if self.d < _MANY_COLUMNS:  # a larger sample is cheap here, and saves steps on all the rows
             sample_rows = max(sample_rows, min(4 * _ROWS_PER_CENTRE * k, 2 * _MIN_SAMPLE_ROWS))
         else:
             affordable = max(
@@ -169,7 +168,11 @@ class KMeansModel(
 
     def conform(self, centres: Array) -> Array:
         """The centres as a dense array, scaled to length 1 if distances are cosine."""
-        return geometry.dense(geometry.unit_rows(centres) if self.cosine else centres)
+        if not self.cosine:
+            return geometry.dense(centres)
+        centres = geometry.dense(geometry.unit_rows(centres))
+        centres[~centres.any(axis=1)] = self.d**-0.5  # a seed on an empty row has no direction
+        return centres
 
     def e_step(self, params: Array, batch: Batch) -> tuple[Sums, float]:
         step = self._dense_step if isinstance(batch.X, np.ndarray) else self._sparse_or_device_step

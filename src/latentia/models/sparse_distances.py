@@ -33,22 +33,23 @@ def squared_distances(X: Any, centres: Array) -> Array:
 def assign(batch: Batch, centres: Array) -> tuple[Array, Array, Array]:
     """Each row's nearest centre, and its squared distances to that one and to the next.
 
-    Late in a search few centres move, so only those that the batch's last call lacked are measured.
+    Late in a search few centres move, so the batch keeps the last distances, and reuses those of any
+    centre that is unchanged. It finds a centre again by its squared length.
     """
     table = np.empty((len(centres), len(batch)))
-    marks = np.einsum("ja,ja->j", centres, centres).tolist()
+    lengths = np.einsum("ja,ja->j", centres, centres).tolist()
     known = batch.cache.get("distances", {})
     moved = []
-    for j, (centre, mark) in enumerate(zip(centres, marks, strict=True)):
-        if mark in known and np.array_equal(centre, known[mark][0]):
-            table[j] = known[mark][1]
+    for j, (centre, length) in enumerate(zip(centres, lengths, strict=True)):
+        if length in known and np.array_equal(centre, known[length][0]):
+            table[j] = known[length][1]
         else:
             moved.append(j)
     if moved:
         table[moved] = squared_distances(batch.X, centres[moved])
         if table.size <= _MAX_KEPT:
             batch.cache["distances"] = dict(
-                zip(marks, zip(centres.copy(), table, strict=True), strict=True)
+                zip(lengths, zip(centres.copy(), table, strict=True), strict=True)
             )
     return kernels.sparse.two_least(table)
 

@@ -8,6 +8,7 @@ from latentia.data.types import Array
 
 _CLIPPED = 4.0  # standard deviations
 _FEW_COLUMNS = 96  # up to these, the exact axes cost no more
+_LARGEST = 1e9  # cells are about 1; sums of the squares of larger ones could overflow in float32
 _SPARE_AXES = 10  # extra axes are iterated too, so that the wanted ones converge in a few steps
 
 
@@ -25,7 +26,7 @@ def principal_axes(
 
 
 def leading_directions(cells: Any, k: int) -> Array:
-    """(d, k) orthonormal directions that hold most of the variance of the cells.
+    """(d, k) orthonormal directions that hold most of the variance of centred cells.
 
     For many dense columns they are rough, so that they cost little and no outlier takes one.
     """
@@ -34,11 +35,11 @@ def leading_directions(cells: Any, k: int) -> Array:
     rng = np.random.default_rng(0)
     if not isinstance(cells, np.ndarray):
         return principal_axes(cells, k, rng, 4)[1]
-    centred = cells.astype(np.float32)
+    centred = cells.clip(-_LARGEST, _LARGEST, out=np.empty(cells.shape, np.float32))
     centred -= centred.mean(axis=0)
     limits = _CLIPPED * np.sqrt(np.einsum("ia,ia->a", centred, centred) / len(centred))
     np.minimum(np.maximum(centred, -limits, out=centred), limits, out=centred)
-    directions = rng.standard_normal((centred.shape[1], k), np.float32)
+    directions = rng.standard_normal((cells.shape[1], k), np.float32)
     for _ in range(2):
         directions = np.linalg.qr(centred.T @ (centred @ directions))[0]
     return np.asarray(directions, np.float64)
