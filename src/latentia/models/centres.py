@@ -184,21 +184,14 @@ def is_small(n: int, d: int, k: int) -> bool:
 
 
 def cluster(
-    X: Array,
-    weights: Array,
-    k: int,
-    rng: np.random.Generator,
-    *,
-    swaps: bool,
-    n_runs: int = 1,
-    transfers: bool = False,
+    X: Array, weights: Array, k: int, rng: np.random.Generator, *, swaps: bool, n_runs: int = 1
 ) -> tuple[Array, Array, float]:
     """Run whole k-means searches in one kernel each, and return the best one's centres, labels and inertia.
 
-    The rows must be complete. With `transfers`, single rows are moved between clusters that have few rows.
+    The rows must be complete. With `swaps`, single rows are also moved between clusters that have few rows.
     """
     draws = rng.random((n_runs, k, 2 + int(math.log(k))))
-    transfers &= len(X) / k <= _ROWS_PER_COLUMN * X.shape[1]
+    transfers = swaps and len(X) / k <= _ROWS_PER_COLUMN * X.shape[1]
     return kernels.small_kmeans.cluster(
         X, weights, k, draws, _SWAP_PATIENCE if swaps else 0, transfers=transfers
     )

@@ -162,7 +162,6 @@ class KMeansModel(
             self.k,
             rng,
             swaps=True,
-            transfers=True,
             n_runs=self._n_small_runs,
         )[0]
 
