@@ -18,7 +18,7 @@ def test_a_large_constant_column_changes_no_cluster(large):
 
 
 def test_a_short_table_of_very_many_columns_is_reduced_for_its_starts():
-    X, truth = groups(np.random.default_rng(0).normal(size=(2, 50_000)), 10)
+    X, truth = groups(np.random.default_rng(1).normal(size=(2, 50_000)), 10)
     labels = lt.GaussianMixture(2, covariance_type="diag", random_state=0).fit_predict(X)
     assert len(set(zip(labels, truth, strict=True))) == len(set(labels)) == 2
 

@@ -74,6 +74,8 @@ def _fit_and_apply(definition: Definition, X: UserTable) -> None:
     with warnings.catch_warnings(action="ignore"):
         fit = fit_table(definition, X, arguments)
         prediction.for_each_row(fit, X, arguments, prediction.scores, float)
+        if not arguments:  # a single wide row has a kernel of its own
+            prediction.for_each_row(fit, X[:1], {}, prediction.scores, float)
         if has(fit.model, HasGroups):
             prediction.for_each_row(fit, X, arguments, prediction.labels, np.int64)
         if has(fit.model, HasPosterior):
