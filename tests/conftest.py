@@ -1,9 +1,16 @@
+import numpy as np
 import pytest
 from hypothesis import settings
 
 # The same examples on every run. No deadline, since the first call of a kernel compiles it.
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def _same_global_seed():
+    """A model with no `random_state` draws on NumPy's global state, which must not vary between runs."""
+    np.random.seed(0)
 
 
 @pytest.fixture(scope="session")

@@ -113,7 +113,7 @@ def test_criteria_count_the_effective_rows_of_a_survey(rng, tmp_path):
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize(
-    "model", [lt.FactorAnalysis(1), lt.GaussianMixture(2, random_state=0)], ids=repr
+    "model", [lt.FactorAnalysis(1, random_state=0), lt.GaussianMixture(2, random_state=0)], ids=repr
 )
 def test_empty_rows_change_no_criterion_and_no_measure_of_fit(model):
     X = pupils()[0].to_numpy()
