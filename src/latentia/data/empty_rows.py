@@ -22,7 +22,7 @@ def without_empty_rows(batch: Batch) -> Batch:
     batch = without_weightless(batch)
     if not batch.units.are_rows or not isinstance(batch.X, np.ndarray):
         return batch
-    if not _first_column_has_gap(batch.X):
+    if not _has_gap(batch.X):
         return batch
     useful: Any = ~np.isnan(batch.X).all(axis=1)
     useful |= False if batch.labels is None else batch.labels >= 0
@@ -31,7 +31,7 @@ def without_empty_rows(batch: Batch) -> Batch:
 
 def warn_of_empty_rows(batch: Batch) -> None:
     """Warn of rows with no observed cell. Their log density is 0, often higher than any other row's."""
-    if isinstance(batch.X, np.ndarray) and _first_column_has_gap(batch.X):
+    if isinstance(batch.X, np.ndarray) and _has_gap(batch.X):
         is_empty = np.isnan(batch.X).all(axis=1)
         if batch.n_unseen is not None:
             is_empty &= batch.n_unseen == 0
@@ -40,8 +40,8 @@ def warn_of_empty_rows(batch: Batch) -> None:
             warnings.warn(message, stacklevel=2)
 
 
-def _first_column_has_gap(X: Array) -> bool:
-    return bool(X.size) and math.isnan(X[:, 0].max())
+def _has_gap(X: Array, column: int = 0) -> bool:
+    return bool(X.size) and math.isnan(X[:, column].max())
 
 
 def is_complete(batch: Batch) -> Array:
@@ -56,9 +56,7 @@ def informative_weights(batch: Batch, columns: Sequence[int] | None = None) -> A
     if TARGET.name in batch.per_row:
         return np.asarray(weights * ~np.isnan(batch.per_row[TARGET.name]))
     X = batch.X
-    if not isinstance(X, np.ndarray) or not np.isnan(
-        X[:, columns[0] if columns else 0].max(initial=0)
-    ):
+    if not isinstance(X, np.ndarray) or not _has_gap(X, columns[0] if columns else 0):
         return weights
     is_useful = ~np.isnan(X[:, columns] if columns else X).all(axis=1)
     for known in (

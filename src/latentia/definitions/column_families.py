@@ -19,6 +19,7 @@ from latentia.families.attributes import Attribute, Axis, Range
 from latentia.families.catalogue import choice_of, family_of
 from latentia.families.emissions import Emissions, FamilyColumns
 from latentia.families.log_scale import LogScale
+from latentia.families.skew import FEW_NEGATIVES
 from latentia.families.structures import ALIASES, COVARIANCE_TYPES, NEED_ONE_UNIT, code_of
 from latentia.fitting.attribute_trees import Tree, branches, label_of
 from latentia.fitting.column_families import AMOUNT, PREDICTOR, Families, with_covariates
@@ -40,8 +41,6 @@ COVARIANCE = Flag(
 )
 # `start` and `fixed` may use these names to refer to the Gaussian block alone.
 _GAUSSIAN_ATTRIBUTES = ("means_", "covariances_")
-
-_FEW_NEGATIVES = 0.02  # of new rows; so many get no warning if the fit had negative cells too
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -65,7 +64,7 @@ class ColumnFamiliesDefinition(ComponentDefinition):
         if scale := layout.log_scale:
             positions = layout.blocks[AMOUNT][scale.sums.kept]
             counts = scale.is_outside(rows.X[:, positions]).sum(axis=0)
-            usual = np.where(layout.profile.low[positions] < 0, 1 + _FEW_NEGATIVES * len(rows), 0)
+            usual = np.where(layout.profile.low[positions] < 0, 1 + FEW_NEGATIVES * len(rows), 0)
             if (outside := positions[counts > usual]).size:
                 names = quoted(layout.schema.names[a] for a in outside)
                 warnings.warn(

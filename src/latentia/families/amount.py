@@ -156,18 +156,15 @@ class AmountEmissions(Emissions):
     def _with_true_totals(self, filled: Array, batch: Batch) -> Array:
         """Make each total agree with a negative part, which the model itself takes for missing."""
         sums = self.scale.sums
-        parts = batch.X[:, self.positions[sums.kept]]
-        if (
-            sums.dropped.size
-            and (rows := np.flatnonzero(self.scale.is_outside(parts).any(axis=1))).size
-        ):
-            parts = np.where(
-                np.isnan(parts[rows]), filled[np.ix_(rows, self.positions[sums.kept])], parts[rows]
-            )
-            given = batch.X[np.ix_(rows, self.positions)]
-            filled[np.ix_(rows, self.positions)] = np.where(
-                np.isnan(given), sums.widen(parts), given
-            )
+        if not sums.dropped.size:
+            return filled
+        rows = np.flatnonzero(
+            self.scale.is_outside(batch.X[:, self.positions[sums.kept]]).any(axis=1)
+        )
+        block = np.ix_(rows, self.positions)
+        given = batch.X[block]
+        parts = np.where(np.isnan(given), filled[block], given)[:, sums.kept]
+        filled[block] = np.where(np.isnan(given), sums.widen(parts), given)
         return filled
 
     @property

@@ -1,13 +1,15 @@
 """Rows as sparse features, for families whose log density is linear in them."""
 
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import scipy
 
 from latentia import kernels
 from latentia.data.types import Array
-from latentia.families.profile import Profile
+
+if TYPE_CHECKING:
+    from latentia.families.profile import Profile
 
 WILD = 6.0  # standard deviations from the mean, beyond which a cell may be an error
 _INFLATED = 2.0  # such cells are ignored in a column's scale if they multiply it by more than this
@@ -57,7 +59,7 @@ def not_counts(cells: Array) -> Array:
     return np.asarray((cells < 0) | (cells > np.floor(cells)))
 
 
-def count_means(profile: Profile, k: int) -> int:
+def count_means(profile: "Profile", k: int) -> int:
     """Count the free means of k components.
 
     The components share the mean of a constant column, and a column of zeros has none.

@@ -16,6 +16,7 @@ from latentia.data.messages import quoted
 from latentia.data.partitioned.row_sets import head
 from latentia.data.types import Array
 from latentia.engine.executor import Executor
+from latentia.families.features import Features
 
 SAMPLE_ROWS = 1024  # enough for a median and quartiles
 _SORTED_CELLS, _LEAST_SORTED = (
@@ -146,13 +147,10 @@ def _describe_dense(origin: Array, batch: Batch) -> _Tally:
 
 
 def _describe_sparse(batch: Batch) -> _Tally:
-    X, d = batch.X, batch.X.shape[1]
-    parts = (
-        X.indptr.astype(np.int64),
-        X.indices.astype(np.int32, copy=False),
-        X.data.astype(np.float64, copy=False),
-    )
-    sums, squares, low, high, _ = kernels.sparse.describe(*parts, batch.weights, d).T
+    starts, indices, values, d = Features.of(batch.X)
+    sums, squares, low, high, _ = kernels.sparse.describe(
+        starts, indices, values, batch.weights, d
+    ).T
     return _Tally(
         np.stack([np.full(d, batch.weights.sum()), np.zeros(d), sums, squares]), low, high
     )

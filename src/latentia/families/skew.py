@@ -9,6 +9,7 @@ from latentia.families.profile import Profile
 SAMPLE_ROWS = 2048  # enough to judge a column's shape
 OUTSIDE_NATS = 15.0  # what a cell loses if the model has no place for it, such as a refund
 _MAX_NEGATIVE_SHARE = 0.01  # of the count of an amount's positive cells; but at least one
+FEW_NEGATIVES = 0.02  # of later rows: so many are refunds, and no change in a fitted amount
 _FEW_VALUES = 12  # a column with no more positive values than this is a scale, and not an amount
 _MIN_HEAP_SHARE, _HEAP_FACTOR = 0.01, 3  # zeros heap if they also outnumber the next value so
 _MIN_VARIATION = 0.25  # of the deviation to the mean; below it, a logarithm is nearly linear

@@ -68,8 +68,6 @@ from latentia.fitting.layout import Layout
 from latentia.fitting.screening import refuse_numbered_identifiers
 from latentia.models.abilities import Filters, require
 
-_MAX_REFIT_NEGATIVES = 0.02  # of the cells of a column that stays an amount in a refit
-
 
 def table_of(definition: Definition, X: UserTable) -> Table:
     table = Table(
@@ -220,7 +218,7 @@ def _still_amounts(
         return amounts
     with Pool(definition.n_jobs) as pool:
         cells = data.scan(pool).sample(skew.SAMPLE_ROWS).X
-    return tuple(a for a in amounts if np.mean(cells[:, a] < 0) <= _MAX_REFIT_NEGATIVES)
+    return tuple(a for a in amounts if np.mean(cells[:, a] < 0) <= skew.FEW_NEGATIVES)
 
 
 def _learn_timeline(

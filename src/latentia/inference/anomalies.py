@@ -91,8 +91,8 @@ def _fit_to_fold(fit: Fit, rows: Batch, pool: Pool) -> Fit:
 
     Hard assignments would keep the clusters that the held-out rows helped to shape, so they start afresh.
     """
-    data = dataset_of(fit, rows)
-    if fit.definition.has_likelihood or len(data.counted) < fit.definition.k:
+    data = None if fit.definition.has_likelihood else dataset_of(fit, rows)
+    if data is None or len(data.counted) < fit.definition.k:
         return refitted(fit, rows, pool) or fit
     definition = fit.definition.with_options({"random_state": 0, "verbose": 0})
     return fit_dataset(definition, data, held_values(fit))
